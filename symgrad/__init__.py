@@ -1,0 +1,1 @@
+"""Derivatives that can be read and proved, compiled to vectorised CPU kernels."""

@@ -1,0 +1,1 @@
+"""SymPy expressions and NumPy-style code, turned into graphs."""

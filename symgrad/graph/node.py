@@ -1,0 +1,235 @@
+"""The one node type, and the walk that every pass uses.
+
+A node is a scalar formula with free indices, or an array, which has none. Nodes are immutable and
+interned, so `a is b` means "the same formula". Make them with the constructors of this package,
+which simplify; `intern` alone does not.
+
+| op | args | attr |
+| --- | --- | --- |
+| const | | int, bool, or (hex of a float, its exact SymPy value or None) |
+| size | | (name, whether it may be negative) |
+| index | extent | its number |
+| input | *shape | its position, or the user's name or symbol before there is a Function |
+| data | *shape | `Table` |
+| poly | *atoms | ((coefficient, positions of the factors in args), ...) |
+| floordiv, pos, group | integers; pos(e) is max(e, 0), group(e) is e left unexpanded | |
+| ge0, eq0 | integer | |
+| lt, le, eq | two reals | |
+| not, and, or | Booleans | |
+| to_real, to_int | one scalar | |
+| add, mul, div, neg | reals | |
+| powi | real | the integer exponent |
+| a row of `functions` | reals | |
+| select | condition, if true, if false | |
+| choose | position, *items | |
+| read | array, *position | |
+| reduce | body, *indices | "sum", "prod", "max", "min" or "any" |
+| build | body, *shape | |
+| name | a scalar or an array | the label |
+| stop | scalar | |
+| require | condition, scalar | `Complaint` |
+| scan | length, *carries, *xs, *constants | `Step` |
+| call | *batch shape, *operands | `Site` |
+| result | scan or call | its position |
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, Literal, TypeAlias
+
+DType: TypeAlias = Literal["real", "int", "bool", "tuple"]
+REAL: DType = "real"
+INT: DType = "int"
+BOOL: DType = "bool"
+TUPLE: DType = "tuple"
+
+Shape: TypeAlias = "tuple[Node, ...]"
+Operand: TypeAlias = "Node | int | float | bool"
+
+#: For each op, how to make such a node again from new arguments.
+REBUILD: dict[str, Callable[[Node, Sequence[Node]], Node]] = {}
+#: What Python's operators do. The modules above this one fill it, which keeps imports one-way.
+OPERATORS: dict[str, Callable[..., Node]] = {}
+
+NO_INDICES: frozenset[Node] = frozenset()
+_HOLDS_DATA = frozenset({"input", "data", "read", "reduce", "result", "name", "require", "load"})
+
+
+class Node:
+    """One operation. `==` is identity; `equal(a, b)` makes the comparison."""
+
+    __slots__ = (
+        "__weakref__", "args", "attr", "dtype", "free", "key", "memo", "op", "plain", "shape",
+    )  # fmt: skip
+
+    op: str
+    args: tuple[Node, ...]
+    attr: Any
+    dtype: DType
+    shape: Shape
+    #: The indices that it depends on and does not bind.
+    free: frozenset[Node]
+    #: A hash of the structure that is the same in every process: the only thing to sort by.
+    key: int
+    #: Whether indices, sizes and constants alone decide its value.
+    plain: bool
+    memo: Any
+
+    @property
+    def value(self) -> Any:
+        """The Python number of a constant."""
+        return float.fromhex(self.attr[0]) if self.dtype == REAL else self.attr
+
+    def __add__(self, other: Operand) -> Node:
+        return OPERATORS["add"](self, other)
+
+    def __radd__(self, other: Operand) -> Node:
+        return OPERATORS["add"](other, self)
+
+    def __sub__(self, other: Operand) -> Node:
+        return OPERATORS["sub"](self, other)
+
+    def __rsub__(self, other: Operand) -> Node:
+        return OPERATORS["sub"](other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return OPERATORS["mul"](self, other)
+
+    def __rmul__(self, other: Operand) -> Node:
+        return OPERATORS["mul"](other, self)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return OPERATORS["div"](self, other)
+
+    def __rtruediv__(self, other: Operand) -> Node:
+        return OPERATORS["div"](other, self)
+
+    def __floordiv__(self, other: Node | int) -> Node:
+        return OPERATORS["floordiv"](self, other)
+
+    def __mod__(self, other: Node | int) -> Node:
+        return OPERATORS["mod"](self, other)
+
+    def __neg__(self) -> Node:
+        return OPERATORS["neg"](self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return OPERATORS["lt"](self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return OPERATORS["le"](self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return OPERATORS["lt"](other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return OPERATORS["le"](other, self)
+
+    def __and__(self, other: Node) -> Node:
+        return OPERATORS["and"](self, other)
+
+    def __or__(self, other: Node) -> Node:
+        return OPERATORS["or"](self, other)
+
+    def __invert__(self) -> Node:
+        return OPERATORS["not"](self)
+
+    def __repr__(self) -> str:
+        return str(OPERATORS["repr"](self))
+
+
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+
+
+def intern(
+    op: str,
+    args: tuple[Node, ...],
+    attr: Any,
+    dtype: DType,
+    shape: Shape = (),
+    binds: Iterable[Node] | None = None,
+) -> Node:
+    """The one node with these fields."""
+    identity = (op, args, attr, dtype)
+    node = _interned.get(identity)
+    if node is not None:
+        return node
+    node = Node()
+    node.op, node.args, node.attr, node.dtype, node.shape = op, args, attr, dtype, shape
+    free, plain, keys = NO_INDICES, op not in _HOLDS_DATA, [_stable(op), _stable(attr)]
+    for arg in args:
+        if arg.free is not free and not arg.free <= free:
+            free = arg.free if free <= arg.free else free | arg.free
+        plain = plain and arg.plain
+        keys.append(arg.key)
+    node.key, node.plain, node.memo = hash(tuple(keys)), plain, None
+    if op == "index":
+        free = frozenset([node])
+    node.free = free if binds is None else free.difference(binds) or NO_INDICES
+    with _interning:
+        return _interned.setdefault(identity, node)
+
+
+def _stable(attr: Any) -> int:
+    if attr is None:
+        return 0
+    if isinstance(attr, int):
+        return 2 * attr + 1
+    if isinstance(attr, str):
+        return zlib.crc32(attr.encode(errors="replace"))
+    if isinstance(attr, tuple):
+        return hash(tuple(map(_stable, attr)))
+    key = getattr(attr, "key", None)
+    return key if isinstance(key, int) else _stable(getattr(attr, "name", None))
+
+
+def by_key(node: Node) -> int:
+    return node.key
+
+
+def walk(
+    roots: Iterable[Node],
+    enter: Callable[[Node], bool] | None = None,
+    done: Container[Node] = (),
+) -> list[Node]:
+    """Every node under `roots`, arguments first. It does not look into the step of a scan.
+
+    A node that `enter` refuses is listed, but not its arguments. A node in `done` is left out.
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, leaving = stack.pop()
+        if leaving:
+            order.append(node)
+        elif node not in seen and node not in done:
+            seen.add(node)
+            if node.args and (enter is None or enter(node)):
+                stack.append((node, True))
+                stack.extend([(arg, False) for arg in node.args[::-1] if arg not in seen])
+            else:
+                order.append(node)
+    return order
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """The same operation on other arguments, simplified."""
+    if tuple(args) == node.args:
+        return node
+    make = REBUILD.get(node.op)
+    return make(node, args) if make else intern(node.op, tuple(args), node.attr, node.dtype)
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of a walk that are computed from any of them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found

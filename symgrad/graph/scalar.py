@@ -1,0 +1,303 @@
+"""Constants, arithmetic, comparisons and choices.
+
+Nothing here reorders a sum or drops a factor: `0*x` stays, since x may be NaN.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad.graph.integers import FALSE, TRUE, eq0, floordiv, ge0, integer, mod, plus, times
+from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
+from symgrad.graph.node import BOOL, INT, OPERATORS, REAL, REBUILD, DType, Node, Operand, intern
+
+
+def real(value: float | int | sp.Expr) -> Node:
+    """A real constant. Integers and SymPy numbers keep their exact value for `to_sympy`."""
+    if isinstance(value, float | np.floating | sp.Float):
+        return intern("const", (), (float(value).hex(), None), REAL)
+    exact = value if isinstance(value, sp.Basic) else sp.Integer(int(value))
+    if exact.is_Rational:
+        try:
+            rounded = exact.p / exact.q
+        except OverflowError:
+            rounded = math.inf if exact.p > 0 else -math.inf
+    else:
+        rounded = float(exact.evalf(30))
+    return intern("const", (), (rounded.hex(), exact), REAL)
+
+
+ZERO, ONE = real(0), real(1)
+
+
+def constant(value: Operand) -> Node:
+    """A node for a Python or NumPy number, of the matching dtype."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return boolean(bool(value))
+    if isinstance(value, int | np.integer) and abs(int(value)) < 2**63:
+        return integer(value)
+    return real(value)
+
+
+def zero(dtype: DType) -> Node:
+    return ZERO if dtype == REAL else integer(0) if dtype == INT else FALSE
+
+
+def is_value(node: Node, value: float) -> bool:
+    """Whether the node is that constant."""
+    return node.op == "const" and node.value == value
+
+
+def to_real(a: Operand) -> Node:
+    a = constant(a)
+    if a.dtype == REAL:
+        return a
+    if a.dtype == BOOL:
+        return select(a, ONE, ZERO)
+    return real(a.attr) if a.op == "const" else intern("to_real", (a,), None, REAL)
+
+
+def to_int(a: Operand) -> Node:
+    """A real rounds towards zero. NaN and what does not fit give the most negative integer."""
+    a = constant(a)
+    if a.dtype == INT:
+        return a
+    if a.dtype == BOOL:
+        return select(a, 1, 0)
+    if a.op == "const" and abs(a.value) < 2**63:
+        return integer(int(a.value))
+    return a.args[0] if a.op == "to_real" else intern("to_int", (a,), None, INT)
+
+
+def to_bool(a: Operand) -> Node:
+    a = constant(a)
+    return a if a.dtype == BOOL else negate(equal(a, 0))
+
+
+def convert(a: Operand, dtype: DType) -> Node:
+    return to_real(a) if dtype == REAL else to_int(a) if dtype == INT else to_bool(a)
+
+
+def promote(*operands: Operand, least: DType = INT) -> list[Node]:
+    """The operands in their common dtype."""
+    nodes = [constant(operand) for operand in operands]
+    dtype = max([least, *(node.dtype for node in nodes)], key=(BOOL, INT, REAL).index)
+    return [node if node.dtype == dtype else convert(node, dtype) for node in nodes]
+
+
+def _reals(a: Any, b: Any) -> bool:
+    return type(a) is Node and type(b) is Node and a.dtype == REAL == b.dtype
+
+
+#: Exact constants are rounded once they take more digits or operations than this.
+_MOST_EXACT_BITS, _MOST_EXACT_OPERATIONS = 4096, 40
+
+
+def _fold(function: Callable[..., Any], *operands: Node) -> Node:
+    with np.errstate(all="ignore"):
+        rounded = float(function(*[np.float64(a.value) for a in operands]))
+    exact = [a.attr[1] for a in operands]
+    if all(e is not None and _is_modest(e) for e in exact):
+        result = function(*exact)
+        if result.is_Rational or (math.isfinite(rounded) and result.is_finite):
+            return real(result)
+    return real(rounded)
+
+
+def _is_modest(exact: sp.Expr) -> bool:
+    if exact.is_Rational:
+        return bool(exact.p.bit_length() + exact.q.bit_length() < _MOST_EXACT_BITS)
+    return bool(exact.is_finite and sp.count_ops(exact) < _MOST_EXACT_OPERATIONS)
+
+
+def _commuted(op: str, a: Node, b: Node, dtype: DType = REAL) -> Node:
+    swap = b.op == "const" or (a.op != "const" and b.key < a.key)
+    return intern(op, (b, a) if swap else (a, b), None, dtype)
+
+
+def add(left: Operand, right: Operand) -> Node:
+    a: Any
+    b: Any
+    a, b = (left, right) if _reals(left, right) else promote(left, right)
+    if a.dtype == INT:
+        return plus(a, b)
+    if a.op == "const" or b.op == "const":
+        if a.op == b.op:
+            return _fold(operator.add, a, b)
+        if is_value(a, 0) or is_value(b, 0):
+            return b if a.op == "const" else a
+    return _commuted("add", a, b)
+
+
+def neg(a: Operand) -> Node:
+    [a] = promote(a)
+    if a.dtype == INT:
+        return times(a, integer(-1))
+    if a.op == "const":
+        return real(-a.value if a.attr[1] is None else -a.attr[1])
+    return a.args[0] if a.op == "neg" else intern("neg", (a,), None, REAL)
+
+
+def sub(a: Operand, b: Operand) -> Node:
+    a, b = promote(a, b)
+    return plus(a, b, -1) if a.dtype == INT else add(a, neg(b))
+
+
+def _unsigned(a: Node) -> tuple[Node, bool]:
+    return (neg(a), True) if a.op == "neg" or (a.op == "const" and a.value < 0) else (a, False)
+
+
+def mul(left: Operand, right: Operand) -> Node:
+    a: Any
+    b: Any
+    a, b = (left, right) if _reals(left, right) else promote(left, right)
+    if a.dtype == INT:
+        return times(a, b)
+    if a.op == b.op == "const":
+        return _fold(operator.mul, a, b)
+    (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
+    product = b if is_value(a, 1) else a if is_value(b, 1) else _commuted("mul", a, b)
+    return neg(product) if minus_a != minus_b else product
+
+
+def div(a: Operand, b: Operand) -> Node:
+    a, b = to_real(a), to_real(b)
+    if a.op == b.op == "const":
+        return _fold(operator.truediv, a, b)
+    (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
+    quotient = a if is_value(b, 1) else intern("div", (a, b), None, REAL)
+    return neg(quotient) if minus_a != minus_b else quotient
+
+
+def powi(a: Operand, exponent: int) -> Node:
+    """`a` to a whole power."""
+    a = to_real(a)
+    if exponent in (0, 1, -1):
+        return ONE if exponent == 0 else a if exponent == 1 else div(ONE, a)
+    if a.op == "const" and abs(exponent) <= 64:
+        return _fold(lambda x: x**exponent, a)
+    if a.op == "neg":
+        power = powi(a.args[0], exponent)
+        return neg(power) if exponent % 2 else power
+    return intern("powi", (a,), exponent, REAL)
+
+
+def apply(name: str, *args: Operand, attr: Any = None) -> Node:
+    """A row of the table of scalar functions, on real arguments."""
+    return intern(name, tuple([to_real(arg) for arg in args]), attr, REAL)
+
+
+def add_all(values: Iterable[Node]) -> Node:
+    """The sum, pairwise where it is long: that keeps its error and its depth small."""
+    level = list(values) or [ZERO]
+    while len(level) > 8:
+        level = [add_all(level[k : k + 8]) for k in range(0, len(level), 8)]
+    total = level[0]
+    for value in level[1:]:
+        total = add(total, value)
+    return total
+
+
+def _compare(op: str, a: Operand, b: Operand) -> Node:
+    a, b = promote(a, b)
+    if a.dtype == REAL and all(_is_whole(x) for x in (a, b)):
+        a, b = to_int(a), to_int(b)
+    if a.dtype == INT:
+        gap = plus(b, a, -1)
+        return eq0(gap) if op == "eq" else ge0(gap if op == "le" else plus(gap, integer(-1)))
+    if a.op == b.op == "const":
+        return boolean(getattr(operator, op)(a.value, b.value))
+    return _commuted(op, a, b, BOOL) if op == "eq" else intern(op, (a, b), None, BOOL)
+
+
+def _is_whole(a: Node) -> bool:
+    return a.op == "to_real" or (a.op == "const" and abs(a.value) < 2**53 and a.value.is_integer())
+
+
+def less(a: Operand, b: Operand) -> Node:
+    return _compare("lt", a, b)
+
+
+def less_equal(a: Operand, b: Operand) -> Node:
+    return _compare("le", a, b)
+
+
+def equal(a: Operand, b: Operand) -> Node:
+    return _compare("eq", a, b)
+
+
+def isnan(a: Node) -> Node:
+    return negate(equal(a, a))
+
+
+def select(condition: Node, yes: Operand, no: Operand) -> Node:
+    """`yes` where the condition holds, else `no`. The other side has no effect at all."""
+    a: Any
+    b: Any
+    a, b = (yes, no) if _reals(yes, no) else promote(yes, no, least=BOOL)
+    if condition.op == "const":
+        return a if condition.attr else b
+    if condition.op == "not":
+        return select(condition.args[0], b, a)
+    if a.op == "select" and set(conjuncts(a.args[0])) <= set(conjuncts(condition)):
+        a = a.args[1]
+    if b.op == "select" and b.args[0] is condition:
+        b = b.args[2]
+    if a is b:
+        return a
+    if a is TRUE and b is FALSE:
+        return condition
+    if a.dtype == BOOL and a.plain and b.plain:
+        return any_of([all_of([condition, a]), all_of([negate(condition), b])])
+    if a.op == "select" and a.args[2] is b and a.args[0].plain:
+        return select(all_of([condition, a.args[0]]), a.args[1], b)
+    return intern("select", (condition, a, b), None, a.dtype)
+
+
+def choose(position: Node, items: Sequence[Operand]) -> Node:
+    """`items[position]`. Out of range it is one of the items."""
+    nodes = promote(*items, least=BOOL)
+    if position.op == "const":
+        return nodes[min(max(position.attr, 0), len(nodes) - 1)]
+    if all(node is nodes[0] for node in nodes):
+        return nodes[0]
+    return intern("choose", (position, *nodes), None, nodes[0].dtype)
+
+
+def stop(value: Node) -> Node:
+    """The scalar, with zero derivative."""
+    return value if value.dtype != REAL or value.plain else intern("stop", (value,), None, REAL)
+
+
+def name(value: Node, label: str) -> Node:
+    """The scalar or array, as a node of its own that the user can refer to."""
+    return intern("name", (value,), label, value.dtype, value.shape)
+
+
+REBUILD.update(
+    add=lambda _, args: add(*args),
+    mul=lambda _, args: mul(*args),
+    div=lambda _, args: div(*args),
+    neg=lambda _, args: neg(*args),
+    powi=lambda node, args: powi(args[0], node.attr),
+    lt=lambda _, args: less(*args),
+    le=lambda _, args: less_equal(*args),
+    eq=lambda _, args: equal(*args),
+    to_real=lambda _, args: to_real(*args),
+    to_int=lambda _, args: to_int(*args),
+    select=lambda _, args: select(*args),
+    choose=lambda _, args: choose(args[0], args[1:]),
+    stop=lambda _, args: stop(*args),
+    name=lambda node, args: name(args[0], node.attr),
+)
+OPERATORS.update(
+    add=add, sub=sub, mul=mul, div=div, neg=neg, lt=less, le=less_equal, floordiv=floordiv, mod=mod
+)

@@ -1,0 +1,1 @@
+"""Graph to loops: fusion, storage and loop order."""

@@ -1,0 +1,1 @@
+"""Elementary functions without branches, in the loop language."""

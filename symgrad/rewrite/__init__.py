@@ -1,0 +1,1 @@
+"""Passes that keep a graph's meaning: graph to graph."""

@@ -1,0 +1,1 @@
+"""Graphs as SymPy, formulas, proofs and drawings."""

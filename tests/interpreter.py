@@ -1,0 +1,157 @@
+"""A slow, obvious NumPy interpreter of the graph: the oracle for every pass.
+
+A scalar with free indices is held as an array with one axis for each, in a fixed order.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.errors import OutOfRangeError, ShapeError
+
+_REDUCE = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "any": np.any}
+_ELEMENTWISE = {
+    "add": np.add,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "floordiv": np.floor_divide,
+    "pos": lambda a: np.maximum(a, 0),
+    "ge0": lambda a: a >= 0,
+    "eq0": lambda a: a == 0,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "not": np.logical_not,
+    "and": lambda *parts: functools.reduce(np.logical_and, parts),
+    "or": lambda *parts: functools.reduce(np.logical_or, parts),
+    "to_real": lambda a: a.astype(float),
+    "to_int": lambda a: np.where(np.abs(a) < 2.0**63, a, -(2.0**63)).astype(np.int64),
+    "select": np.where,
+    "group": lambda a: a,
+    "stop": lambda a: a,
+    "name": lambda a: a,
+    "require": lambda _, a: a,
+}
+
+
+def evaluate(roots, inputs, sizes=None):
+    """The roots' values, given {input node: value}. Plain named sizes are read off the shapes."""
+    sizes = dict(sizes or {})
+    for node, value in inputs.items():
+        for length, actual in zip(node.shape, np.shape(value)):
+            if length.op == "size":
+                sizes.setdefault(length.attr[0], actual)
+    values = {n: np.asarray(v, g.NUMPY_DTYPES[n.dtype]) for n, v in inputs.items()}
+    with np.errstate(all="ignore"):
+        for node in g.walk(roots, done=set(values)):
+            values[node] = _value(node, values, sizes)
+    return [values[root] for root in roots]
+
+
+def run(program, arguments, sizes=None):
+    """A program's outputs, or the error of its first check that fails."""
+    values = evaluate(program.roots, dict(zip(program.inputs, arguments)), sizes)
+    count = len(program.outputs)
+    for failed, (_, complaint) in zip(values[count:], program.checks):
+        if failed:
+            raise (OutOfRangeError if complaint.kind == "index" else ShapeError)(complaint.message)
+    return values[:count]
+
+
+def _spread(node, over, values):
+    """The node's value with one axis for each index of `over`, of length 1 where it has none."""
+    own = g.by_number(node.free)
+    value = np.transpose(values[node], [own.index(i) for i in over if i in node.free])
+    lengths = iter(value.shape)
+    return value.reshape([next(lengths) if i in node.free else 1 for i in over])
+
+
+def _value(node, values, sizes):
+    op, args, attr = node.op, node.args, node.attr
+    over = g.by_number(node.free)
+    grid = tuple(int(values[i.args[0]]) for i in over)
+    if op == "const":
+        return np.asarray(node.value)
+    if op == "size":
+        return np.asarray(sizes[attr[0]], np.int64)
+    if op == "index":
+        return np.arange(grid[0])
+    if op == "data":
+        return attr.values
+    if op == "input":
+        raise KeyError(f"no value for {node}")
+    if op == "result":
+        return np.asarray(values[args[0]][attr])
+    if op in ("scan", "call"):
+        return (_scan if op == "scan" else _call)(node, values, sizes)
+    if op == "name" and node.shape:
+        return values[args[0]]
+    if op == "build":
+        shape = [int(values[n]) for n in node.shape]
+        return np.broadcast_to(_spread(args[0], g.axes(node.shape), values), shape).copy()
+    if op == "reduce":
+        shape = grid + tuple(len(values[i]) for i in args[1:])
+        body = np.broadcast_to(_spread(args[0], [*over, *args[1:]], values), shape)
+        inner = tuple(range(len(over), len(shape)))
+        start = {"initial": g.identity(attr, node.dtype).value} if attr in ("max", "min") else {}
+        return np.asarray(_REDUCE[attr](body, axis=inner, **start))
+    if op == "read":
+        return _read(values[args[0]], [_spread(i, over, values) for i in args[1:]], grid)
+    result = _elementwise(node, [_spread(arg, over, values) for arg in args])
+    return np.broadcast_to(np.asarray(result, g.NUMPY_DTYPES[node.dtype]), grid)
+
+
+def _elementwise(node, args):
+    if node.op == "poly":
+        return sum(c * math.prod(args[k] for k in factors) for c, factors in node.attr)
+    if node.op == "powi":
+        return args[0] ** float(node.attr)
+    if node.op == "choose":
+        position, *items = np.broadcast_arrays(*args)
+        return np.take_along_axis(np.stack(items), np.clip(position, 0, len(items) - 1)[None], 0)[0]
+    if node.op in _ELEMENTWISE:
+        return _ELEMENTWISE[node.op](*args)
+    from symgrad.graph.functions import row_of
+
+    return row_of(node).evaluate(*args)
+
+
+def _read(array, position, grid):
+    # Out of range is NaN, so that a pass which lets such a read reach a result is caught.
+    result = np.full(grid, np.nan if array.dtype.kind == "f" else 0, array.dtype)
+    position = [np.broadcast_to(i, grid) for i in position]
+    inside = np.all([(i >= 0) & (i < n) for i, n in zip(position, array.shape)], axis=0)
+    result[inside] = array[tuple(i[inside] for i in position)]
+    return result
+
+
+def _scan(node, values, sizes):
+    step = node.attr
+    length, *operands = (values[arg] for arg in node.args)
+    carries, xs = operands[: step.carries], operands[step.carries : step.carries + step.xs]
+    constants = operands[step.carries + step.xs :]
+    ys = [
+        np.zeros([int(n) for n in evaluate(shape, {}, sizes)], g.NUMPY_DTYPES[dtype])
+        for dtype, shape in g.result_types(node)[step.carries :]
+    ]
+    for t in range(length)[:: -1 if step.reverse else 1]:
+        given = dict(zip(step.inputs, [*carries, *(x[t] for x in xs), *constants]))
+        outputs = evaluate(step.outputs, given, sizes)
+        carries = outputs[: step.carries]
+        for y, row in zip(ys, outputs[step.carries :]):
+            y[t] = row
+    return [*carries, *ys]
+
+
+def _call(node, values, sizes):
+    site = node.attr
+    batch = tuple(int(values[n]) for n in node.args[: site.rank])
+    operands = []
+    for arg, leading in zip(node.args[site.rank :], site.leading):
+        core = values[arg].shape[len(leading) :]
+        shape = [n if axis in leading else 1 for axis, n in enumerate(batch)]
+        operands.append(np.broadcast_to(values[arg].reshape([*shape, *core]), batch + core))
+    return site.routine.evaluate(batch, operands)
