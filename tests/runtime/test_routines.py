@@ -1,0 +1,103 @@
+import ctypes
+import gc
+import threading
+import traceback
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from symgrad import graph as g
+from symgrad.runtime.routines import entry_point, take_error
+
+SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_int64)] * 2)
+
+
+class Scale(g.Routine):
+    """A vector times a scalar."""
+
+    name = "scale"
+
+    def __init__(self, error=None, point=None):
+        self.error, self.point, self.seen = error, point, []
+
+    def result_types(self, shapes):
+        return [(g.REAL, shapes[0])]
+
+    def evaluate(self, batch, operands):
+        self.seen.append(operands)
+        if self.error:
+            raise self.error()
+        return [operands[0] * operands[1][..., None]]
+
+    def pullback(self, operands, results, cotangents, wanted):
+        return [None, None]
+
+    def native(self, precision):
+        if self.point is not None:
+            return SimpleNamespace(address=ctypes.cast(self.point, ctypes.c_void_p).value)
+
+
+@SIGNATURE
+def scale_point(arrays, dims):
+    x, factor, out = (ctypes.cast(arrays[k], ctypes.POINTER(ctypes.c_double)) for k in range(3))
+    for k in range(dims[1]):
+        out[k] = x[k] * factor[0]
+    return int(factor[0] < 0)
+
+
+def run(routine, x, factor):
+    """Rows of `x` along the second axis of the batch, and factors along the first."""
+    site = g.Site(routine, 2, ((1,), (0,)))
+    entry = entry_point(site, [(g.REAL, 2), (g.REAL, 1)], [(g.REAL, 3)], x.dtype)
+    out = np.zeros((len(factor), *x.shape), x.dtype)
+    dims = [*out.shape[:2], *x.shape, *factor.shape, *out.shape]
+    arrays = [a.ctypes.data for a in (x, factor, out)]
+    words = [(ctypes.c_int64 * len(values))(*values) for values in (arrays, dims)]
+    return SIGNATURE(entry.address)(*words), out
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 4), (0, 4), (3, 0)])
+def test_operands_are_broadcast_over_the_batch(dtype, shape):
+    x, factor = np.arange(np.prod(shape), dtype=dtype).reshape(shape), np.array([2, 5], dtype)
+    status, out = run(Scale(), x, factor)
+    assert status == 0
+    np.testing.assert_array_equal(out, factor[:, None, None] * x)
+
+
+def test_a_routine_never_sees_the_kernels_memory():
+    routine, x = Scale(), np.ones((3, 4))
+    run(routine, x, np.ones(2))
+    assert not np.shares_memory(routine.seen[0][0], x)
+
+
+@pytest.mark.parametrize(("last", "evaluations"), [(5.0, 0), (-5.0, 1)])
+def test_the_interpreter_runs_only_where_the_native_form_gives_up(last, evaluations):
+    routine = Scale(point=scale_point)
+    x, factor = np.arange(12.0).reshape(3, 4), np.array([2, last])
+    status, out = run(routine, x, factor)
+    assert (status, len(routine.seen)) == (0, evaluations)
+    np.testing.assert_array_equal(out, factor[:, None, None] * x)
+
+
+@pytest.mark.parametrize("base", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_exception_is_kept_for_its_thread_and_then_released(base):
+    class Failure(base):
+        def __bool__(self):
+            return False
+
+    assert run(Scale(Failure), np.ones((1, 1)), np.ones(1))[0] == 1
+    elsewhere = []
+    thread = threading.Thread(target=lambda: elsewhere.append(take_error()))
+    thread.start()
+    thread.join()
+    assert not isinstance(elsewhere[0], Failure)
+    error = take_error()
+    assert type(error) is Failure
+    assert traceback.extract_tb(error.__traceback__)[-1].name == "evaluate"
+    reference = weakref.ref(error)
+    del error
+    gc.collect()
+    assert reference() is None
