@@ -1,0 +1,281 @@
+"""A graph written out entry by entry: no arrays, scans or calls, and no loops of fixed length.
+
+What is left reads inputs and tables only. A loop that stays is a `span` node, with the arguments
+(body, index, lower, upper) and the kind of reduction as its attribute.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from symgrad import graph as g
+from symgrad.errors import UnsupportedError
+from symgrad.graph import Node
+from symgrad.symbolic.factorisations import written_out
+from symgrad.symbolic.ranges import guards, narrow
+
+
+class TooLargeError(UnsupportedError):
+    """Written out, a formula would be too large to handle."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Written out in full, this is too large for SymPy to handle. Use formula(), which "
+            "keeps loops as loops and names the shared terms."
+        )
+
+
+class _Frame:
+    """One step of one scan. It gives the step's inputs their meaning."""
+
+    def __init__(self, scan: Node, outer: _Frame | None, time: int) -> None:
+        self.scan, self.outer, self.time = scan, outer, time
+
+
+class _Task(NamedTuple):
+    """One scalar: a node with its free indices set, or an array at a position."""
+
+    node: Node
+    at: tuple[Node, ...]
+    frame: _Frame | None
+    #: How many spans are around it, which numbers the index of the next.
+    depth: int
+
+
+_Steps: TypeAlias = Generator[_Task, Node, Node]
+
+_COMBINE: dict[str, Callable[[list[Node]], Node]] = {
+    "sum": g.add_all,
+    "prod": lambda terms: math.prod(terms[1:], start=terms[0]),
+    "max": lambda terms: _function("maximum", terms),
+    "min": lambda terms: _function("minimum", terms),
+    "any": g.any_of,
+}
+
+
+def _function(name: str, operands: Sequence[Node]) -> Node:
+    from symgrad.graph.functions import make
+
+    return make(name, *operands) if len(operands) > 1 else operands[0]
+
+
+def fixed_shape(node: Node) -> tuple[int, ...]:
+    """The shape of a node whose sizes are all numbers."""
+    if any(g.fixed(length) is None for length in node.shape):
+        example = ", ".join(f"{size.attr[0]}=3" for size in g.sizes_in(node.shape))
+        raise UnsupportedError(
+            f"A result of shape {g.shape_text(node.shape)} has no fixed number of entries. "
+            f"Give its sizes, as in to_sympy({example}), or use formula() for all sizes."
+        )
+    return tuple([length.attr for length in node.shape])
+
+
+class Expansion:
+    """Writes out arrays, sharing the work between them.
+
+    `stays` picks the reductions of fixed length that remain loops. `keep` lists the ops among
+    "stop" and "name" that remain nodes.
+    """
+
+    def __init__(
+        self,
+        most_steps: int,
+        stays: Callable[[Node], bool] = lambda _: False,
+        keep: Iterable[str] = (),
+    ) -> None:
+        self._steps_left, self._stays, self._keep = most_steps, stays, frozenset(keep)
+        self._done: dict[_Task, Node] = {}
+        self._frames: dict[tuple[Node, _Frame | None, int], _Frame] = {}
+        self._calls: dict[tuple[Node, _Frame | None, tuple[Node, ...]], list[list[Node]]] = {}
+
+    def entries(self, array: Node) -> list[Node]:
+        """The scalars of an array, in C order."""
+        shape = fixed_shape(array)
+        self._expect(math.prod(shape))
+        return [self._run(_Task(array, at, None, 0)) for at in _positions(shape)]
+
+    def _expect(self, steps: int) -> None:
+        if steps > self._steps_left:
+            raise TooLargeError
+
+    def _run(self, root: _Task) -> Node:
+        # Generators stand in for recursion: each yields the scalars that it needs.
+        stack = [(root, self._scalar(root))]
+        answer = None
+        while stack:
+            task, steps = stack[-1]
+            try:
+                needed = steps.send(answer)  # type: ignore[arg-type]
+            except StopIteration as finished:
+                answer = self._done[task] = finished.value
+                stack.pop()
+                continue
+            answer = self._done.get(needed)
+            if answer is None:
+                self._steps_left -= 1
+                self._expect(0)
+                stack.append((needed, self._scalar(needed)))
+        assert answer is not None
+        return answer
+
+    def _scalar(self, task: _Task) -> _Steps:
+        node, at, frame, depth = task
+        op, args = node.op, node.args
+        if op in ("const", "size"):
+            return node
+        if op == "index":
+            return at[0]
+        if op == "input" and frame:
+            return (yield from self._slot(task, frame))
+        if op in ("input", "data"):
+            return g.read(node, at)
+        if op == "result":
+            return (yield from (self._scan if args[0].op == "scan" else self._call)(task))
+        if op == "name" and node.shape:
+            value = yield task._replace(node=args[0])
+            return self._named(task, value)
+        known = dict(zip(g.axes(node.shape) if node.shape else g.by_number(node.free), at))
+        if op == "reduce":
+            return (yield from self._reduction(task, known))
+
+        def part(arg: Node) -> _Task:
+            return _Task(arg, tuple([known[i] for i in g.by_number(arg.free)]), frame, depth)
+
+        if op == "name":
+            return self._named(task, (yield part(args[0])))
+        if op in ("build", "rounded") or (op == "stop" and op not in self._keep):
+            return (yield part(args[0]))
+        if op == "require":
+            return (yield part(args[1]))
+        new: list[Node] = []
+        for arg in args[op == "read" :]:
+            new.append((yield part(arg)))
+            # What is not selected is never looked at: it may read out of range.
+            if len(new) == 1 and new[0].op == "const" and op in ("select", "choose"):
+                k = (not new[0].attr) if op == "select" else new[0].attr
+                return (yield part(args[1 + min(max(k, 0), len(args) - 2)]))
+        if op != "read":
+            return g.rebuild(node, new)
+        if g.in_range(new, args[0].shape) is g.FALSE:
+            return g.zero(node.dtype)
+        return (yield _Task(args[0], tuple(new), frame, depth))
+
+    def _named(self, task: _Task, value: Node) -> Node:
+        """A kept name says which entry it is, and of which step."""
+        if "name" not in self._keep or value.dtype != g.REAL:
+            return value
+        time = (task.frame.time,) if task.frame else ()
+        place = (task.node.attr, time + tuple([i.attr for i in task.at]))
+        return g.intern("name", (value,), place, g.REAL)
+
+    def _reduction(self, task: _Task, known: dict[Node, Node]) -> _Steps:
+        node, _, frame, depth = task
+        kind, (body, *over) = node.attr, node.args
+        stays = self._stays(node)
+        loops = [i for i in over if stays or g.fixed(g.extent(i)) is None]
+        unrolled = [i for i in over if i not in loops]
+        lengths = [g.extent(i).attr for i in unrolled]
+        self._expect(math.prod(lengths))
+        indices = [g.index(depth + k, g.extent(i)) for k, i in enumerate(loops)]
+        known = known | dict(zip(loops, indices))
+        free, terms = g.by_number(body.free), []
+        for at in _positions(lengths):
+            known.update(zip(unrolled, at))
+            terms.append(
+                (yield _Task(body, tuple([known[i] for i in free]), frame, depth + len(loops)))
+            )
+        value = _COMBINE[kind](terms)
+        for index in reversed(indices):
+            value = _span(kind, index, value)
+        return value
+
+    def _frame(self, scan: Node, outer: _Frame | None, time: int) -> _Frame:
+        return self._frames.setdefault((scan, outer, time), _Frame(scan, outer, time))
+
+    def _slot(self, task: _Task, frame: _Frame) -> _Steps:
+        scan, k = frame.scan, task.node.attr
+        step, at = scan.attr, task.at
+        before = frame.time + (1 if step.reverse else -1)
+        if k < step.carries and 0 <= before < scan.args[0].attr:
+            earlier = self._frame(scan, frame.outer, before)
+            return (yield _Task(step.outputs[k], at, earlier, task.depth))
+        if 0 <= k - step.carries < step.xs:
+            at = (g.integer(frame.time), *at)
+        return (yield _Task(scan.args[1 + k], at, frame.outer, task.depth))
+
+    def _scan(self, task: _Task) -> _Steps:
+        node, at, frame, depth = task
+        scan, k = node.args[0], node.attr
+        step, length = scan.attr, g.fixed(scan.args[0])
+        if length is None:
+            example = ", ".join(f"{size.attr[0]}=3" for size in g.sizes_in(scan.args[:1]))
+            raise UnsupportedError(
+                f"A scan of length {g.brief(scan.args[0])} has no SymPy form. Give its length, "
+                f"as in to_sympy({example}), or use formula() for the recurrence."
+            )
+        self._expect(length)
+        if k < step.carries:
+            if not length:
+                return (yield _Task(scan.args[1 + k], at, frame, depth))
+            last = self._frame(scan, frame, 0 if step.reverse else length - 1)
+            return (yield _Task(step.outputs[k], at, last, depth))
+        rows = []
+        for time in [at[0].attr] if at[0].op == "const" else range(length):
+            inner = self._frame(scan, frame, time)
+            rows.append((yield _Task(step.outputs[k], at[1:], inner, depth)))
+        return g.choose(at[0], rows) if rows else g.zero(node.dtype)
+
+    def _call(self, task: _Task) -> _Steps:
+        node, at, frame, depth = task
+        call = node.args[0]
+        site = call.attr
+        batch, inside = at[: site.rank], at[site.rank :]
+        if (call, frame, batch) not in self._calls:
+            operands, shapes = [], []
+            for operand, leading in zip(call.args[site.rank :], site.leading):
+                shape = _core_shape(site, operand.shape[len(leading) :])
+                self._expect(math.prod(shape))
+                first, entries = tuple([batch[axis] for axis in leading]), []
+                for position in _positions(shape):
+                    entries.append((yield _Task(operand, first + position, frame, depth)))
+                operands.append(entries)
+                shapes.append(shape)
+            self._calls[call, frame, batch] = written_out(site.routine, operands, shapes)
+        flat = g.integer(0)
+        for i, length in zip(inside, _core_shape(site, node.shape[site.rank :])):
+            flat = flat * length + i
+        return g.choose(flat, self._calls[call, frame, batch][node.attr])
+
+
+def _core_shape(site: g.Site, shape: g.Shape) -> tuple[int, ...]:
+    if any(g.fixed(length) is None for length in shape):
+        example = ", ".join(f"{size.attr[0]}=2" for size in g.sizes_in(shape))
+        raise UnsupportedError(
+            f"{site.name} of shape {g.shape_text(shape)} has no SymPy form. Give its sizes, as "
+            f"in to_sympy({example}), or use formula()."
+        )
+    return tuple([length.attr for length in shape])
+
+
+def _positions(shape: Sequence[int]) -> Iterable[tuple[Node, ...]]:
+    return itertools.product(*[[g.integer(k) for k in range(length)] for length in shape])
+
+
+def _span(kind: str, index: Node, body: Node) -> Node:
+    empty = g.identity(kind, body.dtype)
+    if body is empty:
+        return empty
+    conditions, value = guards(body, empty)
+    outside = [c for c in conditions if index not in c.free]
+    (lower, upper), others = narrow(index, [c for c in conditions if index in c.free])
+    first, last = lower[0], upper[0]
+    for bound in lower[1:]:
+        first = g.imax(first, bound)
+    for bound in upper[1:]:
+        last = g.imin(last, bound)
+    inner = g.select(g.all_of(others), value, empty)
+    span = g.intern("span", (inner, index, first, last), kind, body.dtype, binds=[index])
+    return g.select(g.all_of(outside), span, empty)
