@@ -1,0 +1,241 @@
+"""Turning `require` nodes into the checks of a program.
+
+A requirement fails only where its value is selected. If some path from it to an output passes no
+select, that is everywhere. Otherwise its failure spreads forwards like a NaN: each node gets a
+Boolean twin, of its own shape, that says where it is spoilt, and a select passes on one side's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from symgrad import graph as g
+from symgrad.graph import Check, Complaint, Node
+
+#: Where a node is spoilt, by cause. It is shared between nodes, and never changed.
+Spoilt: TypeAlias = Mapping[Complaint, Node]
+
+_SOUND: Spoilt = {}
+
+
+def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
+    """The outputs without `require` nodes, and the checks that take their place."""
+    if not any(node.op == "require" for node in g.walk_steps(outputs)):
+        return list(outputs), []
+    spread = _Spread(outputs, _always_used(outputs), {})
+    for output in outputs:
+        for complaint, where in spread.spoilt.get(output, _SOUND).items():
+            spread.fail(complaint, _anywhere(where))
+    return [spread.clean[output] for output in outputs], spread.checks()
+
+
+def impose(checks: Sequence[Check], outputs: Sequence[Node]) -> list[Node]:
+    """The reverse of `discharge`, for outputs that become part of another formula."""
+    result = list(outputs)
+    for failed, complaint in checks:
+        result = [g.require(~failed, output, complaint) for output in result]
+    return result
+
+
+def _anywhere(where: Node) -> Node:
+    scalar = g.element(where)
+    return g.reduce("any", g.by_number(scalar.free), scalar)
+
+
+def _always_used(roots: Sequence[Node]) -> set[Node]:
+    """The nodes with a path to a root that nothing can turn off."""
+    used = set(roots)
+    for node in reversed(g.walk(roots)):
+        if node not in used:
+            continue
+        if node.op in ("select", "choose"):
+            used.add(node.args[0])
+        elif node.op == "scan":
+            inside = _always_used(node.attr.outputs)
+            used.update(a for a, slot in zip(node.args[1:], node.attr.inputs) if slot in inside)
+        elif not _guards(node):
+            used.update(node.args)
+    return used
+
+
+def _guards(node: Node) -> list[Node]:
+    """The masks in a condition such as `(i < n - 1) & (x[i + 1] > 0)`."""
+    return [part for part in node.args if part.plain] if node.op in ("and", "or") else []
+
+
+def _merged(parts: Iterable[Spoilt]) -> Spoilt:
+    distinct = list({id(part): part for part in parts if part}.values())
+    if len(distinct) < 2:
+        return distinct[0] if distinct else _SOUND
+    return {c: g.any_of([p[c] for p in distinct if c in p]) for c in _causes(distinct)}
+
+
+def _causes(parts: Iterable[Spoilt]) -> list[Complaint]:
+    return list(dict.fromkeys(complaint for part in parts for complaint in part))
+
+
+def _each(spoilt: Spoilt, change: Callable[[Node], Node]) -> Spoilt:
+    return {c: new for c, where in spoilt.items() if not g.is_zeros(new := change(where))}
+
+
+def _nowhere(shape: g.Shape) -> Node:
+    return g.build(shape, g.FALSE)
+
+
+class _Spread:
+    """One walk over a graph, which strips the requirements and follows their failures."""
+
+    def __init__(self, roots: Sequence[Node], used: set[Node], seeds: Mapping[Node, Spoilt]):
+        self.used = used
+        self.clean: dict[Node, Node] = {}
+        self.spoilt = dict(seeds)
+        self.failures: dict[Complaint, list[Node]] = {}
+        self.results: dict[Node, list[Spoilt]] = {}
+        for node in g.walk(roots):
+            args = [self.clean[arg] for arg in node.args]
+            self.clean[node] = args[1] if node.op == "require" else g.rebuild(node, args)
+            if spoilt := self.follow(node, args):
+                self.spoilt[node] = spoilt
+
+    def fail(self, complaint: Complaint, condition: Node) -> None:
+        self.failures.setdefault(complaint, []).append(condition)
+
+    def checks(self) -> list[Check]:
+        joined = [Check(g.any_of(parts), c) for c, parts in self.failures.items()]
+        return [check for check in joined if check.failed is not g.FALSE]
+
+    def follow(self, node: Node, args: list[Node]) -> Spoilt:
+        op = node.op
+        if op == "result":
+            return self.results[node.args[0]][node.attr] if node.args[0] in self.results else _SOUND
+        parts = [self.spoilt.get(arg, _SOUND) for arg in node.args]
+        if op == "scan":
+            self.results[node] = self.through_scan(node, args, parts)
+            return _SOUND
+        if op == "require" and node in self.used:
+            self.fail(node.attr, _anywhere(~args[0]))
+        elif op == "require":
+            parts.append(_each({node.attr: args[0]}, g.negate))
+        if not any(parts):
+            return _SOUND
+
+        if op == "select":
+            (condition, *_), (own, yes, no) = args, parts
+            if yes is not no:
+                parts = [own, _each(yes, condition.__and__), _each(no, (~condition).__and__)]
+        elif op == "choose":
+            chosen = {
+                c: g.choose(args[0], [item.get(c, g.FALSE) for item in parts[1:]])
+                for c in _causes(parts[1:])
+            }
+            parts = [parts[0], chosen]
+        elif op == "read":
+            parts[0] = _each(parts[0], lambda where: g.read(where, args[1:]))
+        elif op == "build":
+            return _each(parts[0], lambda where: g.build(args[1:], where))
+        elif op == "reduce":
+            return _each(parts[0], lambda where: g.reduce("any", args[1:], where))
+        elif op == "call":
+            self.results[node] = _through_call(self.clean[node], parts)
+            return _SOUND
+        elif guards := _guards(node):
+            undecided = g.all_of(guards) if op == "and" else g.all_of(map(g.negate, guards))
+            return _each(_merged(parts), undecided.__and__)
+        return _merged(parts)
+
+    def through_scan(self, node: Node, args: list[Node], parts: list[Spoilt]) -> list[Spoilt]:
+        step, operands = node.attr, parts[1:]
+        inside = _always_used(step.outputs) if node in self.used else set()
+        # A first walk finds the causes. Then each input of the step gets a twin for each of them.
+        inner = _Spread(step.outputs, inside, {})
+        outputs = tuple([inner.clean[out] for out in step.outputs])
+        clean = g.Step(step.inputs, outputs, step.carries, step.xs, step.reverse)
+        self.clean[node] = g.intern("scan", tuple(args), clean, g.TUPLE)
+        for failed, complaint in inner.checks():
+            flag = g.placeholder(g.BOOL, ())
+            [last] = _beside(clean, args, [(flag, g.FALSE, flag | failed)], [], [], [])
+            self.fail(complaint, last)
+
+        results: list[dict[Complaint, Node]] = [{} for _ in outputs]
+        for complaint in _causes([*operands, *(inner.spoilt.get(o, {}) for o in step.outputs)]):
+            twins = [
+                g.placeholder(g.BOOL, slot.shape) if k < step.carries or complaint in part else None
+                for k, (slot, part) in enumerate(zip(step.inputs, operands))
+            ]
+            seeds = {slot: {complaint: twin} for slot, twin in zip(step.inputs, twins) if twin}
+            spoilt = _Spread(step.outputs, inside, seeds).spoilt
+            nexts = [spoilt.get(o, _SOUND).get(complaint, _nowhere(o.shape)) for o in step.outputs]
+            pairs = [
+                (twin, part.get(complaint, _nowhere(twin.shape))) if twin else None
+                for twin, part in zip(twins, operands)
+            ]
+            rows = step.carries + step.xs
+            found = _beside(
+                clean,
+                args,
+                [
+                    (*pair, following)
+                    for pair, following in zip(pairs[: step.carries], nexts)
+                    if pair
+                ],
+                [pair for pair in pairs[step.carries : rows] if pair],
+                [pair for pair in pairs[rows:] if pair],
+                nexts[step.carries :],
+            )
+            for result, where in zip(results, found):
+                result[complaint] = where
+        return list(results)
+
+
+def _beside(
+    step: g.Step,
+    args: Sequence[Node],
+    carries: Sequence[tuple[Node, Node, Node]],
+    xs: Sequence[tuple[Node, Node]],
+    constants: Sequence[tuple[Node, Node]],
+    ys: Sequence[Node],
+) -> list[Node]:
+    """The results of a loop that runs beside a scan, and repeats only what it needs of that.
+
+    `carries` holds a placeholder, its first value and its next; `xs` and `constants` the first two.
+    """
+    length, *operands = args
+    wanted = [*(following for _, _, following in carries), *ys]
+    kept: list[int] = []
+    while True:
+        reached = set(g.walk([*wanted, *(step.outputs[k] for k in kept)]))
+        needed = [k for k in range(step.carries) if step.inputs[k] in reached]
+        if needed == kept:
+            break
+        kept = needed
+    rows = [k for k in range(step.carries, step.carries + step.xs) if step.inputs[k] in reached]
+    slots = {k: g.placeholder(step.inputs[k].dtype, step.inputs[k].shape) for k in kept + rows}
+    mapping = {slot: slots.get(k, operands[k]) for k, slot in enumerate(step.inputs)}
+    done = g.scan(
+        length,
+        [(slots[k], operands[k]) for k in kept] + [(slot, first) for slot, first, _ in carries],
+        [(slots[k], operands[k]) for k in rows] + list(xs),
+        g.replace([*(step.outputs[k] for k in kept), *wanted], mapping | dict(constants)),
+        step.reverse,
+    )
+    return done[len(kept) :]
+
+
+def _through_call(node: Node, parts: Sequence[Spoilt]) -> list[Spoilt]:
+    """One spoilt entry of an operand spoils every result at that point of the batch."""
+    site = node.attr
+    batch = g.axes(node.args[: site.rank])
+
+    def at_point(where: Node, leading: tuple[int, ...]) -> Node:
+        core = g.axes(where.shape[len(leading) :], site.rank)
+        return g.reduce("any", core, g.read(where, [*(batch[k] for k in leading), *core]))
+
+    points = _merged(
+        {c: at_point(where, leading) for c, where in part.items()}
+        for part, leading in zip(parts[site.rank :], site.leading)
+    )
+    return [
+        {c: g.build(shape, where) for c, where in points.items()}
+        for _, shape in g.result_types(node)
+    ]

@@ -1,0 +1,190 @@
+"""Arguments as people pass them, turned into what a kernel takes."""
+
+from __future__ import annotations
+
+import decimal
+import itertools
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.errors import InputError, ShapeError
+from symgrad.frontend.array import Array
+
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_STORED = {g.INT: np.dtype(np.int64), g.BOOL: np.dtype(np.bool_)}
+_PYTHON: dict[g.DType, type] = {g.REAL: float, g.INT: int, g.BOOL: bool}
+_PLAIN = frozenset({float, int, bool, np.float64})
+_KINDS = {"c": "complex numbers", "U": "text", "T": "text", "S": "bytes", "M": "dates"}
+_SYMPY_ARRAYS = (sp.MatrixBase, sp.MatrixExpr, sp.NDimArray)
+
+
+class Numbers(NamedTuple):
+    """An argument that has been checked."""
+
+    #: A Python number, or an array with at least one axis. A real array may have any numeric dtype.
+    value: Any
+    #: The precision that it asks for. Only floating arrays ask.
+    precision: np.dtype[Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.value, "shape", ())
+
+
+class SymbolicArgumentError(InputError):
+    """An argument holds symbols. A call catches this, and inlines the Function."""
+
+
+def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
+    """The argument for this input, or an error that names it. It may share memory with `value`."""
+    dtype, kind = node.dtype, type(value)
+    if kind is _PYTHON[dtype] and kind is not int:
+        return Numbers(value)
+    array = value if kind is np.ndarray else _as_array(value, name, len(node.shape))
+    if array.dtype.kind == "O":
+        array = _from_objects(array, name)
+    elif array.dtype.kind not in "fiub":
+        found = _KINDS.get(array.dtype.kind, f"values of type {array.dtype}")
+        raise InputError(f"{name} must hold real numbers, but holds {found}.")
+    if dtype != g.REAL:
+        array = _as_whole(array, name, dtype)
+    if array.ndim == 0:
+        return Numbers(_PYTHON[dtype](array))
+    if array.dtype.kind != "f" or isinstance(value, (list, tuple, *_SYMPY_ARRAYS)):
+        return Numbers(array)
+    return Numbers(array, {2: None, 4: SINGLE}.get(array.dtype.itemsize, DOUBLE))
+
+
+def precision_of(arguments: Iterable[Numbers]) -> np.dtype[Any]:
+    """float32 if some argument is a float32 array and none is a float64 array."""
+    found = DOUBLE
+    for _, precision in arguments:
+        if precision is DOUBLE:
+            return DOUBLE
+        if precision is SINGLE:
+            found = SINGLE
+    return found
+
+
+def for_kernel(value: Any, dtype: g.DType, precision: np.dtype[Any]) -> Any:
+    """A checked value in the dtype and layout that kernels take, copied only if need be."""
+    if type(value) is not np.ndarray:
+        return value
+    wanted = _STORED.get(dtype, precision)
+    if value.dtype is wanted and (flags := value.flags).c_contiguous and flags.aligned:
+        return value
+    if value.dtype.itemsize <= wanted.itemsize:
+        return np.array(value, wanted, order="C").view(wanted)
+    with np.errstate(over="ignore"):
+        return np.array(value, wanted, order="C")
+
+
+def _as_array(value: Any, name: str, rank: int) -> np.ndarray:
+    if type(value) not in _PLAIN:
+        if isinstance(value, _SYMPY_ARRAYS):
+            return _from_sympy_array(value, name, rank)
+        _refuse_hidden(value, name)
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if isinstance(value, list | tuple) and isinstance(error, ValueError):
+            raise ShapeError(f"{name} is ragged: its rows must all have one length.") from None
+        raise InputError(f"{name} cannot be read as an array of real numbers: {error}") from error
+
+
+def _refuse_hidden(value: Any, name: str) -> None:
+    """Looks through nested lists for what NumPy would convert in silence: masks and symbols."""
+    level = value if type(value) is list else [value]
+    for _ in range(64):  # NumPy refuses more axes, and a list may hold itself.
+        kinds = set(map(type, level))
+        if kinds <= _PLAIN:
+            return
+        if any(issubclass(kind, Array | sp.IndexedBase) for kind in kinds):
+            raise _symbolic(name)
+        is_masked = any(issubclass(kind, np.ndarray) and hasattr(kind, "mask") for kind in kinds)
+        if is_masked and any(np.ma.is_masked(item) for item in level):
+            raise InputError(
+                f"{name} has masked entries. Fill them with .filled(value), or drop them."
+            )
+        rows = {id(item): item for item in level if isinstance(item, list | tuple)}
+        level = list(itertools.chain.from_iterable(rows.values()))
+    raise ShapeError(f"{name} is nested too deeply to be an array.")
+
+
+def _symbolic(name: str) -> SymbolicArgumentError:
+    return SymbolicArgumentError(f"{name} must hold real numbers here, but is symbolic.")
+
+
+def _from_sympy_array(value: Any, name: str, rank: int) -> np.ndarray:
+    if isinstance(value, sp.MatrixExpr) and not isinstance(value, sp.MatrixBase):
+        if value.free_symbols:
+            raise _symbolic(name)
+        value = value.as_explicit()
+    shape = tuple(map(int, value.shape))
+    is_column = not isinstance(value, sp.NDimArray) and shape[1] == 1 and rank != 2
+    return np.array(value.tolist(), dtype=object).reshape(shape[:1] if is_column else shape)
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    values = [_from_object(item, name) for item in array.flat]
+    if all(type(v) is int and -(2**63) <= v < 2**63 for v in values):
+        return np.array(values, np.int64).reshape(array.shape)
+    try:
+        return np.array(values, np.float64).reshape(array.shape)
+    except OverflowError:
+        raise InputError(f"{name} holds a number that is too large for a float.") from None
+
+
+def _from_object(item: Any, name: str) -> Any:
+    if isinstance(item, numbers.Integral | np.bool_):
+        return int(item)
+    if isinstance(item, numbers.Real | decimal.Decimal):
+        return item
+    if item is sp.true or item is sp.false:
+        return int(bool(item))
+    if isinstance(item, Array) or (isinstance(item, sp.Basic) and not _is_constant(item)):
+        raise _symbolic(name)
+    if isinstance(item, sp.Expr):
+        try:
+            return float(item)
+        except TypeError:
+            raise InputError(f"{name} must hold real numbers, but holds {item}.") from None
+    found = "None" if item is None else f"an object of type {type(item).__name__}"
+    hint = " Use .toarray()." if hasattr(item, "toarray") else ""
+    raise InputError(f"{name} must hold real numbers, but holds {found}.{hint}")
+
+
+def _is_constant(expression: sp.Basic) -> bool:
+    """`is_number` would recurse, and visit shared terms again and again."""
+    stack, seen = [expression], set()
+    while stack:
+        item = stack.pop()
+        if id(item) not in seen:
+            seen.add(id(item))
+            if not item.args and not item.is_number:
+                return False
+            stack.extend(item.args)
+    return True
+
+
+def _as_whole(array: np.ndarray, name: str, dtype: g.DType) -> np.ndarray:
+    kind = array.dtype.kind
+    if array.size == 0:
+        return np.empty(array.shape, _STORED[dtype])
+    if dtype == g.BOOL:
+        if kind != "b" and not ((array == 0) | (array == 1)).all():
+            raise InputError(f"{name} must hold Booleans, but holds numbers other than 0 and 1.")
+        return array.astype(np.bool_, copy=False)
+    if kind == "f":
+        raise InputError(
+            f"{name} is used as an index or a size, so it must hold integers (of at most 64 bits), "
+            "but holds floats. Convert it with int() or .astype(int)."
+        )
+    if kind == "u" and array.dtype.itemsize == 8 and array.max() >= 2**63:
+        raise InputError(f"{name} holds an integer that does not fit in 64 signed bits.")
+    return array
