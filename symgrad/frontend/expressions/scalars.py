@@ -1,0 +1,248 @@
+"""Rules for numbers, symbols, arithmetic and functions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symgrad import graph as g
+from symgrad.errors import InputError
+from symgrad.frontend.expressions.leaves import Role, is_dynamic
+from symgrad.frontend.expressions.messages import excerpt, is_small, unsupported
+from symgrad.frontend.expressions.tensors import Tensor, as_tensor, as_value, scalar
+from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Reading, Steps, each
+from symgrad.frontend.markers import Named, StopGradient
+from symgrad.graph import functions
+
+#: As `VALUE`, but `x/49` is a division, so that `floor(x/49)` steps exactly at 49.
+SHARP = Reading()
+_STEPPED = (sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.sign, sp.Heaviside)
+
+_COMPLEX = "it is not a real number. Write the real and imaginary parts as separate formulas."
+_ADVICE = {
+    sp.Integral: "integrals are not computed. Call doit() on it, write a quadrature rule as a Sum, "
+    "or wrap a routine with sg.custom.",
+    sp.Limit: "limits are not computed. Call doit() on it.",
+    sp.Order: "an order term has no value. Call removeO() on the series.",
+}
+
+
+@VALUE.rule(object)
+def _foreign(_: Context, value: Any) -> g.Node | Tensor:
+    node = value if isinstance(value, g.Node) else getattr(value, "_node", None)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        node = g.data(value.astype(float))
+    if isinstance(node, g.Node):
+        return Tensor(node) if node.shape else node
+    if isinstance(value, bool | np.bool_):
+        return g.boolean(bool(value))
+    if isinstance(value, numbers.Rational):
+        return g.real(sp.Rational(int(value.numerator), int(value.denominator)))
+    if isinstance(value, numbers.Real):
+        return g.real(float(value))
+    raise InputError(f"Expected a real number or a SymPy expression, not {excerpt(value)}.")
+
+
+@VALUE.rule(sp.Number, sp.NumberSymbol)
+def _number(_: Context, expr: sp.Expr) -> g.Node:
+    return g.real(expr)
+
+
+@VALUE.rule(type(sp.I), type(sp.zoo))
+def _complex(_: Context, expr: sp.Expr) -> g.Node:
+    if expr is sp.zoo:
+        raise unsupported(expr, "this is what SymPy makes of a division by 0. Use oo, -oo or nan.")
+    raise unsupported(expr, _COMPLEX)
+
+
+def look_up(context: Context, expr: sp.Basic, role: Role) -> g.Node:
+    """The node of a symbol or a dynamic symbol."""
+    if context.bound:
+        if (value := context.value_of(expr)) is not None:
+            return value
+        applied = expr.expr if isinstance(expr, sp.Derivative) else expr
+        if any(context.value_of(arg) is not None for arg in applied.args):
+            raise undefined(applied)
+    return context.leaves.scalar(expr, role, context.generic)
+
+
+def undefined(expr: sp.Expr) -> Exception:
+    return unsupported(
+        expr,
+        f"the function {expr.func.__name__} is undefined. Replace it by a formula, by an "
+        "IndexedBase if it is a table, or by sg.custom.",
+    )
+
+
+@VALUE.rule(sp.Symbol)
+def _symbol(context: Context, expr: sp.Symbol) -> g.Node:
+    return g.to_real(look_up(context, expr, Role.REAL))
+
+
+@VALUE.rule(sp.Idx, sp.UnevaluatedExpr)
+def _wrapper(_: Context, expr: sp.Expr) -> Steps:
+    return (yield expr.args[0])
+
+
+@VALUE.rule(Named)
+def _named(_: Context, expr: Named) -> Steps:
+    whole, position = expr.args[0], g.as_shape(map(int, expr.args[2:]))
+    return as_value(labelled(whole, (yield whole), expr.label, position))
+
+
+def labelled(expr: Any, value: g.Node | Tensor, label: str, position: g.Shape = ()) -> Tensor:
+    """The value with a name, or its entry at a position. A column is named as a vector."""
+    array, outer = as_tensor(value)
+    shape = array.shape
+    if isinstance(expr, sp.MatrixBase | sp.MatrixExpr) and g.fixed(shape[-1]) == 1:
+        vector = g.name(g.tabulate(shape[:-1], lambda *at: g.read(array, [*at, 0])), label)
+        whole = Tensor(g.tabulate(shape, lambda *at: g.read(vector, at[:-1])), outer)
+    else:
+        whole = Tensor(g.name(array, label), outer)
+    return as_tensor(whole.at(*position)) if position else whole
+
+
+@VALUE.rule(StopGradient)
+def _stop(_: Context, expr: StopGradient) -> Steps:
+    return g.stop(scalar((yield expr.args[0]), expr))
+
+
+def _exactly(expr: sp.Expr, operands: Sequence[g.Node]) -> g.Node | None:
+    """A constant formula, rounded once: its parts, as in `log(10**400)`, need not fit a float."""
+    for operand in operands:
+        if operand.op != "const" or operand.attr[1] is None:
+            return None
+        if not (math.isfinite(operand.value) or operand.attr[1].is_Rational):
+            return None
+    if not is_small(expr, 40) or expr.has(StopGradient):
+        return None
+    try:
+        value = expr.evalf(30)
+        if value.is_Number:
+            return g.real(expr)
+    except (ArithmeticError, ValueError, TypeError, MemoryError):
+        return None
+    if value.has(sp.I):
+        raise unsupported(expr, _COMPLEX)
+    return None
+
+
+def _gathered(kind: type, nodes: list[g.Node]) -> list[g.Node]:
+    """The terms or factors, with all the exact constants as one."""
+    exact = [node for node in nodes if node.op == "const" and node.attr[1] is not None]
+    if len(exact) < 2:
+        return nodes
+    one = _exactly(kind(*[node.attr[1] for node in exact]), ())
+    return nodes if one is None else [one, *[node for node in nodes if node not in exact]]
+
+
+@VALUE.rule(sp.Add)
+def _add(_: Context, expr: sp.Add) -> Steps:
+    terms = []
+    for arg in expr.args:
+        terms.append(scalar((yield arg), expr))
+    return g.add_all(_gathered(sp.Add, terms))
+
+
+@SHARP.rule(sp.Add)
+def _sharp_add(context: Context, expr: sp.Add) -> Steps:
+    terms = yield from each(Ask(SHARP, arg, context) for arg in expr.args)
+    return g.add_all(_gathered(sp.Add, [scalar(term, expr) for term in terms]))
+
+
+@VALUE.rule(sp.Mul)
+def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
+    above: list[g.Node] = []
+    below: list[g.Node] = []
+    masks: list[g.Node] = []
+    for arg in expr.args:
+        if arg.is_Pow and arg.exp.is_Number and arg.exp.is_negative and not arg.base.is_Number:
+            base = scalar((yield arg.base), arg)
+            if base.op != "const":
+                below.append(power(base, g.real(-arg.exp)))
+                continue
+        if sharp and arg.is_Rational and max(abs(arg.p), arg.q) < 2**53:
+            above.append(g.real(arg.p))
+            below.append(g.real(arg.q))
+            continue
+        factor = scalar((yield arg), expr)
+        if isinstance(arg, sp.KroneckerDelta | sp.LeviCivita) and factor.op == "select":
+            condition, yes, no = factor.args
+            masks.append(g.negate(condition) if yes is g.ZERO else condition)
+            factor = no if yes is g.ZERO else yes
+        elif isinstance(arg, sp.KroneckerDelta | sp.LeviCivita) and factor is g.ZERO:
+            masks.append(g.FALSE)
+        above.append(factor)
+    product = functools.reduce(g.mul, _gathered(sp.Mul, above)) if above else g.ONE
+    if below:
+        product = g.div(product, functools.reduce(g.mul, below))
+    # Where a delta is 0 the other factors have no effect, even if they are NaN or out of range.
+    return g.select(g.all_of(masks), product, g.ZERO) if masks else product
+
+
+SHARP.rule(sp.Mul)(functools.partial(_mul, sharp=True))
+
+
+@SHARP.rule(object, sp.MatAdd, sp.MatMul)
+def _plain(_: Context, expr: Any) -> Steps:
+    return (yield expr)
+
+
+def power(base: g.Node, exponent: g.Node) -> g.Node:
+    return base if exponent is g.ONE else functions.make("pow", base, exponent)
+
+
+@VALUE.rule(sp.Pow)
+def _pow(_: Context, expr: sp.Pow) -> Steps:
+    base, exponent = scalar((yield expr.base), expr), scalar((yield expr.exp), expr)
+    if base.op == "const" and (exact := _exactly(expr, [base, exponent])):
+        return exact
+    if expr.base is sp.E:
+        return functions.make("exp", exponent)
+    return power(base, exponent)
+
+
+@VALUE.rule(sp.Basic)
+def _function(context: Context, expr: sp.Basic) -> Steps:
+    known = context.leaves.known
+    if isinstance(expr, AppliedUndef) and (is_dynamic(expr) or (known and expr in known)):
+        return g.to_real(look_up(context, expr, Role.REAL))
+    make = functions.for_sympy(expr.func)
+    if make is None:
+        return (yield _rewritten(expr))
+    operands = []
+    for arg in expr.args:
+        value = yield (Ask(SHARP, arg, context) if isinstance(expr, _STEPPED) else arg)
+        operands.append(scalar(value, expr))
+    return _exactly(expr, operands) or make(*operands)
+
+
+def _rewritten(expr: sp.Basic) -> sp.Expr:
+    """The same thing in terms that have rules, or the error that says why there are none."""
+    if isinstance(expr, AppliedUndef):
+        raise undefined(expr)
+    if isinstance(expr, sp.Poly | sp.AlgebraicNumber):
+        return expr.as_expr()
+    if isinstance(expr, sp.Expr) and is_small(expr) and expr.is_number:
+        try:
+            value = expr.evalf(30)
+        except (ArithmeticError, ValueError, TypeError):
+            value = expr
+        if value.is_Number and not isinstance(expr, tuple(_ADVICE)):
+            return value
+        if value.has(sp.I):
+            raise unsupported(expr, _COMPLEX)
+    advice = next((text for kind, text in _ADVICE.items() if isinstance(expr, kind)), None)
+    raise unsupported(
+        expr,
+        advice
+        or f"{type(expr).__name__} is not among the supported functions. Rewrite it in terms of "
+        "those with rewrite() or doit(), or wrap a routine with sg.custom.",
+    )
