@@ -1,0 +1,191 @@
+"""What a row of the table is, and how rows are declared, found and applied.
+
+A row is an op of the graph. An alias is only a spelling: `make` writes it out in rows at once.
+Slopes stay close to the textbook, so that they can be read and proved. The care that floating
+point needs goes into `compute`, if need be that of a row which exists only to be a slope.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.errors import UnsupportedError
+from symgrad.graph import Node, Operand
+from symgrad.graph.node import REBUILD
+
+#: A value, a (mask, value) that is not selected outside the mask, or None for zero everywhere.
+Slope: TypeAlias = Node | tuple[Node, Node] | None
+#: From a node and its arguments to its slope in one of them.
+Rule: TypeAlias = Callable[..., Slope]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spelling:
+    """The ways in which users write a function."""
+
+    name: str
+    #: The names of SymPy's classes. Names, so that nothing need be imported to hold them.
+    classes: tuple[str, ...]
+    #: Ufuncs, as "numpy.exp" or "scipy.special.erf".
+    ufuncs: tuple[str, ...]
+    #: Turns operands into something simpler than the row, or gives None. All that an alias has.
+    simplify: Callable[..., Node | None] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScalarFunction(Spelling):
+    """A real function of real arguments."""
+
+    #: The same function of SymPy expressions.
+    sympy: Callable[..., Any]
+    #: The node in terms of other rows. None if emitters or `mathlib.ROUTINES` provide it.
+    compute: Callable[..., Node] | None = None
+    #: A rule for each argument. Where there is none, or None, SymPy derives the slope.
+    slopes: Sequence[Rule | None] | Callable[[Node, int], Slope] = ()
+    #: The function on NumPy arrays, where that is not its first ufunc.
+    numeric: Callable[..., Any] | None = None
+    #: How many of the first arguments are always constants, such as the order of a derivative.
+    static: int = 0
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """The values by NumPy and SciPy, or by `compute` on top of them."""
+        if self.numeric:
+            return self.numeric(*arrays)
+        if self.ufuncs:
+            return load(self.ufuncs[0])(*arrays)
+        from symgrad.graph.functions.template import evaluate
+
+        return evaluate(self, arrays)
+
+
+FUNCTIONS: dict[str, ScalarFunction] = {}
+ALIASES: dict[str, Spelling] = {}
+_BY_CLASS: dict[str, str] = {}
+_BY_UFUNC: dict[str, str] = {}
+
+
+def declare(name: str, sympy: Any, spelled: str = "", simplify: Any = None, **fields: Any) -> None:
+    """Adds a row. `spelled` lists "sp.Class", "np.ufunc" and "sc.ufunc" (SciPy's special)."""
+    FUNCTIONS[name] = ScalarFunction(name, *_register(name, spelled), simplify, sympy, **fields)
+    if simplify:
+        REBUILD[name] = lambda _, args: make(name, *args)
+
+
+def alias(name: str, spelled: str, written_out: Callable[..., Node]) -> None:
+    ALIASES[name] = Spelling(name, *_register(name, spelled), written_out)
+
+
+def _register(name: str, spelled: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    modules = {"np": "numpy", "sc": "scipy.special"}
+    words = [word.split(".", 1) for word in spelled.split()]
+    classes = tuple(word for prefix, word in words if prefix == "sp")
+    ufuncs = tuple(f"{modules[prefix]}.{word}" for prefix, word in words if prefix != "sp")
+    _BY_CLASS.update(dict.fromkeys(classes, name))
+    _BY_UFUNC.update(dict.fromkeys(ufuncs, name))
+    return classes, ufuncs
+
+
+def load(path: str) -> Any:
+    """The object of a dotted name."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def row_of(node: Node) -> ScalarFunction:
+    """The node's row. A user's own function, and a call to C, carry theirs in `attr`."""
+    return FUNCTIONS[node.op] if node.attr is None else node.attr.row
+
+
+def make(name: str, *operands: Operand) -> Node:
+    """The function of that name applied to scalars, simplified."""
+    nodes = [g.constant(operand) for operand in operands]
+    simplify = (FUNCTIONS.get(name) or ALIASES[name]).simplify
+    return (simplify(*nodes) if simplify else None) or g.apply(name, *nodes)
+
+
+def for_sympy(func: Any) -> Callable[..., Node] | None:
+    """The constructor for a SymPy function class, if it can be compiled."""
+    from symgrad.graph.functions.user import constructor, is_own
+
+    if is_own(func):
+        return constructor(func)
+    name = _BY_CLASS.get(getattr(func, "__name__", ""))
+    return None if name is None else functools.partial(make, name)
+
+
+def for_ufunc(ufunc: Any) -> Callable[..., Node] | None:
+    """The constructor for a ufunc of NumPy or SciPy, if it is in the table."""
+    word = getattr(ufunc, "__name__", "")
+    # A user who holds one of SciPy's has imported it. Its private ones are behind its wrappers.
+    for module in ("numpy", "scipy.special", "scipy.special._ufuncs"):
+        name = _BY_UFUNC.get(f"{module}.{word}")
+        if name and getattr(sys.modules.get(module), word, None) is ufunc:
+            return functools.partial(make, name)
+    return None
+
+
+def on_reals(function: Callable[..., Node]) -> Callable[..., Node]:
+    """The function, with integer and Boolean operands taken as real numbers."""
+    return functools.wraps(function)(lambda *nodes: function(*map(g.to_real, nodes)))
+
+
+def flat(*_: Node) -> None:
+    """The slope of a step."""
+
+
+def missing(name: str, argument: str) -> Rule:
+    """A slope that has no formula."""
+
+    def refuse(*_: Node) -> None:
+        raise UnsupportedError(
+            f"{name} cannot be differentiated in its {argument}. "
+            "Leave that out of wrt, or wrap it in sg.stop_gradient."
+        )
+
+    return refuse
+
+
+def whole(node: Node) -> int | None:
+    """The value of a constant that is a whole number."""
+    is_whole = node.op == "const" and abs(node.value) < 2**53 and node.value % 1 == 0
+    return int(node.value) if is_whole else None
+
+
+def by_precision(double: float, single: float) -> Node:
+    """A threshold that depends on the working precision. `expand` picks."""
+    return g.apply("by_precision", double, single)
+
+
+def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
+    """A polynomial, from its constant term up."""
+    total = g.to_real(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def derivative(function: Callable[..., Any], arity: int = 0) -> Callable[..., Any]:
+    """For the SymPy form of a row: the function's derivative of order n in its last argument."""
+    dummies = [
+        sp.Dummy(real=True) for _ in range(arity or len(inspect.signature(function).parameters))
+    ]
+    form = functools.cache(lambda n: sp.diff(function(*dummies), dummies[-1], n))
+    return lambda n, *args: form(int(n)).xreplace(dict(zip(dummies, map(sp.sympify, args))))
+
+
+HALF = g.real(sp.S.Half)
+INF, NAN = g.real(np.inf), g.real(np.nan)
+# Given with their floats: SymPy takes milliseconds to evaluate a constant, at each import.
+PI = g.intern("const", (), (np.pi.hex(), sp.pi), g.REAL)
+
+declare("by_precision", lambda double, single: double, numeric=lambda double, single: double)
