@@ -18,7 +18,7 @@ NUMBER = {
     for mark, other in (".,", ",.")
 }
 # What a damaged or missing value looks like, as opposed to a word of a title or a header.
-NEARLY_A_NUMBER = re.compile(r"(?i)[-+<>~$€£(]*[.,]?\d.*|[-+]?(nan?|n/a|inf|null|none|#.*|\?|-)")
+NEARLY_A_NUMBER = re.compile(r"(?i).*\d.*|[-+]?(nan?|n/a|inf|null|none|#.*|\?|-)")
 
 
 class DataFileError(Exception):
@@ -94,9 +94,10 @@ def _data_rows(lines: dict[int, str]) -> dict[int, list[str]]:
 
 def _starts_the_data(cells: list[str]) -> bool:
     """True of a damaged first row too, which must be reported and not taken for a title."""
-    if _is_number(cells[0]):
-        return len(cells) <= 2 or _is_number(cells[1])
-    return any(map(_is_number, cells)) and all(map(NEARLY_A_NUMBER.fullmatch, cells))
+    numbers = sum(map(_is_number, cells))
+    if len(cells) > 2:
+        return 2 * numbers > len(cells) or all(map(_is_number, cells[:2]))
+    return _is_number(cells[0]) or (numbers > 0 and bool(NEARLY_A_NUMBER.fullmatch(cells[0])))
 
 
 def _decimal_mark(rows: dict[int, list[str]], lines: dict[int, str]) -> str:

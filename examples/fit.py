@@ -82,7 +82,7 @@ def main():
     errors = standard_errors(fit) if fit.success else None
     if errors is None:
         sys.exit("The data does not determine the model's parameters. Does it hold one peak?")
-    print(f"\nFitted to {len(xs)} points, with a residual of {np.std(fit.fun):.4g} rms:")
+    print(f"\nFitted to {len(xs)} points with x from {xs.min():g} to {xs.max():g}:")
     for parameter, value, error in zip(parameters, fit.x, errors):
         print(f"  {parameter.name:>8} = {value:#.6g} +/- {error:.2g}")
     compare_with_lambdify(fit.x, xs, ys)

@@ -51,6 +51,8 @@ def test_every_way_of_saving_gives_the_same_numbers(tmp_path, content):
         ("x,y\n1,n/a\n2,3\n", "line 2: 'n/a' is not a number"),
         ("x,y\nNaN,1\n2,3\n", "line 2: 'NaN' is not a number"),
         ("x,y\n1.O,1\n2,3\n", "line 2: '1.O' is not a number"),
+        ("x,y\nca. 1,1\n2,3\n", "line 2: 'ca. 1' is not a number"),
+        ("x y\nca. 1 1\n2 3\n", "line 2: expected 2 values"),
         ("1,2\n#N/A,3\n", "line 2: '#N/A' is not a number"),
         ("1,2\n2,3\nTotal,5\n", "line 3: 'Total' is not a number"),
         ("1,2\n2,1e999\n", "line 2: '1e999' is too large"),
