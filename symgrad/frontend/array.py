@@ -1,0 +1,336 @@
+"""The symbolic array: a node behind NumPy's operators, methods and protocols.
+
+The operations themselves are in `frontend.numpy`, and reach this class through `dispatch`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import sympy as sp
+from sympy.core.sympify import CantSympify
+
+from symgrad import graph as g
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend import dispatch
+from symgrad.frontend.dispatch import RULES, implements
+from symgrad.frontend.fitting import describe
+from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
+from symgrad.frontend.shapes import parse_shape
+from symgrad.graph import Node
+
+__all__ = ["Array", "array", "as_node", "asarray", "implements", "wrap"]
+
+
+class NoValueError(UnsupportedError, TypeError):
+    """Python asked for a value that exists only when the Function is called."""
+
+
+class NoAttributeError(UnsupportedError, AttributeError):
+    """NumPy's arrays have this attribute, and symbolic ones do not."""
+
+
+class NoSympyError(UnsupportedError, sp.SympifyError):
+    """SymPy takes this as its cue to leave an operator to the other operand."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Array, *others: Any) -> Any:
+        if function in (np.multiply, np.power) and getattr(others[0], "is_Matrix", False):
+            _refuse_matrix_operator(self, function)
+        operands = (*others, self) if reflected else (self, *others)
+        return self.__array_ufunc__(function, "__call__", *operands)
+
+    return method
+
+
+def _operators(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(function), _operator(function, reflected=True)
+
+
+def _refuse_matrix_operator(a: Array, function: Any) -> None:
+    if a.ndim or function is np.power:
+        raise UnsupportedError(
+            "* and ** mean one thing for a SymPy matrix and another for an array. "
+            "Use @ for the matrix product, or lift the matrix with sg.asarray."
+        )
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return wrap(dispatch.call(function, (self, *args), kwargs))
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"`np.{function.__name__}` of this array."
+    return method
+
+
+class Array(Symbolic, CantSympify):
+    """A symbolic array. It answers NumPy's operators, methods, indexing and functions.
+
+    Make one with `array` or `asarray`.
+
+    >>> X, w = array("X", ("n", 3)), array("w", 3)
+    >>> np.tanh(X @ w)[1:].shape
+    (max(n - 1, 0),)
+    """
+
+    __slots__ = ("__weakref__",)
+    __array_priority__ = __pandas_priority__ = _op_priority = 10_000
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise InputError("Make an Array with sg.array(name, shape) or sg.asarray(value).")
+        self._node = node
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each fixed size, and an integer scalar Array for each other."""
+        return tuple([_number(n) for n in self._node.shape])
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return _number(g.volume(self._node.shape))
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._node.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float64, int64 or bool. The arguments of a call decide the precision that is used."""
+        return np.dtype(g.NUMPY_DTYPES[self._node.dtype])
+
+    @property
+    def at(self) -> _Updater:
+        """`a.at[index].set(v)` and `a.at[index].add(v)` give a changed copy."""
+        return _Updater(self)
+
+    def to_sympy(self) -> Any:
+        """The `Symbol` or `IndexedBase` that stands for this input in SymPy formulas."""
+        node = self._node
+        if node.op != "input" or not isinstance(node.attr, str | sp.Basic):
+            raise UnsupportedError(
+                "Only an input made by sg.array has a SymPy symbol. "
+                "For a formula, use sg.function(inputs, value).to_sympy()."
+            )
+        if isinstance(node.attr, sp.Basic):
+            return node.attr
+        kind = {"integer": True} if node.dtype == g.INT else {}
+        return (sp.IndexedBase if node.shape else sp.Symbol)(node.attr, **kind)
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__ = _operators(np.remainder)
+    __divmod__, __rdivmod__ = _operators(np.divmod)
+    __pow__, __rpow__ = _operators(np.power)
+    __matmul__, __rmatmul__ = _operators(np.matmul)
+    __and__, __rand__ = _operators(np.bitwise_and)
+    __or__, __ror__ = _operators(np.bitwise_or)
+    __xor__, __rxor__ = _operators(np.bitwise_xor)
+    __lt__, __gt__ = _operators(np.less)
+    __le__, __ge__ = _operators(np.less_equal)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __floor__, __ceil__ = _operator(np.floor), _operator(np.ceil)
+    __trunc__, __round__ = _operator(np.trunc), _method(np.round)
+    __getitem__ = _method(operator.getitem)
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if isinstance(other, str | None) else np.equal(self, asarray(other))
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if isinstance(other, str | None) else ~(self == other)
+
+    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    all, any, cumsum, cumprod = map(_method, (np.all, np.any, np.cumsum, np.cumprod))
+    dot, trace, diagonal, take = map(_method, (np.dot, np.trace, np.diagonal, np.take))
+    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    clip, round, repeat, copy = map(_method, (np.clip, np.round, np.repeat, np.copy))
+    argsort, searchsorted, astype = map(_method, (np.argsort, np.searchsorted, np.astype))
+    conj = conjugate = _operator(np.conjugate)
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """`np.reshape` of this array. The sizes may be separate arguments."""
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        """`np.transpose` of this array. The axes may be separate arguments."""
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return wrap(dispatch.call(function, args, kwargs))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return wrap(RULES[np.ufunc](ufunc, method, args, kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        # On an object array, np.exp calls the method `exp` of each element.
+        if not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc):
+            return lambda *others: getattr(np, name)(self, *others)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'Array' object has no attribute {name!r}")
+        advice = {"sort": " Use np.sort.", "flat": " Use ravel.", "tolist": " Use list(a)."}
+        raise NoAttributeError(f"A symbolic array has no {name!r}.{advice.get(name, '')}")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        values = known(self._node)
+        if values is not None:
+            return np.array(values, dtype)
+        if self.ndim or not (dtype is None or dtype == np.object_):
+            raise NoValueError(
+                f"NumPy cannot hold the values of {describe(self._node)}, which is symbolic. Use "
+                "sg.asarray for np.asarray, np.stack for np.array([a, b]), sg.asarray(table)[i] "
+                "for table[i], and sg.logsumexp and sg.softmax for SciPy's."
+            )
+        holder = np.empty(1, object)
+        holder[0] = self
+        return holder.reshape(())
+
+    @property
+    def __sympy__(self) -> NoReturn:
+        # `sympify` asks this first, so here it can be given a useful message.
+        raise NoSympyError(
+            "SymPy's functions do not take an sg.Array. Use NumPy's, such as np.sin(a), or make "
+            "the SymPy formula a Function with sg.function and call that on the array."
+        )
+
+    def _value(self, asked: str, advice: str) -> Any:
+        if self._node.op != "const":
+            raise NoValueError(
+                f"{asked} needs the value of {g.brief(self._node, 3)}, which is symbolic. {advice}"
+            )
+        return self._node.value
+
+    def __bool__(self) -> bool:
+        advice = (
+            "Use np.where(condition, a, b) for `if`, & | ~ for `and`, `or`, `not`, and "
+            "np.maximum and np.minimum for max and min."
+        )
+        return bool(self._value("A truth test", advice))
+
+    def __float__(self) -> float:
+        advice = (
+            "Use NumPy's functions, such as np.exp for math.exp, and collect results with "
+            "np.stack or sg.zeros(shape).at[index].set(v)."
+        )
+        return float(self._value("float()", advice))
+
+    def __int__(self) -> int:
+        return int(self._value("int()", "Use a.astype(int)."))
+
+    def __index__(self) -> int:
+        advice = (
+            "Use sg.zeros, sg.ones, sg.eye and sg.arange for NumPy's, sg.scan for a loop over "
+            "range, and sg.asarray(table)[i] for table[i]."
+        )
+        return operator.index(self._value("A Python index or size", advice))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise NoValueError("A symbolic scalar has no length and cannot be iterated over.")
+        length = g.fixed(self._node.shape[0])
+        if length is None:
+            raise NoValueError(
+                f"len, iteration and unpacking need a fixed first size, but this is "
+                f"{describe(self._node)}. Use a.shape[0] for the length, and np.sum or sg.scan "
+                "for a loop, or declare the size as a number."
+            )
+        return length
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise NoValueError(
+            "A symbolic array cannot be changed in place. Write `a = a.at[index].set(v)` for "
+            "`a[index] = v`, and `a = a.at[index].add(v)` for `a[index] += v`."
+        )
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self
+
+    def __repr__(self) -> str:
+        node = self._node
+        if node.dtype == g.INT and node.plain and not node.shape:
+            return g.brief(node)
+        body = g.brief(node.args[0] if node.op == "build" else node, 3)
+        return f"Array({body}, shape={g.shape_text(node.shape)}, dtype={self.dtype})"
+
+
+class _Updater:
+    """`a.at`, and `a.at[index]`."""
+
+    def __init__(self, target: Array, index: Any = ()) -> None:
+        self._target, self._index = target, index
+
+    def __getitem__(self, index: Any) -> _Updater:
+        return _Updater(self._target, index)
+
+    def __iter__(self) -> NoReturn:
+        raise NoValueError("a.at is for updates: a.at[index].set(v) or a.at[index].add(v).")
+
+    def set(self, value: Any) -> Array:
+        """A copy with these entries replaced. Where an index repeats, the last value stays."""
+        return Array(RULES[operator.setitem](self._target, self._index, value))
+
+    def add(self, value: Any) -> Array:
+        """A copy with the value added to these entries, once for each time that one is named."""
+        return Array(RULES[operator.iadd](self._target, self._index, value))
+
+
+def _number(length: Node) -> Any:
+    return length.attr if length.op == "const" else Array(length)
+
+
+def wrap(result: Any) -> Any:
+    """A rule's result, with an Array for each node."""
+    if isinstance(result, Node):
+        return Array(result)
+    if isinstance(result, tuple | list):
+        parts = [wrap(part) for part in result]
+        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
+    return result
+
+
+def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
+    """A symbolic input. A size is an int, a name, or an expression in names.
+
+    >>> array("X", ("n+1", 3))
+    Array(X, shape=(n + 1, 3), dtype=float64)
+    """
+    if not isinstance(name, str) or not name:
+        raise InputError(
+            'sg.array takes a name and a shape, as in sg.array("x", "n"). '
+            "To lift existing values, use sg.asarray."
+        )
+    return Array(g.variable(name, parse_dtype(dtype), parse_shape(shape)))
+
+
+def asarray(value: Any) -> Array:
+    """A NumPy array, a SymPy value or nested lists, as an `Array`.
+
+    >>> asarray([10.0, 20.0, 30.0])[array("idx", "n", int)].shape
+    (n,)
+    """
+    return value if isinstance(value, Array) else Array(as_node(value))

@@ -1,0 +1,113 @@
+"""Anything that stands for numbers, as a node."""
+
+from __future__ import annotations
+
+import numbers
+import reprlib
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.fitting import Fit
+from symgrad.graph import Node
+
+SYMPY_VALUES = (sp.Basic, sp.MatrixBase, sp.NDimArray)
+_DEEPEST = 32
+
+
+class Symbolic:
+    """What holds a node. `Array` is the one subclass."""
+
+    __slots__ = ("_node",)
+    _node: Node
+
+
+def as_node(value: Any) -> Node:
+    """A number, NumPy array, `Array` or SymPy value, or nested lists of those."""
+    return _lift(value, 0)
+
+
+def _lift(value: Any, depth: int) -> Node:
+    if isinstance(value, Symbolic):
+        return value._node
+    if isinstance(value, Node | int | float):
+        return g.constant(value)
+    if isinstance(value, SYMPY_VALUES):
+        from symgrad.frontend.expressions import from_sympy
+
+        return from_sympy(value)
+    if isinstance(value, Fraction):
+        return g.real(sp.Rational(value.numerator, value.denominator))
+    if depth > _DEEPEST:
+        raise InputError(f"Lists can be nested at most {_DEEPEST} deep.")
+    if isinstance(value, list | tuple):
+        return _stack(value, depth)
+    if isinstance(value, range) or hasattr(value, "__array__"):
+        return _from_numpy(value, depth)
+    if isinstance(value, numbers.Real):
+        return g.real(float(value))
+    hint = " Make it dense with .toarray()." if hasattr(value, "toarray") else ""
+    raise InputError(
+        f"{reprlib.repr(value)} is not a real number, an array of them or a symbolic value.{hint}"
+    )
+
+
+def _from_numpy(value: Any, depth: int) -> Node:
+    if type(value) is not np.ndarray and hasattr(value, "filled") and np.ma.is_masked(value):
+        raise InputError("An array has masked entries. Fill them, and use np.where to skip them.")
+    values = np.asarray(value)
+    if values.dtype.kind == "O":
+        return _lift(values.tolist(), depth + 1) if values.size else g.data(np.zeros(values.shape))
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"Values of dtype {values.dtype} are not real numbers.")
+    is_huge = values.dtype == np.uint64 and values.size and values.max() >= 2**63
+    return g.data(
+        values.astype(float, copy=False) if is_huge or values.dtype.kind == "f" else values
+    )
+
+
+def _stack(items: Sequence[Any], depth: int) -> Node:
+    if all(isinstance(item, float) or (type(item) is int and abs(item) < 2**53) for item in items):
+        return g.data(np.array(items))
+    formulas = [item for item in items if isinstance(item, SYMPY_VALUES)]
+    if formulas:
+        from symgrad.frontend.expressions import from_sympy_all
+
+        shared = iter(from_sympy_all(formulas, None))
+        items = [next(shared) if isinstance(item, SYMPY_VALUES) else item for item in items]
+    nodes = [_lift(item, depth + 1) for item in items]
+    fit = Fit("a list", *nodes)
+    shape = fit.same_shape(node.shape for node in nodes)
+    tables = [known(node) for node in nodes]
+    if not formulas and all(table is not None for table in tables):
+        return g.data(np.array(tables))
+    return fit.tabulate(
+        (len(nodes), *shape), lambda k, *at: g.choose(k, [g.read(node, at) for node in nodes])
+    )
+
+
+def known(node: Node) -> np.ndarray | None:
+    """The values of a constant."""
+    if node.op == "const":
+        return np.asarray(node.value)
+    if node.op == "data":
+        return np.asarray(node.attr.values)
+    if all(n.op == "const" for n in node.shape) and g.integer(0) in node.shape:
+        return np.zeros([n.attr for n in node.shape], g.NUMPY_DTYPES[node.dtype])
+    return None
+
+
+def parse_dtype(dtype: Any) -> g.DType:
+    """Which of the three kinds of number a NumPy dtype is. Its width plays no part."""
+    try:
+        kind = np.dtype(dtype).kind
+    except (TypeError, ValueError, SyntaxError):
+        raise InputError(f"{dtype!r} is not a dtype. Use float, int or bool.") from None
+    if kind not in "fiub":
+        raise UnsupportedError(f"dtype {np.dtype(dtype)} is not supported. Use float, int or bool.")
+    return g.REAL if kind == "f" else g.BOOL if kind == "b" else g.INT

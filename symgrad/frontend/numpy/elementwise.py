@@ -1,0 +1,267 @@
+"""Ufuncs, and the other functions that act on each element alone."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend import dispatch
+from symgrad.frontend.dispatch import RULES, implements
+from symgrad.frontend.fitting import Fit, spread
+from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.shapes import fixed_int
+from symgrad.graph import Node, functions
+
+
+def elementwise(operation: str, formula: Callable[..., Node], *values: Any) -> Node:
+    """A formula in scalars, applied to operands that broadcast."""
+    nodes = [as_node(value) for value in values]
+    if not any(node.shape for node in nodes):
+        return formula(*nodes)
+    fit = Fit(operation, *nodes)
+    shape = fit.broadcast(node.shape for node in nodes)
+    return fit.tabulate(shape, lambda *at: formula(*[spread(node, at) for node in nodes]))
+
+
+def add(a: Node, b: Node) -> Node:
+    return a | b if a.dtype == b.dtype == g.BOOL else g.add(a, b)
+
+
+def multiply(a: Node, b: Node) -> Node:
+    """A product. A Boolean factor is a mask: what it does not select counts as exactly 0."""
+    if a.dtype == b.dtype == g.BOOL:
+        return a & b
+    if g.BOOL in (a.dtype, b.dtype):
+        mask, value = (a, b) if a.dtype == g.BOOL else (b, a)
+        return g.select(mask, value, g.zero(value.dtype))
+    return g.mul(a, b)
+
+
+maximum, minimum, absolute = (
+    functools.partial(functions.make, name) for name in ("maximum", "minimum", "abs")
+)
+
+
+def isinf(a: Node) -> Node:
+    return g.equal(absolute(a), math.inf) if a.dtype == g.REAL else g.FALSE
+
+
+def _isfinite(a: Node) -> Node:
+    return absolute(a) < math.inf if a.dtype == g.REAL else g.TRUE
+
+
+def _xor(a: Node, b: Node) -> Node:
+    return (a & ~b) | (~a & b)
+
+
+def _logical(formula: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda *operands: formula(*map(g.to_bool, operands))
+
+
+def _bitwise(formula: Callable[..., Node]) -> Callable[..., Node]:
+    def on_booleans(*operands: Node) -> Node:
+        if any(a.dtype != g.BOOL for a in operands):
+            raise UnsupportedError(
+                "& | ^ and ~ take only Booleans. Put comparisons in brackets, as in "
+                "(a > 0) & (a < 1), and use // and % for the bits of an integer."
+            )
+        return formula(*operands)
+
+    return on_booleans
+
+
+#: The ufuncs that are not in the table of scalar functions.
+FORMULAS: dict[np.ufunc, Callable[..., Node]] = {
+    np.add: add,
+    np.subtract: g.sub,
+    np.multiply: multiply,
+    np.divide: g.div,
+    np.negative: g.neg,
+    np.positive: lambda a: a,
+    np.square: lambda a: g.powi(a, 2),  # Real for integers too, like every power.
+    np.less: g.less,
+    np.less_equal: g.less_equal,
+    np.greater: lambda a, b: g.less(b, a),
+    np.greater_equal: lambda a, b: g.less_equal(b, a),
+    np.equal: g.equal,
+    np.not_equal: lambda a, b: ~g.equal(a, b),
+    np.logical_and: _logical(Node.__and__),
+    np.logical_or: _logical(Node.__or__),
+    np.logical_xor: _logical(_xor),
+    np.logical_not: _logical(g.negate),
+    np.bitwise_and: _bitwise(Node.__and__),
+    np.bitwise_or: _bitwise(Node.__or__),
+    np.bitwise_xor: _bitwise(_xor),
+    np.invert: _bitwise(g.negate),
+    np.isnan: g.isnan,
+    np.isinf: isinf,
+    np.isfinite: _isfinite,
+    np.signbit: lambda a: functions.make("copysign", g.ONE, g.to_real(a)) < 0,
+}
+
+
+def _apply(name: str, formula: Callable[..., Node], *values: Any, dtype: Any = None) -> Node:
+    if dtype is not None:
+        values = tuple([astype(value, dtype) for value in values])
+    return elementwise(name, formula, *values)
+
+
+@implements(np.ufunc)
+def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What `__array_ufunc__` does."""
+    if method not in ("__call__", "outer"):
+        return dispatch.call(getattr(ufunc, method), args, kwargs)
+    if method == "outer":
+        a, b = map(as_node, args)
+        rank = len(a.shape)
+        args = g.tabulate((*a.shape, *[1] * len(b.shape)), lambda *at: g.read(a, at[:rank])), b
+    if ufunc in RULES:
+        return dispatch.call(ufunc, args, kwargs)
+    formula = FORMULAS.get(ufunc) or functions.for_ufunc(ufunc)
+    if formula is None:
+        raise dispatch.unsupported(ufunc)
+    name = dispatch.numpy_name(ufunc)
+    return dispatch.call_rule(_apply, name, (name, formula, *args), kwargs)
+
+
+def apply(ufunc: np.ufunc, *args: Any) -> Any:
+    """A ufunc on nodes."""
+    return call_ufunc(ufunc, "__call__", args, {})
+
+
+@implements(np.divmod)
+def _divmod(a: Any, b: Any) -> tuple[Node, Node]:
+    return apply(np.floor_divide, a, b), apply(np.remainder, a, b)
+
+
+@implements(np.modf)
+def _modf(x: Any) -> tuple[Node, Node]:
+    whole = apply(np.trunc, astype(x, float))
+    return elementwise("np.modf", lambda a, b: g.select(isinf(a), 0, a - b), x, whole), whole
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = None, y: Any = None) -> Node:
+    if x is None or y is None:
+        raise UnsupportedError(
+            "The size of np.where(mask) would depend on the data. Use np.where(mask, a, b)."
+        )
+    return elementwise("np.where", lambda c, a, b: g.select(g.to_bool(c), a, b), condition, x, y)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
+    conditions, choices = list(condlist), list(choicelist)
+    if len(conditions) != len(choices):
+        raise InputError("np.select takes one choice for each condition.")
+
+    def first(value: Node, *rest: Node) -> Node:
+        for condition, choice in zip(rest[: len(conditions)][::-1], rest[::-1]):
+            value = g.select(g.to_bool(condition), choice, value)
+        return value
+
+    return elementwise("np.select", first, default, *conditions, *choices)
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any) -> Node:
+    items = list(choices)
+    complaint = g.Complaint("index", f"np.choose: an index is not in range({len(items)}).")
+    if as_node(a).dtype == g.REAL or not items:
+        raise InputError("np.choose takes integer indices and at least one choice.")
+
+    def pick(k: Node, *options: Node) -> Node:
+        k = g.to_int(k)
+        return g.require((k >= 0) & (k < len(options)), g.choose(k, options), complaint)
+
+    return elementwise("np.choose", pick, a, *items)
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Node:
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    steps = [(f, bound) for f, bound in ((maximum, low), (minimum, high)) if bound is not None]
+
+    def clipped(value: Node, *bounds: Node) -> Node:
+        for (limit, _), bound in zip(steps, bounds):
+            value = limit(value, bound)
+        return value
+
+    return elementwise("np.clip", clipped, a, *[bound for _, bound in steps])
+
+
+@implements(np.round, np.around)
+def _round(a: Any, decimals: Any = 0) -> Node:
+    digits = fixed_int(decimals or 0, "The number of decimals")
+    scale = g.real(10.0 ** min(abs(digits), 308) if digits else 1)
+
+    def rounded(x: Node) -> Node:
+        if digits < 0:
+            return g.convert(functions.make("rint", x / scale) * scale, x.dtype)
+        return functions.make("rint", x * scale) / scale if x.dtype == g.REAL else x
+
+    return elementwise("np.round", rounded, a)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any) -> Node:
+    """The values as another kind of number. With no dtype, as they are."""
+    if dtype is None:
+        return as_node(x)
+    kind = parse_dtype(dtype)
+    return elementwise("astype", lambda a: g.convert(a, kind), x)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Node:
+    def finite(a: Node, for_nan: Node, high: Node, low: Node) -> Node:
+        if a.dtype != g.REAL:
+            return a
+        return g.select(g.isnan(a), for_nan, g.select(isinf(a), g.select(a > 0, high, low), a))
+
+    largest = np.finfo(float).max
+    limits = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return elementwise("np.nan_to_num", finite, x, nan, *limits)
+
+
+@implements(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
+    def close(x: Node, y: Node, relative: Node, gap: Node) -> Node:
+        near = (absolute(x - y) <= gap + relative * absolute(y)) & _isfinite(y)
+        return near | g.equal(x, y) | (g.boolean(equal_nan) & g.isnan(x) & g.isnan(y))
+
+    return elementwise("np.isclose", close, a, b, rtol, atol)
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Node:
+    return elementwise("np.sinc", lambda a: functions.make("sinc", a * g.real(sp.pi)), x)
+
+
+@implements(np.i0)
+def _i0(x: Any) -> Any:
+    from scipy.special import i0
+
+    return apply(i0, x)
+
+
+@implements(np.real, np.copy, np.real_if_close)
+def _itself(a: Any) -> Node:
+    return as_node(a)
+
+
+implements(np.fix)(lambda x: apply(np.trunc, x))
+implements(np.imag)(lambda a: elementwise("np.imag", lambda x: g.zero(x.dtype), a))
+implements(np.isposinf)(lambda x: apply(np.equal, x, math.inf))
+implements(np.isneginf)(lambda x: apply(np.equal, x, -math.inf))
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.isrealobj)(lambda x: True)

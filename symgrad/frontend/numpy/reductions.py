@@ -1,0 +1,322 @@
+"""Sums, products, extremes, moments and norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.errors import UnsupportedError
+from symgrad.frontend.dispatch import call_rule, implements
+from symgrad.frontend.fitting import Fit, spread
+from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.numpy.elementwise import absolute, astype, elementwise, multiply
+from symgrad.frontend.shapes import parse_axes
+from symgrad.graph import Node, functions
+
+
+class Reduction:
+    """Some axes of an array, to be reduced. Its indices are numbered as the result's axes are."""
+
+    def __init__(
+        self, operation: str, a: Any, axis: Any, keepdims: bool = False, where: Any = True
+    ) -> None:
+        self.array = as_node(a)
+        self.fit = Fit(operation, self.array)
+        shape = self.array.shape
+        is_lone = not shape and isinstance(axis, int) and axis in (0, -1)
+        self.axes = () if is_lone else tuple(sorted(parse_axes(axis, len(shape))))
+        one = g.integer(1)
+        kept = [(k, one if k in self.axes else n) for k, n in enumerate(shape)]
+        kept = [(k, n) for k, n in kept if keepdims or k not in self.axes]
+        self.shape = tuple([n for _, n in kept])
+        self.over = g.axes([shape[k] for k in self.axes], len(kept))
+        place = dict(zip([k for k, _ in kept], g.axes(self.shape))) | dict(
+            zip(self.axes, self.over)
+        )
+        self.position = [place[k] for k in range(len(shape))]
+        self.term = g.read(self.array, self.position)
+        mask = as_node(where)
+        self.fit.broadcast_to(mask.shape, shape)
+        self.included = g.to_bool(self.beside(mask))
+
+    def beside(self, other: Node) -> Node:
+        """The element of another array that broadcasts against the term."""
+        extra = len(other.shape) - len(self.position)
+        return spread(other, [g.integer(0)] * extra + self.position)
+
+    def reduce(self, kind: str, body: Node) -> Node:
+        body = g.select(self.included, body, g.identity(kind, body.dtype))
+        return g.reduce(kind, self.over, body)
+
+    def count(self) -> Node:
+        if self.included is g.TRUE:
+            return g.volume(map(g.extent, self.over))
+        return self.reduce("sum", g.integer(1))
+
+    def need_elements(self) -> None:
+        nonempty = g.all_of([g.extent(i) > 0 for i in self.over])
+        self.fit.need(nonempty, "there is no extreme along an empty axis")
+
+    def result(self, value: Node) -> Node:
+        return g.build(self.shape, self.fit.checked(value))
+
+
+def _converted(term: Node, dtype: Any) -> Node:
+    return g.promote(term if dtype is None else g.convert(term, parse_dtype(dtype)))[0]
+
+
+@implements(np.sum)
+def total(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = 0,
+    where: Any = True,
+) -> Node:
+    r = Reduction("np.sum", a, axis, keepdims, where)
+    return r.result(r.reduce("sum", _converted(r.term, dtype)) + _scalar(initial, r))
+
+
+@implements(np.prod)
+def product(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = 1,
+    where: Any = True,
+) -> Node:
+    r = Reduction("np.prod", a, axis, keepdims, where)
+    # Real even for integers, whose products would overflow in silence.
+    value = r.reduce("prod", g.to_real(_converted(r.term, dtype))) * _scalar(initial, r)
+    return r.result(_converted(value, dtype))
+
+
+def _scalar(initial: Any, r: Reduction) -> Node:
+    node = as_node(initial)
+    if node.shape:
+        raise r.fit.error("initial must be a scalar")
+    return node
+
+
+def _extreme(kind: str) -> Callable[..., Node]:
+    def extreme(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Node:
+        r = Reduction(f"np.{kind}", a, axis, keepdims, where)
+        if initial is None:
+            if r.included is not g.TRUE:
+                raise r.fit.error("where= needs initial=, for when it selects nothing")
+            r.need_elements()
+            return r.result(g.convert(r.reduce(kind, g.promote(r.term)[0]), r.term.dtype))
+        term, start = g.promote(r.term, _scalar(initial, r))
+        return r.result(functions.make(f"{kind}imum", r.reduce(kind, term), start))
+
+    return extreme
+
+
+largest = implements(np.max, np.amax)(_extreme("max"))
+smallest = implements(np.min, np.amin)(_extreme("min"))
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
+    r = Reduction("np.ptp", a, axis, keepdims)
+    r.need_elements()
+    [term] = g.promote(r.term)
+    return r.result(r.reduce("max", term) - r.reduce("min", term))
+
+
+@implements(np.any)
+def any_true(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Node:
+    r = Reduction("np.any", a, axis, keepdims, where)
+    return r.result(r.reduce("any", g.to_bool(r.term)))
+
+
+@implements(np.all)
+def all_true(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Node:
+    r = Reduction("np.all", a, axis, keepdims, where)
+    return r.result(~r.reduce("any", ~g.to_bool(r.term)))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return total(astype(a, bool), axis, keepdims=keepdims)
+
+
+@implements(np.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Node:
+    r = Reduction("np.mean", a, axis, keepdims, where)
+    return r.result(_converted(r.reduce("sum", g.to_real(r.term)) / r.count(), dtype))
+
+
+@implements(np.average)
+def _average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    r = Reduction("np.average", a, axis, keepdims)
+    weight, w = g.ONE, as_node(1 if weights is None else weights)
+    if weights is not None and len(w.shape) == len(r.array.shape) and len(r.axes) < len(w.shape):
+        r.fit.same_shape([w.shape, r.array.shape])
+        weight = g.read(w, r.position)
+    elif weights is not None:
+        order = r.axes if len(w.shape) == len(r.array.shape) else parse_axes(axis, len(r.position))
+        r.fit.same_shape([w.shape, tuple([r.array.shape[k] for k in order])])
+        weight = g.read(w, [r.position[k] for k in order])
+    mass = r.reduce("sum", g.to_real(weight))
+    value = r.result(r.reduce("sum", multiply(weight, g.to_real(r.term))) / mass)
+    return (value, r.result(mass)) if returned else value
+
+
+def settled(a: Any) -> Node:
+    """The values as reals, rounded once, for an operation that reads them in two passes.
+
+    Both passes then see the same bits, and the operation is one edge out of its operand.
+    """
+    return elementwise("", lambda x: functions.make("rounded", g.to_real(x)), a)
+
+
+def _spread_about_mean(operation: str, finish: Callable[[Node], Node]) -> Callable[..., Node]:
+    def moment(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        correction: Any = None,
+    ) -> Node:
+        values = settled(a)
+        r = Reduction(operation, values, axis, keepdims, where)
+        centre = r.beside(mean(values, axis, keepdims=True, where=where))
+        freedom = r.count() - _scalar(ddof if correction is None else correction, r)
+        squares = r.reduce("sum", g.powi(r.term - centre, 2))
+        return r.result(_converted(finish(squares / g.select(freedom > 0, freedom, 0)), dtype))
+
+    return moment
+
+
+def _root(squares: Node) -> Node:
+    return functions.make("norm_root", squares)
+
+
+variance = implements(np.var)(_spread_about_mean("np.var", lambda value: value))
+deviation = implements(np.std)(_spread_about_mean("np.std", _root))
+
+
+def _skipping_nan(rule: Callable[..., Node]) -> Callable[..., Node]:
+    def skipping(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+        return rule(a, axis, dtype, keepdims=keepdims, where=_present(a))
+
+    return skipping
+
+
+def _present(a: Any) -> Node:
+    return elementwise("", lambda x: ~g.isnan(x), a)
+
+
+def _nan_moment(rule: Callable[..., Node]) -> Callable[..., Node]:
+    def skipping(
+        a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+    ) -> Node:
+        return rule(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(a))
+
+    return skipping
+
+
+def _nan_extreme(kind: str) -> Callable[..., Node]:
+    def skipping(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
+        r = Reduction(f"np.nan{kind}", a, axis, keepdims, _present(a))
+        r.need_elements()
+        value = r.reduce(kind, g.promote(r.term)[0])
+        is_real = value.dtype == g.REAL
+        return r.result(g.select(r.reduce("any", g.TRUE), value, math.nan) if is_real else value)
+
+    return skipping
+
+
+implements(np.nansum)(_skipping_nan(total))
+implements(np.nanprod)(_skipping_nan(product))
+implements(np.nanmean)(_skipping_nan(mean))
+implements(np.nanvar)(_nan_moment(variance))
+implements(np.nanstd)(_nan_moment(deviation))
+implements(np.nanmax)(_nan_extreme("max"))
+implements(np.nanmin)(_nan_extreme("min"))
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
+    r = Reduction("np.linalg.norm", x, axis, keepdims)
+    term = g.to_real(r.term)
+    if isinstance(ord, str):
+        raise r.fit.error(f"ord={ord!r} is no norm of a vector")
+    order = g.to_real(_scalar(ord, r))
+    if g.is_value(order, 2):
+        return r.result(_root(r.reduce("sum", g.powi(term, 2))))
+    if g.is_value(order, 0):
+        return r.result(r.reduce("sum", g.to_real(g.to_bool(term))))
+    if g.is_value(order, math.inf):
+        sizes = elementwise("", lambda a: absolute(g.to_real(a)), x)
+        return r.result(g.select(r.count() > 0, r.reduce("max", r.beside(sizes)), 0))
+    if g.is_value(order, -math.inf):
+        return smallest(
+            elementwise("", lambda a: absolute(g.to_real(a)), x), axis, keepdims=keepdims
+        )
+    powers = r.reduce("sum", functions.make("pow", absolute(term), order))
+    if g.is_value(order, 1):
+        return r.result(powers)
+    is_zero = g.equal(powers, 0) & (order > 0)
+    return r.result(g.select(is_zero, 0, functions.make("pow", powers, 1 / order)))
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    array = as_node(x)
+    axes = parse_axes(axis, len(array.shape))
+    if (ord is None and axis is None) or len(axes) == 1:
+        return vector_norm(array, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise Fit("np.linalg.norm", array).error("it takes one axis or two")
+    return _matrix_norm(array, ord, axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def _norm_of_last_axes(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Node:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def _matrix_norm(array: Node, ord: Any, axes: Sequence[int], keepdims: bool) -> Node:
+    if ord in (None, "fro", "f"):
+        return vector_norm(array, axis=axes, keepdims=keepdims)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise UnsupportedError(
+            f"np.linalg.norm of a matrix does not take ord={ord!r}. Use 'fro', 1 or np.inf, "
+            "or get singular values from np.linalg.eigh(a.T @ a)."
+        )
+    sums = vector_norm(array, axis=axes[abs(ord) != 1], keepdims=True, ord=1)
+    return vector_norm(sums, axis=axes, keepdims=keepdims, ord=math.copysign(math.inf, ord))
+
+
+def _along_first_axis(rule: Callable[..., Node]) -> Callable[..., Node]:
+    def reduce(array: Any, axis: Any = 0, **options: Any) -> Node:
+        return call_rule(rule, "A ufunc's reduce", (array, axis), options)
+
+    return reduce
+
+
+implements(np.add.reduce)(_along_first_axis(total))
+implements(np.multiply.reduce)(_along_first_axis(product))
+implements(np.maximum.reduce)(_along_first_axis(largest))
+implements(np.minimum.reduce)(_along_first_axis(smallest))
+implements(np.logical_or.reduce)(_along_first_axis(any_true))
+implements(np.logical_and.reduce)(_along_first_axis(all_true))
