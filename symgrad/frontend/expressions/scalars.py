@@ -14,6 +14,7 @@ from sympy.core.function import AppliedUndef
 
 from symgrad import graph as g
 from symgrad.errors import InputError
+from symgrad.frontend import user_functions
 from symgrad.frontend.expressions.leaves import Role, is_dynamic
 from symgrad.frontend.expressions.messages import excerpt, is_small, unsupported
 from symgrad.frontend.expressions.tensors import Tensor, as_tensor, as_value, scalar
@@ -214,7 +215,7 @@ def _function(context: Context, expr: sp.Basic) -> Steps:
     known = context.leaves.known
     if isinstance(expr, AppliedUndef) and (is_dynamic(expr) or (known and expr in known)):
         return g.to_real(look_up(context, expr, Role.REAL))
-    make = functions.for_sympy(expr.func)
+    make = functions.for_sympy(expr.func) or user_functions.constructor(expr.func)
     if make is None:
         return (yield _rewritten(expr))
     operands = []

@@ -1,6 +1,19 @@
-"""The one table of scalar functions. `table` says what a row is; the other modules hold the rows."""
+"""The one table of scalar functions. `table` says what a row is; the other modules hold rows."""
 
-from symgrad.graph.functions import exponential, normal, powers, steps, trigonometric
+from symgrad.graph.functions import (  # noqa: F401
+    bessel,
+    elliptic,
+    exponential,
+    gamma,
+    incomplete,
+    integrals,
+    lambert,
+    normal,
+    polynomials,
+    powers,
+    steps,
+    trigonometric,
+)
 from symgrad.graph.functions.external import External
 from symgrad.graph.functions.table import (
     ALIASES,
@@ -17,13 +30,8 @@ __all__ = [
     "FUNCTIONS",
     "External",
     "ScalarFunction",
-    "exponential",
     "for_sympy",
     "for_ufunc",
     "make",
-    "normal",
-    "powers",
     "row_of",
-    "steps",
-    "trigonometric",
 ]

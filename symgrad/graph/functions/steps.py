@@ -103,6 +103,14 @@ declare(
 )
 
 
+def _singularity(x: Node, a: Node, n: Node) -> Node:
+    """Macaulay's bracket. For a negative exponent it is a Dirac delta or one of its slopes."""
+    return g.select((x < a) | (n < 0), 0, make("pow", x - a, n))
+
+
+alias("singularity", "sp.SingularityFunction", _singularity)
+
+
 def _integer_mod(a: Node, b: Node) -> Node | None:
     if not _integers(a, b):
         return None
@@ -136,7 +144,7 @@ def _floor_divide(a: Node, b: Node) -> Node:
 declare(
     "fmod",
     lambda a, b: sp.sign(a) * sp.Mod(sp.Abs(a), sp.Abs(b)),
-    "np.fmod",
+    "sp.Rem np.fmod",
     _integer_fmod,
     slopes=[lambda f, a, b: g.ONE, lambda f, a, b: make("rint", (f - a) / b)],
 )

@@ -10,13 +10,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import UndefinedFunction
 
 from symgrad import graph as g
 from symgrad.errors import UnsupportedError
@@ -54,14 +54,20 @@ class ScalarFunction(Spelling):
     slopes: Sequence[Rule | None] | Callable[[Node, int], Slope] = ()
     #: The function on NumPy arrays, where that is not its first ufunc.
     numeric: Callable[..., Any] | None = None
+    #: Whether its ufuncs cover less than the row does, so that `evaluate` must follow `compute`.
+    by_recipe: bool = False
     #: How many of the first arguments are always constants, such as the order of a derivative.
     static: int = 0
+    #: The function of an mpmath context and numbers, for what `precise` is asked to do.
+    precise: Callable[..., Any] | None = None
+    #: Quicker ways to some of its derivatives, by their orders. Each gives (where, value).
+    partials: dict[tuple[int, ...], Callable[..., tuple[Node, Node]]] | None = None
 
     def evaluate(self, *arrays: Any) -> Any:
         """The values by NumPy and SciPy, or by `compute` on top of them."""
         if self.numeric:
             return self.numeric(*arrays)
-        if self.ufuncs:
+        if self.ufuncs and not self.by_recipe:
             return load(self.ufuncs[0])(*arrays)
         from symgrad.graph.functions.template import evaluate
 
@@ -81,7 +87,8 @@ def declare(name: str, sympy: Any, spelled: str = "", simplify: Any = None, **fi
         REBUILD[name] = lambda _, args: make(name, *args)
 
 
-def alias(name: str, spelled: str, written_out: Callable[..., Node]) -> None:
+def alias(name: str, spelled: str, written_out: Callable[..., Any]) -> None:
+    """Adds an alias. One for a ufunc of several results gives a tuple of nodes."""
     ALIASES[name] = Spelling(name, *_register(name, spelled), written_out)
 
 
@@ -102,7 +109,7 @@ def load(path: str) -> Any:
 
 
 def row_of(node: Node) -> ScalarFunction:
-    """The node's row. A user's own function, and a call to C, carry theirs in `attr`."""
+    """The node's row. A user's own function, a partial derivative and a call to C hold theirs."""
     return FUNCTIONS[node.op] if node.attr is None else node.attr.row
 
 
@@ -114,13 +121,15 @@ def make(name: str, *operands: Operand) -> Node:
 
 
 def for_sympy(func: Any) -> Callable[..., Node] | None:
-    """The constructor for a SymPy function class, if it can be compiled."""
-    from symgrad.graph.functions.user import constructor, is_own
-
-    if is_own(func):
-        return constructor(func)
+    """The constructor for one of SymPy's own function classes, if it is in the table."""
     name = _BY_CLASS.get(getattr(func, "__name__", ""))
-    return None if name is None else functools.partial(make, name)
+    return functools.partial(make, name) if name and is_sympys(func) else None
+
+
+def is_sympys(func: Any) -> bool:
+    """Whether a class is part of SymPy, and not a user's of the same name."""
+    module = getattr(func, "__module__", None) or ""
+    return module.startswith("sympy.") and not isinstance(func, UndefinedFunction)
 
 
 def for_ufunc(ufunc: Any) -> Callable[..., Node] | None:
@@ -143,22 +152,24 @@ def flat(*_: Node) -> None:
     """The slope of a step."""
 
 
-def missing(name: str, argument: str) -> Rule:
+@dataclasses.dataclass(frozen=True)
+class Missing:
     """A slope that has no formula."""
 
-    def refuse(*_: Node) -> None:
+    function: str
+    argument: str
+
+    def __call__(self, *_: Node) -> None:
         raise UnsupportedError(
-            f"{name} cannot be differentiated in its {argument}. "
+            f"{self.function} cannot be differentiated in its {self.argument}. "
             "Leave that out of wrt, or wrap it in sg.stop_gradient."
         )
-
-    return refuse
 
 
 def whole(node: Node) -> int | None:
     """The value of a constant that is a whole number."""
-    is_whole = node.op == "const" and abs(node.value) < 2**53 and node.value % 1 == 0
-    return int(node.value) if is_whole else None
+    fits = node.op == "const" and abs(node.value) < 2**53 and node.value % 1 == 0
+    return int(node.value) if fits else None
 
 
 def by_precision(double: float, single: float) -> Node:
@@ -174,13 +185,18 @@ def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
     return total
 
 
-def derivative(function: Callable[..., Any], arity: int = 0) -> Callable[..., Any]:
-    """For the SymPy form of a row: the function's derivative of order n in its last argument."""
-    dummies = [
-        sp.Dummy(real=True) for _ in range(arity or len(inspect.signature(function).parameters))
-    ]
-    form = functools.cache(lambda n: sp.diff(function(*dummies), dummies[-1], n))
-    return lambda n, *args: form(int(n)).xreplace(dict(zip(dummies, map(sp.sympify, args))))
+def is_whole(x: Node) -> Node:
+    """The condition that x is a whole number."""
+    if x.op in ("const", "to_real"):
+        return g.boolean(x.op == "to_real" or whole(x) is not None)
+    return g.equal(x - make("floor", x), 0)
+
+
+def derivative(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    """The SymPy form of a row whose arguments are the order of a derivative and its place."""
+    x = sp.Dummy(real=True)
+    form = functools.cache(lambda n: sp.diff(function(x), x, n))
+    return lambda n, at: form(int(n)).xreplace({x: sp.sympify(at)})
 
 
 HALF = g.real(sp.S.Half)
@@ -189,3 +205,4 @@ INF, NAN = g.real(np.inf), g.real(np.nan)
 PI = g.intern("const", (), (np.pi.hex(), sp.pi), g.REAL)
 
 declare("by_precision", lambda double, single: double, numeric=lambda double, single: double)
+declare("user", None)

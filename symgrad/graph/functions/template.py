@@ -49,6 +49,8 @@ _NUMPY: dict[str, Any] = {
 def evaluate(row: ScalarFunction, arrays: Sequence[Any]) -> Any:
     """The values of a row that NumPy and SciPy lack, by its own `compute`."""
     assert row.compute
+    if not all(map(np.size, arrays)):
+        return np.zeros(np.broadcast_shapes(*map(np.shape, arrays)))
     args = [
         g.real(int(np.ravel(array)[0])) if k < row.static else g.variable(k)
         for k, array in enumerate(arrays)

@@ -1,0 +1,146 @@
+"""Incomplete gamma and beta functions, and the distributions that are written with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions.external import SciPy
+from symgrad.graph.functions.gamma import is_pole
+from symgrad.graph.functions.precise import or_precisely, partial_in
+from symgrad.graph.functions.table import INF, alias, by_precision, declare, make
+
+
+def _gamma_density(a: Node, x: Node) -> Node:
+    size = make("exp", make("xlogy", a - 1, x) - x - make("lgamma", a))
+    return g.select((is_pole(a) & (x >= 0)) | (x >= INF), 0, make("gammasgn", a) * size)
+
+
+declare(
+    "gamma_density",
+    lambda a, x: x ** (a - 1) * sp.exp(-x) / sp.gamma(a),
+    compute=_gamma_density,
+    slopes=[
+        lambda f, a, x: make("xlogy", f, x) - f * make("digamma", a),
+        lambda f, a, x: make("gamma_density", a - 1, x) - f,
+    ],
+)
+declare(
+    "gammainc",
+    lambda a, x: sp.lowergamma(a, x) / sp.gamma(a),
+    "sc.gammainc",
+    compute=SciPy("gammainc", "dd"),
+    slopes=[partial_in(0), lambda f, a, x: make("gamma_density", a, x)],
+    precise=lambda mp, a, x: _regularised(mp, a, x, upper=False),
+)
+declare(
+    "gammaincc",
+    lambda a, x: sp.uppergamma(a, x) / sp.gamma(a),
+    "sc.gammaincc",
+    compute=SciPy("gammaincc", "dd"),
+    slopes=[partial_in(0), lambda f, a, x: -make("gamma_density", a, x)],
+    precise=lambda mp, a, x: _regularised(mp, a, x, upper=True),
+)
+
+
+def _regularised(mp: Any, a: Any, x: Any, upper: bool) -> Any:
+    """From the smaller tail, with every digit of it: its differences make the derivatives."""
+    if x > a:
+        tail = mp.gammainc(a, x, mp.inf, regularized=True)
+    else:
+        tail = mp.gammainc(a, 0, x, regularized=True)
+    return tail if upper == (x > a) else mp.fsub(1, tail, prec=mp.prec + 1100)
+
+
+def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any]) -> None:
+    def compute(a: Node, x: Node) -> Node:
+        part = make(share, a, x)
+        in_range = (a > 0) & (a < by_precision(171, 35))
+        at_an_end = g.equal(x, 0) | (x >= INF)
+        easy = in_range & ((part > by_precision(1e-300, 1e-36)) | at_an_end | (x > 2000))
+        return or_precisely(easy, make("gamma", a) * part, name, a, x)
+
+    def in_x(f: Node, a: Node, x: Node) -> Node:
+        # The power alone overflows long before the product does.
+        large = make("exp", (a - 1) * make("log", x) - x)
+        return sign * g.select(x > 50, large, make("pow", x, a - 1) * make("exp", -x))
+
+    declare(
+        name,
+        getattr(sp, name),
+        f"sp.{name}",
+        compute=compute,
+        slopes=[partial_in(0), in_x],
+        precise=lambda mp, a, x: mp.gammainc(a, *limits(mp, x)),
+    )
+
+
+_unregularised("lowergamma", "gammainc", 1, lambda mp, x: (0, x))
+_unregularised("uppergamma", "gammaincc", -1, lambda mp, x: (x, mp.inf))
+
+alias("chdtr", "sc.chdtr", lambda v, x: make("gammainc", v / 2, x / 2))
+alias("chdtrc", "sc.chdtrc", lambda v, x: make("gammaincc", v / 2, x / 2))
+alias("gdtr", "sc.gdtr", lambda rate, a, x: make("gammainc", a, rate * x))
+alias("gdtrc", "sc.gdtrc", lambda rate, a, x: make("gammaincc", a, rate * x))
+alias("pdtr", "sc.pdtr", lambda k, m: make("gammaincc", make("floor", k) + 1, m))
+alias("pdtrc", "sc.pdtrc", lambda k, m: make("gammainc", make("floor", k) + 1, m))
+
+
+def _beta_density(a: Node, b: Node, x: Node) -> Node:
+    logs = make("xlogy", a - 1, x) + make("xlog1py", b - 1, -x) - make("betaln", a, b)
+    ends = make("pow", x, a - 1) * make("pow", 1 - x, b - 1) / make("beta", a, b)
+    # The logarithms keep large parameters in range, but have no slopes at the ends.
+    return g.select(g.equal(x, 0) | g.equal(x, 1), ends, make("exp", logs))
+
+
+def _precise_betainc(mp: Any, a: Any, b: Any, x: Any) -> Any:
+    if x * (a + b) <= a:
+        return mp.betainc(a, b, 0, x, regularized=True)
+    return mp.fsub(1, mp.betainc(b, a, 0, 1 - x, regularized=True), prec=mp.prec + 1100)
+
+
+declare(
+    "betainc",
+    lambda a, b, x: sp.betainc_regularized(a, b, 0, x),
+    "sc.betainc",
+    compute=SciPy("betainc", "ddd"),
+    slopes=[partial_in(0), partial_in(1), lambda f, a, b, x: _beta_density(a, b, x)],
+    precise=_precise_betainc,
+)
+
+
+def _between(a: Node, b: Node, low: Node, high: Node) -> Node:
+    upper = make("betainc", a, b, high)
+    return upper if g.is_value(low, 0) else upper - make("betainc", a, b, low)
+
+
+alias("betainc_between", "sp.betainc_regularized", _between)
+alias("beta_between", "sp.betainc", lambda a, b, *ends: make("beta", a, b) * _between(a, b, *ends))
+alias("betaincc", "sc.betaincc", lambda a, b, x: make("betainc", b, a, 1 - x))
+
+
+def _hypergeometric(above: int, below: int) -> None:
+    name = f"hyp{above}f{below}"
+
+    def in_z(f: Node, *args: Node) -> Node:
+        scale = g.ONE
+        for k, parameter in enumerate(args[:-1]):
+            scale = scale * parameter if k < above else scale / parameter
+        return scale * make(name, *[parameter + 1 for parameter in args[:-1]], args[-1])
+
+    declare(
+        name,
+        lambda *args: sp.hyper(args[:above], args[above:-1], args[-1]),
+        f"sc.{name}",
+        compute=SciPy(name, "d" * (above + below + 1)),
+        slopes=[*map(partial_in, range(above + below)), in_z],
+        precise=lambda mp, *args: getattr(mp, name)(*args),
+    )
+
+
+for _above in range(3):
+    _hypergeometric(_above, 1)

@@ -1,0 +1,89 @@
+"""Exponential, trigonometric and Fresnel integrals."""
+
+from __future__ import annotations
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions.external import SciPy
+from symgrad.graph.functions.precise import or_precisely, partial_in
+from symgrad.graph.functions.table import INF, NAN, alias, declare, is_whole, make
+
+declare(
+    "expi",
+    sp.Ei,
+    "sp.Ei sc.expi",
+    compute=SciPy("expi"),
+    slopes=[lambda f, x: make("exp", x) / x],
+)
+declare("li", sp.li, "sp.li", compute=lambda x: make("expi", make("log", x)))
+alias("offset_li", "sp.Li", lambda x: make("li", x) - g.real(sp.li(2)))
+
+
+def _expint(order: Node, x: Node) -> Node:
+    if g.is_value(order, 1):
+        return SciPy("exp1")(x)
+    # SciPy's has an asymptotic form of fewer digits for large orders.
+    listed = is_whole(order) & (order >= 0) & (order <= 50)
+    value = SciPy("expn", "ld")(g.select(listed, order, 0), x)
+    return or_precisely((listed & (x >= 0)) | (x >= INF), value, "expint", order, x)
+
+
+def _simpler_expint(order: Node, x: Node) -> Node | None:
+    return make("exp", -g.to_real(x)) / x if g.is_value(order, 0) else None
+
+
+declare(
+    "expint",
+    sp.expint,
+    "sp.expint sc.expn",
+    _simpler_expint,
+    compute=_expint,
+    slopes=[partial_in(0), lambda f, n, x: -make("expint", n - 1, x)],
+    precise=lambda mp, n, x: mp.expint(n, x),
+    by_recipe=True,
+)
+alias("exp1", "sc.exp1", lambda x: make("expint", 1, x))
+
+
+def _pair(routine: str, odd: str, even: str, odd_slope: str) -> None:
+    """Si and Ci, or Shi and Chi. The second is complex on the left, where SciPy mirrors it."""
+    declare(
+        odd.lower(),
+        getattr(sp, odd),
+        f"sp.{odd}",
+        compute=SciPy(routine, "d", 2, 0),
+        slopes=[lambda f, x: make(odd_slope, 0, x)],
+    )
+    declare(
+        even.lower(),
+        getattr(sp, even),
+        f"sp.{even}",
+        compute=lambda x: g.select(x < 0, NAN, SciPy(routine, "d", 2, 1)(x)),
+    )
+    alias(
+        routine,
+        f"sc.{routine}",
+        lambda x: (make(odd.lower(), x), make(even.lower(), make("abs", x))),
+    )
+
+
+_pair("sici", "Si", "Ci", "sinc_derivative")
+_pair("shichi", "Shi", "Chi", "sinhc_derivative")
+
+declare(
+    "fresnels",
+    sp.fresnels,
+    "sp.fresnels",
+    compute=SciPy("fresnel", "d", 2, 0),
+    slopes=[lambda f, x: make("sinpi", g.powi(x, 2) / 2)],
+)
+declare(
+    "fresnelc",
+    sp.fresnelc,
+    "sp.fresnelc",
+    compute=SciPy("fresnel", "d", 2, 1),
+    slopes=[lambda f, x: make("cospi", g.powi(x, 2) / 2)],
+)
+alias("fresnel", "sc.fresnel", lambda x: (make("fresnels", x), make("fresnelc", x)))
