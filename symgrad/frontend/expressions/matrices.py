@@ -1,4 +1,4 @@
-"""Rules for matrices."""
+"""Rules for lists, explicit matrices and arrays, and matrix algebra."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _list(_: Context, items: Any) -> Steps:
     return stacked([flattened(item, value) for item, value in zip(items, values)])
 
 
-@VALUE.rule(sp.MatrixBase, sp.NDimArray)
+@VALUE.rule(sp.MatrixBase, sp.ImmutableMatrix, sp.ImmutableSparseMatrix, sp.NDimArray)
 def _explicit(_: Context, expr: Any) -> Steps:
     shape = [int(length) for length in expr.shape]
     if isinstance(expr, sp.MatrixBase):
