@@ -1,6 +1,6 @@
 """Fits the polynomials of symgrad.mathlib, and writes symgrad/mathlib/coefficients.py.
 
-Run `python tools/fit_coefficients.py`; it takes about a minute. Each fit is Lawson's iteration:
+Run `python tools/fit_coefficients.py`; it takes some seconds. Each fit is Lawson's iteration:
 least squares on Chebyshev points, reweighted until the largest error is nearly the least possible.
 """
 
@@ -16,7 +16,13 @@ TARGET = Path(__file__).parent.parent / "symgrad" / "mathlib" / "coefficients.py
 ROUNDS = 12
 
 #: Where a routine changes from one formula to another.
-LIMITS = {"TANH_SMALL": 0.625, "ERF_SMALL": 1.0, "ERF_ONE": 6.0, "ERFCX_LARGE": 2.0**30}
+LIMITS = {
+    "TANH_SMALL": 0.625,
+    "ERF_SMALL": 1.0,
+    "ERF_ONE": 6.0,
+    "ERFCX_LARGE": 2.0**30,
+    "GAMMA_LARGE": 8.0,
+}
 
 
 class Problem(NamedTuple):
@@ -77,6 +83,10 @@ def in_square(formula, function, weight, limit):
     return Problem(
         formula, lambda z: function(mp.sqrt(z)), lambda z: weight(mp.sqrt(z)), 0, limit**2
     )
+
+
+def stirling_offset():
+    return (mp.log(2 * mp.pi) - 1) / 2
 
 
 def erfcx(x):
@@ -164,6 +174,41 @@ ERF_TAIL = Problem(
     LIMITS["ERF_ONE"],
     1,
 )
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5) - 1
+LGAMMA = Problem(
+    "lgamma(1 + x) = x*(x - 1)*top(x)/bottom(x)",
+    lambda x: mp.loggamma(1 + x) / (x * (x - 1)),
+    lambda x: x * (x - 1) / mp.loggamma(1 + x),
+    0,
+    LIMITS["GAMMA_LARGE"] - 1,
+    3,
+)
+STIRLING = in_square(
+    "lgamma(x) = (x - 1/2)*(log(x) - 1) + STIRLING_OFFSET + p(1/x**2)/x",
+    lambda t: (mp.loggamma(1 / t) - (1 / t - 0.5) * (-mp.log(t) - 1) - stirling_offset()) / t,
+    lambda t: t / mp.loggamma(1 / t),
+    1 / LIMITS["GAMMA_LARGE"],
+)
+DIGAMMA = Problem(
+    "digamma(1 + x) = (x - DIGAMMA_ROOT)*top(x)/bottom(x)",
+    lambda x: mp.digamma(1 + x) / (x - DIGAMMA_ROOT),
+    lambda x: (x - DIGAMMA_ROOT) / mp.digamma(1 + x),
+    0,
+    LIMITS["GAMMA_LARGE"],
+    3,
+)
+DIGAMMA_FAR = in_square(
+    "digamma(x) = log(x) - 1/(2*x) + p(1/x**2)/x**2",
+    lambda t: (mp.digamma(1 / t) + mp.log(t) + t / 2) / t**2,
+    lambda t: t**2 / mp.digamma(1 / t),
+    1 / LIMITS["GAMMA_LARGE"],
+)
+REFLECTION = in_square(
+    "pi*cot(pi*x) = top(x**2)/(x*bottom(x**2))",
+    lambda x: mp.pi * x * mp.cot(mp.pi * x),
+    lambda x: 1,
+    0.5,
+)
 
 #: The name, the problem, and the number of terms of the polynomial or of the top and the bottom.
 DOUBLE = [
@@ -177,14 +222,19 @@ DOUBLE = [
     ("atan", ATAN, 12),
     ("erf", ERF, 12),
     ("erf", ERF_TAIL, 6, 7),
-    ("erfc", bump_up_to(27.3), 9, 11),
+    ("erfc", bump_up_to(27.3), 9, 12),
     ("erfcx", bump_up_to(LIMITS["ERFCX_LARGE"]), 10, 12),
+    ("lgamma", LGAMMA, 10, 10),
+    ("stirling", STIRLING, 5),
+    ("digamma", DIGAMMA, 9, 9),
+    ("digamma far", DIGAMMA_FAR, 5),
+    ("reflection", REFLECTION, 5, 5),
 ]
 SINGLE = [
     ("expm1", EXPM1, 5),
-    ("coth", COTH, 3),
+    ("coth", COTH, 4),
     ("log", LOG1P, 9),
-    ("pow", LOG1P, 12),
+    ("pow", LOG1P, 11),
     ("sin", SIN, 3),
     ("cos", COS, 4),
     ("atan", ATAN, 5),
@@ -192,6 +242,8 @@ SINGLE = [
     ("erf", ERF_TAIL, 3, 3),
     ("erfc", erfcx_up_to(10.2), 5, 6),
     ("erfcx", erfcx_up_to(LIMITS["ERFCX_LARGE"]), 6, 7),
+    ("lgamma", LGAMMA, 5, 6),
+    ("stirling", STIRLING, 2),
 ]
 
 
@@ -216,6 +268,8 @@ def constants():
         "LN2_LOW": ln2_low,
         "ROOT_PI": float(mp.sqrt(mp.pi)),
         "OVER_ROOT_PI": float(1 / mp.sqrt(mp.pi)),
+        "STIRLING_OFFSET": float(stirling_offset()),
+        "DIGAMMA_ROOT": words(DIGAMMA_ROOT, [53]),
         "HALF_PI": words(mp.pi / 2, [53, 53]),
         "HALF_PI_SHORT": leading + words(mp.pi / 2 - float(mp.pi / 2), [31]),
         "HALF_PI_SHORT_SINGLE": words(mp.pi / 2, [31]),

@@ -1,7 +1,9 @@
 """Elementary functions without branches, as small graphs that every emitter can inline.
 
-A routine computes in float64 and is within 2 ulp over the whole range. Its operations must be
-emitted as they stand: contracting or reordering them breaks the error terms that they recover.
+A routine computes in float64 and is within 2 ulp over the whole range; `gamma` says where its two
+differ. The operations must be emitted as they stand: contracting or reordering them breaks the
+error terms that they recover.
+
 Routines on the same argument are built from the same nodes where they can be, so that `sin` and
 `cos`, or `erfc` and its slope, cost little more than one of them.
 """
@@ -16,6 +18,7 @@ from symgrad.mathlib.arctangent import atan, atan2
 from symgrad.mathlib.arithmetic import Variant
 from symgrad.mathlib.error_function import erf, erfc, erfcx
 from symgrad.mathlib.exponential import exp, expm1, tanh
+from symgrad.mathlib.gamma import digamma, lgamma
 from symgrad.mathlib.logarithm import log, log1p
 from symgrad.mathlib.power import power
 from symgrad.mathlib.trigonometric import cos, sin, tan
@@ -28,6 +31,8 @@ _BUILDERS: dict[str, tuple[Callable[..., g.Node], int]] = {
         build.__name__: (build, 1)
         for build in (exp, expm1, tanh, log, log1p, sin, cos, tan, atan, erf, erfc, erfcx)
     },
+    "lgamma": (lgamma, 1),
+    "digamma": (digamma, 1),
     "atan2": (atan2, 2),
     "pow": (power, 2),
 }

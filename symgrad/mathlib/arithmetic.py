@@ -26,6 +26,10 @@ class Variant(NamedTuple):
         """The coefficients of a polynomial, from the constant term up."""
         return (coefficients.SINGLE if self.single else coefficients.DOUBLE)[name]
 
+    def fraction(self, name: str, x: Node) -> tuple[Node, Node]:
+        """The top and the bottom of a fitted quotient."""
+        return horner(x, self.fit(f"{name} top")), horner(x, self.fit(f"{name} bottom"))
+
     def residual(self, a: Node, b: Node, c: Operand) -> Node:
         """`a*b + c` where the two nearly cancel, so that the product must not be rounded."""
         if self.fused:
@@ -45,7 +49,7 @@ def fma(a: Operand, b: Operand, c: Operand) -> Node:
 
 
 def absolute(a: Node) -> Node:
-    return g.apply("abs", a)
+    return a if a.op == "abs" else g.apply("abs", a)
 
 
 def copysign(a: Operand, sign: Node) -> Node:

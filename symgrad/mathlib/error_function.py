@@ -14,20 +14,15 @@ from symgrad.mathlib.arithmetic import (
     at_most,
     copysign,
     fma,
-    horner,
     polynomial,
 )
 from symgrad.mathlib.coefficients import ERF_ONE, ERF_SMALL, ERFCX_LARGE, OVER_ROOT_PI, ROOT_PI
 from symgrad.mathlib.exponential import exp, exponential
 
 
-def _fraction(a: Node, name: str, variant: Variant) -> tuple[Node, Node]:
-    return horner(a, variant.fit(f"{name} top")), horner(a, variant.fit(f"{name} bottom"))
-
-
 def erf(x: Node, variant: Variant) -> Node:
     a, square = absolute(x), x * x
-    top, bottom = _fraction(at_most(a, ERF_ONE), "erf", variant)
+    top, bottom = variant.fraction("erf", at_most(a, ERF_ONE))
     large = copysign(fma(exp(-square, variant), -(top / bottom), 1.0), x)
     return g.select(a < ERF_SMALL, fma(x, polynomial(square, variant.fit("erf")), x), large)
 
@@ -41,7 +36,7 @@ class _Scaled:
 
     def __init__(self, a: Node, name: str, variant: Variant) -> None:
         self.variant = variant
-        self.top, self.bottom = _fraction(a, name, variant)
+        self.top, self.bottom = variant.fraction(name, a)
         self.line = fma(a, ROOT_PI, 1.0)
         self.line_low = variant.residual(a, g.real(ROOT_PI), 1.0 - self.line)
         self.denominator = self.bottom * self.line
@@ -63,7 +58,7 @@ def erfc(x: Node, variant: Variant) -> Node:
     a, square = absolute(x), x * x
     e = exponential(-square, variant)
     if variant.single:
-        top, bottom = _fraction(a, "erfc", variant)
+        top, bottom = variant.fraction("erfc", a)
         value = e.finish(fma(e.fraction, e.first, e.first) * (top / bottom))
     else:
         scaled = _Scaled(a, "erfc", variant)
@@ -81,7 +76,7 @@ def erfcx(x: Node, variant: Variant) -> Node:
     a = absolute(x)
     large = a > ERFCX_LARGE
     if variant.single:
-        top, bottom = _fraction(a, "erfcx", variant)
+        top, bottom = variant.fraction("erfcx", a)
         right = g.select(large, OVER_ROOT_PI, top) / g.select(large, a, bottom)
     else:
         scaled = _Scaled(a, "erfcx", variant)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from typing import NamedTuple
 
 from symgrad import graph as g
@@ -46,9 +45,6 @@ class Exponential(NamedTuple):
         """The result, from a value that has been multiplied by `first`."""
         return g.select(self.vanishes, 0.0, value * self.second)
 
-    def value(self) -> Node:
-        return self.finish(fma(self.fraction, self.first, self.first))
-
     def over_second(self) -> Node:
         """`1/second`, without a division."""
         return from_bits(2 * pattern(1.0) - bits(self.second))
@@ -84,7 +80,8 @@ def _whole_part(x: Node, factor: float) -> tuple[Node, Node]:
 
 
 def exp(x: Node, variant: Variant) -> Node:
-    return exponential(x, variant).value()
+    e = exponential(x, variant)
+    return e.finish(fma(e.fraction, e.first, e.first))
 
 
 def expm1(x: Node, variant: Variant) -> Node:

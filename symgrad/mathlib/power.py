@@ -13,7 +13,7 @@ from symgrad.graph import Node
 from symgrad.mathlib.arithmetic import Variant, absolute, at_least, at_most, fma, polynomial
 from symgrad.mathlib.bits import bit_and, bits, flip_sign, shift_left
 from symgrad.mathlib.coefficients import LN2_HIGH, LN2_LOW
-from symgrad.mathlib.exponential import exponential
+from symgrad.mathlib.exponential import exp, exponential
 from symgrad.mathlib.logarithm import Reduced, log_by_series, reduce_magnitude
 
 
@@ -27,12 +27,18 @@ def power(x: Node, y: Node, variant: Variant) -> Node:
         high, low = _long_log(reduced, variant)
     a = absolute(x)
     product = y * g.select(g.equal(a, 0.0), -math.inf, g.select(a < math.inf, high, a))
-    extra = None
-    if not variant.single:
-        extra = fma(y, low, variant.residual(y, high, -product))
-        extra = g.select(absolute(product) < 746.0, extra, 0.0)
-    value = _with_sign(exponential(product, variant, extra).value(), x, y)
-    return g.select(g.equal(x, 1.0) | g.equal(y, 0.0), 1.0, value)
+    if variant.single:
+        value = exp(product, variant)
+    else:
+        value = _long_exp(product, fma(y, low, variant.residual(y, high, -product)), variant)
+    return g.select(g.equal(x, 1.0) | g.equal(y, 0.0), 1.0, _with_sign(value, x, y))
+
+
+def _long_exp(high: Node, low: Node, variant: Variant) -> Node:
+    """exp(high + low), with so little error before the last rounding that 10**3 is 1000."""
+    e = exponential(high, variant, g.select(absolute(high) < 746.0, low, 0.0))
+    lead = e.head + 1.0
+    return e.finish((lead + (((1.0 - lead) + e.head) + e.tail)) * e.first)
 
 
 def _long_log(reduced: Reduced, variant: Variant) -> tuple[Node, Node]:

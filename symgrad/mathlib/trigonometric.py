@@ -24,7 +24,7 @@ class _Reduced(NamedTuple):
 
 
 def _words(variant: Variant) -> tuple[float, ...]:
-    """pi/2 as a sum. Without a fused operation the words are short, so that k times one is exact."""
+    """pi/2 as a sum. Unless `fma` is fused the words are short, so that k times one is exact."""
     if variant.fused:
         return HALF_PI[:2] if variant.single else HALF_PI
     return HALF_PI_SHORT_SINGLE if variant.single else HALF_PI_SHORT
