@@ -78,7 +78,7 @@ from symgrad.graph.opaque import (
     sizes_in,
     walk_steps,
 )
-from symgrad.graph.printing import brief, listing, shape_text
+from symgrad.graph.printing import brief, listing, node_text, shape_text
 from symgrad.graph.program import Check, Complaint, Program, checked_read, require, wrapped
 from symgrad.graph.rebuilding import in_step, replace, transform
 from symgrad.graph.scalar import (

@@ -21,6 +21,9 @@ from symgrad.graph.scalar import choose, constant, convert, is_value, real, sele
 
 NUMPY_DTYPES: dict[DType, type] = {REAL: np.float64, INT: np.int64, BOOL: np.bool_}
 
+#: The mask of a stencil that is applied many times would otherwise grow with every step.
+_MOST_TRANSPARENT_NODES = 64
+
 
 def as_shape(lengths: Iterable[Node | int]) -> Shape:
     return tuple([integer(length) for length in lengths])
@@ -101,7 +104,7 @@ def array_over(indices: Sequence[Node], body: Node) -> Node:
 
 def stored(value: Node) -> Node:
     """The same scalar, as a read of an array: substituting into it then copies no arithmetic."""
-    if not value.free or value.op == "read" or value.plain:
+    if value.op == "read" or _is_transparent(value):
         return value
     indices = by_number(value.free)
     return read(array_over(indices, value), indices)
@@ -141,9 +144,11 @@ def _is_transparent(body: Node) -> bool:
     """Index arithmetic and masks must stay visible: loop bounds and sparsity come from them."""
     if not body.free:
         return True
-    if body.dtype != REAL:
-        return body.plain or (body.op == "read" and body.dtype == INT)
-    return body.plain and body.op in ("to_real", "select")
+    if body.dtype == INT and body.op == "read":
+        return True
+    if not body.plain or (body.dtype == REAL and body.op not in ("to_real", "select")):
+        return False
+    return len(walk([body], lambda node: bool(node.free))) <= _MOST_TRANSPARENT_NODES
 
 
 def identity(kind: str, dtype: DType) -> Node:

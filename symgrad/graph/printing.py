@@ -22,7 +22,8 @@ def polynomial_text(node: Node, args: Sequence[str]) -> str:
     return text[2:] if text[0] == "+" else "-" + text[2:]
 
 
-def _text(node: Node, of: Callable[[Node], str]) -> str:
+def node_text(node: Node, of: Callable[[Node], str]) -> str:
+    """One node, given how to print its arguments."""
     op, attr = node.op, node.attr
     if op == "const":
         return str(attr[1] if node.dtype == REAL and attr[1] is not None else node.value)
@@ -61,7 +62,7 @@ def brief(node: Node, depth: int = 5) -> str:
     """The top of a formula on one line."""
     if depth == 0 and node.op not in ("const", "size", "index", "input"):
         return "..."
-    return _text(node, lambda arg: brief(arg, depth - 1))
+    return node_text(node, lambda arg: brief(arg, depth - 1))
 
 
 def shape_text(shape: Iterable[Node | int]) -> str:
@@ -77,7 +78,7 @@ def listing(roots: Sequence[Node]) -> str:
     text: dict[Node, str] = {}
     lines: list[str] = []
     for node in order:
-        text[node] = own = _text(node, text.__getitem__)
+        text[node] = own = node_text(node, text.__getitem__)
         if node.op == "scan":
             own += "\n    " + listing(node.attr.outputs).replace("\n", "\n    ")
         is_long = len(own) > (24 if uses[node] > 1 else 100)

@@ -1,0 +1,113 @@
+"""Jacobians: a pullback whose cotangent is a Kronecker delta."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.derive.forward import transposed
+from symgrad.derive.reverse import axes_of
+from symgrad.derive.sweep import OverBudgetError, Sweep, Target
+from symgrad.derive.terms import Term, as_arrays, restricted, rows_over, solution
+from symgrad.graph import Node
+from symgrad.graph.cost import elements, points, work
+from symgrad.rewrite.deltas import masked
+
+
+def _terms(
+    output: Node, wrt: Sequence[Target], sparse: bool = False, budget: float = math.inf
+) -> tuple[Sequence[Node], dict[Target, list[Term]]]:
+    rows = rows_over(output.shape)
+    delta = g.all_of([g.equal(row, axis) for row, axis in zip(rows, g.axes(output.shape))])
+    seed = restricted(Term(g.ONE), delta)
+    sweep = Sweep(wrt, [row for row in rows if row.op == "index"], sparse, budget)
+    return rows, sweep.run([(output, [seed] if seed else [])])
+
+
+def _reverse(
+    outputs: Sequence[Node], wrt: Sequence[Target], budget: float = math.inf
+) -> list[Node]:
+    columns = [axes_of(target, outputs) for target in wrt]
+    blocks = []
+    for output in outputs:
+        rows, found = _terms(output, wrt, budget=budget / len(outputs))
+        blocks += [as_arrays(found[t], [*rows, *own])[0] for t, own in zip(wrt, columns)]
+    return blocks
+
+
+def _forward(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
+    def differentiate(pulled: list[Node], cotangents: list[Node]) -> list[Node]:
+        found = [_terms(column, cotangents) for column in pulled]
+        return [
+            as_arrays(terms[ct], [*g.axes(ct.shape), *rows])[0]
+            for ct in cotangents
+            for rows, terms in found
+        ]
+
+    return transposed(outputs, wrt, differentiate)
+
+
+def _cheaper(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
+    height = sum(elements(out) for out in outputs)
+    width = sum(points(axes_of(target, outputs)) for target in wrt)
+    if height <= width:
+        return _reverse(outputs, wrt)
+    # Even a tall Jacobian is best by reverse mode if its rows stay apart, as in a fitted model.
+    try:
+        blocks = _reverse(outputs, wrt, budget=(3 + 3 * min(width, 50)) * len(g.walk(outputs)))
+    except OverBudgetError:
+        return _forward(outputs, wrt)
+    if work(blocks) <= 4 * work(outputs) + 2 * height * width:
+        return blocks
+    return min(blocks, _forward(outputs, wrt), key=work)
+
+
+def jacobian(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[list[Node]]:
+    """For each output and target the array of shape `output.shape + target.shape`."""
+    blocks = _cheaper(outputs, wrt)
+    return [blocks[k * len(wrt) : (k + 1) * len(wrt)] for k in range(len(outputs))]
+
+
+class Stream(NamedTuple):
+    """Entries of a Jacobian: one for each point of the indices at which the condition holds.
+
+    Entries that fall on the same place add. The value is 0 where a data-dependent part of the
+    condition fails, so a pattern may ignore such parts.
+    """
+
+    indices: tuple[Node, ...]
+    row: tuple[Node, ...]
+    column: tuple[Node, ...]
+    condition: Node
+    value: Node
+
+
+def streams(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[list[list[Stream]]]:
+    """For each output and target, the streams of the Jacobian's structural non-zeros."""
+    result = []
+    for output in outputs:
+        rows, found = _terms(output, wrt, sparse=True)
+        result.append(
+            [
+                [s for term in found[t] if (s := _stream(term, rows, axes_of(t, outputs)))]
+                for t in wrt
+            ]
+        )
+    return result
+
+
+def _stream(term: Term, rows: Sequence[Node], columns: Sequence[Node]) -> Stream | None:
+    values = solution(term.pins)[1]
+    place = [*rows, *columns]
+    loops = [i for i in (*term.latent, *place) if i.op == "index" and i not in values]
+    indices = g.axes(map(g.extent, loops))
+    nodes = [masked(term.guard, term.value), term.pins & term.mask, *place]
+    value, condition, *at = g.substitute_all(
+        g.substitute_all(nodes, values), dict(zip(loops, indices))
+    )
+    condition &= g.in_range(at, map(g.extent, place))
+    if condition is g.FALSE:
+        return None
+    return Stream(indices, tuple(at[: len(rows)]), tuple(at[len(rows) :]), condition, value)

@@ -1,0 +1,233 @@
+"""Adjoints of scans and calls. They take whole arrays, so a Jacobian's rows become a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from symgrad import graph as g
+from symgrad.derive.terms import Contractor, Term, as_arrays, from_arrays, restricted, solution
+from symgrad.graph import Node
+
+#: A sweep without rows: (seeds, targets) -> the terms of each target.
+InnerSweep: TypeAlias = Callable[[Any, Any], dict[Any, list[Term]]]
+Maybe: TypeAlias = Sequence[Node | None]
+
+
+def named_in(node: Node, label: str) -> tuple[Node, ...] | None:
+    """The shape of a name inside a scan, led by the steps. None if it is not in there."""
+    if node.op != "scan":
+        return None
+    for inner in g.walk(node.attr.outputs):
+        is_it = inner.op == "name" and inner.attr == label
+        shape = target_shape(inner) if is_it else named_in(inner, label)
+        if shape is not None:
+            return (node.args[0], *shape)
+    return None
+
+
+def target_axes(node: Node) -> Sequence[Node]:
+    """The indices of a node's adjoint. A name inside a SymPy `Sum` has one value for each term."""
+    return g.by_number(node.free) if node.free else g.axes(node.shape)
+
+
+def target_shape(node: Node) -> tuple[Node, ...]:
+    return tuple([g.extent(i) for i in target_axes(node)])
+
+
+def _mapped(
+    rule: Callable[[Maybe], Maybe], args: Maybe, leading: Sequence[Sequence[int]], shape: g.Shape
+) -> Maybe:
+    """The rule for each point of a shape. Each argument leads with the axes that are listed."""
+    if not shape:
+        return rule(args)
+    rows = [
+        g.placeholder(arg.dtype, arg.shape[1:]) if arg and 0 in own else arg
+        for arg, own in zip(args, leading)
+    ]
+    inner = _mapped(rule, rows, [[k - 1 for k in own if k] for own in leading], shape[1:])
+    mapping = {row: arg for row, arg in zip(rows, args) if row and arg and row is not arg}
+    wide = iter(g.batch([node for node in inner if node], mapping, shape[0]))
+    return [node and next(wide) for node in inner]
+
+
+def through_call(
+    node: Node,
+    adjoints: Sequence[Sequence[Term]],
+    wanted: Sequence[bool],
+    rows: Sequence[Node],
+    contractor: Contractor,
+) -> Iterator[tuple[Node, Term | None]]:
+    site, results = node.attr, g.results(node)
+    shape, operands = node.args[: site.rank], node.args[site.rank :]
+    points = g.axes(shape)
+
+    # A row that every term ties to a batch axis needs no batch of its own: the blocks stay apart.
+    solutions = [solution(term.pins)[1] for terms in adjoints for term in terms]
+    tied = {
+        row: point
+        for point in points
+        if (row := solutions[0].get(point)) in rows and all(s.get(point) is row for s in solutions)
+    }
+    loose = [row for row in rows if row not in tied]
+    cotangents, reached = [], g.FALSE
+    for result, terms in zip(results, adjoints):
+        own = g.axes(result.shape)
+        untied = [Term(*g.substitute_all(term[:4], tied), term.latent) for term in terms]
+        value, mask = as_arrays(untied, [*loose, *own])
+        cotangents.append(value if terms else None)
+        reached |= g.reduce("any", own[site.rank :], g.read(mask, [*loose, *own]))
+
+    def rule(args: Maybe) -> Maybe:
+        a, b = len(operands), len(operands) + len(results)
+        found = site.routine.pullback(args[:a], args[a:b], args[b:], wanted[site.rank :])
+        return [value if want else None for value, want in zip(found, wanted[site.rank :])]
+
+    outer = range(len(loose), len(loose) + site.rank)
+    leading: list[Sequence[int]] = [[outer[k] for k in own] for own in site.leading]
+    leading += [outer] * len(results) + [range(outer.stop)] * len(results)
+    whole = (*map(g.extent, loose), *shape)
+    pulled = _mapped(rule, [*operands, *results, *cotangents], leading, whole)
+    pins = g.all_of([g.equal(row, point) for row, point in tied.items()])
+    for operand, own, value in zip(operands, site.leading, pulled):
+        core = g.axes(operand.shape[len(own) :], site.rank)
+        term = value and restricted(Term(g.read(value, [*loose, *points, *core])), reached & pins)
+        unused = [p for k, p in enumerate(points) if k not in own and p.op == "index"]
+        if term and unused:
+            term = contractor.summed(term, unused)
+        if term:
+            rename = dict(zip([*(points[k] for k in own), *core], g.axes(operand.shape)))
+            yield operand, Term(*g.substitute_all(term[:4], rename), term.latent)
+
+
+def through_scan(
+    node: Node,
+    adjoints: Sequence[Sequence[Term]],
+    wanted: Sequence[bool],
+    labels: Sequence[str],
+    rows: Sequence[Node],
+    sweep: InnerSweep,
+) -> Iterator[tuple[Node | str, Term]]:
+    given: list[Node | None] = []
+    for result, terms in zip(g.results(node), adjoints):
+        given += as_arrays(terms, [*rows, *g.axes(result.shape)]) if terms else (None, None)
+    # A mask that is true throughout must stay visibly so.
+    leading = [range(len(rows))] * len(given)
+    for k in range(1, len(given), 2):
+        if (mask := given[k]) and _is_full(mask):
+            given[k], leading[k] = g.build(mask.shape[len(rows) :], g.TRUE), range(0)
+
+    def rule(args: Maybe) -> Maybe:
+        return _reverse_scan(node, args[::2], args[1::2], wanted[1:], labels, sweep)
+
+    pulled = _mapped(rule, given, leading, tuple(map(g.extent, rows)))
+    targets: list[Node | str] = [*node.args[1:], *labels]
+    for target, value, mask in zip(targets, pulled[::2], pulled[1::2]):
+        if value:
+            for term in from_arrays(value, mask, [*rows, *g.axes(value.shape[len(rows) :])]):
+                yield target, term
+
+
+def _is_full(mask: Node) -> bool:
+    return g.element(mask) is g.TRUE
+
+
+def _varying(step: g.Step, wanted: Sequence[bool], labels: Sequence[str]) -> list[bool]:
+    """Which of the step's inputs depend on a wanted operand at some step."""
+    order = [node for node in g.walk(step.outputs) if node.dtype in (g.REAL, g.TUPLE)]
+    named = [n for n in order for x in labels if (n.op, n.attr) == ("name", x) or named_in(n, x)]
+    varying = list(wanted)
+    while True:
+        reached = g.dependents(order, [*named, *(s for s, v in zip(step.inputs, varying) if v)])
+        more = [k for k in range(step.carries) if step.outputs[k] in reached and not varying[k]]
+        if not more:
+            return varying
+        for k in more:
+            varying[k] = True
+
+
+def _reverse_scan(
+    node: Node,
+    cotangents: Maybe,
+    masks: Maybe,
+    wanted: Sequence[bool],
+    labels: Sequence[str],
+    sweep: InnerSweep,
+) -> Maybe:
+    """The adjoint and its mask for each operand and label, from a scan in the other direction.
+
+    It recomputes each step from the carries that the forward scan stores.
+    """
+    step, (length, *operands) = node.attr, node.args
+    count, first_constant = step.carries, step.carries + step.xs
+    recording = dataclasses.replace(step, outputs=(*step.outputs, *step.inputs[:count]))
+    history = g.scan_of(recording, length, operands)[len(step.outputs) :]
+
+    slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs]
+    outputs = g.replace(step.outputs, dict(zip(step.inputs, slots)))
+    xs = list(zip(slots, [*history, *operands[count:first_constant]]))
+    varying = _varying(step, wanted, labels)
+    inner = g.walk(outputs)
+    named = {x: [n for n in inner if (n.op, n.attr) == ("name", x)] for x in labels}
+    targets = [slot for slot, v in zip(slots, varying) if v]
+    targets_of = {x: named[x][0] if named[x] else x for x in labels}
+
+    def slot_for(array: Node, shape: g.Shape, pairs: list[tuple[Node, Node]]) -> Node:
+        pairs.append((g.placeholder(array.dtype, shape), array))
+        return pairs[-1][0]
+
+    seeds = []
+    for out, cotangent, mask in list(zip(outputs, cotangents, masks))[count:]:
+        if cotangent and mask:
+            where = None if _is_full(mask) else slot_for(mask, out.shape, xs)
+            seeds.append(
+                (out, from_arrays(slot_for(cotangent, out.shape, xs), where, g.axes(out.shape)))
+            )
+
+    # A carry's mask is carried too, unless it starts full and each step keeps it so.
+    looping = [k for k in range(count) if varying[k]]
+    full = {k for k in looping if (mask := masks[k]) and _is_full(mask)}
+    while True:
+        carries: list[tuple[Node, Node]] = []
+        carried = []
+        for k in looping:
+            shape = slots[k].shape
+            value = slot_for(cotangents[k] or g.build(shape, g.ZERO), shape, carries)
+            mask = slot_for(masks[k] or g.build(shape, g.FALSE), shape, carries)
+            carried.append(
+                (outputs[k], from_arrays(value, None if k in full else mask, g.axes(shape)))
+            )
+        found = sweep([*seeds, *carried], [*targets, *targets_of.values()])
+        pulled = {s: as_arrays(found[s], g.axes(s.shape)) for s in targets}
+        broken = {k for k in full if not _is_full(pulled[slots[k]][1])}
+        if not broken:
+            break
+        full -= broken
+
+    nexts = [array for k in looping for array in pulled[slots[k]]]
+    summing = [k for k in range(first_constant, len(slots)) if varying[k]]
+    for k in summing:
+        shape, (value, mask) = slots[k].shape, pulled[slots[k]]
+        total = slot_for(g.build(shape, g.ZERO), shape, carries)
+        reached = slot_for(g.build(shape, g.FALSE), shape, carries)
+        nexts.append(g.build(shape, g.element(total) + g.element(value)))
+        nexts.append(g.build(shape, g.element(reached) | g.element(mask)))
+    rowwise = [k for k in range(count, first_constant) if varying[k]]
+    nexts += [array for k in rowwise for array in pulled[slots[k]]]
+    for label, target in targets_of.items():
+        shape = next(filter(None, (named_in(n, label) for n in inner)), ())
+        nexts += as_arrays(found[target], g.axes(shape) if target is label else target_axes(target))
+
+    closed = g.replace(nexts, dict(zip(slots[first_constant:], operands[first_constant:])))
+    results = g.scan(length, carries, xs, closed, not step.reverse)
+    adjoints: list[Node | None] = [None] * (2 * (len(slots) + len(labels)))
+    order = [*looping, *summing, *rowwise, *range(len(slots), len(slots) + len(labels))]
+    for place, k in enumerate(order):
+        if k < len(slots) and not wanted[k]:
+            continue
+        mask = results[2 * place + 1]
+        if k in full or (place >= len(carries) // 2 and _is_full(closed[2 * place + 1])):
+            mask = g.build(mask.shape, g.TRUE)
+        adjoints[2 * k : 2 * k + 2] = results[2 * place], mask
+    return adjoints

@@ -1,0 +1,47 @@
+"""The slope of a reduction in one of its terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+
+#: Up to this many factors, the product of the others is written out rather than scanned.
+_SHORT_PRODUCT = 4
+
+
+def slope(node: Node) -> tuple[Node, Node]:
+    """Where the reduction depends on its body, and the slope there."""
+    body, *over = node.args
+    if node.attr == "sum":
+        return g.TRUE, g.ONE
+    if node.attr == "prod":
+        return g.TRUE, _others(body, over)
+    best = g.stored(node)
+    selected = ~(body < best) if node.attr == "max" else ~(best < body)
+    ties = g.reduce("sum", over, g.to_real(selected))
+    return selected, g.stop(g.stored(g.select(g.isnan(best), best, 1 / ties)))
+
+
+def _others(factor: Node, over: Sequence[Node]) -> Node:
+    """The product of all the factors but this one. It does not divide, so zeros are exact."""
+    *outer, last = over
+    if outer:
+        return _others(factor, [last]) * _others(g.reduce("prod", [last], factor), outer)
+    length = g.extent(last)
+    if (g.fixed(length) or _SHORT_PRODUCT + 1) <= _SHORT_PRODUCT:
+        [other] = g.fresh([length], factor, last)
+        rest = g.select(g.equal(other, last), g.ONE, g.substitute(g.stored(factor), {last: other}))
+        return g.reduce("prod", [other], rest)
+
+    indices = [last, *g.by_number(factor.free - {last})]
+    factors = g.array_over(indices, factor)
+    shape = factors.shape[1:]
+    product, row = g.placeholder(g.REAL, shape), g.placeholder(g.REAL, shape)
+    step = [g.build(shape, g.element(product) * g.element(row)), product]
+    before, after = (
+        g.scan(length, [(product, g.build(shape, g.ONE))], [(row, factors)], step, reverse)[1]
+        for reverse in (False, True)
+    )
+    return g.read(before, indices) * g.read(after, indices)

@@ -1,0 +1,84 @@
+"""Reverse mode: vector-Jacobian products, in all or edge by edge."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from symgrad import graph as g
+from symgrad.derive.edges import edge_keys
+from symgrad.derive.opaque import named_in, target_axes
+from symgrad.derive.sweep import Seeds, Sweep, Target
+from symgrad.derive.terms import Term, as_arrays
+from symgrad.errors import DerivativeError
+from symgrad.graph import Node
+
+
+def axes_of(target: Target, outputs: Sequence[Node]) -> Sequence[Node]:
+    """The indices of a target's adjoint."""
+    if isinstance(target, Node):
+        return target_axes(target)
+    for node in g.walk(outputs):
+        if (shape := named_in(node, target)) is not None:
+            return g.axes(shape)
+    raise DerivativeError(
+        f"No value is named {target!r}. Name one with sg.name(value, {target!r})."
+    )
+
+
+def _seeds(outputs: Sequence[Node], cotangents: Sequence[Node], via: Sequence[Node]) -> Seeds:
+    seeds: Seeds = [(out, [Term(g.to_real(g.element(ct)))]) for out, ct in zip(outputs, cotangents)]
+    if via:
+        # A path through all of them meets them in the order of the graph.
+        place = {node: k for k, node in enumerate(g.walk(outputs))}
+        for node in sorted(dict.fromkeys(via), key=lambda node: -place.get(node, -1)):
+            seeds = [(node, Sweep([node]).run(seeds)[node])]
+    return seeds
+
+
+def pullback(
+    outputs: Sequence[Node],
+    cotangents: Sequence[Node],
+    wrt: Sequence[Target],
+    via: Sequence[Node] = (),
+) -> list[Node]:
+    """The cotangent of each target, along the paths that go through every node of `via`."""
+    found = Sweep(wrt).run(_seeds(outputs, cotangents, via))
+    return [as_arrays(found[target], axes_of(target, outputs))[0] for target in wrt]
+
+
+def pullback_by_edge(
+    outputs: Sequence[Node],
+    cotangents: Sequence[Node],
+    wrt: Sequence[Node],
+    via: Sequence[Node] = (),
+    names: Mapping[Node, str] | None = None,
+) -> list[dict[str, Node]]:
+    """For each target, its cotangent from each operation that consumes it.
+
+    `names` gives the text for inputs in the keys of edges that have no name.
+    """
+    seeds = list(_seeds(outputs, cotangents, via))
+    sweep = Sweep(wrt)
+    edges: dict[Node, dict[Node | None, list[Term]]] = {target: {} for target in wrt}
+
+    def watch(consumer: Node, arg: Node, term: Term) -> None:
+        # A read is no operation of its own: what uses the element consumes the array.
+        if arg in edges and not (consumer.op == "read" and consumer not in direct):
+            edges[arg].setdefault(consumer, []).append(term)
+        if arg.op == "read" and arg.args[0] in edges and arg not in direct:
+            moved = sweep.contractor.transposed(term, arg)
+            edges[arg.args[0]].setdefault(consumer, []).extend([moved] if moved else [])
+
+    direct = {node for node, _ in seeds}
+    for node, terms in seeds:
+        if node in edges:
+            edges[node].setdefault(node if via else None, []).extend(terms)
+    sweep.watch = watch
+    sweep.run(seeds)
+    return [
+        {
+            key: as_arrays(edges[target][consumer], target_axes(target))[0]
+            for consumer, key in edge_keys(outputs, list(edges[target]), names or {}).items()
+        }
+        for target in wrt
+    ]

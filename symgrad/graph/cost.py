@@ -1,0 +1,47 @@
+"""Rough sizes and costs, for choices that must be made before the sizes are known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from symgrad.graph.integers import terms
+from symgrad.graph.node import REAL, Node, walk
+
+#: What a named size is taken to be, for want of anything better.
+TYPICAL_SIZE = 200
+
+
+def guess(length: Node, sizes: dict[Node, int] | None = None) -> int:
+    """A size formula's value when the named sizes are typical."""
+    if length.op == "size":
+        return (sizes or {}).get(length, TYPICAL_SIZE)
+    if length.op == "pos":
+        return max(guess(length.args[0], sizes), 0)
+    if length.op == "floordiv":
+        return guess(length.args[0], sizes) // (guess(length.args[1], sizes) or 1)
+    if length.op in ("const", "poly"):
+        return sum(c * math.prod(guess(a, sizes) for a in m) for m, c in terms(length).items())
+    return TYPICAL_SIZE
+
+
+def points(indices: Iterable[Node], sizes: dict[Node, int] | None = None) -> int:
+    """How many values the indices take together."""
+    return math.prod(guess(i.args[0], sizes) for i in indices if i.op == "index")
+
+
+def elements(array: Node, sizes: dict[Node, int] | None = None) -> int:
+    return math.prod(guess(length, sizes) for length in array.shape)
+
+
+def work(roots: Sequence[Node]) -> int:
+    """The number of arithmetic operations, with every node computed once for all its indices."""
+    total = 0
+    for node in walk(roots):
+        if node.op == "scan":
+            total += guess(node.args[0]) * work(node.attr.outputs)
+        elif node.op == "call":
+            total += 10 * sum(elements(arg) for arg in node.args)
+        elif node.dtype == REAL and node.op not in ("const", "input", "data", "read", "build"):
+            total += points(node.free) if node.op not in ("select", "choose") else 1
+    return total
