@@ -66,7 +66,7 @@ def erfc(x: Node, variant: Variant) -> Node:
         bump = scaled.bump(inverse)
         # What the square lost scales the result, as a longer line would.
         line_low = fma(variant.residual(x, x, -square), scaled.line, scaled.line_low)
-        parts = [e.fraction, fma(bump, e.fraction, bump)]
+        parts = [e.head, fma(bump, e.fraction, bump + e.tail)]
         value = e.finish(scaled.over_line(inverse, parts, line_low) * e.first)
     return g.select(x < 0.0, 2.0 - value, value)
 
