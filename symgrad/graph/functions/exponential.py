@@ -115,7 +115,7 @@ def _logit(p: Node) -> Node:
     # 2*p - 1 is exact around 1/2, where the logarithm of the odds has no digits left.
     nearest = g.select(p < 0.5, p, 1 - p)
     odds = make("abs", 2 * p - 1) / nearest
-    size = g.select(odds < INF, make("log1p", odds), -make("log", nearest))
+    size = g.select(make("abs", odds) < INF, make("log1p", odds), -make("log", nearest))
     return g.select(p < 0.5, -size, size)
 
 
@@ -124,7 +124,7 @@ declare(
     lambda p: sp.log(p / (1 - p)),
     "sc.logit",
     compute=_logit,
-    slopes=[lambda f, p: 1 / (p * (1 - p))],
+    slopes=[lambda f, p: 1 / p + 1 / (1 - p)],
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -114,12 +115,30 @@ def _cot_derivative(n: int, x: Node) -> Node:
 def _polygamma(order: Node, x: Node) -> Node:
     n = whole(order)
     if n is None or n > _MOST_ORDER:
-        return or_precisely(~((order >= 0) & is_whole(order)), NAN, "polygamma", order, x)
+        return or_precisely(
+            ~((order >= 0) & (order <= 1000) & is_whole(order)), NAN, "polygamma", order, x
+        )
     a = g.select(x < 0, 1 - x, x)
     u = 1 / (a + _SHIFT)
     head = g.add_all([g.powi(1 / (a + k), n + 1) for k in reversed(range(_SHIFT))])
     size = float(math.factorial(n)) * head + g.powi(u, n) * horner(u, _asymptotic(n)[n:])
     return g.select(x < 0, -size - _cot_derivative(n, x), size if n % 2 else -size)
+
+
+def _numeric_polygamma(n: np.ndarray, x: np.ndarray) -> np.ndarray:
+    import scipy.special
+
+    # SciPy's sums a term for each unit of a negative argument.
+    near = np.where(x < -1e6, np.nan, x)
+    return np.where((n >= 0) & (n % 1 == 0), scipy.special.polygamma(n, near), np.nan)
+
+
+def _precise_polygamma(mp: Any, order: Any, x: Any) -> Any:
+    n, part = int(order), x % 1
+    if x > 0:
+        return mp.psi(n, x)
+    # mpmath would take a step for each unit of x. What the reflection adds has period 1.
+    return (-1) ** n * (mp.psi(n, 1 - x) - mp.psi(n, 1 - part)) + mp.psi(n, part)
 
 
 def _simpler_polygamma(n: Node, x: Node) -> Node | None:
@@ -142,18 +161,10 @@ declare(
     _simpler_polygamma,
     compute=_polygamma,
     slopes=[Missing("polygamma", "order"), lambda f, n, x: make("polygamma", n + 1, x)],
-    numeric=lambda n, x: _numeric_polygamma(n, x),
-    precise=lambda mp, n, x: mp.psi(int(n), x),
+    numeric=_numeric_polygamma,
+    precise=_precise_polygamma,
 )
 alias("trigamma", "sp.trigamma", lambda x: make("polygamma", 1, x))
-
-
-def _numeric_polygamma(n: np.ndarray, x: np.ndarray) -> np.ndarray:
-    import scipy.special
-
-    # SciPy's sums a term for each unit of a negative argument.
-    near = np.where(x < -1e6, np.nan, x)
-    return np.where((n >= 0) & (n % 1 == 0), scipy.special.polygamma(n, near), np.nan)
 
 
 def _secant(coefficients: Sequence[float], u: Node, v: Node) -> Node:
@@ -312,7 +323,7 @@ def _hurwitz(s: Node, q: Node) -> Node:
     if n is not None and 2 <= n <= _MOST_ORDER + 1:
         return make("polygamma", n - 1, q) * ((-1) ** n / math.factorial(n - 1))
     # Adding 1 would cancel near the zeros on the left.
-    return or_precisely(g.equal(q, 1) & (s >= 0), SciPy("zetac")(s) + 1, "zeta", s, q)
+    return or_precisely(g.equal(q, 1) & (s > -1), SciPy("zetac")(s) + 1, "zeta", s, q)
 
 
 declare(
@@ -322,7 +333,7 @@ declare(
     lambda s, *q: None if q else make("zeta", s, 1),
     compute=_hurwitz,
     slopes=[partial_in(0), lambda f, s, q: -s * make("zeta", s + 1, q)],
-    precise=lambda mp, s, q: mp.zeta(s, q),
+    precise=lambda mp, s, q: mp.zeta(s, q) if q > 0 and (q == 1 or abs(s) < 1e3) else mp.nan,
     by_recipe=True,
 )
 

@@ -72,18 +72,24 @@ def _pair(routine: str, odd: str, even: str, odd_slope: str) -> None:
 _pair("sici", "Si", "Ci", "sinc_derivative")
 _pair("shichi", "Shi", "Chi", "sinhc_derivative")
 
+
+def _fresnel(position: int, x: Node) -> Node:
+    value = SciPy("fresnel", "d", 2, position)(x)
+    return g.select(make("abs", x) > 1e17, 0.5 * make("sign", x), value)
+
+
 declare(
     "fresnels",
     sp.fresnels,
     "sp.fresnels",
-    compute=SciPy("fresnel", "d", 2, 0),
+    compute=lambda x: _fresnel(0, x),
     slopes=[lambda f, x: make("sinpi", g.powi(x, 2) / 2)],
 )
 declare(
     "fresnelc",
     sp.fresnelc,
     "sp.fresnelc",
-    compute=SciPy("fresnel", "d", 2, 1),
+    compute=lambda x: _fresnel(1, x),
     slopes=[lambda f, x: make("cospi", g.powi(x, 2) / 2)],
 )
 alias("fresnel", "sc.fresnel", lambda x: (make("fresnels", x), make("fresnelc", x)))

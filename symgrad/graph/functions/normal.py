@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import sympy as sp
@@ -48,7 +49,7 @@ declare(
 
 
 def _cdf(x: Any) -> Any:
-    return sp.erfc(-x / sp.sqrt(2)) / 2
+    return (1 + sp.erf(x / sp.sqrt(2))) / 2
 
 
 def _hazard(x: Any) -> Any:
@@ -59,11 +60,19 @@ def _density(x: Node) -> Node:
     return g.real(1 / sp.sqrt(2 * sp.pi)) * make("exp", -g.powi(x, 2) / 2)
 
 
+def _ndtr(x: Node) -> Node:
+    # The left tail magnifies the rounding of x/sqrt(2) by x**2, so that is taken out again.
+    root = math.sqrt(0.5)
+    t = make("rounded", -root * x)
+    lost = make("fma", -root, x, -t) - float((Fraction(1, 2) - Fraction(root) ** 2) * root) * x
+    return make("erfc", t) * (0.5 - g.select((t > 1) & (t < 30), t * lost, 0))
+
+
 declare(
     "ndtr",
     _cdf,
     "sc.ndtr",
-    compute=lambda x: 0.5 * make("erfc", -math.sqrt(0.5) * x),
+    compute=_ndtr,
     slopes=[lambda f, x: _density(x)],
 )
 declare(

@@ -56,7 +56,8 @@ class _Precise(Callback):
             return math.nan
         # The precision of mpmath's own context is the user's, and shared between threads.
         mp = _own.__dict__.get("mp") or _own.__dict__.setdefault("mp", mpmath.MPContext())
-        mp.prec = 80
+        # A difference must be small beside a tiny argument, and not vanish beside a huge one.
+        mp.prec = 80 + max(abs(math.frexp(arg)[1]) for arg in args)
         precise = FUNCTIONS[self.function].precise
         assert precise
         function, at = functools.partial(precise, mp), [mp.mpf(arg) for arg in args]

@@ -42,6 +42,7 @@ _NUMPY: dict[str, Any] = {
     "and": lambda *parts: functools.reduce(np.logical_and, parts),
     "or": lambda *parts: functools.reduce(np.logical_or, parts),
     "select": np.where,
+    "to_real": lambda a: a.astype(float),
     "to_int": lambda a: np.where(np.abs(a) < 2.0**63, a, -(2.0**63)).astype(np.int64),
 }
 

@@ -128,7 +128,7 @@ declare(
     "acot",
     sp.acot,
     "sp.acot",
-    compute=lambda x: make("atan2", g.select(x < 0, -1, 1), make("abs", x)),
+    compute=lambda x: make("atan2", g.select(x < 0, -1.0, 1.0), make("abs", x)),
     slopes=[lambda f, x: -make("atan_slope", x)],
 )
 declare(
@@ -185,7 +185,7 @@ def _sinh_cosh(x: Node) -> tuple[Node, Node]:
     huge = a > by_precision(709, 88)
     m = make("expm1", g.select(huge, 0.5 * a, a))
     far, part = 0.5 * m * m, m / (m + 1)
-    sinh = make("copysign", g.select(huge, far, 0.5 * m + 0.5 * part), x)
+    sinh = make("copysign", g.select(huge, far, 0.5 * (m + part)), x)
     return sinh, g.select(huge, far, 1 + 0.5 * m * part)
 
 
@@ -193,12 +193,28 @@ declare("sinh", sp.sinh, "sp.sinh np.sinh", compute=lambda x: _sinh_cosh(x)[0])
 declare("cosh", sp.cosh, "sp.cosh np.cosh", compute=lambda x: _sinh_cosh(x)[1])
 
 
+def _tanh_parts(x: Node) -> tuple[Node, Node]:
+    """exp(2*|x|) - 1 and 1/(exp(2*|x|) + 1): tanh and its slope need nothing else that is slow."""
+    m = make("expm1", 2 * make("abs", x))
+    return m, 1 / (m + 2)
+
+
+def _tanh(x: Node) -> Node:
+    m, r = _tanh_parts(x)
+    rough = make("rounded", m * r)
+    # The remainder of m/(m + 2) takes out the rounding of r and of m + 2.
+    polished = rough + r * make("fma", -rough, m, m - 2 * rough)
+    return make("copysign", g.select(m < 2, polished, 1 - 2 * r), x)
+
+
 def _sech_squared(x: Node) -> Node:
-    r = 1 / (make("expm1", 2 * make("abs", x)) + 2)
+    _, r = _tanh_parts(x)
     return 4 * r * (1 - r)
 
 
-declare("tanh", sp.tanh, "sp.tanh np.tanh", slopes=[lambda f, x: make("tanh_slope", x)])
+declare(
+    "tanh", sp.tanh, "sp.tanh np.tanh", compute=_tanh, slopes=[lambda f, x: make("tanh_slope", x)]
+)
 declare(
     "tanh_slope",
     lambda x: 1 - sp.tanh(x) ** 2,
@@ -276,7 +292,7 @@ declare(
     sp.acoth,
     "sp.acoth",
     compute=_acoth,
-    slopes=[lambda f, x: 1 / make("one_minus_square", x)],
+    slopes=[lambda f, x: (1 / (1 - x)) * (1 / (1 + x))],
 )
 declare(
     "asech",
