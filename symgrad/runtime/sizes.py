@@ -77,7 +77,7 @@ def bind_sizes(
     for node, name, shape in zip(inputs, names, shapes):
         for declared, expected, actual in zip(node.shape, g.replace(node.shape, sizes), shape):
             involved = g.sizes_in([declared])
-            if all(size in sizes for size in involved) and _differ(expected, actual):
+            if all(size in sizes for size in involved) and g.equal(expected, actual) is g.FALSE:
                 own = f"{name} of shape {g.shape_text(shape)}"
                 facts = [
                     f"{s} is {sizes[s]} in {sources[s]}" for s in involved if sources[s] != own
@@ -89,12 +89,6 @@ def bind_sizes(
                     + "."
                 )
     return sizes
-
-
-def _differ(a: Node, b: Node) -> bool:
-    # As in array code, two names are two sizes, and a name is no fixed size.
-    simple = a.op in ("const", "size") and b.op in ("const", "size")
-    return a is not b if simple else g.equal(a, b) is g.FALSE
 
 
 def wrong_rank(name: str, declared: Shape, actual: Sequence[Node | int]) -> ShapeError:

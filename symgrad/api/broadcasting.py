@@ -1,0 +1,151 @@
+"""Scalar inputs that are given arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition, Share, unused
+from symgrad.errors import ShapeError
+from symgrad.graph import Node, Program
+from symgrad.runtime.sizes import wrong_rank
+
+Lead = tuple[int, ...]
+
+
+def leading(definition: Definition, k: int, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The axes of an argument that come before those its input declares."""
+    declared, own = definition.program.inputs[k].shape, definition.inputs[k]
+    extra = len(shape) - len(declared)
+    if extra < 0 or (extra and declared and not own.follows):
+        raise wrong_rank(own.name, declared, shape)
+    return shape[:extra]
+
+
+def common_shape(definition: Definition, leads: Mapping[int, Lead]) -> Lead:
+    """The broadcast axes of a call, given those of each argument that has any."""
+    inputs = definition.inputs
+    scalars = {k: lead for k, lead in leads.items() if not inputs[k].follows}
+    distinct = set(scalars.values())
+    try:
+        shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " and ".join(f"{inputs[k].name} of shape {s}" for k, s in scalars.items())
+        raise ShapeError(
+            f"Scalar inputs broadcast against each other, but {listed} do not."
+        ) from None
+    for k, lead in leads.items():
+        if lead != shape and inputs[k].follows:
+            pairs = zip(lead[::-1], shape[::-1])
+            if len(lead) > len(shape) or any(n not in (1, full) for n, full in pairs):
+                raise stray_axes(definition, k, lead, shape)
+    return shape
+
+
+def stray_axes(definition: Definition, k: int, lead: Any, shape: Any) -> ShapeError:
+    declared = definition.program.inputs[k].shape
+    return ShapeError(
+        f"{definition.inputs[k].name} must have shape {g.shape_text((*shape, *declared))}, "
+        f"but has shape {g.shape_text((*lead, *declared))}."
+    )
+
+
+def widened(program: Program, positions: Sequence[int], length: Node) -> Program:
+    """The program mapped over a new leading axis of these inputs."""
+    inputs = list(program.inputs)
+    for k in positions:
+        inputs[k] = g.variable(k, inputs[k].dtype, (length, *inputs[k].shape))
+    roots = g.batch(program.roots, {program.inputs[k]: inputs[k] for k in positions}, length)
+    count = len(program.outputs)
+    failed = [g.reduce("any", g.axes([length]), g.element(root)) for root in roots[count:]]
+    return program.with_roots([*roots[:count], *failed], inputs)
+
+
+def variant(definition: Definition, positions: Sequence[int]) -> Program:
+    """The program for a call whose broadcast axes, at these inputs, are flattened into one.
+
+    A VJP that is summed over all of them is summed here.
+    """
+    length = g.size(unused("points", definition.names()))
+    program = widened(definition.program, positions, length)
+    outputs = list(program.outputs)
+    for k, shares in definition.sums.items():
+        if is_total(shares, positions):
+            outputs[k] = _total(outputs[k])
+    return Program(program.inputs, tuple(outputs), program.checks)
+
+
+def is_total(shares: Sequence[Share], positions: Sequence[int]) -> bool:
+    """Whether a VJP keeps no broadcast axis when these inputs are arrays."""
+    return not any(k in positions for share in shares for k in share.sources)
+
+
+def _total(array: Node) -> Node:
+    length, *shape = array.shape
+    [i] = g.axes([length], len(shape))
+    return g.tabulate(shape, lambda *at: g.reduce("sum", [i], g.read(array, (i, *at))))
+
+
+def as_passed(value: Any, rank: int, kept: Sequence[Sequence[bool]], lengths: Sequence[Any]) -> Any:
+    """A VJP with one result per element, summed to the shapes of the arguments as passed.
+
+    The value, a NumPy array or an `Array`, leads with `rank` broadcast axes. For each share, `kept`
+    says of the last of those whether the arguments have that axis in full.
+    """
+    parts, start = [], 0
+    for flags, length in zip(kept, lengths):
+        part = value
+        if len(kept) > 1:
+            part, start = value[..., start : start + length], start + length
+        absent = rank - len(flags)
+        stretched = tuple([absent + axis for axis, full in enumerate(flags) if not full])
+        part = part.sum(axis=stretched, keepdims=True) if stretched else part
+        parts.append(part.sum(axis=tuple(range(absent))) if absent else part)
+    return parts[0] if len(parts) == 1 else np.concatenate([part.ravel() for part in parts])
+
+
+def flattened(value: np.ndarray, lead: Lead, shape: Lead) -> np.ndarray:
+    """An argument stretched over the broadcast axes, which become one."""
+    core = value.shape[len(lead) :]
+    if lead != shape:
+        value = np.ascontiguousarray(np.broadcast_to(value, shape + core))
+    return value if len(shape) == 1 else value.reshape((math.prod(shape), *core))
+
+
+def by_size(
+    definition: Definition,
+    call: Callable[[list[Any]], Sequence[Any]],
+    values: list[Any],
+    positions: Sequence[int],
+    sizes: Sequence[int],
+) -> list[Any]:
+    """A size sets the length of loops, so an array of sizes takes one call for each value."""
+    program = definition.program
+    shapes = g.sizes_in([n for node in program.inputs + program.outputs for n in node.shape])
+    for k in sizes:
+        if program.inputs[k] in shapes:
+            raise ShapeError(
+                f"{definition.inputs[k].name} is the size of an array, so it must be one integer."
+            )
+    table = np.stack([values[k] for k in sizes], axis=1)
+    rows, group = np.unique(table, axis=0, return_inverse=True)
+    results: list[Any] = []
+    for number, row in enumerate(rows.tolist() or [[1] * len(sizes)]):
+        chosen = np.flatnonzero(group.ravel() == number)
+        own = [v[chosen] if k in positions else v for k, v in enumerate(values)]
+        for k, size in zip(sizes, row):
+            own[k] = size
+        for k, part in enumerate(call(own)):
+            if k == len(results):
+                results.append(None)
+            if k in definition.sums and is_total(definition.sums[k], positions):
+                results[k] = part if number == 0 else results[k] + part
+                continue
+            if number == 0:
+                results[k] = np.empty((len(table), *part.shape[1:]), part.dtype)
+            results[k][chosen] = part
+    return results

@@ -1,0 +1,206 @@
+"""The derivatives of a Function, each again a `Definition`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, Target, unused
+from symgrad.api.inputs import leaf_names, usable_name
+from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take
+from symgrad.derive.forward import pushforward
+from symgrad.derive.jacobian import jacobian
+from symgrad.derive.reverse import pullback, pullback_by_edge
+from symgrad.errors import DerivativeError
+from symgrad.frontend.trees import Tree, flatten, unflatten
+from symgrad.graph import Check, Node, Program, Shape
+
+
+def request(
+    parent: Definition, method: str, wrt: Any, value: bool, via: Any = None, by_edge: bool = False
+) -> tuple[Origin, tuple[Check, ...]]:
+    """What the user asked for, in a form that can be compared."""
+    targets, tree, checks = resolve(parent, wrt)
+    origin = Origin(
+        parent, method, targets, tree, bool(value), named_values(parent, via), bool(by_edge)
+    )
+    return origin, tuple(checks)
+
+
+def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
+    parent = origin.parent
+    work = _Derivative(origin)
+    nested = getattr(work, origin.method)()
+    if origin.value:
+        nested = unflatten(parent.tree, parent.program.outputs), nested
+    outputs, tree = flatten(nested)
+    first = len(parent.program.outputs) if origin.value else 0
+    sums = dict(parent.sums) if origin.value else {}
+    sums |= {first + k: shares for k, shares in enumerate(work.sums) if shares}
+    every = tuple(dict.fromkeys([*parent.program.checks, *checks]))
+    program = Program(tuple(work.nodes), tuple(outputs), every)
+    return dataclasses.replace(
+        parent,
+        program=program,
+        original=program,
+        inputs=tuple(work.inputs),
+        parameters=tuple(work.parameters),
+        tree=tree,
+        sums=sums,
+        origin=origin,
+    )
+
+
+def _floating(output: Node) -> Node:
+    is_real = output.dtype == g.REAL
+    return output if is_real else g.build(output.shape, g.to_real(g.element(output)))
+
+
+class _Derivative:
+    """Each method named like one of `Function` gives the nested outputs."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.parent, self.targets = origin, origin.parent, origin.wrt
+        self.bases = bases_of(self.targets)
+        self.outputs = [_floating(output) for output in self.parent.program.outputs]
+        self.nodes = list(self.parent.program.inputs)
+        self.inputs = list(self.parent.inputs)
+        self.parameters = list(self.parent.parameters)
+        self.sums: list[tuple[Share, ...] | None] = []
+
+    def grad(self) -> Any:
+        return self.nest(self.pulled(self.seed()))
+
+    def vjp(self) -> Any:
+        tree = self.parent.tree
+        cotangents = [
+            self.argument(name, None, [output.shape], [True])[0]
+            for name, output in zip(leaf_names("cotangent", tree), self.outputs)
+        ]
+        results = self.pulled(cotangents)
+        for target, result in zip(self.targets, results):
+            self.sums += [self.shares(target)] * len(flatten(result)[0])
+        return self.nest(results)
+
+    def jvp(self) -> Any:
+        self.sums = [self.parent.sums.get(k) for k in range(len(self.outputs))]
+        return unflatten(self.parent.tree, self.pushed(self.outputs, self.directions("tangent")))
+
+    def jacobian(self) -> Any:
+        return unflatten(self.parent.tree, self.blocks(self.outputs))
+
+    def hessian(self) -> Any:
+        return self.nest(self.blocks(self.pulled(self.seed())))
+
+    def hvp(self) -> Any:
+        gradients = self.pulled(self.seed())
+        vectors = self.directions("vector")
+        # One reverse pass is cheaper, but gives the transpose: that needs a symmetric Hessian.
+        by_inputs = all(isinstance(base, Node) and base.op == "input" for base in self.bases)
+        if by_inputs and not any(node.op == "stop" for node in g.walk_steps(self.outputs)):
+            return self.nest(self.taken(pullback(gradients, vectors, self.bases)))
+        return self.nest(self.pushed(gradients, vectors))
+
+    def nest(self, results: Sequence[Any]) -> Any:
+        return unflatten(self.origin.wrt_tree, results)
+
+    def taken(self, results: Sequence[Node], lead: Shape = ()) -> list[Node]:
+        by_base = dict(zip(self.bases, results))
+        return [take(target, by_base, lead) for target in self.targets]
+
+    def seed(self) -> list[Node]:
+        """The cotangent 1, for an output of one element."""
+        if len(self.outputs) == 1 and g.fixed(g.volume(self.outputs[0].shape)) == 1:
+            return [g.build(self.outputs[0].shape, g.ONE)]
+        shapes = [g.shape_text(output.shape) for output in self.outputs]
+        found = f"shape {shapes[0]}" if len(shapes) == 1 else f"{len(shapes)} outputs"
+        wrt = self.targets[0].name if len(self.targets) == 1 else "..."
+        raise DerivativeError(
+            f"{self.origin.method} needs one output of one element, but this Function returns "
+            f"{found}. Use jacobian({wrt}) for one gradient per output, vjp({wrt}) to weight the "
+            "outputs, or np.sum to add them."
+        )
+
+    def pulled(self, cotangents: Sequence[Node]) -> list[Any]:
+        via = self.origin.via
+        if not self.origin.by_edge:
+            return list(self.taken(pullback(self.outputs, cotangents, self.bases, via)))
+        bases = [base for base in self.bases if isinstance(base, Node)]
+        if len(bases) < len(self.bases):
+            raise DerivativeError("by_edge takes no value inside a scan. Name each use instead.")
+        names = {node: own.name for node, own in zip(self.nodes, self.inputs)}
+        edges = dict(zip(bases, pullback_by_edge(self.outputs, cotangents, bases, via, names)))
+        return [_edges_of(target, edges) for target in self.targets]
+
+    def pushed(self, outputs: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
+        if len(self.bases) < len(self.targets) or not all(map(is_whole, self.targets)):
+            # Picking entries is linear, and its transpose puts the tangents in their places.
+            shapes = {p.base: getattr(p.base, "shape", p.shape) for t in self.targets for p in t[2]}
+            wholes = [g.placeholder(g.REAL, shapes[base]) for base in self.bases]
+            tangents = pullback(self.taken(wholes), tangents, wholes)
+        return pushforward(outputs, self.bases, tangents)
+
+    def blocks(self, outputs: Sequence[Node]) -> list[Any]:
+        rows = jacobian(outputs, self.bases)
+        return [self.nest(self.taken(row, out.shape)) for row, out in zip(rows, outputs)]
+
+    def directions(self, word: str) -> list[Node]:
+        """New inputs, one for each target. A dict of targets takes one dict."""
+        tree = self.origin.wrt_tree
+        is_tuple = tree is not None and tree[1] is None
+        groups = tree[2] if tree and is_tuple else (tree,)
+        waiting, found = list(self.targets), []
+        for number, group in enumerate(groups):
+            count = len(leaf_names(word, group))
+            own, waiting = waiting[:count], waiting[count:]
+            label = usable_name(own[0].name) if group is None else None
+            name = f"{word}_{label or number}" if len(groups) > 1 else word
+            follows = [self.follows(target) for target in own]
+            found += self.argument(name, group, [target.shape for target in own], follows)
+        return found
+
+    def follows(self, target: Target) -> bool:
+        sources = [k for share in self.shares(target) for k in share.sources]
+        return bool(sources) and (
+            bool(target.shape) or all(self.inputs[k].follows for k in sources)
+        )
+
+    def argument(
+        self, name: str, tree: Tree, shapes: Sequence[Shape], follows: Sequence[bool]
+    ) -> list[Node]:
+        taken = self.parent.names() | {p.name for p in self.parameters}
+        taken |= {own.name for own in self.inputs}
+        name, first = unused(name, taken), len(self.nodes)
+        for leaf, shape, flag in zip(leaf_names(name, tree), shapes, follows):
+            self.nodes.append(g.variable(len(self.nodes), g.REAL, shape))
+            self.inputs.append(Input(unused(leaf, taken), None, flag))
+        self.parameters.append(Parameter(name, tuple(range(first, len(self.nodes))), tree))
+        return self.nodes[first:]
+
+    def shares(self, target: Target) -> tuple[Share, ...]:
+        @functools.cache
+        def sources(base: Node | str) -> tuple[int, ...]:
+            roots = [base] if isinstance(base, Node) else self.outputs
+            reached = set(g.walk(roots, lambda node: node.op != "input"))
+            pairs = enumerate(zip(self.parent.program.inputs, self.parent.inputs))
+            return tuple([k for k, (n, i) in pairs if n in reached and (i.follows or not n.shape)])
+
+        own = [Share(sources(piece.base), g.volume(piece.shape)) for piece in target.pieces]
+        if len(target.shape) != 1 or not any(share.sources for share in own):
+            every = sorted({k for share in own for k in share.sources})
+            return (Share(tuple(every), g.volume(target.shape)),)
+        return tuple(own)
+
+
+def _edges_of(target: Target, edges: dict[Node, dict[str, Node]]) -> dict[str, Node]:
+    """An operation that consumes several bases of one target is one edge."""
+    bases: Any = bases_of([target])
+    keys = dict.fromkeys(key for base in bases for key in edges[base])
+    found = {
+        key: take(target, {b: edges[b].get(key) or g.build(b.shape, g.ZERO) for b in bases})
+        for key in keys
+    }
+    return found if is_whole(target) else {k: v for k, v in found.items() if not g.is_zeros(v)}

@@ -1,0 +1,218 @@
+"""Calling a Function on symbolic arguments, which makes it part of a larger formula."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.api import broadcasting
+from symgrad.api.definition import Definition
+from symgrad.api.making import repeated_labels
+from symgrad.errors import InputError, ShapeError, UnsupportedError
+from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.expressions import leaf
+from symgrad.frontend.fitting import Fit, is_unit
+from symgrad.frontend.markers import Embedded
+from symgrad.frontend.shapes import parse_size
+from symgrad.frontend.trees import unflatten
+from symgrad.graph import Node, Shape
+from symgrad.rewrite.requirements import impose
+from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers
+from symgrad.runtime.sizes import bind_sizes
+
+
+def inline(definition: Definition, given: Mapping[int, Any]) -> Any:
+    """The outputs for these arguments, by input: as `Array`s if any is one, else as SymPy."""
+    arguments = {k: bound.value for k, bound in definition.bound.items()} | dict(given)
+    values = [arguments[k] for k in range(len(arguments))]
+    if any(map(_holds_array, given.values())):
+        nodes = [_lifted(definition, k, value) for k, value in enumerate(values)]
+        return unflatten(definition.tree, map(Array, inlined(definition, nodes)))
+    return unflatten(definition.tree, _as_sympy(definition, values))
+
+
+def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
+    """The outputs, given a node for each of the program's inputs."""
+    program, names = definition.original, [own.name for own in definition.inputs]
+    leads = {k: broadcasting.leading(definition, k, a.shape) for k, a in enumerate(arguments)}
+    leads = {k: lead for k, lead in leads.items() if lead}
+    cores = [a.shape[len(leads.get(k, ())) :] for k, a in enumerate(arguments)]
+    given = {n: a for n, a in zip(program.inputs, arguments) if n.op == "size"}
+    sizes = bind_sizes(program.inputs, names, cores, given)
+    lead, broadcast = _common_shape(definition, arguments, leads)
+
+    fits, mapping, wide = [broadcast], dict(sizes), {}
+    for size, value in sizes.items():
+        if not size.attr[1]:
+            broadcast.need(value >= 0, f"the size {size} would be {value}, which is negative")
+    for k, (node, argument) in enumerate(zip(program.inputs, arguments)):
+        if node.op == "size":
+            continue
+        shape = tuple(g.replace(node.shape, sizes))
+        fits.append(Fit(f"The argument {names[k]}, declared as {g.shape_text(node.shape)},"))
+        value = fits[-1].resized(argument, leads.get(k, ()) + shape)
+        if k in leads:
+            mapping[node] = g.placeholder(node.dtype, shape)
+            wide[mapping[node]] = value
+        else:
+            mapping[node] = value
+    outputs = g.replace(impose(program.checks, _with_distinct_names(definition)), mapping)
+    outputs = _broadcast(outputs, wide, lead)
+
+    for k, shares in definition.sums.items() if lead else ():
+        own = [Fit("").broadcast(leads.get(j, ()) for j in share.sources) for share in shares]
+        if not any(own):
+            shares, own = shares[:1], own[:1]
+        kept = [[not is_unit(n) for n in shape] for shape in own]
+        lengths = [Array(n) for n in g.replace([share.length for share in shares], sizes)]
+        outputs[k] = broadcasting.as_passed(Array(outputs[k]), len(lead), kept, lengths)._node
+    for fit in fits:
+        outputs = [fit.checked(output) for output in outputs]
+    return outputs
+
+
+def _with_distinct_names(definition: Definition) -> list[Node]:
+    """A derivative may compute a named value twice. Then the name says nothing, and is dropped."""
+    outputs = list(definition.original.outputs)
+    repeated = set(repeated_labels(outputs)) if definition.origin else set()
+    if not repeated:
+        return outputs
+    return g.transform(outputs, lambda n: n.args[0] if n.op == "name" and n.attr in repeated else n)
+
+
+def _common_shape(
+    definition: Definition, arguments: Sequence[Node], leads: Mapping[int, Shape]
+) -> tuple[Shape, Fit]:
+    scalars = [k for k in leads if not definition.inputs[k].follows]
+    fit = Fit(
+        "A call"
+        + "".join(
+            f", {definition.inputs[k].name} of shape {g.shape_text(leads[k])}" for k in scalars
+        )
+    )
+    shape = fit.broadcast(leads[k] for k in scalars)
+    for k, lead in leads.items():
+        if len(lead) > len(shape):
+            raise broadcasting.stray_axes(definition, k, lead, shape)
+        fit.broadcast_to(lead, shape)
+    return shape, fit
+
+
+def _broadcast(outputs: list[Node], wide: Mapping[Node, Node], lead: Shape) -> list[Node]:
+    """The outputs, in placeholders for one element, over the axes of the arrays behind those."""
+    if not lead:
+        return outputs
+    # Each placeholder gains the axes that its argument has in full, from the last to the first.
+    current = dict.fromkeys(wide, ())
+    standing = {slot: slot for slot in wide}
+    for back in range(1, len(lead) + 1):
+        mapping = {}
+        for slot, argument in wide.items():
+            axis = len(argument.shape) - len(slot.shape) - back
+            if axis >= 0 and not is_unit(argument.shape[axis]):
+                old = standing[slot]
+                standing[slot] = mapping[old] = g.placeholder(old.dtype, (lead[-back], *old.shape))
+                current[slot] = (axis, *current[slot])
+        outputs = g.batch(outputs, mapping, lead[-back])
+
+    def view(slot: Node) -> Node:
+        argument, own = wide[slot], current[slot]
+        at = g.axes(standing[slot].shape)
+        rank = len(argument.shape) - len(slot.shape)
+        before = [at[own.index(axis)] if axis in own else 0 for axis in range(rank)]
+        return g.build(standing[slot].shape, g.read(argument, (*before, *at[len(own) :])))
+
+    return g.replace(outputs, {standing[slot]: view(slot) for slot in wide})
+
+
+def _holds_array(value: Any) -> bool:
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Array):
+            return True
+        if isinstance(item, list | tuple):
+            waiting += item
+        elif isinstance(item, np.ndarray) and item.dtype == object:
+            waiting += item.flat
+    return False
+
+
+def _lifted(definition: Definition, k: int, value: Any) -> Node:
+    """The node for an argument, with the dtype of its input."""
+    declared, name = definition.program.inputs[k], definition.inputs[k].name
+    try:
+        node = as_node(as_numbers(value, name, declared).value)
+    except SymbolicArgumentError:
+        if declared.op == "size" and isinstance(value, sp.Expr):
+            return parse_size(value, declared.attr[1])
+        is_unshaped = isinstance(value, sp.IndexedBase) and value.shape is None
+        node = leaf(value, len(declared.shape)) if is_unshaped else as_node(value)
+        if getattr(value, "is_Matrix", False) and len(declared.shape) == 2 > len(node.shape):
+            node = g.tabulate((*node.shape, 1), lambda i, _: g.read(node, [i]))
+        if declared.dtype == g.INT and node.op == "input" and isinstance(node.attr, sp.Basic):
+            node = g.variable(node.attr, g.INT, node.shape)
+    if declared.op == "size":
+        if node.shape:
+            raise ShapeError(f"{name} is a size, so inside a formula it must be one integer.")
+        return parse_size(node, declared.attr[1])
+    if node.dtype == declared.dtype:
+        return node
+    if node.dtype == g.REAL and _holds_array(value):
+        raise InputError(
+            f"{name} must hold {'integers' if declared.dtype == g.INT else 'Booleans'}, but is "
+            "real. Declare the array with that dtype, or convert it with .astype."
+        )
+    return g.build(node.shape, g.convert(g.element(node), declared.dtype))
+
+
+def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
+    from symgrad.symbolic.expression import to_sympy
+
+    # The arguments stay as the user wrote them, and may depend on the index of a Sum around this.
+    leaves: dict[Node, Any] = {}
+    nodes = []
+    for k, value in enumerate(values):
+        declared = definition.program.inputs[k]
+        nodes.append(_lifted(definition, k, value))
+        for length in [value] if declared.op == "size" else getattr(value, "shape", None) or ():
+            for symbol in getattr(length, "free_symbols", ()):
+                leaves |= {g.size(symbol.name, signed): symbol for signed in (False, True)}
+    slots = list(nodes)
+    for k, (node, value) in enumerate(zip(nodes, values)):
+        if not node.plain and node.op != "data":
+            slots[k] = g.placeholder(node.dtype, node.shape)
+            leaves[slots[k]] = value
+    outputs = inlined(definition, slots)
+    if not _needs_graph(outputs):
+        try:
+            return to_sympy(outputs, leaves)
+        except UnsupportedError:
+            pass
+    return [_embedded(output) for output in inlined(definition, nodes)]
+
+
+def _needs_graph(outputs: Sequence[Node]) -> bool:
+    """Whether plain SymPy would lose something that a derivative or a later call must see."""
+    return any(
+        node.op in ("name", "stop", "call") or (node.op == "require" and node.attr.kind == "shape")
+        for node in g.walk_steps(outputs)
+    )
+
+
+def _embedded(output: Node) -> Any:
+    shape = [g.fixed(length) for length in output.shape]
+    if None in shape:
+        raise UnsupportedError(
+            f"A result of shape {g.shape_text(output.shape)} has no SymPy form, since its sizes "
+            "are not fixed. Lift an argument with sg.asarray to get an sg.Array."
+        )
+    lengths = [n or 0 for n in shape]
+    entries = [Embedded(g.read(output, at)) for at in np.ndindex(*lengths)]
+    if len(lengths) in (1, 2):
+        return sp.Matrix(*[*lengths, 1][:2], entries)
+    return sp.ImmutableDenseNDimArray(entries, lengths) if lengths else entries[0]

@@ -1,0 +1,330 @@
+"""What to differentiate by: every form of `wrt`, as entries of inputs and named values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition, Parameter, Piece, Target
+from symgrad.api.matching import identity_of, listed, short_text
+from symgrad.derive.reverse import axes_of
+from symgrad.errors import DerivativeError, Error, InputError
+from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.trees import Tree, flatten, unflatten
+from symgrad.graph import Check, Node, Shape
+from symgrad.rewrite.requirements import discharge
+
+
+def resolve(definition: Definition, wrt: Any) -> tuple[tuple[Target, ...], Tree, list[Check]]:
+    """The targets, how their results nest, and the checks that their indices are in range."""
+    resolver = _Resolver(definition)
+    if wrt is None:
+        nested = resolver.everything()
+    else:
+        items, tree = flatten(wrt)
+        nested = unflatten(tree, map(resolver.item, items))
+    held, tree = flatten(nested)
+    if not held:
+        raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
+    return tuple([target for [target] in held]), tree, resolver.checks
+
+
+def named_values(definition: Definition, via: Any) -> tuple[Node, ...]:
+    """The nodes for the argument `via`."""
+    found = []
+    for item in via if isinstance(via, list | tuple) else [] if via is None else [via]:
+        label = item if isinstance(item, str) else _label_of(item)
+        node = definition.labels.get(label or "")
+        if not isinstance(node, Node):
+            problem = "is inside a scan" if node else "is no named value of this Function"
+            raise DerivativeError(
+                f"via={short_text(item)} {problem}. It takes a value that sg.name has named, "
+                "outside any scan, or its name."
+            )
+        found.append(node)
+    return tuple(found)
+
+
+def _label_of(item: Any) -> str | None:
+    if not isinstance(item, Array | sp.Basic | sp.MatrixBase | sp.NDimArray):
+        return None
+    node = as_node(item)
+    return node.attr if node.op == "name" else None
+
+
+def bases_of(targets: Sequence[Target]) -> list[Node | str]:
+    return list(dict.fromkeys(piece.base for target in targets for piece in target.pieces))
+
+
+def is_whole(target: Target) -> bool:
+    """Whether the target is one input or named value, as it is."""
+    if len(target.pieces) != 1:
+        return False
+    [(base, shape, position)] = target.pieces
+    is_all = isinstance(base, str) or base.shape == shape
+    return is_all and target.shape == shape and position == g.axes(shape)
+
+
+def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -> Node:
+    """The target's entries of arrays whose shapes are `lead + base.shape`."""
+    if is_whole(target):
+        return results[target.pieces[0].base]
+    before, at = g.axes(lead), g.axes(target.shape, len(lead))
+
+    def entry(piece: Piece, where: Sequence[Node]) -> Node:
+        position = g.substitute_all(piece.position, dict(zip(g.axes(piece.shape), where)))
+        return g.read(results[piece.base], (*before, *position))
+
+    if len(target.pieces) == 1 and target.pieces[0].shape == target.shape:
+        return g.build(lead + target.shape, entry(target.pieces[0], at))
+    flat, start = flat_index(at, target.shape), g.integer(0)
+    stretches = []
+    for is_scalar, group in itertools.groupby(target.pieces, lambda piece: not piece.shape):
+        if is_scalar:
+            entries = [entry(piece, ()) for piece in group]
+            stretches.append((start + len(entries), g.choose(flat - start, entries)))
+            start += len(entries)
+            continue
+        for piece in group:
+            end = start + g.volume(piece.shape)
+            stretches.append((end, entry(piece, _unraveled(flat - start, piece.shape))))
+            start = end
+    body = stretches.pop()[1]
+    for end, value in reversed(stretches):
+        body = g.select(flat < end, value, body)
+    return g.build(lead + target.shape, body)
+
+
+def flat_index(position: Sequence[Node], shape: Shape) -> Node:
+    """Where an element lies in C order."""
+    flat = g.integer(0)
+    for i, length in zip(position, shape):
+        flat = flat * length + i
+    return flat
+
+
+def _unraveled(flat: Node, shape: Shape) -> list[Node]:
+    position = []
+    for length in shape[:0:-1]:
+        position.append(flat % length)
+        flat //= length
+    return [flat, *position[::-1]]
+
+
+def _located(scalar: Node) -> tuple[Node, tuple[Node, ...]] | None:
+    """The input or named value that a scalar is an element of, and its position there."""
+    scalar = g.peek(scalar)
+    if scalar.op in ("input", "name", "size") and not scalar.free:
+        return scalar, ()
+    if scalar.op == "read" and scalar.args[0].op in ("input", "name"):
+        return scalar.args[0], scalar.args[1:]
+    if scalar.op == "to_real":
+        return _located(scalar.args[0])
+    if scalar.op == "select" and scalar.args[0].plain:
+        # An index that may be negative reads at one of two places.
+        a, b = (_located(side) if side.free or side.args else None for side in scalar.args[1:])
+        if a and b and a[0] is b[0]:
+            return a[0], tuple([g.select(scalar.args[0], i, j) for i, j in zip(a[1], b[1])])
+    return None
+
+
+class _Resolver:
+    """A target is held in a list of one, since it is a tuple itself and `flatten` would open it."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.nodes = definition.program.inputs
+        self.checks: list[Check] = []
+
+    def everything(self) -> Any:
+        found = [self.parameter(p) for p in self.definition.parameters if self.floating(p)]
+        if not found:
+            raise DerivativeError("This Function has no floating input to differentiate by.")
+        return found[0] if len(found) == 1 else tuple(found)
+
+    def floating(self, parameter: Parameter) -> bool:
+        inputs = self.definition.inputs
+        return any(
+            self.nodes[k].dtype == g.REAL and not getattr(inputs[k].symbol, "is_integer", False)
+            for k in parameter.slots
+        )
+
+    def parameter(self, parameter: Parameter) -> Any:
+        slots = parameter.slots
+        is_mixed = parameter.tree and any(self.nodes[k].dtype == g.REAL for k in slots)
+        held = [
+            None
+            if is_mixed and self.nodes[k].dtype != g.REAL
+            else [self.view(self.definition.inputs[k].name, self.nodes[k])]
+            for k in slots
+        ]
+        return _without_none(unflatten(parameter.tree, held))
+
+    def item(self, item: Any) -> Any:
+        definition = self.definition
+        if isinstance(item, np.ndarray) and item.dtype == object:
+            return [self.joined(item.ravel().tolist(), item.shape)]
+        if isinstance(item, list):
+            return [self.joined(item, None)]
+        if isinstance(item, sp.MatrixBase | sp.NDimArray) and not _label_of(item):
+            is_column = isinstance(item, sp.MatrixBase) and item.shape[1] == 1
+            return [self.joined(sp.flatten(item.tolist()), item.shape[: 1 if is_column else None])]
+        if isinstance(item, str):
+            return self.by_name(item)
+        leaf = definition.leaves.get(identity_of(item))
+        if leaf is not None:
+            return [self.view(short_text(item), leaf)]
+        return [self.expression(item)]
+
+    def by_name(self, name: str) -> Any:
+        definition = self.definition
+        label = definition.labels.get(name)
+        parameters = [p for p in definition.parameters if p.name == name]
+        leaves = [v for key, v in definition.leaves.items() if getattr(key, "name", key) == name]
+        leaves += [node for node, own in zip(self.nodes, definition.inputs) if own.name == name]
+        if label and (parameters or leaves):
+            if not (isinstance(label, Node) and label.args[0] in leaves):
+                raise InputError(f"{name!r} names both an input and another value. Rename one.")
+        elif label:
+            return [self.named(label)]
+        if parameters:
+            return self.parameter(parameters[0])
+        if len(set(leaves)) > 1:
+            raise DerivativeError(f"Several inputs are called {name!r}. Pass the object itself.")
+        if not leaves:
+            raise self.stranger(repr(name))
+        return [self.view(name, leaves[0])]
+
+    def named(self, label: Node | str) -> Target:
+        if isinstance(label, Node):
+            return self.view(label.attr, label)
+        shape = tuple(map(g.extent, axes_of(label, self.definition.program.outputs)))
+        return Target(label, shape, (Piece(label, shape, g.axes(shape)),))
+
+    def view(self, text: str, value: Node) -> Target:
+        """The target for a value in the program's terms, which only picks entries of a base."""
+        if value.op == "name" and value.free:
+            raise DerivativeError(f"{text} depends on an index. Name a whole array instead.")
+        place = _located(g.element(value))
+        if place is None:
+            raise self.stranger(text)
+        base, position = place
+        if base.dtype != g.REAL:
+            raise DerivativeError(
+                f"{text} holds {'Booleans' if base.dtype == g.BOOL else 'integers'}, or is used as "
+                "a size or an index, so there is no derivative with respect to it."
+            )
+        if base.op == "input" and base.attr in self.definition.bound:
+            raise DerivativeError(f"{text} has been bound. Take the derivative before bind.")
+        return Target(text, value.shape, (Piece(base, value.shape, position),))
+
+    def expression(self, item: Any) -> Target:
+        """An entry or slice, or a named value, as the user wrote it."""
+        definition, text = self.definition, short_text(item)
+        if not isinstance(item, Array | sp.Basic | sp.MatrixBase | sp.NDimArray):
+            raise self.stranger(text)
+        try:
+            node = as_node(item)
+        except Error as error:
+            raise self.stranger(text) from error
+        if node.op == "name" and node.attr in definition.labels:
+            return self.named(definition.labels[node.attr])
+        [node], checks = discharge([node])
+        place = _located(g.element(node))
+        if place is None:
+            raise self.stranger(text)
+        base, position = place
+        table: Any = definition.labels if base.op == "name" else definition.leaves
+        value = table.get(base.attr)
+        if not isinstance(value, Node) or len(value.shape) < len(base.shape):
+            raise self.stranger(text)
+
+        # After `batch`, the user's expression is about each row.
+        lead = value.shape[: len(value.shape) - len(base.shape)]
+        own = {n: m for n, m in zip(base.shape, value.shape[len(lead) :]) if n.op == "size"}
+        where = [g.build(node.shape, i) for i in position]
+        moved = self.translated([*node.shape, *where, *(c.failed for c in checks)], own, text)
+        rank, count = len(node.shape), len(where)
+        shape, where = tuple(moved[:rank]), moved[rank : rank + count]
+        self.checks += [Check(new, c.complaint) for new, c in zip(moved[rank + count :], checks)]
+        inside = [g.peek(g.read(i, g.axes(shape, len(lead)))) for i in where]
+        return self.view(text, g.build(lead + shape, g.read(value, (*g.axes(lead), *inside))))
+
+    def translated(self, roots: list[Node], sizes: dict[Node, Node], text: str) -> list[Node]:
+        """Index arithmetic in the user's leaves, in the program's terms."""
+        definition, mapping = self.definition, dict(sizes)
+        order = g.walk(roots)
+        for node in order:
+            if node.op == "size" and node not in mapping:
+                if node.attr[0] not in definition.sizes:
+                    raise self.stranger(text)
+                mapping[node] = definition.sizes[node.attr[0]]
+        for node in order:
+            if node.op == "input":
+                value = definition.leaves.get(node.attr)
+                value = value or definition.sizes.get(getattr(node.attr, "name", node.attr))
+                if value is None or value.shape != tuple(g.replace(node.shape, mapping)):
+                    raise self.stranger(text)
+                mapping[node] = value if value.shape else g.convert(value, node.dtype)
+        return g.replace(roots, mapping)
+
+    def joined(self, items: Sequence[Any], shape: Sequence[int] | None) -> Target:
+        targets = []
+        for item in items:
+            parts, _ = flatten(item)
+            targets += [t for part in parts for [t] in flatten(self.item(part))[0]]
+        pieces = tuple([piece for target in targets for piece in target.pieces])
+        if not pieces:
+            raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
+        name = f"[{listed(target.name for target in targets)}]"
+        base = pieces[0].base
+        if isinstance(base, Node) and all(piece.base is base for piece in pieces):
+            whole = _covered(base, pieces)
+            if whole and (shape is not None or len(base.shape) - len(pieces[0].shape) == 1):
+                # The user's own list of symbols is that input, whatever `batch` made of it.
+                is_flat = shape is None or len(shape) == len(base.shape) - len(pieces[0].shape)
+                if is_flat and (shape is None or g.as_shape(shape) == base.shape[-len(shape) :]):
+                    return self.view(name, base)
+        total = sum((g.volume(piece.shape) for piece in pieces), g.integer(0))
+        if shape is None or g.fixed(total) != math.prod(shape):
+            return Target(name, (total,), pieces)
+        return Target(name, g.as_shape(shape), pieces)
+
+    def stranger(self, text: str) -> DerivativeError:
+        definition = self.definition
+        names = listed(parameter.name for parameter in definition.parameters) or "none"
+        labels = f" Its named values are {listed(definition.labels)}." if definition.labels else ""
+        return DerivativeError(
+            f"{text} is no input of this Function, no entry or slice of one, and no named value "
+            f"in it. Its inputs are {names}.{labels} To differentiate by an intermediate value, "
+            "name it with sg.name before you use it."
+        )
+
+
+def _covered(base: Node, pieces: Sequence[Piece]) -> bool:
+    """Whether the pieces are every entry of each row of the base, in order."""
+    lead = pieces[0].shape
+    lengths = [g.fixed(n) for n in base.shape[len(lead) :]]
+    if base.shape[: len(lead)] != lead or None in lengths or not lengths:
+        return False
+    if math.prod(n or 0 for n in lengths) != len(pieces):
+        return False
+    places = itertools.product(*[range(n or 0) for n in lengths])
+    return all(
+        piece.shape == lead and piece.position == (*g.axes(lead), *g.as_shape(at))
+        for piece, at in zip(pieces, places)
+    )
+
+
+def _without_none(nested: Any) -> Any:
+    if isinstance(nested, dict):
+        return {key: _without_none(part) for key, part in nested.items() if part is not None}
+    if isinstance(nested, tuple):
+        return tuple([_without_none(part) for part in nested if part is not None])
+    return nested

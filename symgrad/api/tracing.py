@@ -1,0 +1,113 @@
+"""Running NumPy-style code once, on symbolic arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.api.making import define
+from symgrad.api.matching import listed, short_text
+from symgrad.errors import InputError, ShapeError
+from symgrad.frontend.array import Array
+from symgrad.frontend.shapes import parse_shape
+
+_Parameter = inspect.Parameter
+_MANY = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+
+
+class _Private(str):
+    """A name that equals no other, so that a trace cannot capture an outer array of that name."""
+
+    __slots__ = ()
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
+def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
+    if not callable(code):
+        raise InputError(
+            f"sg.trace takes a Python function, not {short_text(code)}. "
+            "For a formula, use sg.function(inputs, outputs)."
+        )
+    parameters = _parameters(code, shapes)
+    inputs = {
+        p.name: _symbolic(p.name, shapes.get(p.name, ()))
+        for p in parameters
+        if p.name in shapes or not _is_setting(p)
+    }
+    # The code may change the dicts that it is given.
+    values = {p.name: _copied(inputs.get(p.name, p.default)) for p in parameters}
+    by_name = {p.name: values.pop(p.name) for p in parameters if p.kind == p.KEYWORD_ONLY}
+    definition = define(inputs, code(*values.values(), **by_name))
+    defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
+    return dataclasses.replace(
+        definition,
+        parameters=tuple(
+            [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
+        ),
+    )
+
+
+def _parameters(code: Callable[..., Any], shapes: Mapping[str, Any]) -> list[_Parameter]:
+    try:
+        declared = list(inspect.signature(code).parameters.values())
+    except (TypeError, ValueError):
+        declared = [_Parameter("args", _Parameter.VAR_POSITIONAL)]
+    parameters = [p for p in declared if p.kind not in _MANY]
+    extra = [name for name in shapes if name not in {p.name for p in parameters}]
+    kinds = {p.kind for p in declared}
+    if extra and kinds.isdisjoint(_MANY):
+        raise InputError(
+            f"{getattr(code, '__name__', 'The function')} has no parameter {listed(extra)}. "
+            f"Its parameters are {listed(p.name for p in parameters) or 'none'}."
+        )
+    by_name = _Parameter.VAR_POSITIONAL not in kinds
+    kind = _Parameter.KEYWORD_ONLY if by_name else _Parameter.POSITIONAL_OR_KEYWORD
+    return parameters + [_Parameter(name, kind) for name in extra]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _is_setting(parameter: _Parameter) -> bool:
+    """Whether it keeps its default: that is no number, or it is keyword-only."""
+    if parameter.default is _Parameter.empty:
+        return False
+    return parameter.kind == parameter.KEYWORD_ONLY or not _is_number(parameter.default)
+
+
+def _is_input(item: Any) -> bool:
+    return isinstance(item, Array) and item._node.op == "input"
+
+
+def _symbolic(name: str, shape: Any) -> Any:
+    if _is_input(shape):
+        return shape
+    if isinstance(shape, Mapping):
+        return {key: _symbolic(str(key), part) for key, part in shape.items()}
+    if isinstance(shape, tuple | list) and any(_is_several(part) for part in shape):
+        return tuple([_symbolic(f"{name}{k}", part) for k, part in enumerate(shape)])
+    try:
+        return Array(g.variable(_Private(name), g.REAL, parse_shape(shape)))
+    except ShapeError as error:
+        raise ShapeError(f"The shape given for {name} is wrong. {error}") from None
+
+
+def _is_several(part: Any) -> bool:
+    """Whether an item of a tuple shows it to be several arrays, not the shape of one."""
+    if _is_input(part):
+        return bool(part.ndim or part._node.dtype != g.INT)
+    return isinstance(part, tuple | list | Mapping | sp.Tuple)
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(part) for key, part in value.items()}
+    return tuple(map(_copied, value)) if type(value) is tuple else value

@@ -1,0 +1,202 @@
+"""`Function`: a thin face over the modules in `api`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symgrad.api import binding, derivatives, packing
+from symgrad.api.calling import Caller
+from symgrad.api.definition import Definition
+from symgrad.api.describing import describe
+from symgrad.api.making import define
+from symgrad.api.tracing import traced
+from symgrad.errors import InputError
+
+
+class _Signature:
+    """What `inspect.signature` finds. The class itself has none, unlike with a property."""
+
+    def __get__(self, function: Function | None, owner: type) -> inspect.Signature | None:
+        return None if function is None else function._definition.signature
+
+
+class Function:
+    """An immutable callable that compiles on its first call. Its derivatives are Functions too.
+
+    Make one with `function` or `trace`.
+
+    >>> f = trace(lambda x: np.sum(x**3), x="n")
+    >>> f([1, 2])
+    9.0
+    >>> f.grad()([1, 2])
+    array([ 3., 12.])
+    """
+
+    __slots__ = ("__weakref__", "_caller", "_definition", "_derivatives")
+    __signature__ = _Signature()
+
+    def __init__(self, definition: Definition) -> None:
+        if not isinstance(definition, Definition):
+            raise InputError("Make a Function with sg.function(inputs, outputs) or sg.trace(fn).")
+        self._definition = definition
+        self._caller = Caller(definition)
+        self._derivatives: dict[Any, Function] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The outputs: NumPy arrays or floats, or a formula if an argument is symbolic."""
+        caller = self._caller
+        if kwargs:
+            args = caller.positional(args, kwargs)
+        try:
+            result = caller.recent(*args)
+            return caller.slowly(args) if result is NotImplemented else result
+        except MemoryError as error:
+            caller.out_of_memory(args, error)
+
+    def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
+        """The Function without these inputs. It holds a copy of the data, and shares its kernels.
+
+        >>> trace(lambda w, x: w @ x, w="d", x="d").bind(x=[1, 2])([10, 1])
+        12.0
+        """
+        return Function(binding.bind(self._definition, values, by_name))
+
+    def batch(self, *inputs: Any) -> Function:
+        """The Function mapped over a new leading axis of these inputs. The others are shared.
+
+        >>> trace(lambda w, x: w @ x, w="d", x="d").batch("x")([10, 1], [[1, 2], [3, 4]])
+        array([12., 34.])
+        """
+        return Function(binding.batch(self._definition, inputs))
+
+    def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
+        """The Function with these inputs, of these shapes, joined into one flat first argument.
+
+        >>> f = trace(lambda A, b: A @ b, A=("m", "n"), b="n").pack(A=(1, 2), b=2)
+        >>> f(f.ravel([[1, 2]], [10, 1]))
+        array([12.])
+        >>> f.unravel([1, 2, 10, 1])
+        (array([[1., 2.]]), array([10.,  1.]))
+        """
+        return Function(packing.pack(self._definition, shapes, by_name))
+
+    def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
+        """After `pack`: the flat argument for these values of the packed inputs."""
+        return packing.ravel(self._definition, args, kwargs)
+
+    def unravel(self, z: Any) -> Any:
+        """After `pack`: the values of the packed inputs, in a tuple if there are several."""
+        return packing.unravel(self._definition, z)
+
+    def grad(
+        self, wrt: Any = None, *, value: bool = False, via: Any = None, by_edge: bool = False
+    ) -> Function:
+        """The gradient of an output that has one element. It has the shape of `wrt`.
+
+        `wrt` is an input, an entry or slice of one, a named value, or the name of one; a list of
+        those is one vector, and a tuple gives a tuple. Left out, it is every floating input.
+        `via` keeps only the paths through named values. `by_edge` gives a dict, with an entry for
+        each operation that consumes `wrt`. `value` gives `(value, derivative)`.
+
+        >>> trace(lambda x, y: x * y**2).grad(("x", "y"))(2, 3)
+        (9.0, 12.0)
+        """
+        return self._derive("grad", wrt, value, via, by_edge)
+
+    def value_and_grad(
+        self, wrt: Any = None, *, value: bool = True, via: Any = None, by_edge: bool = False
+    ) -> Function:
+        """`(value, gradient)` from one kernel.
+
+        >>> trace(lambda x: x**3).value_and_grad()(2)
+        (8.0, 12.0)
+        """
+        return self._derive("grad", wrt, value, via, by_edge)
+
+    def vjp(
+        self, wrt: Any = None, *, value: bool = False, via: Any = None, by_edge: bool = False
+    ) -> Function:
+        """The vector-Jacobian product. It takes the inputs, then one cotangent for each output.
+
+        >>> trace(lambda w, t: w * t, t="n").vjp("w")(0.5, [1, 2, 3], [1, 1, 10])
+        33.0
+        """
+        return self._derive("vjp", wrt, value, via, by_edge)
+
+    def jvp(self, wrt: Any = None, *, value: bool = False) -> Function:
+        """The Jacobian-vector product. It takes the inputs, then one tangent for each `wrt`.
+
+        >>> trace(lambda x: x**2, x="n").jvp()([1, 2], [1, 10])
+        array([ 2., 40.])
+        """
+        return self._derive("jvp", wrt, value)
+
+    def jacobian(self, wrt: Any = None, *, value: bool = False) -> Function:
+        """The Jacobian, of shape `output.shape + wrt.shape`.
+
+        >>> trace(lambda x: x[0] * x, x=2).jacobian()([2, 3])
+        array([[4., 0.],
+               [3., 2.]])
+        """
+        return self._derive("jacobian", wrt, value)
+
+    def hessian(self, wrt: Any = None, *, value: bool = False) -> Function:
+        """The Hessian of an output that has one element. A tuple `wrt` gives blocks `H[i][j]`.
+
+        >>> trace(lambda x, y: x * y**2).hessian()(2, 3)
+        ((0.0, 6.0), (6.0, 4.0))
+        """
+        return self._derive("hessian", wrt, value)
+
+    def hvp(self, wrt: Any = None, *, value: bool = False) -> Function:
+        """The Hessian-vector product. It takes the inputs, then one vector for each `wrt`.
+
+        >>> trace(lambda x: np.sum(x**3), x="n").hvp()([1, 2], [1, 10])
+        array([  6., 120.])
+        """
+        return self._derive("hvp", wrt, value)
+
+    def _derive(self, method: str, wrt: Any, *options: Any) -> Function:
+        # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
+        request = derivatives.request(self._definition, method, wrt, *options)
+        if request not in self._derivatives:
+            self._derivatives[request] = Function(derivatives.derive(*request))
+        return self._derivatives[request]
+
+    def __repr__(self) -> str:
+        return describe(self._definition)
+
+    def __copy__(self) -> Function:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        return self
+
+
+def function(inputs: Any, outputs: Any) -> Function:
+    """A Function from SymPy formulas or symbolic arrays.
+
+    `inputs` lists the arguments of a call, or is a dict that also names them. Within it and in
+    `outputs`, a list is one vector and a tuple is several things.
+
+    >>> import sympy as sp
+    >>> x, y = sp.symbols("x y")
+    >>> function([x, y], x * y**2)([1, 2, 3], y=2)
+    array([ 4.,  8., 12.])
+    """
+    return Function(define(inputs, outputs))
+
+
+def trace(fn: Callable[..., Any], /, **shapes: Any) -> Function:
+    """A Function from NumPy-style code, which runs once, on symbolic arrays.
+
+    Give a shape, an `array` or a dict of those for each parameter. One left out is a scalar.
+
+    >>> trace(lambda x, c: c * np.diff(x), x="n")([1, 2, 4], 10)
+    array([10., 20.])
+    """
+    return Function(traced(fn, shapes))
