@@ -1,4 +1,4 @@
 """SymPy expressions and NumPy-style code, turned into graphs."""
 
 # Importing these registers the NumPy functions that an `Array` answers.
-from symgrad.frontend import linalg_numpy, numpy  # noqa: F401
+from symgrad.frontend import activations, linalg_numpy, numpy  # noqa: F401

@@ -6,9 +6,17 @@ are about what the user wrote, and the compiler fuses later.
 
 from symgrad.frontend.numpy import (  # noqa: F401
     contraction,
+    creation,
+    diagonals,
     elementwise,
     indexing,
+    joining,
+    ordering,
     products,
+    rearranging,
     reductions,
+    running,
+    sampled,
     shaping,
+    updates,
 )

@@ -220,7 +220,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[Shape, Shape]]:
                 old, new = old[: len(old) - j], new[: len(new) - k]
                 break
         else:
-            return [*front, (old, new), *back]
+            return [*front, *[(old, new)] * bool(old or new), *back]
 
 
 def _regroup(array: Node, groups: Sequence[tuple[Shape, Shape]], fit: Fit) -> Node:

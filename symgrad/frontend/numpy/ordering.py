@@ -1,0 +1,200 @@
+"""Sorting and searching. Positions are integers, and derivatives follow the gather they drive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.dispatch import implements
+from symgrad.frontend.fitting import Fit
+from symgrad.frontend.lifting import as_node
+from symgrad.frontend.numpy.elementwise import astype
+from symgrad.frontend.numpy.reductions import Reduction, settled
+from symgrad.frontend.numpy.shaping import (
+    expand_dims,
+    flat_or_along,
+    flat_position,
+    moveaxis,
+    reshape,
+)
+from symgrad.frontend.shapes import parse_axes, replaced
+from symgrad.graph import Node, Shape
+
+#: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
+_MOST_COUNTED = 16
+
+
+class _Positions(g.Routine):
+    def pullback(
+        self,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Sequence[Node | None],
+        wanted: Sequence[bool],
+    ) -> Sequence[Node | None]:
+        return [None] * len(operands)
+
+
+@dataclass(frozen=True)
+class Argsort(_Positions):
+    """The stable order of a vector, with NaN last."""
+
+    name = "argsort"
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.INT, shapes[0])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        return [np.argsort(operands[0], axis=-1, kind="stable")]
+
+
+@dataclass(frozen=True)
+class Searchsorted(_Positions):
+    """Where each of some values belongs in a sorted vector."""
+
+    side: Literal["left", "right"]
+    name = "searchsorted"
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.INT, shapes[1])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        table, values = operands
+        if table.size and not any(table.strides[: len(batch)]):
+            return [np.searchsorted(table[(0,) * len(batch)], values, self.side)]
+        places = np.empty(values.shape, np.int64)
+        for point in np.ndindex(batch):
+            places[point] = np.searchsorted(table[point], values[point], self.side)
+        return [places]
+
+
+def _precedes(a: Node, b: Node) -> Node:
+    """`a < b` in the order of sorting, where NaN is the largest."""
+    return (a < b) | (g.isnan(b) & ~g.isnan(a))
+
+
+def _order(array: Node) -> Node:
+    """The stable order along the last axis."""
+    *batch, length = array.shape
+    if length.op != "const" or length.attr > _MOST_COUNTED:
+        return g.call(Argsort(), [array], tuple(batch))[0]
+    values = settled(array) if array.dtype == g.REAL else array
+    *rest, i, j = g.axes((*array.shape, length))
+    own, other = g.read(values, [*rest, i]), g.read(values, [*rest, j])
+    earlier = g.select(j < i, ~_precedes(own, other), _precedes(other, own))
+    ranks = g.build(array.shape, g.reduce("sum", [j], g.to_int(earlier)))
+    holder = g.select(g.equal(g.read(ranks, [*rest, j]), i), j, 0)
+    return g.build(array.shape, g.reduce("sum", [j], holder))
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Node:
+    array, axis = flat_or_along(a, axis)
+    return moveaxis(_order(moveaxis(array, axis, -1)), -1, axis)
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Node:
+    array, axis = flat_or_along(a, axis)
+    order = argsort(array, axis)
+    return g.tabulate(array.shape, lambda *at: g.read(array, replaced(at, axis, g.read(order, at))))
+
+
+# A sorted array is one of the arrangements that a partition may give.
+implements(np.partition)(lambda a, kth, axis=-1: sort(a, axis))
+implements(np.argpartition)(lambda a, kth, axis=-1: argsort(a, axis))
+
+
+def _first_extreme(kind: str) -> Callable[..., Node]:
+    def first(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
+        array = as_node(a)
+        values = settled(array) if array.dtype == g.REAL else astype(array, int)
+        r, wide = (Reduction(f"np.arg{kind}", values, axis, keep) for keep in (keepdims, True))
+        r.fit.operands = (array,)
+        r.need_elements()
+        best = r.beside(wide.result(wide.reduce(kind, wide.term)))
+        place = flat_position(r.over, tuple(map(g.extent, r.over)))
+        is_best = g.equal(r.term, best) | g.isnan(r.term)
+        return r.result(r.reduce("min", g.select(is_best, place, g.identity("min", g.INT))))
+
+    return first
+
+
+implements(np.argmax)(_first_extreme("max"))
+implements(np.argmin)(_first_extreme("min"))
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Literal["left", "right"] = "left") -> Node:
+    table, values = as_node(a), as_node(v)
+    if len(table.shape) != 1:
+        raise Fit("np.searchsorted", table).error("it searches a vector")
+    if side not in ("left", "right"):
+        raise InputError(f"np.searchsorted takes side='left' or 'right', not {side!r}.")
+    length = g.fixed(table.shape[0])
+    if length is None:
+        return g.call(Searchsorted(side), [table, values])[0]
+
+    def is_past(place: Node, value: Node) -> Node:
+        entry = g.read(table, [place])
+        return _precedes(entry, value) if side == "left" else ~_precedes(value, entry)
+
+    def bisect(*at: Node) -> Node:
+        # The span that is left has the same size whichever half is kept, so this has no loop.
+        value, low, span = g.read(values, at), g.integer(0), length
+        while span > 1:
+            low += g.select(is_past(low + span // 2 - 1, value), span // 2, 0)
+            span -= span // 2
+        return low + is_past(low, value) if length else low
+
+    return g.tabulate(values.shape, bisect)
+
+
+@implements(np.quantile)
+def quantile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Node:
+    if method != "linear":
+        raise UnsupportedError(
+            f"Quantiles do not take method={method!r}. Use 'linear', or np.sort."
+        )
+    array, share = as_node(a), astype(q, float)
+    fit, axes = Fit("A quantile", array), sorted(parse_axes(axis, len(array.shape)))
+    kept = [n for k, n in enumerate(array.shape) if k not in axes]
+    count = g.volume([array.shape[k] for k in axes])
+    fit.need(count > 0, "there is none along an empty axis")
+    ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, count]))
+    complaint = g.Complaint("shape", "A quantile must be between 0 and 1, a percentile 0 and 100.")
+
+    def element(*at: Node) -> Node:
+        p, rest = g.read(share, at[: len(share.shape)]), at[len(share.shape) :]
+        exact = p * (count - 1)
+        low = (count - 1) // 2 if g.is_value(p, 0.5) else g.to_int(exact)
+        below, above, last = (
+            g.to_real(g.read(ranked, [*rest, k])) for k in (low, low + 1, count - 1)
+        )
+        part = exact - low
+        value = g.select(part > 0, (1 - part) * below + part * above, below)
+        return g.require((p >= 0) & (p <= 1), g.select(g.isnan(last), last, value), complaint)
+
+    result = fit.tabulate((*share.shape, *kept), element)
+    return expand_dims(result, [len(share.shape) + k for k in axes]) if keepdims else result
+
+
+@implements(np.percentile)
+def _percentile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Node:
+    share = as_node(q)
+    share = g.build(share.shape, g.element(share) / 100)
+    return quantile(a, share, axis, method=method, keepdims=keepdims)
+
+
+implements(np.median)(
+    lambda a, axis=None, *, keepdims=False: quantile(a, 0.5, axis, keepdims=keepdims)
+)

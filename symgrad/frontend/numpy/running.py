@@ -1,0 +1,81 @@
+"""Functions that run along an axis: running sums and products, and a user's own function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.array import Array
+from symgrad.frontend.dispatch import implements
+from symgrad.frontend.lifting import as_node
+from symgrad.frontend.numpy.elementwise import astype, elementwise, maximum, minimum
+from symgrad.frontend.numpy.joining import concatenate
+from symgrad.frontend.numpy.shaping import flat_or_along, moveaxis
+from symgrad.frontend.shapes import parse_axis, replaced
+from symgrad.graph import Node, functions
+
+
+def _accumulation(
+    join: Callable[[Node, Node], Node], start: Callable[[g.DType], Node]
+) -> Callable[..., Node]:
+    def accumulate(
+        a: Any, axis: Any = None, dtype: Any = None, *, include_initial: bool = False
+    ) -> Node:
+        array, axis = flat_or_along(astype(a, dtype), axis)
+        first = start(g.REAL if array.dtype == g.REAL else g.INT)
+        length, row = array.shape[axis], replaced(array.shape, axis)
+        carry, x = g.placeholder(first.dtype, row), g.placeholder(array.dtype, row)
+        following = elementwise("", join, carry, x)
+        _, rows = g.scan(
+            length, [(carry, g.build(row, first))], [(x, moveaxis(array, axis, 0))], [following] * 2
+        )
+        if include_initial:
+            rows = concatenate([g.build((1, *row), first), rows])
+        return astype(moveaxis(rows, 0, axis), dtype)
+
+    return accumulate
+
+
+cumsum = implements(np.cumsum)(_accumulation(g.add, g.zero))
+# Real even for integers, whose products would overflow in silence.
+cumprod = implements(np.cumprod)(_accumulation(g.mul, lambda _: g.ONE))
+if hasattr(np, "cumulative_sum"):
+    implements(np.cumulative_sum)(cumsum)
+    implements(np.cumulative_prod)(cumprod)
+
+
+def _along_first_axis(rule: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda array, axis=0, dtype=None: rule(array, axis, dtype)
+
+
+def _beyond(sign: int) -> Callable[[g.DType], Node]:
+    # Not the last integer: the maximum of two is computed from their difference.
+    return lambda dtype: g.real(sign * np.inf) if dtype == g.REAL else g.integer(sign * 2**62)
+
+
+_logaddexp = functools.partial(functions.make, "logaddexp")
+for _ufunc, _rule in [
+    (np.add, cumsum),
+    (np.multiply, cumprod),
+    (np.maximum, _accumulation(maximum, _beyond(-1))),
+    (np.minimum, _accumulation(minimum, _beyond(1))),
+    (np.logaddexp, _accumulation(_logaddexp, lambda _: g.real(-np.inf))),
+]:
+    implements(_ufunc.accumulate)(_along_first_axis(_rule))
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Node:
+    axis = parse_axis(axis, len(as_node(arr).shape))
+    array = moveaxis(arr, axis, -1)
+    rank = len(array.shape)
+    slots = [array, *(g.placeholder(array.dtype, array.shape[k:]) for k in range(1, rank))]
+    result = as_node(func1d(Array(slots[-1]), *args, **kwargs))
+    own = len(result.shape)
+    for k in reversed(range(1, rank)):
+        [result] = g.batch([result], {slots[k]: slots[k - 1]}, array.shape[k - 1])
+    return moveaxis(result, range(-own, 0), range(axis, axis + own))

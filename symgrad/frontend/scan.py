@@ -1,0 +1,156 @@
+"""A loop whose step is traced once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from symgrad import graph as g
+from symgrad.errors import Error, InputError, ShapeError
+from symgrad.frontend.array import Array
+from symgrad.frontend.fitting import Fit
+from symgrad.frontend.lifting import as_node
+from symgrad.frontend.shapes import parse_size
+from symgrad.frontend.trees import Tree, flatten, leaves_like, tree_text, unflatten
+from symgrad.graph import Node
+
+_WIDTH = (g.BOOL, g.INT, g.REAL).index
+
+
+class _Parts(NamedTuple):
+    """A nest of values as nodes. None may stand in it for nothing."""
+
+    nodes: list[Node]
+    tree: Tree
+    present: list[bool]
+
+    @staticmethod
+    def of(value: Any) -> _Parts:
+        leaves, tree = flatten(value)
+        nodes = [as_node(leaf) for leaf in leaves if leaf is not None]
+        return _Parts(nodes, tree, [leaf is not None for leaf in leaves])
+
+    def filled(self, nodes: Sequence[Node]) -> Any:
+        rest = iter(nodes)
+        return unflatten(self.tree, [Array(next(rest)) if here else None for here in self.present])
+
+
+class _Trace(NamedTuple):
+    slots: list[Node]
+    following: list[Node]
+    ys: _Parts
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
+) -> tuple[Any, Any]:
+    """The last carry and the stacked `y` of `carry, y = step(carry, x)`, for each row x of `xs`.
+
+    The carry, `xs` and `y` may be tuples or dicts, and `y` may be None. Without `xs`, give
+    `length`, and x is None. The step may use symbolic values from around it.
+
+    >>> import symgrad as sg
+    >>> def decay(rate, pulses):
+    ...     return sg.scan(lambda level, p: (rate * level + p, level), 0.0, pulses)
+    >>> sg.trace(decay, pulses="n")(0.5, [4, 0, 1])
+    (2.0, array([0., 4., 2.]))
+    """
+    if not callable(step):
+        raise InputError("sg.scan takes the step first: sg.scan(step, init, xs).")
+    start, rows = _Parts.of(init), _Parts.of(xs)
+    fit = Fit("sg.scan", *rows.nodes)
+    count = _count(rows.nodes, length, fit)
+    row_slots = [g.placeholder(a.dtype, a.shape[1:]) for a in rows.nodes]
+
+    def settle(dtypes: Sequence[g.DType]) -> _Trace:
+        # A carry that starts as 0 and has reals added is real. Each round widens at least one.
+        while True:
+            slots = [g.placeholder(dtype, a.shape) for dtype, a in zip(dtypes, start.nodes)]
+            trace = _Trace(slots, *_run(step, start, slots, rows.filled(row_slots)))
+            wider = [max(d, new.dtype, key=_WIDTH) for d, new in zip(dtypes, trace.following)]
+            if wider == list(dtypes):
+                return trace
+            dtypes = wider
+
+    trace = settle([a.dtype for a in start.nodes])
+    written = [type(leaf) is int for leaf in flatten(init)[0] if leaf is not None]
+    growing = [is_int and _grows(trace, k) for k, is_int in enumerate(written)]
+    if any(growing):
+        # A Python int cannot overflow, so one that may is real, unless it has to be an index.
+        with contextlib.suppress(Error):
+            trace = settle([g.REAL if grows else s.dtype for s, grows in zip(trace.slots, growing)])
+
+    carries = [
+        (slot, _resized(a, a.shape, slot.dtype)) for slot, a in zip(trace.slots, start.nodes)
+    ]
+    following = [_conformed(new, slot, fit) for new, slot in zip(trace.following, trace.slots)]
+    sources = [_resized(a, (count, *a.shape[1:]), a.dtype) for a in rows.nodes]
+    done = g.scan(count, carries, list(zip(row_slots, sources)), following + trace.ys.nodes)
+    done = [fit.checked(result) for result in done]
+    return start.filled(done[: len(carries)]), trace.ys.filled(done[len(carries) :])
+
+
+def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
+    if any(not a.shape for a in arrays):
+        raise fit.error("xs must have a first axis to loop over. Use a scalar directly in the step")
+    lengths = [a.shape[0] for a in arrays]
+    if length is not None:
+        lengths.append(fit.length(parse_size(length, signed=True)))
+    if not lengths:
+        raise ShapeError("sg.scan needs xs to loop over, or a length.")
+    return fit.same_shape((n,) for n in lengths)[0]
+
+
+def _run(step: Any, start: _Parts, slots: Sequence[Node], x: Any) -> tuple[list[Node], _Parts]:
+    result = step(start.filled(slots), x)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise InputError(
+            "The step of sg.scan must return a pair (carry, y). Give None for y to keep nothing."
+        )
+    leaves = leaves_like(start.tree, result[0])
+    if leaves is None or [leaf is not None for leaf in leaves] != start.present:
+        raise ShapeError(
+            f"The step of sg.scan returned the carry {tree_text(flatten(result[0])[1])}, but it "
+            f"must be built like init, {tree_text(start.tree)}. A list is one array, and a tuple "
+            "is several."
+        )
+    return [as_node(leaf) for leaf in leaves if leaf is not None], _Parts.of(result[1])
+
+
+def _grows(trace: _Trace, k: int) -> bool:
+    """Whether an integer carry is multiplied, or added to another, with no remainder taken."""
+    if trace.slots[k].dtype != g.INT:
+        return False
+    order = g.walk([trace.following[k]], lambda node: node.dtype == g.INT)
+    carried = g.dependents(order, [slot for slot in trace.slots if slot.dtype == g.INT])
+    if any(node.op == "floordiv" for node in carried):
+        return False
+    for node in carried:
+        terms = g.terms(node) if node.op == "poly" else {}
+        weights = [abs(c) * len(m) for m, c in terms.items() if not carried.isdisjoint(m)]
+        if sum(weights) > 1:
+            return True
+    return False
+
+
+def _resized(value: Node, shape: g.Shape, dtype: g.DType) -> Node:
+    if value.shape == shape and value.dtype == dtype:
+        return value
+    return g.tabulate(shape, lambda *at: g.convert(g.read(value, at), dtype))
+
+
+def _conformed(new: Node, slot: Node, outer: Fit) -> Node:
+    """The next carry, with the dtype and shape of the one before."""
+    message = (
+        f"The carry of sg.scan must keep its shape, but the step turns {g.shape_text(slot.shape)} "
+        f"into {g.shape_text(new.shape)}. Start from an init of the full shape, and return what "
+        "grows as y."
+    )
+    fit = Fit("")
+    try:
+        fit.same_shape([slot.shape, new.shape])
+    except ShapeError:
+        raise ShapeError(message) from None
+    outer.conditions.update(dict.fromkeys(fit.conditions, g.Complaint("shape", message)))
+    return _resized(new, slot.shape, slot.dtype)
