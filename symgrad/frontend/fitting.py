@@ -129,3 +129,8 @@ class Fit:
     def tabulate(self, shape: Iterable[Node | int], element: Callable[..., Node]) -> Node:
         """`g.tabulate`, under the conditions so far."""
         return g.tabulate(shape, lambda *at: self.checked(element(*at)))
+
+    def resized(self, node: Node, shape: Shape) -> Node:
+        """The array under a shape that must equal its own."""
+        self.same_shape([node.shape, shape])
+        return node if node.shape == shape else self.tabulate(shape, lambda *at: g.read(node, at))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -107,7 +108,7 @@ def _multi_dot(arrays: Sequence[Any]) -> Node:
     ranks = [len(a.shape) for a in nodes]
     if last < 1 or any(r != 2 for r in ranks[1:-1]) or not {ranks[0], ranks[-1]} <= {1, 2}:
         raise fit.error("it takes two or more matrices, of which the ends may be vectors")
-    for a, b in zip(nodes, nodes[1:]):
+    for a, b in itertools.pairwise(nodes):
         fit.same(a.shape[-1], b.shape[0])
     output = [0] * (ranks[0] == 2) + [last + 1] * (ranks[-1] == 2)
     labels = [
