@@ -1,7 +1,11 @@
 """Derivatives that can be read and proved, compiled to vectorised CPU kernels."""
 
 from symgrad.errors import DerivativeError, Error, InputError, ShapeError, UnsupportedError
+from symgrad.frontend.activations import logsumexp, sigmoid, softmax, softplus
 from symgrad.frontend.array import Array, array, asarray
+from symgrad.frontend.naming import name, stop_gradient
+from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
+from symgrad.frontend.scan import scan
 from symgrad.function import Function, function, trace
 
 __all__ = [
@@ -12,8 +16,19 @@ __all__ = [
     "InputError",
     "ShapeError",
     "UnsupportedError",
+    "arange",
     "array",
     "asarray",
+    "eye",
     "function",
+    "logsumexp",
+    "name",
+    "ones",
+    "scan",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
     "trace",
+    "zeros",
 ]
