@@ -128,6 +128,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[s
     if formula is None:
         raise dispatch.unsupported(ufunc)
     name = dispatch.numpy_name(ufunc)
+    if ufunc.nout > 1:
+        parts: list[Any] = [lambda *at, k=k: formula(*at)[k] for k in range(ufunc.nout)]
+        return tuple([dispatch.call_rule(_apply, name, (name, p, *args), kwargs) for p in parts])
     return dispatch.call_rule(_apply, name, (name, formula, *args), kwargs)
 
 
