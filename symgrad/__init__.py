@@ -6,7 +6,7 @@ from symgrad.frontend.array import Array, array, asarray
 from symgrad.frontend.naming import name, stop_gradient
 from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
 from symgrad.frontend.scan import scan
-from symgrad.function import Function, function, trace
+from symgrad.function import Function, custom, function, trace
 
 __all__ = [
     "Array",
@@ -19,6 +19,7 @@ __all__ = [
     "arange",
     "array",
     "asarray",
+    "custom",
     "eye",
     "function",
     "logsumexp",

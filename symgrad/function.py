@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad.api import binding, derivatives, packing
+from symgrad.api import binding, derivatives, packing, sparse_request
 from symgrad.api.calling import Caller
+from symgrad.api.custom import define_box
 from symgrad.api.definition import Definition
 from symgrad.api.describing import describe
 from symgrad.api.making import define
+from symgrad.api.sparse import Sparse
 from symgrad.api.tracing import traced
-from symgrad.errors import InputError
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.runtime.arguments import SymbolicArgumentError
+
+if TYPE_CHECKING:
+    from symgrad.symbolic.formula import Formula
+    from symgrad.symbolic.report import Report
 
 
 class _Signature:
@@ -135,22 +142,34 @@ class Function:
         """
         return self._derive("jvp", wrt, value)
 
-    def jacobian(self, wrt: Any = None, *, value: bool = False) -> Function:
+    def jacobian(self, wrt: Any = None, sparse: bool = False, *, value: bool = False) -> Function:
         """The Jacobian, of shape `output.shape + wrt.shape`.
+
+        If `sparse`, it is a `scipy.sparse.csr_array` of shape `(output.size, wrt.size)`.
 
         >>> trace(lambda x: x[0] * x, x=2).jacobian()([2, 3])
         array([[4., 0.],
                [3., 2.]])
         """
-        return self._derive("jacobian", wrt, value)
+        return self._derive("jacobian", wrt, value, sparse=sparse)
 
-    def hessian(self, wrt: Any = None, *, value: bool = False) -> Function:
+    def hessian(self, wrt: Any = None, sparse: bool = False, *, value: bool = False) -> Function:
         """The Hessian of an output that has one element. A tuple `wrt` gives blocks `H[i][j]`.
 
         >>> trace(lambda x, y: x * y**2).hessian()(2, 3)
         ((0.0, 6.0), (6.0, 4.0))
         """
-        return self._derive("hessian", wrt, value)
+        return self._derive("hessian", wrt, value, sparse=sparse)
+
+    def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
+        """After `sparse=True`: the `(rows, cols)` of the matrix for these arguments.
+
+        >>> trace(lambda x: x[1:] * x[:-1], x="n").jacobian(sparse=True).sparsity([0, 0, 0])
+        (array([0, 0, 1, 1]), array([0, 1, 1, 2]))
+        """
+        raise InputError(
+            "sparsity is for the result of jacobian(wrt, sparse=True) or hessian(wrt, sparse=True)."
+        )
 
     def hvp(self, wrt: Any = None, *, value: bool = False) -> Function:
         """The Hessian-vector product. It takes the inputs, then one vector for each `wrt`.
@@ -160,12 +179,60 @@ class Function:
         """
         return self._derive("hvp", wrt, value)
 
-    def _derive(self, method: str, wrt: Any, *options: Any) -> Function:
+    def to_sympy(self, /, **sizes: int) -> Any:
+        """Plain SymPy in the user's own objects: an `Expr`, a `Matrix`, or else an `Array`.
+
+        The sizes of the output must be fixed or given. Sums over other sizes stay as `Sum`.
+
+        >>> trace(lambda x: np.sum(x**3), x="n").grad().to_sympy(n=2).T
+        Matrix([[3*x[0]**2, 3*x[1]**2]])
+        """
+        from symgrad.api.reading import to_sympy
+
+        return to_sympy(self._definition, sizes)
+
+    def formula(self) -> Formula:
+        """The closed form for all sizes. It prints as text, has `.latex()`, and renders in Jupyter.
+
+        >>> trace(lambda x, c: c * np.sum(x**3), x="n").grad("x").formula()
+        df/dx[i] = 3*c*x[i]**2
+        """
+        from symgrad.api.reading import formula
+
+        return formula(self._definition)
+
+    def check(self, *, against: Any = None, at: Any = None) -> Report:
+        """Proves a derivative equal to SymPy's, and compares its kernel with mpmath.
+
+        A Function that is no derivative is checked together with its first derivatives. `against`
+        is your own formula for the result. `at` gives the arguments to compare at, in a tuple or
+        by name in a dict; without it, points inside the formula's domain are found.
+
+        >>> report = trace(lambda x: np.log(1 + np.exp(x))).grad().check()
+        >>> report.ok, report.proved
+        (True, True)
+        """
+        from symgrad.api.checking import check
+
+        return check(self._caller, against, at)
+
+    def draw(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The graph as a `graphviz.Digraph`. Given arguments, each edge shows its gradient."""
+        from symgrad.api.drawing import draw
+
+        return draw(self._caller, args, kwargs)
+
+    def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
         # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
         request = derivatives.request(self._definition, method, wrt, *options)
-        if request not in self._derivatives:
-            self._derivatives[request] = Function(derivatives.derive(*request))
-        return self._derivatives[request]
+        key = request, bool(sparse)
+        if key not in self._derivatives:
+            self._derivatives[key] = (
+                _SparseFunction(Sparse(*sparse_request.carried(*request)))
+                if sparse
+                else Function(derivatives.derive(*request))
+            )
+        return self._derivatives[key]
 
     def __repr__(self) -> str:
         return describe(self._definition)
@@ -175,6 +242,94 @@ class Function:
 
     def __deepcopy__(self, memo: Any) -> Function:
         return self
+
+
+class _SparseFunction(Function):
+    """A derivative that returns sparse matrices. What is not overridden uses its dense form."""
+
+    __slots__ = ("_sparse",)
+
+    def __init__(self, sparse: Sparse) -> None:
+        self._sparse, self._derivatives = sparse, {}
+
+    @property
+    def _definition(self) -> Definition:  # type: ignore[override]
+        return self._sparse.dense
+
+    @property
+    def _caller(self) -> Caller:  # type: ignore[override]
+        return Caller(self._definition)
+
+    @property
+    def __signature__(self) -> inspect.Signature:  # type: ignore[override]
+        return self._sparse.carrier.signature
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args = self._sparse.caller.positional(args, kwargs)
+        try:
+            return self._sparse.call(args)
+        except SymbolicArgumentError:
+            pass
+        return self._caller.slowly(args)
+
+    def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._sparse.sparsity(self._sparse.caller.positional(args, kwargs))
+
+    def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
+        return _SparseFunction(self._sparse.bind(values, by_name))
+
+    def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
+        return _SparseFunction(self._sparse.pack(shapes, by_name))
+
+    def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
+        return packing.ravel(self._sparse.carrier, args, kwargs)
+
+    def unravel(self, z: Any) -> Any:
+        return packing.unravel(self._sparse.carrier, z)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError(
+            "A sparse Function returns SciPy's matrices, so it has no batch, kernel, source, "
+            "export, to_torch or to_jax. Use batch before taking the derivative, or sparse=False."
+        )
+
+    batch = source = export = to_torch = to_jax = _refuse
+    kernel = property(_refuse)
+
+    def __repr__(self) -> str:
+        outline = sparse_request.outline(self._sparse.carrier, self._sparse.layout)
+        return describe(outline).replace("<", "<sparse ", 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _sparse_from, (Function(self._sparse.carrier), *self._sparse.layout)
+
+
+def _sparse_from(carrier: Function, *layout: Any) -> Function:
+    return _SparseFunction(Sparse(carrier._definition, sparse_request.Layout(*layout)))
+
+
+def custom(
+    signature: str,
+    forward: Callable[..., Any],
+    vjp: Callable[..., Any] | None = None,
+    jacobian: Callable[..., Any] | None = None,
+    finite_difference: bool = False,
+) -> Function:
+    """A Function that calls your own code, with shapes in NumPy's gufunc notation.
+
+    Give its derivative in one way. `vjp(*inputs, *cotangents)` returns one array for each input,
+    and `jacobian(*inputs)` one of shape `output.shape + input.shape`. If that is itself a Function,
+    there are higher derivatives too. Code that Numba has jitted runs without the interpreter.
+
+    >>> box = custom("(n)->()", lambda x: x @ x, vjp=lambda x, cotangent: 2 * x * cotangent)
+    >>> trace(lambda x: 10 * box(x[1:]), x="n").grad()([1, 2, 3])
+    array([ 0., 40., 60.])
+    """
+    vjp_rule, jacobian_rule = (
+        r._definition if isinstance(r, Function) else r for r in (vjp, jacobian)
+    )
+    return Function(define_box(signature, forward, vjp_rule, jacobian_rule, finite_difference))
 
 
 def function(inputs: Any, outputs: Any) -> Function:

@@ -17,6 +17,7 @@ from symgrad.derive.reverse import pullback, pullback_by_edge
 from symgrad.errors import DerivativeError
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program, Shape
+from symgrad.rewrite.requirements import discharge
 
 
 def request(
@@ -40,7 +41,9 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     first = len(parent.program.outputs) if origin.value else 0
     sums = dict(parent.sums) if origin.value else {}
     sums |= {first + k: shares for k, shares in enumerate(work.sums) if shares}
-    every = tuple(dict.fromkeys([*parent.program.checks, *checks]))
+    # The rule of a black box may bring requirements of its own.
+    outputs, more = discharge(outputs)
+    every = tuple(dict.fromkeys([*parent.program.checks, *checks, *more]))
     program = Program(tuple(work.nodes), tuple(outputs), every)
     return dataclasses.replace(
         parent,
@@ -52,6 +55,14 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
         sums=sums,
         origin=origin,
     )
+
+
+def differentiated(origin: Origin) -> tuple[list[Node], Tree]:
+    """What a Jacobian or a Hessian is the Jacobian of, and how that nests."""
+    work = _Derivative(origin)
+    if origin.method == "hessian":
+        return work.pulled(work.seed()), origin.wrt_tree
+    return work.outputs, origin.parent.tree
 
 
 def _floating(output: Node) -> Node:

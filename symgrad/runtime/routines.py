@@ -4,8 +4,9 @@
 then the full shape of each of them. The function is called without the GIL. It returns 0, or 1
 after storing an exception for `take_error`.
 
-`Routine.native` may give an object whose `address` is such a function for one point of the batch.
-Where that returns anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
+`Routine.native` may give a `Lapack`, or an object whose `address` is such a function for one point
+of the batch. Where that returns anything but 0, `Routine.evaluate` is asked instead, and raises
+what is wrong.
 
 The way into the interpreter is generated, since a ctypes callback loses an exception that is
 raised before its first statement, as a pending Ctrl-C is, and then returns garbage.
@@ -14,6 +15,7 @@ raised before its first statement, as a pending Ctrl-C is, and then returns garb
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
 import threading
@@ -26,10 +28,10 @@ from llvmlite import ir
 
 from symgrad import graph as g
 from symgrad.errors import Error
+from symgrad.frontend.linalg_lapack import Lapack
+from symgrad.runtime import lapack
+from symgrad.runtime.foreign import I32, I64, SIGNATURE, VOID, loop, product, python, word
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-_WORDS = _I64.as_pointer()
-_SIGNATURE = ir.FunctionType(_I32, [_WORDS, _WORDS])
 _WRITABLE = 0x200
 _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
@@ -89,10 +91,16 @@ class EntryPoint:
         self._native = site.routine.native(precision)
 
         module = ir.Module()
-        function = ir.Function(module, _SIGNATURE, "routine")
+        function = ir.Function(module, SIGNATURE, "routine")
         builder = ir.IRBuilder(function.append_basic_block())
+        leading = [*site.leading, *[tuple(range(site.rank))] * (len(types) - len(site.leading))]
+        if isinstance(self._native, Lapack):
+            ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
+            callee = lapack.define(module, self._native, dtypes, ranks)
+        elif self._native is not None:
+            callee = builder.inttoptr(I64(self._native.address), SIGNATURE.as_pointer())
         if self._native is not None:
-            _loop_natively(builder, self._native.address, self._interpreted)
+            _loop_natively(builder, callee, self._interpreted, leading)
         _enter_interpreter(builder, self._interpreted)
 
         llvm.initialize_native_target()
@@ -113,86 +121,59 @@ def entry_point(
     return EntryPoint(site, [*operand_types, *result_types], np.dtype(precision))
 
 
-def _loop_natively(builder: ir.IRBuilder, address: int, layout: _Interpreted) -> None:
-    """Returns 0 if the function at `address` succeeds at every point; else goes on."""
-    site, function = layout.site, builder.function
-
-    def word(base: ir.Value, k: int) -> ir.Value:
-        return builder.gep(base, [_I64(k)])
-
-    def product(factors: Sequence[ir.Value], total: ir.Value) -> ir.Value:
-        for factor in factors:
-            total = builder.mul(total, factor)
-        return total
-
-    arrays, dims = function.args
-    lengths = [builder.load(word(dims, k)) for k in range(layout.spans[-1].stop)]
-    batch = lengths[: site.rank]
-    leading = [*site.leading, *[tuple(range(site.rank))] * (len(layout.spans) - len(site.leading))]
+def _loop_natively(
+    builder: ir.IRBuilder, callee: ir.Value, layout: _Interpreted, leading: Sequence[Sequence[int]]
+) -> None:
+    """Returns 0 if the callee succeeds at every point of the batch; else goes on."""
+    arrays, dims = builder.function.args
+    lengths = [builder.load(word(builder, dims, k)) for k in range(layout.spans[-1].stop)]
+    batch = lengths[: layout.site.rank]
     cores = [lengths[span][len(own) :] for span, own in zip(layout.spans, leading)]
-    strides = [product(core, _I64(dtype.itemsize)) for core, dtype in zip(cores, layout.dtypes)]
-    point_arrays = builder.alloca(_I64, len(cores))
-    point_dims = builder.alloca(_I64, len(lengths) + 1)
+    strides = [product(builder, [I64(t.itemsize), *core]) for core, t in zip(cores, layout.dtypes)]
+    point_arrays = builder.alloca(I64, len(cores))
+    point_dims = builder.alloca(I64, len(lengths) + 1)
     for k, length in enumerate(itertools.chain(*cores)):
-        builder.store(length, word(point_dims, k))
-    count, before = product(batch, _I64(1)), builder.block
-    head, body, done, failed = (function.append_basic_block() for _ in range(4))
-    builder.branch(head)
-
-    builder.position_at_end(head)
-    point = builder.phi(_I64)
-    point.add_incoming(_I64(0), before)
-    builder.cbranch(builder.icmp_signed("<", point, count), body, done)
-
-    builder.position_at_end(body)
-    position, rest = [point] * site.rank, point
-    for axis in range(site.rank - 1, 0, -1):
-        position[axis] = builder.urem(rest, batch[axis])
-        position[0] = rest = builder.udiv(rest, batch[axis])
-    for k, own in enumerate(leading):
-        row = _I64(0)
-        for axis in own:
-            row = builder.add(builder.mul(row, batch[axis]), position[axis])
-        start = builder.add(builder.load(word(arrays, k)), builder.mul(row, strides[k]))
-        builder.store(start, word(point_arrays, k))
-    callee = builder.inttoptr(_I64(address), _SIGNATURE.as_pointer())
-    status = builder.call(callee, [point_arrays, point_dims])
-    point.add_incoming(builder.add(point, _I64(1)), body)
-    builder.cbranch(builder.icmp_signed("==", status, _I32(0)), head, failed)
-
-    builder.position_at_end(done)
-    builder.ret(_I32(0))
+        builder.store(length, word(builder, point_dims, k))
+    failed = builder.append_basic_block()
+    with loop(builder, product(builder, batch)) as point:
+        position = [point] * len(batch)
+        for axis in range(len(batch) - 1, 0, -1):
+            position[axis] = builder.urem(position[0], batch[axis])
+            position[0] = builder.udiv(position[0], batch[axis])
+        for k, own in enumerate(leading):
+            row = I64(0)
+            for axis in own:
+                row = builder.add(builder.mul(row, batch[axis]), position[axis])
+            start = builder.add(
+                builder.load(word(builder, arrays, k)), builder.mul(row, strides[k])
+            )
+            builder.store(start, word(builder, point_arrays, k))
+        status = builder.call(callee, [point_arrays, point_dims])
+        with builder.if_then(builder.icmp_signed("!=", status, I32(0))):
+            builder.branch(failed)
+    builder.ret(I32(0))
     builder.position_at_end(failed)
 
 
 def _enter_interpreter(builder: ir.IRBuilder, interpreted: _Interpreted) -> None:
     """Calls `interpreted` with the GIL held, and returns the status. Objects pass as words."""
-
-    def python(name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
-        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        kind = ir.FunctionType(result, [arg.type for arg in args])
-        return builder.call(builder.inttoptr(_I64(address), kind.as_pointer()), args)
-
-    void = ir.VoidType()
-    kind, error, traceback = (builder.alloca(_I64) for _ in range(3))
-    state = python("PyGILState_Ensure", _I32)
-    arguments = python("PyTuple_New", _I64, _I64(2))
+    api = functools.partial(python, builder)
+    kind, error, traceback = (builder.alloca(I64) for _ in range(3))
+    state = api("PyGILState_Ensure", I32)
+    arguments = api("PyTuple_New", I64, I64(2))
     for k, pointer in enumerate(builder.function.args):
-        python(
-            "PyTuple_SetItem", _I32, arguments, _I64(k), python("PyLong_FromVoidPtr", _I64, pointer)
-        )
-    result = python("PyObject_CallObject", _I64, _I64(id(interpreted)), arguments)
-    failed = builder.icmp_signed("==", result, _I64(0))
+        api("PyTuple_SetItem", I32, arguments, I64(k), api("PyLong_FromVoidPtr", I64, pointer))
+    result = api("PyObject_CallObject", I64, I64(id(interpreted)), arguments)
+    failed = builder.icmp_signed("==", result, I64(0))
     with builder.if_then(failed):
-        python("PyErr_Fetch", void, kind, error, traceback)
-        python("PyErr_NormalizeException", void, kind, error, traceback)
-        with builder.if_then(builder.icmp_signed("!=", builder.load(traceback), _I64(0))):
-            python("PyException_SetTraceback", _I32, builder.load(error), builder.load(traceback))
-        owner, attribute = _I64(id(_failure)), _I64(id(_ATTRIBUTE))
-        python("PyObject_SetAttr", _I32, owner, attribute, builder.load(error))
+        api("PyErr_Fetch", VOID, kind, error, traceback)
+        api("PyErr_NormalizeException", VOID, kind, error, traceback)
+        with builder.if_then(builder.icmp_signed("!=", builder.load(traceback), I64(0))):
+            api("PyException_SetTraceback", I32, builder.load(error), builder.load(traceback))
+        api("PyObject_SetAttr", I32, I64(id(_failure)), I64(id(_ATTRIBUTE)), builder.load(error))
         for slot in (kind, error, traceback):
-            python("Py_DecRef", void, builder.load(slot))
-    python("Py_DecRef", void, result)
-    python("Py_DecRef", void, arguments)
-    python("PyGILState_Release", void, state)
-    builder.ret(builder.zext(failed, _I32))
+            api("Py_DecRef", VOID, builder.load(slot))
+    api("Py_DecRef", VOID, result)
+    api("Py_DecRef", VOID, arguments)
+    api("PyGILState_Release", VOID, state)
+    builder.ret(builder.zext(failed, I32))

@@ -1,0 +1,141 @@
+"""Calling a sparse Jacobian or Hessian: the pattern is found once, and one kernel fills it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api import binding, broadcasting, sparse_request
+from symgrad.api.calling import Caller
+from symgrad.api.definition import Definition, Input
+from symgrad.api.matching import by_slot
+from symgrad.api.sparse_request import Layout
+from symgrad.derive.sparse import plan
+from symgrad.errors import ShapeError
+from symgrad.frontend.trees import flatten, unflatten
+from symgrad.graph import Check, Node, Program
+from symgrad.rewrite.requirements import discharge
+from symgrad.runtime.patterns import Pattern, matches
+
+#: How many patterns a Function keeps, for a solver that goes to and fro between problems.
+_KEPT = 4
+
+
+class _Stages:
+    """The programs of `derive.sparse`, which are the same whatever is bound."""
+
+    def __init__(self, carrier: Definition, layout: Layout) -> None:
+        values, outputs, targets = sparse_request.parts(carrier, layout)
+        program = Program(carrier.program.inputs, tuple(outputs), carrier.program.checks)
+        self.plan = made = plan(program, [target.pieces for target in targets])
+
+        def caller(hidden: int, roots: Sequence[Node], checks: Sequence[Check]) -> Caller:
+            nodes = made.data.inputs[: len(program.inputs) + hidden]
+            own = Program(nodes, tuple(roots), tuple(checks))
+            inputs = (*carrier.inputs, *[Input("the pattern")] * hidden)
+            tree = flatten(own.outputs)[1]
+            return Caller(Definition(own, own, inputs, (), tree, sums=carrier.sums))
+
+        keys = [array for join in made.joins for array in join.arrays]
+        places = [array for matrix in made.matrices for array in matrix.places]
+        data, checks = discharge([*values, *made.data.outputs])
+        self.joins = caller(0, keys, made.checks)
+        self.places = caller(len(made.joins), places, made.checks)
+        self.data = caller(
+            len(made.data.inputs) - len(program.inputs), data, [*program.checks, *checks]
+        )
+        used = set(g.walk([*keys, *places, *(check.failed for check in made.checks)]))
+        #: The positions of the inputs whose contents the pattern depends on.
+        self.deciding = [k for k, n in enumerate(program.inputs) if n in used or n.op == "size"]
+
+
+class _Found(NamedTuple):
+    shapes: list[tuple[int, ...]]
+    contents: list[Any]
+    patterns: list[Pattern]
+    #: The further arguments of the kernel.
+    hidden: list[Any]
+
+
+class Sparse:
+    """All that a sparse Function is. Threads may race here: the loser only repeats some work."""
+
+    def __init__(self, carrier: Definition, layout: Layout, like: Sparse | None = None) -> None:
+        """It shares the programs and the patterns of one that differs only in what is bound."""
+        self.carrier, self.layout, self.caller = carrier, layout, Caller(carrier)
+        self._stages: _Stages = like._stages if like else _Stages(carrier, layout)
+        self._found: list[_Found] = like._found if like else []
+
+    def bind(self, by_object: Any, by_name: Mapping[str, Any]) -> Sparse:
+        return Sparse(binding.bind(self.carrier, by_object, by_name), self.layout, self)
+
+    def pack(self, by_object: Any, by_name: Mapping[str, Any]) -> Sparse:
+        return Sparse(
+            sparse_request.packed(self.carrier, self.layout, by_object, by_name), self.layout
+        )
+
+    @cached_property
+    def dense(self) -> Definition:
+        return sparse_request.dense(self.carrier, self.layout)
+
+    def call(self, args: tuple[Any, ...]) -> Any:
+        precision, values = self.caller.checked(by_slot(self.carrier, args))
+        found, first = self._patterns(values, precision), self.layout.values
+        results = self._stages.data.run(values + found.hidden, precision)
+        matrices = map(Pattern.matrix, found.patterns, results[first:])
+        return unflatten(self.layout.tree, [*results[:first], *matrices])
+
+    def sparsity(self, args: tuple[Any, ...]) -> Any:
+        precision, values = self.caller.checked(by_slot(self.carrier, args))
+        copies = math.prod(broadcasting.common_shape(self.carrier, self.caller.leads(values)))
+        patterns = self._patterns(values, precision).patterns
+        return unflatten(self.layout.matrices, [one.coordinates(copies) for one in patterns])
+
+    def _patterns(self, values: list[Any], precision: np.dtype[Any]) -> _Found:
+        deciding = self._stages.deciding
+        for k, lead in self.caller.leads(values).items():
+            if k in deciding:
+                raise ShapeError(
+                    f"{self.carrier.inputs[k].name} decides the sparsity pattern, so it must be "
+                    f"one integer, but has shape {lead}."
+                )
+            # Each element of a broadcast call has the same pattern.
+            one = np.zeros(values[k].shape[len(lead) :], values[k].dtype)
+            values = [*values[:k], one if one.ndim else one.item(), *values[k + 1 :]]
+        shapes = [value.shape for value in values if type(value) is np.ndarray]
+        contents = [values[k] for k in deciding]
+        for found in tuple(self._found):
+            if found.shapes == shapes and all(map(_is_same, found.contents, contents)):
+                return found
+        # Copies, since the user may write new indices into the same array. Bound ones are ours.
+        kept = [v if k in self.carrier.bound else np.copy(v) for k, v in zip(deciding, contents)]
+        found = _Found(shapes, kept, *self._find(values, precision))
+        self._found[:] = [found, *self._found[: _KEPT - 1]]
+        return found
+
+    def _find(self, values: list[Any], precision: np.dtype[Any]) -> tuple[list[Pattern], list[Any]]:
+        stages, sizes = self._stages, self.caller.sizes(values)
+        arrays = iter(stages.joins.run(values, precision) if stages.plan.joins else ())
+        hidden: list[Any] = [
+            matches(join, [next(arrays) for _ in join.arrays]) for join in stages.plan.joins
+        ]
+        program = stages.places.definition.program
+        if program.checks or any(node.op != "data" for node in program.outputs):
+            arrays = iter(stages.places.run(values + hidden, precision))
+        else:
+            arrays = (node.attr.values for node in program.outputs)
+        patterns = []
+        for height, width, places in stages.plan.matrices:
+            shape = [length.attr for length in g.replace([height, width], sizes)]
+            patterns.append(Pattern([next(arrays) for _ in places], *shape))
+            hidden += [patterns[-1].count, *patterns[-1].slots]
+        return patterns, hidden
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or np.array_equal(old, new)

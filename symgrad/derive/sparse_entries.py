@@ -1,0 +1,205 @@
+"""The entries of a sparse Jacobian, in loops that are about as long as they have entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.derive.jacobian import Stream
+from symgrad.derive.sparse_structure import Structure
+from symgrad.frontend.numpy.shaping import flat_position
+from symgrad.graph import Node, Shape
+from symgrad.graph.cost import guess
+from symgrad.rewrite.deltas import bounds, eliminate, equations, masked
+
+#: Columns: those from an offset on, in C order over a shape, are these positions of a base.
+Columns: TypeAlias = tuple[Node, Shape, tuple[Node, ...]]
+
+#: More single columns than this are looked up in a table, not compared one by one.
+_MOST_SINGLE_COLUMNS = 8
+
+
+class Entries(NamedTuple):
+    """One entry for each point of the indices where the condition holds. Duplicates add."""
+
+    indices: tuple[Node, ...]
+    #: This and the two below are structural. Rows and columns are flat.
+    condition: Node
+    row: Node
+    column: Node
+    value: Node
+
+    def moved(self, indices: Iterable[Node], mapping: dict[Node, Node]) -> Entries:
+        return Entries(tuple(indices), *g.substitute_all(self[1:], mapping))
+
+
+def entries(
+    streams: Sequence[Stream], height: Shape, base: Shape, wanted: Sequence[Columns], by: Structure
+) -> Iterator[Entries]:
+    """The entries that the streams of an output and a base, of these shapes, have in the columns."""
+    single: dict[tuple[Node, ...], list[Node]] = {}
+    ranges = []
+    for offset, shape, position in wanted:
+        if shape or any(i.op != "const" for i in (offset, *position)):
+            ranges.append((offset, shape, position))
+        else:
+            single.setdefault(position, []).append(offset)
+    listed: list[Columns] = [(start, (), at) for at, starts in single.items() for start in starts]
+    if len(listed) > _MOST_SINGLE_COLUMNS:
+        table = np.array([[i.attr for i in (offset, *at)] for offset, _, at in listed])
+        offset, *at = (g.element(g.data(column)) for column in table.T)
+        # The offset makes up for the position in the table, which is added to it.
+        listed = [(offset - g.index(0, len(table)), g.as_shape([len(table)]), tuple(at))]
+
+    for stream in streams:
+        stream = _structural(stream, height + base, by)
+        is_constant = all(i.op == "const" for i in stream.column)
+        own = [(start, (), stream.column) for start in single.get(stream.column, ())]
+        for columns in [*ranges, *(own if is_constant else listed)]:
+            found = _tightened(_placed(stream, height, base, columns))
+            if found.condition is not g.FALSE:
+                yield found
+
+
+def _structural(stream: Stream, shape: Shape, by: Structure) -> Stream:
+    """The stream with data in its value alone. A position that data decides may be any."""
+    indices, place = list(stream.indices), [*stream.row, *stream.column]
+    decided = [
+        c for c in g.conjuncts(stream.condition) if c.op == "eq0" and not by.is_structural(c)
+    ]
+    for axis, at in enumerate(place):
+        if not by.is_structural(at):
+            [place[axis]] = g.fresh([shape[axis]], *indices)
+            indices.append(place[axis])
+            decided.append(g.equal(place[axis], at))
+    condition = by.possible(stream.condition) & by.support(stream.value)
+    rank, value = len(stream.row), masked(g.all_of(decided), stream.value)
+    return Stream(tuple(indices), tuple(place[:rank]), tuple(place[rank:]), condition, value)
+
+
+def _placed(stream: Stream, height: Shape, base: Shape, columns: Columns) -> Entries:
+    offset, shape, position = columns
+    indices, condition, at = stream.indices, stream.condition, stream.column
+    if shape != base or position != g.axes(shape):
+        at = g.fresh(shape, *indices)
+        offset, *picked = g.substitute_all([offset, *position], dict(zip(g.axes(shape), at)))
+        indices, condition = (
+            indices + at,
+            g.all_of([condition, *map(g.equal, picked, stream.column)]),
+        )
+    row, column = flat_position(stream.row, height), offset + flat_position(at, shape)
+    return Entries(indices, condition, row, column, stream.value)
+
+
+def _tightened(given: Entries) -> Entries:
+    """Without the loops that equations decide, or the long stretches that bounds rule out."""
+    if not given.indices:
+        return given
+    left, values, condition = eliminate(
+        given.indices, given.condition, [*given.indices, *given[1:]]
+    )
+    found = given._replace(condition=g.TRUE).moved(left, values)._replace(condition=condition)
+    lengths, starts = [], []
+    for index in left:
+        lower, upper, _ = bounds(index, [c for c in g.conjuncts(condition) if c.free == {index}])
+        # Any one bound will do, since the condition stays.
+        start = max([g.integer(0), *filter(_is_size, lower)], key=guess)
+        stop = min([g.extent(index), *filter(_is_size, upper)], key=guess)
+        length = g.pos(stop - start)
+        # Streams that differ only at a boundary should stay in one loop.
+        if 4 * guess(length) > 3 * guess(g.extent(index)):
+            start, length = g.integer(0), g.extent(index)
+        starts.append(start)
+        lengths.append(length)
+    own = g.axes(lengths)
+    shifted = [i + start for i, start in zip(own, starts)]
+    found = found.moved(own, dict(zip(left, shifted)))
+    inside = g.in_range(shifted, map(g.extent, left))
+    found = found._replace(condition=found.condition & inside)
+    kept = [i for i in own if i.op == "index"]
+    own = g.axes(map(g.extent, kept))
+    return found.moved(own, dict(zip(kept, own)))
+
+
+def _is_size(bound: Node) -> bool:
+    return bound.plain and not bound.free
+
+
+class Join(NamedTuple):
+    """Loops that equations tie together, as in `source[e] == target[f]`.
+
+    The points at which they hold are found by sorting. The indices fall into groups, and each
+    equation is a sum with one term for each group.
+    """
+
+    groups: tuple[tuple[Node, ...], ...]
+    #: For each group, the array of where it can take part.
+    filters: tuple[Node, ...]
+    #: For each equation, the array of its term for each group that has one.
+    terms: tuple[tuple[tuple[int, Node], ...], ...]
+
+    @property
+    def arrays(self) -> list[Node]:
+        return [*self.filters, *(array for equation in self.terms for _, array in equation)]
+
+
+#: A loop this short is cheaper to run in full than to list.
+_SHORT = 16
+
+
+def join_of(found: Entries) -> Join | None:
+    """The join that makes the entries' loops shorter, if there is one."""
+    sides = [g.terms(c.args[0]) for c in equations(found.condition) if len(c.free) > 1]
+    group_of = {i: frozenset([i]) for i in found.indices}
+    for monomial in (monomial for side in sides for monomial in side):
+        merged = frozenset().union(*[group_of[i] for atom in monomial for i in atom.free])
+        group_of.update(dict.fromkeys(merged, merged))
+    groups = list(dict.fromkeys(group_of.values()))
+    ordered = tuple([tuple(g.by_number(group)) for group in groups])
+    long = {k for k, own in enumerate(ordered) if guess(g.volume(map(g.extent, own))) > _SHORT}
+
+    terms, is_worthwhile = [], False
+    for side in sides:
+        parts: dict[int, dict[tuple[Node, ...], int]] = {}
+        for monomial in sorted(side, key=lambda m: not any(atom.free for atom in m)):
+            free = [i for atom in monomial for i in atom.free]
+            k = groups.index(group_of[free[0]]) if free else next(iter(parts))
+            parts.setdefault(k, {})[monomial] = side[monomial]
+        is_worthwhile |= len(long.intersection(parts)) > 1
+        if len(parts) > 1:
+            arrays = [(k, g.array_over(ordered[k], g.from_terms(p))) for k, p in parts.items()]
+            terms.append(tuple(arrays))
+    if not is_worthwhile:
+        return None
+    conditions = g.conjuncts(found.condition)
+    filters = [
+        g.array_over(own, g.all_of(c for c in conditions if c.free <= group))
+        for own, group in zip(ordered, groups)
+    ]
+    return Join(ordered, tuple(filters), tuple(terms))
+
+
+def listed(found: Entries, join: Join, points: Node) -> Entries:
+    """The entries in one loop, over an array with a row for each of the join's indices."""
+    groups = [frozenset(group) for group in join.groups]
+
+    def is_wide(node: Node) -> bool:
+        return sum(not node.free.isdisjoint(group) for group in groups) > 1
+
+    # An array over several groups would be as large as all the loops together.
+    fields = list(found[1:])
+    while True:
+        done: dict[Node, Node] = {}
+        for node in g.walk(fields, is_wide):
+            new = g.rebuild(node, [done[arg] for arg in node.args]) if is_wide(node) else node
+            done[node] = g.peek(new) if is_wide(node) else new
+        if all(done[field] is field for field in fields):
+            break
+        fields = [done[field] for field in fields]
+    point = g.index(0, points.shape[1])
+    indices = [i for group in join.groups for i in group]
+    mapping = {i: g.read(points, (k, point)) for k, i in enumerate(indices)}
+    return Entries(found.indices, *fields).moved([point], mapping)
