@@ -106,13 +106,13 @@ def _spliced(items: Any) -> list[Any]:
 def _argument_names(items: list[Any]) -> list[str]:
     chosen: dict[str, int] = {}
     for k, item in enumerate(items):
-        if name := usable_name(_own_name(item)):
+        if name := usable_name(own_name(item)):
             chosen.setdefault(name, k)
     by_position = {k: name for name, k in chosen.items()}
     return [by_position.get(k) or unused(f"arg{k}", chosen) for k in range(len(items))]
 
 
-def _own_name(item: Any) -> Any:
+def own_name(item: Any) -> Any:
     if isinstance(item, Array):
         item = item._node.attr if item._node.op == "input" else None
     if isinstance(item, sp.Derivative) and len(item.variable_count) == 1 and is_leaf(item):

@@ -13,6 +13,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
+from symgrad.graph.functions import row_of
 from symgrad.symbolic.scalars import Expansion, TooLargeError, fixed_shape
 
 #: SymPy walks an expression as a tree, and by recursion: beyond these it is of no use.
@@ -276,8 +277,6 @@ def _convert(node: Node, args: list[Any]) -> Any:
             if op not in ("lt", "le"):
                 raise
             return sp.false
-    from symgrad.graph.functions import row_of
-
     return row_of(node).sympy(*args)
 
 

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
+from symgrad.graph.functions import make
 from symgrad.symbolic.factorisations import written_out
 from symgrad.symbolic.ranges import guards, narrow
 
@@ -57,8 +60,6 @@ _COMBINE: dict[str, Callable[[list[Node]], Node]] = {
 
 
 def _function(name: str, operands: Sequence[Node]) -> Node:
-    from symgrad.graph.functions import make
-
     return make(name, *operands) if len(operands) > 1 else operands[0]
 
 
@@ -76,17 +77,20 @@ def fixed_shape(node: Node) -> tuple[int, ...]:
 class Expansion:
     """Writes out arrays, sharing the work between them.
 
-    `stays` picks the reductions of fixed length that remain loops. `keep` lists the ops among
-    "stop" and "name" that remain nodes.
+    `stays` picks the reductions of fixed length that remain loops. `inputs` may give an array of
+    scalars to stand for an input. `visit` replaces each constant, `stop` and entry of a `name`,
+    given the node, its plain value and, for a name, the step of its scan and its position.
     """
 
     def __init__(
         self,
         most_steps: int,
         stays: Callable[[Node], bool] = lambda _: False,
-        keep: Iterable[str] = (),
+        inputs: Mapping[Node, np.ndarray] | None = None,
+        visit: Callable[[Node, Node, tuple[int, ...]], Node] = lambda _, value, __: value,
     ) -> None:
-        self._steps_left, self._stays, self._keep = most_steps, stays, frozenset(keep)
+        self._steps_left, self._stays = most_steps, stays
+        self._inputs, self._visit = inputs or {}, visit
         self._done: dict[_Task, Node] = {}
         self._frames: dict[tuple[Node, _Frame | None, int], _Frame] = {}
         self._calls: dict[tuple[Node, _Frame | None, tuple[Node, ...]], list[list[Node]]] = {}
@@ -96,6 +100,9 @@ class Expansion:
         shape = fixed_shape(array)
         self._expect(math.prod(shape))
         return [self._run(_Task(array, at, None, 0)) for at in _positions(shape)]
+
+    def entry(self, array: Node, at: Iterable[int]) -> Node:
+        return self._run(_Task(array, g.as_shape(at), None, 0))
 
     def _expect(self, steps: int) -> None:
         if steps > self._steps_left:
@@ -125,13 +132,18 @@ class Expansion:
         node, at, frame, depth = task
         op, args = node.op, node.args
         if op in ("const", "size"):
-            return node
+            return self._visit(node, node, ()) if op == "const" else node
         if op == "index":
             return at[0]
         if op == "input" and frame:
             return (yield from self._slot(task, frame))
+        if node in self._inputs:
+            return _picked(self._inputs[node], at)
+        if op == "data" and self._inputs and not all(i.op == "const" for i in at):
+            return _picked(node.attr.values, at)
         if op in ("input", "data"):
-            return g.read(node, at)
+            value = g.read(node, at)
+            return self._visit(value, value, ()) if value.op == "const" else value
         if op == "result":
             return (yield from (self._scan if args[0].op == "scan" else self._call)(task))
         if op == "name" and node.shape:
@@ -146,7 +158,9 @@ class Expansion:
 
         if op == "name":
             return self._named(task, (yield part(args[0])))
-        if op in ("build", "rounded") or (op == "stop" and op not in self._keep):
+        if op == "stop":
+            return self._visit(node, (yield part(args[0])), ())
+        if op in ("build", "rounded"):
             return (yield part(args[0]))
         if op == "require":
             return (yield part(args[1]))
@@ -164,12 +178,8 @@ class Expansion:
         return (yield _Task(args[0], tuple(new), frame, depth))
 
     def _named(self, task: _Task, value: Node) -> Node:
-        """A kept name says which entry it is, and of which step."""
-        if "name" not in self._keep or value.dtype != g.REAL:
-            return value
         time = (task.frame.time,) if task.frame else ()
-        place = (task.node.attr, time + tuple([i.attr for i in task.at]))
-        return g.intern("name", (value,), place, g.REAL)
+        return self._visit(task.node, value, time + tuple([i.attr for i in task.at]))
 
     def _reduction(self, task: _Task, known: dict[Node, Node]) -> _Steps:
         node, _, frame, depth = task
@@ -258,6 +268,14 @@ def _core_shape(site: g.Site, shape: g.Shape) -> tuple[int, ...]:
             f"in to_sympy({example}), or use formula()."
         )
     return tuple([length.attr for length in shape])
+
+
+def _picked(array: Any, at: Sequence[Node]) -> Node:
+    if not at:
+        return g.constant(array[()] if isinstance(array, np.ndarray) else array)
+    if at[0].op == "const":
+        return _picked(array[at[0].attr], at[1:])
+    return g.choose(at[0], [_picked(row, at[1:]) for row in array])
 
 
 def _positions(shape: Sequence[int]) -> Iterable[tuple[Node, ...]]:

@@ -1,0 +1,295 @@
+"""Which values of a formula are written where they are used, and which get a line and a name.
+
+A value with a line of its own is a `name` node. Ours have a `Hint` for a label.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.frontend.expressions import from_sympy
+from symgrad.graph import Node
+from symgrad.graph.functions import FUNCTIONS, make, row_of
+from symgrad.graph.functions.template import Template
+from symgrad.symbolic.expression import constant_to_sympy
+from symgrad.symbolic.terms import Term, product, summands, term_of, tidy, total
+
+
+class Hint(NamedTuple):
+    """The letter that such a value usually has, if there is one."""
+
+    letter: str = ""
+
+
+#: Lengths, in symbols and functions. While terms may still cancel, lines are allowed to be long.
+_SHARED_EARLY, _LONGEST_EARLY, _SHARED, _LONGEST = 30, 100, 4, 22
+#: Up to this length, an axis whose entries are told apart by position is shown entry by entry.
+_SHORT_AXIS, _MOST_ENTRIES = 12, 2500
+#: Functions that are better known by name than by their definition.
+BY_NAME = frozenset({"sigmoid", "softplus", "maximum", "minimum", "sqrt", "pow"})
+_ARITHMETIC = frozenset({"add", "mul", "div", "neg", "powi"})
+
+
+def readable(roots: Sequence[Node]) -> list[Node]:
+    """The same values, tidied, with a name for each that is shared or too long for a line."""
+    lengths = _Lengths()
+    current = _tidied(roots, lengths)
+    if any(lengths.telling_axes(root) for root in current):
+        current = [_by_entry(root, lengths.telling_axes(root)) for root in current]
+    for _ in range(2):
+        previous, current = current, _tidied(current, lengths)
+        if current == previous:
+            break
+    return _shared(g.transform(current, _softmax), lengths)
+
+
+def _named(value: Node, label: Hint | str) -> Node:
+    if not value.free:
+        return g.intern("name", (value,), label, value.dtype, value.shape)
+    array, indices = _abstracted(value)
+    return g.read(_named(array, label), indices)
+
+
+def _abstracted(value: Node) -> tuple[Node, Sequence[Node]]:
+    """An array and where to read it. It is the same array whatever the indices are numbered."""
+    by_extent = sorted(g.by_number(value.free), key=lambda i: g.extent(i).key)
+    groups = [list(group) for _, group in itertools.groupby(by_extent, g.extent)]
+    orders: Iterable[Sequence[Node]] = [by_extent]
+    if len(by_extent) <= 4:
+        choices = itertools.product(*map(itertools.permutations, groups))
+        orders = [[i for group in choice for i in group] for choice in choices]
+    return min([(g.array_over(order, value), order) for order in orders], key=lambda p: p[0].key)
+
+
+class _Lengths:
+    """How much there is to read in a node, not counting what has a name."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, int] = {}
+
+    def __call__(self, root: Node) -> int:
+        known = self._known
+        for node in g.walk([root], _is_open, known):
+            parts = [known[arg] for arg in node.args] if _is_open(node) else []
+            if node.op in ("build", "choose"):
+                known[node] = parts[0] if node.op == "build" else max(parts)
+            elif node.op == "read":
+                known[node] = 1 + sum([n for n, a in zip(parts, node.args) if a.free - {a} and n > 2])
+            else:
+                own = node.op not in _ARITHMETIC and node.op != "select" and node.dtype != g.BOOL
+                known[node] = sum(parts) + (own or node.op == "powi")
+        return known[root]
+
+    def telling_axes(self, array: Node) -> list[Node]:
+        return telling(g.axes(array.shape), array.args[0]) if array.op == "build" else []
+
+
+def _is_open(node: Node) -> bool:
+    return node.op not in ("name", "input", "data", "result", "index")
+
+
+def telling(indices: Iterable[Node], body: Node) -> list[Node]:
+    """The indices of fixed extent at whose values the body has different formulas."""
+    order = g.walk([body], lambda node: bool(node.free))
+    listed = {i for node in order if node.op == "choose" for i in node.args[0].free}
+    compared = {i for n in order if n.op == "eq0" and n.plain and len(n.free) == 1 for i in n.free}
+    found = [
+        i
+        for i in indices
+        if (length := g.fixed(g.extent(i))) and (i in listed or i in compared and length <= _SHORT_AXIS)
+    ]
+    return found if math.prod([g.extent(i).attr for i in found]) <= _MOST_ENTRIES else []
+
+
+def instances(indices: Sequence[Node], body: Node) -> list[Node]:
+    """The body at each value of these indices, in C order."""
+    values = [body]
+    for index in indices:
+        positions = [g.integer(k) for k in range(g.extent(index).attr)]
+        values = [_at(value, index, k) for value in values for k in positions]
+    return values
+
+
+def _at(value: Node, index: Node, position: Node) -> Node:
+    if value.op == "choose" and value.args[0] is index:  # spares a walk through all the others
+        value = value.args[1 + min(position.attr, len(value.args) - 2)]
+    return g.substitute(value, {index: position})
+
+
+def _by_entry(array: Node, indices: Sequence[Node]) -> Node:
+    if not indices:
+        return array
+    values = instances(indices, array.args[0])
+    for index in reversed(indices):
+        count = g.extent(index).attr
+        values = [g.choose(index, values[k : k + count]) for k in range(0, len(values), count)]
+    return g.build(array.shape, values[0])
+
+
+def _tidied(roots: Sequence[Node], length: _Lengths) -> list[Node]:
+    order = g.walk(roots)
+    users: dict[Node, list[str]] = {root: ["root"] for root in roots}
+    for node in order:
+        for arg in node.args:
+            users.setdefault(arg, []).append(node.op)
+    done: dict[Node, Node] = {}
+    for node in order:
+        args = [done[arg] for arg in node.args]
+        if node.op == "call":
+            args = [_named(a, Hint()) if a.op == "build" else a for a in args]
+        new = _simpler(g.rebuild(node, args))
+        # The inside of a sum waits for the whole, so that its grouping makes no difference.
+        if not (node.op == "add" and users[node] == ["add"]) or length(new) > _LONGEST_EARLY:
+            new = tidy(new)
+        most = _SHARED_EARLY if len(users[node]) > 1 else _LONGEST_EARLY
+        is_part = users[node] not in (["root"], ["name"], ["build"]) and new.dtype != g.TUPLE
+        if is_part and length(new) > most and not _is_listed(new):
+            new = _named(new, Hint())
+        done[node] = new
+    return [done[root] for root in roots]
+
+
+def _is_listed(node: Node) -> bool:
+    return (node.args[0] if node.op == "build" else node).op == "choose"
+
+
+def _simpler(node: Node) -> Node:
+    op, args = node.op, node.args
+    if op in ("stop", "require", "rounded"):
+        return args[-1]
+    if op == "read":
+        return g.peek(node)
+    if op == "name" and node.free:
+        return _named(args[0], node.attr)
+    if op == "reduce" and node.attr == "sum" and (listed := telling(args[1:], args[0])):
+        rest = [i for i in args[1:] if i not in listed]
+        return g.reduce("sum", rest, g.add_all(instances(listed, args[0])))
+    if op not in FUNCTIONS or node.attr is not None:
+        return node
+    if all(arg.op == "const" and arg.attr[1] is not None for arg in args):
+        exact = row_of(node).sympy(*map(constant_to_sympy, args))
+        if exact.is_real and exact.is_number and sp.count_ops(exact) < 8:
+            return g.real(exact)
+    if op == "sigmoid_slope":
+        return make("sigmoid", *args) * (1 - make("sigmoid", *args))
+    static = tuple([int(arg.value) for arg in args[: row_of(node).static]])
+    definition = None if op in BY_NAME else _definition(op, static, len(args))
+    return definition(args) if definition else node
+
+
+@functools.cache
+def _definition(op: str, static: tuple[int, ...], arity: int) -> Template | None:
+    """A row that exists for the sake of floating point, in the functions of a textbook."""
+    dummies = [sp.Dummy(real=True) for _ in range(arity)]
+    form = sp.sympify(FUNCTIONS[op].sympy(*map(sp.Integer, static), *dummies[len(static) :]))
+    if isinstance(form, sp.Function) and form.args == (*static, *dummies[len(static) :]):
+        return None
+    known = {dummy: g.variable(k) for k, dummy in enumerate(dummies)}
+    return Template(g.transform([g.to_real(from_sympy(form, known))], _plain_root)[0])
+
+
+def _plain_root(node: Node) -> Node:
+    return make("sqrt", *node.args) if node.op == "norm_root" else node
+
+
+def _softmax(node: Node) -> Node:
+    """Names `exp(z[k])/sum(exp(z))` where a product holds it."""
+    if node.op not in ("mul", "div"):
+        return node
+    term = term_of(node)
+    tops = [f for f, power in term.factors.items() if f.op == "exp" and power > 0]
+    for bottom, power in term.factors.items():
+        if power > 0 or bottom.op != "reduce" or bottom.attr != "sum" or len(bottom.args) != 2:
+            continue
+        for top in tops:
+            if any(g.reduce("sum", [i], top) is bottom for i in top.free - bottom.free):
+                count = min(term.factors[top], -power)
+                ratio = _named(top / bottom, Hint("p"))
+                swapped = term.times(Term(g.ONE, {top: -count, bottom: count, ratio: count}))
+                return _softmax(product(swapped))
+    return node
+
+
+def parts(node: Node) -> list[Node]:
+    """What a reader sees as the operands: the factors in a sum of products, for instance."""
+    if node.op not in _ARITHMETIC:
+        return list(node.args)
+    terms = summands(node)
+    return [part for term in terms for part in (*term.factors, *g.conjuncts(term.guard))]
+
+
+def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
+    def identity(node: Node) -> Node:
+        return _abstracted(node)[0] if node.free and node.args and node.dtype == g.REAL else node
+
+    identity = functools.cache(identity)
+    uses: Counter[Node] = Counter()
+    inside: set[Node] = set()
+    stack, seen = list(roots), set()
+    while stack:
+        node = stack.pop()
+        # An array is the identity of its own body, which must not count as seen on that account.
+        key = (identity(node), bool(node.shape))
+        if key not in seen:
+            seen.add(key)
+            own = parts(node)
+            stack += own
+            uses.update(map(identity, own))
+            if node.op in FUNCTIONS and node.op not in ("log", "sqrt"):
+                inside.update(identity(p) for arg in own for p in (arg, *parts(arg)))
+
+    done: dict[Node, Node] = {}
+    for node in g.walk(roots):
+        args = [done[arg] for arg in node.args]
+        if node.op in ("name", "build") and _is_ours(args[0]) and uses[identity(node.args[0])] < 2:
+            args[0] = _unnamed(args[0])
+        new = g.rebuild(node, args)
+        if new.dtype == g.REAL and not new.shape and new.op not in ("name", "read", "choose"):
+            if length(new) > _LONGEST:
+                new = _shortened(new, length)
+            is_loop = new.op == "reduce"
+            is_shared = uses[identity(node)] > 1 and (is_loop or length(new) >= _SHARED)
+            if is_shared or (is_loop and new.free and identity(node) in inside):
+                new = _named(new, Hint("z" if _is_linear(new) else ""))
+        done[node] = new
+    return [done[root] for root in roots]
+
+
+def _is_ours(node: Node) -> bool:
+    holder = node.args[0] if node.op == "read" else node
+    return holder.op == "name" and isinstance(holder.attr, Hint) and not node.shape
+
+
+def _unnamed(node: Node) -> Node:
+    return g.peek(g.read(node.args[0].args[0], node.args[1:])) if node.op == "read" else node.args[0]
+
+
+def _is_linear(node: Node) -> bool:
+    """Whether it is a product of a matrix and a vector, perhaps with an offset."""
+    loops = [part for part in (node, *parts(node)) if part.op == "reduce" and part.free]
+    return len(loops) == 1 and [p.op for p in parts(loops[0].args[0])] == ["read", "read"]
+
+
+def _shortened(node: Node, length: _Lengths) -> Node:
+    """With a name for each long operand. A long sum of short terms is left: it breaks into lines."""
+    if node.op == "add" or node.op == "select":
+        return node
+
+    def short(part: Node) -> Node:
+        is_long = part.dtype == g.REAL and not part.shape and length(part) > _LONGEST // 2
+        return _named(part, Hint()) if is_long else part
+
+    if node.op not in _ARITHMETIC:
+        return g.rebuild(node, [short(arg) for arg in node.args]) if node.op != "reduce" else node
+    term = term_of(node)
+    if len(term.factors) == 1 and set(term.factors.values()) == {1}:
+        return node
+    return total([term._replace(factors={short(f): p for f, p in term.factors.items()})])

@@ -1,0 +1,407 @@
+"""One line of a formula, as text that reads like Python, or as LaTeX.
+
+A line is short, so the printers may recurse.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import sympy as sp
+from sympy.printing.precedence import PRECEDENCE, precedence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import row_of
+from symgrad.symbolic.expression import constant_to_sympy
+from symgrad.symbolic.ranges import Range, guards, narrow
+from symgrad.symbolic.spelling import printable
+from symgrad.symbolic.terms import Term, summands, term_of
+
+OR, AND, RELATION = PRECEDENCE["Or"], PRECEDENCE["And"], PRECEDENCE["Relational"]
+ADD, MUL, POW, ATOM = PRECEDENCE["Add"], PRECEDENCE["Mul"], PRECEDENCE["Pow"], PRECEDENCE["Atom"]
+#: A big operator takes in all the factors to its right.
+BIG = MUL - 1
+
+
+class Text(NamedTuple):
+    text: str
+    #: How tightly it holds together, on SymPy's scale.
+    binding: int = ATOM
+
+
+#: The terms of a sum, each with whether it is subtracted; and those that a condition is for.
+Signed: TypeAlias = list[tuple[bool, Text]]
+Case: TypeAlias = tuple[Text | None, Signed]
+
+
+class _Printed(sp.Symbol):
+    """An operand that is text already, for SymPy to print a function around."""
+
+    precedence: int
+
+    def _sympystr(self, printer: Any) -> str:
+        return str(self.name)
+
+    _latex = _sympystr
+
+
+class Notation(ABC):
+    """What both notations share: the order of things, and where brackets go."""
+
+    def __init__(
+        self, names: Mapping[Node, str], letter: Callable[[Node, Sequence[str]], str]
+    ) -> None:
+        self.names, self._letter = names, letter
+        #: The letter of each index in scope, innermost last.
+        self.scope: list[tuple[Node, str]] = []
+
+    WORDS: Mapping[str, str]
+
+    @abstractmethod
+    def symbol(self, name: str, indices: Sequence[str] = ()) -> str: ...
+
+    @abstractmethod
+    def bracketed(self, text: str) -> str: ...
+
+    @abstractmethod
+    def fraction(self, top: list[Text], bottom: list[Text]) -> Text: ...
+
+    @abstractmethod
+    def raised(self, base: Text, exponent: Text) -> Text: ...
+
+    @abstractmethod
+    def applied(self, name: str, args: Sequence[Text]) -> Text: ...
+
+    @abstractmethod
+    def loop(self, kind: str, body: Text, ranges: Sequence[Text], where: Text | None) -> Text: ...
+
+    @abstractmethod
+    def span(self, letter: str, first: Node, end: Node) -> Text: ...
+
+    @abstractmethod
+    def cases(self, branches: Sequence[tuple[Text, Text]], otherwise: Text) -> Text: ...
+
+    @abstractmethod
+    def by_sympy(self, expression: sp.Basic) -> str: ...
+
+    @abstractmethod
+    def verbatim(self, text: str) -> str: ...
+
+    @abstractmethod
+    def derivative(self, of: str, by: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def rows(self, cases: Sequence[Case]) -> list[tuple[str, str]]: ...
+
+    def wrapped(self, terms: Signed, width: int, first: bool = True) -> list[str]:
+        """A sum in rows. All but the very first start with a sign."""
+        rows: list[str] = []
+        for minus, term in terms:
+            text = self.tight(term, ADD + minus) if minus or len(terms) > 1 or not first else term.text
+            if first and not rows:
+                rows.append("-" * minus + text)
+            elif rows and len(rows[-1]) + len(text) < width:
+                rows[-1] += (" - " if minus else " + ") + text
+            else:
+                rows.append(("- " if minus else "+ ") + text)
+        return rows
+
+    def tight(self, part: Text, binding: int) -> str:
+        return part.text if part.binding >= binding else self.bracketed(part.text)
+
+    def bind(self, index: Node, preferred: str | None = None) -> str:
+        letter = preferred or self._letter(index, [own for _, own in self.scope])
+        self.scope.append((index, letter))
+        return letter
+
+    def write(self, node: Node) -> Text:
+        op, args = node.op, node.args
+        if node in self.names:
+            return Text(self.symbol(self.names[node]))
+        if op == "index":
+            return Text(self.symbol(dict(self.scope)[node]))
+        if op == "size":
+            return Text(self.symbol(node.attr[0]))
+        if op == "read":
+            return Text(self.symbol(self.names[args[0]], [self.write(i).text for i in args[1:]]))
+        if node.dtype == g.BOOL and op not in ("reduce", "select", "choose"):
+            return self.condition(node)
+        if op == "const" and (node.dtype == g.INT or not node.value < 0):
+            return self.number(constant_to_sympy(node))
+        if op in ("const", "add", "mul", "div", "neg", "powi") or self._is_guarded(node):
+            return self.joined(self.signed(node))
+        if op == "poly":
+            return self.joined(self._monomials(node))
+        if op in ("to_real", "group"):
+            return self.write(args[0])
+        if op == "reduce":
+            return self._reduction(node)
+        if op == "select":
+            branches = []
+            while node.op == "select":
+                branches.append((self.write(node.args[1]), self.write(node.args[0])))
+                node = node.args[2]
+            return self.cases(branches, self.write(node))
+        return self._function(node, [self.write(arg) for arg in args])
+
+    def _is_guarded(self, node: Node) -> bool:
+        return node.op == "select" and node.dtype == g.REAL and g.ZERO in node.args[1:]
+
+    def _function(self, node: Node, args: list[Text]) -> Text:
+        op = node.op
+        if op == "pow":
+            return self.raised(*args)
+        if op == "pos":
+            return self.applied("max", [*args, Text("0")])
+        if op == "floordiv":
+            return self.applied("floor", [self.fraction(args[:1], args[1:])])
+        if op == "choose":
+            listed = self.bracketed(", ".join([arg.text for arg in args[1:]]))
+            return Text(listed + self.WORDS["entry"].replace("@", args[0].text))
+        if op in _SHORT_NAMES or node.attr is not None:
+            return self.applied(_SHORT_NAMES.get(op) or row_of(node).name, args)
+        operands = [sp.Integer(int(a.value)) for a in node.args[: row_of(node).static]]
+        for arg in args[len(operands) :]:
+            operands.append(_Printed.__xnew__(_Printed, arg.text))
+            operands[-1].precedence = arg.binding
+        form = row_of(node).sympy(*operands)
+        # In LaTeX a function such as J_n(x) takes no exponent without brackets.
+        return Text(self.by_sympy(form), min(precedence(form), self.FUNCTION))
+
+    FUNCTION = ATOM
+
+    def number(self, value: Any) -> Text:
+        if value.is_Float and math.isfinite(value):
+            return self.decimal(repr(float(value)))
+        return Text(self.by_sympy(value), ATOM if value.is_Atom and precedence(value) > MUL else precedence(value))
+
+    def decimal(self, digits: str) -> Text:
+        return Text(digits)
+
+    def signed(self, node: Node) -> Signed:
+        """The terms of a sum in reading order, each with whether it is subtracted."""
+        terms = summands(node)
+        written = [(term, self.term(term)) for term in terms]
+        one_first = len(terms) == 2 and any(
+            factor.op == "exp" for term in terms for factor in term.factors
+        )
+
+        def place(pair: tuple[Term, Text]) -> Any:
+            term, text = pair
+            kinds = [_kind(factor) for factor in term.factors]
+            return bool(kinds) == one_first, max(kinds, default=0) == _LOOP, _natural(text.text)
+
+        written.sort(key=place)
+        return _plus_first([(term.negative, text) for term, text in written])
+
+    def joined(self, terms: Sequence[tuple[bool, Text]]) -> Text:
+        [(minus, first), *rest] = terms
+        if not rest and not minus:
+            return first
+        text = "".join([(" - " if m else " + ") + self.tight(t, ADD + m) for m, t in rest])
+        return Text("-" * minus + self.tight(first, ADD + minus) + text, ADD)
+
+    def term(self, term: Term) -> Text:
+        """Without its sign."""
+        value = abs(constant_to_sympy(term.coefficient))
+        top, bottom = ([] if part == 1 else [self.number(part)] for part in sp.fraction(value))
+        written = [(f, power, self.write(f)) for f, power in term.factors.items()]
+        written.sort(key=lambda own: (_kind(own[0]), _natural(own[2].text)))
+        for _, power, text in written:
+            power_of = text if abs(power) == 1 else self.raised(text, Text(str(abs(power))))
+            (top if power > 0 else bottom).append(power_of)
+        if term.guard is g.TRUE:
+            return self.fraction(top, bottom)
+        return self.guarded(top, bottom, self.condition(term.guard))
+
+    def guarded(self, top: list[Text], bottom: list[Text], condition: Text) -> Text:
+        return self.cases([(self.fraction(top, bottom), condition)], Text("0"))
+
+    def _monomials(self, node: Node) -> Signed:
+        found = []
+        for atoms, c in g.terms(node).items():
+            factors = [Text(str(abs(c)))] * (abs(c) != 1) + sorted(map(self.write, atoms))
+            found.append((not atoms, c < 0, self.fraction(factors, [])))
+        return _plus_first([(minus, text) for _, minus, text in sorted(found)])
+
+    def _reduction(self, node: Node) -> Text:
+        body, *over = node.args
+        conditions, body = guards(body, g.identity(node.attr, node.dtype))
+        if node.attr == "sum" and node.dtype == g.REAL and not conditions:
+            conditions = list(g.conjuncts(term_of(body).guard)) if body.op == "neg" else []
+        ranges: dict[Node, Range] = {}
+        for index in reversed(over):
+            own = [c for c in conditions if index in c.free and c.free.isdisjoint(ranges)]
+            ranges[index], others = narrow(index, own)
+            conditions = [c for c in conditions if c not in own or c in others]
+        spans = []
+        for index in over:
+            first, last = ranges[index]
+            ends = _extreme("maximum", first), _extreme("minimum", [bound + 1 for bound in last])
+            spans.append(self.span(self.symbol(self.bind(index)), *ends))
+        where = self.condition(g.all_of(conditions)) if conditions else None
+        text = self.loop(node.attr, self.write(body), spans, where)
+        del self.scope[-len(over) :]
+        return text
+
+    def condition(self, node: Node) -> Text:
+        op, args, words = node.op, node.args, self.WORDS
+        if op == "const":
+            return Text(words[str(node.attr)])
+        if op in ("and", "or"):
+            binding = AND if op == "and" else OR
+            parts = self._chained(args) if op == "and" else [self.write(arg) for arg in args]
+            return Text(words[op].join(sorted([self.tight(p, binding) for p in parts])), binding)
+        negated = op == "not"
+        if negated:
+            op, args = args[0].op, args[0].args
+        if op in ("ge0", "eq0"):
+            left, relation, right = self._sides(args[0], op == "eq0")
+        elif op in ("lt", "le", "eq"):
+            left, right = args
+            relation = {"lt": "<", "le": "<=", "eq": "=="}[op]
+            if left.op == "const":
+                left, relation, right = right, _MIRRORED[relation], left
+        elif negated:
+            return Text(words["not"] + self.tight(self.write(node.args[0]), ATOM), AND + 1)
+        else:
+            return self.write(node)
+        sides = [self.tight(self.write(side), ADD) for side in (left, right)]
+        return Text(words[_NEGATED[relation] if negated else relation].join(sides), RELATION)
+
+    def _sides(self, gap: Node, is_equation: bool) -> tuple[Node, str, Node]:
+        """`gap >= 0` or `gap == 0`, solved for its last index."""
+        atoms = [m[0] for m, c in g.terms(gap).items() if len(m) == 1 and abs(c) == 1]
+        in_scope = [index for index, _ in self.scope]
+        atoms.sort(key=lambda a: (bool(a.free), a.op != "index", in_scope.index(a) if a in in_scope else 0))
+        if atoms:
+            left = atoms[-1]
+            rising = g.terms(gap)[left,] > 0
+        else:
+            left, rising = g.from_terms({m: c for m, c in g.terms(gap).items() if m and c > 0}), True
+        right = left - gap if rising else left + gap
+        if is_equation:
+            return left, "==", right
+        constant = g.offset(right)[1]
+        if rising:
+            return (left, ">", right - 1) if constant == 1 and right.args else (left, ">=", right)
+        return (left, "<", right + 1) if constant < 0 or not right.args else (left, "<=", right)
+
+    def _chained(self, conditions: Sequence[Node]) -> list[Text]:
+        """Two bounds on one index become `1 <= i < n`."""
+        sides = {c: self._sides(c.args[0], False) for c in conditions if c.op == "ge0"}
+        texts, left = [], list(conditions)
+        for low, (index, above, first) in sides.items():
+            for high, (other, below, last) in sides.items():
+                if index is other and above[0] + below[0] == "><" and {low, high} <= set(left):
+                    left = [c for c in left if c not in (low, high)]
+                    a, b, c = (self.write(part).text for part in (first, index, last))
+                    words = self.WORDS[_MIRRORED[above]], self.WORDS[below]
+                    texts.append(Text(a + words[0] + b + words[1] + c, RELATION))
+        return texts + [self.write(condition) for condition in left]
+
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!="}
+_SHORT_NAMES = {name: name for name in ("sigmoid", "softplus", "exp", "log", "sqrt")}
+_SHORT_NAMES |= {"maximum": "max", "minimum": "min", "to_int": "int", "abs": "abs"}
+_LOOP = 5
+
+
+def _kind(factor: Node) -> int:
+    """Factors go from simple to compound."""
+    if factor.op in ("input", "to_real", "name"):
+        return 0
+    if factor.op == "read":
+        return 1 + (factor.args[0].op != "input")
+    return _LOOP if factor.op == "reduce" else 3 if factor.op == "add" else 4
+
+
+def _natural(text: str) -> tuple[str, str]:
+    letters = text.lstrip("0123456789.*\\({ ")
+    return letters.lower(), text
+
+
+def _plus_first(terms: Signed) -> Signed:
+    first = next((k for k, (minus, _) in enumerate(terms) if not minus), 0)
+    return [terms[first], *terms[:first], *terms[first + 1 :]]
+
+
+def _extreme(name: str, bounds: Sequence[Node]) -> Node:
+    return bounds[0] if len(bounds) == 1 else g.apply(name, *bounds)
+
+
+class PlainText(Notation):
+    WORDS = {  # noqa: RUF012
+        **{word: f" {word} " for word in ("and", "or", "<", "<=", ">", ">=", "==", "!=")},
+        **{"not": "not ", "True": "True", "False": "False", "entry": "[@]"},
+    }
+
+    def symbol(self, name: str, indices: Sequence[str] = ()) -> str:
+        return printable(name) + (f"[{', '.join(indices)}]" if indices else "")
+
+    def bracketed(self, text: str) -> str:
+        return f"({text})"
+
+    def fraction(self, top: list[Text], bottom: list[Text]) -> Text:
+        if len(top) < 2 and not bottom:
+            return top[0] if top else Text("1")
+        text = "*".join([self.tight(part, MUL) for part in top]) or "1"
+        below = "/" + self.tight(self.fraction(bottom, []), MUL + 1) if bottom else ""
+        return Text(text + below, MUL)
+
+    def raised(self, base: Text, exponent: Text) -> Text:
+        return Text(f"{self.tight(base, POW + 1)}**{self.tight(exponent, POW + 1)}", POW)
+
+    def applied(self, name: str, args: Sequence[Text]) -> Text:
+        return Text(f"{printable(name)}({', '.join([arg.text for arg in args])})")
+
+    def loop(self, kind: str, body: Text, ranges: Sequence[Text], where: Text | None) -> Text:
+        clauses = [body.text, *[part.text for part in ranges], *(["if", where.text] if where else [])]
+        return Text(f"{kind}({' '.join(clauses)})")
+
+    def span(self, letter: str, first: Node, end: Node) -> Text:
+        start = "" if g.is_value(first, 0) else self.write(first).text + ", "
+        return Text(f"for {letter} in range({start}{self.write(end).text})")
+
+    def cases(self, branches: Sequence[tuple[Text, Text]], otherwise: Text) -> Text:
+        text = "".join([f"{self.tight(v, OR)} if {self.tight(c, OR)} else " for v, c in branches])
+        return Text(text + otherwise.text, 0)
+
+    def guarded(self, top: list[Text], bottom: list[Text], condition: Text) -> Text:
+        return super().guarded(top, bottom, condition) if top or bottom else condition
+
+    def by_sympy(self, expression: sp.Basic) -> str:
+        return {"oo": "inf", "E": "exp(1)"}.get(text := sp.sstr(expression), text)
+
+    def verbatim(self, text: str) -> str:
+        return text
+
+    def derivative(self, of: str, by: Sequence[str]) -> str:
+        order = len(by) if len(by) > 1 else ""
+        return f"d{order}{of}/" + "".join([f"d{name}" for name in by]) if by else of
+
+    def rows(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
+        rows = []
+        for k, (condition, terms) in enumerate(cases):
+            texts = self.wrapped(terms, 80, first=not k)
+            if condition and len(cases) > 1 and len(terms) > 1:
+                texts = self.wrapped([(False, Text(f"({self.joined(terms).text})"))], 80, not k)
+            note = f"if {condition.text}{', else 0' * (len(cases) == 1)}" if condition else ""
+            rows += [(text, "") for text in texts[:-1]] + [(texts[-1], note)]
+        return rows
+
+    @staticmethod
+    def page(results: Sequence[Any], definitions: Sequence[Any]) -> str:
+        lines = []
+        for k, (left, rows) in enumerate([*results, *definitions]):
+            margin = "" if k < len(results) else "where " if k == len(results) else " " * 6
+            starts = [f"{margin}{left} = ", *[" " * len(f"{margin}{left} ")] * (len(rows) - 1)]
+            texts = [start + text for start, (text, _) in zip(starts, rows)]
+            width = max([len(text) for text, (_, note) in zip(texts, rows) if note], default=0)
+            lines += [f"{t:{width}}   {note}" if note else t for t, (_, note) in zip(texts, rows)]
+        return "\n".join(lines)

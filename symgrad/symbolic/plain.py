@@ -1,0 +1,199 @@
+"""A graph without the care that only floating point needs: shifts, and guards at single points."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.symbolic.precise import FLAT, Point, as_variables, is_rough
+from symgrad.symbolic.scalars import Expansion, TooLargeError
+
+_KINKED = FLAT | {"select", "choose", "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
+#: Finite wherever their arguments are.
+_TOTAL = frozenset(
+    "const input index size data read build reduce add mul neg powi exp sin cos tanh atan erf "
+    "sigmoid softplus maximum minimum abs sign heaviside select name stop to_real poly".split()
+)
+
+
+def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
+    """The same real functions almost everywhere. `written` is what the user wrote.
+
+    Tests for equality stay if the user has made any: one may patch a point that matters.
+    """
+    ours = not any(map(_is_point_test, g.walk_steps(written)))
+    roots = g.transform(without_shifts(roots), _step)
+    return g.transform(roots, _Unguarded()) if ours else roots
+
+
+def _is_point_test(node: Node) -> bool:
+    if node.op != "eq":
+        return False
+    return node.args[0] is not node.args[1] and not any(map(_is_infinite, node.args))
+
+
+def _is_infinite(node: Node) -> bool:
+    return node.op == "const" and math.isinf(node.value)
+
+
+def _is_nan(node: Node) -> bool:
+    return node.op == "const" and node.value != node.value
+
+
+def _step(node: Node) -> Node:
+    """The slope of a maximum, as the step function that it is."""
+    if node.op != "select":
+        return node
+    condition, yes, no = node.args
+    if condition.op == "eq" and _is_nan(no) and yes.op != "const":
+        return yes
+    if condition.op != "lt":
+        return node
+    low, high = condition.args
+    if yes is g.ONE and no.op == "select" and no.args[0] is g.equal(low, high):
+        return make("heaviside", high - low) if g.is_value(no.args[1], 0.5) else node
+    if yes is g.ZERO and _has_factor(no, make("heaviside", low - high)):
+        parts = g.walk([no], lambda part: part.dtype == g.REAL and part.op != "heaviside")
+        is_finite = all(
+            part.dtype != g.REAL or (part.op in _TOTAL and not (part.op == "powi" and part.attr < 0))
+            for part in parts
+        )
+        return no if is_finite else node
+    return node
+
+
+def _has_factor(product: Node, factor: Node) -> bool:
+    return factor in g.walk([product], lambda part: part.op in ("mul", "neg"))
+
+
+class _Unguarded:
+    """A smooth value equals a constant almost nowhere, and a real number is finite."""
+
+    def __init__(self) -> None:
+        self._kinked: dict[Node, bool] = {}
+
+    def __call__(self, node: Node) -> Node:
+        if node.op == "eq" and node.args[0] is node.args[1]:
+            return g.TRUE
+        if node.op == "eq" and node.args[0].op == "const" and not self._is_kinked(node.args[1]):
+            return g.FALSE
+        return node
+
+    def _is_kinked(self, value: Node) -> bool:
+        known = self._kinked
+        for node in g.walk([value], lambda part: part.dtype == g.REAL, known):
+            if node.dtype != g.REAL:  # a position says nothing, but a scan may hide anything
+                known[node] = node.dtype == g.TUPLE
+            else:
+                own = node.op in _KINKED or node.op == "to_real"
+                own = own or (node.op == "reduce" and node.attr in ("max", "min"))
+                known[node] = own or any(known[arg] for arg in node.args)
+        return known[value]
+
+
+def without_shifts(roots: Sequence[Node]) -> list[Node]:
+    """Without the maxima that are subtracted under `exp`, wherever they cancel.
+
+    That they do is tested at high precision, which serves for a user's own softmax too.
+    """
+    roots = list(roots)
+    shifts = _shifts(roots)
+    for chosen in [shifts, *([[shift] for shift in shifts[::-1]] if 1 < len(shifts) <= 8 else [])]:
+        if chosen and _agree(roots, candidate := _with_zero(roots, chosen)):
+            roots = candidate
+            if chosen is shifts:
+                break
+    return roots
+
+
+def _shifts(roots: Sequence[Node]) -> list[Node]:
+    found: dict[Node, None] = {}
+    passes = ("add", "neg", "read", "build", "name", "mul", "div", "gap", "require")
+    exponents = [node.args[0] for node in g.walk_steps(roots) if node.op == "exp"]
+    for node in g.walk(exponents, lambda node: node.op in passes and node.dtype == g.REAL):
+        if node.op == "reduce" and node.attr == "max":
+            found[node] = None
+        elif node.op == "stop":
+            inside = g.walk([node], lambda n: n.op in (*passes, "stop", "select"))
+            if any(n.op == "maximum" or (n.op == "reduce" and n.attr == "max") for n in inside):
+                found[node] = None
+    return list(found)
+
+
+def _with_zero(roots: Sequence[Node], shifts: Sequence[Node]) -> list[Node]:
+    marks = {shift: g.placeholder(g.REAL, ()) for shift in shifts}
+    every = set(marks.values())
+
+    def unselected(node: Node) -> Node:
+        # The slope of a maximum goes to the terms that are not below it. Here it goes to none.
+        if node.op == "lt" and node.args[1] in every and node.args[0].op != "const":
+            return g.TRUE
+        return node
+
+    marked = g.transform(_replaced(roots, marks), unselected)
+    return _replaced(marked, dict.fromkeys(every, g.ZERO))
+
+
+def _replaced(roots: Sequence[Node], mapping: dict[Node, Node]) -> list[Node]:
+    """`g.replace` for any nodes, in the steps of scans too."""
+    done = dict(mapping)
+    for node in g.walk(roots, done=mapping):
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        done[node] = g.in_step(new, lambda nodes: _replaced(nodes, mapping))
+    return [done[root] for root in roots]
+
+
+def _agree(these: Sequence[Node], those: Sequence[Node]) -> bool:
+    sizes = {size: g.integer(3) for size in g.sizes_in([*these, *those])}
+    both = g.replace([*these, *those], sizes)
+    inputs = [node for node in g.walk(both) if node.op == "input"]
+    if sum([g.volume(node.shape).attr for node in inputs]) > 100_000:
+        return False
+    generator = random.Random(0)
+    variables = dict(zip(inputs, as_variables(inputs)))
+    for node, array in variables.items():
+        if node.dtype != g.REAL:
+            array.flat = [g.convert(generator.randrange(2), node.dtype) for _ in range(array.size)]
+    expansion, pairs = Expansion(200_000, inputs=variables), []
+    try:
+        for a, b in zip(both, both[len(these) :]):
+            count = g.volume(a.shape).attr
+            for flat in sorted({0, *generator.sample(range(count), min(count, 40))} - {count}):
+                at = [flat // g.volume(a.shape[k + 1 :]).attr % n.attr for k, n in enumerate(a.shape)]
+                pairs.append((expansion.entry(a, at), expansion.entry(b, at)))
+    except TooLargeError:
+        return False
+    scalars = g.walk([scalar for pair in pairs for scalar in pair])
+    if any(map(is_rough, scalars)):
+        return False
+    compared = set()
+    for low, high in ((0.1, 1), (-2, 2), (-300, 300)):
+        numbers = {node: generator.uniform(low, high) for node in scalars if node.op == "input"}
+        point = Point(numbers, bits=200)
+        for pair in pairs:
+            a, b = map(point.value, pair)
+            if a - a == 0:
+                compared.add(pair)
+                if not abs(a - b) <= 1e-40 * (1 + abs(a)):
+                    return False
+    return len(compared) == len(set(pairs))
+
+
+def without_empty_cases(roots: Sequence[Node]) -> list[Node]:
+    """For sizes at which no axis and no sum is empty."""
+    extents = {g.extent(node) for node in g.walk_steps(roots) if node.op == "index"}
+    extents |= {length for root in roots for length in root.shape}
+    extents |= {length.args[0] for length in extents if length.op == "pos"}
+    holding = {length > 0 for length in extents} - {g.TRUE, g.FALSE}
+    failing = {~condition for condition in holding} | {g.eq0(length) for length in extents}
+
+    def rule(node: Node) -> Node:
+        if node.op == "pos" and node.args[0] in extents:
+            return node.args[0]
+        return g.TRUE if node in holding else g.FALSE if node in failing - {g.TRUE} else node
+
+    return g.transform(roots, rule)

@@ -1,0 +1,303 @@
+"""Proofs that two SymPy expressions are the same real function, away from kinks and jumps."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from symgrad.symbolic.algebra import (
+    Algebra,
+    UndecidedError,
+    Value,
+    as_number,
+    difference,
+    number,
+    scaled,
+    total,
+)
+
+
+class Frozen(sp.Function):
+    """Its argument, with derivative 0: a stopped value, or a step such as `floor`."""
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return sp.S.Zero
+
+
+class RealAbs(sp.Function):
+    """`Abs` of a value that is real, whatever SymPy can tell."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return Frozen(sp.sign(self.args[0], evaluate=False))
+
+
+def _in_terms_of(target: Any) -> Callable[[Any], Any]:
+    return lambda e: e.func(*(d := sp.symbols(f"a:{len(e.args)}", cls=sp.Dummy))).rewrite(
+        target
+    ).xreplace(dict(zip(d, e.args)))
+
+
+def _through_exp(sign: int, unit: Any, divisor: Any) -> Callable[[Any], Any]:
+    def rule(e: Any) -> Any:
+        rising, falling = (sp.exp(s * unit * e.args[0], evaluate=False) for s in (1, -1))
+        return (rising + sign * falling) / divisor
+
+    return rule
+
+
+def _ratio(top: Any, bottom: Any) -> Callable[[Any], Any]:
+    return lambda e: (top(*e.args, evaluate=False) if top else 1) / bottom(*e.args, evaluate=False)
+
+
+#: Definitions, which leave fewer functions to relate.
+_DEFINITIONS: dict[Any, Callable[[Any], Any]] = {
+    Frozen: lambda e: e.args[0],
+    sp.tan: _ratio(sp.sin, sp.cos),
+    sp.cot: _ratio(sp.cos, sp.sin),
+    sp.sec: _ratio(None, sp.cos),
+    sp.csc: _ratio(None, sp.sin),
+    sp.tanh: _ratio(sp.sinh, sp.cosh),
+    sp.coth: _ratio(sp.cosh, sp.sinh),
+    sp.sech: _ratio(None, sp.cosh),
+    sp.csch: _ratio(None, sp.sinh),
+    sp.sinh: _through_exp(-1, 1, 2),
+    sp.cosh: _through_exp(1, 1, 2),
+    sp.sinc: lambda e: sp.sin(e.args[0]) / e.args[0],
+    sp.acos: lambda e: sp.pi / 2 - sp.asin(e.args[0]),
+    sp.erfc: lambda e: 1 - sp.erf(e.args[0]),
+    sp.factorial: lambda e: sp.gamma(e.args[0] + 1),
+    sp.binomial: _in_terms_of(sp.gamma),
+    sp.beta: _in_terms_of(sp.gamma),
+    sp.Mod: lambda e: e.args[0] - e.args[1] * sp.floor(e.args[0] / e.args[1]),
+    sp.ceiling: lambda e: -sp.floor(-e.args[0], evaluate=False),
+    sp.frac: lambda e: e.args[0] - sp.floor(e.args[0]),
+}
+#: These settle every trigonometric identity, but double the terms with each factor.
+_EULER = {sp.sin: _through_exp(-1, sp.I, 2 * sp.I), sp.cos: _through_exp(1, sp.I, 2)}
+_PARITY = dict.fromkeys([sp.sin, sp.asin, sp.atan, sp.asinh, sp.atanh, sp.erf], -1) | {sp.cos: 1}
+_HOLDS_WHEN = {
+    sp.Lt: (-1,), sp.Le: (-1, 0), sp.Gt: (1,), sp.Ge: (0, 1), sp.Eq: (0,), sp.Ne: (-1, 1),
+}  # fmt: skip
+_LOGIC: dict[Any, Callable[[Iterator[bool]], bool]] = {
+    sp.And: all,
+    sp.Or: any,
+    sp.Not: lambda parts: not next(parts),
+    sp.Xor: lambda parts: sum(parts) % 2 == 1,
+}
+
+
+class Prover:
+    """Proves one identity after another, sharing what it has worked out."""
+
+    def __init__(self) -> None:
+        self._attempts = [_Attempt(thorough=False), _Attempt(thorough=True)]
+
+    def proves(self, a: sp.Basic, b: sp.Basic) -> bool:
+        """True only if the two are equal wherever they are real, finite and smooth."""
+        return a == b or any(attempt.proves(a, b) for attempt in self._attempts)
+
+
+class _Attempt:
+    """Goes through the branches case by case. A hasty one leaves sines and maxima as they are."""
+
+    def __init__(self, thorough: bool) -> None:
+        self._thorough, self._algebra = thorough, Algebra()
+        self._always: dict[sp.Basic, Value] = {}
+        self._in_this_case: dict[sp.Basic, Value] = {}
+        self._comparisons = 0
+        #: For each comparison of this case, the outcomes that are still to be gone through.
+        self._outcomes: list[list[int]] = []
+        self._signs: dict[int, int] = {}
+        self._above: dict[int, set[int]] = {}
+
+    def proves(self, a: sp.Basic, b: sp.Basic) -> bool:
+        self._outcomes = []
+        while True:
+            self._in_this_case, self._signs, self._above = {}, {}, {}
+            try:
+                if not self._algebra.equal(self._value(a), self._value(b)):
+                    return False
+            except UndecidedError:
+                return False
+            while self._outcomes and len(self._outcomes[-1]) == 1:
+                self._outcomes.pop()
+            if not self._outcomes:
+                return True
+            self._outcomes[-1].pop()
+
+    def _value(self, e: Any) -> Value:
+        # This recurses no deeper than SymPy did in making the expression.
+        if e in self._always:
+            return self._always[e]
+        if e in self._in_this_case:
+            self._comparisons += 1
+            return self._in_this_case[e]
+        before = self._comparisons
+        value = self._work_out(e)
+        (self._always if self._comparisons == before else self._in_this_case)[e] = value
+        return value
+
+    def _work_out(self, e: Any) -> Value:
+        algebra, head = self._algebra, e.func
+        if not isinstance(e, sp.Expr):
+            return number(int(self._holds(e)))
+        if e.is_Rational or e.is_Float:
+            exact = sp.Rational(e)
+            return number(exact.p if exact.q == 1 else Fraction(exact.p, exact.q))
+        if e in (sp.nan, sp.zoo, sp.oo, -sp.oo):
+            raise UndecidedError
+        if e is sp.I:
+            return algebra.power(number(-1), Fraction(1, 2))
+        if e is sp.E:
+            return algebra.exp(number(1))
+        if e.is_Atom or not isinstance(e, sp.Add | sp.Mul | sp.Pow | sp.Function | sp.Max | sp.Min):
+            return algebra.atom(e, positive=bool(e.is_positive), discrete=bool(e.is_integer))
+        if head is sp.Piecewise:
+            chosen = next((value for value, where in e.args if self._holds(where)), sp.nan)
+            return self._value(chosen)
+        rule = _DEFINITIONS.get(head) or (_EULER.get(head) if self._thorough else None)
+        if rule:
+            return self._value(rule(e))
+        if head in (sp.Max, sp.Min) and self._thorough:
+            best, wanted = e.args[0], 1 if head is sp.Max else -1
+            for other in e.args[1:]:
+                best = other if self._compare(other, best) == wanted else best
+            return self._value(best)
+        if head in (sp.Abs, RealAbs, sp.sign, sp.Heaviside, sp.DiracDelta):
+            return self._stepped(e, self._compare(e.args[0], sp.S.Zero))
+        if head is sp.KroneckerDelta:
+            return number(int(self._compare(*e.args[:2]) == 0))
+        if not all(isinstance(arg, sp.Expr) for arg in e.args):
+            return algebra.atom(e)
+        return self._applied(e, [self._value(arg) for arg in e.args])
+
+    def _stepped(self, e: Any, sign: int) -> Value:
+        if e.func is sp.Heaviside:
+            return number(int(sign > 0)) if sign else self._value(e.args[1])
+        if e.func is sp.DiracDelta:
+            return {}
+        return number(sign) if e.func is sp.sign else scaled(self._value(e.args[0]), sign)
+
+    def _applied(self, e: Any, args: list[Value]) -> Value:
+        algebra, head = self._algebra, e.func
+        if head is sp.Add:
+            return total(args)
+        if head is sp.Mul:
+            return functools.reduce(algebra.product, args)
+        if head is sp.Pow:
+            exponent = as_number(args[1])
+            if exponent is not None:
+                return algebra.power(args[0], exponent)
+            return algebra.exp(algebra.product(args[1], algebra.log(args[0])))
+        if head in (sp.exp, sp.log) and len(args) == 1:
+            return algebra.exp(args[0]) if head is sp.exp else algebra.log(args[0])
+        if head in _PARITY:
+            sign, usual = algebra.oriented(args[0])
+            return scaled(algebra.atom(head, [usual]), _PARITY[head] if sign < 0 else 1)
+        if head is sp.loggamma:
+            gamma = self._gamma(args[0])
+            return scaled(algebra.log(algebra.product(gamma, gamma)), Fraction(1, 2))
+        if head is sp.gamma:
+            return self._gamma(args[0])
+        if head is sp.polygamma and e.args[0].is_Integer and e.args[0] >= 0:
+            order, (start, steps) = int(e.args[0]), _shifts(args[1])
+            weight = int((-1) ** order * sp.factorial(order))
+            terms = [scaled(algebra.power(x, -order - 1), sign * weight) for x, sign in steps]
+            return total([algebra.atom(head, [args[0], start]), *terms])
+        # A function that may be flat over a region counts as discrete: it can equal a constant.
+        flat = head in (sp.floor, sp.Max, sp.Min) or not head.__module__.startswith("sympy.")
+        return algebra.atom(head, args, discrete=flat)
+
+    def _gamma(self, argument: Value) -> Value:
+        start, steps = _shifts(argument)
+        factors = [self._algebra.power(x, sign) for x, sign in steps]
+        own = self._algebra.atom(sp.gamma, [start], positive=self._algebra.is_positive(start))
+        return functools.reduce(self._algebra.product, factors, own)
+
+    def _holds(self, condition: Any) -> bool:
+        head = condition.func
+        if condition in (sp.true, sp.false):
+            return bool(condition)
+        if head in _LOGIC:
+            return _LOGIC[head](self._holds(part) for part in condition.args)
+        if head is sp.ITE:
+            return self._holds(condition.args[1 if self._holds(condition.args[0]) else 2])
+        if head in _HOLDS_WHEN:
+            return self._compare(*condition.args, ordered=head not in (sp.Eq, sp.Ne)) in (
+                _HOLDS_WHEN[head]
+            )
+        if condition.is_Symbol:
+            return self._compare(condition, sp.S.Zero) != 0
+        raise UndecidedError
+
+    def _compare(self, left: Any, right: Any, ordered: bool = True) -> int:
+        """The sign of `left - right` in this case. Unless `ordered`, only 0 is told from 1."""
+        algebra = self._algebra
+        for infinite, sign in ((left, 1), (right, -1)):
+            if infinite in (sp.oo, -sp.oo):
+                return sign if infinite is sp.oo else -sign
+        a, b = self._value(left), self._value(right)
+        gap = difference(a, b)
+        if algebra.is_zero(gap):
+            return 0
+        if algebra.is_positive(gap) or algebra.is_positive(scaled(gap, -1)):
+            return algebra.oriented(gap)[0]
+        self._comparisons += 1
+        # Smooth values that differ anywhere are equal almost nowhere.
+        can_tie = algebra.is_discrete(gap) or not _differ_somewhere(left, right)
+        if not ordered and not can_tie:
+            return 1
+        sign, direction = algebra.direction(gap)
+        ends = algebra.base("end", [a]), algebra.base("end", [b])
+        if direction not in self._signs:
+            for high, low, outcome in ((*ends, 1), (*ends[::-1], -1)):
+                if self._is_above(high, low):
+                    return outcome
+            if len(self._signs) == len(self._outcomes):
+                self._outcomes.append([0, -1, 1] if can_tie else [-1, 1])
+            self._signs[direction] = self._outcomes[len(self._signs)][-1]
+        outcome = sign * self._signs[direction]
+        if outcome:
+            high, low = ends[::outcome]
+            self._above.setdefault(high, set()).add(low)
+        return outcome
+
+    def _is_above(self, high: int, low: int) -> bool:
+        below, stack = set(), [high]
+        while stack:
+            more = self._above.get(stack.pop(), set()) - below
+            below |= more
+            stack += more
+        return low in below
+
+
+def _shifts(argument: Value) -> tuple[Value, list[tuple[Value, int]]]:
+    """Where gamma's recurrence starts for this argument, and each step with its direction."""
+    count = int(argument.get((), 0) // 1) if as_number(argument) is None else 0
+    count = count if abs(count) <= 16 else 0
+    start = difference(argument, number(count))
+    offsets = range(count) if count > 0 else range(count, 0)
+    return start, [(total([start, number(k)]), 1 if count > 0 else -1) for k in offsets]
+
+
+@functools.lru_cache(maxsize=256)
+def _differ_somewhere(left: sp.Expr, right: sp.Expr) -> bool:
+    """The algebra may miss an identity, so a number has to confirm that there is none."""
+    gap = left - right
+    generator = random.Random(0)
+    symbols = sorted(gap.free_symbols, key=lambda symbol: symbol.name)
+    for _ in range(6):
+        point = {symbol: sp.Float(generator.uniform(-1, 2), 40) for symbol in symbols}
+        try:
+            value = gap.xreplace(point).replace(Frozen, lambda x: x).replace(RealAbs, sp.Abs)
+        except (TypeError, ValueError):  # outside the real domain
+            continue
+        value = value.evalf(30)
+        if value.is_Float and abs(value) > 1e-20:
+            return True
+    return False

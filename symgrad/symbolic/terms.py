@@ -1,0 +1,292 @@
+"""Sums and products in the form that a person would write.
+
+Unlike the compiler's rewrites, these reorder, cancel and factor freely: what they make is read, and
+never run. The result is an ordinary graph.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.rewrite.deltas import eliminate, equations
+
+MINUS_ONE = g.real(-1)
+
+
+class Term(NamedTuple):
+    """A constant times powers of factors where the guard holds, and zero elsewhere."""
+
+    coefficient: Node
+    factors: dict[Node, int]
+    guard: Node = g.TRUE
+
+    @property
+    def negative(self) -> bool:
+        return bool(self.coefficient.value < 0)
+
+    def times(self, other: Term) -> Term:
+        factors = dict(self.factors)
+        for factor, power in other.factors.items():
+            factors[factor] = factors.get(factor, 0) + power
+        kept = {factor: power for factor, power in factors.items() if power}
+        return Term(_exact(self.coefficient * other.coefficient), kept, self.guard & other.guard)
+
+    def without(self, factors: Iterable[Node]) -> Term:
+        dropped = set(factors)
+        return self._replace(factors={f: p for f, p in self.factors.items() if f not in dropped})
+
+
+def _exact(constant: Node) -> Node:
+    is_whole = constant.attr[1] is None and abs(constant.value) < 1e15 and constant.value % 1 == 0
+    return g.real(int(constant.value)) if is_whole else constant
+
+
+def term_of(node: Node) -> Term:
+    """A product, taken apart."""
+    coefficient, guard = g.ONE, g.TRUE
+    factors: dict[Node, int] = {}
+    stack = [(node, 1)]
+    while stack:
+        part, power = stack.pop()
+        op, args = part.op, part.args
+        if op == "const":
+            coefficient = _exact(coefficient * g.powi(_exact(part), power))
+            if coefficient.op != "const":  # too high a power to fold
+                return Term(g.ONE, {node: 1})
+        elif op in ("mul", "div"):
+            stack += [(args[0], power), (args[1], power if op == "mul" else -power)]
+        elif op == "neg":
+            coefficient = -coefficient if power % 2 else coefficient
+            stack.append((args[0], power))
+        elif op == "powi" or (op == "sqrt" and power % 2 == 0):
+            stack.append((args[0], power * part.attr if op == "powi" else power // 2))
+        elif op == "select" and power > 0 and any(g.is_value(arg, 0) for arg in args[1:]):
+            inside = g.is_value(args[2], 0)
+            guard &= args[0] if inside else ~args[0]
+            stack.append((args[1 if inside else 2], power))
+        else:
+            factors[part] = factors.get(part, 0) + power
+    return Term(coefficient, {f: p for f, p in factors.items() if p}, guard)
+
+
+def summands(node: Node) -> list[Term]:
+    """A sum, taken apart."""
+    found, stack = [], [(node, False)]
+    while stack:
+        part, minus = stack.pop()
+        if part.op == "add" or (part.op == "neg" and part is not node):
+            stack += [(arg, minus != (part.op == "neg")) for arg in part.args]
+        else:
+            term = term_of(part)
+            found.append(term._replace(coefficient=-term.coefficient) if minus else term)
+    return found
+
+
+@functools.lru_cache(1 << 14)
+def _outline(node: Node) -> int:
+    """A key that renaming indices leaves alone, so that renamed terms are put in the same order."""
+    if node.op == "index" or not node.free:
+        return (g.extent(node) if node.op == "index" else node).key
+    parts = sorted(map(_outline, node.args))  # no deeper than a line of a formula
+    return hash((sum(node.op.encode()), *parts))
+
+
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: (_outline(node), node.key))
+
+
+def product(term: Term) -> Node:
+    """The inverse of `term_of`."""
+    if g.is_value(term.coefficient, 0):
+        return g.ZERO
+    top, bottom = g.ONE, g.ONE
+    for factor in _in_order(term.factors):
+        power = term.factors[factor]
+        if power > 0:
+            top *= g.powi(factor, power)
+        else:
+            bottom *= g.powi(factor, -power)
+    value = term.coefficient * top if bottom is g.ONE else term.coefficient * (top / bottom)
+    return g.select(term.guard, value, g.ZERO)
+
+
+def _added(terms: Iterable[Term]) -> Node:
+    return functools.reduce(g.add, _in_order(map(product, terms)), g.ZERO)
+
+
+def _is_bracket(term: Term) -> bool:
+    return [(factor.op, power) for factor, power in term.factors.items()] == [("add", 1)]
+
+
+def _multiplied_out(term: Term, bracket: Node) -> list[Term]:
+    return [term.without([bracket]).times(inner) for inner in summands(bracket)]
+
+
+def _opened(terms: Iterable[Term]) -> list[Term]:
+    """Without brackets that say nothing, or that hide a condition on indices."""
+    found, stack = [], list(terms)
+    while stack:
+        term = stack.pop()
+        brackets = [f for f, power in term.factors.items() if f.op == "add" and power == 1]
+        if not (_is_bracket(term) and abs(term.coefficient.value) == 1):
+            brackets = [b for b in brackets if any(map(is_banded, summands(b)))]
+        if brackets and len(stack) + len(found) < 64:
+            stack += _multiplied_out(term, brackets[0])
+        elif term.guard is not g.FALSE:
+            found.append(term)
+    return found
+
+
+def is_banded(term: Term) -> bool:
+    """Whether it is there for some indices only."""
+    return any(condition.plain and condition.free for condition in g.conjuncts(term.guard))
+
+
+def _collected(terms: Iterable[Term]) -> list[Term]:
+    like: dict[tuple[frozenset[tuple[Node, int]], Node], Term] = {}
+    for term in terms:
+        key = (frozenset(term.factors.items()), term.guard)
+        if key in like:
+            term = term._replace(coefficient=_exact(term.coefficient + like[key].coefficient))
+        like[key] = term
+    return [term for term in like.values() if not g.is_value(term.coefficient, 0)]
+
+
+def _common(terms: Sequence[Term]) -> Term:
+    """What all the terms share, short of putting them over a common denominator."""
+    factors = {}
+    for factor in terms[0].factors:
+        powers = [term.factors.get(factor, 0) for term in terms]
+        if min(powers) > 0 or len(set(powers)) == 1:
+            factors[factor] = min(powers)
+    sizes = {make("abs", term.coefficient) for term in terms}
+    size = sizes.pop() if len(sizes) == 1 and any(term.factors for term in terms) else g.ONE
+    return Term(-size if all(term.negative for term in terms) else size, factors)
+
+
+def _factored(terms: Sequence[Term]) -> list[Term]:
+    """Terms under one guard, as one product if they have anything in common."""
+    common = _common(terms)
+    if len(terms) < 2 or (not common.factors and abs(common.coefficient.value) == 1):
+        return list(terms)
+    inverse = Term(g.ONE / common.coefficient, {f: -p for f, p in common.factors.items()})
+    rests = []
+    for term in terms:
+        rest = term._replace(guard=g.TRUE).times(inverse)
+        if make("abs", term.coefficient) is make("abs", common.coefficient):  # free of rounding
+            rest = rest._replace(coefficient=MINUS_ONE if rest.negative else g.ONE)
+        rests.append(rest)
+    inner = term_of(_added(_collected(_opened(rests))))
+    return [common._replace(guard=terms[0].guard).times(inner)]
+
+
+def _joined(a: Term, b: Term) -> Term | None:
+    """Two sums over the same range as one, if their terms share a factor."""
+    loops = [[f for f, p in t.factors.items() if _is_sum(f) and p == 1] for t in (a, b)]
+    if len(loops[0]) != 1 or len(loops[1]) != 1 or a.guard is not b.guard:
+        return None
+    [first], [second] = loops
+    outside = a.without([first]).factors
+    if first.args[1:] != second.args[1:] or outside != b.without([second]).factors:
+        return None
+    parts = [Term(t.coefficient, {}).times(term_of(f.args[0])) for t, f in ((a, first), (b, second))]
+    if parts[0].factors.keys().isdisjoint(parts[1].factors):
+        return None
+    joined = tidy_sum(first.args[1:], total(parts))
+    return Term(g.ONE, outside, a.guard).times(term_of(joined))
+
+
+def _is_sum(node: Node) -> bool:
+    return node.op == "reduce" and node.attr == "sum"
+
+
+def total(terms: Iterable[Term]) -> Node:
+    """The sum of the terms, with like terms added and common factors taken out."""
+    listed = _collected(_opened(terms))
+    for term in [term for term in listed if _is_bracket(term)]:
+        others = [other for other in listed if other is not term]
+        opened = [*others, *_multiplied_out(term, next(iter(term.factors)))]
+        if len(others) < len(listed) and len(merged := _collected(opened)) < len(opened):
+            listed = merged
+    groups: dict[Node, list[Term]] = {}
+    for term in listed:
+        group = groups.setdefault(term.guard, [])
+        for k, other in enumerate(group):
+            if joined := _joined(other, term):
+                group[k] = joined
+                break
+        else:
+            group.append(term)
+    # Conditions on data are factors like any other. Those on indices make separate cases.
+    if len(groups) > 1 and not any(map(is_banded, listed)):
+        every = [term for group in groups.values() for term in group]
+        common = _common(every)
+        if common.factors:
+            inverse = Term(g.ONE / common.coefficient, {f: -p for f, p in common.factors.items()})
+            return product(common.times(term_of(total([t.times(inverse) for t in every]))))
+    factored = [term for group in groups.values() for term in _factored(group)]
+    return _added(_under_one_guard(factored))
+
+
+def _under_one_guard(terms: Sequence[Term]) -> list[Term]:
+    groups: dict[Node, list[Term]] = {}
+    for term in terms:
+        groups.setdefault(term.guard, []).append(term)
+    found = groups.pop(g.TRUE, [])
+    for guard, group in groups.items():
+        inner = _added([term._replace(guard=g.TRUE) for term in group])
+        found.append(term_of(inner)._replace(guard=guard))
+    return found
+
+
+def tidy_sum(over: Sequence[Node], body: Node) -> Node:
+    """A sum with its deltas used up, and all that its indices leave alone in front of it."""
+    terms = _collected(_opened(summands(body)))
+    apart = [t for t in terms if _can_eliminate(t, over) or product(t).free.isdisjoint(over)]
+    together: dict[Node, list[Term]] = {}
+    for term in terms:
+        if term not in apart:
+            together.setdefault(term.guard if is_banded(term) else g.TRUE, []).append(term)
+    groups = [term_of(total(group)) for group in together.values()]
+    return total([_summed(over, term) for term in (*apart, *groups)])
+
+
+def _can_eliminate(term: Term, over: Sequence[Node]) -> bool:
+    return any(c.plain and not c.free.isdisjoint(over) for c in equations(term.guard))
+
+
+def _summed(over: Sequence[Node], term: Term) -> Term:
+    value = product(term._replace(guard=g.TRUE))
+    over, values, guard = eliminate(over, term.guard, [value], only_exact=True)
+    term = term_of(g.substitute(value, values))
+    conditions = g.conjuncts(guard & term.guard)
+    moving = {f: p for f, p in term.factors.items() if not f.free.isdisjoint(over)}
+    inside = Term(g.ONE, moving, g.all_of(c for c in conditions if not c.free.isdisjoint(over)))
+    outside = g.all_of(c for c in conditions if c.free.isdisjoint(over))
+    loop = term_of(g.reduce("sum", over, product(inside)))
+    return term.without(moving)._replace(guard=outside).times(loop)
+
+
+def tidy(node: Node) -> Node:
+    """One node whose arguments are tidy already."""
+    if node.dtype != g.REAL or node.shape:
+        return node
+    if node.op == "const":
+        return _exact(node)
+    if node.op in ("add", "mul", "div", "neg", "powi", "select"):
+        return total(summands(node))
+    if _is_sum(node):
+        return tidy_sum(node.args[1:], node.args[0])
+    if node.op == "exp":  # exp(z - log(s)) is how a softmax is computed
+        terms = summands(node.args[0])
+        logs = [t for t in terms if [(f.op, p) for f, p in t.factors.items()] == [("log", 1)]]
+        logs = [t for t in logs if t.coefficient is MINUS_ONE and t.guard is g.TRUE]
+        if logs and len(logs) < len(terms):
+            rest = make("exp", total([term for term in terms if term is not logs[0]]))
+            return total([term_of(tidy(rest) / next(iter(logs[0].factors)).args[0])])
+    return node

@@ -1,0 +1,111 @@
+"""Scans as recurrences and LAPACK's calls as inverses: the forms that a formula shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend import linalg_lapack as lapack
+from symgrad.graph import Node, Shape
+from symgrad.graph.functions import make
+
+
+class Recurrence(NamedTuple):
+    """`history[0]` is `first`, and `history[t + 1]` is `steps[t]`.
+
+    In reverse, the last row of the history is `first`, and `history[t]` is `steps[t]`.
+    """
+
+    history: Node
+    first: Node
+    steps: Node
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class MatrixFunction(g.Routine):
+    """One of `numpy.linalg`, without the factors that a kernel passes around."""
+
+    name: str
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shapes[0] if self.name == "inv" else ())]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        return [getattr(np.linalg, self.name)(*operands)]
+
+    def pullback(self, *_: Any) -> Sequence[Node | None]:
+        raise NotImplementedError("a formula is only shown")
+
+
+def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
+    """The roots without scans. They read the history of each carry, which is a new variable."""
+    recurrences: list[Recurrence] = []
+    return _unfold(roots, recurrences), recurrences
+
+
+def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
+    done: dict[Node, Node] = {}
+    opened: dict[Node, list[Node] | None] = {}
+    order = g.walk(roots)
+    factors = [n for n in order if n.op == "call" and isinstance(n.attr.routine, lapack.Factorise)]
+    singular = g.dependents([n for n in order if n.op != "call"], factors)
+    for node in order:
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        if node.op == "reduce" and node.attr == "any" and node in singular:
+            new = g.FALSE
+        elif node.op in ("scan", "call"):
+            opened[node] = _scan(new, recurrences) if node.op == "scan" else _call(new)
+        elif node.op == "result" and (results := opened[node.args[0]]):
+            new = results[node.attr]
+        done[node] = new
+    return [done[root] for root in roots]
+
+
+def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
+    step, (length, *operands) = node.attr, node.args
+    carries, moving = step.carries, step.carries + step.xs
+    # The step's inputs are numbered as those around it are, so they must go first.
+    slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs[:moving]]
+    outputs = g.replace(step.outputs, dict(zip(step.inputs, [*slots, *operands[moving:]])))
+    histories = [g.placeholder(s.dtype, (length + 1, *s.shape)) for s in slots[:carries]]
+    rows = [_rows(history, length, int(step.reverse)) for history in histories]
+    arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
+    if any(inner.op in ("scan", "call") for inner in g.walk(step.outputs)):
+        arrays = _unfold(arrays, recurrences)
+    recurrences += [Recurrence(*own, step.reverse) for own in zip(histories, operands, arrays)]
+    end = g.integer(0) if step.reverse else length
+    last = [g.build(h.shape[1:], g.read(h, (end, *g.axes(h.shape[1:])))) for h in histories]
+    # A row of `ys` that is the next carry is shown as that, and not written out twice.
+    following = {
+        array: _rows(history, length, 1 - step.reverse) for array, history in zip(arrays, histories)
+    }
+    return [*last, *[following.get(array, array) for array in arrays[carries:]]]
+
+
+def _rows(history: Node, length: Node, start: int) -> Node:
+    return g.tabulate((length, *history.shape[1:]), lambda t, *at: g.read(history, (t + start, *at)))
+
+
+def _call(node: Node) -> list[Node] | None:
+    site = node.attr
+    routine, (a, *others) = site.routine, node.args[site.rank :] or [g.ZERO]
+    if isinstance(routine, lapack.Determinant | lapack.Slogdet):
+        [det] = g.call(MatrixFunction("det"), [a], a.shape[:-2])
+        batch = node.args[: site.rank]
+        value = g.read(det, [g.axes(batch)[axis] for axis in site.leading[0]])
+        is_det = isinstance(routine, lapack.Determinant)
+        values = [value] if is_det else [make("sign", value), make("log", make("abs", value))]
+        return [g.build(batch, value) for value in values]
+    if isinstance(routine, lapack.Solve):
+        [inverse] = g.call(MatrixFunction("inv"), [a], a.shape[:-2])
+        shape = g.result_types(node)[0][1]
+        *at, row, i, j = g.axes((*shape, shape[-1]))
+        matrix, side = ([at[axis] for axis in site.leading[k]] for k in (0, 3))
+        entry = g.read(inverse, (*matrix, *((j, i) if routine.transpose else (i, j))))
+        return [g.build(shape, g.reduce("sum", [j], entry * g.read(others[2], (*side, row, j))))]
+    return None
