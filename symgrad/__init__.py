@@ -22,6 +22,7 @@ __all__ = [
     "custom",
     "eye",
     "function",
+    "lambdify",
     "logsumexp",
     "name",
     "ones",

@@ -23,3 +23,7 @@ class InputError(Error, ValueError):
 
 class UnsupportedError(Error, NotImplementedError):
     """Something cannot be compiled or differentiated."""
+
+
+class UndefinedFunctionError(UnsupportedError, InputError):
+    """`f(t)` is no input and has no formula. Catch it as `UnsupportedError` or as `InputError`."""

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symgrad import graph as g
 from symgrad.api.definition import Definition, Input, refuse_unbound
 from symgrad.api.inputs import Declared, Leaf, parse_inputs
 from symgrad.api.matching import listed
-from symgrad.errors import InputError, ShapeError
+from symgrad.errors import InputError, ShapeError, UndefinedFunctionError
 from symgrad.frontend import expressions
 from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.lifting import SYMPY_VALUES
@@ -237,6 +238,11 @@ def _free_symbols(strangers: Sequence[Any], declared: Sequence[Declared]) -> Inp
         return InputError(
             "The outputs use a value from inside the step of a scan. Return it from the step, or "
             "make it an input of the Function."
+        )
+    if functions := sorted(str(one) for one in strangers if isinstance(one, AppliedUndef)):
+        return UndefinedFunctionError(
+            f"The outputs use the undefined function {functions[0]}, which is not among the inputs. "
+            "Add it to the inputs, replace it by a formula, or wrap a routine with sg.custom."
         )
     names = sorted({str(one) for one in strangers})
     own = {str(leaf.identity) for one in declared for leaf in one.leaves}

@@ -1,1 +1,3 @@
 """Derivatives: graph to graph."""
+
+from symgrad.derive import unevaluated  # noqa: F401

@@ -42,7 +42,9 @@ class Named(_Transparent, sp.Expr):
 
     def __new__(cls, value: Any, label: str | Str, *position: int) -> Named:
         text = label if isinstance(label, Str) else Str(label)
-        return sp.Expr.__new__(cls, sp.sympify(value, strict=True), text, *map(sp.Integer, position))
+        return sp.Expr.__new__(
+            cls, sp.sympify(value, strict=True), text, *map(sp.Integer, position)
+        )
 
     @property
     def label(self) -> str:

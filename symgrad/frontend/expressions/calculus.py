@@ -71,6 +71,8 @@ def _embedded(context: Context, expr: Embedded) -> Steps:
 def _subs(context: Context, expr: sp.Subs) -> Steps:
     inner = context
     for variable, value in zip(expr.variables, (yield from each(expr.point))):
+        if not (isinstance(variable, sp.Symbol) or is_dynamic(variable)):
+            raise unsupported(expr, f"{excerpt(variable)} is no symbol. Call doit() on it.")
         node = scalar(value, expr)
         is_whole = node.op == "to_real" or (node.op == "const" and abs(node.value) < 2**31)
         if is_whole and g.equal(g.to_real(g.to_int(node)), node) is g.TRUE:

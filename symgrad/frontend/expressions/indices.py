@@ -68,7 +68,9 @@ def integer(role: Role, context: Context, expr: Any) -> Steps:
     exact = g.equal(g.mod(*ratio), 0)
     if exact is g.FALSE:
         raise ShapeError(_not_whole(expr).message)
-    return g.require(exact, ratio.floor(), _not_whole(expr)) if role == Role.INDEX else ratio.floor()
+    return (
+        g.require(exact, ratio.floor(), _not_whole(expr)) if role == Role.INDEX else ratio.floor()
+    )
 
 
 @_rule(object)
@@ -154,7 +156,9 @@ def _rounding(role: Role, context: Context, expr: sp.Expr) -> Steps:
     if not _is_integral(context, expr.args[0], role):
         return (yield from _real(role, context, expr))
     top, bottom = yield Ask(INTEGER[role], expr.args[0], context)
-    return Ratio(Ratio(top, bottom).floor() if expr.func is sp.floor else -Ratio(-top, bottom).floor())
+    return Ratio(
+        Ratio(top, bottom).floor() if expr.func is sp.floor else -Ratio(-top, bottom).floor()
+    )
 
 
 @_rule(sp.Mod, sp.Min, sp.Max, sp.Abs)
@@ -246,10 +250,6 @@ def checked_entry(context: Context, expr: sp.Expr, tensor: Tensor) -> Steps:
 
 def entry(context: Context, expr: sp.Expr, role: Role) -> Steps:
     base, indices = parts_of(expr)
-    if context.bound and (value := context.value_of(expr)):
-        return value
-    if context.leaves.known and not context.bound and expr in context.leaves.known:
-        return context.leaves.scalar(expr, role, context.generic)
     if isinstance(base, ARRAY_SYMBOLS):
         tensor = Tensor((yield from array_symbol(context, base, role, len(indices))))
     else:

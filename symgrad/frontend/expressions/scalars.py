@@ -212,8 +212,9 @@ def _pow(_: Context, expr: sp.Pow) -> Steps:
 
 @VALUE.rule(sp.Basic)
 def _function(context: Context, expr: sp.Basic) -> Steps:
-    known = context.leaves.known
-    if isinstance(expr, AppliedUndef) and (is_dynamic(expr) or (known and expr in known)):
+    if isinstance(expr, AppliedUndef) and not hasattr(expr, "_imp_"):
+        if not is_dynamic(expr):
+            raise undefined(expr)
         return g.to_real(look_up(context, expr, Role.REAL))
     make = functions.for_sympy(expr.func) or user_functions.constructor(expr.func)
     if make is None:
@@ -227,8 +228,6 @@ def _function(context: Context, expr: sp.Basic) -> Steps:
 
 def _rewritten(expr: sp.Basic) -> sp.Expr:
     """The same thing in terms that have rules, or the error that says why there are none."""
-    if isinstance(expr, AppliedUndef):
-        raise undefined(expr)
     if isinstance(expr, sp.Poly | sp.AlgebraicNumber):
         return expr.as_expr()
     if isinstance(expr, sp.Expr) and is_small(expr) and expr.is_number:

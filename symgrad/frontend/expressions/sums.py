@@ -39,7 +39,10 @@ def _span(bound: g.Node) -> Span | None:
             low = high = g.integer(0)
             for factors, c in g.terms(node).items():
                 least, most = functools.reduce(_product, [spans[f] for f in factors], (_ONE, _ONE))
-                low, high = low + c * (least if c > 0 else most), high + c * (most if c > 0 else least)
+                low, high = (
+                    low + c * (least if c > 0 else most),
+                    high + c * (most if c > 0 else least),
+                )
             spans[node] = low, high
         elif node.op in ("pos", "group"):
             low, high = spans[node.args[0]]
@@ -105,7 +108,9 @@ def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
     complaint = g.Complaint("shape", f"The lower bound of {excerpt(expr)} must be a whole number.")
 
     def total(term: g.Node) -> g.Node:
-        masked = g.select(g.all_of(masks), g.require(whole, term, complaint), g.identity(kind, g.REAL))
+        masked = g.select(
+            g.all_of(masks), g.require(whole, term, complaint), g.identity(kind, g.REAL)
+        )
         return g.reduce(kind, indices, masked)
 
     body = yield Ask(VALUE, expr.function, context)

@@ -53,7 +53,9 @@ class Reading:
         return register
 
     def rule_for(self, kind: type) -> Rule:
-        return self._rules.get(kind) or next(self._rules[c] for c in kind.__mro__ if c in self._rules)
+        return self._rules.get(kind) or next(
+            self._rules[c] for c in kind.__mro__ if c in self._rules
+        )
 
 
 #: Gives a real or Boolean node, or a `Tensor`.

@@ -83,7 +83,7 @@ for _name, _sympy, _spelled in [
 ]:
     declare(_name, _sympy, _spelled, _already_whole, slopes=[flat])
 
-alias("frac", "sp.frac", lambda x: x - make("floor", x))
+alias("frac", "sp.frac", lambda x: make("rounded", x) - make("floor", x))
 declare(
     "heaviside",
     sp.Heaviside,
@@ -239,6 +239,8 @@ declare(
 )
 # A product under it is not contracted into a fused multiply-add.
 declare("rounded", lambda x: x, numeric=lambda x: x, slopes=[lambda f, x: g.ONE])
+# A number that a stable form needs in floating point, and that may as well be 0 on paper.
+declare("shift", lambda x: sp.S.Zero, compute=lambda x: x, numeric=lambda x: x, slopes=[flat])
 
 alias("identity", "sp.re sp.conjugate sp.adjoint sp.transpose np.conjugate", lambda x: x)
 alias("imag", "sp.im", lambda x: make("dirac", x))

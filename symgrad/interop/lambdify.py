@@ -1,0 +1,310 @@
+"""A replacement for `sympy.lambdify`, with its arguments, shapes and containers."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.api.definition import unused
+from symgrad.api.inputs import usable_name
+from symgrad.errors import InputError, ShapeError, UnsupportedError
+from symgrad.frontend.array import Array
+from symgrad.frontend.expressions import excerpt, from_sympy_all, is_leaf
+from symgrad.function import Function, function
+
+_MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
+_NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray)
+_DEEPEST = 32
+_NUMBERS = (float, int, np.generic)
+
+
+def lambdify(
+    args: Any,
+    expr: Any,
+    modules: Any = None,
+    printer: Any = None,
+    use_imps: bool = True,
+    dummify: bool = False,
+    cse: Any = False,
+    docstring_limit: int | None = 1000,
+) -> Callable[..., Any]:
+    """`sympy.lambdify(args, expr, "numpy")` for real input, compiled.
+
+    Common terms are always shared and any name is safe, so `cse` and `dummify` change nothing.
+    A string is parsed by `sympy.sympify`, which evaluates it.
+
+    >>> import sympy as sp, symgrad as sg
+    >>> x, y = sp.symbols("x y")
+    >>> sg.lambdify([(x, y)], sp.Matrix([x * y, x + y]))([2, 3])
+    array([[6.],
+           [5.]])
+    """
+    for module in modules if isinstance(modules, list | tuple) else [modules]:
+        name = getattr(module, "__name__", module)
+        if not (module is None or module == {} or (isinstance(name, str) and name in _MODULES)):
+            what = "a dict of functions" if isinstance(module, Mapping) else repr(name)
+            raise UnsupportedError(
+                f"lambdify computes as NumPy does, and cannot use {what} in modules. Give a function "
+                "of your own with sympy's implemented_function, or use sympy.lambdify."
+            )
+    if printer is not None or not use_imps:
+        raise UnsupportedError(
+            "lambdify prints no code and always uses implemented functions, so it takes no printer "
+            "and no use_imps=False. Leave them out, or use sympy.lambdify."
+        )
+    return _Lambdified(args, expr)
+
+
+def _pattern(item: Any, depth: int = 0) -> Any:
+    """The arguments as nested lists of SymPy objects."""
+    if depth > _DEEPEST:
+        raise InputError(f"The arguments of lambdify can be nested at most {_DEEPEST} deep.")
+    if isinstance(item, _NESTED) or isinstance(item, type({}.keys()) | Iterator):
+        return [_pattern(part, depth + 1) for part in item]
+    if isinstance(item, str):
+        return sp.Symbol(item)
+    if not isinstance(item, sp.Expr | sp.Symbol) or item.is_number:
+        raise InputError(
+            f"The arguments of lambdify are symbols or nested lists of them, not {excerpt(item)}."
+        )
+    return item
+
+
+def _unpack(pattern: list[Any], values: Any, found: list[Any]) -> list[Any]:
+    count = len(values) if np.iterable(values) else None
+    if count != len(pattern):
+        given = "one number" if count is None else f"{count} items"
+        raise ShapeError(f"The argument {pattern} needs {len(pattern)} items, but has {given}.")
+    for part, value in zip(pattern, values):
+        if type(part) is list:
+            _unpack(part, value, found)
+        else:
+            found.append(value)
+    return found
+
+
+def _layout(expr: Any, formulas: list[Any], names: dict[str, Any], depth: int = 0) -> Any:
+    """The containers of the result, with the position of each formula in its place."""
+    if depth > _DEEPEST:
+        raise InputError(f"The result of lambdify can be nested at most {_DEEPEST} deep.")
+    if isinstance(expr, str):
+        try:
+            expr = sp.sympify(expr, locals=names)
+        except (sp.SympifyError, SyntaxError, TypeError, AttributeError) as error:
+            raise InputError(f"SymPy cannot read {expr!r} as a formula: {error}") from None
+    if isinstance(expr, np.ndarray):
+        expr = sp.Array(expr.tolist())
+    if isinstance(expr, dict):
+        return {key: _layout(value, formulas, names, depth + 1) for key, value in expr.items()}
+    if isinstance(expr, list | tuple | sp.Tuple):
+        items = [_layout(item, formulas, names, depth + 1) for item in expr]
+        return items if isinstance(expr, list) else tuple(items)
+    formulas.append(expr)
+    return len(formulas) - 1
+
+
+def _filled(layout: Any, results: Sequence[Any]) -> Any:
+    if type(layout) is int:
+        return results[layout]
+    if type(layout) is dict:
+        return {key: _filled(item, results) for key, item in layout.items()}
+    return type(layout)([_filled(item, results) for item in layout])
+
+
+class _Source(NamedTuple):
+    """Where the value of a leaf comes from."""
+
+    symbol: Any
+    #: Among the unpacked arguments, and within that argument if it is a `DeferredVector`.
+    position: int
+    entry: int | None = None
+    rank: int = 0
+
+
+class _Group(NamedTuple):
+    """Results that depend on the same array arguments, and so have the same broadcast axes."""
+
+    function: Function
+    sources: list[int]
+    results: list[int]
+
+
+class _Lambdified:
+    __name__ = "_lambdifygenerated"
+
+    def __init__(self, args: Any, expr: Any) -> None:
+        if isinstance(args, str):
+            args = [word for word in re.split(r"[,\s]+", args) if word]
+        self._pattern = pattern = _pattern(args)
+        if type(pattern) is not list:
+            self._pattern = pattern = [pattern]
+        self._is_flat = not any(type(item) is list for item in pattern)
+        self.__signature__ = _signature(pattern)
+        symbols = _unpack(pattern, pattern, [])
+
+        self._formulas: list[Any] = []
+        names = {s.name: s for s in symbols if isinstance(s, sp.Symbol | sp.IndexedBase)}
+        self._layout = _layout(expr, self._formulas, names)
+        if stand_ins := {s: sp.Dummy() for s in symbols if not is_leaf(s)}:
+            symbols = [stand_ins.get(s, s) for s in symbols]
+            self._formulas = [
+                getattr(f, "xreplace", lambda _, f=f: f)(stand_ins) for f in self._formulas
+            ]
+        self._nodes = from_sympy_all(self._formulas)
+        self._sources, self._needs = _dependencies(self._nodes, symbols)
+        self._has_arrays = any(source.rank or source.entry is not None for source in self._sources)
+        self._plans: dict[int, list[_Group]] = {}
+        self._plan(0)
+
+    def _plan(self, wide: int) -> list[_Group]:
+        """The kernels for a call in which the sources with these bits are broadcast."""
+        members: dict[int, list[int]] = {}
+        for k, needs in enumerate(self._needs):
+            members.setdefault(needs & wide, []).append(k)
+        groups = []
+        for results in members.values():
+            needs = 0
+            for k in results:
+                needs |= self._needs[k]
+            sources = [j for j in range(len(self._sources)) if needs >> j & 1]
+            inputs = [self._sources[j].symbol for j in sources]
+            outputs = tuple([Array(self._nodes[k]) for k in results])
+            groups.append(_Group(function(inputs, outputs), sources, results))
+        self._plans[wide] = groups
+        return groups
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self._pattern):
+            args = self.__signature__.bind(*args, **kwargs).args
+        given = args if self._is_flat else _unpack(self._pattern, args, [])
+        values, wide, has_vector = [], 0, False
+        for j, (symbol, position, entry, rank) in enumerate(self._sources):
+            value = given[position] if entry is None else _entry(symbol, given[position], entry)
+            if rank or not isinstance(value, _NUMBERS):
+                shape = _shape(symbol, value)
+                if rank == 1 and isinstance(symbol, sp.MatrixSymbol):
+                    has_vector |= len(shape) == 1
+                    value = np.asarray(value)[:, 0] if shape[1:] == (1,) else value
+                elif len(shape) > rank and not isinstance(symbol, sp.MatrixSymbol):
+                    wide |= 1 << j
+            values.append(value)
+
+        results: list[Any] = [None] * len(self._nodes)
+        for group in self._plans.get(wide) or self._plan(wide):
+            own = [values[j] for j in group.sources]
+            if self._has_arrays and any(
+                wide >> j & 1 and self._sources[j].rank for j in group.sources
+            ):
+                outputs = _over_trailing_axes(group, [self._sources[j] for j in group.sources], own)
+            else:
+                outputs = group.function(*own)
+            for k, output in zip(group.results, outputs):
+                results[k] = _as_numpy(output, self._formulas[k], self._nodes[k], has_vector)
+        return _filled(self._layout, results)
+
+    def __repr__(self) -> str:
+        return f"<symgrad.lambdify{self.__signature__}>"
+
+
+def _signature(pattern: list[Any]) -> inspect.Signature:
+    names: dict[str, None] = {}
+    for k, item in enumerate(pattern):
+        names[unused(usable_name(getattr(item, "name", None)) or f"arg{k}", names)] = None
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
+def _dependencies(nodes: list[g.Node], symbols: list[Any]) -> tuple[list[_Source], list[int]]:
+    """The leaves that are given, and for each node the bits of those that it uses.
+
+    As in the code that SymPy prints, a symbol that is no argument is the argument of its name.
+    """
+    positions: dict[Any, int] = {}
+    for k, symbol in enumerate(symbols):
+        if positions.setdefault(symbol, k) != k:
+            raise InputError(f"{symbol} is among the arguments twice. List it once.")
+    kinds = (sp.Symbol, sp.IndexedBase, sp.MatrixSymbol, sp.Idx)
+    by_name = {s.name: k for s, k in positions.items() if isinstance(s, kinds) and not s.is_Dummy}
+    sizes = by_name | {
+        s.name: k for s, k in positions.items() if s.is_Dummy and s.name not in by_name
+    }
+
+    def source(node: g.Node) -> _Source | None:
+        if node.op == "size":
+            k = sizes.get(node.attr[0])
+            return None if k is None else _Source(sp.Symbol(node.attr[0], integer=True), k)
+        leaf, rank = node.attr, len(node.shape)
+        name = leaf.name if isinstance(leaf, kinds) and not leaf.is_Dummy else ""
+        if (k := positions.get(leaf, by_name.get(name))) is not None:
+            return _Source(leaf, k, None, rank)
+        entry = re.fullmatch(r"(.+)\[(\d+)\]", name)
+        if entry and entry[1] in by_name:
+            return _Source(leaf, by_name[entry[1]], int(entry[2]))
+        return None  # The Function says that it is missing.
+
+    sources: dict[_Source, int] = {}
+    bits: dict[g.Node, int] = {}
+    for node in g.walk(nodes):
+        bits[node] = 0
+        if node.op in ("input", "size") and (found := source(node)):
+            bits[node] = 1 << sources.setdefault(found, len(sources))
+        for arg in node.args:
+            bits[node] |= bits[arg]
+    return list(sources), [bits[node] for node in nodes]
+
+
+def _entry(symbol: Any, vector: Any, position: int) -> Any:
+    try:
+        return vector[position]
+    except (TypeError, IndexError):
+        raise ShapeError(f"The argument has no entry for {symbol}. Pass a longer vector.") from None
+
+
+def _shape(symbol: Any, value: Any) -> tuple[int, ...]:
+    try:
+        return np.shape(value)
+    except ValueError:
+        raise InputError(f"The rows of the argument {symbol} must all have one length.") from None
+
+
+def _over_trailing_axes(group: _Group, sources: list[_Source], values: list[Any]) -> list[Any]:
+    """NumPy reads `x[0]` of an array with more axes as a row, so those axes broadcast."""
+    extras = [np.shape(value)[source.rank :] for source, value in zip(sources, values)]
+    try:
+        shape = np.broadcast_shapes(*extras)
+    except ValueError:
+        listed = " and ".join(f"{s.symbol} with {e}" for s, e in zip(sources, extras) if e)
+        raise ShapeError(f"The extra axes of {listed} do not broadcast.") from None
+    names = list(inspect.signature(group.function).parameters)
+    values = list(values)
+    for k, (source, extra) in enumerate(zip(sources, extras)):
+        if extra:
+            leading = np.moveaxis(np.asarray(values[k]), range(source.rank), range(-source.rank, 0))
+            core = leading.shape[len(extra) :]
+            values[k] = np.broadcast_to(leading, shape + core).reshape(math.prod(shape), *core)
+    mapped = group.function.batch(*[name for name, extra in zip(names, extras) if extra])
+    return [output.reshape(shape + output.shape[1:]) for output in mapped(*values)]
+
+
+def _as_numpy(output: Any, formula: Any, node: g.Node, has_vector: bool) -> Any:
+    """A result as SymPy's code gives it: the broadcast axes come last, and a column stays one."""
+    rank = len(node.shape)
+    if not rank:
+        if isinstance(output, float | bool):
+            return np.float64(output) if isinstance(output, float) else np.bool_(output)
+        return output
+    if not isinstance(output, np.ndarray):
+        return output
+    output = np.moveaxis(output, range(-rank, 0), range(rank))
+    # A product with a column that was passed as a vector is a vector.
+    is_column = isinstance(formula, sp.MatrixBase) or (
+        isinstance(formula, sp.MatrixExpr) and not has_vector
+    )
+    return np.ascontiguousarray(output[:, None] if rank == 1 and is_column else output)

@@ -1,0 +1,72 @@
+"""Stable forms: the same real function, computed without overflow or cancellation.
+
+This runs before differentiation, so that derivatives are stable too. Two rows of the table of
+functions help. `shift` is a number that is 0 on paper: the maximum taken out of exponentials, or
+the test that picks between two equal forms. `rounded` keeps a form from being matched again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, two_terms
+from symgrad.rewrite.stable.gammas import gamma_ratio
+from symgrad.rewrite.stable.lengths import root, squared
+from symgrad.rewrite.stable.logarithms import logarithm
+from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.rewrite.stable.quotients import quotient
+
+#: A rule gives the better form of a node, or None.
+Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
+
+_FORMS: Mapping[str, Sequence[Rule]] = {
+    "add": [two_terms, difference],
+    "neg": [difference, squared, quotient],
+    "mul": [squared, quotient],
+    "div": [squared, quotient],
+    "powi": [squared, quotient],
+    "log": [logarithm],
+    "log1p": [logarithm],
+    "sqrt": [root],
+    "pow": [root],
+}
+# Second, since the logarithm of such a ratio has a simpler form.
+_RATIOS: Mapping[str, Sequence[Rule]] = {op: [gamma_ratio] for op in ("neg", "mul", "div")}
+_TRIGGERS = {*COMPLEMENTS, "log", "log1p", "sqrt", "pow", "norm_root", "hypot", "abs"}
+
+#: These rules look at a whole sum or product, so they wait for its last operation.
+_CHAINS = {
+    difference: ("add", "neg"),
+    quotient: ("mul", "div", "neg"),
+    gamma_ratio: ("mul", "div", "neg"),
+}
+
+
+def stabilise(roots: Sequence[Node]) -> list[Node]:
+    """The roots in stable forms. What needs none stays the node that it was."""
+    ops = {node.op for node in g.walk_steps(roots)}
+    result = list(roots)
+    if not ops.isdisjoint(_TRIGGERS):
+        result = _rewrite(result, _FORMS)
+    return _rewrite(result, _RATIOS) if "gamma" in ops else result
+
+
+def _rewrite(roots: Sequence[Node], rules: Mapping[str, Sequence[Rule]]) -> list[Node]:
+    order = g.walk(roots)
+    patterns = Patterns(len(order))
+    ends = {
+        chain: {*roots, *(arg for node in order if node.op not in chain for arg in node.args)}
+        for chain in set(_CHAINS.values())
+    }
+    done: dict[Node, Node] = {}
+    for node in order:
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        new = g.in_step(new, lambda step: _rewrite(step, rules))
+        for rule in rules.get(new.op, ()):
+            if rule not in _CHAINS or node in ends[_CHAINS[rule]]:
+                new = rule(patterns, new) or new
+        done[node] = new
+    return [done[root] for root in roots]

@@ -1,0 +1,115 @@
+"""The root of a sum of squares has slope 0 at 0, and its square is smooth there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.rewrite.stable.patterns import Patterns, alternatives, fold, head
+
+_LENGTHS = frozenset(["norm_root", "hypot", "abs"])
+_HIGHEST_POWER = 64
+
+
+def _is_count(node: Node) -> bool:
+    """Whether it is a formula in sizes that is never negative, such as the divisor of a mean."""
+    node = head(node)
+    return node.op == "to_real" and node.plain and g.nonnegative(g.pos(node.args[0]))
+
+
+def _unsquared(patterns: Patterns, node: Node) -> tuple[list[Node], bool] | None:
+    """The factors of a product that have odd powers, and whether another is a square above."""
+    product = patterns.product(node)
+    if not product.scale > 0:
+        return None
+    powers: dict[Node, int] = {}
+    for factor, exponent in product.factors:
+        powers[factor] = powers.get(factor, 0) + exponent
+    if any(factor is node for factor in powers):
+        return None
+    odd = [f for f, e in powers.items() if e % 2 and not (e < 0 and _is_count(f))]
+    return odd, any(e > 0 and (e % 2 == 0 or f in odd) for f, e in powers.items())
+
+
+def _parts(patterns: Patterns, node: Node) -> Sequence[Node]:
+    if node.op in ("mul", "div", "neg"):
+        found = _unsquared(patterns, node)
+        return found[0] if found else ()
+    return node.args[1:] if node.op == "require" else alternatives(node)
+
+
+def _is_squares(patterns: Patterns, node: Node, parts: list[bool]) -> bool:
+    if node.op in ("mul", "div", "neg"):
+        found = _unsquared(patterns, node)
+        return bool(found and found[1]) and all(parts)
+    if node.op == "powi":
+        return bool(node.attr > 0 and node.attr % 2 == 0)
+    if node.op in ("select", "choose"):
+        # A mask may put any constant in place of a term.
+        kinds = [part or head(a).op == "const" for part, a in zip(parts, node.args[1:])]
+        return (
+            any(parts)
+            and all(kinds)
+            and all(head(a).op != "const" or head(a).value >= 0 for a in node.args[1:])
+        )
+    return bool(parts) and all(parts)
+
+
+def is_squares(patterns: Patterns, node: Node) -> bool:
+    """Whether the formula is a sum of squares with positive constant weights."""
+    return fold(
+        node,
+        functools.partial(_parts, patterns),
+        functools.partial(_is_squares, patterns),
+        patterns.squares,
+    )
+
+
+def _length(patterns: Patterns, squares: Node) -> Node:
+    if head(squares).op == "powi" and (square := patterns.peek(squares)).op == "powi":
+        return make("abs", g.powi(square.args[0], square.attr // 2))
+    return make("norm_root", squares)
+
+
+def root(patterns: Patterns, node: Node) -> Node | None:
+    """A square root, or an odd power of one, of a sum of squares."""
+    halves = 1.0
+    if node.op == "pow":
+        halves = 2 * node.args[1].value if node.args[1].op == "const" else 0
+    if not (0 < halves < _HIGHEST_POWER and halves % 2 == 1 and is_squares(patterns, node.args[0])):
+        return None
+    return g.powi(_length(patterns, node.args[0]), int(halves))
+
+
+def _square(patterns: Patterns, length: Node, scale: Node = g.ONE) -> Node:
+    """The square of `scale*length`, with no root in it."""
+    length = patterns.peek(length)
+    if length.op == "norm_root":
+        return length.args[0] * scale * scale
+    return g.add_all([g.powi(scale * part, 2) for part in length.args])
+
+
+def squared(patterns: Patterns, node: Node) -> Node | None:
+    """A product or a power in which a length is squared."""
+    if patterns.kinds(node).above.isdisjoint(_LENGTHS):
+        return None
+    if node.op == "powi" and node.attr > 0 and node.attr % 2 == 0:
+        product = patterns.product(node.args[0])
+        for k, (factor, exponent) in enumerate(product.factors):
+            if exponent == 1 and patterns.kind(factor) in _LENGTHS:
+                scale = product.node([*product.factors[:k], *product.factors[k + 1 :]])
+                return g.powi(_square(patterns, factor, scale), node.attr // 2)
+        return None
+    product = patterns.product(node)
+    powers: dict[Node, int] = {}
+    for factor, exponent in product.factors:
+        if exponent > 0 and patterns.kind(factor) in _LENGTHS:
+            powers[factor] = powers.get(factor, 0) + exponent
+    even = {factor: power for factor, power in powers.items() if power % 2 == 0}
+    if not even:
+        return None
+    rest = [(f, e) for f, e in product.factors if e < 0 or f not in even]
+    return product.node([*rest, *[(_square(patterns, f), e // 2) for f, e in even.items()]])

@@ -1,0 +1,249 @@
+"""Reading a graph as sums and products.
+
+In NumPy-style code each operation is an array of its own, so patterns look through the reads of
+built arrays. They never look through a name: the user may ask for the gradient there.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from symgrad import graph as g
+from symgrad.graph import Node
+
+T = TypeVar("T")
+
+#: Among the kinds of a factor, beside ops: a sum with an exponential in it, an exponential whose
+#: exponent has been shifted, and the exponential of a shift alone.
+EXP_SUM, SHIFTED, UNSHIFT = "sum of exponentials", "shifted", "unshift"
+_NOTABLE = frozenset(
+    {"exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom"}
+    | {"norm_root", "hypot", "abs"}
+)
+_NONE: frozenset[str] = frozenset()
+_PRODUCTS = ("mul", "div", "neg")
+_GATHERS = ("add", "reduce", "select", "choose")
+
+#: How far one match reads. Past these a part counts as a whole, which is always correct.
+_MOST_TERMS, _MOST_FACTORS, _MOST_ARRAYS = 4096, 64, 24
+
+
+class Kinds(NamedTuple):
+    """The notable factors of a product, by side, and those of the terms of a sum."""
+
+    above: frozenset[str] = _NONE
+    below: frozenset[str] = _NONE
+    terms: frozenset[str] = _NONE
+
+    @property
+    def factors(self) -> frozenset[str]:
+        return self.above | self.below
+
+
+_PLAIN = Kinds()
+
+
+class Product(NamedTuple):
+    """A sign, and constants and other factors with their whole exponents."""
+
+    sign: int
+    constants: Sequence[tuple[Node, int]]
+    factors: Sequence[tuple[Node, int]]
+
+    @property
+    def scale(self) -> float:
+        """The constant factor, or NaN if it is 0 or not finite."""
+        above = math.prod(c.value for c, e in self.constants if e > 0)
+        below = math.prod(c.value for c, e in self.constants if e < 0)
+        scale = self.sign * above / below if below else math.nan
+        return scale if scale and math.isfinite(scale) else math.nan
+
+    def node(self, factors: Iterable[tuple[Node, int]] | None = None) -> Node:
+        """The constants times these factors, or its own, with one division."""
+        parts = [*self.constants, *(self.factors if factors is None else factors)]
+        above, below = [
+            functools.reduce(g.mul, [g.powi(f, e * side) for f, e in parts if e * side > 0], g.ONE)
+            for side in (1, -1)
+        ]
+        return above / below if self.sign > 0 else -(above / below)
+
+
+def head(node: Node) -> Node:
+    """The formula behind a read, in its own indices: enough to tell what kind it is."""
+    while node.op == "read" and node.args[0].op == "build":
+        node = node.args[0].args[0]
+    return node
+
+
+def fold(
+    root: Node,
+    parts: Callable[[Node], Sequence[Node]],
+    combine: Callable[[Node, list[T]], T],
+    memo: dict[Node, T],
+) -> T:
+    """A property of a formula that follows from those of some of its parts."""
+    root = head(root)
+    stack = [root]
+    while root not in memo:
+        node = stack[-1]
+        own = [head(part) for part in parts(node)]
+        if waiting := [part for part in own if part not in memo]:
+            stack += waiting
+        else:
+            memo[stack.pop()] = combine(node, [memo[part] for part in own])
+    return memo[root]
+
+
+def alternatives(node: Node) -> Sequence[Node]:
+    """The terms of a sum or a reduction, or the branches of a choice."""
+    if node.op == "reduce":
+        return node.args[:1] if node.attr == "sum" else ()
+    return node.args[node.op != "add" :] if node.op in _GATHERS else ()
+
+
+def _subtracts_its_maximum(value: Node, subtracted: Node) -> bool:
+    top = head(subtracted)
+    if top.op in ("shift", "stop"):
+        return True
+
+    def source(node: Node) -> Node:
+        node = head(node)
+        return node.args[0] if node.op == "read" else node
+
+    if top.op == "reduce":
+        return bool(top.attr == "max") and source(top.args[0]) is source(value)
+    return top.op == "maximum" and source(value) in map(source, top.args)
+
+
+def _kind_of_exp(node: Node) -> str:
+    exponent = head(node.args[0])
+    if exponent.op == "select" and exponent.args[1].op == "const":
+        exponent = head(exponent.args[2])
+    if exponent.op == "neg" and head(exponent.args[0]).op == "shift":
+        return UNSHIFT
+    for value, other in (exponent.args, exponent.args[::-1]) if exponent.op == "add" else ():
+        if head(other).op == "neg" and _subtracts_its_maximum(value, head(other).args[0]):
+            return SHIFTED
+    return "exp"
+
+
+def _parts(node: Node) -> Sequence[Node]:
+    return node.args if node.op in _PRODUCTS or node.op == "powi" else alternatives(node)
+
+
+def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
+    op = node.op
+    if op in _NOTABLE:
+        kind = _kind_of_exp(node) if op in ("exp", "expm1") else op
+        if op == "expm1":
+            return Kinds(frozenset([op])) if kind == "exp" else _PLAIN
+        return Kinds(frozenset([kind]))
+    if all(part is _PLAIN for part in parts):
+        return _PLAIN
+    if op == "neg":
+        return parts[0]
+    if op == "powi":
+        above, below, _ = parts[0]
+        return Kinds(above, below) if node.attr > 0 else Kinds(below, above)
+    if op in ("mul", "div"):
+        a, b = parts
+        above, below = (b.above, b.below) if op == "mul" else (b.below, b.above)
+        return Kinds(a.above | above, a.below | below)
+    grows = any("exp" in part.factors or EXP_SUM in part.above for part in parts)
+    terms = _NONE.union(*[part.factors | part.terms for part in parts]) if op == "add" else _NONE
+    return Kinds(frozenset([EXP_SUM]) if grows else _NONE, _NONE, terms)
+
+
+class Patterns:
+    """What one pass has found out about a graph."""
+
+    def __init__(self, size: int) -> None:
+        self._kinds: dict[Node, Kinds] = {}
+        self._peeked: dict[Node, Node] = {}
+        self._products: dict[Node, Product] = {}
+        #: For `lengths`: which formulas are sums of squares.
+        self.squares: dict[Node, Any] = {}
+        # Each of many sums may hold all the earlier ones. This keeps the pass linear even then.
+        self._allowance = 50 * size + 100_000
+
+    def kinds(self, node: Node) -> Kinds:
+        return self._kinds.get(node) or fold(node, _parts, _kinds, self._kinds)
+
+    def kind(self, factor: Node) -> str | None:
+        """What a single factor is, if it is notable."""
+        is_single = head(factor).op not in (*_PRODUCTS, "powi")
+        return next(iter(self.kinds(factor).above), None) if is_single else None
+
+    def peek(self, node: Node) -> Node:
+        if node.op != "read":
+            return node
+        if node not in self._peeked:
+            self._peeked[node] = g.peek(node)
+        return self._peeked[node]
+
+    def argument(self, node: Node) -> Node:
+        return self.peek(node).args[0]
+
+    def terms(self, node: Node) -> list[Node]:
+        """The terms of a sum, with their signs, from left to right."""
+        found: list[Node] = []
+        stack, arrays = [(node, False)], 0
+        while stack:
+            term, negative = stack.pop()
+            self._allowance -= 1
+            most = _MOST_TERMS if self._allowance > 0 else 4
+            if head(term).op in ("add", "neg") and len(found) + len(stack) < most:
+                arrays += term.op == "read"
+                if term.op != "read" or arrays <= _MOST_ARRAYS:
+                    term = self.peek(term)
+            if term.op == "neg":
+                stack.append((term.args[0], not negative))
+            elif term.op == "add" and len(found) + len(stack) < most:
+                stack += [(arg, negative) for arg in term.args[::-1]]
+            else:
+                found.append(-term if negative else term)
+        return found
+
+    def product(self, node: Node) -> Product:
+        """The factors of a product. A power of a product stays whole, since its parts may overflow."""
+        if node in self._products:
+            return self._products[node]
+        constants: list[tuple[Node, int]] = []
+        factors: list[tuple[Node, int]] = []
+        sign, stack, steps = 1, [(node, 1)], 0
+        while stack:
+            factor, side = stack.pop()
+            top, steps = head(factor), steps + 1
+            is_power = top.op == "powi" and head(top.args[0]).op not in (*_PRODUCTS, "powi")
+            if (top.op in (*_PRODUCTS, "const") or is_power) and steps < 2 * _MOST_FACTORS:
+                factor = self.peek(factor)
+            if factor.op == "const":
+                constants.append((factor, side))
+            elif factor.op == "powi" and is_power:
+                factors.append((factor.args[0], side * factor.attr))
+            elif factor.op not in _PRODUCTS or steps >= 2 * _MOST_FACTORS:
+                factors.append((factor, side))
+            elif factor.op == "neg":
+                sign = -sign
+                stack.append((factor.args[0], side))
+            else:
+                stack.append((factor.args[1], -side if factor.op == "div" else side))
+                stack.append((factor.args[0], side))
+        self._products[node] = product = Product(sign, constants, factors)
+        return product
+
+
+def signature(factors: Iterable[tuple[Node, int]]) -> frozenset[tuple[Node, bool, int]]:
+    """Equal for products of the same factors, in any order."""
+    powers: dict[tuple[Node, bool], int] = {}
+    for factor, exponent in factors:
+        powers[factor, exponent > 0] = powers.get((factor, exponent > 0), 0) + exponent
+    return frozenset((*key, exponent) for key, exponent in powers.items())
+
+
+def kept(part: Node, whole: Node) -> Node:
+    """A new part of a formula, as an array of its own if it is the same along some index."""
+    return part if part.free == whole.free else g.stored(part)

@@ -1,0 +1,183 @@
+"""A sum of exponentials as `exp(m)` times a sum that stays in range."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.graph.functions.table import by_precision
+from symgrad.rewrite.stable.lengths import is_squares
+from symgrad.rewrite.stable.patterns import EXP_SUM, Patterns, alternatives, kept
+
+_DEEPEST = 5
+_NOTHING = g.real(-math.inf)
+
+
+class Exponentials(NamedTuple):
+    """A formula that is linear in exponentials."""
+
+    #: The largest exponent.
+    level: Node
+    #: From m to the formula times `exp(-m)`.
+    scaled: Callable[[Node], Node]
+    #: Whether all the weights are 1.
+    pure: bool = True
+    #: Whether no exponent can be positive.
+    decays: bool = False
+    #: Whether some term has no exponential.
+    offset: bool = False
+
+
+def shifted_exp(exponent: Node, shift: Node, op: str = "exp") -> Node:
+    # Without `rounded`, a fused multiply-add would leave the largest exponent a little off 0.
+    return make(op, make("rounded", exponent) - shift if exponent is not g.ZERO else -shift)
+
+
+def exponent_of(patterns: Patterns, factors: Sequence[tuple[Node, int]]) -> Node:
+    """The exponent of a product of exponentials."""
+    return g.add_all([power * patterns.argument(factor) for factor, power in factors])
+
+
+def _weighted(weight: Node, part: Exponentials) -> Exponentials:
+    if g.is_value(weight, 1):
+        return part
+    level = part.level
+    if weight.op != "const":
+        # A term of weight 0 must not push the others out of range, nor overflow itself.
+        idle = make("minimum", level - by_precision(700.0, 80.0), g.ZERO)
+        level = g.select(g.equal(weight, 0), idle, level)
+    return part._replace(level=level, scaled=lambda m: weight * part.scaled(m), pure=False)
+
+
+def _offset(value: Node) -> Exponentials:
+    if g.is_value(value, 0):
+        return Exponentials(_NOTHING, lambda _: value, decays=True)
+    one = Exponentials(g.ZERO, lambda m: shifted_exp(g.ZERO, m), decays=True, offset=True)
+    return _weighted(value, one)
+
+
+def _joined(
+    parts: Sequence[Exponentials], level: Node, join: Callable[[list[Node]], Node]
+) -> Exponentials:
+    return Exponentials(
+        level,
+        lambda m: join([part.scaled(m) for part in parts]),
+        all(part.pure for part in parts),
+        all(part.decays for part in parts),
+        any(part.offset for part in parts),
+    )
+
+
+def _of_product(patterns: Patterns, node: Node, depth: int) -> Exponentials | None:
+    product = patterns.product(node)
+    exps = [pair for pair in product.factors if patterns.kind(pair[0]) == "exp"]
+    rest = [pair for pair in product.factors if pair not in exps]
+    if exps:
+        exponent = exponent_of(patterns, exps)
+        part = Exponentials(
+            make("rounded", exponent),
+            functools.partial(shifted_exp, exponent),
+            decays=is_squares(patterns, -exponent),
+        )
+        return _weighted(product.node(rest), part)
+    for k, (factor, power) in enumerate(rest):
+        is_sum = power == 1 and patterns.kind(factor) == EXP_SUM
+        if is_sum and (inner := exponentials(patterns, factor, depth - 1)):
+            return _weighted(product.node([*rest[:k], *rest[k + 1 :]]), inner)
+    return None
+
+
+def _of_reduction(patterns: Patterns, node: Node, depth: int) -> Exponentials | None:
+    own = node.args[1:]
+    inner = exponentials(patterns, node.args[0], depth - 1)
+    if inner is None:
+        return None
+
+    def scaled(m: Node) -> Node:
+        indices, part = own, inner
+        if not m.free.isdisjoint(own):
+            indices = g.fresh(map(g.extent, own), m, node)
+            body = g.substitute(node.args[0], dict(zip(own, indices)))
+            part = exponentials(patterns, body, depth - 1) or _offset(body)
+        return g.stored(g.reduce("sum", indices, part.scaled(m)))
+
+    return inner._replace(level=g.stored(g.reduce("max", own, inner.level)), scaled=scaled)
+
+
+def exponentials(patterns: Patterns, node: Node, depth: int = _DEEPEST) -> Exponentials | None:
+    """The formula as a weighted sum of exponentials, if it has any."""
+    kinds = patterns.kinds(node)
+    if not depth or not ("exp" in kinds.factors or EXP_SUM in kinds.above):
+        return None
+    if patterns.kind(node) != EXP_SUM:
+        return _of_product(patterns, node, depth)
+    node = patterns.peek(node)
+    if node.op == "reduce":
+        return _of_reduction(patterns, node, depth)
+    items = patterns.terms(node) if node.op == "add" else alternatives(node)
+    found = [exponentials(patterns, item, depth - 1) for item in items]
+    if not any(found):
+        return None
+    if node.op == "add":
+        plain = [item for item, part in zip(items, found) if part is None]
+        parts = [_offset(g.add_all(plain))] * bool(plain) + [part for part in found if part]
+        return _joined(parts, make("maximum", *[part.level for part in parts]), g.add_all)
+    parts = [part or _offset(item) for item, part in zip(items, found)]
+
+    def choice(options: list[Node]) -> Node:
+        return g.rebuild(node, [node.args[0], *options])
+
+    return _joined(parts, choice([part.level for part in parts]), choice)
+
+
+def _shift(level: Node, always: bool, whole: Node) -> Node:
+    """The level, or 0 if it is infinite. Unless `always`, also 0 if nothing is near overflow."""
+    size = make("abs", level)
+    useful = size < math.inf
+    if not always:
+        # The largest exponent says little about a weighted sum, which is best left as it is.
+        useful &= size > by_precision(60.0, 17.0)
+    return make("shift", kept(g.stop(g.select(useful, level, g.ZERO)), whole))
+
+
+def split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
+    """`(m, rest)` such that the factor is `exp(m)*rest`, if it is a sum that can leave the range."""
+    kind = patterns.kind(factor)
+    if kind == "expm1":
+        x = patterns.argument(factor)
+        if is_squares(patterns, -x):
+            return None
+        m = _shift(g.select(x > 0, make("rounded", x), g.ZERO), False, whole)
+        # Where there is a shift, exp(-m) is below the rounding error of 1.
+        return m, kept(shifted_exp(x, m, "expm1") + g.to_real(m > 0), whole)
+    found = exponentials(patterns, factor) if kind == EXP_SUM else None
+    if found is None or (found.decays and found.offset):
+        return None
+    m = _shift(found.level, found.pure, whole)
+    return m, kept(found.scaled(m), whole)
+
+
+class Term(NamedTuple):
+    """`weight*exp(exponent)`, with a positive constant weight."""
+
+    weight: Node
+    exponent: Node
+
+
+def two_exponentials(patterns: Patterns, factor: Node) -> tuple[Term, Term] | None:
+    """The terms of a sum such as `1 + exp(x)`. A constant comes second."""
+    if patterns.kind(factor) != EXP_SUM or patterns.peek(factor).op != "add":
+        return None
+    terms = []
+    for term in patterns.peek(factor).args:
+        product = patterns.product(term)
+        if not product.scale > 0 or any(patterns.kind(f) != "exp" for f, _ in product.factors):
+            return None
+        terms.append(Term(product.node([]), exponent_of(patterns, product.factors)))
+    a, b = terms
+    return (b, a) if a.exponent is g.ZERO else (a, b)
