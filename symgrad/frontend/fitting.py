@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.errors import ShapeError
+from symgrad.errors import OutOfRangeError, ShapeError
 from symgrad.frontend.shapes import parse_shape
 from symgrad.graph import Node, Shape
 
@@ -52,8 +52,8 @@ class Fit:
         return ShapeError(self.message(reason))
 
     def need(self, condition: Node, reason: str, kind: str = "shape") -> None:
-        if condition is g.FALSE and kind == "shape":
-            raise self.error(reason)
+        if condition is g.FALSE:
+            raise (OutOfRangeError if kind == "index" else ShapeError)(self.message(reason))
         if condition is not g.TRUE:
             self.conditions.setdefault(condition, g.Complaint(kind, self.message(reason)))
 

@@ -73,7 +73,7 @@ def as_size(node: Node, signed: bool = True) -> Node | None:
     sizes = {}
     for part in g.walk([node], lambda n: n.op in _SIZE_OPS):
         if part.op == "input" and part.dtype == g.INT and isinstance(part.attr, str | sp.Symbol):
-            sizes[part] = g.size(getattr(part.attr, "name", part.attr), signed)
+            sizes[part] = g.size(str(getattr(part.attr, "name", part.attr)), signed)
         elif part.op not in _SIZE_OPS:
             return None
     return g.replace([node], sizes)[0]

@@ -13,6 +13,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.frontend import dispatch
+from symgrad.frontend.array import asarray
 from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
@@ -173,6 +174,18 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
     return elementwise("np.select", first, default, *conditions, *choices)
 
 
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Node:
+    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    pieces = [f(asarray(x), *args, **kwargs) if callable(f) else f for f in funclist]
+    if len(pieces) - len(conditions) not in (0, 1):
+        raise InputError("np.piecewise takes a function for each condition, and at most one more.")
+    default = pieces.pop() if len(pieces) > len(conditions) else 0
+    # Here the last condition that holds decides, and in np.select the first.
+    chosen = select(conditions[::-1], pieces[::-1], default)
+    return elementwise("np.piecewise", lambda value, own: g.promote(value, own)[0], chosen, x)
+
+
 @implements(np.choose)
 def _choose(a: Any, choices: Any) -> Node:
     items = list(choices)
@@ -237,7 +250,7 @@ def _nan_to_num(
 
 
 @implements(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
     def close(x: Node, y: Node, relative: Node, gap: Node) -> Node:
         near = (absolute(x - y) <= gap + relative * absolute(y)) & _isfinite(y)
         return near | g.equal(x, y) | (g.boolean(equal_nan) & g.isnan(x) & g.isnan(y))

@@ -145,10 +145,7 @@ def _pick(indices: Node, length: Node, axis: int, fit: Fit) -> Pick:
     low, high = int(values.min()), int(values.max())
     farthest = high if high >= -1 - low else low
     reason = f"index {farthest} is out of range for axis {axis}"
-    inside = length > max(high, -1 - low)
-    if inside is g.FALSE:
-        raise OutOfRangeError(fit.message(reason))
-    fit.need(inside, reason, "index")
+    fit.need(length > max(high, -1 - low), reason, "index")
     if low >= 0:
         return Pick(indices, True)
     if length.op == "const":

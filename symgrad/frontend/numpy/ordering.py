@@ -164,10 +164,9 @@ def quantile(
             f"Quantiles do not take method={method!r}. Use 'linear', or np.sort."
         )
     array, share = as_node(a), astype(q, float)
-    fit, axes = Fit("A quantile", array), sorted(parse_axes(axis, len(array.shape)))
+    axes = sorted(parse_axes(axis, len(array.shape)))
     kept = [n for k, n in enumerate(array.shape) if k not in axes]
     count = g.volume([array.shape[k] for k in axes])
-    fit.need(count > 0, "there is none along an empty axis")
     ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, count]))
     complaint = g.Complaint("shape", "A quantile must be between 0 and 1, a percentile 0 and 100.")
 
@@ -180,9 +179,10 @@ def quantile(
         )
         part = exact - low
         value = g.select(part > 0, (1 - part) * below + part * above, below)
-        return g.require((p >= 0) & (p <= 1), g.select(g.isnan(last), last, value), complaint)
+        value = g.select(count > 0, g.select(g.isnan(last), last, value), np.nan)
+        return g.require((p >= 0) & (p <= 1), value, complaint)
 
-    result = fit.tabulate((*share.shape, *kept), element)
+    result = g.tabulate((*share.shape, *kept), element)
     return expand_dims(result, [len(share.shape) + k for k in axes]) if keepdims else result
 
 

@@ -13,7 +13,7 @@ from symgrad.errors import UnsupportedError
 from symgrad.frontend.dispatch import call_rule, implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
-from symgrad.frontend.numpy.elementwise import absolute, astype, elementwise, multiply
+from symgrad.frontend.numpy.elementwise import absolute, astype, elementwise, isclose, multiply
 from symgrad.frontend.shapes import parse_axes
 from symgrad.graph import Node, functions
 
@@ -144,6 +144,22 @@ def any_true(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = T
 def all_true(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Node:
     r = Reduction("np.all", a, axis, keepdims, where)
     return r.result(~r.reduce("any", ~g.to_bool(r.term)))
+
+
+@implements(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
+    return all_true(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Node:
+    a, b = as_node(a1), as_node(a2)
+    if len(a.shape) != len(b.shape):
+        return g.FALSE
+    at = g.axes(a.shape)
+    same_shape = g.all_of(map(g.equal, a.shape, b.shape))
+    differs = g.in_range(at, b.shape) & ~g.equal(g.read(a, at), g.read(b, at))
+    return same_shape & ~g.reduce("any", at, differs)
 
 
 @implements(np.count_nonzero)
