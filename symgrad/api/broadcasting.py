@@ -68,10 +68,13 @@ def widened(program: Program, positions: Sequence[int], length: Node) -> Program
 def variant(definition: Definition, positions: Sequence[int]) -> Program:
     """The program for a call whose broadcast axes, at these inputs, are flattened into one.
 
-    A VJP that is summed over all of them is summed here.
+    A VJP that is summed over all of them is summed here. Sizes stay scalars: see `by_size`.
     """
+    arrays = [k for k in positions if definition.program.inputs[k].op != "size"]
+    if not arrays:
+        return definition.program
     length = g.size(unused("points", definition.names()))
-    program = widened(definition.program, positions, length)
+    program = widened(definition.program, arrays, length)
     outputs = list(program.outputs)
     for k, shares in definition.sums.items():
         if is_total(shares, positions):
@@ -121,10 +124,10 @@ def by_size(
     call: Callable[[list[Any]], Sequence[Any]],
     values: list[Any],
     positions: Sequence[int],
-    sizes: Sequence[int],
 ) -> list[Any]:
     """A size sets the length of loops, so an array of sizes takes one call for each value."""
     program = definition.program
+    sizes = [k for k in positions if program.inputs[k].op == "size"]
     shapes = g.sizes_in([n for node in program.inputs + program.outputs for n in node.shape])
     for k in sizes:
         if program.inputs[k] in shapes:
@@ -133,19 +136,20 @@ def by_size(
             )
     table = np.stack([values[k] for k in sizes], axis=1)
     rows, group = np.unique(table, axis=0, return_inverse=True)
-    results: list[Any] = []
+    totals = {k for k, shares in definition.sums.items() if is_total(shares, positions)}
+    results: dict[int, Any] = {}
     for number, row in enumerate(rows.tolist() or [[1] * len(sizes)]):
         chosen = np.flatnonzero(group.ravel() == number)
-        own = [v[chosen] if k in positions else v for k, v in enumerate(values)]
+        own = [value[chosen] if k in positions else value for k, value in enumerate(values)]
         for k, size in zip(sizes, row):
             own[k] = size
         for k, part in enumerate(call(own)):
-            if k == len(results):
-                results.append(None)
-            if k in definition.sums and is_total(definition.sums[k], positions):
-                results[k] = part if number == 0 else results[k] + part
+            if len(sizes) == len(positions):
+                part = part * len(chosen) if k in totals else np.asarray(part)[None]
+            if k in totals:
+                results[k] = results.get(k, 0.0) + part
                 continue
-            if number == 0:
+            if k not in results:
                 results[k] = np.empty((len(table), *part.shape[1:]), part.dtype)
             results[k][chosen] = part
-    return results
+    return list(results.values())

@@ -6,6 +6,7 @@ takes. So a call first tries the kernel that worked last, and only then looks at
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import os
@@ -43,11 +44,13 @@ def _no_route(*args: Any) -> Any:
 class Caller:
     """The kernels of one Function. Threads may race here: the loser only repeats some work."""
 
-    __slots__ = ("bound", "definition", "names", "recent", "routes", "shortcuts")
+    __slots__ = ("bound", "definition", "names", "recent", "routes", "shortcuts", "size_slots")
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.names = tuple([parameter.name for parameter in definition.parameters])
+        nodes = definition.program.inputs
+        self.size_slots = {k for k, node in enumerate(nodes) if node.op == "size"}
         #: Takes the user's arguments, and gives the finished result or NotImplemented.
         self.recent: Callable[..., Any] = _no_route
         self.shortcuts: tuple[Callable[..., Any], ...] = ()
@@ -121,15 +124,15 @@ class Caller:
         flat = list(values)
         for k, lead in leads.items():
             flat[k] = broadcasting.flattened(values[k], lead, shape)
-        nodes = definition.program.inputs
-        positions = tuple([k for k in leads if nodes[k].op != "size"])
-        if len(positions) == len(leads):
+        positions = tuple(leads)
+        if self.size_slots.isdisjoint(positions):
             results = list(self.launch(flat, precision, positions))
         else:
-            results = self.run_by_size(flat, precision, positions, list(leads))
+            call = functools.partial(self.launch, precision=precision, positions=positions)
+            results = broadcasting.by_size(definition, call, flat, positions)
         for k, result in enumerate(results):
             shares = definition.sums.get(k)
-            if shares and broadcasting.is_total(shares, list(leads)):
+            if shares and broadcasting.is_total(shares, positions):
                 continue
             if len(shape) != 1:
                 results[k] = result = result.reshape(shape + result.shape[1:])
@@ -141,15 +144,6 @@ class Caller:
                     lengths = [n.attr for n in g.replace(lengths, self.sizes(values))]
                 results[k] = broadcasting.as_passed(result, len(shape), kept, lengths)
         return results
-
-    def run_by_size(
-        self, flat: list[Any], precision: np.dtype[Any], positions: tuple[int, ...], wide: list[int]
-    ) -> list[Any]:
-        def call(values: list[Any]) -> Sequence[Any]:
-            return self.launch(values, precision, positions)
-
-        sizes = [k for k in wide if k not in positions]
-        return broadcasting.by_size(self.definition, call, flat, positions, sizes)
 
     def launch(
         self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
@@ -167,14 +161,15 @@ class Caller:
         self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
     ) -> _Route:
         definition = self.definition
-        program = broadcasting.variant(definition, positions) if positions else definition.program
+        program = broadcasting.variant(definition, positions)
         # Wrong or hopeless arguments should not have to wait for a compilation.
         self.refuse_above(_physical_memory(), values, precision)
         route = _Route(program, kernel_for(program, precision).call)
-        if self.routes.setdefault((precision, positions), route) is route and all(
+        is_finished = self.size_slots.isdisjoint(positions) and all(
             len(shares) == 1 or broadcasting.is_total(shares, positions)
             for shares in definition.sums.values()
-        ):
+        )
+        if self.routes.setdefault((precision, positions), route) is route and is_finished:
             self.recent = _shortcut(definition, route.call, self.bound_in(precision))
             self.shortcuts += (self.recent,)
         return route

@@ -16,7 +16,7 @@ from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.expressions import leaf
 from symgrad.frontend.fitting import Fit, is_unit
-from symgrad.frontend.markers import Embedded
+from symgrad.frontend.markers import Embedded, named, stopped
 from symgrad.frontend.shapes import parse_size
 from symgrad.frontend.trees import unflatten
 from symgrad.graph import Node, Shape
@@ -146,7 +146,10 @@ def _lifted(definition: Definition, k: int, value: Any) -> Node:
     """The node for an argument, with the dtype of its input."""
     declared, name = definition.program.inputs[k], definition.inputs[k].name
     try:
-        node = as_node(as_numbers(value, name, declared).value)
+        numbers = as_numbers(value, name, declared).value
+        # Integers and SymPy's numbers stay exact.
+        is_exact = type(value) is int or (isinstance(value, sp.Expr) and not declared.shape)
+        node = as_node(value if is_exact and declared.dtype == g.REAL else numbers)
     except SymbolicArgumentError:
         if declared.op == "size" and isinstance(value, sp.Expr):
             return parse_size(value, declared.attr[1])
@@ -171,8 +174,6 @@ def _lifted(definition: Definition, k: int, value: Any) -> Node:
 
 
 def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
-    from symgrad.symbolic.expression import to_sympy
-
     # The arguments stay as the user wrote them, and may depend on the index of a Sum around this.
     leaves: dict[Node, Any] = {}
     nodes = []
@@ -187,20 +188,31 @@ def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
         if not node.plain and node.op != "data":
             slots[k] = g.placeholder(node.dtype, node.shape)
             leaves[slots[k]] = value
-    outputs = inlined(definition, slots)
-    if not _needs_graph(outputs):
-        try:
-            return to_sympy(outputs, leaves)
-        except UnsupportedError:
-            pass
-    return [_embedded(output) for output in inlined(definition, nodes)]
+    try:
+        return _with_markers(inlined(definition, slots), leaves)
+    except UnsupportedError:
+        return [_embedded(output) for output in inlined(definition, nodes)]
 
 
-def _needs_graph(outputs: Sequence[Node]) -> bool:
-    """Whether plain SymPy would lose something that a derivative or a later call must see."""
-    return any(
-        node.op in ("name", "stop", "call") or (node.op == "require" and node.attr.kind == "shape")
-        for node in g.walk_steps(outputs)
+def _with_markers(outputs: Sequence[Node], leaves: dict[Node, Any]) -> list[Any]:
+    """SymPy that keeps names and stops. It raises if a later derivative or call would miss any."""
+    from symgrad.symbolic.expression import to_sympy
+
+    done: dict[Node, Node] = {}
+    for node in g.walk(outputs):
+        done[node] = new = g.rebuild(node, [done[arg] for arg in node.args])
+        if new.op in ("name", "stop") and not new.free:
+            [value] = to_sympy(new.args, leaves)
+            done[node] = g.placeholder(new.dtype, new.shape)
+            leaves[done[node]] = named(value, new.attr) if new.op == "name" else stopped(value)
+        elif any(map(_needs_graph, g.walk_steps(new.attr.outputs) if new.op == "scan" else [new])):
+            raise UnsupportedError("This has no plain SymPy form.")
+    return to_sympy([done[output] for output in outputs], leaves)
+
+
+def _needs_graph(node: Node) -> bool:
+    return node.op in ("name", "stop", "call") or (
+        node.op == "require" and node.attr.kind == "shape"
     )
 
 
