@@ -107,9 +107,8 @@ def _program(routine: Callback, given: Definition, meaning: str) -> Program:
             f"{', '.join(map(g.shape_text, expected))}, but returns {len(results)}."
         )
     for k, (result, shape) in enumerate(zip(results, expected)):
-        fit = Fit(
-            f"{routine.describe(k)} must have shape {g.shape_text(shape)}, not {g.shape_text(result.shape)}"
-        )
+        shapes_text = f"{g.shape_text(shape)}, not {g.shape_text(result.shape)}"
+        fit = Fit(f"{routine.describe(k)} must have shape {shapes_text}")
         results[k] = g.build(shape, g.to_real(g.element(fit.resized(result, shape))))
     # The box may be used many times in one formula, and a name may be on one value only.
     results = g.transform(results, lambda node: node.args[0] if node.op == "name" else node)

@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
-    """The Jacobian of each output, outermost, in each target, whose pieces are raveled and joined."""
+    """The Jacobian of each output, outermost, in each target, with its pieces joined."""
     bases = list(dict.fromkeys(piece[0] for pieces in targets for piece in pieces))
     shapes = {base: tuple(map(g.extent, axes_of(base, program.outputs))) for base in bases}
     structure, inputs = Structure(), list(program.inputs)

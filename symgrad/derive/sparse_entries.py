@@ -39,7 +39,7 @@ class Entries(NamedTuple):
 def entries(
     streams: Sequence[Stream], height: Shape, base: Shape, wanted: Sequence[Columns], by: Structure
 ) -> Iterator[Entries]:
-    """The entries that the streams of an output and a base, of these shapes, have in the columns."""
+    """What the streams of an output and a base, of these shapes, have in the wanted columns."""
     single: dict[tuple[Node, ...], list[Node]] = {}
     ranges = []
     for offset, shape, position in wanted:

@@ -281,26 +281,38 @@ class Eigh(g.Routine):
             left += g.element(vectors) * g.read(of_values, [j])
         if of_vectors is not None:
             gap = g.read(values, [j]) - g.read(values, [i])
-            turn = g.element(matmul(transposed(vectors), of_vectors))
-            turn *= poison(make("abs", gap) <= resolution) / gap
-            turns = g.select(_reached(of_vectors) & ~g.equal(i, j), turn, g.ZERO)
-            left += g.element(matmul(vectors, g.build(vectors.shape, turns)))
+            gap = g.select(make("abs", gap) <= resolution, g.ZERO, gap)
+            turns = _off_diagonal(matmul(transposed(vectors), of_vectors))
+            [turns] = g.call(OverGaps(), [turns, g.build(vectors.shape, gap)])
+            left += g.element(matmul(vectors, _off_diagonal(turns)))
         return [_folded(matmul(g.build(vectors.shape, left), transposed(vectors)))]
 
 
-def _reached(cotangent: Node) -> Node:
-    """Where a column can have a cotangent at all: ties among unused eigenvectors do no harm."""
-    i, _ = g.axes(cotangent.shape)
+def _off_diagonal(a: Node) -> Node:
+    return g.build(a.shape, g.select(g.equal(*g.axes(a.shape)), g.ZERO, g.element(a)))
 
-    def mask(entry: Node) -> Node:
-        if entry.op == "select" and g.is_value(entry.args[2], 0):
-            return g.all_of(c for c in g.conjuncts(entry.args[0]) if i not in c.free)
-        return g.TRUE
 
-    pending, masks = [g.peek(g.element(cotangent))], {}
-    while pending:
-        entry = pending.pop()
-        if entry not in masks:
-            masks[entry] = g.FALSE if entry.op == "add" else mask(entry)
-            pending += entry.args if entry.op == "add" else ()
-    return g.any_of(masks.values())
+@dataclass(frozen=True)
+class OverGaps(g.Routine):
+    """Divides by the gaps between eigenvalues. At a tie it is NaN, unless it divides 0.
+
+    So ties among unused eigenvectors do no harm. A select would not do: forward mode would take
+    the slope of the branch for a cotangent of zero.
+    """
+
+    name = "over_gaps"
+    python = "np.where({0} == 0, {0}, {0} / np.where({1} == 0, np.nan, {1}))"
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shapes[0])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        top, gaps = operands
+        with np.errstate(all="ignore"):
+            return [np.where(top == 0, top, top / np.where(gaps == 0, np.nan, gaps))]
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
+    ) -> Cotangents:
+        [back] = g.call(self, [cotangents[0], operands[1]])
+        return [back, g.build(back.shape, -g.element(back) * g.element(results[0]))]

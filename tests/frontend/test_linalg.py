@@ -154,7 +154,7 @@ def test_det_has_exact_derivatives_at_every_rank(n, size):
             100,
             [[-4, -10, 6], [-2, -5, 3], [2, 5, -3]],
         ),
-        (la.det, [[0]], 0, [[1]]),
+        (lambda x: la.det(x), [[0]], 0, [[1]]),
         (
             lambda x: np.sum(la.cholesky(x @ x.T + np.eye(2)) * np.array([[1.0, 2], [3, 4]])),
             [[1, 2], [-0.5, 3]],
@@ -244,6 +244,8 @@ def test_tied_eigenvalues_spoil_only_the_slopes_of_their_own_vectors():
     for gradient, loss in zip(smooth, losses):
         assert_allclose(gradient, differences(loss, a), rtol=1e-6, atol=1e-8)
     assert np.isnan(tied[np.tril_indices(3)]).all()
+    tangent = sg.trace(lambda a: la.eigh(a)[1], a=(3, 3)).jvp()(a, COUNTING)
+    assert np.isnan(tangent[:, :2]).all() and np.isfinite(tangent[:, 2]).all()
 
 
 def test_eigh_of_a_nan_is_nan_for_that_matrix():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.frontend.linalg_lapack import Cholesky, Determinant, Factorise, Slogdet, Solve
 from symgrad.runtime.routines import entry_point, take_error
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_int64)] * 2)
@@ -52,10 +53,13 @@ def run(routine, x, factor):
     site = g.Site(routine, 2, ((1,), (0,)))
     entry = entry_point(site, [(g.REAL, 2), (g.REAL, 1)], [(g.REAL, 3)], x.dtype)
     out = np.zeros((len(factor), *x.shape), x.dtype)
-    dims = [*out.shape[:2], *x.shape, *factor.shape, *out.shape]
-    arrays = [a.ctypes.data for a in (x, factor, out)]
-    words = [(ctypes.c_int64 * len(values))(*values) for values in (arrays, dims)]
-    return SIGNATURE(entry.address)(*words), out
+    return enter(entry, out.shape[:2], [x, factor, out]), out
+
+
+def enter(entry, batch, arrays):
+    dims = [*batch, *(n for a in arrays for n in a.shape)]
+    words = [(ctypes.c_int64 * len(v))(*v) for v in ([a.ctypes.data for a in arrays], dims)]
+    return SIGNATURE(entry.address)(*words)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -101,3 +105,31 @@ def test_an_exception_is_kept_for_its_thread_and_then_released(base):
     del error
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [0, 1, 7])
+def test_native_lapack_does_what_evaluate_does(dtype, n, monkeypatch, capfd):
+    rng = np.random.default_rng(n)
+    a, b, numbers = (rng.normal(size=shape).astype(dtype) for shape in [(3, n, n), (3, 2, n), 3])
+    signs = np.array([1, -1, 1], dtype)[:, None, None]
+    factors = Factorise().evaluate((3,), [a])
+    for routine, operands in [
+        (Factorise(), [a]),
+        (Solve(False), [a, *factors, b]),
+        (Solve(True), [a, *factors, b]),
+        (Cholesky(), [signs * (a @ a.mT + np.eye(n, dtype=dtype))]),
+        (Determinant(), [a, numbers]),
+        (Slogdet(), [a, numbers, 2 * numbers]),
+    ]:
+        expected = routine.evaluate((3,), operands)
+        found = [np.zeros_like(result) for result in expected]
+        types = [[(g.data(x).dtype, x.ndim) for x in side] for side in (operands, found)]
+        entry = entry_point(g.Site(routine, 1, ((0,),) * len(operands)), *types, dtype)
+        with monkeypatch.context() as patch:
+            patch.setattr(type(routine), "evaluate", None)
+            assert enter(entry, (3,), [*operands, *found]) == 0
+        read = np.tril if isinstance(routine, Cholesky) else np.asarray
+        for ours, theirs in zip(found, expected):
+            np.testing.assert_allclose(read(ours), read(theirs), rtol=1e-5)
+    assert capfd.readouterr() == ("", "")
