@@ -237,6 +237,11 @@ class Function:
     def __repr__(self) -> str:
         return describe(self._definition)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from symgrad.api.pickling import dump
+
+        return _restore, dump(self._definition)
+
     def __copy__(self) -> Function:
         return self
 
@@ -302,11 +307,17 @@ class _SparseFunction(Function):
         return describe(outline).replace("<", "<sparse ", 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _sparse_from, (Function(self._sparse.carrier), *self._sparse.layout)
+        from symgrad.api.pickling import dump
+
+        return _restore, dump(self._sparse.carrier, self._sparse.layout)
 
 
-def _sparse_from(carrier: Function, *layout: Any) -> Function:
-    return _SparseFunction(Sparse(carrier._definition, sparse_request.Layout(*layout)))
+def _restore(version: int, state: Any) -> Function:
+    """Stored pickles refer to this by its module and its name, so neither may change."""
+    from symgrad.api.pickling import load
+
+    definition, layout = load(version, state)
+    return Function(definition) if layout is None else _SparseFunction(Sparse(definition, layout))
 
 
 def custom(

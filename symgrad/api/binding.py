@@ -59,7 +59,7 @@ def frozen(numbers: Numbers, node: Node) -> Numbers:
     if not isinstance(value, np.ndarray):
         return numbers
     own = for_kernel(value, node.dtype, precision or DOUBLE)
-    own = own.copy() if own is value else own
+    own = own.copy() if np.may_share_memory(own, value) or own is value else own
     own.flags.writeable = False
     return Numbers(own, precision)
 
@@ -87,9 +87,7 @@ def batch(definition: Definition, items: Sequence[Any]) -> Definition:
     parameters = parameters_for(definition, tuple(items), "batch")
     slots = sorted({k for parameter in parameters for k in parameter.slots})
     if not slots:
-        raise InputError(
-            f"batch needs the inputs to map over, from {definition.signature}."
-        )
+        raise InputError(f"batch needs the inputs to map over, from {definition.signature}.")
     nodes = definition.program.inputs
     for k in slots:
         if nodes[k].op == "size":

@@ -188,7 +188,7 @@ class Caller:
     def refuse_above(self, limit: float, values: Sequence[Any], precision: np.dtype[Any]) -> None:
         """Raises if the results of this call take more bytes than the limit."""
         definition, sizes, leads = self.definition, self.sizes(values), self.leads(values)
-        lead = broadcasting.common_shape(definition, leads)
+        lead = np.broadcast_shapes(*leads.values())
         shapes = [
             (() if k in definition.sums else lead)
             + tuple(n.attr for n in g.replace(o.shape, sizes))

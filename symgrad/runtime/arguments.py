@@ -76,8 +76,9 @@ def for_kernel(value: Any, dtype: g.DType, precision: np.dtype[Any]) -> Any:
     if type(value) is not np.ndarray:
         return value
     wanted = _STORED.get(dtype, precision)
-    if value.dtype is wanted and (flags := value.flags).c_contiguous and flags.aligned:
-        return value
+    if value.dtype == wanted and (flags := value.flags).c_contiguous and flags.aligned:
+        # An array from a pickle has an equal dtype that is another object.
+        return value if value.dtype is wanted else value.view(wanted)
     if value.dtype.itemsize <= wanted.itemsize:
         return np.array(value, wanted, order="C").view(wanted)
     with np.errstate(over="ignore"):

@@ -1,0 +1,165 @@
+"""A Function as plain data. `docs/pickle.md` describes the format.
+
+The tags and the field names of `RECORDS` are stored data. To rename a field or change its meaning,
+raise `FORMAT` and convert the older form in `_Reader`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.api import definition as records
+from symgrad.api.binding import frozen
+from symgrad.api.definition import Definition
+from symgrad.api.sparse_request import Layout
+from symgrad.errors import UnsupportedError
+from symgrad.frontend import (
+    blackbox,
+    blackbox_signature,
+    linalg_cofactors,
+    linalg_lapack,
+    user_functions,
+)
+from symgrad.frontend.numpy import ordering
+from symgrad.graph import Node
+from symgrad.graph.functions import precise
+from symgrad.graph.table import Writer, read_rows
+from symgrad.runtime.arguments import Numbers
+
+FORMAT = 1
+
+RECORDS: dict[str, Any] = {
+    "definition": Definition,
+    "program": g.Program,
+    "check": g.Check,
+    "complaint": g.Complaint,
+    "input": records.Input,
+    "parameter": records.Parameter,
+    "piece": records.Piece,
+    "target": records.Target,
+    "share": records.Share,
+    "origin": records.Origin,
+    "packing": records.Packing,
+    "numbers": Numbers,
+    "layout": Layout,
+    "user": user_functions._Own,
+    "partial": precise.Partial,
+    "box": blackbox.Box,
+    "box.signature": blackbox_signature.Signature,
+    "box.forward": blackbox.Forward,
+    "box.vjp": blackbox.Backward,
+    "box.jacobian": blackbox.Jacobian,
+    "lu": linalg_lapack.Factorise,
+    "solve": linalg_lapack.Solve,
+    "slogdet": linalg_lapack.Slogdet,
+    "det": linalg_lapack.Determinant,
+    "cholesky": linalg_lapack.Cholesky,
+    "eigh": linalg_lapack.Eigh,
+    "over_gaps": linalg_lapack.OverGaps,
+    "eigh.gaps": linalg_lapack.OverGaps,
+    "cofactors": linalg_cofactors.Cofactors,
+    "argsort": ordering.Argsort,
+    "searchsorted": ordering.Searchsorted,
+}
+_TAGS = {kind: tag for tag, kind in RECORDS.items()}
+
+
+def dump(definition: Definition, layout: Layout | None = None) -> tuple[int, dict[str, Any]]:
+    """The arguments of `load`. With a layout, the definition is a sparse Function's carrier."""
+    history = [definition]
+    while history[-1].origin is not None:
+        history.append(history[-1].origin.parent)
+    writer = _Writer()
+    return FORMAT, {
+        "definitions": [writer.record(one) for one in reversed(history)],
+        "layout": writer.value(layout),
+        "nodes": writer.table.rows,
+    }
+
+
+def load(version: int, state: Mapping[str, Any]) -> tuple[Definition, Layout | None]:
+    if version > FORMAT:
+        raise UnsupportedError(
+            f"This Function was pickled in format {version}, and this symgrad reads formats up to "
+            f"{FORMAT}. Upgrade symgrad, or make the Function again from its formula."
+        )
+    reader = _Reader()
+    read_rows(state["nodes"], reader.value, reader.nodes)
+    for stored in state["definitions"]:
+        reader.parent = reader.value(stored)
+    definition = reader.parent
+    nodes = definition.program.inputs
+    bound = {k: frozen(numbers, nodes[k]) for k, numbers in definition.bound.items()}
+    return dataclasses.replace(definition, bound=bound), reader.value(state["layout"])
+
+
+class _Writer:
+    """Tuples stay tuples, and a list is a tag and its contents. The user's objects stay as well."""
+
+    def __init__(self) -> None:
+        self.table = Writer(self.value)
+
+    def value(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return tuple(map(self.value, value))
+        if kind is Node:
+            return ["node", *self.table.add([value])]
+        if kind is Definition:
+            return ["parent"]
+        if kind in _TAGS:
+            return self.record(value)
+        if kind is dict:
+            return ["dict", self.value(tuple(value.items()))]
+        if kind is list:
+            return ["list", self.value(tuple(value))]
+        if isinstance(value, np.dtype):
+            return ["dtype", value.name]
+        if isinstance(value, sp.NDimArray):
+            shape = tuple(map(int, value.shape))
+            return ["symbols", tuple([value[at] for at in np.ndindex(shape)]), shape]
+        return ["empty"] if value is inspect.Parameter.empty else value
+
+    def record(self, record: Any) -> list[Any]:
+        names = getattr(record, "_fields", None) or [f.name for f in dataclasses.fields(record)]
+        return [_TAGS[type(record)], {name: self.value(getattr(record, name)) for name in names}]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.parent: Any = None
+
+    def value(self, stored: Any) -> Any:
+        if type(stored) is tuple:
+            return tuple(map(self.value, stored))
+        if type(stored) is not list:
+            return stored
+        match stored:
+            case ["node", row]:
+                return self.nodes[row]
+            case ["parent"]:
+                return self.parent
+            case ["dict", pairs]:
+                return dict(self.value(pairs))
+            case ["list", items]:
+                return list(self.value(items))
+            case ["dtype", name]:
+                return np.dtype(name)
+            case ["symbols", entries, shape]:
+                return sp.ImmutableDenseNDimArray(list(entries), shape)
+            case ["empty"]:
+                return inspect.Parameter.empty
+            case [tag, fields] if tag in RECORDS:
+                return RECORDS[tag](**{name: self.value(part) for name, part in fields.items()})
+        raise UnsupportedError(
+            f"This pickled Function uses {stored[0]!r}, which this symgrad does not know. "
+            "Upgrade symgrad."
+        )

@@ -1,0 +1,54 @@
+import subprocess
+import sys
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.linalg_lapack import Solve
+from symgrad.graph.table import Writer, digest, read_rows
+
+n = g.size("n")
+x = g.variable(0, g.REAL, [n])
+
+
+def weighted(weights, factor=2):
+    carry, row = g.placeholder(g.REAL, ()), g.placeholder(g.REAL, ())
+    rows = g.tabulate([n], lambda i: g.read(x, [i]) * g.read(g.data(weights), [i % 2]))
+    return g.scan(n, [(carry, g.ZERO)], [(row, rows)], [carry * factor + row])
+
+
+def test_rows_give_the_same_nodes_back():
+    roots, writer, nodes = weighted([1.0, 2.0]), Writer(lambda value: value), []
+    numbers = writer.add(roots)
+    assert all(k < row for row, (_, _, args, _) in enumerate(writer.rows) for k in args)
+    read_rows(writer.rows, lambda value: value, nodes)
+    assert [nodes[k] for k in numbers] == roots
+
+
+def test_digest_takes_the_shape_of_a_table_and_not_its_contents():
+    assert digest(weighted([1.0, 2.0])) == digest(weighted([3.0, 4.0]))
+    assert digest(weighted([1.0, 2.0])) != digest(weighted([1.0, 2.0, 3.0]))
+
+
+def test_digest_tells_steps_constants_roots_and_options_apart():
+    one, other = g.variable(0), g.variable(1)
+    square = g.variable(0, g.REAL, [n, n])
+    graphs = [
+        weighted([1.0, 2.0], 2),
+        weighted([1.0, 2.0], 3),
+        [g.real(0.0)],
+        [g.real(-0.0)],
+        [one, other],
+        [other, one],
+        [one, other, one],
+        g.call(Solve(False), [square] * 4),
+        g.call(Solve(True), [square] * 4),
+    ]
+    assert len(set(map(digest, graphs))) == len(graphs)
+
+
+def test_digest_is_the_same_in_another_process():
+    script = "from tests.graph.test_table import *; print(digest(weighted(np.ones(2))))"
+    root = __file__.rsplit("tests", 1)[0] or "."
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
+    assert printed.strip() == digest(weighted(np.ones(2)))
