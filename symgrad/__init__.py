@@ -7,6 +7,7 @@ from symgrad.frontend.naming import name, stop_gradient
 from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
 from symgrad.frontend.scan import scan
 from symgrad.function import Function, custom, function, trace
+from symgrad.interop.lambdify import lambdify
 
 __all__ = [
     "Array",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from symgrad.frontend.expressions import excerpt, from_sympy_all, is_leaf
 from symgrad.function import Function, function
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
-_NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray)
+_NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
 _DEEPEST = 32
 _NUMBERS = (float, int, np.generic)
 
@@ -51,8 +51,8 @@ def lambdify(
         if not (module is None or module == {} or (isinstance(name, str) and name in _MODULES)):
             what = "a dict of functions" if isinstance(module, Mapping) else repr(name)
             raise UnsupportedError(
-                f"lambdify computes as NumPy does, and cannot use {what} in modules. Give a function "
-                "of your own with sympy's implemented_function, or use sympy.lambdify."
+                f"lambdify computes as NumPy does, and cannot use {what} in modules. Give a "
+                "function of your own with sympy's implemented_function, or use sympy.lambdify."
             )
     if printer is not None or not use_imps:
         raise UnsupportedError(
@@ -66,7 +66,7 @@ def _pattern(item: Any, depth: int = 0) -> Any:
     """The arguments as nested lists of SymPy objects."""
     if depth > _DEEPEST:
         raise InputError(f"The arguments of lambdify can be nested at most {_DEEPEST} deep.")
-    if isinstance(item, _NESTED) or isinstance(item, type({}.keys()) | Iterator):
+    if isinstance(item, _NESTED):
         return [_pattern(part, depth + 1) for part in item]
     if isinstance(item, str):
         return sp.Symbol(item)

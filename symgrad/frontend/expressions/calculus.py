@@ -10,12 +10,13 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.errors import DerivativeError, ShapeError
+from symgrad.frontend.expressions.conditions import as_integer
 from symgrad.frontend.expressions.indices import array_symbol, checked_entry, parts_of
 from symgrad.frontend.expressions.leaves import ARRAY_SYMBOLS, Role, is_dynamic
 from symgrad.frontend.expressions.messages import excerpt, unsupported
 from symgrad.frontend.expressions.scalars import look_up
 from symgrad.frontend.expressions.tensors import Tensor, as_tensor, as_value, scalar, tabulate
-from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Steps, each
+from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Steps
 from symgrad.frontend.markers import Embedded
 
 #: "jacobians" gives those of one closed node. `derive` fills it, which keeps imports one-way.
@@ -53,7 +54,8 @@ def _in_context(context: Context, tensor: Tensor) -> Steps:
         else:
             new = look_up(context, node.attr, role)
         if new.dtype != node.dtype:
-            new = g.build(new.shape, g.convert(g.element(new), node.dtype))
+            converted = g.convert(g.element(new), node.dtype)
+            new = g.build(new.shape, converted) if new.shape else converted
         if new is not node:
             values[node] = new
     return _given(tensor, values)
@@ -69,16 +71,13 @@ def _embedded(context: Context, expr: Embedded) -> Steps:
 
 @VALUE.rule(sp.Subs)
 def _subs(context: Context, expr: sp.Subs) -> Steps:
-    inner = context
-    for variable, value in zip(expr.variables, (yield from each(expr.point))):
+    # As in `doit`, a later substitution reaches the points of the earlier ones.
+    for variable, point in zip(expr.variables[::-1], expr.point[::-1]):
         if not (isinstance(variable, sp.Symbol) or is_dynamic(variable)):
             raise unsupported(expr, f"{excerpt(variable)} is no symbol. Call doit() on it.")
-        node = scalar(value, expr)
-        is_whole = node.op == "to_real" or (node.op == "const" and abs(node.value) < 2**31)
-        if is_whole and g.equal(g.to_real(g.to_int(node)), node) is g.TRUE:
-            node = g.to_int(node)
-        inner = inner.binding(variable, node)
-    return (yield Ask(VALUE, expr.expr, inner))
+        node = scalar((yield Ask(VALUE, point, context)), expr)
+        context = context.binding(variable, as_integer(node) or node)
+    return (yield Ask(VALUE, expr.expr, context))
 
 
 def _checked_like(result: g.Node, original: g.Node) -> g.Node:

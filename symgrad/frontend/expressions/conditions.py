@@ -21,7 +21,7 @@ from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Steps, each
 _LARGEST_COEFFICIENT, _DEEPEST = 2**20, 8
 
 
-def _whole(node: g.Node, depth: int = _DEEPEST) -> g.Node | None:
+def as_integer(node: g.Node, depth: int = _DEEPEST) -> g.Node | None:
     """A real formula that is linear in indices and sizes, as an integer."""
     if node.op == "to_real":
         return node.args[0] if node.plain else None
@@ -30,7 +30,7 @@ def _whole(node: g.Node, depth: int = _DEEPEST) -> g.Node | None:
         return g.integer(int(node.value)) if is_whole else None
     if not depth or not node.plain or node.op not in ("add", "neg", "mul", "mod"):
         return None
-    args: Any = [_whole(arg, depth - 1) for arg in node.args]
+    args: Any = [as_integer(arg, depth - 1) for arg in node.args]
     if None in args:
         return None
     if node.op == "mod":
@@ -43,7 +43,7 @@ def _whole(node: g.Node, depth: int = _DEEPEST) -> g.Node | None:
 
 def compare(relation: str, a: g.Node, b: g.Node) -> g.Node:
     """Comparisons of indices are made on integers, where they become the bounds of loops."""
-    if a.plain and b.plain and (left := _whole(a)) and (right := _whole(b)):
+    if a.plain and b.plain and (left := as_integer(a)) and (right := as_integer(b)):
         a, b = left, right
     if relation in (">", ">="):
         a, b = b, a

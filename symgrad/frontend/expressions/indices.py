@@ -85,7 +85,7 @@ def _rational(_: Role, context: Context, expr: sp.Rational) -> Ratio:
     return Ratio(g.integer(expr.p), g.integer(expr.q))
 
 
-@_rule(sp.Symbol)
+@_rule(sp.Symbol, sp.Idx)
 def _symbol(role: Role, context: Context, expr: sp.Symbol) -> Ratio:
     return _checked(look_up(context, expr, role), expr)
 
@@ -95,7 +95,7 @@ def _dynamic(role: Role, context: Context, expr: AppliedUndef) -> Any:
     return (_symbol if is_dynamic(expr) else _real)(Role.INDEX, context, expr)
 
 
-@_rule(sp.Idx, sp.UnevaluatedExpr)
+@_rule(sp.UnevaluatedExpr)
 def _wrapper(role: Role, context: Context, expr: sp.Expr) -> Steps:
     return (yield Ask(INTEGER[role], expr.args[0], context))
 
@@ -243,9 +243,17 @@ def checked_entry(context: Context, expr: sp.Expr, tensor: Tensor) -> Steps:
             f"{excerpt(expr)} has {len(position)} indices, but {excerpt(base)} has shape "
             f"{g.shape_text(shape)}. Give one index for each axis."
         )
-    message = f"{excerpt(expr)} is out of range for {excerpt(base)} of shape {g.shape_text(shape)}."
-    complaint = g.Complaint("index", message + " Indices start at 0, and Sum includes both bounds.")
-    return g.checked_read(tensor.array, [*tensor.outer, *position], complaint)
+    value = g.checked_read(tensor.array, [*tensor.outer, *position], g.Complaint("index", ""))
+    if value.op != "require" or value.attr.message:
+        return value
+    # Printing is slow, and many entries at fixed indices can share one check.
+    is_fixed = isinstance(base, ARRAY_SYMBOLS) and all(i.op == "const" for i in position)
+    entry, array = ("An index", base.name) if is_fixed else (excerpt(expr), excerpt(base))
+    message = (
+        f"{entry} is out of range for {array} of shape {g.shape_text(shape)}. "
+        "Indices start at 0, and Sum includes both bounds."
+    )
+    return g.require(value.args[0], value.args[1], g.Complaint("index", message))
 
 
 def entry(context: Context, expr: sp.Expr, role: Role) -> Steps:

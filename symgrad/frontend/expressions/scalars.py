@@ -65,6 +65,12 @@ def _complex(_: Context, expr: sp.Expr) -> g.Node:
 
 def look_up(context: Context, expr: sp.Basic, role: Role) -> g.Node:
     """The node of a symbol or a dynamic symbol."""
+    if isinstance(expr, sp.Idx):
+        if expr.label.is_Integer:
+            return g.integer(int(expr.label))
+        if role < Role.BOUND and context.value_of(expr.label) is None:
+            return context.leaves.scalar(expr, role, context.generic)
+        expr = expr.label
     if context.bound:
         if (value := context.value_of(expr)) is not None:
             return value
@@ -82,12 +88,12 @@ def undefined(expr: sp.Expr) -> Exception:
     )
 
 
-@VALUE.rule(sp.Symbol)
+@VALUE.rule(sp.Symbol, sp.Idx)
 def _symbol(context: Context, expr: sp.Symbol) -> g.Node:
     return g.to_real(look_up(context, expr, Role.REAL))
 
 
-@VALUE.rule(sp.Idx, sp.UnevaluatedExpr)
+@VALUE.rule(sp.UnevaluatedExpr)
 def _wrapper(_: Context, expr: sp.Expr) -> Steps:
     return (yield expr.args[0])
 
@@ -158,6 +164,23 @@ def _sharp_add(context: Context, expr: sp.Add) -> Steps:
     return g.add_all(_gathered(sp.Add, [scalar(term, expr) for term in terms]))
 
 
+def _complemented_delta(expr: sp.Expr) -> sp.KroneckerDelta | None:
+    """The delta of `1 - KroneckerDelta(i, j)`."""
+    if not (expr.is_Add and len(expr.args) == 2 and expr.args[0] is sp.S.One):
+        return None
+    parts = expr.args[1].args if expr.args[1].is_Mul else ()
+    is_minus = len(parts) == 2 and parts[0] is sp.S.NegativeOne
+    return parts[1] if is_minus and isinstance(parts[1], sp.KroneckerDelta) else None
+
+
+def _as_mask(delta: g.Node) -> tuple[g.Node, g.Node]:
+    """Where a delta is not 0, and its value there."""
+    if delta.op != "select":
+        return g.boolean(delta is not g.ZERO), delta
+    condition, yes, no = delta.args
+    return (~condition, no) if yes is g.ZERO else (condition, yes)
+
+
 @VALUE.rule(sp.Mul)
 def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
     above: list[g.Node] = []
@@ -173,14 +196,14 @@ def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
             above.append(g.real(arg.p))
             below.append(g.real(arg.q))
             continue
-        factor = scalar((yield arg), expr)
-        if isinstance(arg, sp.KroneckerDelta | sp.LeviCivita) and factor.op == "select":
-            condition, yes, no = factor.args
-            masks.append(g.negate(condition) if yes is g.ZERO else condition)
-            factor = no if yes is g.ZERO else yes
-        elif isinstance(arg, sp.KroneckerDelta | sp.LeviCivita) and factor is g.ZERO:
-            masks.append(g.FALSE)
-        above.append(factor)
+        if (delta := _complemented_delta(arg)) is not None:
+            masks.append(~_as_mask((yield delta))[0])
+        elif isinstance(arg, sp.KroneckerDelta | sp.LeviCivita):
+            mask, factor = _as_mask((yield arg))
+            masks.append(mask)
+            above.append(factor)
+        else:
+            above.append(scalar((yield arg), expr))
     product = functools.reduce(g.mul, _gathered(sp.Mul, above)) if above else g.ONE
     if below:
         product = g.div(product, functools.reduce(g.mul, below))
@@ -208,6 +231,15 @@ def _pow(_: Context, expr: sp.Pow) -> Steps:
     if expr.base is sp.E:
         return functions.make("exp", exponent)
     return power(base, exponent)
+
+
+@VALUE.rule(sp.hyper)
+def _hypergeometric(_: Context, expr: sp.hyper) -> Steps:
+    name = f"hyp{len(expr.ap)}f{len(expr.bq)}"
+    if name not in functions.FUNCTIONS:
+        raise unsupported(expr, "only 0F1, 1F1 and 2F1 are supported. Try sympy.hyperexpand.")
+    operands = yield from each([*expr.ap, *expr.bq, expr.argument])
+    return functions.make(name, *[scalar(operand, expr) for operand in operands])
 
 
 @VALUE.rule(sp.Basic)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.frontend.expressions.indices import INTEGER, integer
+from symgrad.frontend.expressions.indices import INTEGER, array_symbol
 from symgrad.frontend.expressions.leaves import Role
 from symgrad.frontend.expressions.messages import excerpt, unsupported
 from symgrad.frontend.expressions.tensors import Tensor, scalar, tabulate
-from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Steps
+from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Steps, each
 
 Span = tuple[g.Node, g.Node]
+_ONE = g.integer(1)
 
 
 def _product(a: Span, b: Span) -> Span:
@@ -60,62 +62,87 @@ def _span(bound: g.Node) -> Span | None:
     return spans.get(bound)
 
 
-_ONE = g.integer(1)
+class _Range(NamedTuple):
+    """The loop for one variable of a sum."""
+
+    index: g.Node
+    #: Which of its turns count.
+    mask: g.Node
+    #: What must hold for it to cover the terms.
+    valid: g.Node
+    complaint: g.Complaint
 
 
-def _limit(context: Context, expr: sp.Expr, limit: sp.Tuple) -> Steps:
-    """The lower and the upper bound."""
+def _reach(context: Context, expr: sp.Expr, symbol: sp.Expr) -> Steps:
+    """The values at which the variable is inside an array that the terms read with it."""
+    seen, parts = set(), [expr.function]
+    for part in parts:
+        if isinstance(part, sp.Indexed) and symbol in part.indices:
+            rank = len(part.indices)
+            array = yield from array_symbol(context, part.base, Role.REAL, rank)
+            if len(array.shape) == rank:
+                return g.integer(0), array.shape[part.indices.index(symbol)] - 1
+        parts += [arg for arg in part.args if id(arg) not in seen]
+        seen.update(map(id, part.args))
+    raise unsupported(
+        expr,
+        f"the bounds of {excerpt(symbol)} are no polynomials in sizes and outer indices. "
+        "Sum over a fixed range, and choose the terms with Piecewise.",
+    )
+
+
+def _range(context: Context, expr: sp.Expr, limit: sp.Tuple, used: list[g.Node]) -> Steps:
+    """The loop, and the value of its variable."""
     if len(limit) != 3:
         raise unsupported(expr, f"{excerpt(limit[0])} has no bounds. Give it both.")
     if any(end in (sp.oo, -sp.oo) for end in limit[1:] if end.is_Number):
         raise unsupported(expr, "it has infinitely many terms. Call doit(), or stop at a bound.")
-    low = yield Ask(INTEGER[Role.BOUND], limit[1], context)
-    if low.bottom is not _ONE and g.equal(g.mod(*low), 0) is g.FALSE:
-        raise unsupported(expr, "its lower bound is no integer. Shift the index.")
+    first, last = yield from each(Ask(INTEGER[Role.BOUND], end, context) for end in limit[1:])
     # An upper bound between two integers stops at the lower of them.
-    high = yield Ask(INTEGER[Role.BOUND], limit[2], context)
-    return (yield from integer(Role.BOUND, context, limit[1])), high.floor(), low
+    low, high = first.floor(), last.floor()
+    valid = g.equal(g.mod(*first), 0)
+    if valid is g.FALSE:
+        raise unsupported(expr, "its lower bound is no integer. Shift the index.")
+    kind, message = "shape", "The lower bound of {} must be a whole number."
+
+    lows, highs, width = _span(low), _span(high), high - low + 1
+    if width.plain and not width.free:
+        start, count = low, width  # A sliding window needs no mask.
+    elif lows and highs:
+        start, count = lows[0], highs[1] - lows[0] + 1
+    else:
+        start, end = yield from _reach(context, expr, limit[0])
+        count = end - start + 1
+        valid &= (high < low) | ((low >= start) & (high <= end))
+        kind, message = "index", "The bounds of {} are outside the array that it reads."
+    complaint = g.Complaint(kind, "" if valid is g.TRUE else message.format(excerpt(expr)))
+    [index] = g.fresh([g.pos(count)], *used)
+    value = start + index
+    mask = g.TRUE if start is low and count is width else (value >= low) & (value <= high)
+    return _Range(index, mask, valid, complaint), value
 
 
 @VALUE.rule(sp.Sum, sp.Product)
 def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
-    indices: list[g.Node] = []
-    masks: list[g.Node] = []
-    whole = g.TRUE
-    outer = [value for _, value in context.bound]
+    loops: list[_Range] = []
+    used = [value for _, value in context.bound]
     for limit in expr.limits[::-1]:
-        low, high, ratio = yield from _limit(context, expr, limit)
-        whole &= g.equal(g.mod(*ratio), 0)
-        lows, highs = _span(low), _span(high)
-        if lows is None or highs is None:
-            raise unsupported(
-                expr,
-                f"the bounds of {excerpt(limit[0])} are no polynomials in sizes and outer indices. "
-                "Sum over a fixed range, and choose the terms with Piecewise.",
-            )
-        start, count = lows[0], highs[1] - lows[0] + 1
-        if low.free and not (width := high - low + 1).free and width.plain:
-            start, count = low, width  # A sliding window needs no mask.
-        [index] = g.fresh([g.pos(count)], *outer, *indices)
-        value = start + index
-        if start is not low or high.free:
-            masks += [value >= low, value <= high]
-        indices.append(index)
+        loop, value = yield from _range(context, expr, limit, used)
+        loops.append(loop)
+        used.append(loop.index)
         symbol = limit[0]
         context = context.binding(symbol.label if isinstance(symbol, sp.Idx) else symbol, value)
-
     kind = "sum" if isinstance(expr, sp.Sum) else "prod"
-    complaint = g.Complaint("shape", f"The lower bound of {excerpt(expr)} must be a whole number.")
 
     def total(term: g.Node) -> g.Node:
-        masked = g.select(
-            g.all_of(masks), g.require(whole, term, complaint), g.identity(kind, g.REAL)
-        )
-        return g.reduce(kind, indices, masked)
+        for index, mask, valid, complaint in loops[::-1]:
+            term = g.reduce(kind, [index], g.select(mask, term, g.identity(kind, g.REAL)))
+            term = g.require(valid, term, complaint)
+        return term
 
     body = yield Ask(VALUE, expr.function, context)
     if not isinstance(body, Tensor):
         return total(scalar(body, expr))
     if kind == "prod":
         raise unsupported(expr, "a product of matrices over an index needs sg.scan.")
-    return tabulate(body.shape, lambda *at: total(g.to_real(body.at(*at))), *outer, *indices)
+    return tabulate(body.shape, lambda *at: total(g.to_real(body.at(*at))), *used)

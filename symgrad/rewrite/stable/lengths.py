@@ -15,9 +15,9 @@ _HIGHEST_POWER = 64
 
 
 def _is_count(node: Node) -> bool:
-    """Whether it is a formula in sizes that is never negative, such as the divisor of a mean."""
+    """Whether it is a formula in sizes, such as the divisor of a mean."""
     node = head(node)
-    return node.op == "to_real" and node.plain and g.nonnegative(g.pos(node.args[0]))
+    return node.op == "to_real" and node.plain and not node.free
 
 
 def _unsquared(patterns: Patterns, node: Node) -> tuple[list[Node], bool] | None:
@@ -48,13 +48,9 @@ def _is_squares(patterns: Patterns, node: Node, parts: list[bool]) -> bool:
     if node.op == "powi":
         return bool(node.attr > 0 and node.attr % 2 == 0)
     if node.op in ("select", "choose"):
-        # A mask may put any constant in place of a term.
-        kinds = [part or head(a).op == "const" for part, a in zip(parts, node.args[1:])]
-        return (
-            any(parts)
-            and all(kinds)
-            and all(head(a).op != "const" or head(a).value >= 0 for a in node.args[1:])
-        )
+        # A mask may put a constant in place of a term.
+        others = [head(arg) for arg, part in zip(node.args[1:], parts) if not part]
+        return any(parts) and all(arg.op == "const" and arg.value >= 0 for arg in others)
     return bool(parts) and all(parts)
 
 

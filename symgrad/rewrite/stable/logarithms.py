@@ -61,6 +61,9 @@ def _parts(patterns: Patterns, factor: Node, node: Node) -> _Parts | None:
         return _Parts(make("log_ndtr", z), g.real(2))
     if kind == "gamma":
         return _Parts(make("lgamma", x), make("gammasgn", x))
+    if kind == "cosh":
+        large = make("abs", make("shift", x)) > 20
+        return _beyond(large, make("logaddexp", x, -x) - g.real(sp.log(2)), factor)
     if kind == "beta":
         [y] = others
         large = (make("shift", x + y) > by_precision(100.0, 20.0)) & (x > 0) & (y > 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from symgrad import graph as g
 from symgrad.graph import Node
@@ -20,7 +20,7 @@ T = TypeVar("T")
 #: exponent has been shifted, and the exponential of a shift alone.
 EXP_SUM, SHIFTED, UNSHIFT = "sum of exponentials", "shifted", "unshift"
 _NOTABLE = frozenset(
-    {"exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom"}
+    {"exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"}
     | {"norm_root", "hypot", "abs"}
 )
 _NONE: frozenset[str] = frozenset()
@@ -163,11 +163,13 @@ class Patterns:
     def __init__(self, size: int) -> None:
         self._kinds: dict[Node, Kinds] = {}
         self._peeked: dict[Node, Node] = {}
+        self._terms: dict[Node, list[Node]] = {}
         self._products: dict[Node, Product] = {}
-        #: For `lengths`: which formulas are sums of squares.
-        self.squares: dict[Node, Any] = {}
+        #: What `lengths` and `shifts` keep: sums of squares, and sums that are split.
+        self.squares: dict[Node, bool] = {}
+        self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}
         # Each of many sums may hold all the earlier ones. This keeps the pass linear even then.
-        self._allowance = 50 * size + 100_000
+        self._allowance = 8 * size + 10_000
 
     def kinds(self, node: Node) -> Kinds:
         return self._kinds.get(node) or fold(node, _parts, _kinds, self._kinds)
@@ -189,7 +191,9 @@ class Patterns:
 
     def terms(self, node: Node) -> list[Node]:
         """The terms of a sum, with their signs, from left to right."""
-        found: list[Node] = []
+        if node in self._terms:
+            return list(self._terms[node])
+        found = self._terms[node] = []
         stack, arrays = [(node, False)], 0
         while stack:
             term, negative = stack.pop()
@@ -205,10 +209,10 @@ class Patterns:
                 stack += [(arg, negative) for arg in term.args[::-1]]
             else:
                 found.append(-term if negative else term)
-        return found
+        return list(found)
 
     def product(self, node: Node) -> Product:
-        """The factors of a product. A power of a product stays whole, since its parts may overflow."""
+        """The factors of a product. A power of one stays whole: its parts may overflow."""
         if node in self._products:
             return self._products[node]
         constants: list[tuple[Node, int]] = []

@@ -146,7 +146,14 @@ def _shift(level: Node, always: bool, whole: Node) -> Node:
 
 
 def split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
-    """`(m, rest)` such that the factor is `exp(m)*rest`, if it is a sum that can leave the range."""
+    """`(m, rest)` such that the factor is `exp(m)*rest`, if it is a sum that can overflow."""
+    key = factor, whole.free
+    if key not in patterns.splits:
+        patterns.splits[key] = _split(patterns, factor, whole)
+    return patterns.splits[key]
+
+
+def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
     kind = patterns.kind(factor)
     if kind == "expm1":
         x = patterns.argument(factor)
