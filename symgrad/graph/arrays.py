@@ -216,9 +216,21 @@ def substitute_all(
     keys = moved.keys()
     done = {} if done is None else done
     done.update(moved)
-    for node in walk(nodes, lambda n: n.op != "reduce" and not keys.isdisjoint(n.free), done):
+
+    def decided(node: Node) -> bool:
+        # Unrolling a long choice item by item would be quadratic if each step walked them all.
+        is_long = node.op == "choose" and len(node.args) > 16
+        return is_long and moved.get(node.args[0], node).op == "const"
+
+    def enter(node: Node) -> bool:
+        return not (node.op == "reduce" or keys.isdisjoint(node.free) or decided(node))
+
+    for node in walk(nodes, enter, done):
         if keys.isdisjoint(node.free):
             done[node] = node
+        elif decided(node):
+            item = node.args[1 + min(max(moved[node.args[0]].attr, 0), len(node.args) - 2)]
+            done[node] = substitute_all([item], moved, done)[0]
         elif node.op == "reduce":
             outer = {i: moved.get(i, i) for i in node.free}
             own = _binders(node.args[1:], [i for new in outer.values() for i in new.free])

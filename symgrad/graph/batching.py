@@ -116,6 +116,7 @@ def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node 
     wide = Step(tuple(inputs), outputs, step.carries, step.xs, step.reverse)
     done = scan_of(wide, node.args[0], operands)
     return [
-        None if row is None else value if k < step.carries else _swap(value)
+        # A result that is the same for the whole batch must still come from the new scan.
+        repeated(value, length) if row is None else value if k < step.carries else _swap(value)
         for k, (row, value) in enumerate(zip(rows, done))
     ]

@@ -34,6 +34,38 @@ def elements(array: Node, sizes: dict[Node, int] | None = None) -> int:
     return math.prod(guess(length, sizes) for length in array.shape)
 
 
+_FREE = frozenset(["const", "input", "data", "index", "size", "build", "neg", "name", "stop", "rounded", "poly", "to_real"])
+_ONE_STEP = frozenset(
+    ["add", "mul", "fma", "select", "choose", "lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "abs", "pos", "read", "load", "copysign", "floor", "ceil", "trunc", "rint", "sign", "maximum", "minimum", "to_int"]
+)
+_SLOW = {"powi": 2, "div": 8, "sqrt": 8, "floordiv": 30, "extern": 400, "fmod": 100, "pow": 60}
+
+
+def price(node: Node) -> int:
+    """About how many multiplications one evaluation of the operation is worth."""
+    return 0 if node.op in _FREE else 1 if node.op in _ONE_STEP else _SLOW.get(node.op, 24)
+
+
+def price_up_to(body: Node, limit: int) -> int:
+    """The price of all that depends on an index in a formula, or something above the limit."""
+    total, seen, stack = 0, {body}, [body]
+    while stack and total <= limit:
+        node = stack.pop()
+        if node.free:
+            total += limit + 1 if node.op == "reduce" else price(node) if not node.plain else 0
+            fresh = [arg for arg in node.args if arg not in seen]
+            seen.update(fresh)
+            stack += fresh
+    return total
+
+
+def typical_sizes(inputs: Sequence[Node]) -> dict[Node, int]:
+    """A size that only ever leads a shape counts samples, and is long; the others are short."""
+    inner = {s for x in inputs for s in walk(x.shape[1:]) if s.op == "size"}
+    leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op == "size"}
+    return dict.fromkeys(leading, 4096) | dict.fromkeys(inner, 44)
+
+
 def work(roots: Sequence[Node]) -> int:
     """The number of arithmetic operations, with every node computed once for all its indices."""
     total = 0

@@ -1,0 +1,230 @@
+"""A nest as loops: vectors with a masked tail, and reductions in registers."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad import mathlib
+from symgrad.emit.llvm.reductions import Accumulator, Countdown, across_lanes, joined
+from symgrad.emit.llvm.rows import write_rows
+from symgrad.emit.llvm.values import Formulas
+from symgrad.emit.llvm.writer import I8, I64, RARELY, TRUE, Value, sequence
+from symgrad.graph import Node
+from symgrad.graph.cost import price
+from symgrad.lower.loops import Loop, Nest, Store
+
+#: With more calls of routines than this in a nest, they are not inlined.
+_MOST_INLINED = 12
+#: A body of this price hardly notices masks, so it is written once and not twice.
+_ALWAYS_MASKED = 250
+
+
+def write_nest(f: Formulas, nest: Nest) -> None:
+    _NestWriter(f, nest).loops(0, nest.stores)
+
+
+def _nodes(stores: Sequence[Store]) -> list[Node]:
+    return [node for s in stores for node in (s.address, s.value, s.guard, s.valid)]
+
+
+class _NestWriter:
+    def __init__(self, f: Formulas, nest: Nest) -> None:
+        self.f, self.w, self.nest = f, f.w, nest
+        indices = [loop.index for loop in nest.loops]
+        #: For each store, how many loops its place depends on. It reduces over the rest.
+        self.depths = [
+            max(
+                [k + 1 for k, i in enumerate(indices) if i in s.address.free | s.valid.free],
+                default=0,
+            )
+            if s.kind
+            else len(indices)
+            for s in nest.stores
+        ]
+        self.sums: dict[int, Accumulator] = {}
+        self.countdowns: dict[int, Countdown] = {}
+        self.inside = g.walk(_nodes(nest.stores), lambda n: bool(n.free) or not indices, f.w.known)
+        f.calls_routines = sum(node.op in mathlib.ROUTINES for node in self.inside) > _MOST_INLINED
+
+    def loops(self, depth: int, stores: Sequence[Store]) -> None:
+        f, nest = self.f, self.nest
+        if depth == len(nest.loops):
+            self._innermost(stores)
+            return
+        own = [k for k, d in enumerate(self.depths) if d == depth]
+        careful = [k for k in own if stores[k].kind == "sum" and stores[k].buffer.dtype == g.REAL]
+        careful = careful if nest.compensated else []
+        for k in own:
+            store = stores[k]
+            start = f(g.identity(store.kind or "sum", store.buffer.dtype))
+            start = self.w.splat(start, nest.lanes if nest.vector else 1)
+            self.sums[k] = Accumulator(self.w, store.kind or "sum", start, k in careful)
+        if careful:
+            self.countdowns[depth] = Countdown(self.w, [self.sums[k] for k in careful])
+
+        loop = nest.loops[depth]
+        if loop.index is nest.vector:
+            self._vector_loop(loop, depth, stores)
+        else:
+            with self.w.counting(f(loop.start), f(loop.stop), f(loop.step)) as i:
+                self.w.remember(loop.index, i)
+                self.loops(depth + 1, stores)
+
+        self.countdowns.pop(depth, None)
+        for k in own:
+            self._write(stores[k], self.sums.pop(k).total(), TRUE)
+
+    def _innermost(self, stores: Sequence[Store]) -> None:
+        f, w = self.f, self.w
+        direct = [s for k, s in enumerate(stores) if k not in self.sums]
+        f.all([store.value for store in direct])
+        for k, accumulator in self.sums.items():
+            value = stores[k].value
+            product = value.args[0] if value.op == "neg" else value
+            factors = (
+                [product.args[0] if product is value else -product.args[0], *product.args[1:]]
+                if product.op == "mul" and accumulator.kind == "sum"
+                else [value]
+            )
+            # Lanes past the end matter only if they are summed into the others.
+            mask = TRUE if f.vector in stores[k].address.free else f.mask
+            accumulator.add(f.all(factors), w.both(mask, f(stores[k].guard)))
+        for store in write_rows(f, direct):
+            self._write(store, f(store.value), f(store.guard))
+        for countdown in self.countdowns.values():
+            countdown.tick()
+
+    def _write(self, store: Store, value: Value, guard: Value) -> None:
+        """Put a value in memory, or join it to what is there."""
+        f, w, buffer, kind = self.f, self.w, store.buffer, store.kind
+        moves = f.vector in store.address.free
+        valid = f(store.valid)
+        if kind:
+            nothing = f(g.identity(kind, buffer.dtype))
+            if not moves and f.vector is not None:
+                guard, valid = w.both(w.both(guard, f.mask), valid), w.any_lane(valid)
+                value = w.splat(value, f.lanes)
+            value = w.select(guard, value, nothing)
+            value = value if moves else across_lanes(w, kind, value)
+        if buffer.dtype == g.BOOL:
+            value = w.cast("zext", value, I8)
+        joins = kind is not None and not store.overwrite
+
+        def update(pointer: Value, new: Value) -> None:
+            w.store(
+                joined(w, kind, w.load(pointer, new.element), new) if kind and joins else new,
+                pointer,
+            )
+
+        if not moves:
+            pointer = f.pointers(buffer, store.address)
+            with w.when(valid):
+                update(pointer, value)
+            return
+        mask = w.both(f.mask, valid)
+        line = f.line_of(buffer, store.address)
+        if kind and joins and line and g.fixed(line[1]) in (1, -1):
+            old = f.load_lanes(buffer, store.address, mask, now=True)
+            f.store_lanes(buffer, store.address, joined(w, kind, old, value), mask)
+        elif joins:
+            # Lanes may meet at one place, so they go one by one. Unused ones go to a spare place.
+            pointers = w.select(mask, f.pointers(buffer, store.address), w.slot(I64))
+            value = w.splat(value, f.lanes)
+            for lane in range(f.lanes):
+                update(w.shuffle(pointers, pointers, [lane]), w.shuffle(value, value, [lane]))
+        else:
+            f.store_lanes(buffer, store.address, value, mask)
+
+    def _vector_loop(self, loop: Loop, depth: int, stores: Sequence[Store]) -> None:
+        """Whole vectors of the interior run without masks; the edges and the tail run with them."""
+        f, w, lanes = self.f, self.w, self.nest.lanes
+        lowest, highest, decided = _interior(loop.index, self.inside)
+        length = g.fixed(loop.stop - loop.start)
+        has_edge = bool(decided) or length is None or length % lanes != 0
+        is_heavy = sum(price(node) for node in self.inside if node.free) > _ALWAYS_MASKED
+        has_interior = not has_edge or (not is_heavy and (length is None or length >= lanes))
+        stop, counter = f(loop.stop), w.slot(I64)
+        last = stop
+        for limit in highest:
+            last = w.intrinsic("smin", last, f(limit))
+        last = w.binary("sub", last, lanes)
+        w.store(f(loop.start), counter)
+        head, fast, edge, end = (w.name(stem) for stem in ("head", "fast", "edge", "end"))
+
+        def body(is_whole: bool) -> Value:
+            f.vector, f.lanes, f.first, f.stop = loop.index, lanes, w.load(counter, I64), stop
+            steps = sequence(range(lanes), I64)
+            w.remember(loop.index, w.binary("add", f.first, steps))
+            f.mask = (
+                TRUE if is_whole else w.binary("icmp slt", steps, w.binary("sub", stop, f.first))
+            )
+            following = w.binary("add nsw", f.first, lanes)
+            self.loops(depth + 1, _assuming(stores, decided) if is_whole else stores)
+            f.vector, f.lanes, f.mask = None, 1, TRUE
+            w.store(following, counter)
+            return following
+
+        with w.scope():
+            w.label(head)
+            i = w.load(counter, I64)
+            w.leave_if(w.binary("icmp sge", i, stop), end)
+            if has_interior:
+                inside = w.both(
+                    w.binary("icmp sle", i, last),
+                    w.binary("icmp sge", i, lowest) if lowest else TRUE,
+                )
+                w.branch(inside, fast, edge if has_edge else end)
+                with w.scope():
+                    w.label(fast, False)
+                    w.branch(w.binary("icmp sgt", body(True), last), head, fast, RARELY)
+            if has_edge:
+                with w.scope():
+                    w.label(edge, not has_interior)
+                    body(False)
+                    w.line(f"br label %{head}")
+            w.label(end, False)
+
+
+def _interior(index: Node, nodes: Sequence[Node]) -> tuple[int, list[Node], dict[Node, Node]]:
+    """The range in which conditions on the first and last few indices are decided, and how."""
+    lowest, highest, decided = 0, [], {}
+    end = g.extent(index)
+    end = end.args[0] if end.op == "pos" else end
+    for node in nodes:
+        line = (
+            g.affine(node.args[0], index)
+            if node.op in ("ge0", "eq0") and node.free == {index}
+            else None
+        )
+        if line is None or g.fixed(line[0]) not in (1, -1):
+            continue
+        rising, edge = line[0].attr == 1, -line[0] * line[1]
+        # A size that is clipped at 0 is not clipped where a vector fits below it.
+        [unclipped] = g.replace([edge], {n: n.args[0] for n in g.walk([edge]) if n.op == "pos"})
+        if (near := g.fixed(edge)) is not None and near < min(64, (g.fixed(end) or 256) // 4):
+            lowest = max(lowest, near + 1)
+            decided[node] = g.boolean(node.op == "ge0" and rising)
+        elif (near := g.fixed(end - unclipped)) is not None and near < 64:
+            highest.append(edge)
+            decided[node] = g.boolean(node.op == "ge0" and not rising)
+    return lowest, highest, decided
+
+
+def _assuming(stores: Sequence[Store], decided: dict[Node, Node]) -> Sequence[Store]:
+    if not decided:
+        return stores
+    done = dict(decided)
+    for node in g.walk(_nodes(stores), lambda n: bool(n.free), decided):
+        done[node] = g.rebuild(node, [done[arg] for arg in node.args]) if node.free else node
+    return [
+        dataclasses.replace(
+            s,
+            address=done[s.address],
+            value=done[s.value],
+            guard=done[s.guard],
+            valid=done[s.valid],
+        )
+        for s in stores
+    ]

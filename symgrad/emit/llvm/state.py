@@ -1,0 +1,53 @@
+"""The words that every kernel of a process shares. `runtime.state` fills them."""
+
+from __future__ import annotations
+
+import enum
+
+from symgrad.emit.llvm.writer import I64, PTR, Value, Writer
+
+
+class Word(enum.IntEnum):
+    THREADS = 0
+    #: `int32 (function, environment, chunks, workers, poll)`: see `runtime.threads`.
+    DISPATCH = enum.auto()
+    #: Scratch memory that no call is using, or null.
+    ARENA = enum.auto()
+    #: The bytes beyond which a call is refused.
+    MEMORY = enum.auto()
+    ARRAY_TYPE = enum.auto()
+    FLOAT_TYPE = enum.auto()
+    NUMPY_FLOAT_TYPE = enum.auto()
+    INT_TYPE = enum.auto()
+    NEW_ARRAY = enum.auto()
+    FLOAT64 = enum.auto()
+    FLOAT32 = enum.auto()
+    INT64 = enum.auto()
+    BOOL = enum.auto()
+    TRUE = enum.auto()
+    FALSE = enum.auto()
+    NOT_IMPLEMENTED = enum.auto()
+
+
+class Status(enum.IntEnum):
+    """What a kernel's body returns."""
+
+    DONE = 0
+    ROUTINE_FAILED = 1
+    #: A signal handler raised, and the exception is set.
+    INTERRUPTED = 2
+    TOO_LARGE = 3
+    #: Plus the number of the check that failed.
+    CHECK = 4
+
+
+def word(w: Writer, state: Value, which: Word, element: str = PTR) -> Value:
+    return w.load(w.offset(state, I64, which), element)
+
+
+def interrupted(w: Writer) -> Value:
+    """Run Python's signal handlers, and say whether one raised."""
+    held = w.call("PyGILState_Ensure", "i32")
+    status = w.call("PyErr_CheckSignals", "i32")
+    w.call("PyGILState_Release", "void", held)
+    return w.binary("icmp ne", status, 0)

@@ -1,0 +1,92 @@
+"""Scalar functions in terms of the operations that emitters know."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import FUNCTIONS
+from symgrad.mathlib.expand import expand
+
+#: Above this exponent, repeated squaring loses more digits than `pow` does.
+_HIGHEST_PRODUCT = 64
+#: A difference that feeds one of these may need to be exactly 0, as in `sqrt(r2 - x*x)`.
+_EDGY = frozenset(["sqrt", "log", "pow", "lt", "le", "eq", "floor", "ceil", "trunc", "rint", "to_int", "fmod", "extern"])
+
+
+def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
+    """The roots with functions expanded, powers multiplied out and products fused into sums.
+
+    Fusing here, before any choice of storage, gives a formula the same bits in every loop.
+    """
+    order = g.walk(roots)
+    if any(node.op in FUNCTIONS for node in order):
+        done: dict[Node, Node] = {}
+        for node in order:
+            new = g.rebuild(node, [done[arg] for arg in node.args])
+            done[node] = expand(new, single) if new.op in FUNCTIONS or new.op == "user" else new
+        roots = [done[root] for root in roots]
+        order = g.walk(roots)
+
+    inverted = Counter(node.args[0] for node in order if node.op == "powi" and node.attr < 0)
+    inverted.update(n.args[1] for n in order if n.op == "div" and g.is_value(n.args[0], 1))
+    exact = {arg for node in order if node.op in _EDGY for arg in node.args}
+    exact |= {node.args[1] for node in order if node.op == "div"}
+    exact |= {node.args[0] for node in exact if node.op in ("neg", "abs")}
+    done = {}
+    for node in order:
+        args = [done[arg] for arg in node.args]
+        if node.op == "powi":
+            done[node] = _power(args[0], node.attr, inverted[node.args[0]] > 1)
+        elif node.op == "div" and _is_power_of_two(args[1]):
+            done[node] = args[0] * (1 / args[1].value)
+        elif node.op == "add" and node not in exact:
+            done[node] = _fused(*args)
+        elif node.op == "choose" and node.args[0].op != "index":
+            done[node] = _selects(args[0], args[1:])
+        else:
+            done[node] = g.rebuild(node, args)
+    return [done[root] for root in roots]
+
+
+def _is_power_of_two(node: Node) -> bool:
+    return node.op == "const" and math.frexp(node.value)[0] == 0.5 and 1e-30 < node.value < 1e30
+
+
+def _power(base: Node, exponent: int, share_reciprocal: bool) -> Node:
+    if abs(exponent) > _HIGHEST_PRODUCT:
+        size = g.apply("pow", g.apply("abs", base), exponent)
+        return g.apply("copysign", size, base) if exponent % 2 else size
+    if exponent < 0:
+        return (
+            _power(1 / base, -exponent, False)
+            if share_reciprocal
+            else 1 / _power(base, -exponent, False)
+        )
+    if exponent == 1:
+        return base
+    half = _power(base, exponent // 2, False)
+    return half * half * base if exponent % 2 else half * half
+
+
+def _fused(a: Node, b: Node) -> Node:
+    products = [x.args[0] if x.op == "neg" else x for x in (a, b)]
+    # With two products, rounding only one would make `x*y - y*x` differ from 0.
+    if (products[0].op == "mul") == (products[1].op == "mul"):
+        return a + b
+    term, product, rest = (a, products[0], b) if products[0].op == "mul" else (b, products[1], a)
+    if product.free < rest.free:
+        return a + b
+    left, right = product.args
+    return g.apply("fma", left if term is product else -left, right, rest)
+
+
+def _selects(position: Node, items: Sequence[Node]) -> Node:
+    cases = reversed(list(enumerate(items[:-1])))
+    return functools.reduce(
+        lambda rest, c: g.select(position <= c[0], c[1], rest), cases, items[-1]
+    )

@@ -1,0 +1,299 @@
+"""Which definitions share loops.
+
+A *phase* shares one loop, and runs all its definitions on a block of that loop before the next
+block, so that what they pass to each other stays in cache. Threads divide that loop too. Within a
+phase, a *group* shares all its loops, and passes values in registers.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.cost import elements, points, price
+from symgrad.lower.definitions import Definition
+
+#: For each definition of a cluster, its own loops that the cluster shares, in a common order.
+Cluster: TypeAlias = dict[Definition, tuple[Node, ...]]
+Position: TypeAlias = tuple[Node, ...] | None
+
+
+@dataclass
+class Phase:
+    members: Cluster
+    groups: list[Cluster] = field(default_factory=list)
+
+
+class Dataflow:
+    """Who writes and who reads each array."""
+
+    def __init__(
+        self, definitions: Sequence[Definition], targets: Sequence[Node], sizes: dict[Node, int]
+    ) -> None:
+        self.definitions, self.targets, self.sizes = definitions, set(targets), sizes
+        self.writers: dict[Node, list[Definition]] = {}
+        self.readers: dict[Node, list[Definition]] = {}
+        for definition in definitions:
+            for array in definition.arrays:
+                self.writers.setdefault(array, []).append(definition)
+        below: dict[Node, frozenset[Node]] = {}
+        for definition in definitions:
+            self._find_reads(definition, below)
+            for array in definition.reads:
+                self.readers.setdefault(array, []).append(definition)
+        self.needs = {d: list(self._needs(d)) for d in definitions}
+
+    def _find_reads(self, definition: Definition, below: dict[Node, frozenset[Node]]) -> None:
+        roots = [node for write in definition.writes for node in write.nodes]
+        if definition.opaque:
+            node = definition.opaque[0]
+            roots = list(node.args) if node.dtype == g.TUPLE else [node]
+        reads: dict[Node, list[Position]] = {}
+        definition.price = 2 * len(definition.writes)
+        closed = [root for root in roots if not root.free]
+        for node in g.walk(roots, lambda n: bool(n.free)):
+            if node.free:
+                definition.price += price(node) + (node.op == "read")
+                closed += [arg for arg in node.args[node.op == "read" :] if not arg.free]
+            if node.free and node.op == "read":
+                reads.setdefault(node.args[0], []).append(node.args[1:])
+        for node in g.walk(closed, done=below):
+            found = frozenset([node] if node in self.writers else ())
+            for arg in node.args:
+                found = (
+                    found if below[arg] <= found else below[arg] | found if found else below[arg]
+                )
+            below[node] = found
+            definition.price += 0 if definition.loops else price(node)
+        for array in sorted(frozenset().union(*map(below.get, closed)), key=lambda a: a.attr.key):
+            reads.setdefault(array, []).append(None)
+        definition.reads = reads
+
+    def _needs(self, definition: Definition) -> Iterator[tuple[Definition, Node, list[Position]]]:
+        """Each definition that must come first, with the array and this one's positions in it."""
+        for array, positions in definition.reads.items():
+            for writer in self.writers.get(array, ()):
+                yield writer, array, positions
+        for write in definition.writes:
+            if write.continues:
+                yield self.writers[write.array][0], write.array, [write.position]
+
+    def is_temporary(self, array: Node) -> bool:
+        """Whether only these loops see the array, so that it may be laid out at will, or dropped."""
+        users = self.writers.get(array, []) + self.readers.get(array, [])
+        return (
+            array in self.writers and array not in self.targets and not any(d.opaque for d in users)
+        )
+
+    def weight(self, definition: Definition) -> int:
+        return points(definition.loops, self.sizes) * definition.price
+
+
+def positions(definition: Definition, array: Node) -> list[Position]:
+    written: list[Position] = [w.position for w in definition.writes if w.array is array]
+    return written + definition.reads.get(array, [])
+
+
+def shared_axis(places: Sequence[Position], loop: Node) -> set[int]:
+    """The axes along which every position is exactly the loop's index."""
+    if not places or None in places:
+        return set()
+    return set.intersection(*[{k for k, i in enumerate(at or ()) if i is loop} for at in places])
+
+
+class _Clustering:
+    """Divides definitions into clusters that can each run as a unit, and orders those."""
+
+    def __init__(
+        self,
+        flow: Dataflow,
+        definitions: Sequence[Definition],
+        fits: Callable[[Definition, tuple[Node, ...]], bool],
+        passes: Callable[[Definition], bool],
+    ) -> None:
+        self.flow, self.definitions, self.fits, self.passes = flow, definitions, fits, passes
+        self.bit = {d: 1 << k for k, d in enumerate(definitions)}
+        self.before = dict.fromkeys(definitions, 0)
+        self.after = dict.fromkeys(definitions, 0)
+        self.links: dict[Definition, list[tuple[Definition, Definition, Node, list[Position]]]] = {
+            d: [] for d in definitions
+        }
+        edges = [(w, d, a, p) for d in definitions for w, a, p in flow.needs[d] if w in self.bit]
+        for edge in edges:
+            self.before[edge[1]] |= self.before[edge[0]] | self.bit[edge[0]]
+            self.links[edge[0]].append(edge)
+            self.links[edge[1]].append(edge)
+        for writer, reader, _, _ in reversed(edges):
+            self.after[writer] |= self.after[reader] | self.bit[reader]
+        self.edges = edges
+        self.free = set(definitions)
+
+    def grow(self, seed: Definition, loops: tuple[Node, ...]) -> Cluster:
+        cluster = {seed: loops}
+        inside, before, after = self.bit[seed], self.before[seed], self.after[seed]
+        # Producers and consumers come first; those that only read the same array come last.
+        near: list[tuple[Definition, Definition, Node]] = []
+        far: list[tuple[Definition, Definition, Node]] = []
+        waiting: list[tuple[Definition, Definition, Node]] = []
+        visited: set[tuple[Node, Position]] = set()
+
+        def offer(member: Definition) -> None:
+            near.extend((member, w if r is member else r, a) for w, r, a, _ in self.links[member])
+            for array in [*member.reads, *member.arrays]:
+                key = (array, positions(member, array)[0])
+                if key not in visited:
+                    visited.add(key)
+                    others = self.flow.readers.get(array, []) + self.flow.writers.get(array, [])
+                    far.extend((member, other, array) for other in others)
+
+        offer(seed)
+        grown = False
+        while near or far or (grown and waiting):
+            if not near and grown:
+                near, waiting, grown = waiting[::-1], [], False
+                continue
+            member, other, array = candidate = (near or far).pop()
+            if other in cluster or other not in self.free or not other.loops:
+                continue
+            own = _matching(member, cluster[member], other, array)
+            if own is None or not self.fits(other, own) or not self._legal(cluster, other, own):
+                continue
+            joined = inside | self.bit[other]
+            if (before | self.before[other]) & (after | self.after[other]) & ~joined:
+                waiting.append(candidate)
+                continue
+            cluster[other], inside, grown = own, joined, True
+            before, after = before | self.before[other], after | self.after[other]
+            offer(other)
+        return cluster
+
+    def _legal(self, cluster: Cluster, new: Definition, own: tuple[Node, ...]) -> bool:
+        """Whether each point of the shared loops needs only what the same point wrote."""
+        for writer, reader, array, places in self.links[new]:
+            if (reader if writer is new else writer) not in cluster:
+                continue
+            written = [w.position for w in writer.writes if w.array is array]
+            pairs = zip(cluster.get(writer, own), cluster.get(reader, own))
+            if not self.passes(writer) or not all(
+                shared_axis(written, a) & shared_axis(places, b) for a, b in pairs
+            ):
+                return False
+        return True
+
+    def run(self, choose: Callable[[Definition], Cluster]) -> list[Cluster]:
+        clusters = []
+        for seed in sorted(self.definitions, key=lambda d: (-len(d.loops), -self.flow.weight(d))):
+            if seed in self.free:
+                clusters.append(choose(seed) if seed.loops else {seed: ()})
+                self._contract(clusters[-1])
+        return self._ordered(clusters)
+
+    def _contract(self, cluster: Cluster) -> None:
+        self.free -= cluster.keys()
+        if len(cluster) == 1:
+            return
+        inside = before = after = 0
+        for member in cluster:
+            inside |= self.bit[member]
+            before, after = before | self.before[member], after | self.after[member]
+        for other in self.free:
+            if self.before[other] & inside:
+                self.before[other] |= before | inside
+            if self.after[other] & inside:
+                self.after[other] |= after | inside
+
+    def _ordered(self, clusters: Sequence[Cluster]) -> list[Cluster]:
+        place = {d: k for k, d in enumerate(self.definitions)}
+        ranked = [dict(sorted(c.items(), key=lambda item: place[item[0]])) for c in clusters]
+        ranked.sort(key=lambda c: place[next(iter(c))])
+        home = {d: k for k, cluster in enumerate(ranked) for d in cluster}
+        followers: list[set[int]] = [set() for _ in ranked]
+        pending = [0] * len(ranked)
+        for writer, reader, _, _ in self.edges:
+            a, b = home[writer], home[reader]
+            if a != b and b not in followers[a]:
+                followers[a].add(b)
+                pending[b] += 1
+        ready, order = [k for k, count in enumerate(pending) if not count], []
+        while ready:
+            order.append(k := heapq.heappop(ready))
+            for follower in followers[k]:
+                pending[follower] -= 1
+                if not pending[follower]:
+                    heapq.heappush(ready, follower)
+        assert len(order) == len(ranked), "clusters must not depend on each other in a circle"
+        return [ranked[k] for k in order]
+
+
+def _matching(
+    member: Definition, loops: Sequence[Node], other: Definition, array: Node
+) -> tuple[Node, ...] | None:
+    """The other's loops that run along the same axes of the array as the member's do."""
+    theirs = positions(other, array)
+    found = []
+    for loop in loops:
+        axes = sorted(shared_axis(positions(member, array), loop))
+        match = theirs[0][axes[0]] if axes and theirs[0] else None
+        if match not in other.loops or match in found or g.extent(match) is not g.extent(loop):
+            return None
+        found.append(match)
+    return tuple(found)
+
+
+def _merit(flow: Dataflow, cluster: Cluster) -> float:
+    """The memory traffic that a phase saves, less what its choice of loop costs."""
+    merit = 0.0
+    seed = next(iter(cluster))
+    length = points(cluster[seed], flow.sizes)
+    for array in dict.fromkeys(a for d in cluster for a in (*d.reads, *d.arrays)):
+        users = [
+            d for d in flow.readers.get(array, []) + flow.writers.get(array, []) if d in cluster
+        ]
+        size = elements(array, flow.sizes)
+        axes = [shared_axis(positions(d, array), cluster[d][0]) for d in users]
+        written = any(d in cluster for d in flow.writers.get(array, ()))
+        if all(axes):
+            merit += size * (len(users) - 1)
+            is_local = written and all(d in cluster for d in flow.readers.get(array, [None]))
+            lead = next(k for k, n in enumerate((*array.shape, g.ZERO)) if g.fixed(n) != 1)
+            merit += size if is_local else 0.1 * size if lead in axes[0] else -0.5 * size
+        else:
+            merit -= size * (4 if written else 0.5)
+    # A short loop cannot be divided between threads.
+    return merit - sum(map(flow.weight, cluster)) / max(length, 1) ** 2 + 1e-3 * length
+
+
+def is_elementwise(definition: Definition) -> bool:
+    """Whether it gives one value for each point of its loops, which a consumer can just use."""
+    return len(definition.writes) == 1 and definition.writes[0].kind is None
+
+
+def fuse(flow: Dataflow) -> list[Phase]:
+    outer = _Clustering(flow, flow.definitions, lambda *_: True, lambda _: True)
+
+    def best_phase(seed: Definition) -> Cluster:
+        options = [outer.grow(seed, (loop,)) for loop in seed.loops]
+        return options[0] if len(options) == 1 else max(options, key=lambda c: _merit(flow, c))
+
+    return [Phase(members, _groups(flow, members)) for members in outer.run(best_phase)]
+
+
+def _groups(flow: Dataflow, members: Cluster) -> list[Cluster]:
+    """Each group's loops start with the one that the phase shares."""
+
+    def fits(definition: Definition, loops: tuple[Node, ...]) -> bool:
+        return len(loops) == len(definition.loops) and loops[:1] == members[definition]
+
+    def passes(writer: Definition) -> bool:
+        return is_elementwise(writer) and len(flow.writers[writer.writes[0].array]) == 1
+
+    inner = _Clustering(flow, list(members), fits, passes)
+    return inner.run(
+        lambda seed: inner.grow(
+            seed, (*members[seed], *[i for i in seed.loops if i not in members[seed]])
+        )
+    )

@@ -1,0 +1,243 @@
+"""The loop language: what every emitter reads.
+
+Expressions are graph nodes without arrays or reductions. Beside arithmetic, conditions and the
+primitives of `mathlib.expand`, they may hold:
+
+| op | args | meaning |
+| --- | --- | --- |
+| load | address, guard | an element of the `Buffer` in attr; 0 and no access where the guard fails |
+| least, most | two integers | the smaller, the larger |
+| quotient | two integers | `a // b`, for a >= 0 and b > 0 |
+| workers | | how many threads this call may use |
+
+A nest never loads from a buffer that it stores to. Within one pass through a list of statements, a
+buffer is complete before it is first loaded, except that a scan updates its carries last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from symgrad import graph as g
+from symgrad.graph import Node
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat memory. Its role is "input", "output", "scratch", or "view" of another by a `View`."""
+
+    key: int
+    role: str
+    dtype: g.DType
+    shape: g.Shape
+
+    @property
+    def size(self) -> Node:
+        return g.volume(self.shape)
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}{self.key}"
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Node
+    start: Node
+    stop: Node
+    step: Node = g.integer(1)  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Store:
+    """`buffer[address] = value`, or with a `kind` of reduction, the value joined to what is there."""
+
+    buffer: Buffer
+    address: Node
+    value: Node
+    kind: str | None = None
+    #: Where it fails, the value takes no part in the reduction.
+    guard: Node = g.TRUE
+    #: Where it fails, the memory is not touched.
+    valid: Node = g.TRUE
+    #: The loops inside the address's last one hold the whole reduction: ignore what is there.
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Perfectly nested loops, outermost first, around stores. With no loops, straight code."""
+
+    loops: tuple[Loop, ...]
+    stores: tuple[Store, ...]
+    #: The index whose loop may run `lanes` iterations at once.
+    vector: Node | None = None
+    lanes: int = 1
+    #: Whether its sums may be so long that their rounding errors need to be kept.
+    compensated: bool = True
+
+
+@dataclass(frozen=True)
+class For:
+    """Statements for each value of the index, which is a block's first row or a scan's step."""
+
+    loop: Loop
+    body: tuple[Statement, ...]
+    #: For a scan, the work of one step.
+    work: Node | None = None
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """Statements for each chunk below `count`, in any order. `worker` is the thread's number."""
+
+    chunk: Node
+    worker: Node
+    count: Node
+    work: Node
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class View:
+    """From here on the buffer is `base[offset:]`; or it is `instead`, if given, when offset < 0."""
+
+    buffer: Buffer
+    base: Buffer
+    offset: Node
+    instead: Buffer | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A routine on C-contiguous buffers."""
+
+    site: g.Site
+    batch: g.Shape
+    operands: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Fail:
+    """If the condition holds, stop with the complaint of that check of the program."""
+
+    condition: Node
+    check: int
+
+
+Statement: TypeAlias = Nest | For | Parallel | View | Call | Fail
+
+
+@dataclass
+class Schedule:
+    """A whole kernel. A scalar is a buffer of one element; an input that is a size has none."""
+
+    inputs: list[Buffer | None]
+    outputs: list[Buffer]
+    body: list[Statement] = field(default_factory=list)
+    #: Every size of a scratch buffer is known on entry.
+    scratch: list[Buffer] = field(default_factory=list)
+    work: Node = g.integer(0)  # noqa: RUF009
+
+
+WORKERS = g.intern("workers", (), None, g.INT)
+
+
+def load(buffer: Buffer, address: Node, guard: Node = g.TRUE) -> Node:
+    return g.intern("load", (address, guard), buffer, buffer.dtype)
+
+
+def _integer_op(op: str, a: Node | int, b: Node | int) -> Node:
+    a, b = g.integer(a), g.integer(b)
+    if a.op == b.op == "const":
+        x, y = a.attr, b.attr
+        return g.integer(min(x, y) if op == "least" else max(x, y) if op == "most" else x // y)
+    return g.intern(op, (a, b), None, g.INT)
+
+
+def least(a: Node | int, b: Node | int) -> Node:
+    return _integer_op("least", a, b)
+
+
+def most(a: Node | int, b: Node | int) -> Node:
+    return _integer_op("most", a, b)
+
+
+def quotient(a: Node | int, b: Node | int) -> Node:
+    return g.integer(a) if g.fixed(g.integer(b)) == 1 else _integer_op("quotient", a, b)
+
+
+def each(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """The statements and all those inside them."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, For | Parallel):
+            yield from each(statement.body)
+
+
+def expressions(statement: Statement) -> list[Node]:
+    """The formulas of a statement, without those of the statements inside it."""
+    match statement:
+        case Nest(loops, stores):
+            limits = [node for loop in loops for node in (loop.start, loop.stop)]
+            return limits + [n for s in stores for n in (s.address, s.value, s.guard, s.valid)]
+        case For(loop):
+            return [loop.start, loop.stop, loop.step]
+        case Parallel():
+            return [statement.count, statement.work]
+        case View():
+            return [statement.offset]
+        case Call(_, batch, operands, results):
+            return [*batch, *(n for buffer in (*operands, *results) for n in buffer.shape)]
+        case Fail(condition):
+            return [condition]
+
+
+def buffers(statement: Statement) -> list[Buffer]:
+    """The buffers that a statement names outside its formulas."""
+    match statement:
+        case Nest(_, stores):
+            return [store.buffer for store in stores]
+        case View(buffer, base, _, instead):
+            return [buffer, base, *filter(None, [instead])]
+        case Call(_, _, operands, results):
+            return [*operands, *results]
+    return []
+
+
+def used_buffers(statements: Sequence[Statement]) -> list[Buffer]:
+    """Every buffer that the statements touch, in the order of their numbers."""
+    every = list(each(statements))
+    found = {buffer for statement in every for buffer in buffers(statement)}
+    formulas = g.walk([node for statement in every for node in expressions(statement)])
+    found.update(node.attr for node in formulas if node.op == "load")
+    return sorted(found, key=lambda buffer: buffer.key)
+
+
+def listing(statements: Sequence[Statement], indent: str = "") -> str:
+    """The loops as text, to look at."""
+
+    def header(loop: Loop) -> str:
+        return f"for {loop.index} in range({loop.start}, {loop.stop}, {loop.step})"
+
+    lines = []
+    for s in statements:
+        if isinstance(s, Nest):
+            marks = [f" by {s.lanes} lanes" * (loop.index is s.vector) for loop in s.loops]
+            lines.append(", ".join(header(x) + m for x, m in zip(s.loops, marks)) or "once")
+            for store in s.stores:
+                sign = f"{store.kind or ''}{':' * store.overwrite}="
+                guard = f" if {store.guard}" * (store.guard is not g.TRUE)
+                lines.append(
+                    f"    {store.buffer.name}[{store.address}] {sign} {store.value}{guard}"
+                )
+        elif isinstance(s, For | Parallel):
+            lines.append(header(s.loop) if isinstance(s, For) else f"in parallel, for {s.chunk}")
+            lines += listing(s.body, "    ").splitlines()
+        else:
+            names = [buffer.name for buffer in buffers(s)]
+            lines.append(f"{type(s).__name__.lower()} {' '.join(names)} {expressions(s)}")
+    return "\n".join(indent + line for line in lines)

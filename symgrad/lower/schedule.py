@@ -1,0 +1,186 @@
+"""From a program to loops."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.cost import elements, typical_sizes
+from symgrad.lower import loops as ir
+from symgrad.lower.arithmetic import to_primitives
+from symgrad.lower.definitions import Arrays, Definition, cut
+from symgrad.lower.fusion import Dataflow, Phase, fuse
+from symgrad.lower.loops import Loop, Nest, Schedule, Statement
+from symgrad.lower.phases import Addresses, PhaseLowering, stores_of
+from symgrad.lower.recompute import recomputed
+from symgrad.lower.tiles import Target
+from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
+from symgrad.rewrite.inline import inline_cheap
+from symgrad.rewrite.simplify import simplify
+from symgrad.rewrite.unroll import split_short_axes
+
+#: A carry up to this size is copied at each step, which lets it stay in registers.
+_SMALL_CARRY = 64
+#: What a call is taken to cost for each element of its operands.
+_CALL_PRICE = 20
+
+
+def without_tables(program: g.Program) -> tuple[g.Program, list[g.Table]]:
+    """The program with its constant arrays as further inputs, and their contents."""
+    tables = [node for node in g.walk(program.roots) if node.op == "data"]
+    if not tables:
+        return program, []
+    first = len(program.inputs)
+    inputs = [g.variable(first + k, node.dtype, node.shape) for k, node in enumerate(tables)]
+    roots = g.replace(program.roots, dict(zip(tables, inputs)))
+    return program.with_roots(roots, [*program.inputs, *inputs]), [node.attr for node in tables]
+
+
+def schedule(program: g.Program, target: Target) -> Schedule:
+    """The loops of a program that has no tables."""
+    arrays = Arrays()
+    inputs = [
+        x if x.op == "size" else arrays.new("input", x.dtype, x.shape) for x in program.inputs
+    ]
+    outputs = [arrays.new("output", out.dtype, out.shape) for out in program.outputs]
+    roots = g.replace(
+        simplify(program.roots), {a: b for a, b in zip(program.inputs, inputs) if a is not b}
+    )
+    sizes = typical_sizes(inputs)
+    largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)
+    lowering = _Lowering(arrays, target, sizes, max(4 * largest, 2**16))
+    body, work = lowering.statements(roots[: len(outputs)], outputs, roots[len(outputs) :])
+    return Schedule(
+        [None if x.op == "size" else x.attr for x in inputs],
+        [x.attr for x in outputs],
+        body,
+        [buffer for buffer in ir.used_buffers(body) if buffer.role == "scratch"],
+        work,
+    )
+
+
+class _Lowering:
+    def __init__(self, arrays: Arrays, target: Target, sizes: dict[Node, int], limit: int) -> None:
+        self.arrays, self.target, self.sizes, self.limit = arrays, target, sizes, limit
+        self.depth = 0
+
+    def statements(
+        self, roots: Sequence[Node], targets: Sequence[Node], failures: Sequence[Node] = ()
+    ) -> tuple[list[Statement], Node]:
+        """Statements that put the roots in the targets, and about how much work they are."""
+        nodes = [*roots, *failures]
+        if any(node.op in ("build", "reduce") for node in g.walk(nodes)):
+            split = split_short_axes(nodes)
+            nodes = nodes if split == nodes else inline_cheap(split)
+        nodes = to_primitives(nodes, self.target.single)
+        target = self.target
+        if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):
+            # The interpreter runs one thread at a time, and keeps an exception for that thread.
+            target = dataclasses.replace(target, threads=False)
+        definitions = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays)
+        phases, layouts = self._arranged(definitions, targets)
+
+        addresses = Addresses(layouts)
+        body: list[Statement] = []
+        work = g.integer(0)
+        for phase, nests in phases:
+            first = next(iter(phase.members))
+            if first.opaque:
+                own, cost = self._opaque(first, addresses)
+            elif first.loops:
+                lowering = PhaseLowering(phase, nests, addresses, self.arrays, target)
+                own, cost = lowering.statements(), lowering.work
+                addresses.places.clear()
+            else:
+                own, cost = (
+                    [Nest((), tuple(stores_of(first.writes, addresses)))],
+                    g.integer(first.price),
+                )
+            body += own
+            work += cost
+        return body, work
+
+    def _arranged(
+        self, definitions: Sequence[Definition], targets: Sequence[Node]
+    ) -> tuple[list[tuple[Phase, list[Fused]]], Layouts]:
+        """Fuse, and fuse again if that shows arrays to recompute, or to repack."""
+        flow = Dataflow(definitions, targets, self.sizes)
+        phases = fuse(flow)
+        if changed := recomputed(flow, phases, self.limit, self.arrays):
+            flow = Dataflow(changed, targets, self.sizes)
+            phases = fuse(flow)
+        may_repack = self.target.vectors
+        while True:
+            nests = [[fused(flow, group) for group in phase.groups] for phase in phases]
+            every = [nest for own in nests for nest in own]
+            layouts = plan(every, flow)
+            if not may_repack or not (changed := repacked(every, flow, self.arrays)):
+                return list(zip(phases, nests)), layouts
+            flow = Dataflow(changed, targets, self.sizes)
+            phases, may_repack = fuse(flow), False
+
+    def _opaque(self, definition: Definition, addresses: Addresses) -> tuple[list[Statement], Node]:
+        assert definition.opaque
+        node, results = definition.opaque
+        if isinstance(results, int):
+            return [ir.Fail(addresses.loaded([node])[0], results)], g.integer(0)
+        if node.op == "scan":
+            return self._scan(node, results)
+        rank = node.attr.rank
+        operands, outputs = (tuple([x.attr for x in xs]) for xs in (node.args[rank:], results))
+        work = sum((buffer.size for buffer in operands), g.integer(1000)) * _CALL_PRICE
+        return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work
+
+    def _copy(self, sources: Sequence[Node], targets: Sequence[Node]) -> list[Statement]:
+        return self.statements(sources, targets)[0] if sources else []
+
+    def _scan(self, node: Node, results: Sequence[Node]) -> tuple[list[Statement], Node]:
+        step, (length, *operands) = node.attr, node.args
+        count = step.carries
+        counter = g.index(200 + self.depth, 2**40)
+        row = length - 1 - counter if step.reverse else counter
+        before: list[Statement] = []
+        views: list[Statement] = []
+        after: list[Statement] = []
+
+        def view(base: Node, shape: g.Shape, position: Node, into: list[Statement]) -> Node:
+            part = self.arrays.new("view", base.dtype, shape)
+            into.append(ir.View(part.attr, base.attr, position * g.volume(shape)))
+            return part
+
+        # A small carry is copied back after each step. A large one has two halves that swap.
+        firsts, currents, nexts, lasts, small = [], [], [], [], []
+        for k, result in enumerate(results[:count]):
+            if (g.fixed(result.attr.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
+                own, new = (
+                    self.arrays.new("scratch", result.dtype, result.shape) for _ in range(2)
+                )
+                places = own, own, new, own
+                small.append(k)
+            else:
+                pair = self.arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
+                places = (
+                    view(pair, result.shape, g.integer(0), before),
+                    view(pair, result.shape, counter % 2, views),
+                    view(pair, result.shape, 1 - counter % 2, views),
+                    view(pair, result.shape, length % 2, after),
+                )
+            for found, place in zip((firsts, currents, nexts, lasts), places):
+                found.append(place)
+        xs = [view(x, x.shape[1:], row, views) for x in operands[count : count + step.xs]]
+        ys = [view(y, y.shape[1:], row, views) for y in results[count:]]
+        inputs = [*currents, *xs, *operands[count + step.xs :]]
+
+        self.depth += 1
+        body, work = self.statements(
+            g.replace(step.outputs, dict(zip(step.inputs, inputs))), [*nexts, *ys]
+        )
+        self.depth -= 1
+        body += self._copy([nexts[k] for k in small], [currents[k] for k in small])
+        loop = ir.For(Loop(counter, g.integer(0), length), (*views, *body), work)
+        before += self._copy(operands[:count], firsts)
+        after += self._copy(lasts, results[:count])
+        # Steps wait for each other, so their operations cost several times a vector's.
+        return [*before, loop, *after], length * (work + 4) * 4

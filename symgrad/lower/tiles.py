@@ -1,0 +1,111 @@
+"""How much of a nest is in flight at once: the lanes of its vectors, and its tile of sums."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.lower.loops import Loop, Nest, Store, least
+
+
+@dataclass(frozen=True)
+class Target:
+    """What loops are made for. The defaults give plain loops, for source code."""
+
+    #: Whether reals are float32.
+    single: bool = False
+    #: Whether the emitter uses vectors, and so gains from tiles and from repacked copies.
+    vectors: bool = False
+    #: Whether there are 32 registers of 512 bits.
+    wide: bool = False
+    threads: bool = False
+    #: Whether large matrix products may become calls of BLAS.
+    blas: bool = False
+
+    @property
+    def lanes(self) -> int:
+        """One logical vector, which narrower machines hold in several registers."""
+        return 16 if self.single else 8
+
+
+#: Up to this price a nest is a contraction, which loads limit and not arithmetic.
+_CONTRACTION = 20
+#: Up to this price two vectors in flight hide latencies without running out of registers.
+_TWO_IN_FLIGHT = 400
+
+
+def tiled(nest: Nest, price: int, length: int, target: Target) -> Nest:
+    """The nest with its lanes chosen, and several sums at once where they share loads.
+
+    `length` is a guess at the vector loop's extent.
+    """
+    if not target.vectors or nest.vector is None:
+        return dataclasses.replace(nest, vector=None)
+    lanes = target.lanes
+    fills_two = length % (2 * lanes) == 0 or length > 5 * lanes
+    kept = nest.stores[0].address.free
+    outer = [loop for loop in nest.loops if loop.index in kept]
+    is_contraction = (
+        price <= _CONTRACTION
+        and len(outer) < len(nest.loops)
+        and tuple(outer) == nest.loops[: len(outer)]
+        and all(s.kind and s.address.free == kept for s in nest.stores)
+        and len(nest.stores) <= 2
+    )
+    roots = [node for store in nest.stores for node in (store.value, store.guard)]
+    loads = [
+        n for n in g.walk(roots, lambda n: bool(n.free)) if n.op == "load" and nest.vector in n.free
+    ]
+    limits = {i for loop in nest.loops for i in loop.start.free | loop.stop.free}
+    sharing = [
+        loop
+        for loop in reversed(outer)
+        if loop.index is not nest.vector
+        and loop.index not in limits
+        and any(loop.index not in load.free for load in loads)
+    ]
+    if not is_contraction or not sharing:
+        is_long = length >= 512 or (length % (2 * lanes) == 0 and nest.vector in kept)
+        is_light = price <= (_TWO_IN_FLIGHT if target.wide else _CONTRACTION)
+        return dataclasses.replace(nest, lanes=lanes * (2 if is_long and is_light else 1))
+
+    if nest.vector in kept:
+        nest = dataclasses.replace(nest, compensated=False)
+        lanes *= 2 if target.wide and fills_two else 1
+        copies = [4]
+    else:
+        copies = [4, 3] if target.wide else [4]
+    for loop, most in zip(sharing, copies):
+        nest = _jammed(nest, loop, _dividing(loop, most))
+    return dataclasses.replace(nest, lanes=lanes)
+
+
+def _dividing(loop: Loop, wanted: int) -> int:
+    """A number of copies near the wanted one that wastes little of a fixed extent."""
+    length = g.fixed(loop.stop - loop.start)
+    if not length:
+        return wanted
+    return min(range(2, wanted + 2), key=lambda n: (-length % n / length + 0.3 / n, -n))
+
+
+def _jammed(nest: Nest, loop: Loop, copies: int) -> Nest:
+    """The nest doing several iterations of an outer loop in each pass of the inner ones."""
+    length = g.fixed(loop.stop - loop.start)
+    is_exact = length is not None and length % copies == 0
+    stores: list[Store] = []
+    for k in range(copies):
+        at: Node = loop.index + k
+        # Past the end, a copy works on the last row again and stores nothing.
+        inside = g.TRUE if is_exact or not k else at < loop.stop
+        at = at if inside is g.TRUE else least(at, loop.stop - 1)
+        for s in nest.stores:
+            nodes = [s.address, s.value, s.guard, s.valid]
+            address, value, guard, valid = g.substitute_all(nodes, {loop.index: at})
+            stores.append(
+                Store(s.buffer, address, value, s.kind, guard, valid & inside, s.overwrite)
+            )
+    wide = dataclasses.replace(loop, step=g.integer(copies))
+    loops = tuple([wide if other is loop else other for other in nest.loops])
+    return dataclasses.replace(nest, loops=loops, stores=tuple(stores))

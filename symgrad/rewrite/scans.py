@@ -1,0 +1,89 @@
+"""Running each loop once, and only the part of it that is used."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.graph import Node
+
+
+def merge_scans(roots: Sequence[Node]) -> list[Node]:
+    """Make one of scans that differ only in their `ys`, as a value and its derivative's do."""
+
+    def family(scan: Node) -> Any:
+        step = scan.attr
+        return scan.args, dataclasses.replace(step, outputs=step.outputs[: step.carries])
+
+    order = g.walk(roots)
+    rows: dict[Any, dict[Node, None]] = {}
+    for node in order:
+        if node.op == "scan":
+            ys = node.attr.outputs[node.attr.carries :]
+            rows.setdefault(family(node), {}).update(dict.fromkeys(ys))
+
+    def merged(scan: Node, args: list[Node]) -> list[Node]:
+        step, ys = scan.attr, list(rows[family(scan)])
+        whole = dataclasses.replace(step, outputs=(*step.outputs[: step.carries], *ys))
+        results = g.scan_of(whole, args[0], args[1:])
+        own = [results[step.carries + ys.index(y)] for y in step.outputs[step.carries :]]
+        return [*results[: step.carries], *own]
+
+    return _with_scans(roots, order, merged) if rows else list(roots)
+
+
+def _with_scans(
+    roots: Sequence[Node], order: Sequence[Node], results_of: Callable[[Node, list[Node]], Any]
+) -> list[Node]:
+    done: dict[Node, Any] = {}
+    for node in order:
+        args = [done.get(arg, arg) for arg in node.args]
+        if node.op == "scan":
+            done[node] = results_of(node, args)
+        elif node.op == "result" and node.args[0].op == "scan":
+            done[node] = args[0][node.attr]
+        else:
+            done[node] = g.rebuild(node, args)
+    return [done[root] for root in roots]
+
+
+def prune_scans(roots: Sequence[Node]) -> list[Node]:
+    """Drop the carries, `ys` and operands that no root depends on."""
+    order = g.walk(roots)
+    if not any(node.op == "scan" for node in order):
+        return list(roots)
+    live = set(roots)
+    plans: dict[Node, tuple[g.Step, list[int], list[int]]] = {}
+    for node in reversed(order):
+        if node in live and node.op == "scan":
+            used = [k for k, result in enumerate(g.results(node)) if result in live]
+            plans[node] = _pruned(node.attr, used)
+            live.update([node.args[0], *(node.args[1 + k] for k in plans[node][1])])
+        elif node in live:
+            live.update(node.args)
+
+    def pruned(scan: Node, args: list[Node]) -> dict[int, Node]:
+        step, inputs, outputs = plans[scan]
+        return dict(zip(outputs, g.scan_of(step, args[0], [args[1 + k] for k in inputs])))
+
+    return _with_scans(roots, [node for node in order if node in live], pruned)
+
+
+def _pruned(step: g.Step, used: Sequence[int]) -> tuple[g.Step, list[int], list[int]]:
+    """The smaller step, and the positions of the inputs and outputs that it keeps."""
+    outputs = sorted(used)
+    while True:
+        formulas = prune_scans(merge_scans([step.outputs[k] for k in outputs]))
+        reached = set(g.walk(formulas))
+        carries = [k for k in range(step.carries) if k in outputs or step.inputs[k] in reached]
+        if set(carries) <= set(outputs):
+            break
+        outputs = sorted({*outputs, *carries})
+    inputs = carries + [k for k, x in enumerate(step.inputs) if k >= step.carries and x in reached]
+    old = [step.inputs[k] for k in inputs]
+    new = tuple([g.variable(k, x.dtype, x.shape) for k, x in enumerate(old)])
+    xs = sum(step.carries <= k < step.carries + step.xs for k in inputs)
+    formulas = g.replace(formulas, dict(zip(old, new)))
+    return g.Step(new, tuple(formulas), len(carries), xs, step.reverse), inputs, outputs

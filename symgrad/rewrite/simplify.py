@@ -1,0 +1,68 @@
+"""From the graph that was written or derived to one that is worth computing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.rewrite.deltas import eliminate, equations, exists, masked_sum, unmasked
+from symgrad.rewrite.inline import inline_cheap, inline_elementwise, inline_views
+from symgrad.rewrite.scans import merge_scans, prune_scans
+
+
+def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
+    """The same values without names, views, cheap arrays, deltas or unused parts of scans.
+
+    Do not differentiate the result: it has forgotten `stop`.
+    """
+    ops = {node.op for node in g.walk_steps(roots)}
+    if not ops.isdisjoint(("name", "stop", "require")):
+        roots = g.transform(roots, _unmarked)
+    if "scan" in ops:
+        roots = prune_scans(merge_scans(roots))
+    return _flattened(roots, inline_all) if "build" in ops or "reduce" in ops else list(roots)
+
+
+def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
+    roots = inline_elementwise(roots) if inline_all else inline_cheap(inline_views(roots))
+    done: dict[Node, Node] = {}
+    for node in g.walk(roots):
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        new = g.in_step(new, lambda nodes: _flattened(nodes, inline_all))
+        done[node] = without_deltas(new)
+    return [done[root] for root in roots]
+
+
+def _unmarked(node: Node) -> Node:
+    return node.args[-1] if node.op in ("name", "stop", "require") else node
+
+
+def without_deltas(node: Node) -> Node:
+    """A reduction with no loop over an index that an equation decides."""
+    if node.op != "reduce" or node.attr not in ("sum", "any"):
+        return node
+    body, *over = node.args
+    if node.attr == "any":
+        return exists(over, body)
+    condition, value = unmasked(body)
+    parts = [unmasked(part) for part in summands(value)]
+    parts = [(condition & own, part) for own, part in parts]
+    if all(equations(c) and len(eliminate(over, c, [part]).values) for c, part in parts):
+        return g.add_all([masked_sum(over, c, part) for c, part in parts])
+    return node
+
+
+def summands(node: Node, most: int = 4096) -> list[Node]:
+    """The terms of a sum with an index in it. The last ones may be sums still."""
+    found: list[Node] = []
+    stack = [(node, False)]
+    while stack:
+        part, negative = stack.pop()
+        if part.op == "neg":
+            stack.append((part.args[0], not negative))
+        elif part.op == "add" and part.free and len(found) + len(stack) < most:
+            stack += [(arg, negative) for arg in part.args[::-1]]
+        else:
+            found.append(-part if negative else part)
+    return found

@@ -1,0 +1,187 @@
+"""A program as a callable: the whole way from graph to machine code."""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.emit.llvm.body import write_body
+from symgrad.emit.llvm.entry import write_entry
+from symgrad.emit.llvm.state import Status
+from symgrad.emit.llvm.values import Unit
+from symgrad.errors import OutOfRangeError, ShapeError
+from symgrad.graph import Node
+from symgrad.graph.functions.external import External, failure
+from symgrad.lower import loops
+from symgrad.lower.schedule import schedule, without_tables
+from symgrad.lower.tiles import Target
+from symgrad.runtime import jit, state, threads
+from symgrad.runtime.sizes import size_rules
+
+log = logging.getLogger("symgrad")
+
+
+class Code(NamedTuple):
+    """Machine code, which holds no address of this process and so can be stored."""
+
+    object: bytes
+    #: What it calls: each an `External`, or a routine's site with its operand and result types.
+    links: tuple[Any, ...]
+    uses_threads: bool
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
+
+
+def all_sizes(program: g.Program) -> list[Node]:
+    """The sizes, in the order in which a kernel's body takes them."""
+    return g.sizes_in(program.inputs)
+
+
+def loops_for(program: g.Program, single: bool) -> loops.Schedule:
+    return schedule(
+        program, Target(single, vectors=True, wide=jit.processor().wide, threads=True, blas=True)
+    )
+
+
+def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool) -> Unit:
+    unit = Unit(single, jit.processor().fused)
+    inputs, sizes = program.inputs[:passed], all_sizes(program)
+    write_body(unit, plan, sizes)
+    write_entry(unit, plan, inputs, sizes, size_rules(inputs))
+    return unit
+
+
+def compile_program(program: g.Program, passed: int, single: bool) -> Code:
+    """The code of a program without tables, of whose inputs the caller passes the first ones."""
+    with _stage("scheduling loops"):
+        plan = loops_for(program, single)
+    with _stage("writing LLVM IR"):
+        unit = llvm_for(program, plan, passed, single)
+    with _stage("generating machine code"):
+        code = jit.compile_object(str(unit.module))
+    uses_threads = any(isinstance(s, loops.Parallel) for s in loops.each(plan.body))
+    return Code(code, tuple(unit.links), uses_threads)
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FASTCALL = 0x80
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.py_object, ctypes.c_void_p
+)(("PyCMethod_New", ctypes.pythonapi))
+
+
+class _Context(np.ndarray):
+    """The words that a kernel is called with. It keeps alive all that they point to."""
+
+    keeps: tuple[Any, ...]
+
+
+class Kernel:
+    """A compiled program.
+
+    `call` takes one argument for each input, exactly in the form that the kernel reads, and else
+    returns NotImplemented. `body` and `context` are the addresses for a native caller.
+    """
+
+    call: Callable[..., Any]
+
+    def __init__(self, program: g.Program, precision: np.dtype[Any]) -> None:
+        bare, tables = without_tables(program)
+        code = compile_program(bare, len(program.inputs), precision == np.float32)
+        if code.uses_threads:
+            threads.prepare()
+        library = jit.Library(code.object)
+        self.tables = [
+            table.values.astype(precision, copy=False)
+            if table.values.dtype.kind == "f"
+            else table.values
+            for table in tables
+        ]
+        links = [_linked(link, precision) for link in code.links]
+        complain = _complainer([check.complaint for check in program.checks])
+        addresses = [ctypes.addressof(state.shared()), id(complain)]
+        addresses += [address for address, _ in links] + [
+            table.ctypes.data for table in self.tables
+        ]
+        context = np.array(addresses, np.uint64).view(_Context)
+        method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
+        context.keeps = (library, links, complain, self.tables, method)
+        self.body, self.context = library.address("body"), context.ctypes.data
+        # A built-in function looks at its method after it lets go of `self`, but not of its module.
+        self.call = _new_function(method, context, (method,), None)
+        if any(getattr(link, "python_callback", False) for link in code.links):
+            self.call = _raising_lost_errors(self.call)
+
+
+def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
+    """A link's address, and what must live for it to stay valid."""
+    if isinstance(link, External):
+        return link.address(), link
+    from symgrad.runtime.routines import entry_point
+
+    point = entry_point(*link, precision)
+    return point.address, point
+
+
+def _complainer(complaints: Sequence[g.Complaint]) -> Callable[[int], None]:
+    def complain(status: int) -> None:
+        if status == Status.ROUTINE_FAILED:
+            from symgrad.runtime.routines import take_error
+
+            raise take_error()
+        if status == Status.TOO_LARGE:
+            raise MemoryError("This call needs more memory than the machine has.")
+        kind, message = complaints[status - Status.CHECK]
+        raise (OutOfRangeError if kind == "index" else ShapeError)(message)
+
+    return complain
+
+
+def _raising_lost_errors(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A scalar callback cannot stop a kernel, so its exception waits until the end."""
+
+    def checked(*args: Any) -> Any:
+        try:
+            return call(*args)
+        finally:
+            if hasattr(failure, "error"):
+                raise failure.__dict__.pop("error")
+
+    return checked
+
+
+_kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()
+_compiling = threading.RLock()
+
+
+def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
+    key = (program, np.dtype(precision))
+    with _compiling:
+        kernel = _kernels.get(key)
+        if kernel is None:
+            kernel = _kernels[key] = Kernel(program, key[1])
+        return kernel

@@ -1,0 +1,79 @@
+"""The words that every kernel of this process shares."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+
+import numpy as np
+
+from symgrad.emit.llvm import entry
+from symgrad.emit.llvm.state import Word
+from symgrad.errors import UnsupportedError
+
+#: The place of `PyArray_NewFromDescr` in NumPy's table of C functions.
+_NEW_FROM_DESCR = 94
+
+
+def lasting_words(count: int) -> ctypes.Array[ctypes.c_int64]:
+    """Zeroed words that are never freed: threads may still look at them while Python exits."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    address = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(count, 8)
+    return (ctypes.c_int64 * count).from_address(address)
+
+
+def _physical_memory() -> int:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):
+        return 2**44
+
+
+def _check_layout() -> None:
+    """Kernels read NumPy's arrays directly, so refuse to run where they look different."""
+    array = np.zeros((2, 3))
+
+    def at(offset: int, kind: type = ctypes.c_int64) -> int:
+        return int(kind.from_address(id(array) + offset).value)  # type: ignore[attr-defined]
+
+    found = (
+        at(entry.DATA),
+        at(entry.RANK, ctypes.c_int32),
+        at(entry.DESCRIPTOR),
+        at(entry.FLAGS, ctypes.c_int32),
+    )
+    if ctypes.sizeof(ctypes.c_void_p) != 8 or found != (
+        array.ctypes.data,
+        2,
+        id(array.dtype),
+        array.flags.num,
+    ):
+        raise UnsupportedError("symgrad needs a 64-bit CPython with the arrays of NumPy 2.")
+
+
+@functools.cache
+def shared() -> ctypes.Array[ctypes.c_int64]:
+    _check_layout()
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    words = lasting_words(len(Word))
+    words[Word.THREADS] = 1
+    words[Word.MEMORY] = _physical_memory()
+    words[Word.NEW_ARRAY] = ctypes.c_int64.from_address(table + 8 * _NEW_FROM_DESCR).value
+    for which, thing in {
+        Word.ARRAY_TYPE: np.ndarray,
+        Word.FLOAT_TYPE: float,
+        Word.NUMPY_FLOAT_TYPE: np.float64,
+        Word.INT_TYPE: int,
+        Word.FLOAT64: np.dtype(np.float64),
+        Word.FLOAT32: np.dtype(np.float32),
+        Word.INT64: np.dtype(np.int64),
+        Word.BOOL: np.dtype(np.bool_),
+        Word.TRUE: True,
+        Word.FALSE: False,
+        Word.NOT_IMPLEMENTED: NotImplemented,
+    }.items():
+        words[which] = id(thing)
+    return words

@@ -1,0 +1,106 @@
+"""The threads that run the chunks of large kernels. `emit.llvm.pool` is their native side."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+import sys
+from typing import Any
+
+from symgrad.emit.llvm import pool
+from symgrad.emit.llvm.pool import Slot
+from symgrad.emit.llvm.state import Word
+from symgrad.errors import InputError
+from symgrad.runtime import jit, state
+
+_MOST_THREADS = 256
+_chosen: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Use up to `n` threads for large calls. The results are the same bits for any `n`.
+
+    The default is `SYMGRAD_NUM_THREADS`, or else the cores that the process may use.
+
+    >>> import os, symgrad as sg
+    >>> sg.set_num_threads(os.cpu_count() or 1)
+    """
+    global _chosen
+    _chosen = _checked(n, "set_num_threads")
+    state.shared()[Word.THREADS] = _chosen
+
+
+def _checked(n: Any, source: str) -> int:
+    try:
+        count = int(n) if isinstance(n, str) and source.isupper() else operator.index(n)
+    except (TypeError, ValueError):
+        count = 0
+    if count < 1:
+        raise InputError(f"{source} needs a whole number of threads, at least 1, but got {n!r}.")
+    return min(count, _MOST_THREADS)
+
+
+def _default() -> int:
+    if setting := os.environ.get("SYMGRAD_NUM_THREADS", "").strip():
+        return _checked(setting, "SYMGRAD_NUM_THREADS")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
+
+
+def _python(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Pool:
+    def __init__(self, code: bytes) -> None:
+        self.library = jit.Library(code)
+        self.words = state.lasting_words(Slot.WORKERS + pool.LINE * _MOST_THREADS)
+        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._grow)
+        self._reset()
+        pointer = ctypes.c_void_p.from_address(self.library.address("pool"))
+        pointer.value = ctypes.addressof(self.words)
+        # Workers outlive the interpreter's objects, so their code must never be unloaded.
+        _python("Py_IncRef", None, ctypes.py_object)(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        """No workers, as at the start and in a forked child."""
+        ctypes.memset(self.words, 0, ctypes.sizeof(self.words))
+        if sys.platform == "win32":
+            self.words[Slot.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+        else:
+            self.words[Slot.YIELD] = _address(ctypes.CDLL(None).sched_yield)
+        self.words[Slot.GROW] = _address(self._callback)
+        self.words[Slot.STARTED] = 1
+
+    def _grow(self, wanted: int) -> None:
+        """Start threads with no Python state. Only the caller that has the pool gets here."""
+        start = _python(
+            "PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
+        )
+        for k in range(self.words[Slot.STARTED], wanted):
+            lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+            _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+            record = Slot.WORKERS + k * pool.LINE
+            self.words[record + pool.LOCK], self.words[record + pool.NUMBER] = lock, k
+            if (
+                start(self.library.address("worker"), ctypes.addressof(self.words) + 8 * record)
+                == -1
+            ):
+                return
+            self.words[Slot.STARTED] = k + 1
+
+
+@functools.cache
+def prepare() -> None:
+    """Make the pool ready for a kernel that may use it. Its threads start when first needed."""
+    words = state.shared()
+    words[Word.THREADS] = _chosen or _default()
+    words[Word.DISPATCH] = _Pool(jit.compile_object(pool.pool_module())).library.address("dispatch")

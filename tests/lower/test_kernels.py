@@ -1,0 +1,33 @@
+"""Compiled kernels give what the interpreter gives, at every size."""
+
+import numpy as np
+import pytest
+
+from symgrad import graph as g
+from symgrad.derive.jacobian import jacobian
+from symgrad.derive.reverse import pullback
+from symgrad.rewrite.simplify import simplify
+from symgrad.runtime.kernel import kernel_for
+from tests.graphs import GRAPHS, INPUTS, X, values_for
+from tests.interpreter import evaluate
+
+
+def with_derivatives(output):
+    squares = g.reduce("sum", g.axes(output.shape), g.powi(g.element(output), 2))
+    return [output, squares, *pullback([squares], [g.ONE], [X]), *jacobian([output], [X])[0]]
+
+
+def assert_close(actual, expected, rtol=1e-10):
+    for a, e in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(a, e, rtol=rtol, atol=rtol * np.abs(e).max(initial=0))
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_kernel_agrees_with_the_interpreter(name):
+    roots = with_derivatives(GRAPHS[name]())
+    kernel = kernel_for(g.Program(INPUTS, tuple(roots)), np.dtype(float))
+    for n in (4, 8, 9, 17, 40):
+        given = values_for(n)
+        expected = evaluate(roots, given)
+        assert_close(evaluate(simplify(roots), given), expected)
+        assert_close(kernel.call(*given.values()), expected)
