@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from symgrad.api.making import define
 from symgrad.api.sparse import Sparse
 from symgrad.api.tracing import traced
 from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.array import Array, implements
 from symgrad.runtime.arguments import SymbolicArgumentError
 
 if TYPE_CHECKING:
@@ -214,13 +215,17 @@ class Function:
         """
         from symgrad.api.checking import check
 
-        return check(self._caller, against, at)
+        return check(self._definition, self._run, against, at)
 
     def draw(self, /, *args: Any, **kwargs: Any) -> Any:
         """The graph as a `graphviz.Digraph`. Given arguments, each edge shows its gradient."""
         from symgrad.api.drawing import draw
 
-        return draw(self._caller, args, kwargs)
+        return draw(self._definition, args, kwargs)
+
+    def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
+        """The outputs as dense arrays, given a value for each input of the program."""
+        return self._caller.run(values, precision)
 
     def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
         # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
@@ -293,6 +298,9 @@ class _SparseFunction(Function):
     def unravel(self, z: Any) -> Any:
         return packing.unravel(self._sparse.carrier, z)
 
+    def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
+        return self._sparse.densely(values, precision)
+
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(
             "A sparse Function returns SciPy's matrices, so it has no batch, kernel, source, "
@@ -355,6 +363,12 @@ def function(inputs: Any, outputs: Any) -> Function:
     array([ 4.,  8., 12.])
     """
     return Function(define(inputs, outputs))
+
+
+@implements(Array)
+def _value_of(constant: Array) -> Any:
+    """What `float` and `np.asarray` give for an Array that has no inputs."""
+    return function([], constant)()
 
 
 def trace(fn: Callable[..., Any], /, **shapes: Any) -> Function:

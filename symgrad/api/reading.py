@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +22,8 @@ from symgrad.frontend.trees import flatten, unflatten
 from symgrad.graph import Node
 from symgrad.rewrite.simplify import simplify
 from symgrad.symbolic import expression
-from symgrad.symbolic.formula import Formula, Head, Label, Sheet
+from symgrad.symbolic.formula import Formula, Head, Label, Sheet, left_side
+from symgrad.symbolic.notation import PlainText
 from symgrad.symbolic.plain import plain
 
 
@@ -140,7 +142,9 @@ def heads(definition: Definition) -> list[Head]:
         names = leaf_names("jvp", origin.parent.tree)
         found = [Head(Label(n, len(o.shape))) for n, o in zip(names, origin.parent.program.outputs)]
     else:
-        pairs = [(x, y) for x in by for y in by] if origin.method == "hessian" else [(x,) for x in by]
+        pairs = (
+            [(x, y) for x in by for y in by] if origin.method == "hessian" else [(x,) for x in by]
+        )
         found = [Head(head.of, (*head.by, *pair)) for head in of for pair in pairs]
     if origin.by_edge:
         found = [
@@ -149,6 +153,20 @@ def heads(definition: Definition) -> list[Head]:
             for key in edges
         ]
     return [*inner, *found] if origin.value else found
+
+
+def entry_name(definition: Definition, k: int, at: tuple[int, ...]) -> str:
+    """Such as `df/dx[2]`. By edge, `k` counts the sums over the edges."""
+    origin = definition.origin
+    if origin and origin.by_edge:
+        definition = dataclasses.replace(definition, origin=origin._replace(by_edge=False))
+    head, notation = heads(definition)[k], PlainText({}, lambda *_: "")
+    return left_side(notation, head, g.as_shape(at))
+
+
+def output_name(head: Head) -> str:
+    """Such as `df/dx`."""
+    return PlainText({}, lambda *_: "").derivative(head.of.name, [x.name for x in head.by])
 
 
 def edges_of(definition: Definition) -> list[dict[str, int]]:

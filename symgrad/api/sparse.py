@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -85,10 +86,24 @@ class Sparse:
 
     def call(self, args: tuple[Any, ...]) -> Any:
         precision, values = self.caller.checked(by_slot(self.carrier, args))
+        return unflatten(self.layout.tree, self._run(values, precision))
+
+    def _run(self, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
         found, first = self._patterns(values, precision), self.layout.values
         results = self._stages.data.run(values + found.hidden, precision)
-        matrices = map(Pattern.matrix, found.patterns, results[first:])
-        return unflatten(self.layout.tree, [*results[:first], *matrices])
+        return [*results[:first], *map(Pattern.matrix, found.patterns, results[first:])]
+
+    def densely(self, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
+        """What the sparse kernel gives, in the shapes of the dense form: for `check`."""
+        # Other data may stand in for what is bound, so no pattern is shared.
+        own = Sparse(dataclasses.replace(self.carrier, bound={}), self.layout, self)
+        own._found = []
+        if own.caller.leads(values):
+            return list(Caller(self.dense).run(values, precision))
+        results, first = own._run(values, precision), self.layout.values
+        shapes = g.replace(self.dense.program.outputs[first:], own.caller.sizes(values))
+        pairs = zip(results[first:], shapes)
+        return results[:first] + [m.toarray().reshape([n.attr for n in a.shape]) for m, a in pairs]
 
     def sparsity(self, args: tuple[Any, ...]) -> Any:
         precision, values = self.caller.checked(by_slot(self.carrier, args))

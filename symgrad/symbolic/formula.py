@@ -13,10 +13,10 @@ from symgrad.graph import Node
 from symgrad.symbolic.expression import index_names
 from symgrad.symbolic.latex import Latex
 from symgrad.symbolic.naming import Hint, instances, readable, telling
-from symgrad.symbolic.notation import Notation, PlainText, Text
-from symgrad.symbolic.plain import without_empty_cases
-from symgrad.symbolic.terms import is_banded, product, summands
-from symgrad.symbolic.unfolding import unfold
+from symgrad.symbolic.notation import Case, Notation, PlainText
+from symgrad.symbolic.plain import without_empty_cases, without_wrapping
+from symgrad.symbolic.terms import Term, is_banded, product, summands
+from symgrad.symbolic.unfolding import matrix_function, rows_of, unfold
 
 
 class Label(NamedTuple):
@@ -79,10 +79,13 @@ class Sheet:
         roots, recurrences = unfold(roots)
         steps = [part for own in recurrences for part in (own.first, own.steps)]
         histories = [own.history for own in recurrences]
-        nodes = without_empty_cases([*roots, *steps, *histories, *inputs])
+        nodes = without_empty_cases(without_wrapping([*roots, *steps, *histories, *inputs]))
         count = len(roots) + len(steps)
         self.names = dict(zip(nodes[count + len(histories) :], names.values()))
-        shown = readable(nodes[:count])
+        self.places = _places(list(self.names))
+        shown = readable(nodes[:count], self.places)
+        for k, own in enumerate(recurrences):
+            shown = _through_history(shown, len(roots) + 2 * k + 1, nodes[count + k], own.reverse)
         self.results = list(zip(heads, shown))
         self.recurrences = {
             history: own._replace(first=first, steps=step)
@@ -95,9 +98,6 @@ class Sheet:
         self.taken |= {head.of.name for head in heads}
         self._give_names()
         self.letters = [*itertools.islice((n for n in index_names() if n not in self.taken), 99)]
-        by_rank = sorted(self.names, key=lambda node: -len(node.shape) * (node.op == "input"))
-        lengths = [length for node in by_rank for length in node.shape if g.fixed(length) != 1]
-        self.places = {length: min(k, 2) for k, length in enumerate(dict.fromkeys(lengths))}
 
     def _needed(self, roots: list[Node]) -> list[Node]:
         """What has a line of its own, each after those that it uses, as far as can be."""
@@ -107,8 +107,8 @@ class Sheet:
             order = dict.fromkeys(found) | order
             used = [self.recurrences[node] for node in found if node in self.recurrences]
             roots = [part for own in used for part in (own.first, own.steps)]
-        own_line = ("name", "result", "data")
-        return [node for node in order if node.op in own_line or node in self.recurrences]
+        lines = [n for n in order if n.op in ("name", "result", "data") or n in self.recurrences]
+        return [node for node in lines if not matrix_function(node)]
 
     def _give_names(self) -> None:
         def claim(node: Node, candidates: Iterator[str]) -> None:
@@ -148,7 +148,9 @@ class Sheet:
             return _lines(notation, Head(Label(name, len(node.shape))), node.args[0])
         if node.op == "data":
             values = np.array2string(node.attr.values, separator=", ", threshold=24, edgeitems=2)
-            return [Line(notation.symbol(name), [(notation.verbatim(" ".join(values.split())), "")])]
+            return [
+                Line(notation.symbol(name), [(notation.verbatim(" ".join(values.split())), "")])
+            ]
         if node.op == "result":
             call = node.args[0]
             operands = [notation.write(arg) for arg in call.args[call.attr.rank :]]
@@ -163,6 +165,27 @@ class Sheet:
             *_lines(notation, head, first, [length if reverse else g.integer(0)]),
             *_lines(notation, head, steps, time=(time, int(not reverse))),
         ]
+
+
+def _through_history(shown: list[Node], k: int, history: Node, reverse: bool) -> list[Node]:
+    """If the steps of a recurrence have got a name, the next row of its history will do for it."""
+    name = shown[k]
+    if name.op != "name" or not isinstance(name.attr, Hint):
+        return shown
+    following = rows_of(history, name.shape[0], int(not reverse))
+    roots = g.replace([*shown[:k], name.args[0], *shown[k + 1 :]], {name: following})
+    return g.transform(roots, g.peek)
+
+
+def _places(inputs: Sequence[Node]) -> dict[Node, int]:
+    """Which of i, j and k goes with each length. That of the rows of a data matrix gets i."""
+    seen: dict[Node, list[int]] = {}
+    for node in sorted(inputs, key=lambda node: -len(node.shape)):
+        for axis, length in enumerate(node.shape):
+            if g.fixed(length) != 1 and (len(node.shape) > 1 or length not in seen):
+                seen.setdefault(length, []).append(axis if len(node.shape) > 1 else 9)
+    order = sorted(seen, key=lambda length: sum(seen[length]) / len(seen[length]))
+    return {length: min(place, 2) for place, length in enumerate(order)}
 
 
 def _lines(
@@ -190,29 +213,39 @@ def _lines(
         at = [*before, *[dict(zip(split, place)).get(i, i) for i in axes]]
         if time:
             at[0] += time[1]
-        labels = []
-        for label in (head.of, *head.by):
-            own, at = at[: label.rank], at[label.rank :]
-            if label.entries is None:
-                labels.append(notation.symbol(label.name, [notation.write(i).text for i in own]))
-            else:
-                labels.append(notation.symbol(label.entries[tuple([i.attr for i in own])]))
-        lines.append(Line(notation.derivative(labels[0], labels[1:]), _rows(notation, value)))
+        lines.append(Line(left_side(notation, head, at), _rows(notation, value)))
     return lines
+
+
+def left_side(notation: Notation, head: Head, at: Sequence[Node]) -> str:
+    labels = []
+    for label in (head.of, *head.by):
+        own, at = at[: label.rank], at[label.rank :]
+        if label.entries is None:
+            labels.append(notation.symbol(label.name, [notation.write(i).text for i in own]))
+        else:
+            labels.append(notation.symbol(label.entries[tuple([i.attr for i in own])]))
+    return notation.derivative(labels[0], labels[1:])
 
 
 def _rows(notation: Notation, value: Node) -> list[tuple[str, str]]:
     """A row for each range of the indices, and more where a sum is long."""
     terms = summands(value) if value.dtype == g.REAL else []
-    if len(terms) < 2 and not any(map(is_banded, terms)):
+    # Conditions on data get rows too, if they are all that there is.
+    is_piecewise = len(terms) > 1 and all(term.guard is not g.TRUE for term in terms)
+
+    def has_row(term: Term) -> bool:
+        return is_piecewise or is_banded(term)
+
+    if len(terms) < 2 and not any(map(has_row, terms)):
         return [(notation.write(value).text, "")]
-    cases: list[tuple[Text | None, list[tuple[bool, Text]]]] = []
-    if everywhere := [product(term) for term in terms if not is_banded(term)]:
+    cases: list[Case] = []
+    if everywhere := [product(term) for term in terms if not has_row(term)]:
         cases.append((None, notation.signed(g.add_all(everywhere))))
     banded = [
         (notation.condition(term.guard), notation.signed(product(term._replace(guard=g.TRUE))))
         for term in terms
-        if is_banded(term)
+        if has_row(term)
     ]
     cases += sorted(banded, key=lambda case: (len(case[0].text), case[0].text))
     return notation.rows(cases)

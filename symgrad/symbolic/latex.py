@@ -60,7 +60,10 @@ class Latex(Notation):
             return Text(f"e^{{{inside}}}", POW)
         if name in _AROUND:
             return Text(_AROUND[name].replace("@", inside), POW if name == "sqrt" else ATOM)
-        head = f"\\{name}" if name in ("exp", "log", "max", "min") else latex_text(name)
+        head = f"\\{name}" if name in ("exp", "log", "max", "min", "det") else latex_text(name)
+        head = {"lgamma": r"\log\Gamma", "heaviside": "H"}.get(name, head)
+        if name == "sigmoid" and not {"sigma", r"\sigma"} & set(self.names.values()):
+            head = r"\sigma"
         return Text(head + r"\!" + self.bracketed(inside), POW)
 
     def loop(self, kind: str, body: Text, ranges: Sequence[Text], where: Text | None) -> Text:
@@ -71,7 +74,9 @@ class Latex(Notation):
         return Text("".join([f"{sign}{part} " for part in limits]) + self.tight(body, BIG), BIG)
 
     def span(self, letter: str, first: Node, end: Node) -> Text:
-        last = end - 1 if end.dtype == g.INT else g.apply(end.op, *[g.to_int(a) - 1 for a in end.args])
+        last = (
+            end - 1 if end.dtype == g.INT else g.apply(end.op, *[g.to_int(a) - 1 for a in end.args])
+        )
         return Text(f"_{{{letter}={self.write(first).text}}}^{{{self.write(last).text}}}")
 
     def cases(self, branches: Sequence[tuple[Text, Text]], otherwise: Text) -> Text:
@@ -81,7 +86,9 @@ class Latex(Notation):
 
     def guarded(self, top: list[Text], bottom: list[Text], condition: Text) -> Text:
         indicator = Text(rf"\mathbf{{1}}_{{{condition.text}}}", POW)
-        return self._product([indicator, self.fraction(top, bottom)] if top or bottom else [indicator])
+        return self._product(
+            [indicator, self.fraction(top, bottom)] if top or bottom else [indicator]
+        )
 
     def by_sympy(self, expression: sp.Basic) -> str:
         return str(sp.latex(expression))
@@ -100,7 +107,7 @@ class Latex(Notation):
         rows: list[str] = []
         for condition, terms in cases:
             if condition:
-                minus, value = terms[0] if len(terms) == 1 else (False, self.joined(terms))
+                minus, value = self.grouped(terms)
                 terms = [(minus, self.guarded([value] * (value.text != "1"), [], condition))]
             rows += self.wrapped(terms, 240, first=not rows)
         return [(row, "") for row in rows]
@@ -116,6 +123,7 @@ class Latex(Notation):
 
 
 _AROUND = {
+    "inv": r"\left(@^{-1}\right)",
     "sqrt": r"\sqrt{@}",
     "abs": r"\left|@\right|",
     "floor": r"\left\lfloor @\right\rfloor",

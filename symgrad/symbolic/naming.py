@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import sympy as sp
@@ -30,25 +30,63 @@ class Hint(NamedTuple):
 
 
 #: Lengths, in symbols and functions. While terms may still cancel, lines are allowed to be long.
-_SHARED_EARLY, _LONGEST_EARLY, _SHARED, _LONGEST = 30, 100, 4, 22
+_SHARED_EARLY, _LONGEST_EARLY, _SHARED, _NESTED, _LONGEST = 30, 100, 4, 12, 22
 #: Up to this length, an axis whose entries are told apart by position is shown entry by entry.
 _SHORT_AXIS, _MOST_ENTRIES = 12, 2500
 #: Functions that are better known by name than by their definition.
-BY_NAME = frozenset({"sigmoid", "softplus", "maximum", "minimum", "sqrt", "pow"})
+BY_NAME = frozenset({"sigmoid", "softplus", "maximum", "minimum", "sqrt", "pow", "lgamma"})
 _ARITHMETIC = frozenset({"add", "mul", "div", "neg", "powi"})
 
 
-def readable(roots: Sequence[Node]) -> list[Node]:
-    """The same values, tidied, with a name for each that is shared or too long for a line."""
+def readable(roots: Sequence[Node], places: Mapping[Node, int]) -> list[Node]:
+    """The same values, tidied, with a name for each that is shared or too long for a line.
+
+    `places` orders the axes of a value that we name, by their lengths.
+    """
     lengths = _Lengths()
-    current = _tidied(roots, lengths)
+    current = _tidied(_through_names(roots), lengths)
     if any(lengths.telling_axes(root) for root in current):
         current = [_by_entry(root, lengths.telling_axes(root)) for root in current]
     for _ in range(2):
         previous, current = current, _tidied(current, lengths)
         if current == previous:
             break
-    return _shared(g.transform(current, _softmax), lengths)
+    current = _shared(g.transform(current, _softmax), lengths)
+    return g.transform(current, functools.partial(_with_axes_in_order, places))
+
+
+def _through_names(roots: Sequence[Node]) -> list[Node]:
+    """A slope may use what the user named without going through the name."""
+    order = g.walk(roots)
+    names = {node.args[0]: node for node in order if node.op == "name"}
+    names |= {a.args[0]: n for a, n in names.items() if a.op == "build" and _uses_all_axes(a)}
+    names = {
+        a: n for a, n in names.items() if not a.plain and a.op not in ("input", "read", "name")
+    }
+    bare: dict[Node, Node] = {}
+    shown: dict[Node, Node] = {}
+    for node in order:
+        source = bare if node.op == "name" or (node.op == "build" and node in names) else shown
+        bare[node] = shown[node] = g.rebuild(node, [source[arg] for arg in node.args])
+        if name := names.get(node):
+            value = bare[node] if node is name.args[0] else g.build(name.shape, bare[node])
+            named = g.name(value, name.attr)
+            shown[node] = named if node is name.args[0] else g.element(named)
+    return [shown[root] for root in roots]
+
+
+def _uses_all_axes(array: Node) -> bool:
+    return len(array.args[0].free) == len(array.shape)
+
+
+def _with_axes_in_order(places: Mapping[Node, int], node: Node) -> Node:
+    if not _is_ours(node) or node.op != "read":
+        return node
+    name, *at = node.args
+    order = sorted(range(len(at)), key=lambda k: places.get(name.shape[k], 0))
+    axes = g.axes(name.shape)
+    array = g.array_over([axes[k] for k in order], g.peek(g.element(name.args[0])))
+    return g.read(_named(array, name.attr), [at[k] for k in order])
 
 
 def _named(value: Node, label: Hint | str) -> Node:
@@ -82,10 +120,12 @@ class _Lengths:
             if node.op in ("build", "choose"):
                 known[node] = parts[0] if node.op == "build" else max(parts)
             elif node.op == "read":
-                known[node] = 1 + sum([n for n, a in zip(parts, node.args) if a.free - {a} and n > 2])
+                known[node] = 1 + sum(
+                    [n for n, a in zip(parts, node.args) if a.free - {a} and n > 2]
+                )
             else:
                 own = node.op not in _ARITHMETIC and node.op != "select" and node.dtype != g.BOOL
-                known[node] = sum(parts) + (own or node.op == "powi")
+                known[node] = sum(parts) + (own or node.op == "powi") + (node.op == "sigmoid")
         return known[root]
 
     def telling_axes(self, array: Node) -> list[Node]:
@@ -104,7 +144,8 @@ def telling(indices: Iterable[Node], body: Node) -> list[Node]:
     found = [
         i
         for i in indices
-        if (length := g.fixed(g.extent(i))) and (i in listed or i in compared and length <= _SHORT_AXIS)
+        if (length := g.fixed(g.extent(i)))
+        and (i in listed or i in compared and length <= _SHORT_AXIS)
     ]
     return found if math.prod([g.extent(i).attr for i in found]) <= _MOST_ENTRIES else []
 
@@ -233,6 +274,7 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
     identity = functools.cache(identity)
     uses: Counter[Node] = Counter()
     inside: set[Node] = set()
+    hints: dict[Node, Hint] = {}
     stack, seen = list(roots), set()
     while stack:
         node = stack.pop()
@@ -243,22 +285,32 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
             own = parts(node)
             stack += own
             uses.update(map(identity, own))
+            if node.op == "name" and isinstance(node.attr, Hint):
+                hints[identity(g.peek(g.element(node.args[0])))] = node.attr
             if node.op in FUNCTIONS and node.op not in ("log", "sqrt"):
-                inside.update(identity(p) for arg in own for p in (arg, *parts(arg)))
+                for arg in own:
+                    whole = arg.op == "add" and _is_linear(arg)
+                    loops = [p for p in (arg, *parts(arg)) if p.op == "reduce" and p.free]
+                    inside.update(map(identity, [arg] if whole else loops))
+            elif node.op in ("lt", "le", "eq") or (node.op == "reduce" and length(node) > _NESTED):
+                within = own if node.op != "reduce" else parts(own[0])
+                inside.update(identity(part) for part in within if part.op == "reduce")
 
     done: dict[Node, Node] = {}
     for node in g.walk(roots):
-        args = [done[arg] for arg in node.args]
-        if node.op in ("name", "build") and _is_ours(args[0]) and uses[identity(node.args[0])] < 2:
-            args[0] = _unnamed(args[0])
-        new = g.rebuild(node, args)
-        if new.dtype == g.REAL and not new.shape and new.op not in ("name", "read", "choose"):
-            if length(new) > _LONGEST:
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        if node.op == "name" and identity(g.peek(g.element(node.args[0]))) in hints:
+            new = new.args[0] if isinstance(node.attr, Hint) else new  # its body has the name
+        elif node.op == "read":
+            new = g.peek(new)
+        if new.op != "name" and not new.shape and node.op not in ("read", "choose"):
+            key, is_real = identity(node), new.dtype == g.REAL
+            if is_real and length(new) > _LONGEST:
                 new = _shortened(new, length)
-            is_loop = new.op == "reduce"
-            is_shared = uses[identity(node)] > 1 and (is_loop or length(new) >= _SHARED)
-            if is_shared or (is_loop and new.free and identity(node) in inside):
-                new = _named(new, Hint("z" if _is_linear(new) else ""))
+            is_shared = uses[key] > 1 and (new.op == "reduce" or length(new) >= _SHARED)
+            if key in hints or key in inside or (is_real and is_shared):
+                hint = hints.get(key, Hint())
+                new = _named(new, Hint("z") if not hint.letter and _is_linear(new) else hint)
         done[node] = new
     return [done[root] for root in roots]
 
@@ -266,10 +318,6 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
 def _is_ours(node: Node) -> bool:
     holder = node.args[0] if node.op == "read" else node
     return holder.op == "name" and isinstance(holder.attr, Hint) and not node.shape
-
-
-def _unnamed(node: Node) -> Node:
-    return g.peek(g.read(node.args[0].args[0], node.args[1:])) if node.op == "read" else node.args[0]
 
 
 def _is_linear(node: Node) -> bool:

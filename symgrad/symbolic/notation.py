@@ -19,7 +19,8 @@ from symgrad.graph.functions import row_of
 from symgrad.symbolic.expression import constant_to_sympy
 from symgrad.symbolic.ranges import Range, guards, narrow
 from symgrad.symbolic.spelling import printable
-from symgrad.symbolic.terms import Term, summands, term_of
+from symgrad.symbolic.terms import Term, summands
+from symgrad.symbolic.unfolding import matrix_function
 
 OR, AND, RELATION = PRECEDENCE["Or"], PRECEDENCE["And"], PRECEDENCE["Relational"]
 ADD, MUL, POW, ATOM = PRECEDENCE["Add"], PRECEDENCE["Mul"], PRECEDENCE["Pow"], PRECEDENCE["Atom"]
@@ -97,11 +98,18 @@ class Notation(ABC):
     @abstractmethod
     def rows(self, cases: Sequence[Case]) -> list[tuple[str, str]]: ...
 
+    def grouped(self, terms: Signed) -> tuple[bool, Text]:
+        """A sum as one term, with the minus in front if all have one."""
+        minus = all(own for own, _ in terms)
+        return minus, self.joined([(own and not minus, term) for own, term in terms])
+
     def wrapped(self, terms: Signed, width: int, first: bool = True) -> list[str]:
         """A sum in rows. All but the very first start with a sign."""
         rows: list[str] = []
         for minus, term in terms:
-            text = self.tight(term, ADD + minus) if minus or len(terms) > 1 or not first else term.text
+            text = (
+                self.tight(term, ADD + minus) if minus or len(terms) > 1 or not first else term.text
+            )
             if first and not rows:
                 rows.append("-" * minus + text)
             elif rows and len(rows[-1]) + len(text) < width:
@@ -126,6 +134,10 @@ class Notation(ABC):
             return Text(self.symbol(dict(self.scope)[node]))
         if op == "size":
             return Text(self.symbol(node.attr[0]))
+        if matrix_function(node):
+            return self.of_matrix(node, [])
+        if op == "read" and matrix_function(args[0]):
+            return self.of_matrix(args[0], [self.write(i).text for i in args[1:]])
         if op == "read":
             return Text(self.symbol(self.names[args[0]], [self.write(i).text for i in args[1:]]))
         if node.dtype == g.BOOL and op not in ("reduce", "select", "choose"):
@@ -148,6 +160,15 @@ class Notation(ABC):
             return self.cases(branches, self.write(node))
         return self._function(node, [self.write(arg) for arg in args])
 
+    def of_matrix(self, result: Node, indices: Sequence[str]) -> Text:
+        call = result.args[0]
+        text = self.applied(call.attr.name, [self.write(call.args[-1])])
+        return (
+            Text(text.text + self.WORDS["entry"].replace("@", ", ".join(indices)))
+            if indices
+            else text
+        )
+
     def _is_guarded(self, node: Node) -> bool:
         return node.op == "select" and node.dtype == g.REAL and g.ZERO in node.args[1:]
 
@@ -155,6 +176,8 @@ class Notation(ABC):
         op = node.op
         if op == "pow":
             return self.raised(*args)
+        if op == "heaviside" and g.is_value(node.args[1], 0.5):
+            return self.applied("heaviside", args[:1])
         if op == "pos":
             return self.applied("max", [*args, Text("0")])
         if op == "floordiv":
@@ -177,7 +200,10 @@ class Notation(ABC):
     def number(self, value: Any) -> Text:
         if value.is_Float and math.isfinite(value):
             return self.decimal(repr(float(value)))
-        return Text(self.by_sympy(value), ATOM if value.is_Atom and precedence(value) > MUL else precedence(value))
+        return Text(
+            self.by_sympy(value),
+            ATOM if value.is_Atom and precedence(value) > MUL else precedence(value),
+        )
 
     def decimal(self, digits: str) -> Text:
         return Text(digits)
@@ -210,13 +236,18 @@ class Notation(ABC):
         value = abs(constant_to_sympy(term.coefficient))
         top, bottom = ([] if part == 1 else [self.number(part)] for part in sp.fraction(value))
         written = [(f, power, self.write(f)) for f, power in term.factors.items()]
-        written.sort(key=lambda own: (_kind(own[0]), _natural(own[2].text)))
+        written.sort(key=lambda own: (_kind(own[0]), self._chain(own[0]), _natural(own[2].text)))
         for _, power, text in written:
             power_of = text if abs(power) == 1 else self.raised(text, Text(str(abs(power))))
             (top if power > 0 else bottom).append(power_of)
         if term.guard is g.TRUE:
             return self.fraction(top, bottom)
         return self.guarded(top, bottom, self.condition(term.guard))
+
+    def _chain(self, factor: Node) -> tuple[int, list[str]]:
+        """Matrices go before vectors, and in the order of their indices."""
+        at = [self.write(i).text for i in factor.args[1:]] if factor.op == "read" else []
+        return -len(at), at
 
     def guarded(self, top: list[Text], bottom: list[Text], condition: Text) -> Text:
         return self.cases([(self.fraction(top, bottom), condition)], Text("0"))
@@ -231,8 +262,6 @@ class Notation(ABC):
     def _reduction(self, node: Node) -> Text:
         body, *over = node.args
         conditions, body = guards(body, g.identity(node.attr, node.dtype))
-        if node.attr == "sum" and node.dtype == g.REAL and not conditions:
-            conditions = list(g.conjuncts(term_of(body).guard)) if body.op == "neg" else []
         ranges: dict[Node, Range] = {}
         for index in reversed(over):
             own = [c for c in conditions if index in c.free and c.free.isdisjoint(ranges)]
@@ -255,7 +284,9 @@ class Notation(ABC):
         if op in ("and", "or"):
             binding = AND if op == "and" else OR
             parts = self._chained(args) if op == "and" else [self.write(arg) for arg in args]
-            return Text(words[op].join(sorted([self.tight(p, binding) for p in parts])), binding)
+            texts = [self.tight(part, binding) for part in parts]
+            texts.sort(key=lambda text: (words["=="] not in text, text))
+            return Text(words[op].join(texts), binding)
         negated = op == "not"
         if negated:
             op, args = args[0].op, args[0].args
@@ -277,15 +308,20 @@ class Notation(ABC):
         """`gap >= 0` or `gap == 0`, solved for its last index."""
         atoms = [m[0] for m, c in g.terms(gap).items() if len(m) == 1 and abs(c) == 1]
         in_scope = [index for index, _ in self.scope]
-        atoms.sort(key=lambda a: (bool(a.free), a.op != "index", in_scope.index(a) if a in in_scope else 0))
+        atoms.sort(
+            key=lambda a: (bool(a.free), a.op != "index", in_scope.index(a) if a in in_scope else 0)
+        )
         if atoms:
             left = atoms[-1]
             rising = g.terms(gap)[left,] > 0
         else:
-            left, rising = g.from_terms({m: c for m, c in g.terms(gap).items() if m and c > 0}), True
+            left, rising = (
+                g.from_terms({m: c for m, c in g.terms(gap).items() if m and c > 0}),
+                True,
+            )
         right = left - gap if rising else left + gap
         if is_equation:
-            return left, "==", right
+            return (right, "==", left) if right.op == "index" == left.op else (left, "==", right)
         constant = g.offset(right)[1]
         if rising:
             return (left, ">", right - 1) if constant == 1 and right.args else (left, ">=", right)
@@ -307,7 +343,7 @@ class Notation(ABC):
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!="}
-_SHORT_NAMES = {name: name for name in ("sigmoid", "softplus", "exp", "log", "sqrt")}
+_SHORT_NAMES = {name: name for name in ("sigmoid", "softplus", "lgamma", "exp", "log", "sqrt")}
 _SHORT_NAMES |= {"maximum": "max", "minimum": "min", "to_int": "int", "abs": "abs"}
 _LOOP = 5
 
@@ -361,7 +397,11 @@ class PlainText(Notation):
         return Text(f"{printable(name)}({', '.join([arg.text for arg in args])})")
 
     def loop(self, kind: str, body: Text, ranges: Sequence[Text], where: Text | None) -> Text:
-        clauses = [body.text, *[part.text for part in ranges], *(["if", where.text] if where else [])]
+        clauses = [
+            body.text,
+            *[part.text for part in ranges],
+            *(["if", where.text] if where else []),
+        ]
         return Text(f"{kind}({' '.join(clauses)})")
 
     def span(self, letter: str, first: Node, end: Node) -> Text:
@@ -383,14 +423,16 @@ class PlainText(Notation):
 
     def derivative(self, of: str, by: Sequence[str]) -> str:
         order = len(by) if len(by) > 1 else ""
-        return f"d{order}{of}/" + "".join([f"d{name}" for name in by]) if by else of
+        below = " ".join([f"d{name}" for name in by])
+        return f"d{order}{of}/{f'({below})' if order else below}" if by else of
 
     def rows(self, cases: Sequence[Case]) -> list[tuple[str, str]]:
         rows = []
         for k, (condition, terms) in enumerate(cases):
             texts = self.wrapped(terms, 80, first=not k)
             if condition and len(cases) > 1 and len(terms) > 1:
-                texts = self.wrapped([(False, Text(f"({self.joined(terms).text})"))], 80, not k)
+                minus, whole = self.grouped(terms)
+                texts = self.wrapped([(minus, Text(self.bracketed(whole.text)))], 80, not k)
             note = f"if {condition.text}{', else 0' * (len(cases) == 1)}" if condition else ""
             rows += [(text, "") for text in texts[:-1]] + [(texts[-1], note)]
         return rows

@@ -26,8 +26,29 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     Tests for equality stay if the user has made any: one may patch a point that matters.
     """
     ours = not any(map(_is_point_test, g.walk_steps(written)))
-    roots = g.transform(without_shifts(roots), _step)
+    roots = without_shifts(g.transform(roots, _on_paper))
     return g.transform(roots, _Unguarded()) if ours else roots
+
+
+def _on_paper(node: Node) -> Node:
+    """A real number is finite, and needs no shift."""
+    op, args = node.op, node.args
+    if op in ("shift", "by_precision"):
+        return g.ZERO if op == "shift" else args[0]
+    if op == "eq" and args[0] is args[1]:
+        return g.TRUE
+    if op in ("eq", "lt", "le") and any(map(_is_infinite, args)):
+        a, b = (arg.value if _is_infinite(arg) else 0 for arg in args)
+        return g.boolean(op != "eq" and a < b)
+    if op == "add" and all(map(_is_masked, args)) and args[0].args[0] is args[1].args[0]:
+        return g.select(args[0].args[0], *[a + b for a, b in zip(*[s.args[1:] for s in args])])
+    if op in ("exp", "log") and args[0] is (g.ZERO if op == "exp" else g.ONE):
+        return g.ONE if op == "exp" else g.ZERO
+    return _step(node)
+
+
+def _is_masked(node: Node) -> bool:
+    return node.op == "select" and not node.args[0].plain and g.ZERO in node.args[1:]
 
 
 def _is_point_test(node: Node) -> bool:
@@ -59,7 +80,8 @@ def _step(node: Node) -> Node:
     if yes is g.ZERO and _has_factor(no, make("heaviside", low - high)):
         parts = g.walk([no], lambda part: part.dtype == g.REAL and part.op != "heaviside")
         is_finite = all(
-            part.dtype != g.REAL or (part.op in _TOTAL and not (part.op == "powi" and part.attr < 0))
+            part.dtype != g.REAL
+            or (part.op in _TOTAL and not (part.op == "powi" and part.attr < 0))
             for part in parts
         )
         return no if is_finite else node
@@ -71,14 +93,12 @@ def _has_factor(product: Node, factor: Node) -> bool:
 
 
 class _Unguarded:
-    """A smooth value equals a constant almost nowhere, and a real number is finite."""
+    """A smooth value equals a constant almost nowhere."""
 
     def __init__(self) -> None:
         self._kinked: dict[Node, bool] = {}
 
     def __call__(self, node: Node) -> Node:
-        if node.op == "eq" and node.args[0] is node.args[1]:
-            return g.TRUE
         if node.op == "eq" and node.args[0].op == "const" and not self._is_kinked(node.args[1]):
             return g.FALSE
         return node
@@ -104,7 +124,7 @@ def without_shifts(roots: Sequence[Node]) -> list[Node]:
     shifts = _shifts(roots)
     for chosen in [shifts, *([[shift] for shift in shifts[::-1]] if 1 < len(shifts) <= 8 else [])]:
         if chosen and _agree(roots, candidate := _with_zero(roots, chosen)):
-            roots = candidate
+            roots = g.transform(candidate, _on_paper)
             if chosen is shifts:
                 break
     return roots
@@ -112,7 +132,7 @@ def without_shifts(roots: Sequence[Node]) -> list[Node]:
 
 def _shifts(roots: Sequence[Node]) -> list[Node]:
     found: dict[Node, None] = {}
-    passes = ("add", "neg", "read", "build", "name", "mul", "div", "gap", "require")
+    passes = ("add", "rounded", "neg", "read", "build", "name", "mul", "div", "gap", "require")
     exponents = [node.args[0] for node in g.walk_steps(roots) if node.op == "exp"]
     for node in g.walk(exponents, lambda node: node.op in passes and node.dtype == g.REAL):
         if node.op == "reduce" and node.attr == "max":
@@ -163,7 +183,9 @@ def _agree(these: Sequence[Node], those: Sequence[Node]) -> bool:
         for a, b in zip(both, both[len(these) :]):
             count = g.volume(a.shape).attr
             for flat in sorted({0, *generator.sample(range(count), min(count, 40))} - {count}):
-                at = [flat // g.volume(a.shape[k + 1 :]).attr % n.attr for k, n in enumerate(a.shape)]
+                at = [
+                    flat // g.volume(a.shape[k + 1 :]).attr % n.attr for k, n in enumerate(a.shape)
+                ]
                 pairs.append((expansion.entry(a, at), expansion.entry(b, at)))
     except TooLargeError:
         return False
@@ -197,3 +219,21 @@ def without_empty_cases(roots: Sequence[Node]) -> list[Node]:
         return g.TRUE if node in holding else g.FALSE if node in failing - {g.TRUE} else node
 
     return g.transform(roots, rule)
+
+
+def without_wrapping(roots: Sequence[Node]) -> list[Node]:
+    """For index data that is in range, and not negative."""
+
+    positions = set()
+
+    def unwrapped(node: Node) -> Node:
+        if node.op == "select" and node.dtype == g.INT and not node.plain:
+            condition, yes, no = node.args
+            if condition is (no < 0) and (yes - no).plain:
+                positions.add((no, yes - no))
+                return no
+        return node
+
+    roots = g.transform(roots, unwrapped)
+    holding = {c for i, n in positions for c in (i >= 0, i < n)}
+    return g.transform(roots, lambda node: g.TRUE if node in holding else node)

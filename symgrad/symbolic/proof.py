@@ -37,9 +37,11 @@ class RealAbs(sp.Function):
 
 
 def _in_terms_of(target: Any) -> Callable[[Any], Any]:
-    return lambda e: e.func(*(d := sp.symbols(f"a:{len(e.args)}", cls=sp.Dummy))).rewrite(
-        target
-    ).xreplace(dict(zip(d, e.args)))
+    return lambda e: (
+        e.func(*(d := sp.symbols(f"a:{len(e.args)}", cls=sp.Dummy)))
+        .rewrite(target)
+        .xreplace(dict(zip(d, e.args)))
+    )
 
 
 def _through_exp(sign: int, unit: Any, divisor: Any) -> Callable[[Any], Any]:
@@ -228,8 +230,9 @@ class _Attempt:
         if head is sp.ITE:
             return self._holds(condition.args[1 if self._holds(condition.args[0]) else 2])
         if head in _HOLDS_WHEN:
-            return self._compare(*condition.args, ordered=head not in (sp.Eq, sp.Ne)) in (
-                _HOLDS_WHEN[head]
+            return (
+                self._compare(*condition.args, ordered=head not in (sp.Eq, sp.Ne))
+                in (_HOLDS_WHEN[head])
             )
         if condition.is_Symbol:
             return self._compare(condition, sp.S.Zero) != 0

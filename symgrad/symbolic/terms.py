@@ -79,7 +79,7 @@ def summands(node: Node) -> list[Term]:
     found, stack = [], [(node, False)]
     while stack:
         part, minus = stack.pop()
-        if part.op == "add" or (part.op == "neg" and part is not node):
+        if part.op in ("add", "neg"):
             stack += [(arg, minus != (part.op == "neg")) for arg in part.args]
         else:
             term = term_of(part)
@@ -112,7 +112,17 @@ def product(term: Term) -> Node:
         else:
             bottom *= g.powi(factor, -power)
     value = term.coefficient * top if bottom is g.ONE else term.coefficient * (top / bottom)
-    return g.select(term.guard, value, g.ZERO)
+    # A step function is zero already where its mask is false.
+    steps = [f.args[0] for f, power in term.factors.items() if f.op == "heaviside" and power > 0]
+    guard = g.all_of(c for c in g.conjuncts(term.guard) if not steps or _gap(c) not in steps)
+    return g.select(guard, value, g.ZERO)
+
+
+def _gap(condition: Node) -> Node | None:
+    """The value that a condition says is not negative."""
+    if condition.op != "not" or condition.args[0].op != "lt":
+        return None
+    return total(summands(g.sub(*condition.args[0].args)))
 
 
 def _added(terms: Iterable[Term]) -> Node:
@@ -194,7 +204,9 @@ def _joined(a: Term, b: Term) -> Term | None:
     outside = a.without([first]).factors
     if first.args[1:] != second.args[1:] or outside != b.without([second]).factors:
         return None
-    parts = [Term(t.coefficient, {}).times(term_of(f.args[0])) for t, f in ((a, first), (b, second))]
+    parts = [
+        Term(t.coefficient, {}).times(term_of(f.args[0])) for t, f in ((a, first), (b, second))
+    ]
     if parts[0].factors.keys().isdisjoint(parts[1].factors):
         return None
     joined = tidy_sum(first.args[1:], total(parts))
@@ -205,6 +217,43 @@ def _is_sum(node: Node) -> bool:
     return node.op == "reduce" and node.attr == "sum"
 
 
+def _expanded(terms: Sequence[Term]) -> list[Term]:
+    """With the brackets multiplied out, which is shorter if enough cancels."""
+    found, stack = [], list(terms)
+    while stack and len(found) + len(stack) < 24:
+        term = stack.pop()
+        bracket = next((f for f, p in term.factors.items() if f.op == "add" and p == 1), None)
+        if bracket:
+            stack += _multiplied_out(term, bracket)
+        else:
+            found.append(term)
+    return _collected(found + stack)
+
+
+def _cancels(term: Term) -> bool:
+    """Whether a factor is a denominator in the bracket beside it."""
+    brackets = [f for f, power in term.factors.items() if f.op == "add" and power == 1]
+    below = [f for b in brackets for t in summands(b) for f, p in t.factors.items() if p < 0]
+    return len(brackets) == 1 and any(term.factors.get(factor, 0) > 0 for factor in below)
+
+
+def _with_sign_inside(term: Term) -> Term:
+    """`-sum(x*(a - b))` as `sum(x*(b - a))`."""
+    for loop in [f for f, power in term.factors.items() if _is_sum(f) and power == 1]:
+        body = term_of(loop.args[0])
+        for bracket in [f for f, power in body.factors.items() if f.op == "add" and power == 1]:
+            if [part.negative for part in summands(bracket)] in ([True, False], [False, True]):
+                turned = body.without([bracket]).times(Term(g.ONE, {_added(summands(-bracket)): 1}))
+                factor = g.reduce("sum", loop.args[1:], product(turned))
+                return term.without([loop]).times(Term(MINUS_ONE, {factor: 1}))
+    return term
+
+
+def _symbols(terms: Sequence[Term]) -> int:
+    brackets = [summands(f) for term in terms for f in term.factors if f.op == "add"]
+    return sum([len(term.factors) or 1 for term in terms]) + sum(map(len, brackets))
+
+
 def total(terms: Iterable[Term]) -> Node:
     """The sum of the terms, with like terms added and common factors taken out."""
     listed = _collected(_opened(terms))
@@ -213,6 +262,13 @@ def total(terms: Iterable[Term]) -> Node:
         opened = [*others, *_multiplied_out(term, next(iter(term.factors)))]
         if len(others) < len(listed) and len(merged := _collected(opened)) < len(opened):
             listed = merged
+    if len(listed) <= 4:
+        expanded = _expanded(listed)
+        is_shorter = len(expanded) <= len(listed) and _symbols(expanded) < _symbols(listed)
+        if is_shorter or (len(listed) == 1 and _cancels(listed[0])):
+            listed = expanded
+    if len(listed) == 1 and listed[0].coefficient is MINUS_ONE:
+        listed = [_with_sign_inside(listed[0])]
     groups: dict[Node, list[Term]] = {}
     for term in listed:
         group = groups.setdefault(term.guard, [])
@@ -247,7 +303,14 @@ def _under_one_guard(terms: Sequence[Term]) -> list[Term]:
 def tidy_sum(over: Sequence[Node], body: Node) -> Node:
     """A sum with its deltas used up, and all that its indices leave alone in front of it."""
     terms = _collected(_opened(summands(body)))
-    apart = [t for t in terms if _can_eliminate(t, over) or product(t).free.isdisjoint(over)]
+    is_simple = len(terms) == 2 and all(
+        [(f.op in ("read", "input"), p) for f, p in t.factors.items()] == [(True, 1)] for t in terms
+    )  # such as x[i] - mean, which reads best whole
+    apart = [
+        term
+        for term in terms
+        if _can_eliminate(term, over) or (product(term).free.isdisjoint(over) and not is_simple)
+    ]
     together: dict[Node, list[Term]] = {}
     for term in terms:
         if term not in apart:
@@ -282,6 +345,10 @@ def tidy(node: Node) -> Node:
         return total(summands(node))
     if _is_sum(node):
         return tidy_sum(node.args[1:], node.args[0])
+    if node.op == "sigmoid":
+        terms = summands(node.args[0])
+        if all(t.negative for t in terms) and (len(terms) > 1 or len(terms[0].factors) == 1):
+            return 1 - make("sigmoid", total(summands(-node.args[0])))
     if node.op == "exp":  # exp(z - log(s)) is how a softmax is computed
         terms = summands(node.args[0])
         logs = [t for t in terms if [(f.op, p) for f, p in t.factors.items()] == [("log", 1)]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from symgrad import graph as g
 from symgrad.frontend import linalg_lapack as lapack
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
+from symgrad.rewrite.scans import merge_scans, prune_scans
 
 
 class Recurrence(NamedTuple):
@@ -45,7 +47,15 @@ class MatrixFunction(g.Routine):
 def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
     """The roots without scans. They read the history of each carry, which is a new variable."""
     recurrences: list[Recurrence] = []
+    if any(node.op == "scan" for node in g.walk(roots)):
+        roots = prune_scans(merge_scans(roots))
     return _unfold(roots, recurrences), recurrences
+
+
+def matrix_function(node: Node) -> str | None:
+    """Whether it is an inverse or a determinant, which needs no line of its own, and which."""
+    routine = node.args[0].attr.routine if node.op == "result" else None
+    return routine.name if isinstance(routine, MatrixFunction) else None
 
 
 def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
@@ -73,22 +83,57 @@ def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
     slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs[:moving]]
     outputs = g.replace(step.outputs, dict(zip(step.inputs, [*slots, *operands[moving:]])))
     histories = [g.placeholder(s.dtype, (length + 1, *s.shape)) for s in slots[:carries]]
-    rows = [_rows(history, length, int(step.reverse)) for history in histories]
+    rows = [rows_of(history, length, int(step.reverse)) for history in histories]
     arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
     if any(inner.op in ("scan", "call") for inner in g.walk(step.outputs)):
         arrays = _unfold(arrays, recurrences)
-    recurrences += [Recurrence(*own, step.reverse) for own in zip(histories, operands, arrays)]
+    closed: dict[Node, Node] = {}
+    for k, history in enumerate(histories):
+        is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries]])
+        total = _running(history, operands[k], arrays[k], step.reverse) if is_alone else None
+        if total:
+            closed[history] = total
+        else:
+            recurrences.append(Recurrence(history, operands[k], arrays[k], step.reverse))
     end = g.integer(0) if step.reverse else length
     last = [g.build(h.shape[1:], g.read(h, (end, *g.axes(h.shape[1:])))) for h in histories]
     # A row of `ys` that is the next carry is shown as that, and not written out twice.
     following = {
-        array: _rows(history, length, 1 - step.reverse) for array, history in zip(arrays, histories)
+        array: rows_of(history, length, 1 - step.reverse)
+        for array, history in zip(arrays, histories)
     }
-    return [*last, *[following.get(array, array) for array in arrays[carries:]]]
+    return g.replace([*last, *[following.get(array, array) for array in arrays[carries:]]], closed)
 
 
-def _rows(history: Node, length: Node, start: int) -> Node:
-    return g.tabulate((length, *history.shape[1:]), lambda t, *at: g.read(history, (t + start, *at)))
+def _running(history: Node, first: Node, steps: Node, reverse: bool) -> Node | None:
+    """The history in closed form, if each step only adds to the carry or only multiplies it."""
+    if history.dtype != g.REAL or g.fixed(steps.shape[0]) == 1:
+        return None
+    t, *at = g.axes(steps.shape)
+    carry = g.read(history, (t + int(reverse), *at))
+    [value] = g.transform([g.element(steps)], g.peek)
+    for op, kind, unit in (("add", "sum", g.ZERO), ("mul", "prod", g.ONE)):
+        others, stack = [], [value]
+        while stack and len(others) + len(stack) < 64:
+            part = stack.pop()
+            stack += part.args if part.op == op else ()
+            others += [part] * (part.op != op)
+        if not stack and carry in others:
+            others.remove(carry)
+            if history not in g.walk(others):
+                term = functools.reduce(getattr(g, op), others, unit)
+                [now, *_], [past] = g.axes(history.shape), g.axes(steps.shape[:1], len(at) + 1)
+                taken = past >= now if reverse else past < now
+                loop = g.reduce(kind, [past], g.select(taken, g.substitute(term, {t: past}), unit))
+                return g.build(history.shape, getattr(g, op)(g.read(first, at), loop))
+    return None
+
+
+def rows_of(history: Node, length: Node, start: int) -> Node:
+    """The history without its last row, or with `start` 1 without its first."""
+    return g.tabulate(
+        (length, *history.shape[1:]), lambda t, *at: g.read(history, (t + start, *at))
+    )
 
 
 def _call(node: Node) -> list[Node] | None:

@@ -1,0 +1,97 @@
+"""The user's own derivation, as outputs of the program that it is to be compared with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.api.matching import identity_of, listed
+from symgrad.errors import InputError, ShapeError
+from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.trees import flatten, unflatten
+from symgrad.graph import Node
+
+
+def claimed(definition: Definition, against: Any) -> list[Node]:
+    """A node for each output, in the program's inputs and of the output's shape."""
+    outputs = definition.program.outputs
+    if definition.origin and definition.origin.by_edge:
+        raise InputError("against cannot judge single edges. Check the gradient without by_edge.")
+    values, tree = flatten(against)
+    if (
+        isinstance(against, dict)
+        and definition.tree
+        and set(against) == set(definition.tree[1] or ())
+    ):
+        values, tree = flatten({key: against[key] for key in definition.tree[1]})
+    if any(
+        value is None
+        or isinstance(value, str)
+        or callable(value)
+        and not hasattr(value, "free_symbols")
+        for value in values
+    ):
+        raise InputError("against takes a SymPy expression, a list or Matrix, or an sg.Array.")
+    nodes = _in_inputs(definition, [as_node(value) for value in values])
+    if len(nodes) == 1 < len(outputs) and not any(output.shape for output in outputs):
+        if g.fixed(g.volume(nodes[0].shape)) == len(outputs):  # a list for a tuple of scalars
+            nodes = [Array(nodes[0]).ravel()[k]._node for k in range(len(outputs))]
+    elif len(outputs) == 1 < len(nodes) and len({node.shape for node in nodes}) == 1:
+        nodes = [g.stack([_real(node) for node in nodes])]
+    if len(nodes) != len(outputs):
+        form = unflatten(definition.tree, ["..."] * len(outputs))
+        raise ShapeError(
+            f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
+            f"{len(outputs)}: {form}."
+        )
+    return [_shaped(node, output) for node, output in zip(nodes, outputs)]
+
+
+def _real(node: Node) -> Node:
+    return g.build(node.shape, g.to_real(g.element(node)))
+
+
+def _shaped(node: Node, output: Node) -> Node:
+    """Axes of length 1 make no difference: a row of SymPy's will do for a vector."""
+    own, wanted = ([n for n in a.shape if g.fixed(n) != 1] for a in (node, output))
+    if own != wanted:
+        raise ShapeError(
+            f"against has shape {g.shape_text(node.shape)}, but the Function returns shape "
+            f"{g.shape_text(output.shape)}. For named sizes, write it with the sg.array inputs."
+        )
+    axes = iter([i for i in g.axes(output.shape) if i.op == "index"])
+    at = [g.integer(0) if g.fixed(length) == 1 else next(axes) for length in node.shape]
+    return g.build(output.shape, g.to_real(g.read(node, at)))
+
+
+def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:
+    inputs = definition.program.inputs
+    known: dict[Any, Node] = {own.name: node for own, node in zip(definition.inputs, inputs)}
+    known |= {symbol: node for node, symbol in definition.sympy_leaves().items()}
+    known |= definition.leaves
+    sizes = {size.attr[0]: size for size in g.sizes_in(inputs)} | dict(definition.sizes)
+    mapping, strangers = {}, []
+    for node in g.walk_steps(roots):
+        if node.op == "size" and node.attr[0] in sizes:
+            mapping[node] = sizes[node.attr[0]]
+    for node in g.walk(roots):
+        if node.op != "input":
+            continue
+        value = known.get(node.attr) or sizes.get(getattr(node.attr, "name", node.attr))
+        if value is None or len(value.shape) != len(node.shape):
+            strangers.append(str(node.attr))
+            continue
+        mapping[node] = g.build(value.shape, g.convert(g.element(value), node.dtype))
+        # An IndexedBase without a shape has sizes of its own.
+        mapping |= {
+            a: b for a, b in zip(node.shape, value.shape) if a.op == "size" and a not in mapping
+        }
+    strangers += [size.attr[0] for size in g.sizes_in(roots) if size not in mapping]
+    if strangers:
+        names = listed(own.name for own in definition.inputs)
+        raise InputError(
+            f"against uses {listed(dict.fromkeys(strangers))}, but the inputs are {names}. Write it "
+            "in the same symbols, with the same assumptions and shapes."
+        )
+    return g.replace(roots, mapping)

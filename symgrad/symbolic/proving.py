@@ -1,0 +1,89 @@
+"""From scalars with `partial` nodes to SymPy, which differentiates them, and on to the prover."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import row_of
+from symgrad.symbolic.expression import scalars_to_sympy
+from symgrad.symbolic.precise import FLAT
+from symgrad.symbolic.proof import Frozen, Prover, RealAbs
+
+#: Beyond this many nodes as a tree, SymPy would not finish differentiating.
+_MOST_TERMS = 40_000
+
+
+class Translator:
+    """Holds a real symbol for each variable. `facts` gives some of them further assumptions."""
+
+    def __init__(
+        self, facts: Mapping[Node, Mapping[str, bool]], nudges: Mapping[Node, Any]
+    ) -> None:
+        self._facts, self._nudges = facts, nudges
+        self._symbols: dict[Node, Any] = {}
+        self._prover = Prover()
+
+    def equal(self, pairs: Sequence[tuple[Node, Node]]) -> int | None:
+        """The position of the first pair that cannot be proved equal, if there is one."""
+        scalars = [scalar for pair in pairs for scalar in pair]
+        has_shifts = any(node.op == "shift" for node in g.walk(scalars))
+        for k, pair in enumerate(pairs):
+            attempts = (True, False) if has_shifts else (False,)
+            if not any(self._prover.proves(*self._translated(pair, free)) for free in attempts):
+                return k
+        return None
+
+    def _symbol(self, node: Node) -> Any:
+        if node not in self._symbols:
+            kind = {g.REAL: {"real": True}, g.INT: {"integer": True}}.get(node.dtype, {})
+            name = f"x{len(self._symbols)}"
+            self._symbols[node] = sp.Symbol(name, **{**self._facts.get(node, {}), **kind})
+        return self._symbols[node]
+
+    def _translated(self, scalars: Sequence[Node], free_shifts: bool) -> list[Any]:
+        def special(node: Node, args: list[Any]) -> Any:
+            op = node.op
+            if op == "partial":
+                return sp.diff(_as_number(args[0]), args[1])
+            if op == "abs":
+                return RealAbs(args[0])
+            if op == "shift":
+                # What cancels whatever its value needs no cases for the maximum that it is.
+                if free_shifts and not self._prover.proves(args[0], sp.S.Zero):
+                    return self._symbol(node)
+                return sp.S.Zero if free_shifts else Frozen(args[0])
+            if op in ("mod", "fmod"):
+                whole = "floor" if op == "mod" else "trunc"
+                quotient = row_of(g.apply(whole, node)).sympy(args[0] / args[1])
+                return args[0] - args[1] * Frozen(quotient)
+            if op in FLAT or op == "to_int":
+                value = args[0] if op in ("stop", "to_int") else row_of(node).sympy(*args)
+                return Frozen(
+                    row_of(g.apply("trunc", g.ONE)).sympy(value) if op == "to_int" else value
+                )
+            if hasattr(node.attr, "row") or (node.attr is None and op in _THROUGH_ABS):
+                return row_of(node).sympy(*args).replace(sp.Abs, RealAbs).replace(sp.sign, _sign)
+            return None
+
+        variables = [node for node in g.walk(scalars) if node.op == "input"]
+        leaves = {node: self._symbol(node) for node in variables}
+        found = scalars_to_sympy(scalars, leaves, _MOST_TERMS, special)
+        zeros = {symbol: sp.S.Zero for node, symbol in leaves.items() if node in self._nudges}
+        return [expression.xreplace(zeros) if zeros else expression for expression in found]
+
+
+#: SymPy would differentiate these as functions of a complex number.
+_THROUGH_ABS = frozenset({"copysign", "cbrt", "lgamma", "gammasgn", "betaln"})
+
+
+def _sign(value: Any) -> Any:
+    return Frozen(sp.sign(value, evaluate=False))
+
+
+def _as_number(value: Any) -> Any:
+    return value if isinstance(value, sp.Expr) else sp.Piecewise((1, value), (0, True))
