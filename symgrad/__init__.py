@@ -8,6 +8,7 @@ from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
 from symgrad.frontend.scan import scan
 from symgrad.function import Function, custom, function, trace
 from symgrad.interop.lambdify import lambdify
+from symgrad.runtime.threads import set_num_threads
 
 __all__ = [
     "Array",
@@ -28,6 +29,7 @@ __all__ = [
     "name",
     "ones",
     "scan",
+    "set_num_threads",
     "sigmoid",
     "softmax",
     "softplus",
