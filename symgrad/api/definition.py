@@ -125,11 +125,12 @@ class Definition:
         definition: Definition | None = self
         while definition is not None:
             # A derivative may not use a named value, and is still a function of it.
-            outputs = definition.program.outputs
-            for node in g.walk(outputs):
+            order = g.walk(definition.program.outputs)
+            for node in order:
                 if node.op == "name":
                     found.setdefault(node.attr, node)
-            for node in g.walk_steps(outputs):
+            steps = [out for node in order if node.op == "scan" for out in node.attr.outputs]
+            for node in g.walk_steps(steps):
                 if node.op == "name":
                     found.setdefault(node.attr, node.attr)
             origin = definition.origin

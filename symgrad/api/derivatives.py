@@ -143,6 +143,8 @@ class _Derivative:
         if len(bases) < len(self.bases):
             raise DerivativeError("by_edge takes no value inside a scan. Name each use instead.")
         names = {node: own.name for node, own in zip(self.nodes, self.inputs)}
+        for leaf, value in self.parent.leaves.items():
+            names.setdefault(value, str(leaf))
         edges = dict(zip(bases, pullback_by_edge(self.outputs, cotangents, bases, via, names)))
         return [_edges_of(target, edges) for target in self.targets]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symgrad import graph as g
 from symgrad.api import broadcasting
@@ -88,12 +89,7 @@ def _common_shape(
     definition: Definition, arguments: Sequence[Node], leads: Mapping[int, Shape]
 ) -> tuple[Shape, Fit]:
     scalars = [k for k in leads if not definition.inputs[k].follows]
-    fit = Fit(
-        "A call"
-        + "".join(
-            f", {definition.inputs[k].name} of shape {g.shape_text(leads[k])}" for k in scalars
-        )
-    )
+    fit = Fit("A call", *[arguments[k] for k in scalars])
     shape = fit.broadcast(leads[k] for k in scalars)
     for k, lead in leads.items():
         if len(lead) > len(shape):
@@ -187,7 +183,9 @@ def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
     for k, (node, value) in enumerate(zip(nodes, values)):
         if not node.plain and node.op != "data":
             slots[k] = g.placeholder(node.dtype, node.shape)
-            leaves[slots[k]] = value
+            is_condition = isinstance(value, Boolean) and not isinstance(value, sp.Expr)
+            is_number = is_condition and node.dtype != g.BOOL
+            leaves[slots[k]] = sp.Piecewise((1, value), (0, True)) if is_number else value
     try:
         return _with_markers(inlined(definition, slots), leaves)
     except UnsupportedError:
@@ -201,10 +199,12 @@ def _with_markers(outputs: Sequence[Node], leaves: dict[Node, Any]) -> list[Any]
     done: dict[Node, Node] = {}
     for node in g.walk(outputs):
         done[node] = new = g.rebuild(node, [done[arg] for arg in node.args])
-        if new.op in ("name", "stop") and not new.free:
-            [value] = to_sympy(new.args, leaves)
-            done[node] = g.placeholder(new.dtype, new.shape)
-            leaves[done[node]] = named(value, new.attr) if new.op == "name" else stopped(value)
+        if new.op in ("name", "stop"):
+            indices = g.by_number(new.free)
+            whole = g.array_over(indices, new.args[0]) if indices else new.args[0]
+            [value], slot = to_sympy([whole], leaves), g.placeholder(whole.dtype, whole.shape)
+            leaves[slot] = named(value, new.attr) if new.op == "name" else stopped(value)
+            done[node] = g.read(slot, indices) if indices else slot
         elif any(map(_needs_graph, g.walk_steps(new.attr.outputs) if new.op == "scan" else [new])):
             raise UnsupportedError("This has no plain SymPy form.")
     return to_sympy([done[output] for output in outputs], leaves)

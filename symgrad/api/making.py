@@ -25,7 +25,7 @@ from symgrad.rewrite.stable import stabilise
 
 def define(inputs: Any, outputs: Any) -> Definition:
     declared, parameters = parse_inputs(inputs)
-    values, tree = flatten(outputs)
+    values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
     roots = _lifted(values)
     numbering = _Numbering(declared, roots)
     roots, checks = discharge(g.replace(roots, numbering.mapping))

@@ -178,7 +178,7 @@ class _Resolver:
         if isinstance(item, str):
             return self.by_name(item)
         leaf = definition.leaves.get(identity_of(item))
-        if leaf is not None:
+        if leaf is not None and not isinstance(item, Array):
             return [self.view(short_text(item), leaf)]
         return [self.expression(item)]
 
@@ -242,12 +242,20 @@ class _Resolver:
         base, position = place
         table: Any = definition.labels if base.op == "name" else definition.leaves
         value = table.get(base.attr)
-        if not isinstance(value, Node) or len(value.shape) < len(base.shape):
+        if not isinstance(value, Node):
             raise self.stranger(text)
+        if isinstance(item, Array) and node is not base:
+            text = f"{base.attr}[{'...' if node.shape else ', '.join(map(g.brief, position))}]"
 
         # After `batch`, the user's expression is about each row.
-        lead = value.shape[: len(value.shape) - len(base.shape)]
-        own = {n: m for n, m in zip(base.shape, value.shape[len(lead) :]) if n.op == "size"}
+        extra = len(value.shape) - len(base.shape)
+        lead, row = value.shape[:extra], value.shape[extra:]
+        own = {n: m for n, m in zip(base.shape, row) if n.op == "size"}
+        if not 0 <= extra <= self.batches() or tuple(self.translated(base.shape, own, text)) != row:
+            raise DerivativeError(
+                f"wrt has a {base.attr} of shape {g.shape_text(base.shape)}, but this Function's "
+                f"has shape {g.shape_text(value.shape)}."
+            )
         where = [g.build(node.shape, i) for i in position]
         moved = self.translated([*node.shape, *where, *(c.failed for c in checks)], own, text)
         rank, count = len(node.shape), len(where)
@@ -256,7 +264,13 @@ class _Resolver:
         inside = [g.peek(g.read(i, g.axes(shape, len(lead)))) for i in where]
         return self.view(text, g.build(lead + shape, g.read(value, (*g.axes(lead), *inside))))
 
-    def translated(self, roots: list[Node], sizes: dict[Node, Node], text: str) -> list[Node]:
+    def batches(self) -> int:
+        count, origin = 0, self.definition.origin
+        while origin is not None:
+            count, origin = count + (origin.method == "batch"), origin.parent.origin
+        return count
+
+    def translated(self, roots: Sequence[Node], sizes: dict[Node, Node], text: str) -> list[Node]:
         """Index arithmetic in the user's leaves, in the program's terms."""
         definition, mapping = self.definition, dict(sizes)
         order = g.walk(roots)
@@ -283,14 +297,10 @@ class _Resolver:
         if not pieces:
             raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
         name = f"[{listed(target.name for target in targets)}]"
-        base = pieces[0].base
-        if isinstance(base, Node) and all(piece.base is base for piece in pieces):
-            whole = _covered(base, pieces)
-            if whole and (shape is not None or len(base.shape) - len(pieces[0].shape) == 1):
-                # The user's own list of symbols is that input, whatever `batch` made of it.
-                is_flat = shape is None or len(shape) == len(base.shape) - len(pieces[0].shape)
-                if is_flat and (shape is None or g.as_shape(shape) == base.shape[-len(shape) :]):
-                    return self.view(name, base)
+        # The user's own list of symbols is that input, whatever `batch` has made of it.
+        are_symbols = all(identity_of(item) in self.definition.leaves for item in items)
+        if are_symbols and (base := _covered(pieces, tuple(shape or [len(pieces)]))):
+            return self.view(name, base)
         total = sum((g.volume(piece.shape) for piece in pieces), g.integer(0))
         if shape is None or g.fixed(total) != math.prod(shape):
             return Target(name, (total,), pieces)
@@ -307,19 +317,13 @@ class _Resolver:
         )
 
 
-def _covered(base: Node, pieces: Sequence[Piece]) -> bool:
-    """Whether the pieces are every entry of each row of the base, in order."""
-    lead = pieces[0].shape
-    lengths = [g.fixed(n) for n in base.shape[len(lead) :]]
-    if base.shape[: len(lead)] != lead or None in lengths or not lengths:
-        return False
-    if math.prod(n or 0 for n in lengths) != len(pieces):
-        return False
-    places = itertools.product(*[range(n or 0) for n in lengths])
-    return all(
-        piece.shape == lead and piece.position == (*g.axes(lead), *g.as_shape(at))
-        for piece, at in zip(pieces, places)
-    )
+def _covered(pieces: Sequence[Piece], shape: tuple[int, ...]) -> Node | None:
+    """The base whose rows have this shape, if the pieces are all their entries, in order."""
+    base, lead, _ = pieces[0]
+    if not isinstance(base, Node) or base.shape != (*lead, *g.as_shape(shape)):
+        return None
+    entries = [Piece(base, lead, (*g.axes(lead), *g.as_shape(at))) for at in np.ndindex(shape)]
+    return base if entries == list(pieces) else None
 
 
 def _without_none(nested: Any) -> Any:

@@ -41,10 +41,13 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
         for p in parameters
         if p.name in shapes or not _is_setting(p)
     }
-    # The code may change the dicts that it is given.
-    values = {p.name: _copied(inputs.get(p.name, p.default)) for p in parameters}
-    by_name = {p.name: values.pop(p.name) for p in parameters if p.kind == p.KEYWORD_ONLY}
-    definition = define(inputs, code(*values.values(), **by_name))
+    # Copies, since the code may change the dicts that it is given.
+    values = {name: _copied(value) for name, value in inputs.items()}
+    placed = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
+    while placed and placed[-1].name not in values:
+        placed.pop()
+    args = [values.pop(p.name, p.default) for p in placed]
+    definition = define(inputs, code(*args, **values))
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     return dataclasses.replace(
         definition,

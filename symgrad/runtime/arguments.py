@@ -14,6 +14,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.array import Array
+from symgrad.frontend.expressions.messages import is_small
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _STORED = {g.INT: np.dtype(np.int64), g.BOOL: np.dtype(np.bool_)}
@@ -161,7 +162,9 @@ def _from_object(item: Any, name: str) -> Any:
 
 
 def _is_constant(expression: sp.Basic) -> bool:
-    """`is_number` would recurse, and visit shared terms again and again."""
+    if is_small(expression):
+        return bool(expression.is_number)
+    # `is_number` would recurse, and visit shared terms again and again.
     stack, seen = [expression], set()
     while stack:
         item = stack.pop()

@@ -129,6 +129,19 @@ def test_list_is_one_vector_raveled_and_joined():
     assert_array_equal(f.hvp(wrt)(values, 2, direction), hessian @ direction)
 
 
+def test_list_of_columns_is_still_one_vector():
+    M = sg.array("M", (2, 2))
+    gradient = sg.function([M], np.sum(M**2)).grad([M[:, 0], M[:, 1]])
+    assert_array_equal(gradient([[1, 2], [3, 4]]), [2, 6, 4, 8])
+
+
+def test_array_of_the_same_name_and_another_shape_is_refused():
+    f = sg.trace(lambda u: np.sum(u**2), u=("m", "n"))
+    for other in (sg.array("u", (7, 7))[5], sg.array("u", "n"), sg.array("u", (2, 2, 2))):
+        with pytest.raises(sg.DerivativeError, match=r"has shape \(m, n\)"):
+            f.grad(other)
+
+
 def test_sympy_wrt_may_be_an_entry_a_name_or_a_matrix():
     n = sp.Symbol("n", integer=True)
     u, A = sp.IndexedBase("u", shape=(n,)), sp.MatrixSymbol("A", 2, 2)
@@ -248,6 +261,13 @@ def test_named_intermediates_in_sympy():
     by_x, by_y = f.grad((x, y), by_edge=True)(2, 3)
     assert sorted(by_x.values()) == [3, 111]
     assert by_y == {"first": 74}
+
+
+def test_edges_of_an_entry_are_only_those_that_consume_it():
+    edges = sg.function([[x, y]], x * y + sp.sin(y)).grad((x, y), by_edge=True)([1, 0])
+    assert list(edges[0].values()) == [0]
+    assert len(edges[1]) == 2
+    assert edges[1]["sin(y)"] == 1
 
 
 def test_slice_of_a_named_value():

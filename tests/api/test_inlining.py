@@ -14,6 +14,7 @@ dot = sg.trace(lambda u, v: u @ v, u="d", v="d")
 def test_sympy_arguments_give_sympy():
     assert product(a + 1, 3) == 3 * (a + 1) ** 2
     assert product(a, sp.pi) == sp.pi * a**2
+    assert product(a > 0, 1).subs(a, 5) == 1
     assert product.grad([x, y])(a, b) == sp.Matrix([2 * a * b, a**2])
     assert product([a, b], 2) == sp.Matrix([2 * a**2, 2 * b**2])
     assert dot([a, b], sp.Matrix([1, x])) == a + b * x
@@ -30,6 +31,12 @@ def test_names_and_stops_survive_in_sympy():
     inner = sg.function([x], sg.name(x**2, "square") * sg.stop_gradient(x))
     assert inner(a).subs(a, 2).evalf() == 8.0
     assert sg.function([a], inner(a + 1)).grad((a, "square"))(2) == (18, 3)
+
+
+def test_stops_inside_arrays_survive_in_sympy():
+    formula = sg.trace(lambda u: u @ sg.stop_gradient(u**2), u="n")([a, b])
+    assert formula.subs({a: 1, b: 2}).evalf() == 9.0
+    assert sg.function([a, b], formula).grad()(1, 2) == (1, 4)
 
 
 def test_what_has_no_sympy_form_is_embedded():

@@ -170,6 +170,10 @@ def test_trace_keeps_defaults():
     assert (f([1, 2]), f([1, 2], 3), f(u=[1, 2])) == (7, 10, 7)
 
 
+def test_trace_takes_a_ufunc():
+    assert_array_equal(sg.trace(np.square, x="n")([2, 3]), [4, 9])
+
+
 def test_inner_trace_does_not_take_an_outer_array_for_its_own():
     def outer(x):
         captured = x
