@@ -1,12 +1,17 @@
-"""The stable forms that NumPy has no name for."""
+"""The stable forms that NumPy has no name for.
+
+Given NumPy's numbers they return numbers, so that one model runs both traced and directly.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+import numbers
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
@@ -22,54 +27,87 @@ def _peak(values: Node, axis: Any) -> Node:
     return r.result(r.reduce("max", r.term))
 
 
-def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+def _shift(value: Node) -> Node:
+    """A number with no derivative, which formulas leave out since it cancels on paper."""
+    return make("shift", g.stop(value))
+
+
+def _summed(r: Reduction, term: Node) -> Node:
+    # `rounded` keeps the search for stable forms from shifting the sum a second time.
+    return make("rounded", r.reduce("sum", term))
+
+
+def _is_numeric(a: Any) -> bool:
+    return isinstance(a, numbers.Real | np.ndarray) and np.asarray(a).dtype.kind in "biuf"
+
+
+def _is_sympy_scalar(a: Any) -> bool:
+    return isinstance(a, sp.Expr) and not a.is_Matrix
+
+
+def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """`log(sum(exp(a), axis))`, without overflow. Of no elements it is -inf.
 
-    >>> import symgrad as sg
     >>> sg.trace(lambda x: sg.logsumexp(x), x="n")([1000.0, -np.inf])
     1000.0
     """
+    if _is_numeric(a):
+        from scipy import special
+
+        return special.logsumexp(a, axis, keepdims=keepdims)
     values = settled(a)
     r = Reduction("logsumexp", values, axis, keepdims)
     peak = r.beside(_peak(values, axis))
-    total = r.reduce("sum", make("exp", r.term - g.stop(peak)))
-    return Array(r.result(g.select(isinf(peak), peak, g.stop(peak) + make("log", total))))
+    shift = _shift(peak)
+    total = _summed(r, make("exp", r.term - shift))
+    return Array(r.result(g.select(isinf(shift), peak, shift + make("log", total))))
 
 
-def softmax(a: Any, axis: Any = None) -> Array:
+def softmax(a: Any, axis: Any = None) -> Any:
     """`exp(a) / sum(exp(a), axis)`, without overflow. As in SciPy, None is all the axes.
 
-    >>> import symgrad as sg
     >>> sg.trace(lambda x: sg.softmax(x), x="n")([1000.0, 1000.0, -np.inf])
     array([0.5, 0.5, 0. ])
     """
 
     def weight(x: Node, peak: Node) -> Node:
-        return make("exp", g.select(g.equal(x, math.inf), 0, x - g.stop(peak)))
+        return make("exp", g.select(g.equal(_shift(x), math.inf), 0, x - _shift(peak)))
 
+    if _is_numeric(a):
+        from scipy import special
+
+        return special.softmax(a, axis)
     values = settled(a)
     weights = elementwise("softmax", weight, values, _peak(values, axis))
     r = Reduction("softmax", weights, axis, keepdims=True)
-    return Array(elementwise("softmax", g.div, weights, r.result(r.reduce("sum", r.term))))
+    return Array(elementwise("softmax", g.div, weights, r.result(_summed(r, r.term))))
 
 
-def softplus(a: Any) -> Array:
+def softplus(a: Any) -> Any:
     """`log(1 + exp(a))`, without overflow.
 
-    >>> import symgrad as sg
     >>> sg.trace(sg.softplus)(1000.0)
     1000.0
     """
+    if _is_numeric(a):
+        return np.logaddexp(0.0, a)
+    if _is_sympy_scalar(a):
+        return sp.log(1 + sp.exp(a, evaluate=False))
     return Array(elementwise("softplus", functools.partial(make, "softplus"), a))
 
 
-def sigmoid(a: Any) -> Array:
+def sigmoid(a: Any) -> Any:
     """`1 / (1 + exp(-a))`, without overflow.
 
-    >>> import symgrad as sg
     >>> sg.trace(sg.sigmoid).grad()(0.0)
     0.25
     """
+    if _is_numeric(a):
+        from scipy import special
+
+        return special.expit(a)
+    if _is_sympy_scalar(a):
+        return 1 / (1 + sp.exp(-a, evaluate=False))
     return Array(elementwise("sigmoid", functools.partial(make, "sigmoid"), a))
 
 

@@ -25,6 +25,9 @@ from symgrad.graph import Node
 __all__ = ["Array", "array", "as_node", "asarray", "implements", "wrap"]
 
 
+_LIFT_LISTS = "To give NumPy a list or object array of symbolic scalars, lift it with sg.asarray."
+
+
 class NoValueError(UnsupportedError, TypeError):
     """Python asked for a value that exists only when the Function is called."""
 
@@ -44,6 +47,8 @@ def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Array, *others: Any) -> Any:
         if function in (np.multiply, np.power) and getattr(others[0], "is_Matrix", False):
             _refuse_matrix_operator(self, function)
+        if function is np.multiply and isinstance(others[0], list | tuple):
+            _refuse_repetition(self)
         operands = (*others, self) if reflected else (self, *others)
         return self.__array_ufunc__(function, "__call__", *operands)
 
@@ -59,6 +64,14 @@ def _refuse_matrix_operator(a: Array, function: Any) -> None:
         raise UnsupportedError(
             "* and ** mean one thing for a SymPy matrix and another for an array. "
             "Use @ for the matrix product, or lift the matrix with sg.asarray."
+        )
+
+
+def _refuse_repetition(a: Array) -> None:
+    if not a.ndim and a._node.dtype == g.INT:
+        raise UnsupportedError(
+            "A list cannot be repeated a symbolic number of times. Use sg.zeros(n) or "
+            "np.tile(sg.asarray(items), n), or np.array(items) * n to multiply the entries."
         )
 
 
@@ -139,6 +152,8 @@ class Array(Symbolic, CantSympify):
     __and__, __rand__ = _operators(np.bitwise_and)
     __or__, __ror__ = _operators(np.bitwise_or)
     __xor__, __rxor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__ = _operators(np.right_shift)
     __lt__, __gt__ = _operators(np.less)
     __le__, __ge__ = _operators(np.less_equal)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
@@ -169,6 +184,10 @@ class Array(Symbolic, CantSympify):
         """`np.reshape` of this array. The sizes may be separate arguments."""
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
 
+    def item(self) -> Any:
+        """The one element, as a symbolic scalar."""
+        return self.reshape(())
+
     def transpose(self, *axes: Any) -> Any:
         """`np.transpose` of this array. The axes may be separate arguments."""
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
@@ -191,15 +210,14 @@ class Array(Symbolic, CantSympify):
         raise NoAttributeError(f"A symbolic array has no {name!r}.{advice.get(name, '')}")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        values = known(self._node)
-        if values is not None:
-            return np.array(values, dtype)
-        if self.ndim or not (dtype is None or dtype == np.object_):
-            raise NoValueError(
-                f"NumPy cannot hold the values of {describe(self._node)}, which is symbolic. Use "
-                "sg.asarray for np.asarray, np.stack for np.array([a, b]), sg.asarray(table)[i] "
-                "for table[i], and sg.logsumexp and sg.softmax for SciPy's."
+        if self.ndim:
+            advice = (
+                "Use sg.asarray for np.asarray, np.stack for np.array([a, b]), "
+                "sg.asarray(table)[i] for table[i], and sg.logsumexp and sg.softmax for SciPy's."
             )
+            return np.array(self._value("A NumPy array", advice), dtype)
+        if self._node.op == "const" or not (dtype is None or dtype == np.object_):
+            return np.array(self._value("A NumPy number", _LIFT_LISTS), dtype)
         holder = np.empty(1, object)
         holder[0] = self
         return holder.reshape(())
@@ -212,18 +230,26 @@ class Array(Symbolic, CantSympify):
             "the SymPy formula a Function with sg.function and call that on the array."
         )
 
-    def _value(self, asked: str, advice: str) -> Any:
-        if self._node.op != "const":
-            raise NoValueError(
-                f"{asked} needs the value of {g.brief(self._node, 3)}, which is symbolic. {advice}"
-            )
-        return self._node.value
+    def _value(self, asked: str, advice: str, error: type = NoValueError) -> Any:
+        """The numbers, if it depends on no input and no size."""
+        node = self._node
+        if (values := known(node)) is not None:
+            return values[()]
+        if not g.sizes_in([node]) and all(part.op != "input" for part in g.walk([node])):
+            return RULES[Array](self)
+        shown = describe(node) if node.shape else g.brief(node, 3)
+        raise error(f"{asked} needs the value of {shown}, which is symbolic. {advice}")
 
     def __bool__(self) -> bool:
         advice = (
             "Use np.where(condition, a, b) for `if`, & | ~ for `and`, `or`, `not`, and "
-            "np.maximum and np.minimum for max and min."
+            f"np.maximum and np.minimum for max and min. {_LIFT_LISTS}"
         )
+        if self._node.plain and not self.ndim:
+            advice = (
+                "A named size is known only at the call. Use np.where(condition, a, b) for `if` "
+                "and sg.arange for np.arange, or declare the size as a number."
+            )
         return bool(self._value("A truth test", advice))
 
     def __float__(self) -> float:
@@ -241,7 +267,8 @@ class Array(Symbolic, CantSympify):
             "Use sg.zeros, sg.ones, sg.eye and sg.arange for NumPy's, sg.scan for a loop over "
             "range, and sg.asarray(table)[i] for table[i]."
         )
-        return operator.index(self._value("A Python index or size", advice))
+        # No TypeError, which NumPy would replace by a message of its own.
+        return operator.index(self._value("A Python index or size", advice, UnsupportedError))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -262,6 +289,11 @@ class Array(Symbolic, CantSympify):
         raise NoValueError(
             "A symbolic array cannot be changed in place. Write `a = a.at[index].set(v)` for "
             "`a[index] = v`, and `a = a.at[index].add(v)` for `a[index] += v`."
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(
+            "A symbolic array cannot be pickled. Pickle a Function made from it."
         )
 
     def __copy__(self) -> Array:

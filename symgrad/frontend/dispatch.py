@@ -14,6 +14,7 @@ from symgrad.errors import UnsupportedError
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 #: From a NumPy function or ufunc to its rule, which takes the user's arguments and returns nodes.
+#: Under `Array` itself is how to compute one that has no inputs, which only the compiler can do.
 RULES: dict[Any, Callable[..., Any]] = {}
 
 _SIZE_FROM_DATA = "The size of its result would depend on the data. Use np.where(mask, a, b)."

@@ -98,9 +98,10 @@ class Fit:
         common: Shape = ()
         for shape in shapes:
             if shape != common:
-                short, long = sorted((common, shape), key=len)
-                extra = len(long) - len(short)
-                common = (*long[:extra], *map(self.stretch, long[extra:], short))
+                rank, one = max(len(common), len(shape)), (g.integer(1),)
+                common = tuple(
+                    map(self.stretch, *[one * (rank - len(s)) + s for s in (common, shape)])
+                )
         return common
 
     def broadcast_to(self, shape: Shape, target: Shape) -> None:

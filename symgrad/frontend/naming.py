@@ -20,7 +20,6 @@ from symgrad.frontend.trees import flatten, unflatten
 def name(value: Any, label: str) -> Any:
     """The value under a name, which `wrt` and `via` can refer to and `by_edge` reports.
 
-    >>> import symgrad as sg
     >>> f = sg.trace(lambda x: 3 * sg.name(x**2, "square"))
     >>> f.grad("square")(5.0)
     3.0
@@ -39,7 +38,6 @@ def name(value: Any, label: str) -> Any:
 def stop_gradient(value: Any) -> Any:
     """The value, with zero derivative. A tuple or dict is taken part by part.
 
-    >>> import symgrad as sg
     >>> sg.trace(lambda x: x * sg.stop_gradient(x)).grad()(5.0)
     5.0
     """

@@ -50,7 +50,6 @@ def scan(
     The carry, `xs` and `y` may be tuples or dicts, and `y` may be None. Without `xs`, give
     `length`, and x is None. The step may use symbolic values from around it.
 
-    >>> import symgrad as sg
     >>> def decay(rate, pulses):
     ...     return sg.scan(lambda level, p: (rate * level + p, level), 0.0, pulses)
     >>> sg.trace(decay, pulses="n")(0.5, [4, 0, 1])

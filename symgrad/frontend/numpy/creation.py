@@ -22,7 +22,12 @@ from symgrad.graph import Node, functions
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
-    return broadcast_to(astype(fill_value, dtype), shape)
+    value, fit = astype(fill_value, dtype), Fit("A new array")
+    return (
+        broadcast_to(value, shape)
+        if value.shape
+        else fit.tabulate(fit.shape(shape), lambda *_: value)
+    )
 
 
 @implements(np.zeros, np.empty)
@@ -101,10 +106,8 @@ def _bound(value: Any) -> Node:
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Node:
     like = as_node(a)
     value = astype(fill_value, g.NUMPY_DTYPES[like.dtype] if dtype is None else dtype)
-    return broadcast_to(value, shape) if shape is not None else _stretched(value, like)
-
-
-def _stretched(value: Node, like: Node) -> Node:
+    if shape is not None:
+        return full(shape, value)
     fit = Fit("np.full_like", like, value)
     fit.broadcast_to(value.shape, like.shape)
     return fit.tabulate(like.shape, lambda *at: spread(value, at))

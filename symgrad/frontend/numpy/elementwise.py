@@ -19,16 +19,42 @@ from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.shapes import fixed_int
 from symgrad.graph import Node, functions
+from symgrad.graph.functions.table import by_precision
 
 
 def elementwise(operation: str, formula: Callable[..., Node], *values: Any) -> Node:
     """A formula in scalars, applied to operands that broadcast."""
     nodes = [as_node(value) for value in values]
     if not any(node.shape for node in nodes):
-        return formula(*nodes)
+        return _without_overflow(formula, nodes)
     fit = Fit(operation, *nodes)
     shape = fit.broadcast(node.shape for node in nodes)
-    return fit.tabulate(shape, lambda *at: formula(*[spread(node, at) for node in nodes]))
+    return fit.tabulate(
+        shape, lambda *at: _without_overflow(formula, [spread(node, at) for node in nodes])
+    )
+
+
+def _without_overflow(formula: Callable[..., Node], operands: Sequence[Node]) -> Node:
+    """In Python `1 / (n*n*n)` cannot overflow, so here it must not either."""
+    value = formula(*operands)
+    if value.dtype == g.INT and any(abs(c) >= 2**63 for c in g.terms(value).values()):
+        return formula(*[_widened(a) if a.dtype == g.INT else a for a in operands])
+    if value.dtype == g.REAL and any(map(_may_overflow, operands)):
+        return formula(*[_widened(a) if _may_overflow(a) else a for a in operands])
+    return value
+
+
+def _may_overflow(a: Node) -> bool:
+    """Whether a polynomial could leave int64 with its variables in the hundreds of millions."""
+    return a.op == "poly" and any(abs(c) << 28 * len(m) >= 2**63 for m, c in g.terms(a).items())
+
+
+def _widened(a: Node) -> Node:
+    if a.op != "poly":
+        return g.to_real(a)
+    rough = g.add_all(math.prod(map(g.to_real, m), start=g.real(c)) for m, c in g.terms(a).items())
+    # Where the result fits, integers are exact even if their terms wrap around.
+    return g.select(absolute(functions.make("shift", rough)) < 2.0**62, g.to_real(a), rough)
 
 
 def add(a: Node, b: Node) -> Node:
@@ -244,7 +270,11 @@ def _nan_to_num(
             return a
         return g.select(g.isnan(a), for_nan, g.select(isinf(a), g.select(a > 0, high, low), a))
 
-    largest = np.finfo(float).max
+    if not copy:
+        raise UnsupportedError(
+            "np.nan_to_num cannot change a symbolic array. Leave out copy=False."
+        )
+    largest = by_precision(np.finfo(float).max, float(np.finfo(np.float32).max))
     limits = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return elementwise("np.nan_to_num", finite, x, nan, *limits)
 

@@ -1,5 +1,6 @@
 """Every operation of the table, against NumPy and against finite differences of NumPy."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -39,9 +40,7 @@ def program_of(operation, sizes):
 
 def with_scalars(operation, arguments, sizes):
     """An integer scalar input is also the size of its name."""
-    return sizes | {
-        "p": value for name, value in zip(operation.parameters, arguments) if name == "p"
-    }
+    return sizes | {"p": dict(zip(operation.parameters, arguments)).get("p")}
 
 
 def numpy_result(operation, arguments):
@@ -85,11 +84,9 @@ def test_the_value_is_numpys_at_every_size(operation, is_fixed):
             expected = numpy_result(operation, arguments)
         except (ValueError, IndexError, ZeroDivisionError):
             assert sizes is not SIZES
-            try:
-                # NumPy refuses some empty arrays for which there is an answer.
+            # NumPy refuses some empty arrays for which there is an answer.
+            with contextlib.suppress(sg.ShapeError):
                 assert ours().size == 0 or 0 in sizes.values(), sizes
-            except sg.ShapeError:
-                pass
             continue
         if expected.size == 0:
             try:
