@@ -115,7 +115,8 @@ def flattened(value: np.ndarray, lead: Lead, shape: Lead) -> np.ndarray:
     """An argument stretched over the broadcast axes, which become one."""
     core = value.shape[len(lead) :]
     if lead != shape:
-        value = np.ascontiguousarray(np.broadcast_to(value, shape + core))
+        value, given = np.empty(shape + core, value.dtype), value
+        value[...] = given
     return value if len(shape) == 1 else value.reshape((math.prod(shape), *core))
 
 

@@ -7,10 +7,12 @@ takes. So a call first tries the kernel that worked last, and only then looks at
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,7 +26,7 @@ from symgrad.errors import Error, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
 from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers, for_kernel, precision_of
-from symgrad.runtime.kernel import kernel_for
+from symgrad.runtime.kernel import Kernel, kernel_for
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -34,7 +36,24 @@ class TooLargeError(ShapeError, MemoryError):
 
 class _Route(NamedTuple):
     program: Program
-    call: Callable[..., Any]
+    kernel: Kernel
+
+
+#: A worker loads a Function for each task and drops it, and should still compile only once.
+_recent_kernels: deque[Kernel] = deque(maxlen=32)
+_MOST_BYTES_KEPT = 2**20
+
+
+def _route(definition: Definition, precision: np.dtype[Any], positions: tuple[int, ...]) -> _Route:
+    key = definition.program, tuple(definition.sums.items()), precision, positions
+    if key not in definition.compiled:
+        program = broadcasting.variant(definition, positions)
+        kernel = kernel_for(program, precision)
+        definition.compiled[key] = _Route(program, kernel)
+        is_light = sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT
+        if is_light and kernel not in tuple(_recent_kernels):
+            _recent_kernels.append(kernel)
+    return definition.compiled[key]
 
 
 def _no_route(*args: Any) -> Any:
@@ -151,7 +170,7 @@ class Caller:
         route = self.routes.get((precision, positions))
         if route is None:
             route = self.compile(values, precision, positions)
-        result = route.call(*values)
+        result = route.kernel.call(*values)
         if result is NotImplemented:
             self.sizes(values)
             raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
@@ -161,16 +180,16 @@ class Caller:
         self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
     ) -> _Route:
         definition = self.definition
-        program = broadcasting.variant(definition, positions)
         # Wrong or hopeless arguments should not have to wait for a compilation.
         self.refuse_above(_physical_memory(), values, precision)
-        route = _Route(program, kernel_for(program, precision).call)
+        route = _route(definition, precision, positions)
         is_finished = self.size_slots.isdisjoint(positions) and all(
             len(shares) == 1 or broadcasting.is_total(shares, positions)
             for shares in definition.sums.values()
         )
-        if self.routes.setdefault((precision, positions), route) is route and is_finished:
-            self.recent = _shortcut(definition, route.call, self.bound_in(precision))
+        self.routes[precision, positions] = route
+        if is_finished:
+            self.recent = _shortcut(definition, route.kernel.call, self.bound_in(precision))
             self.shortcuts += (self.recent,)
         return route
 
@@ -269,13 +288,25 @@ def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[...
 def _with_tree(call: Callable[..., Any], tree: Tree, count: int) -> Callable[..., Any]:
     if tree is None or (tree == (tuple, None, (None,) * count) and count != 1):
         return call
-    keys = None if any(tree[2]) else tree[1]
+    nest = _nester(tree, itertools.count())
 
     def shortcut(*args: Any) -> Any:
         result = call(*args)
-        if result is NotImplemented:
-            return result
-        leaves = (result,) if count == 1 else result
-        return dict(zip(keys, leaves)) if keys else unflatten(tree, leaves)
+        return result if result is NotImplemented else nest((result,) if count == 1 else result)
 
     return shortcut
+
+
+def _nester(tree: Tree, numbers: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
+    """`unflatten` for one tree, with its decisions made beforehand."""
+    if tree is None:
+        return operator.itemgetter(next(numbers))
+    kind, keys, children = tree
+    if len(children) > 1 and not any(children):
+        parts: Any = operator.itemgetter(*itertools.islice(numbers, len(children)))
+    else:
+        nesters = [_nester(child, numbers) for child in children]
+        parts = lambda leaves: tuple([nest(leaves) for nest in nesters])
+    if keys is not None:
+        return lambda leaves: dict(zip(keys, parts(leaves)))
+    return parts if kind is tuple else lambda leaves: kind(*parts(leaves))

@@ -106,6 +106,9 @@ class Definition:
     sums: Mapping[int, tuple[Share, ...]] = field(default_factory=dict)
     packing: Packing | None = None
     origin: Origin | None = None
+    #: Kernels, shared with all that is made from this. `f.bind(x=data)(w)` must not take its
+    #: kernel with it when it goes.
+    compiled: dict[Any, Any] = field(default_factory=dict, metadata={"stored": False})
 
     @cached_property
     def signature(self) -> inspect.Signature:

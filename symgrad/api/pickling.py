@@ -128,7 +128,9 @@ class _Writer:
         return ["empty"] if value is inspect.Parameter.empty else value
 
     def record(self, record: Any) -> list[Any]:
-        names = getattr(record, "_fields", None) or [f.name for f in dataclasses.fields(record)]
+        names = getattr(record, "_fields", None) or [
+            field.name for field in dataclasses.fields(record) if field.metadata.get("stored", True)
+        ]
         return [_TAGS[type(record)], {name: self.value(getattr(record, name)) for name in names}]
 
 

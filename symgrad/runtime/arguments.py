@@ -20,8 +20,10 @@ SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _STORED = {g.INT: np.dtype(np.int64), g.BOOL: np.dtype(np.bool_)}
 _PYTHON: dict[g.DType, type] = {g.REAL: float, g.INT: int, g.BOOL: bool}
 _PLAIN = frozenset({float, int, bool, np.float64})
+_SCALARS = (float, int, np.generic)
 _KINDS = {"c": "complex numbers", "U": "text", "T": "text", "S": "bytes", "M": "dates"}
 _SYMPY_ARRAYS = (sp.MatrixBase, sp.MatrixExpr, sp.NDimArray)
+_UNTYPED = (list, tuple, *_SYMPY_ARRAYS)
 
 
 class Numbers(NamedTuple):
@@ -56,7 +58,7 @@ def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
         array = _as_whole(array, name, dtype)
     if array.ndim == 0:
         return Numbers(_PYTHON[dtype](array))
-    if array.dtype.kind != "f" or isinstance(value, (list, tuple, *_SYMPY_ARRAYS)):
+    if array.dtype.kind != "f" or isinstance(value, _UNTYPED):
         return Numbers(array)
     return Numbers(array, {2: None, 4: SINGLE}.get(array.dtype.itemsize, DOUBLE))
 
@@ -87,7 +89,7 @@ def for_kernel(value: Any, dtype: g.DType, precision: np.dtype[Any]) -> Any:
 
 
 def _as_array(value: Any, name: str, rank: int) -> np.ndarray:
-    if type(value) not in _PLAIN:
+    if not isinstance(value, _SCALARS):
         if isinstance(value, _SYMPY_ARRAYS):
             return _from_sympy_array(value, name, rank)
         _refuse_hidden(value, name)

@@ -1,3 +1,4 @@
+import gc
 import inspect
 
 import numpy as np
@@ -26,12 +27,16 @@ def test_bind_holds_a_copy():
     assert_array_equal(f.bind(w=[3, 4])(), [3, 4])
 
 
-def test_new_data_needs_no_new_kernel(monkeypatch):
-    kernels, make = [], calling.kernel_for
-    monkeypatch.setattr(calling, "kernel_for", lambda *key: kernels.append(key) or make(*key))
-    for rows in (2, 5):
-        linear.bind(X=np.ones((rows, 2))).vjp()([1, 2], np.ones(rows))
-    assert kernels[0] == kernels[1]
+def test_new_data_needs_no_new_compilation(caplog, monkeypatch):
+    monkeypatch.setattr(calling, "_MOST_BYTES_KEPT", -1)
+    f = sg.trace(lambda w, t, X: t * np.sum(X @ w) / 17, w="d", X=("n", "d"))
+    with caplog.at_level("DEBUG", "symgrad"):
+        f.bind(X=np.ones((2, 2))).grad("w")([1, 2], [1, 2, 3])
+        assert caplog.records
+        caplog.clear()
+        gc.collect()
+        assert_allclose(f.bind(X=np.ones((17, 1))).grad("w")([1], [1, 2]), [[1], [2]])
+        assert not caplog.records
 
 
 def test_bind_takes_the_users_objects():

@@ -89,6 +89,14 @@ def test_every_routine_of_the_front_end_has_a_tag():
     assert concrete <= set(pickling.RECORDS.values())
 
 
+def test_function_that_is_loaded_again_and_again_compiles_once(caplog):
+    stored = pickle.dumps(sg.trace(lambda u: u / 19))
+    assert pickle.loads(stored)(19) == 1
+    with caplog.at_level("DEBUG", "symgrad"):
+        assert pickle.loads(stored)(38) == 2
+    assert not caplog.records
+
+
 def test_newer_format_is_refused():
     restore, (version, state) = sg.trace(lambda u: u).__reduce__()
     with pytest.raises(sg.UnsupportedError, match=f"format {version + 1}.*Upgrade"):
