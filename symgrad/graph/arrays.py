@@ -155,7 +155,8 @@ def identity(kind: str, dtype: DType) -> Node:
     """What an empty reduction gives."""
     if kind in ("max", "min"):
         sign = -1 if kind == "max" else 1
-        return real(sign * math.inf) if dtype == REAL else integer(sign * (2**63 - 1))
+        # Not the last integer: integers are compared by their difference, which would overflow.
+        return real(sign * math.inf) if dtype == REAL else integer(sign * 2**62)
     return convert(int(kind == "prod"), dtype)
 
 
