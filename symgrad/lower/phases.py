@@ -233,6 +233,8 @@ class PhaseLowering:
             known = [
                 c for c in common if index in c.free and c.free <= set(nest.order[: depth + 1])
             ]
+            # An inner loop cannot have different bounds in each lane.
+            known = [c for c in known if index is nest.vector or nest.vector not in c.free]
             lower, upper, rest = bounds(index, known)
             first, last = (
                 (start, stop) if index is nest.loops[0] else (g.integer(0), g.extent(index))
