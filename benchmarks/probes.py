@@ -78,7 +78,7 @@ def deep_chain(depth: int) -> dict:
     """The first call of the gradient of `e = sin(e)*e + x`, repeated."""
     e = x = sp.Symbol("x")
     for _ in range(depth):
-        e = sp.Add(sp.Mul(sp.sin(e, evaluate=False), e, evaluate=False), x, evaluate=False)
+        e = sp.sin(e) * e + x
     start = time.perf_counter()
     slope = sg.function([x], e).grad(x)(0.1)
     seconds = time.perf_counter() - start
