@@ -12,14 +12,17 @@ from symgrad.derive.jacobian import Stream
 from symgrad.derive.sparse_structure import Structure
 from symgrad.frontend.numpy.shaping import flat_position
 from symgrad.graph import Node, Shape
-from symgrad.graph.cost import guess
-from symgrad.rewrite.deltas import bounds, eliminate, equations, masked
+from symgrad.graph.cost import guess, points
+from symgrad.rewrite.deltas import bounds, eliminate, equations, exists, masked
 
 #: Columns: those from an offset on, in C order over a shape, are these positions of a base.
 Columns: TypeAlias = tuple[Node, Shape, tuple[Node, ...]]
 
 #: More single columns than this are looked up in a table, not compared one by one.
 _MOST_SINGLE_COLUMNS = 8
+#: A loop this short is cheaper to run in full than to split or to list.
+_SHORT = 16
+_MOST_SPLITS = 2
 
 
 class Entries(NamedTuple):
@@ -59,9 +62,26 @@ def entries(
         is_constant = all(i.op == "const" for i in stream.column)
         own = [(start, (), stream.column) for start in single.get(stream.column, ())]
         for columns in [*ranges, *(own if is_constant else listed)]:
-            found = _tightened(_placed(stream, height, base, columns))
-            if found.condition is not g.FALSE:
-                yield found
+            yield from _by_cases(_placed(stream, height, base, columns), _MOST_SPLITS)
+
+
+def _by_cases(given: Entries, depth: int) -> list[Entries]:
+    """A loop for each alternative of the condition, if those are much shorter: a row, a column."""
+    whole = _tightened(given)
+    if whole.condition is g.FALSE:
+        return []
+    for part in g.conjuncts(whole.condition) if depth and _points([whole]) > _SHORT else ():
+        if part.op == "or" and len(part.args) <= _SHORT:
+            cases, rest = [], whole.condition
+            for alternative in part.args:
+                cases += _by_cases(whole._replace(condition=rest & alternative), depth - 1)
+                rest &= ~alternative
+            return cases if 2 * _points(cases) < _points([whole]) else [whole]
+    return [whole]
+
+
+def _points(found: Iterable[Entries]) -> int:
+    return sum(points(one.indices) for one in found)
 
 
 def _structural(stream: Stream, shape: Shape, by: Structure) -> Stream:
@@ -102,6 +122,13 @@ def _tightened(given: Entries) -> Entries:
         given.indices, given.condition, [*given.indices, *given[1:]]
     )
     found = given._replace(condition=g.TRUE).moved(left, values)._replace(condition=condition)
+    # Terms that all fall on one place are added up first, and take one slot.
+    placing = g.all_of(equations(condition)).free | found.row.free | found.column.free
+    if inner := [i for i in left if i not in placing]:
+        left = [i for i in left if i in placing]
+        value = g.reduce("sum", inner, masked(condition, found.value))
+        condition = exists(inner, condition)
+        found = found._replace(condition=condition, value=value)
     lengths, starts = [], []
     for index in left:
         lower, upper, _ = bounds(index, [c for c in g.conjuncts(condition) if c.free == {index}])
@@ -146,10 +173,6 @@ class Join(NamedTuple):
         return [*self.filters, *(array for equation in self.terms for _, array in equation)]
 
 
-#: A loop this short is cheaper to run in full than to list.
-_SHORT = 16
-
-
 def join_of(found: Entries) -> Join | None:
     """The join that makes the entries' loops shorter, if there is one."""
     sides = [g.terms(c.args[0]) for c in equations(found.condition) if len(c.free) > 1]
@@ -159,7 +182,7 @@ def join_of(found: Entries) -> Join | None:
         group_of.update(dict.fromkeys(merged, merged))
     groups = list(dict.fromkeys(group_of.values()))
     ordered = tuple([tuple(g.by_number(group)) for group in groups])
-    long = {k for k, own in enumerate(ordered) if guess(g.volume(map(g.extent, own))) > _SHORT}
+    long = {k for k, own in enumerate(ordered) if points(own) > _SHORT}
 
     terms, is_worthwhile = [], False
     for side in sides:
@@ -182,7 +205,7 @@ def join_of(found: Entries) -> Join | None:
     return Join(ordered, tuple(filters), tuple(terms))
 
 
-def listed(found: Entries, join: Join, points: Node) -> Entries:
+def listed(found: Entries, join: Join, table: Node) -> Entries:
     """The entries in one loop, over an array with a row for each of the join's indices."""
     groups = [frozenset(group) for group in join.groups]
 
@@ -199,7 +222,7 @@ def listed(found: Entries, join: Join, points: Node) -> Entries:
         if all(done[field] is field for field in fields):
             break
         fields = [done[field] for field in fields]
-    point = g.index(0, points.shape[1])
+    point = g.index(0, table.shape[1])
     indices = [i for group in join.groups for i in group]
-    mapping = {i: g.read(points, (k, point)) for k, i in enumerate(indices)}
+    mapping = {i: g.read(table, (k, point)) for k, i in enumerate(indices)}
     return Entries(found.indices, *fields).moved([point], mapping)

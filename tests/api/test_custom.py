@@ -1,4 +1,5 @@
 import gc
+import math
 import pickle
 import sys
 import weakref
@@ -250,6 +251,26 @@ def test_an_index_out_of_range_in_a_function_given_as_vjp_raises():
     box = sg.custom("(n)->()", sum, vjp=sg.trace(lambda x, ct: x[2] * x * ct, x="n"))
     with pytest.raises(IndexError):
         box.grad()([1, 2])
+
+
+@every_rule
+def test_check_accepts_a_right_derivative(rule):
+    report = sg.custom(SIGNATURE, forward, **RULES[rule]).check()
+    assert report.ok and not report.proved and report.max_error < 1e-5
+
+
+@pytest.mark.parametrize("rule", ["vjp", "jacobian"])
+def test_check_finds_a_slightly_wrong_derivative(rule):
+    def wrong(*args):
+        of_x, of_y, of_c = RULES[rule][rule](*args)
+        return of_x, of_y * 1.001, of_c
+
+    assert not sg.custom(SIGNATURE, forward, **{rule: wrong}).check().ok
+
+
+def test_check_finds_points_inside_the_domain_of_a_box():
+    box = sg.custom("()->()", math.log, vjp=lambda x, ct: ct / x)
+    assert box.check().ok and box.check(at=(3.0,)).ok
 
 
 def test_a_box_pickles():

@@ -60,6 +60,7 @@ MODELS = {
     "periodic": lambda x, _: np.roll(x, 1) * np.roll(x, -2),
     "repeat": lambda x, _: np.repeat(x, 3) * np.tile(x, 3),
     "blocks": lambda x, _: x.reshape(-1, 4) / x.reshape(-1, 4).sum(axis=1, keepdims=True),
+    "first-row": lambda x, _: np.exp(x.reshape(4, -1).T[1:] / x.reshape(4, -1).T[:1]) * x[-1:],
     "convolution": lambda x, _: np.convolve(x, x[:3], "valid"),
     "solves": lambda x, _: np.linalg.inv(x.reshape(-1, 2, 2) + 2 * np.eye(2)),
     "routine": lambda x, _: np.linalg.eigvalsh(x.reshape(-1, 2, 2) + x.reshape(-1, 2, 2).mT),
@@ -105,7 +106,9 @@ def test_loops_are_about_as_long_as_there_are_entries(name):
     assert sum(slots.size for slots in pattern.slots) <= 4 * count
 
 
-@pytest.mark.parametrize("name", ["bands", "arrow", "blocks", "scatter", "trajectory", "laplacian"])
+@pytest.mark.parametrize(
+    "name", ["bands", "arrow", "blocks", "cumsum", "scatter", "trajectory", "laplacian"]
+)
 def test_hessians_agree_with_differences_of_the_gradient(name):
     f = sg.trace(lambda x, picks: np.sum(np.cos(MODELS[name](x, picks))), x="n", picks=PICKS)
     value, hessian = f.hessian("x", sparse=True, value=True)(*values(24))
@@ -263,6 +266,17 @@ def test_everything_else_goes_through_the_dense_form_or_is_refused():
             use()
     with pytest.raises(sg.InputError, match="sparse=True"):
         f.jacobian().sparsity(x)
+
+
+def test_check_looks_at_the_sparse_kernel(monkeypatch):
+    jacobian = sg.trace(lambda x, c: np.outer(np.diff(x), x[:2] * c), x="n").jacobian(
+        "x", sparse=True
+    )
+    report = jacobian.bind(c=2).check()
+    assert report.ok and report.proved
+    original = sparse.Pattern.matrix
+    monkeypatch.setattr(sparse.Pattern, "matrix", lambda *args: 2 * original(*args))
+    assert not jacobian.check().ok
 
 
 def test_a_sparse_function_pickles():
