@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import random
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +20,7 @@ from symgrad.errors import ShapeError, UnsupportedError
 from symgrad.graph import Node
 from symgrad.rewrite.simplify import simplify
 from symgrad.runtime.arguments import DOUBLE
-from symgrad.symbolic.budget import within
+from symgrad.symbolic.budget import clock, within
 from symgrad.symbolic.precise import FLAT, Point, as_variables, is_rough
 from symgrad.symbolic.proving import Translator
 from symgrad.symbolic.scalars import TooLargeError
@@ -57,20 +56,20 @@ class Tally:
         self._deadline = 0.0
 
     def allow(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._deadline = clock() + seconds
 
     def timed(self, work: Callable[[], Any]) -> Any:
-        if time.monotonic() > self._deadline:
+        if clock() > self._deadline:
             raise TimeoutError
-        return within(self._deadline - time.monotonic(), work)
+        return within(self._deadline - clock(), work)
 
     def untimed(self, run: Run, values: list[Any], precision: Any) -> Sequence[Any]:
         """A kernel may have to be compiled first, which cannot be cut short."""
-        start = time.monotonic()
+        start = clock()
         try:
             return run(values, precision)
         finally:
-            self._deadline += time.monotonic() - start
+            self._deadline += clock() - start
 
 
 class Trial:
@@ -222,7 +221,10 @@ class Trial:
     def _is_inside(self, point: Point) -> bool:
         if any(map(point.value, self._failures)):
             return False
-        return all(math.isfinite(float(point.value(scalar))) for scalar in self._primal)
+        try:
+            return all(math.isfinite(float(point.value(scalar))) for scalar in self._primal)
+        except (ValueError, ArithmeticError):  # how a black box says that it is not defined here
+            return False
 
     def _summed(self, outputs: list[Any]) -> list[Any]:
         """Only the sum of the gradients along the edges has a meaning of its own."""
