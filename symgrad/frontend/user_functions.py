@@ -156,6 +156,8 @@ class _Implementation(Callback):
             if not str(error).startswith(("math domain error", "expected a ")):
                 raise
             return math.nan
+        if isinstance(value, float):
+            return value
         if np.ndim(value) or not isinstance(np.asarray(value).item(), numbers.Number | sp.Expr):
             raise InputError(f"{self.func.__name__}{args} returned {value!r}, not one number.")
         return as_real(lambda: value)

@@ -333,7 +333,7 @@ declare(
     lambda s, *q: None if q else make("zeta", s, 1),
     compute=_hurwitz,
     slopes=[partial_in(0), lambda f, s, q: -s * make("zeta", s + 1, q)],
-    precise=lambda mp, s, q: mp.zeta(s, q) if q > 0 and (q == 1 or abs(s) < 1e3) else mp.nan,
+    precise=lambda mp, s, q: mp.zeta(s, q) if q > -1e3 and (q == 1 or abs(s) < 1e3) else mp.nan,
     by_recipe=True,
 )
 

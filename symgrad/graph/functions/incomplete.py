@@ -92,9 +92,9 @@ alias("pdtrc", "sc.pdtrc", lambda k, m: make("gammainc", make("floor", k) + 1, m
 
 def _beta_density(a: Node, b: Node, x: Node) -> Node:
     logs = make("xlogy", a - 1, x) + make("xlog1py", b - 1, -x) - make("betaln", a, b)
-    ends = make("pow", x, a - 1) * make("pow", 1 - x, b - 1) / make("beta", a, b)
-    # The logarithms keep large parameters in range, but have no slopes at the ends.
-    return g.select(g.equal(x, 0) | g.equal(x, 1), ends, make("exp", logs))
+    ends = _integrand(a, b, x) / make("beta", a, b)
+    # The logarithms keep large parameters in range, but their slopes cancel towards the ends.
+    return g.select((a + b < 64) | g.equal(x, 0) | g.equal(x, 1), ends, make("exp", logs))
 
 
 def _precise_betainc(mp: Any, a: Any, b: Any, x: Any) -> Any:
@@ -114,13 +114,39 @@ declare(
 
 
 def _between(a: Node, b: Node, low: Node, high: Node) -> Node:
+    if g.is_value(high, 1):
+        return make("betaincc", a, b, low)
     upper = make("betainc", a, b, high)
     return upper if g.is_value(low, 0) else upper - make("betainc", a, b, low)
 
 
 alias("betainc_between", "sp.betainc_regularized", _between)
-alias("beta_between", "sp.betainc", lambda a, b, *ends: make("beta", a, b) * _between(a, b, *ends))
 alias("betaincc", "sc.betaincc", lambda a, b, x: make("betainc", b, a, 1 - x))
+
+
+def _beta_integral(a: Node, b: Node, low: Node, high: Node) -> Node:
+    easy = g.all_of([a > 0, b > 0, low >= 0, low <= 1, high >= 0, high <= 1])
+    value = make("beta", a, b) * _between(a, b, low, high)
+    return or_precisely(easy, value, "beta_integral", a, b, low, high)
+
+
+def _integrand(a: Node, b: Node, x: Node) -> Node:
+    return make("pow", x, a - 1) * make("pow", 1 - x, b - 1)
+
+
+declare(
+    "beta_integral",
+    sp.betainc,
+    "sp.betainc",
+    compute=_beta_integral,
+    slopes=[
+        partial_in(0),
+        partial_in(1),
+        lambda f, a, b, low, high: -_integrand(a, b, low),
+        lambda f, a, b, low, high: _integrand(a, b, high),
+    ],
+    precise=lambda mp, *args: mp.betainc(*args),
+)
 
 
 def _hypergeometric(above: int, below: int) -> None:

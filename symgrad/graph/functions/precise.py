@@ -99,16 +99,13 @@ class Partial:
 def _row(partial: Partial) -> ScalarFunction:
     base = FUNCTIONS[partial.function]
     dummies = [sp.Dummy(real=True) for _ in partial.orders]
-
-    @functools.cache
-    def general() -> Any:
-        return sp.diff(
-            base.sympy(*dummies), *[(d, n) for d, n in zip(dummies, partial.orders) if n]
-        )
+    counts = [(dummy, n) for dummy, n in zip(dummies, partial.orders) if n]
+    general = functools.cache(lambda: sp.diff(base.sympy(*dummies), *counts))
 
     def form(*args: Any) -> Any:
-        if general().has(sp.Derivative):
-            return sp.Subs(general(), dummies, args)
+        # SymPy's sums for the slopes of polynomials in their parameters are not all right.
+        if general().has(sp.Derivative, sp.Sum):
+            return sp.Subs(sp.Derivative(base.sympy(*dummies), *counts), dummies, args)
         return general().xreplace(dict(zip(dummies, map(sp.sympify, args))))
 
     def compute(*args: Node) -> Node:

@@ -132,8 +132,8 @@ def is_sympys(func: Any) -> bool:
     return module.startswith("sympy.") and not isinstance(func, UndefinedFunction)
 
 
-def for_ufunc(ufunc: Any) -> Callable[..., Node] | None:
-    """The constructor for a ufunc of NumPy or SciPy, if it is in the table."""
+def for_ufunc(ufunc: Any) -> Callable[..., Any] | None:
+    """The constructor for a ufunc of NumPy or SciPy. It gives a tuple where the ufunc does."""
     word = getattr(ufunc, "__name__", "")
     # A user who holds one of SciPy's has imported it. Its private ones are behind its wrappers.
     for module in ("numpy", "scipy.special", "scipy.special._ufuncs"):
