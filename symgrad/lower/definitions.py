@@ -114,7 +114,7 @@ class _Cutter:
             if node.dtype == g.TUPLE:
                 self._opaque(node, new, homes)
             elif node.op == "result":
-                continue
+                new = self.done[node]
             elif node in stored:
                 indices = g.by_number(node.free)
                 shape = [g.extent(i) for i in indices]
