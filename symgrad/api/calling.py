@@ -223,10 +223,16 @@ class Caller:
 
     def out_of_memory(self, args: tuple[Any, ...], error: MemoryError) -> NoReturn:
         """Names the result that is to blame, if one is."""
-        if not isinstance(error, Error):
-            precision, values = self.checked(by_slot(self.definition, args))
-            self.refuse_above(_WORTH_BLAMING, values, precision)
-        raise error
+        if isinstance(error, TooLargeError):
+            raise error
+        precision, values = self.checked(by_slot(self.definition, args))
+        self.refuse_above(_WORTH_BLAMING, values, precision)
+        if any(node.op in ("call", "user") for node in g.walk_steps(self.definition.program.roots)):
+            raise error  # It may be the user's own, which must arrive unchanged.
+        raise TooLargeError(
+            "An intermediate array of this call does not fit in memory. Call it on parts of the "
+            "data, or use vjp, jvp or hvp in place of a whole Jacobian or Hessian."
+        ) from error
 
 
 _WORTH_BLAMING = 2**27
@@ -271,7 +277,7 @@ def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[...
                 leaves.append(value)
                 continue
             kind, keys, children = tree
-            if type(value) is not kind or len(value) != len(children):
+            if value.__class__ is not kind or len(value) != len(children):
                 return False
             if not gather(children, value if keys is None else [*map(value.get, keys)], leaves):
                 return False

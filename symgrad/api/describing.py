@@ -21,7 +21,7 @@ def describe(definition: Definition) -> str:
         f"{p.name}: {_nested(p.tree, [nodes[k] for k in p.slots])}" for p in definition.parameters
     ]
     result = _nested(definition.tree, list(definition.program.outputs))
-    notes = []
+    notes: list[str] = []
     origin = definition.origin
     while origin is not None:
         wrt = f"({listed(target.name for target in origin.wrt)})" if origin.wrt else ""

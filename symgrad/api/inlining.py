@@ -103,7 +103,7 @@ def _broadcast(outputs: list[Node], wide: Mapping[Node, Node], lead: Shape) -> l
     if not lead:
         return outputs
     # Each placeholder gains the axes that its argument has in full, from the last to the first.
-    current = dict.fromkeys(wide, ())
+    current: dict[Node, tuple[int, ...]] = dict.fromkeys(wide, ())
     standing = {slot: slot for slot in wide}
     for back in range(1, len(lead) + 1):
         mapping = {}
@@ -126,12 +126,13 @@ def _broadcast(outputs: list[Node], wide: Mapping[Node, Node], lead: Shape) -> l
 
 
 def _holds_array(value: Any) -> bool:
-    waiting = [value]
+    waiting, seen = [value], set()
     while waiting:
         item = waiting.pop()
         if isinstance(item, Array):
             return True
-        if isinstance(item, list | tuple):
+        if isinstance(item, list | tuple) and id(item) not in seen:
+            seen.add(id(item))
             waiting += item
         elif isinstance(item, np.ndarray) and item.dtype == object:
             waiting += item.flat

@@ -241,7 +241,7 @@ def _free_symbols(strangers: Sequence[Any], declared: Sequence[Declared]) -> Inp
         )
     if functions := sorted(str(one) for one in strangers if isinstance(one, AppliedUndef)):
         return UndefinedFunctionError(
-            f"The outputs use the undefined function {functions[0]}, which is not among the inputs. "
+            f"The outputs use the undefined function {functions[0]}, which is no input. "
             "Add it to the inputs, replace it by a formula, or wrap a routine with sg.custom."
         )
     names = sorted({str(one) for one in strangers})

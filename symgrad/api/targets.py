@@ -177,10 +177,16 @@ class _Resolver:
             return [self.joined(sp.flatten(item.tolist()), item.shape[: 1 if is_column else None])]
         if isinstance(item, str):
             return self.by_name(item)
-        leaf = definition.leaves.get(identity_of(item))
+        leaf = self.leaf(identity_of(item))
         if leaf is not None and not isinstance(item, Array):
             return [self.view(short_text(item), leaf)]
         return [self.expression(item)]
+
+    def leaf(self, identity: Any) -> Node | None:
+        """The `to_sympy()` of an `sg.array` stands for it too."""
+        leaves = self.definition.leaves
+        is_symbol = type(identity) in (sp.Symbol, sp.IndexedBase)
+        return leaves.get(identity) or (leaves.get(identity.name) if is_symbol else None)
 
     def by_name(self, name: str) -> Any:
         definition = self.definition
@@ -240,8 +246,7 @@ class _Resolver:
         if place is None:
             raise self.stranger(text)
         base, position = place
-        table: Any = definition.labels if base.op == "name" else definition.leaves
-        value = table.get(base.attr)
+        value = definition.labels.get(base.attr) if base.op == "name" else self.leaf(base.attr)
         if not isinstance(value, Node):
             raise self.stranger(text)
         if isinstance(item, Array) and node is not base:
@@ -281,7 +286,7 @@ class _Resolver:
                 mapping[node] = definition.sizes[node.attr[0]]
         for node in order:
             if node.op == "input":
-                value = definition.leaves.get(node.attr)
+                value = self.leaf(node.attr)
                 value = value or definition.sizes.get(getattr(node.attr, "name", node.attr))
                 if value is None or value.shape != tuple(g.replace(node.shape, mapping)):
                     raise self.stranger(text)

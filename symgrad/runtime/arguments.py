@@ -65,7 +65,7 @@ def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
 
 def precision_of(arguments: Iterable[Numbers]) -> np.dtype[Any]:
     """float32 if some argument is a float32 array and none is a float64 array."""
-    found = DOUBLE
+    found: np.dtype[Any] = DOUBLE
     for _, precision in arguments:
         if precision is DOUBLE:
             return DOUBLE

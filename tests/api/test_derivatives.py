@@ -159,6 +159,7 @@ def test_sympy_wrt_may_be_an_entry_a_name_or_a_matrix():
 def test_traced_input_is_found_by_an_array_of_its_name():
     f = sg.trace(lambda u: np.sum(u**2), u="n")
     assert_array_equal(f.grad(sg.array("u", "n")[1:])([1, 2, 3]), [4, 6])
+    assert f.grad(sg.array("u", "n").to_sympy()[2])([1, 2, 3]) == 6
 
 
 def test_tuple_gives_every_block_and_the_cross_terms():
