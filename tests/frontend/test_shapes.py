@@ -31,8 +31,28 @@ def test_a_shape_is_ints_names_and_expressions(given, expected):
 
 @pytest.mark.parametrize(
     "given",
-    ["", "2n", "n/2", "n.real", "f(n)", "1.5", "n**m", "9**99", "(" * 99, "-" * 9999 + "n", "n, m"]
-    + [-1, 2.0, None, True, 10**30, N / 2, sg.array("a"), sg.array("i", 2, int), ((2, 3),)],
+    [
+        "",
+        "2n",
+        "n/2",
+        "n.real",
+        "f(n)",
+        "1.5",
+        "n**m",
+        "9**99",
+        "(" * 99,
+        "-" * 9999 + "n",
+        "n, m",
+        -1,
+        2.0,
+        None,
+        True,
+        10**30,
+        N / 2,
+        sg.array("a"),
+        sg.array("i", 2, int),
+        ((2, 3),),
+    ],
     ids=lambda given: repr(given)[:20],
 )
 def test_anything_else_is_refused(given):

@@ -151,7 +151,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[s
         args = g.tabulate((*a.shape, *[1] * len(b.shape)), lambda *at: g.read(a, at[:rank])), b
     if ufunc in RULES:
         return dispatch.call(ufunc, args, kwargs)
-    formula = FORMULAS.get(ufunc) or functions.for_ufunc(ufunc)
+    formula: Callable[..., Any] | None = FORMULAS.get(ufunc) or functions.for_ufunc(ufunc)
     if formula is None:
         raise dispatch.unsupported(ufunc)
     name = dispatch.numpy_name(ufunc)

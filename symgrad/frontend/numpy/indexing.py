@@ -80,7 +80,7 @@ def select(array: Node, index: Any, fit: Fit) -> Selection:
             for piece, length in zip([slice(None)] * left_over if item is ... else [item], lengths):
                 stride = resolve(piece, length, fit)
                 sources.append((stride, len(shape)))
-                shape.append(stride.count)
+                shape.append(stride.length)
 
     # The axes of picks stand where the picks do if those are neighbours, and first otherwise.
     if places and places[-1] - places[0] >= len(places):

@@ -52,17 +52,12 @@ def _along_first_axis(rule: Callable[..., Node]) -> Callable[..., Node]:
     return lambda array, axis=0, dtype=None: rule(array, axis, dtype)
 
 
-def _beyond(sign: int) -> Callable[[g.DType], Node]:
-    # Not the last integer: the maximum of two is computed from their difference.
-    return lambda dtype: g.real(sign * np.inf) if dtype == g.REAL else g.integer(sign * 2**62)
-
-
 _logaddexp = functools.partial(functions.make, "logaddexp")
 for _ufunc, _rule in [
     (np.add, cumsum),
     (np.multiply, cumprod),
-    (np.maximum, _accumulation(maximum, _beyond(-1))),
-    (np.minimum, _accumulation(minimum, _beyond(1))),
+    (np.maximum, _accumulation(maximum, functools.partial(g.identity, "max"))),
+    (np.minimum, _accumulation(minimum, functools.partial(g.identity, "min"))),
     (np.logaddexp, _accumulation(_logaddexp, lambda _: g.real(-np.inf))),
 ]:
     implements(_ufunc.accumulate)(_along_first_axis(_rule))

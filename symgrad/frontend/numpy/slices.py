@@ -18,11 +18,11 @@ _FARTHEST = 2**60
 
 
 class Stride(NamedTuple):
-    """The positions `first + step*k` for k in `range(count)`."""
+    """The positions `first + step*k` for k in `range(length)`."""
 
     first: Node
     step: Node
-    count: Node
+    length: Node
 
     def position(self, k: Node) -> Node:
         return self.first + self.step * k
@@ -31,7 +31,7 @@ class Stride(NamedTuple):
         """Whether a position is one of these, and which."""
         sign = -1 if (self.step < 0) is g.TRUE else 1
         distance, gap = (position - self.first) * sign, self.step * sign
-        inside = (distance >= 0) & (distance < self.count * gap)
+        inside = (distance >= 0) & (distance < self.length * gap)
         return inside & g.equal(distance % gap, 0), distance // gap
 
 
