@@ -44,16 +44,12 @@ _recent_kernels: deque[Kernel] = deque(maxlen=32)
 _MOST_BYTES_KEPT = 2**20
 
 
-def _route(definition: Definition, precision: np.dtype[Any], positions: tuple[int, ...]) -> _Route:
-    key = definition.program, tuple(definition.sums.items()), precision, positions
-    if key not in definition.compiled:
-        program = broadcasting.variant(definition, positions)
-        kernel = kernel_for(program, precision)
-        definition.compiled[key] = _Route(program, kernel)
-        is_light = sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT
-        if is_light and kernel not in tuple(_recent_kernels):
-            _recent_kernels.append(kernel)
-    return definition.compiled[key]
+def _compiled(program: Program, precision: np.dtype[Any]) -> _Route:
+    kernel = kernel_for(program, precision)
+    is_light = sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT
+    if is_light and kernel not in tuple(_recent_kernels):
+        _recent_kernels.append(kernel)
+    return _Route(program, kernel)
 
 
 def _no_route(*args: Any) -> Any:
@@ -180,9 +176,13 @@ class Caller:
         self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
     ) -> _Route:
         definition = self.definition
-        # Wrong or hopeless arguments should not have to wait for a compilation.
-        self.refuse_above(_physical_memory(), values, precision)
-        route = _route(definition, precision, positions)
+        key = definition.program, tuple(definition.sums.items()), precision, positions
+        route = definition.compiled.get(key)
+        if route is None:
+            # Wrong or hopeless arguments should not have to wait for a compilation.
+            self.refuse_above(_physical_memory(), values, precision)
+            program = broadcasting.variant(definition, positions)
+            route = definition.compiled[key] = _compiled(program, precision)
         is_finished = self.size_slots.isdisjoint(positions) and all(
             len(shares) == 1 or broadcasting.is_total(shares, positions)
             for shares in definition.sums.values()
@@ -261,7 +261,7 @@ def _with_bound(
     call: Callable[..., Any], slots: list[int], bound: Mapping[int, Any]
 ) -> Callable[..., Any]:
     constants, count = tuple(bound.values()), len(slots)
-    order = np.argsort([*slots, *bound]).tolist()
+    order = sorted(range(count + len(bound)), key=[*slots, *bound].__getitem__)
     arrange = operator.itemgetter(*order) if len(order) > 1 else tuple
 
     def shortcut(*args: Any) -> Any:
@@ -276,8 +276,8 @@ def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[...
             if tree is None:
                 leaves.append(value)
                 continue
-            kind, keys, children = tree
-            if value.__class__ is not kind or len(value) != len(children):
+            _, keys, children = tree
+            if type(value) is not (tuple if keys is None else dict) or len(value) != len(children):
                 return False
             if not gather(children, value if keys is None else [*map(value.get, keys)], leaves):
                 return False

@@ -167,7 +167,6 @@ class _Resolver:
         return _without_none(unflatten(parameter.tree, held))
 
     def item(self, item: Any) -> Any:
-        definition = self.definition
         if isinstance(item, np.ndarray) and item.dtype == object:
             return [self.joined(item.ravel().tolist(), item.shape)]
         if isinstance(item, list):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -62,6 +63,18 @@ def bind_sizes(
     given: Mapping[Node, Node],
 ) -> dict[Node, Node]:
     """`solve_sizes`, which raises where a shape certainly does not fit."""
+    return dict(_bind(tuple(inputs), tuple(names), tuple(shapes), tuple(given.items())))
+
+
+# Binding each minibatch, or unravelling at each step of a solver, meets the same shapes again.
+@functools.lru_cache(128)
+def _bind(
+    inputs: tuple[Node, ...],
+    names: tuple[str, ...],
+    shapes: tuple[Shape, ...],
+    values: tuple[tuple[Node, Node], ...],
+) -> dict[Node, Node]:
+    given = dict(values)
     for node, name, shape in zip(inputs, names, shapes):
         if len(shape) != len(node.shape):
             raise wrong_rank(name, node.shape, shape)
