@@ -277,7 +277,8 @@ def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[...
                 leaves.append(value)
                 continue
             _, keys, children = tree
-            if type(value) is not (tuple if keys is None else dict) or len(value) != len(children):
+            kind: Any = tuple if keys is None else dict
+            if value.__class__ != kind or len(value) != len(children):
                 return False
             if not gather(children, value if keys is None else [*map(value.get, keys)], leaves):
                 return False
