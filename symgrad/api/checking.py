@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from symgrad.api.trial import Difference, Run, Tally, Trial
 from symgrad.errors import Error, InputError, ShapeError, UnsupportedError
 from symgrad.graph import Node
 from symgrad.runtime.arguments import DOUBLE, SymbolicArgumentError, for_kernel
-from symgrad.symbolic.budget import within
+from symgrad.symbolic.budget import clock, within
 from symgrad.symbolic.report import Report
 from symgrad.symbolic.scalars import TooLargeError
 
@@ -42,9 +41,9 @@ def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
         _Check(*job, claims, given, tally, notes, NUMERIC_SECONDS / len(jobs)) for job in jobs
     ]
     small = [trial.compare() for trial in trials]
-    deadline, reason = time.monotonic() + PROOF_SECONDS, None
+    deadline, reason = clock() + PROOF_SECONDS, None
     for trial in small:
-        reason = reason or _unproved(trial, tally, deadline - time.monotonic())
+        reason = reason or _unproved(trial, tally, deadline - clock())
     return _report(tally, reason, small[0], list(dict.fromkeys(notes)), claims is not None)
 
 

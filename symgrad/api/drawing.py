@@ -41,7 +41,9 @@ def draw(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         ) from None
 
     def text(*lines: str | None) -> Any:
-        shown = [printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line]
+        shown = [
+            printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line
+        ]
         return graphviz.nohtml("\\n".join(shown))
 
     outputs, sources = definition.original.outputs, _sources(definition)
@@ -73,7 +75,10 @@ def draw(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     for edge in diagram.edges:
         style = {"style": "dashed"} if edge.source.dtype != g.REAL else {}
         if edge in flows:
-            style = {"label": text(" " + _numbers(flows[edge], "∂ ")), **_look(sizes[edge], largest)}
+            style = {
+                "label": text(" " + _numbers(flows[edge], "∂ ")),
+                **_look(sizes[edge], largest),
+            }
         dot.edge(keys[edge.source], keys[edge.target], **style)
     return dot
 
@@ -103,7 +108,9 @@ def _evaluated(
     tree = flatten(own.outputs)[1]
     caller = Caller(dataclasses.replace(definition, program=own, original=own, tree=tree, sums={}))
     try:
-        precision, given = caller.checked(by_slot(definition, by_position(definition, args, kwargs)))
+        precision, given = caller.checked(
+            by_slot(definition, by_position(definition, args, kwargs))
+        )
     except SymbolicArgumentError:
         raise InputError("draw takes numbers for its arguments, or no arguments.") from None
     results = caller.run(given, precision)
@@ -131,5 +138,7 @@ def _look(size: float, largest: float) -> dict[str, str]:
     if size == 0:
         return {"color": "#b8c0c8", "style": "dotted", "penwidth": "0.7"}
     share = max(1 + (math.log10(size) - math.log10(largest)) / _DECADES, 0)
-    channels = [round(pale + share * (dark - pale)) for pale, dark in ((200, 20), (212, 70), (226, 150))]
+    channels = [
+        round(pale + share * (dark - pale)) for pale, dark in ((200, 20), (212, 70), (226, 150))
+    ]
     return {"color": "#" + bytes(channels).hex(), "penwidth": f"{0.8 + 3.7 * share**2:.2f}"}

@@ -22,9 +22,14 @@ from symgrad.frontend.trees import flatten, unflatten
 from symgrad.graph import Node
 from symgrad.rewrite.simplify import simplify
 from symgrad.symbolic import expression
+from symgrad.symbolic.budget import within
 from symgrad.symbolic.formula import Formula, Head, Label, Sheet, left_side
 from symgrad.symbolic.notation import PlainText
-from symgrad.symbolic.plain import plain
+from symgrad.symbolic.plain import on_paper, plain
+from symgrad.symbolic.scalars import TooLargeError
+
+#: SymPy takes exponential time over some small formulas, such as conditions on conditions.
+_MOST_SECONDS = 60.0
 
 
 def first_of(definition: Definition) -> Definition:
@@ -50,7 +55,12 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         if g.replace([failed], sizes)[0] is g.TRUE:
             raise (OutOfRangeError if complaint.kind == "index" else ShapeError)(complaint.message)
     numbers = {size: value.attr for size, value in sizes.items()}
-    return unflatten(definition.tree, expression.to_sympy(simplify(roots), leaves | numbers))
+    roots = on_paper(simplify(roots))
+    try:
+        found = within(_MOST_SECONDS, lambda: expression.to_sympy(roots, leaves | numbers))
+    except (TimeoutError, RecursionError):
+        raise TooLargeError from None
+    return unflatten(definition.tree, found)
 
 
 def _given_sizes(definition: Definition, given: Mapping[str, Any]) -> dict[Node, Node]:

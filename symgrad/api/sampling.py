@@ -36,7 +36,7 @@ def size_choices(definition: Definition, long: bool) -> Iterator[dict[Node, Node
     names.sort(key=lambda size: -sum([size in node.shape[:1] for node in program.inputs]))
     kept = []
     for start in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128) if names else (0,):
-        for offsets in ([1, 0, 2, 0], [0]) if len(names) > 1 else ([int(start == 2)],):
+        for offsets in ([1, 0, 0], [0], [0, 1, 2]) if len(names) > 1 else ([int(start == 2)],):
             values = [start + offset for offset, _ in zip(itertools.cycle(offsets), names)]
             values[:1] = [n + LONG - 3 for n in values[:1]] if long else values[:1]
             sizes = dict(zip(names, map(g.integer, values)))

@@ -42,6 +42,8 @@ class _Base:
     #: Whether it involves something that takes whole values only.
     discrete: bool
     imaginary: bool
+    #: Whether it is a symbol or an exponential, among which this algebra misses no identity.
+    independent: bool
 
 
 def number(value: Rational) -> Value:
@@ -115,7 +117,10 @@ class Algebra:
                 discrete = discrete or any(base.discrete for base in inner)
                 imaginary = head in ("sum", "exp") and any(base.imaginary for base in inner)
                 imaginary = imaginary or (head == "sum" and args[0] == number(-1))
-                self._bases.append(_Base(head, tuple(args), own, positive, discrete, imaginary))
+                independent = head == "exp" and all(base.independent for base in inner)
+                independent = independent or isinstance(head, sp.Symbol)
+                facts = positive, discrete, imaginary, independent
+                self._bases.append(_Base(head, tuple(args), own, *facts))
                 peers.append(found)
             self._seen[key] = found
         return self._seen[key]
@@ -128,6 +133,10 @@ class Algebra:
 
     def is_discrete(self, value: Value) -> bool:
         return any(base.discrete for base in self._bases_in(value))
+
+    def is_independent(self, value: Value) -> bool:
+        """Whether the value is zero only if `is_zero` says so."""
+        return all(base.independent for base in self._bases_in(value))
 
     def is_positive(self, value: Value) -> bool:
         """Whether every term is visibly above 0."""

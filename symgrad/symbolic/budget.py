@@ -21,18 +21,23 @@ class _Expired(BaseException):
     """No `Exception`, or SymPy's own handlers would swallow it."""
 
 
+def clock() -> float:
+    """Seconds of this thread's own work, mostly: a busy machine should not change a verdict."""
+    return 0.75 * time.thread_time() + 0.25 * time.monotonic()
+
+
 def within(seconds: float, work: Callable[[], T]) -> T:
     """What `work` returns. Raises `TimeoutError` once the time is up.
 
     Signals reach the main thread only, and a second thread could not be stopped, so a trace
     function watches the clock.
     """
-    deadline, calls = time.monotonic() + seconds, 0
+    deadline, calls = clock() + seconds, 0
 
     def watch(frame: FrameType, event: str, argument: Any) -> None:
         nonlocal calls
         calls += 1
-        if not calls % 61 and time.monotonic() > deadline and _can_stop(frame, start):
+        if not calls % 61 and clock() > deadline and _can_stop(frame, start):
             raise _Expired
 
     start, previous, precision = sys._getframe(), sys.gettrace(), mpmath.mp.prec

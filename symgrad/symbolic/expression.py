@@ -14,6 +14,7 @@ from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions import row_of
+from symgrad.symbolic.ranges import unwrap
 from symgrad.symbolic.scalars import Expansion, TooLargeError, fixed_shape
 
 #: SymPy walks an expression as a tree, and by recursion: beyond these it is of no use.
@@ -256,7 +257,21 @@ def _convert(node: Node, args: list[Any]) -> Any:
         name = g.brief(node)
         return sp.IndexedBase(name, shape=tuple(args)) if args else sp.Symbol(name)
     if op == "read":
-        return _read(node, args[0], args[1:])
+        # A negative index wraps when the formula goes back in, too.
+        wraps = [unwrap(i) and isinstance(a, sp.Mod) for i, a in zip(node.args, args)]
+        is_symbol = not isinstance(args[0], np.ndarray)
+        at = [a.args[0] if own and is_symbol else a for a, own in zip(args, wraps)]
+        return _read(node, args[0], at[1:])
+    if unwrap(node):
+        return sp.Mod(args[2], sp.expand(args[1] - args[2]), evaluate=False)
+    if op == "ge0":
+        wrapped = [
+            (atom, found[1])
+            for atom in (node.args[0], *node.args[0].args)
+            if (found := unwrap(atom))
+        ]
+        if any(node in (i >= 0, i < length) for i, length in wrapped):
+            return sp.true
     if op == "poly":
         return sp.Add(*[sp.Mul(c, *[args[k] for k in factors]) for c, factors in attr])
     if op == "powi":
@@ -274,9 +289,13 @@ def _convert(node: Node, args: list[Any]) -> Any:
         try:
             return _OPERATIONS[op](*args)
         except TypeError:  # SymPy refuses to order NaN, where every comparison is false
-            if op not in ("lt", "le"):
-                raise
-            return sp.false
+            if op in ("lt", "le") and not all(
+                arg.is_extended_real is not False and arg is not sp.nan for arg in args
+            ):
+                return sp.false
+            raise UnsupportedError(
+                "SymPy cannot hold a condition on a value that may be NaN. Use formula()."
+            ) from None
     return row_of(node).sympy(*args)
 
 
@@ -290,4 +309,5 @@ def _loop(node: Node, body: Any, index: sp.Symbol, first: Any, last: Any) -> Any
             f"A {node.attr} over {g.brief(length)} values has no SymPy form. Give that size, as "
             f"in to_sympy({example}), or use formula()."
         )
-    return _LOOPS[node.attr](body, (index, first, last))
+    outside, inside = (1, body) if node.attr == "prod" else body.as_independent(index, as_Add=False)
+    return outside * _LOOPS[node.attr](inside, (index, first, last))

@@ -230,6 +230,8 @@ def left_side(notation: Notation, head: Head, at: Sequence[Node]) -> str:
 
 def _rows(notation: Notation, value: Node) -> list[tuple[str, str]]:
     """A row for each range of the indices, and more where a sum is long."""
+    if value.op == "select" and g.ZERO not in value.args[1:]:
+        return notation.case_rows(*notation.branches(value))
     terms = summands(value) if value.dtype == g.REAL else []
     # Conditions on data get rows too, if they are all that there is.
     is_piecewise = len(terms) > 1 and all(term.guard is not g.TRUE for term in terms)

@@ -40,7 +40,9 @@ class Latex(Notation):
         text = self.tight(factors[0], MUL)
         for k, factor in enumerate(factors[1:], 2):
             own = self.tight(factor, BIG if k == len(factors) else MUL)
-            text += (r" \cdot " if own[0].isdigit() else r"\," if own[0] != "\\" else " ") + own
+            text += (
+                r" \cdot " if own[0].isdigit() else " " if own.startswith(_SPACED) else r"\,"
+            ) + own
         return Text(text, BIG if factors[-1].binding == BIG else MUL)
 
     def fraction(self, top: list[Text], bottom: list[Text]) -> Text:
@@ -86,9 +88,9 @@ class Latex(Notation):
 
     def guarded(self, top: list[Text], bottom: list[Text], condition: Text) -> Text:
         indicator = Text(rf"\mathbf{{1}}_{{{condition.text}}}", POW)
-        return self._product(
-            [indicator, self.fraction(top, bottom)] if top or bottom else [indicator]
-        )
+        value = [self.fraction(top, bottom)] if top or bottom else []
+        is_open = bool(value) and value[0].binding == BIG
+        return self._product([indicator, *value] if is_open else [*value, indicator])
 
     def by_sympy(self, expression: sp.Basic) -> str:
         return str(sp.latex(expression))
@@ -122,6 +124,7 @@ class Latex(Notation):
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
+_SPACED = (r"\left", r"\sum", r"\prod", r"\log", r"\exp", r"\sin", r"\cos", r"\tan")
 _AROUND = {
     "inv": r"\left(@^{-1}\right)",
     "sqrt": r"\sqrt{@}",

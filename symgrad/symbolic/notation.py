@@ -153,12 +153,24 @@ class Notation(ABC):
         if op == "reduce":
             return self._reduction(node)
         if op == "select":
-            branches = []
-            while node.op == "select":
-                branches.append((self.write(node.args[1]), self.write(node.args[0])))
-                node = node.args[2]
-            return self.cases(branches, self.write(node))
+            return self.cases(*self.branches(node))
         return self._function(node, [self.write(arg) for arg in args])
+
+    def branches(self, node: Node) -> tuple[list[tuple[Text, Text]], Text]:
+        """Each value of a choice with its condition, and the value if none holds."""
+        found = []
+        while node.op == "select":
+            condition, yes, no = node.args
+            if yes.op == "select" and no.op != "select":
+                condition, yes, no = ~condition, no, yes
+            found.append((self.write(yes), self.write(condition)))
+            node = no
+        return found, self.write(node)
+
+    def case_rows(
+        self, branches: Sequence[tuple[Text, Text]], otherwise: Text
+    ) -> list[tuple[str, str]]:
+        return [(self.cases(branches, otherwise).text, "")]
 
     def of_matrix(self, result: Node, indices: Sequence[str]) -> Text:
         call = result.args[0]
@@ -417,6 +429,15 @@ class PlainText(Notation):
 
     def by_sympy(self, expression: sp.Basic) -> str:
         return {"oo": "inf", "E": "exp(1)"}.get(text := sp.sstr(expression), text)
+
+    def case_rows(
+        self, branches: Sequence[tuple[Text, Text]], otherwise: Text
+    ) -> list[tuple[str, str]]:
+        rows = [
+            ("  " * bool(k) + self.tight(value, OR), f"{'else ' * bool(k)}if {where.text}")
+            for k, (value, where) in enumerate(branches)
+        ]
+        return [*rows, ("  " + otherwise.text, "otherwise")]
 
     def verbatim(self, text: str) -> str:
         return text

@@ -10,6 +10,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.symbolic.precise import FLAT, Point, as_variables, is_rough
+from symgrad.symbolic.ranges import unwrap
 from symgrad.symbolic.scalars import Expansion, TooLargeError
 
 _KINKED = FLAT | {"select", "choose", "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
@@ -26,8 +27,13 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     Tests for equality stay if the user has made any: one may patch a point that matters.
     """
     ours = not any(map(_is_point_test, g.walk_steps(written)))
-    roots = without_shifts(g.transform(roots, _on_paper))
+    roots = without_shifts(on_paper(roots))
     return g.transform(roots, _Unguarded()) if ours else roots
+
+
+def on_paper(roots: Sequence[Node]) -> list[Node]:
+    """The part of `plain` that is worth doing again once arrays have been inlined."""
+    return g.transform(roots, _on_paper)
 
 
 def _on_paper(node: Node) -> Node:
@@ -40,15 +46,69 @@ def _on_paper(node: Node) -> Node:
     if op in ("eq", "lt", "le") and any(map(_is_infinite, args)):
         a, b = (arg.value if _is_infinite(arg) else 0 for arg in args)
         return g.boolean(op != "eq" and a < b)
-    if op == "add" and all(map(_is_masked, args)) and args[0].args[0] is args[1].args[0]:
-        return g.select(args[0].args[0], *[a + b for a, b in zip(*[s.args[1:] for s in args])])
+    if op == "select" and _is_nan(args[1]) and args[2] is g.ONE:  # the mark of a singular matrix
+        return g.ONE
+    if op == "select" and args[2] is g.ZERO and args[0].plain:
+        needed = [c for c in g.conjuncts(args[0]) if c.free or not _vanishes(args[1], c)]
+        return g.select(g.all_of(needed), *args[1:])
+    if op == "add" and all(arg.op == "select" for arg in args):
+        return _one_choice(node)
     if op in ("exp", "log") and args[0] is (g.ZERO if op == "exp" else g.ONE):
         return g.ONE if op == "exp" else g.ZERO
     return _step(node)
 
 
-def _is_masked(node: Node) -> bool:
-    return node.op == "select" and not node.args[0].plain and g.ZERO in node.args[1:]
+def _vanishes(value: Node, nonempty: Node) -> bool:
+    """Whether the value is zero anyway where the condition fails, as a sum of no terms is."""
+    zero: dict[Node, bool] = {}
+    linear = ("add", "mul", "div", "neg", "select", "read", "build", "name", "stop")
+    for node in g.walk([value], lambda part: part.op in linear):
+        op, parts = node.op, [zero.get(arg, False) for arg in node.args]
+        if op == "to_real":
+            zero[node] = (node.args[0] > 0) is nonempty and g.nonnegative(node.args[0])
+        elif op == "reduce" and node.attr == "sum":
+            zero[node] = any((g.extent(i) > 0) is nonempty for i in node.args[1:])
+        elif op in ("add", "select", "mul"):
+            zero[node] = any(parts) if op == "mul" else all(parts[-2:])
+        else:
+            zero[node] = node is g.ZERO or (op in linear and parts[0])
+    return zero[value]
+
+
+def _one_choice(total: Node) -> Node:
+    """A sum of branches that exclude each other, as the one choice that it came from."""
+    sides = [_branches(arg) for arg in total.args]
+    pairs = [(a & b) for a, _ in sides[0] for b, _ in sides[1]]
+    if not pairs or any(both is not g.FALSE for both in pairs):
+        return total
+    branches = sorted(sides[0] + sides[1], key=lambda branch: len(g.conjuncts(branch[0])))
+    chain, known = [], g.TRUE
+    while branches:
+        needed = [g.all_of({*g.conjuncts(c)} - {*g.conjuncts(known)}) for c, _ in branches]
+        k = min(
+            range(len(needed)), key=lambda k: (len(g.conjuncts(needed[k])), needed[k].op == "not")
+        )
+        chain.append((needed[k], branches.pop(k)[1]))
+        known &= ~needed[k]
+    choice = g.ZERO
+    for condition, value in reversed(chain):
+        choice = g.select(condition, value, choice)
+    return choice
+
+
+def _branches(choice: Node) -> list[tuple[Node, Node]]:
+    """Each value that is not zero, and where it is chosen; none if that is a matter of indices."""
+    found, stack = [], [(g.TRUE, choice)]
+    while stack and len(found) + len(stack) < 32:
+        where, node = stack.pop()
+        if node.op == "select" and not node.args[0].plain:
+            stack += [(where & ~node.args[0], node.args[2]), (where & node.args[0], node.args[1])]
+        elif node is not g.ZERO and where is not g.FALSE:
+            own = g.conjuncts(where)
+            single = g.all_of(c for c in own if c.op != "not" or c.args[0].op != "and")
+            needed = [c for c in own if c in g.conjuncts(single) or single & ~c is not g.FALSE]
+            found.append((g.all_of(needed), node))
+    return [] if stack else found
 
 
 def _is_point_test(node: Node) -> bool:
@@ -124,7 +184,7 @@ def without_shifts(roots: Sequence[Node]) -> list[Node]:
     shifts = _shifts(roots)
     for chosen in [shifts, *([[shift] for shift in shifts[::-1]] if 1 < len(shifts) <= 8 else [])]:
         if chosen and _agree(roots, candidate := _with_zero(roots, chosen)):
-            roots = g.transform(candidate, _on_paper)
+            roots = on_paper(candidate)
             if chosen is shifts:
                 break
     return roots
@@ -227,11 +287,9 @@ def without_wrapping(roots: Sequence[Node]) -> list[Node]:
     positions = set()
 
     def unwrapped(node: Node) -> Node:
-        if node.op == "select" and node.dtype == g.INT and not node.plain:
-            condition, yes, no = node.args
-            if condition is (no < 0) and (yes - no).plain:
-                positions.add((no, yes - no))
-                return no
+        if found := unwrap(node):
+            positions.add(found)
+            return found[0]
         return node
 
     roots = g.transform(roots, unwrapped)

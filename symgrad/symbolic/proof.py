@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -20,20 +21,7 @@ from symgrad.symbolic.algebra import (
     scaled,
     total,
 )
-
-
-class Frozen(sp.Function):
-    """Its argument, with derivative 0: a stopped value, or a step such as `floor`."""
-
-    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
-        return sp.S.Zero
-
-
-class RealAbs(sp.Function):
-    """`Abs` of a value that is real, whatever SymPy can tell."""
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return Frozen(sp.sign(self.args[0], evaluate=False))
+from symgrad.symbolic.real_functions import Choice, Frozen, Largest, RealAbs, Relation, indicator
 
 
 def _in_terms_of(target: Any) -> Callable[[Any], Any]:
@@ -59,6 +47,12 @@ def _ratio(top: Any, bottom: Any) -> Callable[[Any], Any]:
 #: Definitions, which leave fewer functions to relate.
 _DEFINITIONS: dict[Any, Callable[[Any], Any]] = {
     Frozen: lambda e: e.args[0],
+    sp.Max: lambda e: Largest(*e.args),
+    sp.Min: lambda e: -Largest(*[-arg for arg in e.args]),
+    sp.Abs: lambda e: RealAbs(*e.args),
+    sp.Piecewise: lambda e: functools.reduce(
+        lambda rest, piece: Choice(indicator(piece.cond), piece.expr, rest), e.args[::-1], sp.nan
+    ),
     sp.tan: _ratio(sp.sin, sp.cos),
     sp.cot: _ratio(sp.cos, sp.sin),
     sp.sec: _ratio(None, sp.cos),
@@ -82,22 +76,14 @@ _DEFINITIONS: dict[Any, Callable[[Any], Any]] = {
 #: These settle every trigonometric identity, but double the terms with each factor.
 _EULER = {sp.sin: _through_exp(-1, sp.I, 2 * sp.I), sp.cos: _through_exp(1, sp.I, 2)}
 _PARITY = dict.fromkeys([sp.sin, sp.asin, sp.atan, sp.asinh, sp.atanh, sp.erf], -1) | {sp.cos: 1}
-_HOLDS_WHEN = {
-    sp.Lt: (-1,), sp.Le: (-1, 0), sp.Gt: (1,), sp.Ge: (0, 1), sp.Eq: (0,), sp.Ne: (-1, 1),
-}  # fmt: skip
-_LOGIC: dict[Any, Callable[[Iterator[bool]], bool]] = {
-    sp.And: all,
-    sp.Or: any,
-    sp.Not: lambda parts: not next(parts),
-    sp.Xor: lambda parts: sum(parts) % 2 == 1,
-}
+_STEPS = (RealAbs, sp.sign, sp.Heaviside, Relation)
 
 
 class Prover:
     """Proves one identity after another, sharing what it has worked out."""
 
     def __init__(self) -> None:
-        self._attempts = [_Attempt(thorough=False), _Attempt(thorough=True)]
+        self._attempts = [_Attempt(False, False), _Attempt(True, False), _Attempt(True, True)]
 
     def proves(self, a: sp.Basic, b: sp.Basic) -> bool:
         """True only if the two are equal wherever they are real, finite and smooth."""
@@ -105,10 +91,10 @@ class Prover:
 
 
 class _Attempt:
-    """Goes through the branches case by case. A hasty one leaves sines and maxima as they are."""
+    """Goes through the branches, if `by_cases`. Unless `thorough`, sines and maxima stay whole."""
 
-    def __init__(self, thorough: bool) -> None:
-        self._thorough, self._algebra = thorough, Algebra()
+    def __init__(self, by_cases: bool, thorough: bool) -> None:
+        self._by_cases, self._thorough, self._algebra = by_cases, thorough, Algebra()
         self._always: dict[sp.Basic, Value] = {}
         self._in_this_case: dict[sp.Basic, Value] = {}
         self._comparisons = 0
@@ -147,7 +133,7 @@ class _Attempt:
     def _work_out(self, e: Any) -> Value:
         algebra, head = self._algebra, e.func
         if not isinstance(e, sp.Expr):
-            return number(int(self._holds(e)))
+            return self._value(indicator(e))
         if e.is_Rational or e.is_Float:
             exact = sp.Rational(e)
             return number(exact.p if exact.q == 1 else Fraction(exact.p, exact.q))
@@ -159,30 +145,36 @@ class _Attempt:
             return algebra.exp(number(1))
         if e.is_Atom or not isinstance(e, sp.Add | sp.Mul | sp.Pow | sp.Function | sp.Max | sp.Min):
             return algebra.atom(e, positive=bool(e.is_positive), discrete=bool(e.is_integer))
-        if head is sp.Piecewise:
-            chosen = next((value for value, where in e.args if self._holds(where)), sp.nan)
-            return self._value(chosen)
         rule = _DEFINITIONS.get(head) or (_EULER.get(head) if self._thorough else None)
         if rule:
             return self._value(rule(e))
-        if head in (sp.Max, sp.Min) and self._thorough:
-            best, wanted = e.args[0], 1 if head is sp.Max else -1
-            for other in e.args[1:]:
-                best = other if self._compare(other, best) == wanted else best
-            return self._value(best)
-        if head in (sp.Abs, RealAbs, sp.sign, sp.Heaviside, sp.DiracDelta):
-            return self._stepped(e, self._compare(e.args[0], sp.S.Zero))
-        if head is sp.KroneckerDelta:
-            return number(int(self._compare(*e.args[:2]) == 0))
+        if head is sp.DiracDelta:
+            return {}
+        if self._by_cases and (head in (Choice, *_STEPS) or (head is Largest and self._thorough)):
+            return self._in_case(e)
+        if head is Choice:
+            yes, no = map(self._value, e.args[1:])
+            return (
+                yes if algebra.equal(yes, no) else algebra.atom(e.args[0], [yes, no], discrete=True)
+            )
         if not all(isinstance(arg, sp.Expr) for arg in e.args):
             return algebra.atom(e)
         return self._applied(e, [self._value(arg) for arg in e.args])
 
-    def _stepped(self, e: Any, sign: int) -> Value:
+    def _in_case(self, e: Any) -> Value:
+        if e.func is Choice:
+            return self._value(e.args[1 if self._compare(e.args[0], sp.S.Zero, False) else 2])
+        if e.func is Relation:
+            sign, a, b = e.args
+            return number(int(self._compare(a, b, ordered=sign != 0) == sign))
+        if e.func is Largest:
+            best = e.args[0]
+            for other in e.args[1:]:
+                best = other if self._compare(other, best) > 0 else best
+            return self._value(best)
+        sign = self._compare(e.args[0], sp.S.Zero)
         if e.func is sp.Heaviside:
             return number(int(sign > 0)) if sign else self._value(e.args[1])
-        if e.func is sp.DiracDelta:
-            return {}
         return number(sign) if e.func is sp.sign else scaled(self._value(e.args[0]), sign)
 
     def _applied(self, e: Any, args: list[Value]) -> Value:
@@ -212,7 +204,9 @@ class _Attempt:
             terms = [scaled(algebra.power(x, -order - 1), sign * weight) for x, sign in steps]
             return total([algebra.atom(head, [args[0], start]), *terms])
         # A function that may be flat over a region counts as discrete: it can equal a constant.
-        flat = head in (sp.floor, sp.Max, sp.Min) or not head.__module__.startswith("sympy.")
+        flat = head in (sp.floor, *_STEPS) or not head.__module__.startswith("sympy.")
+        if head is Largest:
+            args.sort(key=lambda arg: algebra.base("end", [arg]))
         return algebra.atom(head, args, discrete=flat)
 
     def _gamma(self, argument: Value) -> Value:
@@ -220,23 +214,6 @@ class _Attempt:
         factors = [self._algebra.power(x, sign) for x, sign in steps]
         own = self._algebra.atom(sp.gamma, [start], positive=self._algebra.is_positive(start))
         return functools.reduce(self._algebra.product, factors, own)
-
-    def _holds(self, condition: Any) -> bool:
-        head = condition.func
-        if condition in (sp.true, sp.false):
-            return bool(condition)
-        if head in _LOGIC:
-            return _LOGIC[head](self._holds(part) for part in condition.args)
-        if head is sp.ITE:
-            return self._holds(condition.args[1 if self._holds(condition.args[0]) else 2])
-        if head in _HOLDS_WHEN:
-            return (
-                self._compare(*condition.args, ordered=head not in (sp.Eq, sp.Ne))
-                in (_HOLDS_WHEN[head])
-            )
-        if condition.is_Symbol:
-            return self._compare(condition, sp.S.Zero) != 0
-        raise UndecidedError
 
     def _compare(self, left: Any, right: Any, ordered: bool = True) -> int:
         """The sign of `left - right` in this case. Unless `ordered`, only 0 is told from 1."""
@@ -252,20 +229,24 @@ class _Attempt:
             return algebra.oriented(gap)[0]
         self._comparisons += 1
         # Smooth values that differ anywhere are equal almost nowhere.
-        can_tie = algebra.is_discrete(gap) or not _differ_somewhere(left, right)
+        differ = algebra.is_independent(gap) or _differ_somewhere(left, right)
+        can_tie = algebra.is_discrete(gap) or not differ
         if not ordered and not can_tie:
             return 1
         sign, direction = algebra.direction(gap)
-        ends = algebra.base("end", [a]), algebra.base("end", [b])
+        # SymPy compares a difference with 0 where we compare its two parts.
+        above = {monomial: c for monomial, c in gap.items() if c > 0}
+        sides = [(a, b), (above, difference(above, gap))]
+        pairs = [[algebra.base("end", [side]) for side in pair] for pair in sides]
         if direction not in self._signs:
-            for high, low, outcome in ((*ends, 1), (*ends[::-1], -1)):
-                if self._is_above(high, low):
+            for ends, outcome in itertools.product(pairs, (1, -1)):
+                if self._is_above(*ends[::outcome]):
                     return outcome
             if len(self._signs) == len(self._outcomes):
                 self._outcomes.append([0, -1, 1] if can_tie else [-1, 1])
             self._signs[direction] = self._outcomes[len(self._signs)][-1]
         outcome = sign * self._signs[direction]
-        if outcome:
+        for ends in pairs if outcome else ():
             high, low = ends[::outcome]
             self._above.setdefault(high, set()).add(low)
         return outcome
@@ -297,7 +278,7 @@ def _differ_somewhere(left: sp.Expr, right: sp.Expr) -> bool:
     for _ in range(6):
         point = {symbol: sp.Float(generator.uniform(-1, 2), 40) for symbol in symbols}
         try:
-            value = gap.xreplace(point).replace(Frozen, lambda x: x).replace(RealAbs, sp.Abs)
+            value = gap.xreplace(point)
         except (TypeError, ValueError):  # outside the real domain
             continue
         value = value.evalf(30)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -12,7 +13,8 @@ from symgrad.graph import Node
 from symgrad.graph.functions import row_of
 from symgrad.symbolic.expression import scalars_to_sympy
 from symgrad.symbolic.precise import FLAT
-from symgrad.symbolic.proof import Frozen, Prover, RealAbs
+from symgrad.symbolic.proof import Prover
+from symgrad.symbolic.real_functions import Choice, Frozen, Largest, RealAbs, Relation
 
 #: Beyond this many nodes as a tree, SymPy would not finish differentiating.
 _MOST_TERMS = 40_000
@@ -49,9 +51,16 @@ class Translator:
         def special(node: Node, args: list[Any]) -> Any:
             op = node.op
             if op == "partial":
-                return sp.diff(_as_number(args[0]), args[1])
-            if op == "abs":
-                return RealAbs(args[0])
+                return sp.diff(*args)
+            if op in _REAL_FORMS:
+                return _REAL_FORMS[op](*args)
+            if op == "const" and node.dtype == g.BOOL:
+                return sp.Integer(int(node.attr))
+            if op == "choose":
+                value = args[-1]
+                for k in reversed(range(len(args) - 2)):
+                    value = Choice(Relation(1, args[0], k), value, args[1 + k])
+                return value
             if op == "shift":
                 # What cancels whatever its value needs no cases for the maximum that it is.
                 if free_shifts and not self._prover.proves(args[0], sp.S.Zero):
@@ -77,13 +86,29 @@ class Translator:
         return [expression.xreplace(zeros) if zeros else expression for expression in found]
 
 
+def _less(a: Any, b: Any) -> Any:
+    return Relation(-1, a, b)
+
+
+#: A condition is the number 0 or 1.
+_REAL_FORMS: dict[str, Callable[..., Any]] = {
+    "abs": RealAbs,
+    "maximum": Largest,
+    "minimum": lambda *args: -Largest(*[-arg for arg in args]),
+    "pos": lambda a: Largest(a, 0),
+    "select": Choice,
+    "lt": _less,
+    "le": lambda a, b: 1 - _less(b, a),
+    "eq": lambda a, b: Relation(0, a, b),
+    "ge0": lambda a: 1 - _less(a, 0),
+    "eq0": lambda a: Relation(0, a, 0),
+    "not": lambda a: 1 - a,
+    "and": lambda *parts: functools.reduce(lambda a, b: Choice(a, b, 0), parts),
+    "or": lambda *parts: functools.reduce(lambda a, b: Choice(a, 1, b), parts),
+}
 #: SymPy would differentiate these as functions of a complex number.
 _THROUGH_ABS = frozenset({"copysign", "cbrt", "lgamma", "gammasgn", "betaln"})
 
 
 def _sign(value: Any) -> Any:
     return Frozen(sp.sign(value, evaluate=False))
-
-
-def _as_number(value: Any) -> Any:
-    return value if isinstance(value, sp.Expr) else sp.Piecewise((1, value), (0, True))

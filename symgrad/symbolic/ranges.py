@@ -54,3 +54,12 @@ def guards(body: Node, empty: Node) -> tuple[list[Node], Node]:
         conditions += g.conjuncts(condition if no is empty else g.negate(condition))
         body = yes if no is empty else no
     return conditions, body
+
+
+def unwrap(node: Node) -> tuple[Node, Node] | None:
+    """If the node is index data that counts from the end where negative: that, and the length."""
+    if node.op == "select" and node.dtype == g.INT and not node.plain:
+        condition, yes, no = node.args
+        if condition is (no < 0) and (yes - no).plain:
+            return no, yes - no
+    return None
