@@ -73,7 +73,24 @@ def restricted(term: Term, condition: Node) -> Term | None:
 def scaled(term: Term, factor: Node) -> Term:
     finite = factor.op == "const" and math.isfinite(factor.value)
     guard = term.guard if finite else term.mask
-    return Term(term.value * factor, term.pins, term.mask, guard, term.latent)
+    if factor.op == "const" and abs(factor.value) == 1:
+        return Term(term.value * factor, term.pins, term.mask, guard, term.latent)
+    (a, value), (b, factor) = _coefficient(term.value), _coefficient(factor)
+    product = (a * b) * (value * factor) if _is_modest(a * b) else (a * value) * (b * factor)
+    return Term(product, term.pins, term.mask, guard, term.latent)
+
+
+def _is_modest(node: Node) -> bool:
+    """A factor so near 1 can move through a product without making it overflow."""
+    return node.op == "const" and 2**-8 <= abs(node.value) <= 2**10
+
+
+def _coefficient(node: Node) -> tuple[Node, Node]:
+    """A constant and the rest. Kept in front, the constants of a chain fold into one."""
+    sign, node = (-g.ONE, node.args[0]) if node.op == "neg" else (g.ONE, node)
+    if node.op == "mul" and _is_modest(node.args[0]):
+        return sign * node.args[0], node.args[1]
+    return (sign * node, g.ONE) if _is_modest(node) else (sign, node)
 
 
 def _added(terms: Sequence[Term]) -> Term:
@@ -154,8 +171,8 @@ class Contractor:
     def _store(self, node: Node) -> Node:
         if not node.free or node.op == "read":
             return node
-        if node.op == "neg":
-            return -self._store(node.args[0])
+        if (parts := _coefficient(node))[1] is not node:
+            return parts[0] * self._store(parts[1])
         indices = g.by_number(node.free)
         shape = [g.extent(i) for i in indices]
         [body] = self.substitute([node], dict(zip(indices, g.axes(shape))))
@@ -216,7 +233,8 @@ class Contractor:
         over = [i for i in over if i not in tied]
         if over:
             inside = [c for c in g.conjuncts(pins & guard) if not c.free.isdisjoint(over)]
-            value = g.reduce("sum", over, masked(g.all_of(inside), value))
+            factor, value = _coefficient(value)
+            value = factor * g.reduce("sum", over, masked(g.all_of(inside), value))
             mask = exists(over, g.all_of([mask, *inside]))
             pins, guard = (
                 g.all_of([c for c in g.conjuncts(whole) if c.free.isdisjoint(over)])

@@ -34,10 +34,11 @@ def elements(array: Node, sizes: dict[Node, int] | None = None) -> int:
     return math.prod(guess(length, sizes) for length in array.shape)
 
 
-_FREE = frozenset(["const", "input", "data", "index", "size", "build", "neg", "name", "stop", "rounded", "poly", "to_real"])
-_ONE_STEP = frozenset(
-    ["add", "mul", "fma", "select", "choose", "lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "abs", "pos", "read", "load", "copysign", "floor", "ceil", "trunc", "rint", "sign", "maximum", "minimum", "to_int"]
-)
+_FREE = {"const", "input", "data", "index", "size", "build", "name", "stop", "rounded"}
+_FREE |= {"neg", "poly", "to_real"}
+_ONE_STEP = {"add", "mul", "fma", "select", "choose", "read", "load", "abs", "copysign", "sign"}
+_ONE_STEP |= {"lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "pos", "maximum", "minimum"}
+_ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int"}
 _SLOW = {"powi": 2, "div": 8, "sqrt": 8, "floordiv": 30, "extern": 400, "fmod": 100, "pow": 60}
 
 
@@ -59,11 +60,13 @@ def price_up_to(body: Node, limit: int) -> int:
     return total
 
 
-def typical_sizes(inputs: Sequence[Node]) -> dict[Node, int]:
-    """A size that only ever leads a shape counts samples, and is long; the others are short."""
+def typical_sizes(inputs: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, int]:
+    """A size that only ever leads a shape is long, above all one that is summed away: it counts
+    samples. The others are short."""
     inner = {s for x in inputs for s in walk(x.shape[1:]) if s.op == "size"}
-    leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op == "size"}
-    return dict.fromkeys(leading, 4096) | dict.fromkeys(inner, 44)
+    leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op == "size"} - inner
+    samples = leading.difference(walk([n for out in outputs for n in out.shape])) or leading
+    return dict.fromkeys(inner, 44) | {s: 4096 if s in samples else TYPICAL_SIZE for s in leading}
 
 
 def work(roots: Sequence[Node]) -> int:

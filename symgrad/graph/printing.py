@@ -49,6 +49,8 @@ def node_text(node: Node, of: Callable[[Node], str]) -> str:
         return f"{args[0]}**{attr}"
     if op == "read":
         return f"{args[0]}[{', '.join(args[1:])}]"
+    if op == "load":
+        return f"{attr.name}[{args[0]}{'' if node.args[1].op == 'const' else ' if ' + args[1]}]"
     if op == "build":
         return f"array[{', '.join(args[1:])}]({args[0]})"
     if op == "reduce":

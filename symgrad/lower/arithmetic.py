@@ -15,7 +15,8 @@ from symgrad.mathlib.expand import expand
 #: Above this exponent, repeated squaring loses more digits than `pow` does.
 _HIGHEST_PRODUCT = 64
 #: A difference that feeds one of these may need to be exactly 0, as in `sqrt(r2 - x*x)`.
-_EDGY = frozenset(["sqrt", "log", "pow", "lt", "le", "eq", "floor", "ceil", "trunc", "rint", "to_int", "fmod", "extern"])
+_EDGY = {"sqrt", "log", "pow", "lt", "le", "eq", "floor", "ceil", "trunc", "rint", "to_int"}
+_EDGY |= {"fmod", "extern"}
 
 
 def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:

@@ -83,7 +83,7 @@ class Dataflow:
                 yield self.writers[write.array][0], write.array, [write.position]
 
     def is_temporary(self, array: Node) -> bool:
-        """Whether only these loops see the array, so that it may be laid out at will, or dropped."""
+        """Whether only these loops see the array, so that it may be laid out anew, or dropped."""
         users = self.writers.get(array, []) + self.readers.get(array, [])
         return (
             array in self.writers and array not in self.targets and not any(d.opaque for d in users)

@@ -5,7 +5,7 @@ primitives of `mathlib.expand`, they may hold:
 
 | op | args | meaning |
 | --- | --- | --- |
-| load | address, guard | an element of the `Buffer` in attr; 0 and no access where the guard fails |
+| load | address, guard | an element of the `Buffer` in attr; 0, unread, where the guard fails |
 | least, most | two integers | the smaller, the larger |
 | quotient | two integers | `a // b`, for a >= 0 and b > 0 |
 | workers | | how many threads this call may use |
@@ -17,7 +17,7 @@ buffer is complete before it is first loaded, except that a scan updates its car
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from symgrad import graph as g
@@ -52,7 +52,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Store:
-    """`buffer[address] = value`, or with a `kind` of reduction, the value joined to what is there."""
+    """`buffer[address] = value`; or by a `kind` of reduction, joined to what is there."""
 
     buffer: Buffer
     address: Node
@@ -77,6 +77,8 @@ class Nest:
     lanes: int = 1
     #: Whether its sums may be so long that their rounding errors need to be kept.
     compensated: bool = True
+    #: Whether it is worth writing twice: without masks for whole vectors, and with them.
+    peeled: bool = False
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,19 @@ def quotient(a: Node | int, b: Node | int) -> Node:
     return g.integer(a) if g.fixed(g.integer(b)) == 1 else _integer_op("quotient", a, b)
 
 
+def assuming(stores: Sequence[Store], decided: dict[Node, Node]) -> list[Store]:
+    """The stores with conditions on their indices replaced by constants."""
+    done = dict(decided)
+    formulas = [node for s in stores for node in (s.address, s.value, s.guard, s.valid)]
+    for node in g.walk(formulas, lambda n: bool(n.free), decided) if decided else ():
+        done[node] = g.rebuild(node, [done[arg] for arg in node.args]) if node.free else node
+    new = [done.get(node, node) for node in formulas]
+    return [
+        replace(s, address=address, value=value, guard=guard, valid=valid)
+        for s, address, value, guard, valid in zip(stores, *[new[k::4] for k in range(4)])
+    ]
+
+
 def each(statements: Sequence[Statement]) -> Iterator[Statement]:
     """The statements and all those inside them."""
     for statement in statements:
@@ -221,7 +236,8 @@ def listing(statements: Sequence[Statement], indent: str = "") -> str:
     """The loops as text, to look at."""
 
     def header(loop: Loop) -> str:
-        return f"for {loop.index} in range({loop.start}, {loop.stop}, {loop.step})"
+        limits = [g.brief(node, 2) for node in (loop.start, loop.stop, loop.step)]
+        return f"for {loop.index} in range({', '.join(limits)})"
 
     lines = []
     for s in statements:

@@ -20,6 +20,7 @@ from symgrad.rewrite.deltas import bounds
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
 _GRAIN = 300_000
 _MOST_CHUNKS = 1024
+_NOT_WORTH_THREADS = 0.002
 #: The elements that all the chunks' own accumulators may take, beyond four copies.
 _MOST_PRIVATE = 1 << 21
 #: The elements that a block may keep in use, to stay within a second-level cache.
@@ -111,7 +112,8 @@ class PhaseLowering:
             d in self.phase.members for a in self.shared for d in self.flow.readers.get(a, ())
         )
         is_small = (g.fixed(self.work) or _GRAIN * 2) < _GRAIN * 2 or g.fixed(self.work) == 0
-        if not self.target.threads or is_small or is_read:
+        is_minor = sum(nest.share for nest in self.nests) < _NOT_WORTH_THREADS
+        if not self.target.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
 
         rows, count = self._chunks()
@@ -128,7 +130,7 @@ class PhaseLowering:
         return [*_joined(before), parallel, *_joined(totals)]
 
     def _chunks(self) -> tuple[Node, Node]:
-        """The rows in a chunk, and the chunks. Sizes alone decide, so any threads give one result."""
+        """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
         count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
         private = sum((array.attr.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
@@ -141,7 +143,7 @@ class PhaseLowering:
         return rows, quotient(self.length + rows - 1, rows)
 
     def _private(self, array: Node, count: Node) -> tuple[Statement, Statement, Statement]:
-        """An accumulator for each chunk but the first, its clearing, and the sum of them in order."""
+        """An accumulator for each chunk but the first, its clearing, and their sum in order."""
         kind, size = self.written[array].kind or "sum", array.attr.size
         stride = 8 * quotient(size + 7, 8)
         others = most(count - 1, 0)
@@ -207,6 +209,12 @@ class PhaseLowering:
     def _fill(self, write: Write, rows: tuple[Node, Node] | None) -> Statement:
         """Set the reduction's array, or the given rows of it, to the identity."""
         array = write.array
+        start = g.identity(write.kind or "sum", array.dtype)
+        if rows is None and array.shape:
+            flat = Loop(g.index(0, _UNBOUNDED), g.integer(0), array.attr.size)
+            return Nest(
+                (flat,), (Store(array.attr, flat.index, start),), *self._vectors(flat.index)
+            )
         at = g.axes(array.shape)
         loops = [
             Loop(
@@ -216,8 +224,11 @@ class PhaseLowering:
             for axis in self.addresses.layouts.order(array)
             if at[axis].op == "index"
         ]
-        store = Store(*self.addresses.of(array, at), g.identity(write.kind or "sum", array.dtype))
-        return Nest(tuple(loops), (store,), loops[-1].index if loops else None, self.target.lanes)
+        store = Store(*self.addresses.of(array, at), start)
+        return Nest(tuple(loops), (store,), *self._vectors(loops[-1].index if loops else None))
+
+    def _vectors(self, index: Node | None) -> tuple[Node | None, int]:
+        return index if self.target.vectors else None, self.target.lanes
 
     def _nest(self, nest: Fused, start: Node, stop: Node) -> list[Statement]:
         if not nest.writes:
@@ -249,6 +260,14 @@ class PhaseLowering:
             applied.update(c for c in known if c not in rest)
             bounded.update([index] if lower or upper else [])
 
+        # A condition without indices empties the innermost loop, if that is a reduction's.
+        if closed := [
+            c for c in common if not c.free and not any(index in s.address.free for s in stores)
+        ]:
+            loops[-1] = Loop(index, first, g.select(g.all_of(closed), last, first))
+        known = [*applied, *map(g.negate, applied), *closed]
+        stores = ir.assuming(stores, {c: g.boolean(c in common) for c in known})
+
         before = []
         for k, (write, store) in enumerate(zip(nest.writes, stores)):
             kept = set(nest.kept_by(write))
@@ -256,11 +275,7 @@ class PhaseLowering:
             whole = starts and kept == set(nest.order[: len(kept)]) and kept.isdisjoint(bounded)
             if starts and not whole:
                 before.append(self._fill(write, (start, stop)))
-            guard, valid = (
-                g.all_of([c for c in g.conjuncts(condition) if c not in applied])
-                for condition in (store.guard, store.valid)
-            )
-            stores[k] = dataclasses.replace(store, guard=guard, valid=valid, overwrite=whole)
+            stores[k] = dataclasses.replace(store, overwrite=whole)
         # A sum over one block alone is too short to need its errors kept.
         summed = {
             i
@@ -275,7 +290,7 @@ class PhaseLowering:
         is_long = bool(terms) and g.volume(map(g.integer, terms)).attr > _MOST_ROWS
         result = Nest(tuple(loops), tuple(stores), nest.vector, compensated=is_long)
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
-        return [*_joined(before), tiled(result, nest.price, length, self.target)]
+        return [*_joined(before), tiled(result, nest.price, length, nest.share, self.target)]
 
 
 def stores_of(writes: Sequence[Write], addresses: Addresses) -> list[Store]:

@@ -14,6 +14,7 @@ from symgrad.lower.definitions import Arrays, Definition, cut
 from symgrad.lower.fusion import Dataflow, Phase, fuse
 from symgrad.lower.loops import Loop, Nest, Schedule, Statement
 from symgrad.lower.phases import Addresses, PhaseLowering, stores_of
+from symgrad.lower.products import with_blas
 from symgrad.lower.recompute import recomputed
 from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
@@ -48,7 +49,7 @@ def schedule(program: g.Program, target: Target) -> Schedule:
     roots = g.replace(
         simplify(program.roots), {a: b for a, b in zip(program.inputs, inputs) if a is not b}
     )
-    sizes = typical_sizes(inputs)
+    sizes = typical_sizes(inputs, outputs)
     largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)
     lowering = _Lowering(arrays, target, sizes, max(4 * largest, 2**16))
     body, work = lowering.statements(roots[: len(outputs)], outputs, roots[len(outputs) :])
@@ -74,6 +75,7 @@ class _Lowering:
         if any(node.op in ("build", "reduce") for node in g.walk(nodes)):
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
+        nodes = with_blas(nodes) if self.target.blas else nodes
         nodes = to_primitives(nodes, self.target.single)
         target = self.target
         if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):

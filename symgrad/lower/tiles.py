@@ -34,52 +34,63 @@ class Target:
 _CONTRACTION = 20
 #: Up to this price two vectors in flight hide latencies without running out of registers.
 _TWO_IN_FLIGHT = 400
+#: From this price a body hardly notices masks.
+_ALWAYS_MASKED = 120
+#: A nest with a smaller part of the work is written for a quick compilation.
+_MINOR = 0.02
 
 
-def tiled(nest: Nest, price: int, length: int, target: Target) -> Nest:
+def tiled(nest: Nest, price: int, length: int, share: float, target: Target) -> Nest:
     """The nest with its lanes chosen, and several sums at once where they share loads.
 
-    `length` is a guess at the vector loop's extent.
+    `length` is a guess at the vector loop's extent, and `share` at the nest's part of all the work.
     """
     if not target.vectors or nest.vector is None:
         return dataclasses.replace(nest, vector=None)
     lanes = target.lanes
+    if share < _MINOR:
+        return dataclasses.replace(nest, lanes=lanes)
+    # With mask registers, masks cost only where a short innermost loop must keep making them.
+    is_inner = nest.vector is nest.loops[-1].index
+    peeled = price <= _ALWAYS_MASKED and (not target.wide or (is_inner and share > 4 * _MINOR))
+    nest = dataclasses.replace(nest, peeled=peeled)
     fills_two = length % (2 * lanes) == 0 or length > 5 * lanes
     kept = nest.stores[0].address.free
-    outer = [loop for loop in nest.loops if loop.index in kept]
-    is_contraction = (
-        price <= _CONTRACTION
-        and len(outer) < len(nest.loops)
-        and tuple(outer) == nest.loops[: len(outer)]
-        and all(s.kind and s.address.free == kept for s in nest.stores)
-        and len(nest.stores) <= 2
-    )
-    roots = [node for store in nest.stores for node in (store.value, store.guard)]
-    loads = [
-        n for n in g.walk(roots, lambda n: bool(n.free)) if n.op == "load" and nest.vector in n.free
-    ]
-    limits = {i for loop in nest.loops for i in loop.start.free | loop.stop.free}
-    sharing = [
-        loop
-        for loop in reversed(outer)
-        if loop.index is not nest.vector
-        and loop.index not in limits
-        and any(loop.index not in load.free for load in loads)
-    ]
-    if not is_contraction or not sharing:
-        is_long = length >= 512 or (length % (2 * lanes) == 0 and nest.vector in kept)
+    sharing = _sharing(nest) if price <= _CONTRACTION else []
+    if not sharing:
+        is_long = length >= 512 or (fills_two and nest.vector in kept)
         is_light = price <= (_TWO_IN_FLIGHT if target.wide else _CONTRACTION)
         return dataclasses.replace(nest, lanes=lanes * (2 if is_long and is_light else 1))
 
     if nest.vector in kept:
         nest = dataclasses.replace(nest, compensated=False)
         lanes *= 2 if target.wide and fills_two else 1
-        copies = [4]
-    else:
-        copies = [4, 3] if target.wide else [4]
-    for loop, most in zip(sharing, copies):
+    for loop, most in zip(sharing, [4, 3] if target.wide and nest.vector not in kept else [4]):
         nest = _jammed(nest, loop, _dividing(loop, most))
-    return dataclasses.replace(nest, lanes=lanes)
+    return dataclasses.replace(nest, lanes=lanes, peeled=peeled and not target.wide)
+
+
+def _sharing(nest: Nest) -> list[Loop]:
+    """For a contraction, the outer loops whose iterations load some of the same vectors."""
+    kept = nest.stores[0].address.free
+    outer = [loop for loop in nest.loops if loop.index in kept]
+    if not (
+        len(outer) < len(nest.loops)
+        and tuple(outer) == nest.loops[: len(outer)]
+        and all(s.kind and s.address.free == kept for s in nest.stores)
+        and len(nest.stores) <= 2
+    ):
+        return []
+    inside = g.walk([n for s in nest.stores for n in (s.value, s.guard)], lambda n: bool(n.free))
+    loads = [node for node in inside if node.op == "load" and nest.vector in node.free]
+    limits = {i for loop in nest.loops for i in loop.start.free | loop.stop.free}
+    return [
+        loop
+        for loop in reversed(outer)
+        if loop.index is not nest.vector
+        and loop.index not in limits
+        and any(loop.index not in load.free for load in loads)
+    ]
 
 
 def _dividing(loop: Loop, wanted: int) -> int:

@@ -30,6 +30,8 @@ class Fused:
     members: Cluster
     reads: list[Node]
     price: int
+    #: Its part of all the work, by the guessed sizes.
+    share: float = 1.0
     vector: Node | None = None
     order: tuple[Node, ...] = ()
     #: Reads that would be contiguous in a copy of the array with that axis last.
@@ -110,7 +112,10 @@ def unit_axis(position: Sequence[Node], index: Node) -> int | None:
 def plan(nests: Sequence[Fused], flow: Dataflow) -> Layouts:
     """Set each nest's vector and order. The heaviest nests choose layouts first."""
     layouts = Layouts(flow)
-    for nest in sorted(nests, key=lambda nest: -points(nest.loops, flow.sizes) * nest.price):
+    weights = {nest: points(nest.loops, flow.sizes) * nest.price for nest in nests}
+    total = max(sum(weights.values()), 1)
+    for nest in sorted(nests, key=lambda nest: -weights[nest]):
+        nest.share = weights[nest] / total
         if not nest.loops:
             continue
         options = {index: _cost(nest, index, layouts) for index in reversed(nest.loops)}
@@ -159,12 +164,12 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
         else:
             cost += share * (_SCATTER if write.continues else _STRIDED_STORE)
     length = max(guess(g.extent(index), sizes), 1)
-    unknown = 1.0 if g.extent(index).op == "const" or length > 1000 else 1.3
+    unknown = 1.0 if g.extent(index).op == "const" or length > 1000 else 1.4
     return cost * unknown * math.ceil(length / _LANES) * _LANES / length, repack
 
 
 def _order(nest: Fused, layouts: Layouts) -> tuple[Node, ...]:
-    """Loops by falling stride, the vector's last; but a lone reduction keeps its sum in registers."""
+    """Loops by falling stride, the vector's last; but a reduction keeps its sum in registers."""
     stride = dict.fromkeys(nest.loops, 0)
     for array, position in _accesses(nest) if len(nest.loops) > 1 else ():
         step = elements(array, layouts.flow.sizes)

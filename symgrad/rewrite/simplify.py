@@ -30,12 +30,26 @@ def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
     for node in g.walk(roots):
         new = g.rebuild(node, [done[arg] for arg in node.args])
         new = g.in_step(new, lambda nodes: _flattened(nodes, inline_all))
-        done[node] = without_deltas(new)
+        done[node] = without_deltas(_without_idle_guards(new))
     return [done[root] for root in roots]
 
 
 def _unmarked(node: Node) -> Node:
     return node.args[-1] if node.op in ("name", "stop", "require") else node
+
+
+def _without_idle_guards(node: Node) -> Node:
+    """Drop "this size is not 0" from a mask, where an empty loop says so already."""
+    if node.op != "select" or not (sizes := [c for c in g.conjuncts(node.args[0]) if not c.free]):
+        return node
+    condition, value, other = node.args
+    loops = list(value.free)
+    total = value.args[0] if value.op == "neg" else value
+    total = total.args[0].args[0] if total.op == "read" and total.args[0].op == "build" else total
+    if total.op == "reduce" and total.attr == "sum" and g.is_zeros(other):
+        loops += total.args[1:]
+    idle = {g.extent(i) > 0 for i in loops}.intersection(sizes)
+    return g.select(g.all_of(c for c in g.conjuncts(condition) if c not in idle), value, other)
 
 
 def without_deltas(node: Node) -> Node:

@@ -10,27 +10,22 @@ import sys
 import threading
 from typing import Any, NamedTuple
 
-#: LLVM's target machine is not safe to share between threads.
-_lock = threading.RLock()
+#: One compilation at a time: LLVM's target machine is not safe to share between threads.
+lock = threading.RLock()
 _PYTHON_API = (
     "Py_IncRef Py_DecRef PyBool_FromLong PyErr_CheckSignals PyEval_RestoreThread PyEval_SaveThread "
     "PyFloat_FromDouble PyGILState_Ensure PyGILState_Release PyLong_AsLongLongAndOverflow "
     "PyLong_FromLongLong PyObject_CallOneArg PyThread_acquire_lock PyThread_release_lock "
-    "PyTuple_New PyTuple_SetItem"
+    "PyTuple_New PyTuple_SetItem PyErr_Fetch PyErr_Restore"
 )
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
     # A compilation in another thread must not be cut in two.
     os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_reset_lock,
+        before=lock.acquire,
+        after_in_parent=lock.release,
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
     )
 
 
@@ -102,12 +97,12 @@ def _context() -> Any:
 
 
 def compile_object(text: str) -> bytes:
-    with _lock, _optimised(text) as module:
+    with lock, _optimised(text) as module:
         return bytes(_machine(2).emit_object(module))
 
 
 def assembly(text: str) -> str:
-    with _lock, _optimised(text) as module:
+    with lock, _optimised(text) as module:
         return str(_machine(2).emit_assembly(module))
 
 
@@ -116,7 +111,7 @@ class Library:
 
     def __init__(self, code: bytes) -> None:
         llvm = _llvm()
-        with _lock:
+        with lock:
             empty = llvm.parse_assembly("")
             self._engine = llvm.create_mcjit_compiler(empty, _new_machine(0), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

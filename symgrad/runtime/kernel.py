@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.emit.llvm.body import write_body
+from symgrad.emit.llvm.body import GEMM, write_body
 from symgrad.emit.llvm.entry import write_entry
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.llvm.values import Unit
@@ -24,7 +23,7 @@ from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.schedule import schedule, without_tables
 from symgrad.lower.tiles import Target
-from symgrad.runtime import jit, state, threads
+from symgrad.runtime import blas, jit, state, threads
 from symgrad.runtime.sizes import size_rules
 
 log = logging.getLogger("symgrad")
@@ -34,7 +33,7 @@ class Code(NamedTuple):
     """Machine code, which holds no address of this process and so can be stored."""
 
     object: bytes
-    #: What it calls: each an `External`, or a routine's site with its operand and result types.
+    #: What it calls: an `External`, `GEMM`, or a routine's site with its types.
     links: tuple[Any, ...]
     uses_threads: bool
 
@@ -141,6 +140,8 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
     """A link's address, and what must live for it to stay valid."""
     if isinstance(link, External):
         return link.address(), link
+    if link == GEMM:
+        return blas.gemm(precision == np.float32), None
     from symgrad.runtime.routines import entry_point
 
     point = entry_point(*link, precision)
@@ -175,12 +176,11 @@ def _raising_lost_errors(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()
-_compiling = threading.RLock()
 
 
 def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
     key = (program, np.dtype(precision))
-    with _compiling:
+    with jit.lock:
         kernel = _kernels.get(key)
         if kernel is None:
             kernel = _kernels[key] = Kernel(program, key[1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,29 @@ from symgrad.errors import UnsupportedError
 _NEW_FROM_DESCR = 94
 
 
+def python(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of Python's C API, without touching the prototypes that others share."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def pointer_in(capsule: Any) -> int:
+    name = python("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)
+    pointer_of = python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return int(pointer_of(capsule, name))
+
+
+def numpy_function(place: int) -> int:
+    table = pointer_in(np._core._multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
+    return ctypes.c_int64.from_address(table + 8 * place).value
+
+
 def lasting_words(count: int) -> ctypes.Array[ctypes.c_int64]:
     """Zeroed words that are never freed: threads may still look at them while Python exits."""
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    address = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(count, 8)
+    address = python("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(count, 8)
     return (ctypes.c_int64 * count).from_address(address)
 
 
@@ -55,13 +75,10 @@ def _check_layout() -> None:
 @functools.cache
 def shared() -> ctypes.Array[ctypes.c_int64]:
     _check_layout()
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
     words = lasting_words(len(Word))
     words[Word.THREADS] = 1
     words[Word.MEMORY] = _physical_memory()
-    words[Word.NEW_ARRAY] = ctypes.c_int64.from_address(table + 8 * _NEW_FROM_DESCR).value
+    words[Word.NEW_ARRAY] = words[Word.NEW_LARGE_ARRAY] = numpy_function(_NEW_FROM_DESCR)
     for which, thing in {
         Word.ARRAY_TYPE: np.ndarray,
         Word.FLOAT_TYPE: float,

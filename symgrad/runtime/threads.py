@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import operator
 import os
 import sys
@@ -11,9 +10,11 @@ from typing import Any
 
 from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.pool import Slot
+from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.state import Word
+from symgrad.emit.llvm.writer import Module
 from symgrad.errors import InputError
-from symgrad.runtime import jit, state
+from symgrad.runtime import jit, recycling, state
 
 _MOST_THREADS = 256
 _chosen: int | None = None
@@ -49,14 +50,6 @@ def _default() -> int:
     return min(cores or 1, _MOST_THREADS)
 
 
-def _python(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 class _Pool:
     def __init__(self, code: bytes) -> None:
         self.library = jit.Library(code)
@@ -66,7 +59,7 @@ class _Pool:
         pointer = ctypes.c_void_p.from_address(self.library.address("pool"))
         pointer.value = ctypes.addressof(self.words)
         # Workers outlive the interpreter's objects, so their code must never be unloaded.
-        _python("Py_IncRef", None, ctypes.py_object)(self)
+        state.python("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
@@ -74,20 +67,22 @@ class _Pool:
         """No workers, as at the start and in a forked child."""
         ctypes.memset(self.words, 0, ctypes.sizeof(self.words))
         if sys.platform == "win32":
-            self.words[Slot.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+            self.words[Slot.YIELD] = state.address_of(ctypes.windll.kernel32.SwitchToThread)
         else:
-            self.words[Slot.YIELD] = _address(ctypes.CDLL(None).sched_yield)
-        self.words[Slot.GROW] = _address(self._callback)
+            self.words[Slot.YIELD] = state.address_of(ctypes.CDLL(None).sched_yield)
+        self.words[Slot.GROW] = state.address_of(self._callback)
         self.words[Slot.STARTED] = 1
 
     def _grow(self, wanted: int) -> None:
         """Start threads with no Python state. Only the caller that has the pool gets here."""
-        start = _python(
+        start = state.python(
             "PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
         )
         for k in range(self.words[Slot.STARTED], wanted):
-            lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
-            _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+            lock = state.python("PyThread_allocate_lock", ctypes.c_void_p)()
+            state.python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+                lock, 1
+            )
             record = Slot.WORKERS + k * pool.LINE
             self.words[record + pool.LOCK], self.words[record + pool.NUMBER] = lock, k
             if (
@@ -98,9 +93,19 @@ class _Pool:
             self.words[Slot.STARTED] = k + 1
 
 
-@functools.cache
-def prepare() -> None:
-    """Make the pool ready for a kernel that may use it. Its threads start when first needed."""
+def _install() -> None:
     words = state.shared()
     words[Word.THREADS] = _chosen or _default()
-    words[Word.DISPATCH] = _Pool(jit.compile_object(pool.pool_module())).library.address("dispatch")
+    module = Module()
+    pool.write_pool(module)
+    write_recycler(module)
+    library = _Pool(jit.compile_object(str(module))).library
+    recycling.install(library)
+    words[Word.DISPATCH] = library.address("dispatch")
+
+
+def prepare() -> None:
+    """Make ready what large calls need. Threads start when they are first used."""
+    with jit.lock:
+        if not state.shared()[Word.DISPATCH]:
+            _install()

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.emit.llvm import recycler
 from symgrad.emit.llvm.body import FIRST_LINK
 from symgrad.emit.llvm.scratch import real_size
 from symgrad.emit.llvm.state import Status, Word, word
@@ -37,7 +38,7 @@ def write_entry(
     sizes: Sequence[Node],
     rules: Sequence[Any],
 ) -> None:
-    """`inputs` are those that the caller passes; the schedule's other inputs are constant arrays."""
+    """`inputs` are those that the caller passes; the schedule's others are constant arrays."""
     _Entry(unit, schedule).write(inputs, sizes, rules)
 
 
@@ -209,10 +210,12 @@ class _Entry:
         for axis, length in enumerate(shape):
             w.store(self.f(length), w.offset(lengths, I64, axis))
         w.call("Py_IncRef", "void", descriptor := self.shared(_DESCRIPTORS[element]))
-        arguments = [self.shared(Word.ARRAY_TYPE), descriptor, literal(len(shape), I32), lengths]
-        array = w.call(
-            self.shared(Word.NEW_ARRAY), PTR, *arguments, _NULL, _NULL, literal(0, I32), _NULL
+        is_large = w.binary("icmp sge", self.f(g.volume(shape) * BYTES[element]), recycler.SMALLEST)
+        new_array = w.select(
+            is_large, self.shared(Word.NEW_LARGE_ARRAY), self.shared(Word.NEW_ARRAY)
         )
+        arguments = [self.shared(Word.ARRAY_TYPE), descriptor, literal(len(shape), I32), lengths]
+        array = w.call(new_array, PTR, *arguments, _NULL, _NULL, literal(0, I32), _NULL)
         self._keep(array, place)
         return self.field(array, DATA)
 

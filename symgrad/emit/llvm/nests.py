@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from symgrad import graph as g
@@ -10,19 +9,34 @@ from symgrad import mathlib
 from symgrad.emit.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.emit.llvm.rows import write_rows
 from symgrad.emit.llvm.values import Formulas
-from symgrad.emit.llvm.writer import I8, I64, RARELY, TRUE, Value, sequence
+from symgrad.emit.llvm.writer import BYTES, I1, I8, I64, RARELY, TRUE, Value, literal, sequence
 from symgrad.graph import Node
-from symgrad.graph.cost import price
-from symgrad.lower.loops import Loop, Nest, Store
+from symgrad.lower.loops import Loop, Nest, Store, assuming
 
 #: With more calls of routines than this in a nest, they are not inlined.
 _MOST_INLINED = 12
-#: A body of this price hardly notices masks, so it is written once and not twice.
-_ALWAYS_MASKED = 250
 
 
 def write_nest(f: Formulas, nest: Nest) -> None:
-    _NestWriter(f, nest).loops(0, nest.stores)
+    if not _is_clearing(nest):
+        _NestWriter(f, nest).loops(0, nest.stores)
+        return
+    [loop] = nest.loops
+    for store in nest.stores:
+        size = f(g.pos(loop.stop - loop.start) * BYTES[f.unit.stored(store.buffer.dtype)])
+        first = f.pointers(store.buffer, store.address - loop.index + loop.start)
+        with f.w.when(f(store.valid)):
+            f.w.call("llvm.memset.p0.i64", "void", first, literal(0, I8), size, literal(False, I1))
+
+
+def _is_clearing(nest: Nest) -> bool:
+    """Whether it only sets runs of memory to 0."""
+    return len(nest.loops) == 1 and all(
+        s.kind is None
+        and s.value is g.zero(s.buffer.dtype)
+        and nest.loops[0].index not in (s.address - nest.loops[0].index).free | s.valid.free
+        for s in nest.stores
+    )
 
 
 def _nodes(stores: Sequence[Store]) -> list[Node]:
@@ -140,11 +154,10 @@ class _NestWriter:
     def _vector_loop(self, loop: Loop, depth: int, stores: Sequence[Store]) -> None:
         """Whole vectors of the interior run without masks; the edges and the tail run with them."""
         f, w, lanes = self.f, self.w, self.nest.lanes
-        lowest, highest, decided = _interior(loop.index, self.inside)
+        lowest, highest, decided = _interior(loop.index, self.inside if self.nest.peeled else ())
         length = g.fixed(loop.stop - loop.start)
         has_edge = bool(decided) or length is None or length % lanes != 0
-        is_heavy = sum(price(node) for node in self.inside if node.free) > _ALWAYS_MASKED
-        has_interior = not has_edge or (not is_heavy and (length is None or length >= lanes))
+        has_interior = not has_edge or (self.nest.peeled and (length is None or length >= lanes))
         stop, counter = f(loop.stop), w.slot(I64)
         last = stop
         for limit in highest:
@@ -160,8 +173,8 @@ class _NestWriter:
             f.mask = (
                 TRUE if is_whole else w.binary("icmp slt", steps, w.binary("sub", stop, f.first))
             )
-            following = w.binary("add nsw", f.first, lanes)
-            self.loops(depth + 1, _assuming(stores, decided) if is_whole else stores)
+            following = w.stepped(f.first, lanes)
+            self.loops(depth + 1, assuming(stores, decided) if is_whole else stores)
             f.vector, f.lanes, f.mask = None, 1, TRUE
             w.store(following, counter)
             return following
@@ -210,21 +223,3 @@ def _interior(index: Node, nodes: Sequence[Node]) -> tuple[int, list[Node], dict
             highest.append(edge)
             decided[node] = g.boolean(node.op == "ge0" and not rising)
     return lowest, highest, decided
-
-
-def _assuming(stores: Sequence[Store], decided: dict[Node, Node]) -> Sequence[Store]:
-    if not decided:
-        return stores
-    done = dict(decided)
-    for node in g.walk(_nodes(stores), lambda n: bool(n.free), decided):
-        done[node] = g.rebuild(node, [done[arg] for arg in node.args]) if node.free else node
-    return [
-        dataclasses.replace(
-            s,
-            address=done[s.address],
-            value=done[s.value],
-            guard=done[s.guard],
-            valid=done[s.valid],
-        )
-        for s in stores
-    ]

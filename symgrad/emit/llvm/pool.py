@@ -38,13 +38,11 @@ class Slot(enum.IntEnum):
     WORKERS = LINE
 
 
-def pool_module() -> str:
-    module = Module()
+def write_pool(module: Module) -> None:
     module.definitions["pool"] = "@pool = global ptr null"
     _write_chunks(module)
     _write_dispatch(module)
     _write_worker(module)
-    return str(module)
 
 
 def _at(w: Writer, slot: Value | int) -> Value:
@@ -72,7 +70,7 @@ def _pause(w: Writer) -> None:
 
 
 def _write_chunks(module: Module) -> None:
-    """`int32 chunks(function, environment, count, next, worker, polls)`: run them until none is left."""
+    """The function that runs chunks until none is left. It returns 1 if it was interrupted."""
     w = Writer(module)
     count, following = Value("%count", I64), Value("%next", PTR)
     w.label("again")

@@ -20,6 +20,8 @@ class Word(enum.IntEnum):
     NUMPY_FLOAT_TYPE = enum.auto()
     INT_TYPE = enum.auto()
     NEW_ARRAY = enum.auto()
+    #: The same, from memory that earlier results have given back.
+    NEW_LARGE_ARRAY = enum.auto()
     FLOAT64 = enum.auto()
     FLOAT32 = enum.auto()
     INT64 = enum.auto()

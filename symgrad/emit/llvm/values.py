@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -158,14 +159,18 @@ class Formulas:
             self.w.remember(key, self.outer(key))
         return self.w.known[key]
 
+    def linked(self, thing: Any) -> Value:
+        """The address of a function that the kernel is given when it is loaded."""
+        place = self.w.offset(self.given("links"), PTR, self.unit.link(thing))
+        return self.w.load(place, PTR, level=0)
+
     def __call__(self, node: Node) -> Value:
         return self.w.known.get(node) or self.all([node])[0]
 
     def needs(self, node: Node) -> bool:
-        """Whether the node's arguments are evaluated before it. A load sees to its own."""
-        return not (
-            (self.outer and not node.free) or (node.op == "load" and self.vector in node.free)
-        )
+        """Whether the node's arguments are evaluated before it. A load takes its address apart."""
+        is_direct = node.op == "load" and node.args[0].plain
+        return not is_direct and not (self.outer and not node.free)
 
     def all(self, roots: Sequence[Node]) -> list[Value]:
         known = self.w.known
@@ -183,8 +188,7 @@ class Formulas:
         if node.op in mathlib.ROUTINES:
             return self._routine(node.op, args)
         if node.op == "extern":
-            table = self.w.offset(self.given("links"), PTR, self.unit.link(node.attr))
-            function = self.w.load(table, PTR, level=0)
+            function = self.linked(node.attr)
             wide = [self.w.cast("fpext", arg, F64) for arg in args]
             mask = self.mask if self.vector in node.free else TRUE
             result = by_lane.external(self.w, function, node.attr.signature, mask, wide, self.floor)
@@ -217,26 +221,38 @@ class Formulas:
         text = f"call {kind} @{full}({', '.join(map(str, wide))})"
         return w.cast("fptrunc", w.pure(text, F64, wide[0].lanes, *wide), self.real)
 
+    def _pointer(self, buffer: Buffer, address: Node, *more: Value) -> Value:
+        """A pointer made in one step for each scope, so that the outer steps are hoisted."""
+        parts = [self(g.from_terms({m: c})) for m, c in g.terms(address).items()] + list(more)
+        pointer = self.given(buffer)
+        parts.sort(key=lambda part: (part.is_constant, part.level, part.lanes))
+        for _, same in itertools.groupby(parts, lambda part: (part.is_constant, part.level)):
+            total = functools.reduce(functools.partial(self.w.binary, "add"), same)
+            pointer = self.w.offset(pointer, self.unit.stored(buffer.dtype), total)
+        return pointer
+
     def line_of(self, buffer: Buffer, address: Node) -> tuple[Value, Node] | None:
         """The pointer for lane 0 and the distance between lanes, if that is the same for all."""
         line = g.affine(address, self.vector) if self.vector else None
         if line is None:
             return None
-        element = self.unit.stored(buffer.dtype)
-        row = self.w.offset(self.given(buffer), element, self(line[1]))
+        stride, rest = line
         along = (
-            self.first if g.fixed(line[0]) == 1 else self.w.binary("mul", self.first, self(line[0]))
+            self.first if g.fixed(stride) == 1 else self.w.binary("mul", self.first, self(stride))
         )
-        return self.w.offset(row, element, along), line[0]
+        return self._pointer(buffer, rest, along), stride
 
     def pointers(self, buffer: Buffer, address: Node) -> Value:
         """One pointer, or one for each lane."""
         element = self.unit.stored(buffer.dtype)
-        line = self.line_of(buffer, address) if self.vector in address.free else None
-        if line is None:
-            return self.w.offset(self.given(buffer), element, self(address))
-        steps = self.w.binary("mul", sequence(range(self.lanes), I64), self(line[1]))
-        return self.w.offset(line[0], element, steps)
+        if self.vector not in address.free:
+            return self._pointer(buffer, address)
+        if line := self.line_of(buffer, address):
+            steps = self.w.binary("mul", sequence(range(self.lanes), I64), self(line[1]))
+            return self.w.offset(line[0], element, steps)
+        terms = g.terms(address).items()
+        own = g.from_terms({m: c for m, c in terms if any(self.vector in a.free for a in m)})
+        return self.w.offset(self._pointer(buffer, address - own), element, self(own))
 
     def _load(self, buffer: Buffer, address: Node, guard: Node) -> Value:
         w, element = self.w, self.unit.stored(buffer.dtype)

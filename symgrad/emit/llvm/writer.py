@@ -86,7 +86,7 @@ class Module:
             # The loader forgets to reserve room for its table of calls. This gets it a page.
             "@slack = global i64 0",
             '!0 = !{!"branch_weights", i32 1, i32 100}',
-            'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }',
+            'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
         ]
         return "\n".join([*self.definitions.values(), *common])
 
@@ -258,6 +258,13 @@ class Writer:
         self.branch(condition, to, rest, RARELY)
         self.label(rest, False)
 
+    def stepped(self, counter: Value, step: Value | int) -> Value:
+        """A counter's next value, in a form that LLVM's strength reduction leaves alone.
+
+        That pass took up to half of the compile time, and addresses are hoisted here already.
+        """
+        return self.now(f"freeze {self.binary('add', counter, step)}", I64)
+
     @contextmanager
     def counting(self, start: Value, stop: Value, step: Value) -> Iterator[Value]:
         """`for i in range(start, stop, step)`, for a positive step."""
@@ -269,7 +276,7 @@ class Writer:
             self.label(body, False)
             i = self.load(counter, I64)
             yield i
-            following = self.binary("add nsw", i, step)
+            following = self.stepped(i, step)
             self.store(following, counter)
             self.branch(self.binary("icmp slt", following, stop), body, end)
             self.label(end, False)
