@@ -1,0 +1,34 @@
+"""Installing the allocator of `emit.llvm.recycler` for large results."""
+
+from __future__ import annotations
+
+import ctypes
+
+from symgrad.emit.llvm.recycler import Field
+from symgrad.emit.llvm.state import Word
+from symgrad.runtime import jit, state
+
+#: Places in NumPy's table of C functions.
+_SET_HANDLER, _DEFAULT_HANDLER = 304, 306
+#: A `PyDataMem_Handler` in words: its name and version, its context, and its four functions.
+_MALLOC, _FREE, _WORDS = 17, 20, 21
+
+
+def install(library: jit.Library) -> None:
+    """The library must stay loaded for ever: arrays may outlive everything else."""
+    capsule = ctypes.py_object.from_address(state.numpy_function(_DEFAULT_HANDLER)).value
+    default = (ctypes.c_int64 * _WORDS).from_address(state.pointer_in(capsule))
+    handler = state.lasting_words(_WORDS)
+    handler[:] = default[:]
+    ctypes.memmove(handler, b"symgrad\0", 8)
+    handler[_MALLOC], handler[_FREE] = library.address("take"), library.address("keep")
+    name = state.python("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)
+    new_capsule = state.python("PyCapsule_New", ctypes.c_void_p, *[ctypes.c_void_p] * 3)
+
+    shared = state.shared()
+    fields = (ctypes.c_int64 * len(Field)).from_address(library.address("recycler"))
+    fields[Field.DEFAULT_MALLOC], fields[Field.DEFAULT_FREE] = default[_MALLOC], default[_FREE]
+    fields[Field.NEW_ARRAY] = shared[Word.NEW_ARRAY]
+    fields[Field.SET_HANDLER] = state.numpy_function(_SET_HANDLER)
+    fields[Field.HANDLER] = new_capsule(ctypes.addressof(handler), name, None)
+    shared[Word.NEW_LARGE_ARRAY] = library.address("new_array")
