@@ -21,6 +21,7 @@ from symgrad.errors import ShapeError
 from symgrad.frontend.trees import flatten, unflatten
 from symgrad.graph import Check, Node, Program
 from symgrad.rewrite.requirements import discharge
+from symgrad.runtime.assembly import assembled
 from symgrad.runtime.patterns import Pattern, matches
 
 #: How many patterns a Function keeps, for a solver that goes to and fro between problems.
@@ -36,7 +37,7 @@ class _Stages:
         self.plan = made = plan(program, [target.pieces for target in targets])
 
         def caller(hidden: int, roots: Sequence[Node], checks: Sequence[Check]) -> Caller:
-            nodes = made.data.inputs[: len(program.inputs) + hidden]
+            nodes = made.inputs[: len(program.inputs) + hidden]
             own = Program(nodes, tuple(roots), tuple(checks))
             inputs = (*carrier.inputs, *[Input("the pattern")] * hidden)
             tree = flatten(own.outputs)[1]
@@ -44,12 +45,11 @@ class _Stages:
 
         keys = [array for join in made.joins for array in join.arrays]
         places = [array for matrix in made.matrices for array in matrix.places]
-        data, checks = discharge([*values, *made.data.outputs])
+        filled = [assembled(m.values, m.runs, m.length) for m in made.matrices]
+        data, checks = discharge([*values, *filled])
         self.joins = caller(0, keys, made.checks)
         self.places = caller(len(made.joins), places, made.checks)
-        self.data = caller(
-            len(made.data.inputs) - len(program.inputs), data, [*program.checks, *checks]
-        )
+        self.data = caller(len(made.inputs) - len(program.inputs), data, [*program.checks, *checks])
         used = set(g.walk([*keys, *places, *(check.failed for check in made.checks)]))
         #: The positions of the inputs whose contents the pattern depends on.
         self.deciding = [k for k, n in enumerate(program.inputs) if n in used or n.op == "size"]
@@ -145,10 +145,10 @@ class Sparse:
         else:
             arrays = (node.attr.values for node in program.outputs)
         patterns = []
-        for height, width, places in stages.plan.matrices:
+        for height, width, places, *_ in stages.plan.matrices:
             shape = [length.attr for length in g.replace([height, width], sizes)]
             patterns.append(Pattern([next(arrays) for _ in places], *shape))
-            hidden += [patterns[-1].count, *patterns[-1].slots]
+            hidden += [patterns[-1].count, patterns[-1].runs]
         return patterns, hidden
 
 

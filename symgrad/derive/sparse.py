@@ -2,7 +2,7 @@
 
 1. `joins`: the keys by which loops that equations tie together are matched, if there are any.
 2. `places`: for each entry of each loop, `row * width + column`, or -1 if there is none.
-3. `data`: adds each entry's value to its slot, which sorting the places has given it.
+3. `values`: each entry's value, to be added to its slot, which sorting the places has given it.
 
 What one stage finds comes into the next as further inputs, so each is compiled once for all sizes.
 """
@@ -21,6 +21,7 @@ from symgrad.derive.sparse_entries import Columns, Entries, Join, entries, join_
 from symgrad.derive.sparse_structure import Structure
 from symgrad.derive.sweep import Target
 from symgrad.graph import Node, Program, Shape
+from symgrad.graph.cost import guess
 from symgrad.rewrite.deltas import masked
 
 #: Entries of a target: `base[position]` at each of `axes(shape)`.
@@ -32,18 +33,20 @@ class Matrix(NamedTuple):
     width: Node
     #: For each of its loops, the array of places.
     places: tuple[Node, ...]
+    #: The arrays of values, of the same shapes.
+    values: tuple[Node, ...]
+    #: The inputs that say which slot each value goes to, and how many slots there are.
+    runs: Node
+    length: Node
 
 
 class Plan(NamedTuple):
-    """Inputs are the program's, then the points of each join, then for each matrix its number of
-    non-zeros and the slots for each of its arrays of places."""
-
+    #: The program's, then the points of each join, then the length and the runs of each matrix.
+    inputs: tuple[Node, ...]
     joins: tuple[Join, ...]
     matrices: tuple[Matrix, ...]
     #: The program's checks that do not depend on data.
     checks: tuple[g.Check, ...]
-    #: Its outputs are the non-zeros of each matrix.
-    data: Program
 
 
 def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
@@ -80,16 +83,15 @@ def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
                     loops.setdefault(found.indices, []).append(found)
             blocks.append((g.volume(output.shape), width, [_merged(x) for x in loops.values()]))
 
-    matrices, outputs = [], []
+    matrices = []
     for height, width, groups in blocks:
         places = tuple([_places(group, width) for group in groups])
-        inputs.append(count := size("non-zeros"))
-        slots = [new_input(array.shape) for array in places]
-        matrices.append(Matrix(height, width, places))
-        outputs.append(_scattered(groups, slots, count))
+        values = tuple([_side_by_side(x[0].indices, [found.value for found in x]) for x in groups])
+        inputs.append(length := size("non-zeros"))
+        runs = new_input([size("runs")])
+        matrices.append(Matrix(height, width, places, values, runs, length))
     checks = tuple([check for check in program.checks if structure.is_structural(check.failed)])
-    data = Program(tuple(inputs), tuple(outputs), program.checks)
-    return Plan(tuple(points), tuple(matrices), checks, data)
+    return Plan(tuple(inputs), tuple(points), tuple(matrices), checks)
 
 
 def _columns(pieces: Sequence[Piece]) -> tuple[dict[Target, list[Columns]], Node]:
@@ -114,7 +116,8 @@ def _merged(group: Sequence[Entries]) -> list[Entries]:
             e.value if e.condition is condition else masked(e.condition, e.value) for e in same
         ]
         merged.append(Entries(same[0].indices, condition, row, column, g.add_all(values)))
-    return merged
+    # In the order of the result, if index arithmetic decides that, so that slots come in runs.
+    return sorted(merged, key=lambda found: (guess(found.row), guess(found.column)))
 
 
 def _places(group: Sequence[Entries], width: Node) -> Node:
@@ -127,14 +130,3 @@ def _places(group: Sequence[Entries], width: Node) -> Node:
 def _side_by_side(indices: Sequence[Node], items: Sequence[Node]) -> Node:
     shape = g.as_shape([*map(g.extent, indices), len(items)])
     return g.build(shape, g.choose(g.axes(shape)[-1], items))
-
-
-def _scattered(groups: Sequence[Sequence[Entries]], slots: Sequence[Node], count: Node) -> Node:
-    slot, totals = g.index(0, count), []
-    for group, own in zip(groups, slots):
-        values = _side_by_side(group[0].indices, [found.value for found in group])
-        at = g.axes(own.shape, 1)
-        totals.append(
-            g.reduce("sum", at, masked(g.equal(slot, g.read(own, at)), g.read(values, at)))
-        )
-    return g.build([count], g.add_all(totals))

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from symgrad.frontend.linalg_lapack import Lapack
-from symgrad.runtime.foreign import I32, I64, SIGNATURE, VOID, call, loop, product, python, word
-
-_I8 = ir.IntType(8)
+from symgrad.runtime.foreign import I8, I32, I64, VOID, Point, call, loop, product, python, word
 
 
 def _address(name: str) -> int:
@@ -26,28 +24,15 @@ def _address(name: str) -> int:
     return int(api("PyCapsule_GetPointer", ctypes.py_object, ctypes.c_void_p)(capsule, label))
 
 
-def define(
-    module: ir.Module, form: Lapack, dtypes: Sequence[np.dtype[Any]], ranks: Sequence[int]
-) -> ir.Function:
-    """The function for one point of a batch, whose arrays have these dtypes and ranks."""
-    function = ir.Function(module, SIGNATURE, "point")
-    builder = ir.IRBuilder(function.append_basic_block())
-    words = iter([builder.load(word(builder, function.args[1], k)) for k in range(sum(ranks))])
-    shapes = [[next(words) for _ in range(rank)] for rank in ranks]
-    arrays = [builder.load(word(builder, function.args[0], k)) for k in range(len(ranks))]
+def write(form: Lapack, point: Point) -> None:
+    """The body of the function for one matrix."""
+    builder, shapes = point.builder, point.shapes
     slots = [builder.alloca(I32) for _ in range(len(form.arguments) + 1)]
-
-    def memory(intrinsic: str, k: int, value: ir.Value) -> None:
-        length = product(builder, [I64(dtypes[k].itemsize), *shapes[k]])
-        arguments = [builder.inttoptr(arrays[k], _I8.as_pointer()), value, length, ir.IntType(1)(0)]
-        types = [a.type for a in arguments[:3] if a.type != _I8]
-        builder.call(module.declare_intrinsic(intrinsic, types), arguments)
-
     for source, target in form.copies:
-        memory("llvm.memcpy", target, builder.inttoptr(arrays[source], _I8.as_pointer()))
+        point.copy(source, target)
     if form.name is None:
         builder.ret(I32(0))
-        return function
+        return
     # LAPACK prints a complaint about an empty matrix, and there is nothing to do for one.
     with builder.if_then(builder.icmp_signed("==", product(builder, shapes[0]), I64(0))):
         builder.ret(I32(0))
@@ -57,40 +42,37 @@ def define(
     arguments = []
     for argument, slot in zip(form.arguments, slots):
         if isinstance(argument, str):
-            builder.store(_I8(ord(argument)), builder.bitcast(slot, _I8.as_pointer()))
+            builder.store(I8(ord(argument)), builder.bitcast(slot, I8.as_pointer()))
         elif isinstance(argument, tuple):
             builder.store(builder.trunc(shapes[argument[0]][argument[1]], I32), slot)
-        elif dtypes[argument].kind == "i":
-            length = shapes[argument][0]
-            slot = python(builder, "PyMem_RawCalloc", I32.as_pointer(), length, I64(4))
+        elif point.dtypes[argument].kind == "i":
+            slot = python(builder, "PyMem_RawCalloc", I32.as_pointer(), shapes[argument][0], I64(4))
             with builder.if_then(builder.icmp_unsigned("==", slot, slot.type(None))):
                 builder.ret(I32(1))
             narrowed[argument] = slot
         else:
-            slot = arrays[argument]
+            slot = point.arrays[argument]
         arguments.append(slot)
 
     first_result = min(target for _, target in form.copies)
-
-    def convert(k: int, narrow: ir.Value) -> None:
-        with loop(builder, shapes[k][0]) as i:
-            wide = word(builder, builder.inttoptr(arrays[k], I64.as_pointer()), i)
-            if k < first_result:
-                builder.store(builder.trunc(builder.load(wide), I32), word(builder, narrow, i))
-            else:
-                builder.store(builder.sext(builder.load(word(builder, narrow, i)), I64), wide)
-
     for k, narrow in narrowed.items():
         if k < first_result:
-            convert(k, narrow)
-    address = _address(("s" if dtypes[0] == np.float32 else "d") + form.name)
+            _convert(builder, point.typed(k), narrow, shapes[k][0])
+    address = _address(("s" if point.dtypes[0] == np.float32 else "d") + form.name)
     call(builder, address, VOID, *arguments, slots[-1])
     for k, narrow in narrowed.items():
         if k >= first_result:
-            convert(k, narrow)
+            _convert(builder, narrow, point.typed(k), shapes[k][0])
         python(builder, "PyMem_RawFree", VOID, narrow)
     if form.spoiled is not None:
         with builder.if_then(builder.icmp_signed("!=", builder.load(slots[-1]), I32(0))):
-            memory("llvm.memset", form.spoiled, _I8(-1))  # all bits set is a NaN
+            point.fill(form.spoiled, -1)  # all bits set is a NaN
     builder.ret(I32(0))
-    return function
+
+
+def _convert(builder: ir.IRBuilder, source: ir.Value, target: ir.Value, count: ir.Value) -> None:
+    """Copies integers into an array of the other width."""
+    with loop(builder, count) as i:
+        value = builder.load(word(builder, source, i))
+        value = builder.trunc(value, I32) if value.type == I64 else builder.sext(value, I64)
+        builder.store(value, word(builder, target, i))

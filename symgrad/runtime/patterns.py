@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.derive.sparse_entries import Join
+from symgrad.runtime.assembly import runs_of
 
 
 def matches(join: Join, arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -67,11 +67,12 @@ class Pattern:
         keys = keys[order]
         is_new = np.diff(keys, prepend=-1) > 0
         keys = keys[is_new]
-        slots = np.empty_like(order)
-        slots[order] = np.cumsum(is_new) - 1
+        slots, is_first = np.empty_like(order), np.empty_like(is_new)
+        slots[order], is_first[order] = np.cumsum(is_new) - 1, is_new
         del order, is_new
-        ends = itertools.accumulate(array.size for array in places)
-        self.slots = [slots[end - a.size : end].reshape(a.shape) for a, end in zip(places, ends)]
+        self.sizes = [array.size for array in places]
+        self.runs = runs_of(slots, is_first, self.sizes)
+        del slots, is_first
         self.count = len(keys)
         starts = np.searchsorted(keys, np.arange(height + 1) * width)
         self._template = _template(keys % max(width, 1), starts, (height, width))

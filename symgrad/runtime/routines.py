@@ -4,9 +4,9 @@
 then the full shape of each of them. The function is called without the GIL. It returns 0, or 1
 after storing an exception for `take_error`.
 
-`Routine.native` may give a `Lapack`, or an object whose `address` is such a function for one point
-of the batch. Where that returns anything but 0, `Routine.evaluate` is asked instead, and raises
-what is wrong.
+`Routine.native` may give such a function for one point of the batch: as an object with its
+`address`, as a `Lapack`, or as a callable that writes the body of a `Point`. Where that returns
+anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
 
 The way into the interpreter is generated, since a ctypes callback loses an exception that is
 raised before its first statement, as a pending Ctrl-C is, and then returns garbage.
@@ -30,7 +30,7 @@ from symgrad import graph as g
 from symgrad.errors import Error
 from symgrad.frontend.linalg_lapack import Lapack
 from symgrad.runtime import lapack
-from symgrad.runtime.foreign import I32, I64, SIGNATURE, VOID, loop, product, python, word
+from symgrad.runtime.foreign import I32, I64, SIGNATURE, VOID, Point, loop, product, python, word
 
 _WRITABLE = 0x200
 _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
@@ -94,12 +94,9 @@ class EntryPoint:
         function = ir.Function(module, SIGNATURE, "routine")
         builder = ir.IRBuilder(function.append_basic_block())
         leading = [*site.leading, *[tuple(range(site.rank))] * (len(types) - len(site.leading))]
-        if isinstance(self._native, Lapack):
-            ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
-            callee = lapack.define(module, self._native, dtypes, ranks)
-        elif self._native is not None:
-            callee = builder.inttoptr(I64(self._native.address), SIGNATURE.as_pointer())
         if self._native is not None:
+            ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
+            callee = _callee(builder, self._native, dtypes, ranks)
             _loop_natively(builder, callee, self._interpreted, leading)
         _enter_interpreter(builder, self._interpreted)
 
@@ -119,6 +116,16 @@ def entry_point(
 ) -> EntryPoint:
     """The entry point for operands and results of these dtypes and ranks, batch axes included."""
     return EntryPoint(site, [*operand_types, *result_types], np.dtype(precision))
+
+
+def _callee(
+    builder: ir.IRBuilder, native: Any, dtypes: Sequence[np.dtype[Any]], ranks: Sequence[int]
+) -> ir.Value:
+    if hasattr(native, "address"):
+        return builder.inttoptr(I64(native.address), SIGNATURE.as_pointer())
+    point = Point(builder.module, dtypes, ranks)
+    (functools.partial(lapack.write, native) if isinstance(native, Lapack) else native)(point)
+    return point.function
 
 
 def _loop_natively(

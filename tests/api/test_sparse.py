@@ -103,7 +103,7 @@ def test_loops_are_about_as_long_as_there_are_entries(name):
     jacobian = jacobian_of(name)
     count = jacobian(*values(200)).nnz
     [pattern] = jacobian._sparse._found[0].patterns
-    assert sum(slots.size for slots in pattern.slots) <= 4 * count
+    assert sum(pattern.sizes) <= 4 * count
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,14 @@ def test_hessians_agree_with_differences_of_the_gradient(name):
     value, hessian = f.hessian("x", sparse=True, value=True)(*values(24))
     assert_allclose(value, np.sum(np.cos(MODELS[name](*values(24)))))
     assert_matches(hessian, differences(f.grad("x"), *values(24)), tight=name != "trajectory")
+
+
+def test_a_stencil_is_copied_in_long_runs():
+    jacobian = sg.trace(lambda u: u[2:, 1:-1] * u[1:-1, :-2] + u[:-2, 2:], u=("n", "m")).jacobian(
+        sparse=True
+    )
+    jacobian(np.ones((20, 30)))
+    assert len(jacobian._sparse._found[0].patterns[0].runs) == 1
 
 
 def test_memory_follows_the_non_zeros():
