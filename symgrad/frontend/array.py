@@ -202,7 +202,7 @@ class Array(Symbolic, CantSympify):
 
     def __getattr__(self, name: str) -> Any:
         # On an object array, np.exp calls the method `exp` of each element.
-        if not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc):
+        if not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc) and not self.ndim:
             return lambda *others: getattr(np, name)(self, *others)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'Array' object has no attribute {name!r}")

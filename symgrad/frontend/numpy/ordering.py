@@ -50,7 +50,12 @@ class Argsort(_Positions):
         return [(g.INT, shapes[0])]
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        return [np.argsort(operands[0], axis=-1, kind="stable")]
+        # The unstable sort is several times faster, and is the stable one where nothing ties.
+        [values] = operands
+        order = np.argsort(values, axis=-1)
+        ranked = np.take_along_axis(values, order, -1)
+        is_strict = (ranked[..., :-1] < ranked[..., 1:]).all()
+        return [order if is_strict else np.argsort(values, axis=-1, kind="stable")]
 
 
 @dataclass(frozen=True)

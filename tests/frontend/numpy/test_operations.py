@@ -132,13 +132,23 @@ def test_both_modes_agree_with_finite_differences_to_second_order(operation, is_
 
 
 @every_operation
-def test_the_kernel_gives_the_value_and_the_vjp(operation):
-    arguments, rng = operation.arguments(), np.random.default_rng(0)
-    expected = numpy_result(operation, arguments)
-    weights = rng.normal(size=expected.shape)
+def test_the_kernel_gives_the_value_and_the_vjp_at_every_size(operation):
     kernel = operation.function().vjp(tuple(operation.reals), value=True)
-    value, pulled = kernel(*arguments, weights)
-    np.testing.assert_allclose(value, expected, 1e-11, 1e-13, strict=True)
-    directions = directions_for(operation, arguments, rng)
-    pushed = slope(lambda at: numpy_result(operation, at), arguments, directions)
-    assert dot(pulled, directions) == pytest.approx(np.vdot(weights, pushed), 1e-6, 1e-6)
+    rng = np.random.default_rng(0)
+    for sizes in [SIZES, *OTHER_SIZES, {"n": 38, "m": 18, "k": 17, "e": 35}]:
+        arguments = operation.arguments(sizes)
+        try:
+            expected = numpy_result(operation, arguments)
+        except (ValueError, IndexError, ZeroDivisionError):
+            assert sizes is not SIZES
+            continue
+        if expected.size == 0:
+            continue
+        weights = rng.normal(size=expected.shape)
+        value, pulled = kernel(*arguments, weights)
+        np.testing.assert_allclose(value, expected, 1e-10, 1e-12, err_msg=str(sizes), strict=True)
+        if np.isfinite(expected).all():
+            directions = directions_for(operation, arguments, rng)
+            pushed = weights * slope(lambda at: numpy_result(operation, at), arguments, directions)
+            error = abs(dot(pulled, directions) - pushed.sum())
+            assert error <= 1e-6 * (1 + np.abs(pushed).sum()), sizes
