@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symgrad import graph as g
+from symgrad.emit.llvm import pieces
 from symgrad.emit.llvm.nests import write_nest
 from symgrad.emit.llvm.scratch import Scratch
 from symgrad.emit.llvm.state import Status, Word, interrupted, word
@@ -37,6 +39,11 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     w.remember("links", w.offset(context, I64, FIRST_LINK))
     w.remember(ir.WORKERS, word(w, state, Word.THREADS, I64))
 
+    roots = [node for s in ir.each(schedule.body) for node in ir.expressions(s)]
+    if len(nodes := g.walk(roots)) > pieces.LONGEST:
+        unit.pieces = pieces.Pieces(nodes, roots)
+        w.remember(pieces.WORDS, w.load(Value("@spilled", PTR), I64))
+
     scratch = Scratch(f, schedule, state, "refused")
     statements = _Statements(f, state, w.slot(I32))
     statements.write(schedule.body)
@@ -45,6 +52,9 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     scratch.release()
     w.line(f"ret {w.load(statements.status, I32)}")
     w.line(f"refused:\nret i32 {Status.TOO_LARGE:d}")
+    if unit.pieces:
+        words = 8 * (unit.pieces.size // 64 + 1)
+        unit.module.definitions["spilled"] = f"@spilled = internal constant i64 {words}"
     signature = "i32 @body(ptr %arguments, ptr %context, i32 %polls)"
     unit.module.definitions["body"] = w.finish(signature, "noinline")
 
@@ -58,6 +68,7 @@ class _Statements:
         for statement in statements:
             match statement:
                 case ir.Nest():
+                    f.prepare([statement])
                     write_nest(f, statement)
                 case ir.For():
                     self._for(statement)
@@ -140,6 +151,7 @@ class _Statements:
         """The body becomes a function, with what it needs from here in an environment."""
         f, w, module = self.f, self.w, self.f.unit.module
         inner, captured = Writer(module), []
+        f.prepare([statement])
 
         def capture(key: Any) -> Value:
             value = f(key) if isinstance(key, Node) else f.given(key)
@@ -151,7 +163,9 @@ class _Statements:
         inner.remember(statement.chunk, Value("%chunk", I64))
         inner.remember(statement.worker, Value("%worker", I64))
         name = module.fresh_name("chunk")
-        _Statements(Formulas(f.unit, inner, capture), self.state, self.status).write(statement.body)
+        formulas = Formulas(f.unit, inner, capture)
+        formulas.worker = inner.known[statement.worker]
+        _Statements(formulas, self.state, self.status).write(statement.body)
         inner.line("ret void")
         signature = f"internal void @{name}(ptr %environment, i64 %chunk, i64 %worker)"
         module.definitions[name] = inner.finish(signature, "noinline")

@@ -18,7 +18,7 @@ from symgrad.emit.llvm.state import Status, Word, word
 from symgrad.emit.llvm.values import Formulas, Unit
 from symgrad.emit.llvm.writer import BYTES, F32, F64, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node
-from symgrad.lower.loops import Schedule
+from symgrad.lower.loops import Fail, Schedule
 
 #: Byte offsets of the fields of NumPy's array, after the object's header. They are part of its ABI.
 HEADER = object.__basicsize__
@@ -146,11 +146,17 @@ class _Entry:
     def _run(self, pointers: list[Value], sizes: Sequence[Node]) -> None:
         w, f, outputs = self.w, self.f, self.schedule.outputs
         status = w.slot(I32)
-        w.store(literal(Status.TOO_LARGE, I32), status)
         objects = [w.slot(PTR) for _ in outputs]
-        needed = literal(0, F64)
-        for place, output in zip(objects, outputs):
+        for place in objects:
             w.store(_NULL, place)
+        # Checks of sizes come before any allocation: where one fails, a shape may be negative.
+        for check in self.schedule.body:
+            if isinstance(check, Fail) and check.condition.plain:
+                w.store(literal(Status.CHECK + check.check, I32), status)
+                w.leave_if(f(check.condition), "failed")
+        w.store(literal(Status.TOO_LARGE, I32), status)
+        needed = literal(0, F64)
+        for output in outputs:
             if output.shape:
                 needed = w.binary(
                     "fadd",

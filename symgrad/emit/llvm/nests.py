@@ -43,6 +43,14 @@ def _nodes(stores: Sequence[Store]) -> list[Node]:
     return [node for s in stores for node in (s.address, s.value, s.guard, s.valid)]
 
 
+def _factors(store: Store) -> list[Node]:
+    """The store's value; or two factors, where it is a product that can be fused into a sum."""
+    product = store.value.args[0] if store.value.op == "neg" else store.value
+    if product.op != "mul" or store.kind != "sum":
+        return [store.value]
+    return [product.args[0] if product is store.value else -product.args[0], product.args[1]]
+
+
 class _NestWriter:
     def __init__(self, f: Formulas, nest: Nest) -> None:
         self.f, self.w, self.nest = f, f.w, nest
@@ -93,18 +101,12 @@ class _NestWriter:
     def _innermost(self, stores: Sequence[Store]) -> None:
         f, w = self.f, self.w
         direct = [s for k, s in enumerate(stores) if k not in self.sums]
-        f.all([store.value for store in direct])
+        factors = {k: _factors(stores[k]) for k in self.sums}
+        f.all([*(s.value for s in direct), *(node for own in factors.values() for node in own)])
         for k, accumulator in self.sums.items():
-            value = stores[k].value
-            product = value.args[0] if value.op == "neg" else value
-            factors = (
-                [product.args[0] if product is value else -product.args[0], *product.args[1:]]
-                if product.op == "mul" and accumulator.kind == "sum"
-                else [value]
-            )
             # Lanes past the end matter only if they are summed into the others.
             mask = TRUE if f.vector in stores[k].address.free else f.mask
-            accumulator.add(f.all(factors), w.both(mask, f(stores[k].guard)))
+            accumulator.add(f.all(factors[k]), w.both(mask, f(stores[k].guard)))
         for store in write_rows(f, direct):
             self._write(store, f(store.value), f(store.guard))
         for countdown in self.countdowns.values():

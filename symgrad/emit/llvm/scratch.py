@@ -87,22 +87,23 @@ class Scratch:
         for buffer in schedule.scratch:
             count, element = g.fixed(buffer.size), f.unit.stored(buffer.dtype)
             size = BYTES[element] * (_STACK if count is None else count)
-            if size <= BYTES[I64] or (size <= _LARGEST_ON_STACK and stack + size <= _STACK):
+            if 0 <= size <= (_LARGEST_ON_STACK if stack < _STACK else BYTES[I64]):
                 stack += size
                 w.remember(buffer, w.slot(f"[{count} x {element}]"))
             else:
                 heap.append(buffer)
-        if not heap:
+        sets = _shared(schedule, heap) if len(heap) > 1 else [[buffer] for buffer in heap]
+        sets += [[f.unit.pieces.buffer]] if f.unit.pieces else []
+        if not sets:
             return
 
-        sets = _shared(schedule, heap) if len(heap) > 1 else [heap]
         needed, end, starts = literal(0, F64), literal(0), []
         for buffer, *_ in sets:
             itemsize = BYTES[f.unit.stored(buffer.dtype)]
             needed = w.binary("fadd", needed, real_size(f, buffer.shape, itemsize))
             starts.append(end)
             # The extra line keeps buffers of a round size out of each other's cache sets.
-            size = w.binary("add", w.binary("mul", f(buffer.size), itemsize), 63 + 192)
+            size = w.binary("add", w.binary("mul", f(ir.most(buffer.size, 0)), itemsize), 63 + 192)
             end = w.binary("add", end, w.binary("and", size, -64))
         limit = w.cast("sitofp", word(w, state, Word.MEMORY, I64), F64)
         w.leave_if(w.binary("fcmp ugt", needed, limit), refused)

@@ -1,4 +1,4 @@
-"""The formulas of the loop language as instructions, on scalars or vectors."""
+"""Evaluating formulas in one function: sharing, loads and stores."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any
 from symgrad import graph as g
 from symgrad import mathlib
 from symgrad.emit.llvm import lanes as by_lane
+from symgrad.emit.llvm.operations import operation
+from symgrad.emit.llvm.pieces import LONGEST, WORDS, Pieces
 from symgrad.emit.llvm.writer import (
     F32,
     F64,
@@ -26,13 +28,8 @@ from symgrad.emit.llvm.writer import (
     sequence,
 )  # fmt: skip
 from symgrad.graph import Node
+from symgrad.lower import loops as ir
 from symgrad.lower.loops import Buffer
-
-_BINARY = {"add": "fadd", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
-_BINARY |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
-_BINARY |= {"bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
-_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
-_INTRINSICS |= {"abs": "fabs", "fma": "fmuladd", "least": "smin", "most": "smax"}
 
 
 @dataclass
@@ -45,6 +42,8 @@ class Unit:
     module: Module = field(default_factory=Module)
     #: What the kernel finds by position in its context: `External`s, and `Call`s.
     links: list[Any] = field(default_factory=list)
+    #: Only for a kernel that is long enough to need it.
+    pieces: Pieces | None = None
 
     def element(self, dtype: g.DType) -> str:
         return I64 if dtype == g.INT else I1 if dtype == g.BOOL else F32 if self.single else F64
@@ -57,81 +56,32 @@ class Unit:
             self.links.append(thing)
         return self.links.index(thing)
 
+    def compute(self, w: Writer, node: Node, args: Sequence[Value], calls_routines: bool) -> Value:
+        """One node that needs nothing but its arguments."""
+        real = self.element(g.REAL)
+        if node.op not in mathlib.ROUTINES:
+            return operation(w, node, args, real)
+        inputs, output = mathlib.routine(node.op, self.single, self.fused)
 
-def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
-    """One node that needs nothing but its arguments."""
-    op = node.op
-    if op in _BINARY:
-        return w.binary(_BINARY[op], *args)
-    if op in _INTRINSICS:
-        return w.intrinsic(_INTRINSICS[op], *args)
-    if op == "const":
-        return literal(
-            node.value, real if node.dtype == g.REAL else I64 if node.dtype == g.INT else I1
-        )
-    a = args[0]
-    if op == "neg":
-        return w.pure(f"fneg {a}", a.element, a.lanes, a)
-    if op == "select":
-        return w.select(*args)
-    if op == "poly":
-        return _polynomial(w, node, args)
-    if op in ("and", "or"):
-        return functools.reduce(functools.partial(w.binary, op), sorted(args, key=_outer_first))
-    if op in ("ge0", "eq0", "not"):
-        return w.binary({"ge0": "icmp sge", "eq0": "icmp eq", "not": "xor"}[op], a, op == "not")
-    if op in ("rounded", "group"):
-        return a
-    if op == "pos":
-        return w.intrinsic("smax", a, literal(0))
-    if op in ("shift_left", "shift_right"):
-        return w.binary("shl" if op == "shift_left" else "lshr", a, node.attr)
-    if op in ("bits", "from_bits", "to_real"):
-        return w.cast("sitofp" if op == "to_real" else "bitcast", a, I64 if op == "bits" else real)
-    if op == "to_int":
-        fits = w.binary("fcmp olt", w.intrinsic("fabs", a), literal(2.0**63, real))
-        return w.select(fits, w.cast("fptosi", a, I64), literal(-(2**63)))
-    if op == "quotient":
-        return w.binary("udiv", a, w.intrinsic("smax", args[1], literal(1)))
-    if op == "floordiv":
-        return _floordiv(w, node, *args)
-    if op == "choose":
-        result = args[-1]
-        for k in range(len(args) - 3, -1, -1):
-            result = w.select(w.binary("icmp sle", a, k), args[k + 1], result)
-        return result
-    if op == "cold":
-        return by_lane.rarely(w, node.attr, a, args[1], args[2:])
-    raise AssertionError(f"no instruction for {op}")
+        def inlined(w: Writer, values: Sequence[Value]) -> Value:
+            done = dict(zip(inputs, values))
+            for step in _steps(output):
+                done[step] = operation(w, step, [done[arg] for arg in step.args], F64)
+            return done[output]
 
-
-def _outer_first(value: Value) -> tuple[int, int]:
-    return value.lanes, value.level
-
-
-def _polynomial(w: Writer, node: Node, atoms: Sequence[Value]) -> Value:
-    terms = []
-    for coefficient, factors in node.attr:
-        parts = [literal(coefficient)] * (coefficient != 1 or not factors)
-        parts += sorted((atoms[k] for k in factors), key=_outer_first)
-        terms.append(functools.reduce(functools.partial(w.binary, "mul"), parts))
-    return functools.reduce(functools.partial(w.binary, "add"), sorted(terms, key=_outer_first))
-
-
-def _floordiv(w: Writer, node: Node, a: Value, b: Value) -> Value:
-    if b.is_constant and int(b.text).bit_count() == 1:
-        return w.binary("ashr", a, int(b.text).bit_length() - 1)
-    # The machine traps on a divisor of 0, and on the most negative integer over -1.
-    odd = w.binary("icmp ule", w.binary("add", b, 1), 1)
-    divisor = b if b.is_constant else w.select(odd, literal(1), b)
-    result = w.binary("sdiv", a, divisor)
-    if not all(map(g.nonnegative, node.args)):
-        rest = w.binary("sub", a, w.binary("mul", result, divisor))
-        opposite = w.binary("icmp slt", w.binary("xor", rest, divisor), 0)
-        result = w.binary(
-            "add", result, w.cast("sext", w.both(w.binary("icmp ne", rest, 0), opposite), I64)
-        )
-    return result if b.is_constant else w.select(odd, w.binary("mul", a, b), result)
+        wide = [w.cast("fpext", arg, F64) for arg in args]
+        if not calls_routines:
+            return w.cast("fptrunc", inlined(w, wide), real)
+        wide = w.alike(*wide)
+        name, kind = f"{node.op}.{wide[0].suffix}", wide[0].type
+        if name not in self.module.definitions:
+            inner = Writer(self.module)
+            parameters = [wide[0]._replace(text=f"%a{k}", level=0) for k in range(len(wide))]
+            inner.line(f"ret {inlined(inner, parameters)}")
+            signature = f"internal {kind} @{name}({', '.join(map(str, parameters))})"
+            self.module.definitions[name] = inner.finish(signature, "noinline memory(none)")
+        text = f"call {kind} @{name}({', '.join(map(str, wide))})"
+        return w.cast("fptrunc", w.pure(text, F64, wide[0].lanes, *wide), real)
 
 
 class Formulas:
@@ -151,6 +101,7 @@ class Formulas:
         self.floor = 0
         #: Whether routines are called and not inlined, which keeps long formulas quick to compile.
         self.calls_routines = False
+        self.worker = literal(0)
 
     def given(self, key: Any) -> Value:
         """A buffer's pointer, or anything else that the function was handed."""
@@ -170,56 +121,50 @@ class Formulas:
     def needs(self, node: Node) -> bool:
         """Whether the node's arguments are evaluated before it. A load takes its address apart."""
         is_direct = node.op == "load" and node.args[0].plain
-        return not is_direct and not (self.outer and not node.free)
+        return not (is_direct or (self.outer and not node.free) or node in self.w.spilled)
 
     def all(self, roots: Sequence[Node]) -> list[Value]:
-        known = self.w.known
-        for node in g.walk(roots, self.needs, known):
+        known, pieces = self.w.known, self.unit.pieces
+        order = g.walk(roots, self.needs, known)
+        if pieces and len(order) > LONGEST:
+            compute = functools.partial(self.unit.compute, calls_routines=True)
+            pieces.write(
+                self.w, self._spills(), list(filter(self.needs, order)), roots, self, compute
+            )
+            order = g.walk(roots, self.needs, known)
+        for node in order:
             if node not in known:
                 self.w.remember(node, self.evaluate(node))
         return [known[root] for root in roots]
 
+    def prepare(self, statements: Sequence[ir.Statement]) -> None:
+        """Evaluate all that the statements need and that depends on no index, in one go."""
+        if self.unit.pieces and not self.outer:
+            roots = [node for s in ir.each(statements) for node in ir.expressions(s)]
+            self.all([n for n in g.walk(roots, lambda n: bool(n.free), self.w.known) if not n.free])
+
     def evaluate(self, node: Node) -> Value:
+        w = self.w
         if self.outer and not node.free and node.op != "const":
             return self.outer(node)
+        if node in w.spilled:
+            return w.spilled[node].get(w, self._spills(), w.spilled[node].like.level)
         if node.op == "load":
             return self._load(node.attr, *node.args)
-        args = [self.w.known[arg] for arg in node.args]
-        if node.op in mathlib.ROUTINES:
-            return self._routine(node.op, args)
+        args = [w.known[arg] for arg in node.args]
         if node.op == "extern":
-            function = self.linked(node.attr)
-            wide = [self.w.cast("fpext", arg, F64) for arg in args]
+            wide = [w.cast("fpext", arg, F64) for arg in args]
             mask = self.mask if self.vector in node.free else TRUE
-            result = by_lane.external(self.w, function, node.attr.signature, mask, wide, self.floor)
-            return self.w.cast("fptrunc", result, self.real)
-        return operation(self.w, node, args, self.real)
-
-    def _routine(self, name: str, args: Sequence[Value]) -> Value:
-        w, unit = self.w, self.unit
-        inputs, output = mathlib.routine(name, unit.single, unit.fused)
-
-        def inlined(w: Writer, values: Sequence[Value]) -> Value:
-            done = dict(zip(inputs, values))
-            for node in _steps(output):
-                done[node] = operation(w, node, [done[arg] for arg in node.args], F64)
-            return done[output]
-
-        wide = [w.cast("fpext", arg, F64) for arg in args]
-        if not self.calls_routines:
-            return w.cast("fptrunc", inlined(w, wide), self.real)
-        wide = w.alike(*wide)
-        full, kind = f"{name}.{wide[0].suffix}", wide[0].type
-        if full not in unit.module.definitions:
-            inner = Writer(unit.module)
-            parameters = [wide[0]._replace(text=f"%a{k}", level=0) for k in range(len(wide))]
-            inner.line(f"ret {inlined(inner, parameters)}")
-            signature = f"internal {kind} @{full}({', '.join(map(str, parameters))})"
-            unit.module.definitions[full] = inner.finish(
-                signature, "noinline memory(none) willreturn"
+            result = by_lane.external(
+                w, self.linked(node.attr), node.attr.signature, mask, wide, self.floor
             )
-        text = f"call {kind} @{full}({', '.join(map(str, wide))})"
-        return w.cast("fptrunc", w.pure(text, F64, wide[0].lanes, *wide), self.real)
+            return w.cast("fptrunc", result, self.real)
+        return self.unit.compute(w, node, args, self.calls_routines)
+
+    def _spills(self) -> Value:
+        assert self.unit.pieces
+        start = self.w.binary("mul", self.worker, self(WORDS))
+        return self.w.offset(self.given(self.unit.pieces.buffer), I64, start)
 
     def _pointer(self, buffer: Buffer, address: Node, *more: Value) -> Value:
         """A pointer made in one step for each scope, so that the outer steps are hoisted."""

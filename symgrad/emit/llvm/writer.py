@@ -11,7 +11,7 @@ import struct
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,6 +104,8 @@ class Writer:
         self.scopes = [_Scope()]
         #: Values by the text of their instruction, or by their node.
         self.known: dict[Hashable, Value] = {}
+        #: The places in memory of nodes that other functions computed: see `pieces`.
+        self.spilled: dict[Hashable, Any] = {}
         self._count = 0
 
     @property
@@ -122,6 +124,11 @@ class Writer:
         if value.level:
             self.scopes[value.level].keys.append(key)
         return value
+
+    def keep(self, key: Hashable, place: Any) -> None:
+        """Note where a value lies, until the current scope ends."""
+        self.spilled[key] = place._replace(like=place.like._replace(level=self.level))
+        self.scopes[-1].keys.append(key)
 
     def now(self, text: str, element: str, lanes: int = 1, level: int | None = None) -> Value:
         """An instruction that must stay where it is."""
@@ -233,6 +240,7 @@ class Writer:
         closed = self.scopes.pop()
         for key in closed.keys:
             self.known.pop(key, None)
+            self.spilled.pop(key, None)
         self.scopes[-1].lines += closed.lines
 
     def label(self, name: str, falls_through: bool = True) -> None:

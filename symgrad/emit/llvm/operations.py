@@ -1,0 +1,98 @@
+"""The operations of the loop language as instructions, on scalars or vectors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.emit.llvm import lanes as by_lane
+from symgrad.emit.llvm.writer import (
+    I1,
+    I64,
+    Value,
+    Writer,
+    literal,
+)  # fmt: skip
+from symgrad.graph import Node
+
+_BINARY = {"add": "fadd", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
+_BINARY |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
+_BINARY |= {"bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
+_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_INTRINSICS |= {"abs": "fabs", "fma": "fmuladd", "least": "smin", "most": "smax"}
+
+
+def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
+    op = node.op
+    if op in _BINARY:
+        return w.binary(_BINARY[op], *args)
+    if op in _INTRINSICS:
+        return w.intrinsic(_INTRINSICS[op], *args)
+    if op == "const":
+        return literal(
+            node.value, real if node.dtype == g.REAL else I64 if node.dtype == g.INT else I1
+        )
+    a = args[0]
+    if op == "neg":
+        return w.pure(f"fneg {a}", a.element, a.lanes, a)
+    if op == "select":
+        return w.select(*args)
+    if op == "poly":
+        return _polynomial(w, node, args)
+    if op in ("and", "or"):
+        return functools.reduce(functools.partial(w.binary, op), sorted(args, key=_outer_first))
+    if op in ("ge0", "eq0", "not"):
+        return w.binary({"ge0": "icmp sge", "eq0": "icmp eq", "not": "xor"}[op], a, op == "not")
+    if op in ("rounded", "group"):
+        return a
+    if op == "pos":
+        return w.intrinsic("smax", a, literal(0))
+    if op in ("shift_left", "shift_right"):
+        return w.binary("shl" if op == "shift_left" else "lshr", a, node.attr)
+    if op in ("bits", "from_bits", "to_real"):
+        return w.cast("sitofp" if op == "to_real" else "bitcast", a, I64 if op == "bits" else real)
+    if op == "to_int":
+        fits = w.binary("fcmp olt", w.intrinsic("fabs", a), literal(2.0**63, real))
+        return w.select(fits, w.cast("fptosi", a, I64), literal(-(2**63)))
+    if op == "quotient":
+        return w.binary("sdiv", a, w.intrinsic("smax", args[1], literal(1)))
+    if op == "floordiv":
+        return _floordiv(w, node, *args)
+    if op == "choose":
+        result = args[-1]
+        for k in range(len(args) - 3, -1, -1):
+            result = w.select(w.binary("icmp sle", a, k), args[k + 1], result)
+        return result
+    if op == "cold":
+        return by_lane.rarely(w, node.attr, a, args[1], args[2:])
+    raise AssertionError(f"no instruction for {op}")
+
+
+def _outer_first(value: Value) -> tuple[int, int]:
+    return value.lanes, value.level
+
+
+def _polynomial(w: Writer, node: Node, atoms: Sequence[Value]) -> Value:
+    terms = []
+    for coefficient, factors in node.attr:
+        parts = [literal(coefficient)] * (coefficient != 1 or not factors)
+        parts += sorted((atoms[k] for k in factors), key=_outer_first)
+        terms.append(functools.reduce(functools.partial(w.binary, "mul"), parts))
+    return functools.reduce(functools.partial(w.binary, "add"), sorted(terms, key=_outer_first))
+
+
+def _floordiv(w: Writer, node: Node, a: Value, b: Value) -> Value:
+    if b.is_constant and int(b.text).bit_count() == 1:
+        return w.binary("ashr", a, int(b.text).bit_length() - 1)
+    # The machine traps on a divisor of 0, and on the most negative integer over -1.
+    odd = w.binary("icmp ule", w.binary("add", b, 1), 1)
+    divisor = b if b.is_constant else w.select(odd, literal(1), b)
+    result = w.binary("sdiv", a, divisor)
+    if not all(map(g.nonnegative, node.args)):
+        rest = w.binary("sub", a, w.binary("mul", result, divisor))
+        opposite = w.binary("icmp slt", w.binary("xor", rest, divisor), 0)
+        result = w.binary(
+            "add", result, w.cast("sext", w.both(w.binary("icmp ne", rest, 0), opposite), I64)
+        )
+    return result if b.is_constant else w.select(odd, w.binary("mul", a, b), result)

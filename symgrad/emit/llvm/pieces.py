@@ -1,0 +1,112 @@
+"""Long formulas as many small functions, since LLVM takes more than linear time on a large one.
+
+Values pass from piece to piece through a scratch buffer, in which each has a place of its own.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.emit.llvm.writer import BYTES, I1, I8, PTR, Value, Writer
+from symgrad.graph import Node
+from symgrad.lower import loops as ir
+
+#: A formula with more operations than this is cut into pieces.
+LONGEST = 1500
+_PIECE = 250
+#: The words of that buffer for one thread. They are counted while the kernel is written.
+WORDS = g.intern("spilled", (), None, g.INT)
+
+
+class Spilled(NamedTuple):
+    """Where a value is kept. `like` has its type, and the scope in which it is there."""
+
+    start: int
+    like: Value
+
+    def get(self, w: Writer, base: Value, level: int) -> Value:
+        element, lanes = self.like.element, self.like.lanes
+        loaded = w.load(
+            w.offset(base, I8, self.start), I8 if element == I1 else element, lanes, level
+        )
+        return w.binary("icmp ne", loaded, 0) if element == I1 else loaded
+
+
+class Pieces:
+    def __init__(self, nodes: Sequence[Node], roots: Sequence[Node]) -> None:
+        self.uses = Counter([arg for node in nodes for arg in node.args])
+        self.uses.update(roots)
+        self.buffer = ir.Buffer(-1, "scratch", g.INT, (ir.WORKERS, WORDS))
+        self.size = 0
+
+    def _put(self, w: Writer, base: Value, value: Value) -> Spilled:
+        size = BYTES[value.element] * value.lanes
+        start = -(-self.size // size) * size
+        self.size = start + size
+        w.store(
+            w.cast("zext", value, I8) if value.element == I1 else value, w.offset(base, I8, start)
+        )
+        return Spilled(start, value)
+
+    def write(
+        self,
+        w: Writer,
+        base: Value,
+        order: Sequence[Node],
+        roots: Sequence[Node],
+        value_of: Callable[[Node], Value],
+        compute: Callable[[Writer, Node, Sequence[Value]], Value],
+    ) -> None:
+        """Evaluate the nodes, and leave in `w.spilled` those that anything else needs.
+
+        `value_of` evaluates in the caller; `compute` does one operation in a piece.
+        """
+        piece: dict[Node, None] = {}
+        wanted = set(roots)
+        for node in [*order, None]:
+            is_callers = node is not None and (node.op in ("load", "extern") or not node.args)
+            if (
+                node is None
+                or len(piece) >= _PIECE
+                or (is_callers and any(a in piece for a in node.args))
+            ):
+                self._flush(w, base, list(piece), wanted, value_of, compute)
+                piece = {}
+            if node is not None and not is_callers:
+                piece[node] = None
+            elif node is not None and node.op != "const" and not all(a.plain for a in node.args):
+                value_of(node)
+
+    def _flush(
+        self,
+        w: Writer,
+        base: Value,
+        piece: Sequence[Node],
+        wanted: set[Node],
+        value_of: Callable[[Node], Value],
+        compute: Callable[[Writer, Node, Sequence[Value]], Value],
+    ) -> None:
+        inner, memory = Writer(w.module), Value("%spills", PTR)
+        inside = Counter([arg for node in piece for arg in node.args])
+        values: dict[Node, Value] = {}
+
+        def argument(node: Node) -> Value:
+            if node not in values and node.op == "const":
+                values[node] = value_of(node)
+            elif node not in values:
+                if node not in w.spilled:
+                    w.keep(node, self._put(w, base, value_of(node)))
+                values[node] = w.spilled[node].get(inner, memory, 0)
+            return values[node]
+
+        for node in piece:
+            values[node] = compute(inner, node, [argument(arg) for arg in node.args])
+            if node in wanted or self.uses[node] != inside[node]:
+                w.keep(node, self._put(inner, memory, values[node]))
+        inner.line("ret void")
+        name = w.module.fresh_name("piece")
+        w.module.definitions[name] = inner.finish(f"internal void @{name}({memory})", "noinline")
+        w.call(name, "void", base)
