@@ -1,4 +1,4 @@
-"""A user's own `sympy.Function`: its value by an implementation or a rewrite, its slope by `fdiff`."""
+"""A user's own `sympy.Function`: its value by an implementation or rewrite, slopes by `fdiff`."""
 
 from __future__ import annotations
 

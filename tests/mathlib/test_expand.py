@@ -54,9 +54,21 @@ def test_a_function_of_constants_is_a_constant():
 
 def test_float32_has_thresholds_of_its_own():
     x = np.float32([1e-36, 1e-25, 1e-8, 0.3, 1.5, 40, 89, 1e15, 1e25, 3e37])
-    names = (
-        "hypot sinh cosh tanh asinh acosh acsch cbrt softplus lambertw log2 log_ndtr sinc".split()
-    )
+    names = [
+        "hypot",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "acsch",
+        "cbrt",
+        "softplus",
+        "lambertw",
+        "log2",
+        "log_ndtr",
+        "sinc",
+    ]
     values = [make(name, X, Y) if name == "hypot" else make(name, X) for name in [*names]]
     nodes = [*values, *[d(f, X) for f in values], d(make("atan2", X, Y), X)]
     got = computed(nodes, x, x[::-1].copy()), computed(nodes, x, x)

@@ -82,7 +82,7 @@ declare(
 
 
 def _periodic(phi: Node, form: Callable[[Node, Node], Node]) -> Node:
-    """An integral of period pi up to phi, given it up to an angle by its sine and squared cosine."""
+    """An integral up to phi, from its form within a quarter turn in the sine and squared cosine."""
     turns = make("rint", phi / PI)
     sin, cos = make("sin", phi), make("cos", phi)
     # The rounded quotient may fall on the wrong side of a quarter turn; the cosine cannot.

@@ -202,7 +202,7 @@ def _rel_entr(x: Node, y: Node) -> Node:
     ratio = x / y
     log = g.select((ratio > 0.5) & (ratio < 2), make("log1p", (x - y) / y), make("log", ratio))
     log = g.select(make("abs", log) < INF, log, make("log", x) - make("log", y))
-    return g.select((x < 0) | (y < 0), INF, _times_log(x, y, log))
+    return g.select(((x < 0) & ~g.isnan(y)) | ((y < 0) & ~g.isnan(x)), INF, _times_log(x, y, log))
 
 
 declare(

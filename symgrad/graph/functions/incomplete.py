@@ -29,6 +29,39 @@ declare(
         lambda f, a, x: make("gamma_density", a - 1, x) - f,
     ],
 )
+
+#: Enough terms for shapes up to about 60. Where they have not converged, mpmath is asked.
+_TERMS = 80
+
+
+def _gammainc_in_a(a: Node, x: Node) -> tuple[Node, Node]:
+    """By the series on the left of the peak and the continued fraction on its right."""
+    term = total = g.ONE
+    harmonic = weighted = g.ZERO
+    fraction, slope, influence = x + (2 * _TERMS + 1) - a, -g.ONE, g.ONE
+    for k in range(1, _TERMS + 1):
+        step = 1 / (a + k)
+        term, harmonic = term * x * step, harmonic + step
+        total, weighted = total + term, weighted + term * harmonic
+        j, inverse = _TERMS + 1 - k, 1 / fraction
+        part = j * inverse
+        slope = part * (1 + (j - a) * inverse * slope) - 1
+        fraction = x + (2 * j - 1) - a - part * (j - a)
+        influence = influence * part * inverse * (make("abs", j - a) + 1)
+    front, log = x * make("gamma_density", a, x), make("log", x)
+    left = front / a * ((log - make("digamma", a + 1)) * total - weighted)
+    right = front / fraction * (slope / fraction - log + make("digamma", a))
+    beyond = x > a + 2
+    converged = g.select(beyond, influence, term / total) < 1e-16
+    at_an_end = g.equal(x, 0) | (x >= INF)
+    return (a > 0) & (converged | at_an_end), g.select(at_an_end, 0, g.select(beyond, right, left))
+
+
+def _gammaincc_in_a(a: Node, x: Node) -> tuple[Node, Node]:
+    easy, slope = _gammainc_in_a(a, x)
+    return easy, -slope
+
+
 declare(
     "gammainc",
     lambda a, x: sp.lowergamma(a, x) / sp.gamma(a),
@@ -36,6 +69,7 @@ declare(
     compute=SciPy("gammainc", "dd"),
     slopes=[partial_in(0), lambda f, a, x: make("gamma_density", a, x)],
     precise=lambda mp, a, x: _regularised(mp, a, x, upper=False),
+    partials={(1, 0): _gammainc_in_a},
 )
 declare(
     "gammaincc",
@@ -44,6 +78,7 @@ declare(
     compute=SciPy("gammaincc", "dd"),
     slopes=[partial_in(0), lambda f, a, x: -make("gamma_density", a, x)],
     precise=lambda mp, a, x: _regularised(mp, a, x, upper=True),
+    partials={(1, 0): _gammaincc_in_a},
 )
 
 
@@ -69,12 +104,21 @@ def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any])
         large = make("exp", (a - 1) * make("log", x) - x)
         return sign * g.select(x > 50, large, make("pow", x, a - 1) * make("exp", -x))
 
+    def in_a(a: Node, x: Node) -> tuple[Node, Node]:
+        easy, slope = _gammainc_in_a(a, x)
+        value = make("gamma", a) * (make("digamma", a) * make(share, a, x) + sign * slope)
+        # The two terms cancel for a small shape, and underflow before their product with gamma.
+        return easy & (a > 0.1) & (a < 30) & (
+            make("abs", slope) > by_precision(1e-290, 1e-30)
+        ), value
+
     declare(
         name,
         getattr(sp, name),
         f"sp.{name}",
         compute=compute,
         slopes=[partial_in(0), in_x],
+        partials={(1, 0): in_a},
         precise=lambda mp, a, x: mp.gammainc(a, *limits(mp, x)),
     )
 

@@ -8,7 +8,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
 from symgrad.graph.functions.precise import or_precisely, partial_in
-from symgrad.graph.functions.table import INF, NAN, alias, declare, is_whole, make
+from symgrad.graph.functions.table import NAN, alias, declare, is_whole, make
 
 declare(
     "expi",
@@ -27,7 +27,9 @@ def _expint(order: Node, x: Node) -> Node:
     # SciPy's has an asymptotic form of fewer digits for large orders.
     listed = is_whole(order) & (order >= 0) & (order <= 50)
     value = SciPy("expn", "ld")(g.select(listed, order, 0), x)
-    return or_precisely((listed & (x >= 0)) | (x >= INF), value, "expint", order, x)
+    return or_precisely(
+        (listed & (x >= 0)) | ((x > 1e4) & (order > -1e3)), value, "expint", order, x
+    )
 
 
 def _simpler_expint(order: Node, x: Node) -> Node | None:

@@ -57,7 +57,6 @@ def _family(
     def compute(n: Node, *args: Node) -> Node:
         usual = g.all_of([is_whole(n), n >= 0, n < 2**31, *map(g.less, lowest, args)])
         value = SciPy(f"eval_{name}", "l" + "d" * len(args))(g.select(usual, n, 0), *args)
-        value = g.select(g.isnan(n), n, value)
         return recurrence(n, *args) or or_precisely(usual, value, name, n, *args)
 
     def in_x(f: Node, n: Node, *args: Node) -> Slope:

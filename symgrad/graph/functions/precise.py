@@ -25,6 +25,8 @@ from symgrad.graph.functions.table import (
     declare,
 )
 
+#: From here on the result is NaN: mpmath's series can take hours.
+_LARGEST = 1e15
 _own = threading.local()
 
 
@@ -52,7 +54,7 @@ class _Precise(Callback):
         return len(self.orders)
 
     def run(self, *args: float) -> float:
-        if not all(map(math.isfinite, args)):
+        if not all(abs(arg) < _LARGEST for arg in args):
             return math.nan
         # The precision of mpmath's own context is the user's, and shared between threads.
         mp = _own.__dict__.get("mp") or _own.__dict__.setdefault("mp", mpmath.MPContext())
@@ -72,7 +74,7 @@ def _unless(easy: Node, value: Node, slow: _Precise, args: tuple[Node, ...]) -> 
 
 def or_precisely(easy: Node, value: Node, name: str, *args: Node) -> Node:
     """`value` where `easy` holds. Only the other points pay for the row's `precise`."""
-    easy = g.any_of([easy, *map(g.isnan, args)])
+    easy = g.all_of([easy, *[~g.isnan(arg) for arg in args]])
     return _unless(easy, value, _Precise(name, (0,) * len(args)), args)
 
 

@@ -1,11 +1,14 @@
 """Every smooth row of the table, with its first two derivatives, beside mpmath at seeded points."""
 
+# ruff: noqa: SIM905
+
 import dataclasses
 import functools
 import itertools
 import math
 import warnings
 import zlib
+from itertools import chain
 
 import mpmath as mp
 import numpy as np
@@ -66,7 +69,7 @@ def order(low, high):
 
 ALL, POSITIVE, UNIT, DECAYS = wide(), wide(0), wide(-1, 1), wide(-700, 700)
 SQUARABLE, SHAPE, FRACTION = Span(-1e100, 1e100, 1e-100), Span(0, 30, 1e-2), Span(0, 1, 1e-6)
-PARAMETER, DEGREE = Span(-20, 1, 1e-6), Whole(0, 25)
+PARAMETER, DEGREE, WEIGHT = Span(-20, 1, 1e-6), Whole(0, 25), Span(-0.5, 5, 1e-2)
 
 # A row's name and its arguments. A number is a constant.
 ELEMENTARY = [
@@ -153,17 +156,17 @@ SPECIAL = [
     ("ellippiinc", Span(-5, 0.99, 1e-3), Span(-5, 5, 1e-3), Span(-5, 0.99, 1e-3)),
     *[(name, n, within(3)) for name in "legendre chebyt chebyu".split() for n in (9, DEGREE)],
     *[(name, n, within(9)) for name in "hermite hermitenorm laguerre".split() for n in (9, DEGREE)],
-    *[(name, n, Span(-0.5, 5, 1e-2), within(3)) for name in ("gegenbauer", "genlaguerre") for n in (6, DEGREE)],
-    *[("jacobi", n, Span(-0.5, 5, 1e-2), Span(-0.5, 5, 1e-2), within(3)) for n in (5, DEGREE)],
+    *[(name, n, WEIGHT, within(3)) for name in ("gegenbauer", "genlaguerre") for n in (6, DEGREE)],
+    *[("jacobi", n, WEIGHT, WEIGHT, within(3)) for n in (5, DEGREE)],
     ("assoc_legendre", Whole(3, 12), Whole(0, 3), Span(-0.99, 0.99, 1e-3)),
 ]  # fmt: skip
 
 _IN_MPMATH = {
-    "erf2": lambda x, y: mp.erf(y) - mp.erf(x) if x * y < 0 else mp.sign(x) * (mp.erfc(abs(x)) - mp.erfc(abs(y))),
+    "erf2": lambda x, y: mp.sign(x) * (mp.erfc(abs(x)) - mp.erfc(mp.sign(x) * y)),
     "erfcinv": lambda y: mp.erfinv(1 - y),
     "sinc": mp.sinc,
     "jn": lambda n, x: mp.sign(x) ** n * mp.sqrt(mp.pi / 2 / abs(x)) * mp.besselj(n + 0.5, abs(x)),
-    "yn": lambda n, x: mp.sign(x) ** (n + 1) * mp.sqrt(mp.pi / 2 / abs(x)) * mp.bessely(n + 0.5, abs(x)),
+    "yn": lambda n, x: mp.sign(x) ** n / x * mp.sqrt(mp.pi / 2 * abs(x)) * mp.bessely(n + 0.5, abs(x)),
     "airyaiprime": lambda x: mp.airyai(x, 1),
     "airybiprime": lambda x: mp.airybi(x, 1),
     "assoc_legendre": lambda n, m, x: _ferrers(int(n), int(m), x),
@@ -268,6 +271,8 @@ class Case:
         steep = 3 * min(max(map(abs, point)), 700) if self.elementary else 0
         if self.name in ("ndtr", "tail_ratio"):
             steep = min(point[0] ** 2, 1e4)
+        if self.name in ("gammainc", "gammaincc", "lowergamma", "uppergamma", "betainc"):
+            steep = 900
         with mp.workprec(200 + 5 * extreme + int(steep)):
             value = self._references[path](*map(mp.mpf, point))
             return +mp.re(value) if abs(mp.im(value)) <= 1e-30 * abs(value) else mp.nan
@@ -309,10 +314,10 @@ def compiled(cases):
     """One kernel for them all: from each case's arguments to each case's results, by path."""
     inputs = [[sg.array(f"x{i}_{k}") for k in case.inputs] for i, case in enumerate(cases)]
     outputs = [case.nodes([x._node for x in own]) for case, own in zip(cases, inputs)]
-    function = sg.function(sum(inputs, []), tuple(map(Array, sum(outputs, []))))
+    function = sg.function([*chain(*inputs)], tuple(map(Array, chain(*outputs))))
 
     def run(arguments):
-        results = iter(function(*sum(arguments, [])))
+        results = iter(function(*chain(*arguments)))
         return [{path: next(results) for path in case.paths} for case in cases]
 
     return run

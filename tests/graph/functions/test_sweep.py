@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from symgrad import graph as g
 from symgrad.graph.functions import FUNCTIONS
 from symgrad.graph.functions.table import load
 from tests.graph.functions.sweep import CASES, compiled, worst_errors
@@ -20,6 +21,8 @@ _LOOSER = {
     # Third and later derivatives.
     **dict.fromkeys(["sinc_derivative", "exprel_derivative"], (1e-14, 1e-14, 1e-14)),
     "tail_ratio": (1e-13, 1e-12, 1e-11),
+    # SciPy's recurrences, next to the zero that an odd degree has at 0.
+    **dict.fromkeys(["gegenbauer", "jacobi"], (1e-11, 1e-11, 1e-11)),
     # Close to the branch point, where the slope is infinite.
     **dict.fromkeys(["lambertw", "lambertw_lower"], (1e-14, 1e-10, 1e-9)),
 }
@@ -83,7 +86,7 @@ def test_slopes_at_zero_and_infinity_are_the_limits(case):
     spec, ends = case.specs[case.inputs[0]], {}
     if spec.low < 0 < spec.high:
         ends[0.0] = 1e-200
-    if case.name not in "sin cos tan cot sec csc sinpi cospi".split():
+    if case.name not in ["sin", "cos", "tan", "cot", "sec", "csc", "sinpi", "cospi"]:
         ends |= {
             np.sign(end) * np.inf: np.sign(end) * 1e200
             for end in (spec.low, spec.high)
@@ -103,12 +106,10 @@ def test_slopes_at_zero_and_infinity_are_the_limits(case):
 
 
 def test_every_smooth_row_is_in_the_sweep_or_is_the_slope_of_one():
-    from symgrad import graph as g
-
     reached = set()
     for case in CASES:
         nodes = case.nodes([g.variable(f"x{k}") for k in case.inputs])
         reached |= {node.op for node in g.walk(nodes)}
     steps = "abs sign copysign floor ceil trunc rint heaviside dirac fmod mod floor_divide gammasgn"
-    others = "maximum minimum fma rounded by_precision extern user"
+    others = "maximum minimum fma rounded by_precision extern user shift"
     assert FUNCTIONS.keys() - reached <= {*steps.split(), *others.split()}
