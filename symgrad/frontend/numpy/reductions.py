@@ -201,6 +201,14 @@ def settled(a: Any) -> Node:
     return elementwise("", lambda x: functions.make("rounded", g.to_real(x)), a)
 
 
+def _centre(r: Reduction) -> Node:
+    """The mean, measured from one of the values, so that equal numbers have no spread at all."""
+    first = g.substitute(r.term, dict.fromkeys(r.over, g.integer(0)))
+    anchor = first if r.included is g.TRUE else r.reduce("max", r.term)
+    origin = r.beside(r.result(functions.make("shift", g.stop(anchor))))
+    return r.result(origin + r.reduce("sum", r.term - origin) / r.count())
+
+
 def _spread_about_mean(operation: str, finish: Callable[[Node], Node]) -> Callable[..., Node]:
     def moment(
         a: Any,
@@ -214,7 +222,7 @@ def _spread_about_mean(operation: str, finish: Callable[[Node], Node]) -> Callab
     ) -> Node:
         values = settled(a)
         r = Reduction(operation, values, axis, keepdims, where)
-        centre = r.beside(mean(values, axis, keepdims=True, where=where))
+        centre = r.beside(_centre(Reduction(operation, values, axis, True, where)))
         freedom = r.count() - _scalar(ddof if correction is None else correction, r)
         squares = r.reduce("sum", g.powi(r.term - centre, 2))
         return r.result(_converted(finish(squares / g.select(freedom > 0, freedom, 0)), dtype))

@@ -143,6 +143,11 @@ def the_deviation_of_equal_numbers_has_slope_zero(x):
     return np.std(x) + np.mean(x)
 
 
+@case([[0.1] * 3, [0.7] * 3], 0, np.zeros((2, 3)))
+def equal_numbers_have_no_spread_even_if_their_sum_rounds(x):
+    return np.sum(np.std(x, axis=1) + np.nanstd(x, axis=1) + np.var(x, axis=1, ddof=1))
+
+
 @case([-inf, -inf, 1.5], 1.5, [0, 0, 1])
 def logaddexp_of_two_minus_infinities_has_zero_gradient(x):
     return np.logaddexp(np.logaddexp(x[0], x[1]), x[2])
