@@ -106,6 +106,8 @@ class Definition:
     sums: Mapping[int, tuple[Share, ...]] = field(default_factory=dict)
     packing: Packing | None = None
     origin: Origin | None = None
+    #: For `check`: each output as the user wrote it, where that was in SymPy. Else None.
+    formulas: tuple[Any, ...] = field(default=(), metadata={"stored": False})
     #: Kernels, shared with all that is made from this. `f.bind(x=data)(w)` must not take its
     #: kernel with it when it goes.
     compiled: dict[Any, Any] = field(default_factory=dict, metadata={"stored": False})

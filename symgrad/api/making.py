@@ -44,7 +44,17 @@ def define(inputs: Any, outputs: Any) -> Definition:
         leaves=numbering.leaves,
         sizes=numbering.sizes,
         size_symbols=numbering.size_symbols,
+        formulas=tuple([_unchanging(value) for value in values]),
     )
+
+
+def _unchanging(value: Any) -> Any:
+    """A SymPy output, in a form that the user cannot change afterwards."""
+    if isinstance(value, list) and all(isinstance(entry, sp.Expr) for entry in value):
+        return list(value)
+    if isinstance(value, sp.Basic):
+        return value
+    return value.copy() if isinstance(value, sp.MatrixBase) else None
 
 
 def repeated_labels(roots: Sequence[Node]) -> list[str]:

@@ -97,6 +97,8 @@ class Algebra:
         self._seen: dict[Hashable, int] = {}
         self._by_head: dict[Hashable, list[int]] = {}
         self._random = random.Random(0)
+        #: The bases whose exponential has a form of its own.
+        self.exponentials: dict[Monomial, Value] = {}
 
     def base(
         self,
@@ -261,6 +263,8 @@ class Algebra:
             bases = [self._bases[base] for base, _ in monomial]
             if [(b.head, e) for b, (_, e) in zip(bases, monomial)] == [("log", 1)]:
                 factor = self.power(bases[0].args[0], c)
+            elif monomial in self.exponentials and c.denominator == 1:
+                factor = self.power(self.exponentials[monomial], c)
             else:
                 # x**k is exp(k*log(x)), and may be negative where k is a whole number.
                 signed = any(b.discrete for b in bases) and any(b.head == "log" for b in bases)

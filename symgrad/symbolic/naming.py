@@ -145,7 +145,7 @@ def telling(indices: Iterable[Node], body: Node) -> list[Node]:
         i
         for i in indices
         if (length := g.fixed(g.extent(i)))
-        and (i in listed or i in compared and length <= _SHORT_AXIS)
+        and (i in listed or (i in compared and length <= _SHORT_AXIS))
     ]
     return found if math.prod([g.extent(i).attr for i in found]) <= _MOST_ENTRIES else []
 

@@ -15,10 +15,9 @@ from symgrad.symbolic.scalars import Expansion, TooLargeError
 
 _KINKED = FLAT | {"select", "choose", "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
 #: Finite wherever their arguments are.
-_TOTAL = frozenset(
-    "const input index size data read build reduce add mul neg powi exp sin cos tanh atan erf "
-    "sigmoid softplus maximum minimum abs sign heaviside select name stop to_real poly".split()
-)
+_TOTAL = {"const", "input", "index", "size", "data", "read", "build", "reduce", "select", "name"}
+_TOTAL |= {"stop", "require", "to_real", "add", "mul", "neg", "powi", "exp", "sin", "cos", "tanh"}
+_TOTAL |= {"atan", "erf", "sigmoid", "softplus", "maximum", "minimum", "abs", "sign", "heaviside"}
 
 
 def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:

@@ -50,6 +50,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "choose": lambda k, *items: items[min(max(k, 0), len(items) - 1)],
     "group": lambda a: a,
     "stop": lambda a: a,
+    "shift": lambda a: a,
     "name": lambda a: a,
 }
 
@@ -87,28 +88,44 @@ class Point:
         self._mp.prec = bits
         self._rough, self._step = rough, step
         self._here = {n: self._mp.mpf(v) if n.dtype == g.REAL else v for n, v in numbers.items()}
-        self._moved: dict[_Shifts, dict[Node, Any]] = {(): self._here}
+        self._moved: dict[_Shifts, dict[Node, Any]] = {}
+        self._users: dict[Node, list[Node]] = {}
         self._calls: dict[tuple[Any, ...], Any] = {}
 
     def value(self, scalar: Node, shifts: _Shifts = ()) -> Any:
         """An mpf, which is NaN outside the real domain; or an int or a bool."""
+        here = self._here
+        if not shifts:
+            for node in g.walk([scalar], lambda node: node.op != "partial", here):
+                if node.op == "partial":  # this recurses only as deep as the order
+                    here[node] = self._quotient(node.args[0], node.args[1], shifts)
+                else:
+                    here[node] = self._apply(node, [here[arg] for arg in node.args])
+            return here[scalar]
         if shifts not in self._moved:
-            self._moved[shifts] = {x: self._here[x] + k * self._stride(x) for x, k in shifts}
-        done, here = self._moved[shifts], self._here
-
-        def moves(node: Node) -> bool:
-            return not shifts or (node.dtype == g.REAL and node.op not in FLAT and bool(node.args))
-
-        for node in g.walk([scalar], lambda n: n.op != "partial" and moves(n), done):
-            if not moves(node):
+            self._moved[shifts] = {x: here[x] + k * self._stride(x) for x, k in shifts}
+        done, moving = self._moved[shifts], self._moving(scalar, [x for x, _ in shifts])
+        for node in g.walk([scalar], lambda n: n in moving and n.op != "partial", done):
+            if node not in moving:
                 done[node] = here[node] if node in here else self.value(node)
-            elif node.op == "partial":  # this recurses only as deep as the order
-                done[node] = self._quotient(*node.args, shifts)
-            elif node in here and all(done[arg] is here[arg] for arg in node.args):
-                done[node] = here[node]
+            elif node.op == "partial":
+                done[node] = self._quotient(node.args[0], node.args[1], shifts)
             else:
                 done[node] = self._apply(node, [done[arg] for arg in node.args])
         return done[scalar]
+
+    def _moving(self, scalar: Node, variables: Sequence[Node]) -> set[Node]:
+        """The nodes that change with the variables: of a long sum, only a few terms do."""
+        for node in g.walk([scalar], done=self._users):
+            self._users[node] = []
+            for arg in node.args if node.dtype == g.REAL and node.op not in FLAT else ():
+                self._users[arg].append(node)
+        found, stack = set(variables), list(variables)
+        while stack:
+            more = set(self._users.get(stack.pop(), ())) - found
+            found |= more
+            stack += more
+        return found
 
     def _stride(self, variable: Node) -> Any:
         size = abs(self._here[variable])

@@ -66,6 +66,7 @@ _DEFINITIONS: dict[Any, Callable[[Any], Any]] = {
     sp.sinc: lambda e: sp.sin(e.args[0]) / e.args[0],
     sp.acos: lambda e: sp.pi / 2 - sp.asin(e.args[0]),
     sp.erfc: lambda e: 1 - sp.erf(e.args[0]),
+    sp.loggamma: lambda e: sp.log(sp.gamma(e.args[0]), evaluate=False),
     sp.factorial: lambda e: sp.gamma(e.args[0] + 1),
     sp.binomial: _in_terms_of(sp.gamma),
     sp.beta: _in_terms_of(sp.gamma),
@@ -79,6 +80,10 @@ _PARITY = dict.fromkeys([sp.sin, sp.asin, sp.atan, sp.asinh, sp.atanh, sp.erf], 
 _STEPS = (RealAbs, sp.sign, sp.Heaviside, Relation)
 
 
+class _OutsideError(Exception):
+    """In this case the reference is no real number, so there is nothing to prove."""
+
+
 class Prover:
     """Proves one identity after another, sharing what it has worked out."""
 
@@ -86,7 +91,7 @@ class Prover:
         self._attempts = [_Attempt(False, False), _Attempt(True, False), _Attempt(True, True)]
 
     def proves(self, a: sp.Basic, b: sp.Basic) -> bool:
-        """True only if the two are equal wherever they are real, finite and smooth."""
+        """True only if `a` equals `b` wherever the two are real, finite and smooth."""
         return a == b or any(attempt.proves(a, b) for attempt in self._attempts)
 
 
@@ -97,26 +102,40 @@ class _Attempt:
         self._by_cases, self._thorough, self._algebra = by_cases, thorough, Algebra()
         self._always: dict[sp.Basic, Value] = {}
         self._in_this_case: dict[sp.Basic, Value] = {}
-        self._comparisons = 0
+        self._comparisons, self._must_be_real = 0, False
         #: For each comparison of this case, the outcomes that are still to be gone through.
         self._outcomes: list[list[int]] = []
         self._signs: dict[int, int] = {}
         self._above: dict[int, set[int]] = {}
 
     def proves(self, a: sp.Basic, b: sp.Basic) -> bool:
-        self._outcomes = []
+        self._outcomes, is_anywhere = [], False
         while True:
             self._in_this_case, self._signs, self._above = {}, {}, {}
             try:
-                if not self._algebra.equal(self._value(a), self._value(b)):
+                if not self._equal(a, b):
                     return False
+                is_anywhere = True
+            except _OutsideError:
+                pass
             except UndecidedError:
                 return False
             while self._outcomes and len(self._outcomes[-1]) == 1:
                 self._outcomes.pop()
             if not self._outcomes:
-                return True
+                return is_anywhere
             self._outcomes[-1].pop()
+
+    def _equal(self, a: sp.Basic, b: sp.Basic) -> bool:
+        """Raises `_OutsideError` only in a case in which `b`, the reference, is not real."""
+        self._must_be_real = False
+        try:
+            own = self._value(a)
+        except UndecidedError:
+            own = None
+        self._must_be_real = self._by_cases
+        wanted = self._value(b)
+        return own is not None and self._algebra.equal(own, wanted)
 
     def _value(self, e: Any) -> Value:
         # This recurses no deeper than SymPy did in making the expression.
@@ -138,7 +157,7 @@ class _Attempt:
             exact = sp.Rational(e)
             return number(exact.p if exact.q == 1 else Fraction(exact.p, exact.q))
         if e in (sp.nan, sp.zoo, sp.oo, -sp.oo):
-            raise UndecidedError
+            raise _OutsideError if e is sp.nan and self._must_be_real else UndecidedError
         if e is sp.I:
             return algebra.power(number(-1), Fraction(1, 2))
         if e is sp.E:
@@ -188,14 +207,20 @@ class _Attempt:
             if exponent is not None:
                 return algebra.power(args[0], exponent)
             return algebra.exp(algebra.product(args[1], algebra.log(args[0])))
+        if head is sp.log and self._by_cases and args[0]:
+            self._comparisons += 1
+            sign, direction = algebra.direction(args[0])
+            if self._must_be_real and sign * self._signs.get(direction, 0) < 0:
+                raise _OutsideError
         if head in (sp.exp, sp.log) and len(args) == 1:
             return algebra.exp(args[0]) if head is sp.exp else algebra.log(args[0])
         if head in _PARITY:
             sign, usual = algebra.oriented(args[0])
             return scaled(algebra.atom(head, [usual]), _PARITY[head] if sign < 0 else 1)
-        if head is sp.loggamma:
-            gamma = self._gamma(args[0])
-            return scaled(algebra.log(algebra.product(gamma, gamma)), Fraction(1, 2))
+        if head is sp.LambertW:
+            [own] = value = algebra.atom(head, args)
+            algebra.exponentials[own] = algebra.product(args[0], algebra.power(value, -1))
+            return value
         if head is sp.gamma:
             return self._gamma(args[0])
         if head is sp.polygamma and e.args[0].is_Integer and e.args[0] >= 0:

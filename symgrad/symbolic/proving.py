@@ -30,11 +30,10 @@ class Translator:
         self._symbols: dict[Node, Any] = {}
         self._prover = Prover()
 
-    def equal(self, pairs: Sequence[tuple[Node, Node]]) -> int | None:
+    def first_unequal(self, these: Sequence[Node], references: Sequence[Node]) -> int | None:
         """The position of the first pair that cannot be proved equal, if there is one."""
-        scalars = [scalar for pair in pairs for scalar in pair]
-        has_shifts = any(node.op == "shift" for node in g.walk(scalars))
-        for k, pair in enumerate(pairs):
+        has_shifts = any(node.op == "shift" for node in g.walk(these))
+        for k, pair in enumerate(zip(these, references)):
             attempts = (True, False) if has_shifts else (False,)
             if not any(self._prover.proves(*self._translated(pair, free)) for free in attempts):
                 return k

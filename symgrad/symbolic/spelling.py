@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-_GREEK = frozenset(
-    "alpha beta gamma delta epsilon varepsilon zeta eta theta vartheta iota kappa lambda mu nu xi "
-    "pi rho sigma tau upsilon phi varphi chi psi omega ell hbar "
-    "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split()
-)
-_ACCENTS = frozenset("hat bar tilde dot ddot vec mathbf mathcal mathrm".split())
+from sympy.printing.latex import greek_letters_set
+
+_GREEK = (greek_letters_set - {"omicron"}) | {"varepsilon", "vartheta", "varphi", "ell", "hbar"}
+_GREEK |= {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"}
+_ACCENTS = frozenset(["hat", "bar", "tilde", "dot", "ddot", "vec", "mathbf", "mathcal", "mathrm"])
 _ESCAPES = {c: "\\" + c for c in "{}_$%&# "}
 _ESCAPES |= {"\\": r"\backslash ", "^": r"{\wedge}", "~": r"{\sim}"}
 _ESCAPES |= {c: "{" + c + "}" for c in "<>'-"}

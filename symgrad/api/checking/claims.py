@@ -6,7 +6,7 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.api.definition import Definition
-from symgrad.api.matching import identity_of, listed
+from symgrad.api.matching import listed
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.trees import flatten, unflatten
@@ -18,18 +18,17 @@ def claimed(definition: Definition, against: Any) -> list[Node]:
     outputs = definition.program.outputs
     if definition.origin and definition.origin.by_edge:
         raise InputError("against cannot judge single edges. Check the gradient without by_edge.")
-    values, tree = flatten(against)
+    values = flatten(against)[0]
     if (
         isinstance(against, dict)
         and definition.tree
         and set(against) == set(definition.tree[1] or ())
     ):
-        values, tree = flatten({key: against[key] for key in definition.tree[1]})
+        values = flatten({key: against[key] for key in definition.tree[1] or ()})[0]
     if any(
         value is None
         or isinstance(value, str)
-        or callable(value)
-        and not hasattr(value, "free_symbols")
+        or (callable(value) and not hasattr(value, "free_symbols"))
         for value in values
     ):
         raise InputError("against takes a SymPy expression, a list or Matrix, or an sg.Array.")
@@ -91,7 +90,7 @@ def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:
     if strangers:
         names = listed(own.name for own in definition.inputs)
         raise InputError(
-            f"against uses {listed(dict.fromkeys(strangers))}, but the inputs are {names}. Write it "
-            "in the same symbols, with the same assumptions and shapes."
+            f"against uses {listed(dict.fromkeys(strangers))}, but the inputs are {names}. Write "
+            "it in the same symbols, with the same assumptions and shapes."
         )
     return g.replace(roots, mapping)

@@ -72,10 +72,6 @@ class Sampler:
         self._definition = definition
         self._nodes = g.replace(definition.program.inputs, sizes)
         self._random = np.random.default_rng(0)
-        order = g.walk_steps(definition.original.outputs)
-        values = {abs(n.value) for n in order if n.op == "const" and n.dtype == g.REAL}
-        #: A domain or a branch often starts at one of the formula's own numbers.
-        self._landmarks = sorted(v for v in values if 0 < v < math.inf) or [1.0]
 
     def whole_numbers(self, attempt: int) -> dict[int, np.ndarray]:
         """The integer and Boolean arguments. Later attempts take smaller ones."""
@@ -93,24 +89,30 @@ class Sampler:
                 found[k] = values.astype(g.NUMPY_DTYPES[node.dtype])
         return found
 
-    def reals(self, attempt: int) -> dict[int, np.ndarray]:
-        return {
-            k: self._assumed(k, self._array([n.attr for n in node.shape], attempt))
-            for k, node in enumerate(self._nodes)
-            if node.dtype == g.REAL
-        }
+    def reals(
+        self, attempt: int, landmarks: Sequence[float], branches: bool
+    ) -> dict[int, np.ndarray]:
+        """Early attempts are tame. Later ones seek a narrow domain, or branches far from 0."""
+        found = {}
+        for k, node in enumerate(self._nodes):
+            if node.dtype == g.REAL:
+                shape, beyond = [n.attr for n in node.shape], attempt - _IN_ORDER
+                if beyond < 0:
+                    values = self._spread(shape, attempt)
+                elif branches and beyond < 2 * min(len(landmarks), 3):
+                    values = (-1) ** beyond * 4 * landmarks[beyond // 2] * self._spread(shape, 0)
+                else:
+                    values = self._random_array(shape, attempt, landmarks)
+                found[k] = self._assumed(k, np.asarray(values))
+        return found
 
-    def _array(self, shape: list[int], attempt: int) -> np.ndarray:
+    def _random_array(self, shape: list[int], attempt: int, landmarks: Sequence[float]) -> Any:
         random = self._random
-        if attempt < _IN_ORDER:
-            return self._spread(shape, attempt)
         kind = random.integers(len(_SPREADS) + 3)
         if kind >= len(_SPREADS):
-            mark = random.choice(self._landmarks) * random.choice([1, 1, -1])
-            scale = random.choice([min(abs(mark), 1), 0.3 * abs(mark)])
-            return np.asarray(
-                mark + random.choice([1, -1]) * scale * random.uniform(0.05, 0.9, shape)
-            )
+            mark = random.choice(landmarks) * random.choice([1, 1, -1])
+            scale = random.choice([min(abs(mark), 1), 0.3 * abs(mark)]) * random.choice([1, -1])
+            return mark + scale * random.uniform(0.05, 0.9, shape)
         values = self._spread(shape, int(kind))
         if len(shape) > 1 and shape[-1] == shape[-2] and attempt % 2 == 0:  # positive definite
             return np.asarray(values @ values.mT + np.eye(shape[-1]) * np.abs(values).max() ** 2)
@@ -121,7 +123,7 @@ class Sampler:
     def _spread(self, shape: list[int], kind: int) -> np.ndarray:
         low, high, minus = _SPREADS[kind]
         signs = np.where(self._random.random(shape) < minus, -1, 1)
-        # Three digits are easy to type again, and still special in no way.
+        # A few digits are easy to type again, and still special in no way.
         digits = 3 - math.floor(math.log10(high))
         return np.asarray(signs * np.round(self._random.uniform(low, high, shape), digits + 1))
 

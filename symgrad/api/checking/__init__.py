@@ -1,0 +1,99 @@
+"""`Function.check`: a proof at small sizes, and the kernel beside mpmath.
+
+`reference` says what should be computed, and a `trial` writes that out at one set of sizes.
+`search` and `sampling` find sizes and points, `comparison` judges the numbers there, and `proofs`
+the formulas. `claims` reads the user's own derivation, and `summary` words the report.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api import derivatives
+from symgrad.api.calling import Caller
+from symgrad.api.checking.claims import claimed
+from symgrad.api.checking.comparison import Run, Tally
+from symgrad.api.checking.proofs import why_unproved
+from symgrad.api.checking.sampling import size_choices
+from symgrad.api.checking.search import Search
+from symgrad.api.checking.summary import report
+from symgrad.api.checking.written import compare_with_written
+from symgrad.api.definition import Definition
+from symgrad.api.matching import by_position, by_slot
+from symgrad.api.reading import first_of
+from symgrad.errors import Error, InputError
+from symgrad.runtime.arguments import DOUBLE, SymbolicArgumentError, for_kernel
+from symgrad.symbolic.report import Report
+
+#: For the proof, the comparisons, and the user's own expression. Compiling comes on top.
+PROOF_SECONDS, NUMERIC_SECONDS, WRITTEN_SECONDS = 6.0, 6.0, 1.0
+#: With more outputs than this, one product with the Jacobian stands in for all of it.
+_MOST_ROWS = 64
+
+
+def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
+    """`run` gives the kernel's outputs for a value of each input."""
+    claims = None if against is None else claimed(definition, against)
+    given = None if at is None else _arguments(definition, at)
+    tally, jobs = Tally(), [(definition, run)]
+    if against is None and not _is_derivative(definition):
+        jobs += [(own, Caller(own).run) for own in _first_derivatives(definition, tally.notes)]
+    searches = [Search(*job, claims, given, tally) for job in jobs]
+    trials = [search.compare(NUMERIC_SECONDS / len(jobs)) for search in searches]
+    if tally.points and not tally.wrong:
+        compare_with_written(first_of(definition), tally, WRITTEN_SECONDS)
+    reason = why_unproved(trials, tally, PROOF_SECONDS)
+    return report(tally, reason, trials[0], checked_derivatives=len(jobs) > 1)
+
+
+def _is_derivative(definition: Definition) -> bool:
+    while definition.origin and not definition.origin.wrt:
+        definition = definition.origin.parent
+    return definition.origin is not None
+
+
+def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definition]:
+    """By all inputs at once or, if one has no derivative, by each that has."""
+    outputs = definition.program.outputs
+    sizes = next(size_choices(definition, long=False), {})
+    rows = sum([g.fixed(g.volume(output.shape)) or 0 for output in g.replace(outputs, sizes)])
+    is_scalar = len(outputs) == 1 and not outputs[0].shape
+    method = "grad" if is_scalar else "jacobian" if rows <= _MOST_ROWS else "vjp"
+
+    def derived(wrt: str | None) -> list[Definition]:
+        try:
+            return [derivatives.derive(*derivatives.request(definition, method, wrt, False))]
+        except Error:
+            notes.extend([f"There is no derivative by {wrt} to check."] if wrt else [])
+            return []
+
+    return derived(None) or [own for p in definition.parameters for own in derived(p.name)]
+
+
+def _arguments(definition: Definition, at: Any) -> dict[int, Any]:
+    """A value for each input, bound ones too."""
+    caller, nodes = Caller(definition), definition.program.inputs
+    try:
+        values = caller.checked(by_slot(definition, _as_tuple(definition, at)))[1]
+    except SymbolicArgumentError:
+        raise InputError("at takes numbers, one argument for each input.") from None
+    values = [for_kernel(value, node.dtype, DOUBLE) for value, node in zip(values, nodes)]
+    caller.sizes(values)
+    return dict(enumerate(values))
+
+
+def _as_tuple(definition: Definition, at: Any) -> tuple[Any, ...]:
+    """The only argument of a Function may stand alone, unless it would be taken for several."""
+    parameters = definition.parameters
+    only = parameters[0] if len(parameters) == 1 else None
+    if isinstance(at, Mapping) and not (only and only.tree and only.name not in at):
+        return by_position(definition, (), {getattr(k, "name", k): v for k, v in at.items()})
+    is_several = isinstance(at, tuple | list)
+    if only and is_several:
+        rank = len(definition.program.inputs[only.slots[0]].shape)
+        is_several = len(at) == 1 and (bool(only.tree) or np.ndim(at[0]) >= rank)
+    return by_position(definition, tuple(at) if is_several else (at,), {})

@@ -1,0 +1,160 @@
+"""One Function at one set of sizes, written out as scalars."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.checking.reference import (
+    Entries,
+    Position,
+    Reference,
+    Setting,
+    as_written,
+    written_out,
+)
+from symgrad.api.checking.sampling import indexes_by_data
+from symgrad.api.definition import Definition
+from symgrad.api.reading import edges_of, entry_names, first_of, input_name
+from symgrad.graph import Node
+from symgrad.rewrite.simplify import simplify
+from symgrad.symbolic.precise import FLAT, as_variables, is_rough
+from symgrad.symbolic.scalars import TooLargeError
+
+#: An output, and a position in it.
+Place: TypeAlias = tuple[int, Position]
+Values: TypeAlias = Mapping[int, np.ndarray]
+
+_MOST_VARIABLES, _MOST_COMPARED = 200_000, 150
+_BRANCHES = (FLAT - {"stop"}) | {"lt", "le", "abs", "maximum", "minimum", "mod", "fmod", "to_int"}
+
+
+class Trial:
+    """`integers` has the arguments that are not real. `claims` are the user's own outputs."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        sizes: Mapping[Node, Node],
+        integers: Values,
+        claims: Sequence[Node] | None = None,
+    ) -> None:
+        self.definition, self.sizes, self.integers = definition, sizes, dict(integers)
+        nodes = g.replace(definition.program.inputs, sizes)
+        if sum([g.volume(node.shape).attr for node in nodes]) > _MOST_VARIABLES:
+            raise TooLargeError
+        self.variables = as_variables(nodes)
+        arguments, is_tied = list(self.variables), indexes_by_data(definition)
+        #: The integer inputs that are numbers here. The others stay symbols.
+        self.numeric = [
+            k for k, v in integers.items() if is_tied or v.dtype == bool or nodes[k].op == "const"
+        ]
+        for k in self.numeric:
+            arguments[k] = np.vectorize(g.constant, otypes=[object])(integers[k].astype(object))
+        self._setting, self.reference = Setting(sizes, arguments), Reference()
+        self.wanted = self.reference.outputs(definition, self._setting)
+        self.claims = None if claims is None else self.written(claims)
+        order = g.walk_steps([*first_of(definition).original.outputs, *(claims or ())])
+        self.has_branches = any(node.op in _BRANCHES and not node.plain for node in order)
+        constants = {abs(n.value) for n in order if n.op == "const" and n.dtype == g.REAL}
+        #: A domain or a branch often starts at one of the formula's own numbers.
+        self.landmarks = sorted([c for c in constants if 1e-30 < c < 1e30], reverse=True) or [1.0]
+
+    def written(self, roots: Sequence[Node]) -> list[Entries]:
+        inputs = self.definition.program.inputs
+        return written_out(inputs, roots, self._setting, lambda _, value, __: as_written(value))
+
+    def for_compiler(self, outputs: Sequence[Node]) -> list[Entries]:
+        """The outputs after the last rewrite, to set beside `wanted`."""
+        each = self.written(simplify(outputs))
+
+        def total(group: Sequence[int], like: Entries) -> Entries:
+            return Entries(like.shape, lambda at: g.add_all(each[k].at(at) for k in group))
+
+        return [total(group, like) for group, like in zip(self.groups, self.wanted)]
+
+    @cached_property
+    def compiled(self) -> list[Entries]:
+        return self.for_compiler(self.definition.program.outputs)
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """The outputs that add up to each of `wanted`: single edges mean nothing on their own."""
+        origin = self.definition.origin
+        if not origin or not origin.by_edge:
+            return [[k] for k in range(len(self.wanted))]
+        values = [[k] for k in range(len(origin.parent.program.outputs) * origin.value)]
+        return values + [list(edges.values()) for edges in edges_of(self.definition)]
+
+    @cached_property
+    def failures(self) -> list[Node]:
+        """The conditions under which a call is refused."""
+        failed = [check.failed for check in self.definition.program.checks]
+        return [entries.at(()) for entries in self.written(failed)]
+
+    @property
+    def count(self) -> int:
+        return sum([math.prod(own.shape) for own in self.wanted])
+
+    def places(self) -> Iterator[Place]:
+        return ((k, at) for k, own in enumerate(self.wanted) for at in np.ndindex(own.shape))
+
+    @cached_property
+    def sample(self) -> dict[Place, Node]:
+        """All of `wanted` or, if that is much, the ends of each output and others at random."""
+        places = list(self.places()) if self.count <= _MOST_COMPARED else self._some_places()
+        return {(k, at): self.wanted[k].at(at) for k, at in places}
+
+    def _some_places(self) -> list[Place]:
+        generator, ranked = random.Random(0), []
+        share = max(_MOST_COMPARED // len(self.wanted), 2)
+        for k, (shape, _) in enumerate(self.wanted):
+            n = math.prod(shape)
+            chosen = [0, n - 1, *generator.sample(range(n), min(n, share))] if n else []
+            for rank, flat in enumerate(dict.fromkeys(chosen)):
+                ranked.append((rank, k, tuple(map(int, np.unravel_index(flat, shape)))))
+        return [(k, at) for _, k, at in sorted(ranked)]
+
+    @cached_property
+    def layers(self) -> list[list[Node]]:
+        """The sample, what it is a derivative of, and so on down to the user's own values."""
+        layers = [list(self.sample.values())]
+        while True:
+            top = g.walk(layers[-1], lambda node: node.op != "partial")
+            below = list(dict.fromkeys(node.args[0] for node in top if node.op == "partial"))
+            if not below:
+                return layers
+            layers.append(below)
+
+    @cached_property
+    def rough(self) -> frozenset[Node]:
+        """The nodes that only floating point can compute."""
+        order = g.walk(self.sample.values())
+        own = {node.attr: node for node in order if hasattr(node.attr, "row")}
+        given = {attr for attr, node in own.items() if is_rough(node)}
+        return frozenset(
+            n for n in order if n.op == "opaque" or (hasattr(n.attr, "row") and n.attr in given)
+        )
+
+    def numbers(self, values: Values) -> dict[Node, Any]:
+        """The value of each variable."""
+        found: dict[Node, Any] = dict.fromkeys(self.reference.nudges, 0.0)
+        for k, variables in enumerate(self.variables):
+            found |= zip(variables.flat, values[k].ravel().tolist())
+        return found
+
+    def by_name(self, values: Values) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for k, value in sorted(values.items()):
+            entries = entry_names(self.definition, k)
+            if entries is None:
+                named[input_name(self.definition, k)] = value if value.ndim else value.item()
+            else:
+                named |= zip(entries.flat, value.ravel().tolist())
+        return named
