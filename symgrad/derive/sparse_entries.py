@@ -22,7 +22,7 @@ Columns: TypeAlias = tuple[Node, Shape, tuple[Node, ...]]
 _MOST_SINGLE_COLUMNS = 8
 #: A loop this short is cheaper to run in full than to split or to list.
 _SHORT = 16
-_MOST_SPLITS = 2
+_MOST_SPLITS, _MOST_COPIES = 2, 36
 
 
 class Entries(NamedTuple):
@@ -62,7 +62,44 @@ def entries(
         is_constant = all(i.op == "const" for i in stream.column)
         own = [(start, (), stream.column) for start in single.get(stream.column, ())]
         for columns in [*ranges, *(own if is_constant else listed)]:
-            yield from _by_cases(_placed(stream, height, base, columns), _MOST_SPLITS)
+            for found in _by_cases(_placed(stream, height, base, columns), _MOST_SPLITS):
+                yield from _written_out(_unraveled(found))
+
+
+def _unraveled(given: Entries) -> Entries:
+    """With a loop over a raveled array, whose index is divided by a short axis, as two loops."""
+    for node in g.walk([given.column], lambda n: bool(n.free)):
+        if node.op != "floordiv":
+            continue
+        (index, shift), width = g.offset(node.args[0]), g.fixed(node.args[1]) or 0
+        if index in given.indices and 1 < width <= _SHORT:
+            count, rest = g.divide(g.extent(index), node.args[1])
+            if shift % width == 0 and g.fixed(rest) == 0 and g.nonnegative(count):
+                outer, inner = g.fresh([count, width], *given.indices)
+                indices = [*[outer if i is index else i for i in given.indices], inner]
+                return _renumbered(given.moved(indices, {index: outer * width + inner}))
+    return given
+
+
+def _renumbered(given: Entries) -> Entries:
+    """With the indices that an array over its loops would have, so that equal loops are equal."""
+    kept = [i for i in given.indices if i.op == "index"]
+    own = g.axes(map(g.extent, kept))
+    return given.moved(own, dict(zip(kept, own)))
+
+
+def _written_out(given: Entries) -> list[Entries]:
+    """Without short fixed loops, so that all the entries of one block come to share a loop."""
+    short = [i for i in given.indices if 0 < (g.fixed(g.extent(i)) or 0) <= _SHORT]
+    if not short or points(short) > _MOST_COPIES:
+        return [given]
+    others = [i for i in given.indices if i not in short]
+    own = g.axes(map(g.extent, others))
+    copies = [
+        given.moved(own, dict(zip([*others, *short], [*own, *g.as_shape(at)])))
+        for at in np.ndindex(*[g.extent(i).attr for i in short])
+    ]
+    return [copy for copy in copies if copy.condition is not g.FALSE]
 
 
 def _by_cases(given: Entries, depth: int) -> list[Entries]:
@@ -145,10 +182,7 @@ def _tightened(given: Entries) -> Entries:
     shifted = [i + start for i, start in zip(own, starts)]
     found = found.moved(own, dict(zip(left, shifted)))
     inside = g.in_range(shifted, map(g.extent, left))
-    found = found._replace(condition=found.condition & inside)
-    kept = [i for i in own if i.op == "index"]
-    own = g.axes(map(g.extent, kept))
-    return found.moved(own, dict(zip(kept, own)))
+    return _renumbered(found._replace(condition=found.condition & inside))
 
 
 def _is_size(bound: Node) -> bool:

@@ -36,6 +36,8 @@ class Lapack(NamedTuple):
     arguments: tuple[str | int | tuple[int, int], ...] = ()
     #: The array that is filled with NaN if `info` is not 0.
     spoiled: int | None = None
+    #: An array of right-hand sides, and the argument that says how many there are.
+    sides: tuple[int, int] | None = None
 
 
 def _scipy(name: str, like: np.ndarray) -> Any:
@@ -114,7 +116,7 @@ class Solve(g.Routine):
 
     def native(self, precision: np.dtype[Any]) -> Lapack:
         letter, n = "N" if self.transpose else "T", (0, 0)
-        return Lapack("getrs", ((3, 4),), (letter, n, (3, 0), 1, n, 2, 4, n))
+        return Lapack("getrs", ((3, 4),), (letter, n, (3, 0), 1, n, 2, 4, n), sides=(4, 2))
 
 
 def solve(a: Node, b: Node, batch: Shape) -> Node:

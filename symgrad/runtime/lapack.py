@@ -12,6 +12,9 @@ from llvmlite import ir
 from symgrad.frontend.linalg_lapack import Lapack
 from symgrad.runtime.foreign import I8, I32, I64, VOID, Point, call, loop, product, python, word
 
+#: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
+_SERIAL_WORK = 40_000
+
 
 def _address(name: str) -> int:
     from scipy.linalg import cython_lapack
@@ -59,7 +62,17 @@ def write(form: Lapack, point: Point) -> None:
         if k < first_result:
             _convert(builder, point.typed(k), narrow, shapes[k][0])
     address = _address(("s" if point.dtypes[0] == np.float32 else "d") + form.name)
-    call(builder, address, VOID, *arguments, slots[-1])
+    if form.sides is None:
+        call(builder, address, VOID, *arguments, slots[-1])
+    else:
+        array, count = form.sides
+        sides, n = shapes[array]
+        apart = builder.icmp_signed("<=", builder.mul(builder.mul(n, n), sides), I64(_SERIAL_WORK))
+        builder.store(builder.select(apart, I32(1), builder.trunc(sides, I32)), slots[count])
+        with loop(builder, builder.select(apart, sides, I64(1))) as side:
+            start = word(builder, point.typed(array), builder.mul(side, n))
+            given = [start if a is point.arrays[array] else a for a in arguments]
+            call(builder, address, VOID, *given, slots[-1])
     for k, narrow in narrowed.items():
         if k >= first_result:
             _convert(builder, narrow, point.typed(k), shapes[k][0])

@@ -68,6 +68,7 @@ MODELS = {
     "eye": lambda x, _: (eye(x, 1) - 2 * eye(x, 0)) @ x**2,
     "gather": lambda x, picks: x[picks] * x[picks[::-1]] ** 2,
     "scatter": lambda x, picks: x * (1 + scattered(x, picks, x[picks[::-1]] ** 2)),
+    "gathered-rows": lambda x, picks: (x.reshape(-1, 2)[picks // 2] ** 2 * x[picks, None]).ravel(),
     "gather-of-scatter": lambda x, picks: scattered(x, picks, x[picks[::-1]] ** 2)[picks[1:]],
     "stencil": stencil,
     "trajectory": trajectory,
