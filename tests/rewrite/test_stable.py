@@ -43,6 +43,8 @@ FORMS = [
     (log(1 - 1 / (1 + exp(-x))), "softplus", [(800,), (-50,)]),
     (log(y * exp(x) / (1 + exp(x))), "softplus", [(-800, 2), (800, 2)]),
     (y / (1 + z * exp(x)), "shift", [(712, 1e20, 1e-10), (1, 2, 3), (100, 2, 0)]),
+    (y * exp(x) / (z + y * (exp(x) - 1)), "shift", [(0.5, 2, 3), (1e-20, 2, 1e-21)]),
+    (x / (z + y * (exp(x) - 1)), "shift", [(712, 1e-10, 3)]),
     (exp(x + 1) / (1 + exp(y)), "shift", [(800, 801)]),
     (y / (exp(x) - 1), "shift", [(720, 1e30), (1e-20, 2), (100, 2)]),
     (x**2 * exp(x) / (exp(x) - 1) ** 2, "shift", [(500,), (0.5,)]),
@@ -210,6 +212,14 @@ def test_what_is_shifted_already_is_not_shifted_again():
 def test_a_small_constant_beside_one_keeps_its_effect():
     f = sg.trace(lambda p: np.log(1 - p + 1e-30), p="n")
     assert_allclose(f([1.0, 1e-20]), [np.log(1e-30), 1e-30 - 1e-20], rtol=1e-14)
+
+
+def test_terms_are_added_in_the_order_that_was_written():
+    def forms(a, b):
+        gap = np.exp(a) - np.exp(b)
+        return gap - 1, 1 / (gap + 1e-9), np.log(gap + 1e-9)
+
+    assert_allclose(sg.trace(forms)(50.0, 50.0), [-1, 1e9, np.log(1e-9)], rtol=1e-15)
 
 
 def test_a_form_inside_a_scan_is_stable():

@@ -243,7 +243,12 @@ def checked_entry(context: Context, expr: sp.Expr, tensor: Tensor) -> Steps:
             f"{excerpt(expr)} has {len(position)} indices, but {excerpt(base)} has shape "
             f"{g.shape_text(shape)}. Give one index for each axis."
         )
-    value = g.checked_read(tensor.array, [*tensor.outer, *position], g.Complaint("index", ""))
+    unnamed = g.Complaint("index", "")
+    if all(i.op == "const" and i.attr >= 0 for i in position):
+        inside = g.all_of([length > i for i, length in zip(position, tensor.shape)])
+        value = g.require(inside, tensor.at(*position), unnamed)
+    else:
+        value = g.checked_read(tensor.array, [*tensor.outer, *position], unnamed)
     if value.op != "require" or value.attr.message:
         return value
     # Printing is slow, and many entries at fixed indices can share one check.

@@ -36,10 +36,12 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
 # Second, since the logarithm of such a ratio has a simpler form.
 _RATIOS: Mapping[str, Sequence[Rule]] = {op: [gamma_ratio] for op in ("neg", "mul", "div")}
 _TRIGGERS = {*COMPLEMENTS, "log", "log1p", "sqrt", "pow", "norm_root", "hypot", "abs"}
+_MOST_ROUNDS = 4
 
 #: These rules look at a whole sum or product, so they wait for its last operation.
 _CHAINS = {
     difference: ("add", "neg"),
+    squared: ("mul", "div", "neg"),
     quotient: ("mul", "div", "neg"),
     gamma_ratio: ("mul", "div", "neg"),
 }
@@ -47,16 +49,21 @@ _CHAINS = {
 
 def stabilise(roots: Sequence[Node]) -> list[Node]:
     """The roots in stable forms. What needs none stays the node that it was."""
-    ops = {node.op for node in g.walk_steps(roots)}
+    nodes = g.walk_steps(roots)
+    ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
     result = list(roots)
-    if not ops.isdisjoint(_TRIGGERS):
-        result = _rewrite(result, _FORMS)
-    return _rewrite(result, _RATIOS) if "gamma" in ops else result
+    # One form can uncover another, as the square of a length of lengths does.
+    for _ in range(0 if ops.isdisjoint(_TRIGGERS) else _MOST_ROUNDS):
+        before, result = result, _rewrite(patterns, result, _FORMS)
+        if result == before:
+            break
+    return _rewrite(patterns, result, _RATIOS) if "gamma" in ops else result
 
 
-def _rewrite(roots: Sequence[Node], rules: Mapping[str, Sequence[Rule]]) -> list[Node]:
+def _rewrite(
+    patterns: Patterns, roots: Sequence[Node], rules: Mapping[str, Sequence[Rule]]
+) -> list[Node]:
     order = g.walk(roots)
-    patterns = Patterns(len(order))
     ends = {
         chain: {*roots, *(arg for node in order if node.op not in chain for arg in node.args)}
         for chain in set(_CHAINS.values())
@@ -64,9 +71,9 @@ def _rewrite(roots: Sequence[Node], rules: Mapping[str, Sequence[Rule]]) -> list
     done: dict[Node, Node] = {}
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])
-        new = g.in_step(new, lambda step: _rewrite(step, rules))
+        new = g.in_step(new, lambda step: _rewrite(patterns, step, rules))
         for rule in rules.get(new.op, ()):
-            if rule not in _CHAINS or node in ends[_CHAINS[rule]]:
+            if rule not in _CHAINS or new.op == "powi" or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
         done[node] = new
     return [done[root] for root in roots]

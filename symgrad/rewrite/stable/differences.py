@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.rewrite.stable.patterns import Patterns, Product, head, signature
+from symgrad.rewrite.stable.patterns import Patterns, head, signature, times
 
 #: For each function f, the constants k with a better form of `f(x) + k`.
 COMPLEMENTS: dict[str, dict[int, Callable[[Node], Node]]] = {
@@ -27,36 +27,55 @@ class _Pair(NamedTuple):
     term: int
     partner: int
     total: Node
-    #: Where the function is small beside the constant, so that the two do not cancel.
+    #: Where the function is far from the constant, so that the two do not cancel.
     apart: Node
 
 
-def _candidates(patterns: Patterns, product: Product) -> Iterator[tuple[int, str, Node]]:
-    for position, (factor, exponent) in enumerate(product.factors):
-        kind = patterns.kind(factor)
-        if kind in COMPLEMENTS and (exponent == 1 or (exponent == -1 and kind == "exp")):
-            yield position, kind, exponent * patterns.argument(factor)
+class _Offer(NamedTuple):
+    """A factor of a term, and the fingerprint of the partner that would cancel against it."""
+
+    position: int
+    kind: str
+    constant: int
+    wanted: tuple[int, float]
+
+
+def _offers(patterns: Patterns, term: Node) -> tuple[tuple[int, float], list[_Offer]]:
+    """The fingerprint of a term, and its offers. Most sums have no pair, and stop here."""
+    if term not in patterns.offers:
+        product = patterns.product(term)
+        mark, scale = sum([f.key * e for f, e in product.factors]), product.scale
+        offers = []
+        for position, (factor, e) in enumerate(product.factors):
+            kind = patterns.kind(factor) if head(factor).op in COMPLEMENTS else None
+            if kind in COMPLEMENTS and (e == 1 or (e == -1 and kind == "exp")):
+                rest = mark - factor.key * e
+                offers += [_Offer(position, kind, c, (rest, c * scale)) for c in COMPLEMENTS[kind]]
+        patterns.offers[term] = (mark, scale), offers
+    return patterns.offers[term]
 
 
 def _pairs(patterns: Patterns, terms: Sequence[Node]) -> list[_Pair]:
-    products = [patterns.product(term) for term in terms]
-    partners: dict[Any, list[int]] = {}
-    for k, product in enumerate(products):
-        partners.setdefault((signature(product.factors), product.scale), []).append(k)
+    described = [_offers(patterns, term) for term in terms]
+    partners: dict[tuple[int, float], list[int]] = {}
+    for k, (fingerprint, _) in enumerate(described):
+        partners.setdefault(fingerprint, []).append(k)
     pairs: list[_Pair] = []
     used: set[int] = set()
-    for k, product in enumerate(products):
-        for position, kind, x in _candidates(patterns, product):
-            others = [*product.factors[:position], *product.factors[position + 1 :]]
-            for constant, better in COMPLEMENTS[kind].items():
-                waiting = partners.get((signature(others), constant * product.scale), [])
-                while waiting and waiting[-1] in used:
-                    waiting.pop()
-                if waiting and k not in used:
-                    used |= {k, waiting[-1]}
-                    apart = make("abs", make("shift", make(kind, x))) < abs(constant) / 2
-                    total = product.node([*others, (better(x), 1)])
-                    pairs.append(_Pair(k, waiting[-1], total, apart))
+    for k, (_, offers) in enumerate(described):
+        for position, kind, constant, wanted in offers:
+            for j in partners.get(wanted, ()):
+                if k in used or j in used:
+                    continue
+                product = patterns.product(terms[k])
+                others = list(product.factors)
+                factor, exponent = others.pop(position)
+                if signature(others) == signature(patterns.product(terms[j]).factors):
+                    used |= {k, j}
+                    x = times(exponent, patterns.argument(factor))
+                    apart = make("abs", make("shift", make(kind, x)) + constant) > abs(constant) / 2
+                    total = product.node([*others, (COMPLEMENTS[kind][constant](x), 1)])
+                    pairs.append(_Pair(k, j, total, apart))
     return pairs
 
 
@@ -80,12 +99,12 @@ def difference(patterns: Patterns, node: Node) -> Node | None:
     """
     if not _may_cancel(patterns, node):
         return None
-    terms = patterns.terms(node)
+    whole = patterns.sum(node)
+    terms = list(whole.terms)
     pairs = _pairs(patterns, terms) if len(terms) > 1 else []
     if not pairs or len(terms) == 2:
         return pairs[0].total if pairs else None
     for pair in pairs:
         terms[pair.partner] = g.select(pair.apart, terms[pair.partner], g.ZERO)
-    last = {pair.term: g.select(pair.apart, terms[pair.term], pair.total) for pair in pairs}
-    rest = g.add_all([term for k, term in enumerate(terms) if k not in last])
-    return rest + g.add_all(last.values())
+        terms[pair.term] = g.select(pair.apart, terms[pair.term], pair.total)
+    return whole.node(terms)

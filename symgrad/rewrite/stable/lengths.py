@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.rewrite.stable.patterns import Patterns, alternatives, fold, head
+from symgrad.rewrite.stable.patterns import LENGTHS, PAIRED, Patterns, alternatives, fold, head
 
-_LENGTHS = frozenset(["norm_root", "hypot", "abs"])
 _HIGHEST_POWER = 64
 
 
@@ -90,19 +89,19 @@ def _square(patterns: Patterns, length: Node, scale: Node = g.ONE) -> Node:
 
 def squared(patterns: Patterns, node: Node) -> Node | None:
     """A product or a power in which a length is squared."""
-    if patterns.kinds(node).above.isdisjoint(_LENGTHS):
+    if patterns.kinds(node).above.isdisjoint(LENGTHS if node.op == "powi" else [PAIRED]):
         return None
     if node.op == "powi" and node.attr > 0 and node.attr % 2 == 0:
         product = patterns.product(node.args[0])
         for k, (factor, exponent) in enumerate(product.factors):
-            if exponent == 1 and patterns.kind(factor) in _LENGTHS:
+            if exponent == 1 and patterns.kind(factor) in LENGTHS:
                 scale = product.node([*product.factors[:k], *product.factors[k + 1 :]])
                 return g.powi(_square(patterns, factor, scale), node.attr // 2)
         return None
     product = patterns.product(node)
     powers: dict[Node, int] = {}
     for factor, exponent in product.factors:
-        if exponent > 0 and patterns.kind(factor) in _LENGTHS:
+        if exponent > 0 and patterns.kind(factor) in LENGTHS:
             powers[factor] = powers.get(factor, 0) + exponent
     even = {factor: power for factor, power in powers.items() if power % 2 == 0}
     if not even:

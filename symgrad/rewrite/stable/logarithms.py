@@ -13,7 +13,7 @@ from symgrad.graph.functions import make
 from symgrad.graph.functions.table import by_precision
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import EXP_SUM, SHIFTED, UNSHIFT, Patterns, head, kept
+from symgrad.rewrite.stable.patterns import EXP_SUM, SHIFTED, SUMS, UNSHIFT, Patterns, head, kept
 from symgrad.rewrite.stable.shifts import split, two_exponentials
 
 
@@ -38,7 +38,7 @@ def _beyond(large: Node, log: Node, factor: Node) -> _Parts:
 
 def _parts(patterns: Patterns, factor: Node, node: Node) -> _Parts | None:
     kind = patterns.kind(factor)
-    if kind in (EXP_SUM, "expm1"):
+    if kind in SUMS:
         if pair := two_exponentials(patterns, factor):
             logs = [term.exponent + log_of_constant(term.weight) for term in pair]
             return _Parts(make("logaddexp", *logs))
@@ -79,7 +79,7 @@ def _above_one(patterns: Patterns, total: Node) -> list[Node] | None:
     """The other terms of a sum in which one term is 1."""
     if head(total).op != "add":
         return None
-    terms = patterns.terms(total)
+    terms = patterns.sum(total).terms
     one = next((k for k, term in enumerate(terms) if g.is_value(head(term), 1)), None)
     return None if one is None else [*terms[:one], *terms[one + 1 :]]
 

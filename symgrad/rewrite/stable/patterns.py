@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from symgrad import graph as g
 from symgrad.graph import Node
@@ -19,16 +19,18 @@ T = TypeVar("T")
 #: Among the kinds of a factor, beside ops: a sum with an exponential in it, an exponential whose
 #: exponent has been shifted, and the exponential of a shift alone.
 EXP_SUM, SHIFTED, UNSHIFT = "sum of exponentials", "shifted", "unshift"
-_NOTABLE = frozenset(
-    {"exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"}
-    | {"norm_root", "hypot", "abs"}
+SUMS = frozenset([EXP_SUM, "expm1"])
+#: Roots of squares, and the kind of a product that may hold one of them twice.
+LENGTHS, PAIRED = frozenset(["norm_root", "hypot", "abs"]), "paired"
+_NOTABLE = LENGTHS.union(
+    ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"]
 )
 _NONE: frozenset[str] = frozenset()
 _PRODUCTS = ("mul", "div", "neg")
 _GATHERS = ("add", "reduce", "select", "choose")
 
 #: How far one match reads. Past these a part counts as a whole, which is always correct.
-_MOST_TERMS, _MOST_FACTORS, _MOST_ARRAYS = 4096, 64, 24
+_MOST_TERMS, _FEWEST_PARTS, _MOST_FACTORS, _MOST_ARRAYS = 4096, 8, 64, 24
 
 
 class Kinds(NamedTuple):
@@ -44,6 +46,22 @@ class Kinds(NamedTuple):
 
 
 _PLAIN = Kinds()
+
+
+class Sum(NamedTuple):
+    """Terms with their signs, and the order in which they are added."""
+
+    terms: Sequence[Node]
+    #: In postfix order: True takes the next term, False adds the last two values.
+    steps: Sequence[bool]
+
+    def node(self, terms: Iterable[Node]) -> Node:
+        """Other terms, added in the same order: the user may have chosen it so that some cancel."""
+        stack: list[Node] = []
+        waiting = iter(terms)
+        for takes in self.steps:
+            stack.append(next(waiting) if takes else stack.pop() + stack.pop())
+        return stack[0]
 
 
 class Product(NamedTuple):
@@ -151,8 +169,10 @@ def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
     if op in ("mul", "div"):
         a, b = parts
         above, below = (b.above, b.below) if op == "mul" else (b.below, b.above)
+        if LENGTHS & a.above & above:
+            above |= {PAIRED}
         return Kinds(a.above | above, a.below | below)
-    grows = any("exp" in part.factors or EXP_SUM in part.above for part in parts)
+    grows = any("exp" in part.factors or SUMS & part.above for part in parts)
     terms = _NONE.union(*[part.factors | part.terms for part in parts]) if op == "add" else _NONE
     return Kinds(frozenset([EXP_SUM]) if grows else _NONE, _NONE, terms)
 
@@ -163,13 +183,22 @@ class Patterns:
     def __init__(self, size: int) -> None:
         self._kinds: dict[Node, Kinds] = {}
         self._peeked: dict[Node, Node] = {}
-        self._terms: dict[Node, list[Node]] = {}
+        self._sums: dict[Node, Sum] = {}
         self._products: dict[Node, Product] = {}
-        #: What `lengths` and `shifts` keep: sums of squares, and sums that are split.
+        #: What the rules keep: terms that may cancel, sums of squares, and sums that are split.
+        self.offers: dict[Node, Any] = {}
         self.squares: dict[Node, bool] = {}
         self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}
         # Each of many sums may hold all the earlier ones. This keeps the pass linear even then.
-        self._allowance = 8 * size + 10_000
+        self._allowance = 6 * size + 10_000
+
+    def spend(self, steps: int) -> None:
+        self._allowance -= steps
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether matches should now stay close to their node."""
+        return self._allowance < 0
 
     def kinds(self, node: Node) -> Kinds:
         return self._kinds.get(node) or fold(node, _parts, _kinds, self._kinds)
@@ -189,27 +218,33 @@ class Patterns:
     def argument(self, node: Node) -> Node:
         return self.peek(node).args[0]
 
-    def terms(self, node: Node) -> list[Node]:
-        """The terms of a sum, with their signs, from left to right."""
-        if node in self._terms:
-            return list(self._terms[node])
-        found = self._terms[node] = []
-        stack, arrays = [(node, False)], 0
+    def sum(self, node: Node) -> Sum:
+        if node in self._sums:
+            return self._sums[node]
+        terms: list[Node] = []
+        steps: list[bool] = []
+        stack: list[tuple[Node | None, bool]] = [(node, False)]
+        most, arrays, seen = _FEWEST_PARTS if self.is_spent else _MOST_TERMS, 0, set()
         while stack:
             term, negative = stack.pop()
-            self._allowance -= 1
-            most = _MOST_TERMS if self._allowance > 0 else 4
-            if head(term).op in ("add", "neg") and len(found) + len(stack) < most:
-                arrays += term.op == "read"
-                if term.op != "read" or arrays <= _MOST_ARRAYS:
-                    term = self.peek(term)
-            if term.op == "neg":
+            if term is None:
+                steps.append(False)
+                continue
+            # A sum that occurs twice is opened once: formulas that double at each step are common.
+            opens = head(term).op in ("add", "neg") and term not in seen and len(seen) < most
+            if opens and (term.op != "read" or (arrays := arrays + 1) <= _MOST_ARRAYS):
+                seen.update([term] if head(term).op == "add" else [])
+                term = self.peek(term)
+            if opens and term.op == "neg":
                 stack.append((term.args[0], not negative))
-            elif term.op == "add" and len(found) + len(stack) < most:
-                stack += [(arg, negative) for arg in term.args[::-1]]
+            elif opens and term.op == "add":
+                stack += [(None, False), (term.args[1], negative), (term.args[0], negative)]
             else:
-                found.append(-term if negative else term)
-        return list(found)
+                terms.append(-term if negative else term)
+                steps.append(True)
+        self.spend(len(terms))
+        self._sums[node] = Sum(terms, steps)
+        return self._sums[node]
 
     def product(self, node: Node) -> Product:
         """The factors of a product. A power of one stays whole: its parts may overflow."""
@@ -218,17 +253,18 @@ class Patterns:
         constants: list[tuple[Node, int]] = []
         factors: list[tuple[Node, int]] = []
         sign, stack, steps = 1, [(node, 1)], 0
+        most = 2 * (_FEWEST_PARTS if self.is_spent else _MOST_FACTORS)
         while stack:
             factor, side = stack.pop()
             top, steps = head(factor), steps + 1
             is_power = top.op == "powi" and head(top.args[0]).op not in (*_PRODUCTS, "powi")
-            if (top.op in (*_PRODUCTS, "const") or is_power) and steps < 2 * _MOST_FACTORS:
+            if (top.op in (*_PRODUCTS, "const") or is_power) and steps < most:
                 factor = self.peek(factor)
             if factor.op == "const":
                 constants.append((factor, side))
             elif factor.op == "powi" and is_power:
                 factors.append((factor.args[0], side * factor.attr))
-            elif factor.op not in _PRODUCTS or steps >= 2 * _MOST_FACTORS:
+            elif factor.op not in _PRODUCTS or steps >= most:
                 factors.append((factor, side))
             elif factor.op == "neg":
                 sign = -sign
@@ -236,6 +272,7 @@ class Patterns:
             else:
                 stack.append((factor.args[1], -side if factor.op == "div" else side))
                 stack.append((factor.args[0], side))
+        self.spend(len(factors) - 1)
         self._products[node] = product = Product(sign, constants, factors)
         return product
 
@@ -251,3 +288,7 @@ def signature(factors: Iterable[tuple[Node, int]]) -> frozenset[tuple[Node, bool
 def kept(part: Node, whole: Node) -> Node:
     """A new part of a formula, as an array of its own if it is the same along some index."""
     return part if part.free == whole.free else g.stored(part)
+
+
+def times(count: int, node: Node) -> Node:
+    return node if count == 1 else -node if count == -1 else count * node

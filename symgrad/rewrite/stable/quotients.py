@@ -9,7 +9,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.rewrite.stable.logarithms import log_of_constant
-from symgrad.rewrite.stable.patterns import EXP_SUM, UNSHIFT, Patterns, kept, signature
+from symgrad.rewrite.stable.patterns import SUMS, UNSHIFT, Patterns, kept, signature, times
 from symgrad.rewrite.stable.shifts import (
     Term,
     exponent_of,
@@ -20,7 +20,6 @@ from symgrad.rewrite.stable.shifts import (
 )
 
 Factors = list[tuple[Node, int]]
-_SUMS = frozenset([EXP_SUM, "expm1"])
 _HIGHEST_POWER = 16
 
 
@@ -28,7 +27,7 @@ def _linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any
     """The coefficients of a weighted sum of formulas, by kind of term."""
     total: dict[Any, float] = {}
     for node, weight in parts:
-        for term in patterns.terms(node) if weight and node is not g.ZERO else ():
+        for term in patterns.sum(node).terms if weight and node is not g.ZERO else ():
             product = patterns.product(term)
             key = signature(product.factors)
             total[key] = total.get(key, 0) + weight * product.scale
@@ -61,7 +60,7 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
         exps = [item for item in result if patterns.kind(item[0]) == "exp"]
         options = [exps, *([item] for item in exps if len(exps) > 1)] if exps else []
         # Something above that grows as well needs the shift, or infinity would meet 0.
-        grows = exps or any(e > 0 and patterns.kind(f) in _SUMS for f, e in result)
+        grows = exps or any(e > 0 and patterns.kind(f) in SUMS for f, e in result)
         for used in options if is_sigmoid or grows else [[]]:
             if found := _as_sigmoids(patterns, pair[0], pair[1], abs(exponent), used):
                 for item in [(factor, exponent), *used]:
@@ -78,14 +77,9 @@ def _absorbed(patterns: Patterns, factors: Factors, shift: Node) -> Factors | No
         rest = [item for item in factors if item not in exps]
         return [*rest, (shifted_exp(exponent_of(patterns, exps), shift), 1)]
     for k, (factor, exponent) in enumerate(factors):
-        kind = patterns.kind(factor) if exponent == 1 else None
-        if kind == EXP_SUM and (found := exponentials(patterns, factor)):
-            return [*factors[:k], (found.scaled(shift), 1), *factors[k + 1 :]]
-        if kind == "expm1":
-            x, unit = patterns.argument(factor), shifted_exp(g.ZERO, shift)
-            near = make("rounded", factor) * unit
-            scaled = g.select(make("shift", x) > 1, shifted_exp(x, shift) - unit, near)
-            return [*factors[:k], (scaled, 1), *factors[k + 1 :]]
+        is_sum = exponent == 1 and patterns.kind(factor) in SUMS
+        if is_sum and (found := exponentials(patterns, factor)):
+            return [*factors[:k], (make("rounded", found.scaled(shift)), 1), *factors[k + 1 :]]
     return None
 
 
@@ -96,7 +90,7 @@ def _shifted(patterns: Patterns, factors: Factors, node: Node) -> Factors:
     is_new = False
     for factor, exponent in factors:
         if exponent < 0 and (parts := split(patterns, factor, node)):
-            shifts.append(-exponent * parts[0])
+            shifts.append(times(-exponent, parts[0]))
             rest.append((parts[1], exponent))
             is_new = True
         elif exponent > 0 and patterns.kind(factor) == UNSHIFT:
@@ -116,9 +110,9 @@ def quotient(patterns: Patterns, node: Node) -> Node | None:
     above, below, _ = patterns.kinds(node)
     # In NumPy-style code a reciprocal is rewritten before the product that it is a factor of.
     rejoins = ("sigmoid" in above and "exp" in above | below) or (
-        UNSHIFT in above and not above.isdisjoint({"exp", *_SUMS})
+        UNSHIFT in above and not above.isdisjoint({"exp", *SUMS})
     )
-    if below.isdisjoint(_SUMS) and not rejoins:
+    if below.isdisjoint(SUMS) and not rejoins:
         return None
     product = patterns.product(node)
     factors = _shifted(patterns, _sigmoids(patterns, list(product.factors), node), node)

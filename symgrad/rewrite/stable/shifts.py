@@ -12,10 +12,12 @@ from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import by_precision
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import EXP_SUM, Patterns, alternatives, kept
+from symgrad.rewrite.stable.patterns import EXP_SUM, SUMS, Patterns, alternatives, kept, times
 
 _DEEPEST = 5
 _NOTHING = g.real(-math.inf)
+#: An exponent that is safe from overflow, and one from which a weighted sum is shifted.
+_HEADROOM, _LARGE = by_precision(700.0, 80.0), by_precision(60.0, 17.0)
 
 
 class Exponentials(NamedTuple):
@@ -40,7 +42,7 @@ def shifted_exp(exponent: Node, shift: Node, op: str = "exp") -> Node:
 
 def exponent_of(patterns: Patterns, factors: Sequence[tuple[Node, int]]) -> Node:
     """The exponent of a product of exponentials."""
-    return g.add_all([power * patterns.argument(factor) for factor, power in factors])
+    return g.add_all([times(power, patterns.argument(factor)) for factor, power in factors])
 
 
 def _weighted(weight: Node, part: Exponentials) -> Exponentials:
@@ -49,8 +51,8 @@ def _weighted(weight: Node, part: Exponentials) -> Exponentials:
     level = part.level
     if weight.op != "const":
         # A term of weight 0 must not push the others out of range, nor overflow itself.
-        idle = make("minimum", level - by_precision(700.0, 80.0), g.ZERO)
-        level = g.select(g.equal(weight, 0), idle, level)
+        idle = make("minimum", level - _HEADROOM, g.ZERO)
+        level = g.select(g.equal(weight, g.ZERO), idle, level)
     return part._replace(level=level, scaled=lambda m: weight * part.scaled(m), pure=False)
 
 
@@ -73,6 +75,18 @@ def _joined(
     )
 
 
+def _of_expm1(patterns: Patterns, node: Node) -> Exponentials:
+    x = patterns.argument(node)
+
+    def scaled(m: Node) -> Node:
+        unit = shifted_exp(g.ZERO, m)
+        near = make("rounded", node) * unit
+        return g.select(make("shift", x) > 1, shifted_exp(x, m) - unit, near)
+
+    level = g.select(x > 0, make("rounded", x), g.ZERO)
+    return Exponentials(level, scaled, False, is_squares(patterns, -x), True)
+
+
 def _of_product(patterns: Patterns, node: Node, depth: int) -> Exponentials | None:
     product = patterns.product(node)
     exps = [pair for pair in product.factors if patterns.kind(pair[0]) == "exp"]
@@ -86,7 +100,7 @@ def _of_product(patterns: Patterns, node: Node, depth: int) -> Exponentials | No
         )
         return _weighted(product.node(rest), part)
     for k, (factor, power) in enumerate(rest):
-        is_sum = power == 1 and patterns.kind(factor) == EXP_SUM
+        is_sum = power == 1 and patterns.kind(factor) in SUMS
         if is_sum and (inner := exponentials(patterns, factor, depth - 1)):
             return _weighted(product.node([*rest[:k], *rest[k + 1 :]]), inner)
     return None
@@ -112,22 +126,26 @@ def _of_reduction(patterns: Patterns, node: Node, depth: int) -> Exponentials | 
 def exponentials(patterns: Patterns, node: Node, depth: int = _DEEPEST) -> Exponentials | None:
     """The formula as a weighted sum of exponentials, if it has any."""
     kinds = patterns.kinds(node)
-    if not depth or not ("exp" in kinds.factors or EXP_SUM in kinds.above):
+    patterns.spend(1)
+    if not depth or not ("exp" in kinds.factors or SUMS & kinds.above):
         return None
+    if patterns.kind(node) == "expm1":
+        return _of_expm1(patterns, node)
     if patterns.kind(node) != EXP_SUM:
         return _of_product(patterns, node, depth)
     node = patterns.peek(node)
     if node.op == "reduce":
         return _of_reduction(patterns, node, depth)
-    items = patterns.terms(node) if node.op == "add" else alternatives(node)
+    items = patterns.sum(node).terms if node.op == "add" else alternatives(node)
+    depth = min(depth, 2) if patterns.is_spent else depth
     found = [exponentials(patterns, item, depth - 1) for item in items]
     if not any(found):
         return None
+    parts = [part or _offset(item) for item, part in zip(items, found)]
     if node.op == "add":
         plain = [item for item, part in zip(items, found) if part is None]
-        parts = [_offset(g.add_all(plain))] * bool(plain) + [part for part in found if part]
-        return _joined(parts, make("maximum", *[part.level for part in parts]), g.add_all)
-    parts = [part or _offset(item) for item, part in zip(items, found)]
+        levels = [part.level for part in (_offset(g.add_all(plain)), *found)[not plain :] if part]
+        return _joined(parts, make("maximum", *levels), patterns.sum(node).node)
 
     def choice(options: list[Node]) -> Node:
         return g.rebuild(node, [node.args[0], *options])
@@ -141,7 +159,7 @@ def _shift(level: Node, always: bool, whole: Node) -> Node:
     useful = size < math.inf
     if not always:
         # The largest exponent says little about a weighted sum, which is best left as it is.
-        useful &= size > by_precision(60.0, 17.0)
+        useful &= size > _LARGE
     return make("shift", kept(g.stop(g.select(useful, level, g.ZERO)), whole))
 
 
@@ -154,19 +172,16 @@ def split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | 
 
 
 def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
-    kind = patterns.kind(factor)
-    if kind == "expm1":
-        x = patterns.argument(factor)
-        if is_squares(patterns, -x):
-            return None
-        m = _shift(g.select(x > 0, make("rounded", x), g.ZERO), False, whole)
-        # Where there is a shift, exp(-m) is below the rounding error of 1.
-        return m, kept(shifted_exp(x, m, "expm1") + g.to_real(m > 0), whole)
-    found = exponentials(patterns, factor) if kind == EXP_SUM else None
+    found = exponentials(patterns, factor) if patterns.kind(factor) in SUMS else None
     if found is None or (found.decays and found.offset):
         return None
     m = _shift(found.level, found.pure, whole)
-    return m, kept(found.scaled(m), whole)
+    if patterns.kind(factor) == "expm1":
+        # Where there is a shift, exp(-m) is below the rounding error of 1.
+        rest = shifted_exp(patterns.argument(factor), m, "expm1") + g.to_real(m > 0)
+    else:
+        rest = found.scaled(m)
+    return m, make("rounded", kept(rest, whole))
 
 
 class Term(NamedTuple):
