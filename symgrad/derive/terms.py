@@ -233,7 +233,8 @@ class Contractor:
         over = [i for i in over if i not in tied]
         if over:
             inside = [c for c in g.conjuncts(pins & guard) if not c.free.isdisjoint(over)]
-            factor, value = _coefficient(value)
+            # A scatter that is only added to others can write straight into their array.
+            factor, value = (g.ONE, value) if equations(g.all_of(inside)) else _coefficient(value)
             value = factor * g.reduce("sum", over, masked(g.all_of(inside), value))
             mask = exists(over, g.all_of([mask, *inside]))
             pins, guard = (

@@ -93,7 +93,8 @@ _MOST_TERMS = 256
 
 
 def times(a: Node, b: Node) -> Node:
-    if len(terms(a)) * len(terms(b)) > _MOST_TERMS:
+    # Nothing is proved about a product of data, so little is gained by expanding one.
+    if len(terms(a)) * len(terms(b)) > (_MOST_TERMS if a.plain or b.plain else 3):
         a, b = (intern("group", (x,), None, INT) if x.op == "poly" else x for x in (a, b))
     return from_terms(_times(terms(a), terms(b)))
 

@@ -35,6 +35,7 @@ which simplify; `intern` alone does not.
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 import zlib
@@ -161,7 +162,11 @@ def intern(
         return node
     node = Node()
     node.op, node.args, node.attr, node.dtype, node.shape = op, args, attr, dtype, shape
-    free, plain, keys = NO_INDICES, op not in _HOLDS_DATA, [_stable(op), _stable(attr)]
+    free, plain, keys = (
+        NO_INDICES,
+        op not in _HOLDS_DATA,
+        [_checksum(op), 0 if attr is None else _stable(attr)],
+    )
     for arg in args:
         if arg.free is not free and not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
@@ -175,13 +180,18 @@ def intern(
         return _interned.setdefault(identity, node)
 
 
+@functools.lru_cache(1024)
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
 def _stable(attr: Any) -> int:
     if attr is None:
         return 0
     if isinstance(attr, int):
         return 2 * attr + 1
     if isinstance(attr, str):
-        return zlib.crc32(attr.encode(errors="replace"))
+        return _checksum(attr)
     if isinstance(attr, tuple):
         return hash(tuple(map(_stable, attr)))
     key = getattr(attr, "key", None)
@@ -202,19 +212,20 @@ def walk(
     A node that `enter` refuses is listed, but not its arguments. A node in `done` is left out.
     """
     order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    listed: dict[Node, bool] = {}
+    stack = list(roots)[::-1]
     while stack:
-        node, leaving = stack.pop()
-        if leaving:
+        node = stack.pop()
+        state = listed.get(node)
+        if state or (state is None and node in done):
+            continue
+        if state is None and node.args and (enter is None or enter(node)):
+            listed[node] = False
+            stack.append(node)
+            stack += node.args[::-1]
+        else:
+            listed[node] = True
             order.append(node)
-        elif node not in seen and node not in done:
-            seen.add(node)
-            if node.args and (enter is None or enter(node)):
-                stack.append((node, True))
-                stack.extend([(arg, False) for arg in node.args[::-1] if arg not in seen])
-            else:
-                order.append(node)
     return order
 
 

@@ -152,7 +152,7 @@ class _Cutter:
     def _define(self, array: Node, axes: Sequence[Node], body: Node, whole: bool = False) -> None:
         """Make `array[axes]` the body. Unless it is a `whole` value, write out its short axes."""
         loops = tuple([i for i in axes if i.op == "index"])
-        if body.op == "reduce" and not _is_scatter(body):
+        if body.op == "reduce" and whole and not _is_scatter(body):
             guard, value = _conditions(body)
             write = Write(array, tuple(axes), value, body.attr, guard)
             self.definitions.append(Definition((*loops, *body.args[1:]), [write]))
@@ -184,8 +184,9 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
         if node.op == "reduce" and node not in absorbed:
             stored.add(node)
         elif node.free and node.dtype == g.REAL and node.op not in ("read", "neg", "choose"):
+            operands = [arg.args[0] if arg.op == "neg" else arg for arg in node.args]
             is_deep = price(node) > 1 or any(
-                arg.free and arg.op != "read" and not arg.plain for arg in node.args
+                arg.free == node.free and arg.op != "read" and not arg.plain for arg in operands
             )
             is_dear = node in repeated and price_up_to(node, _WORTH_HOISTING) >= _WORTH_HOISTING
             if is_dear or (len(own) > 1 and is_deep and not node.plain):
@@ -224,6 +225,9 @@ def _is_scatter(node: Node) -> bool:
 
 def _scatters_in(body: Node, uses: Counter[Node]) -> Iterator[Node]:
     """Scatters that can add straight into the array, since nothing else needs them."""
+    if body.op == "choose" and body.args[0].op == "index" and uses[body] == 1:
+        for item in body.args[1:]:
+            yield from _scatters_in(item, uses) if item.free else ()
     private = set(
         g.walk([body], lambda n: n.op in ("add", "neg", "select") and bool(n.free) and uses[n] == 1)
     )

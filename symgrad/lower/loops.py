@@ -247,9 +247,8 @@ def listing(statements: Sequence[Statement], indent: str = "") -> str:
             for store in s.stores:
                 sign = f"{store.kind or ''}{':' * store.overwrite}="
                 guard = f" if {store.guard}" * (store.guard is not g.TRUE)
-                lines.append(
-                    f"    {store.buffer.name}[{store.address}] {sign} {store.value}{guard}"
-                )
+                place = f"{store.buffer.name}[{g.brief(store.address, 2)}]"
+                lines.append(f"    {place} {sign} {store.value}{guard}")
         elif isinstance(s, For | Parallel):
             lines.append(header(s.loop) if isinstance(s, For) else f"in parallel, for {s.chunk}")
             lines += listing(s.body, "    ").splitlines()

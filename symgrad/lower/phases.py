@@ -25,7 +25,7 @@ _NOT_WORTH_THREADS = 0.002
 _MOST_PRIVATE = 1 << 21
 #: The elements that a block may keep in use, to stay within a second-level cache.
 _BLOCK_FOOTPRINT = 24_576
-_FEWEST_ROWS, _MOST_ROWS = 32, 256
+_MOST_ROWS = 256
 #: Rows of a block's temporaries are this much longer, so that they do not share cache sets.
 _PADDING = 8
 
@@ -135,7 +135,7 @@ class PhaseLowering:
         private = sum((array.attr.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)
-            count = least(count, most(least(quotient(ratio, 16), 4), quotient(ratio, 1500)))
+            count = least(count, most(least(quotient(ratio, 40), 4), quotient(ratio, 1500)))
             count = least(count, most(quotient(_MOST_PRIVATE, private + 1), 4))
         count = most(2 * quotient(count, 2), 1)
         unit = 32 if any(nest.vector is nest.loops[0] for nest in self.nests) else 4
@@ -203,8 +203,9 @@ class PhaseLowering:
         for array in dict.fromkeys(touched):
             if touched.count(array) > 1 and (axis := self._block_axis(array, True)) is not None:
                 footprint += g.volume(n for k, n in enumerate(array.shape) if k != axis)
-        rows = _FEWEST_ROWS * quotient(_BLOCK_FOOTPRINT // _FEWEST_ROWS, footprint)
-        return most(least(rows, _MOST_ROWS), _FEWEST_ROWS)
+        runs_down = any(nest.vector is nest.loops[0] and nest.loops[1:] for nest in self.nests)
+        unit = self.target.lanes * (4 if runs_down else 1)
+        return most(least(unit * quotient(_BLOCK_FOOTPRINT // unit, footprint), _MOST_ROWS), unit)
 
     def _fill(self, write: Write, rows: tuple[Node, Node] | None) -> Statement:
         """Set the reduction's array, or the given rows of it, to the identity."""

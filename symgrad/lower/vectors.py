@@ -156,9 +156,9 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
         if index not in kept:
             rows = points([i for i in nest.loops if i not in kept], sizes) / _LANES
             # A phase's loop is cut into blocks, and each block ends in a sum across lanes.
-            cost += _ACROSS_LANES / min(
-                max(rows, 1), 16 if kept and index is nest.loops[0] else 1e9
-            )
+            if kept and index is nest.loops[0]:
+                rows = min(rows, 16 if points(nest.loops[1:], sizes) < 200 else 4)
+            cost += _ACROSS_LANES / max(rows, 1)
         elif layouts.is_contiguous(write.array, write.position, index):
             cost += share
         else:

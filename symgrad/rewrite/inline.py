@@ -55,16 +55,9 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
             reads.setdefault(node.args[0], []).append(node)
         elif node.dtype == g.TUPLE:
             kept.update(node.args)
-    compared = _compared(order)
-    reducing: set[Node] = set()
-    seen: set[Node] = set()
-
-    def reduces(body: Node) -> bool:
-        for node in g.walk([body], lambda n: bool(n.free), seen):
-            seen.add(node)
-            if node.free and (node.op == "reduce" or not reducing.isdisjoint(node.args)):
-                reducing.add(node)
-        return body in reducing
+    compared, owners = _compared(order), _owners(order)
+    reducing = _Holding(lambda node: node.op == "reduce")
+    sharing = _Holding(lambda node: len(owners.get(node, ())) > 1 and price_up_to(node, 8) > 8)
 
     def wanted(old: Node, new: Node) -> bool:
         body, uses = new.args[0], reads.get(old, [])
@@ -72,13 +65,46 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
             return True
         if old in compared or not uses or _has_long_choice(body):
             return False
-        if reduces(body):
-            # Any other position could turn a scatter's equation into one that has no solution.
-            return len(uses) == 1 and old not in kept and uses[0].args[1:] == g.axes(old.shape)
-        repeats = sum(_passes(read) for read in uses) - (old not in kept)
+        # Any other position could turn a scatter's equation into one that has no solution.
+        if reducing(body) and not all(_is_permutation(read) for read in uses):
+            return False
+        repeats = sum(_passes(read) * len(owners.get(read, [read])) for read in uses)
+        # Under other indices, what it has in common with another array would be computed anew.
+        is_moved = any(read.args[1:] != g.axes(old.shape) for read in uses)
+        repeats -= old not in kept and not (is_moved and sharing(body))
         return repeats <= 0 or repeats * price_up_to(body, _RECOMPUTE) <= _RECOMPUTE
 
     return _inline(roots, wanted)
+
+
+class _Holding:
+    """Whether the part of a formula that depends on indices has a node that passes a test."""
+
+    def __init__(self, test: Callable[[Node], bool]) -> None:
+        self.test = test
+        self.known: dict[Node, bool] = {}
+
+    def __call__(self, body: Node) -> bool:
+        known = self.known
+        for node in g.walk([body], lambda n: bool(n.free), known):
+            known[node] = bool(node.free) and (any(known[a] for a in node.args) or self.test(node))
+        return known[body]
+
+
+def _owners(order: Sequence[Node]) -> dict[Node, frozenset[Node]]:
+    """For each node with indices, the first few arrays and closed reductions that it is part of."""
+    owners: dict[Node, frozenset[Node]] = {}
+    for node in reversed(order):
+        own = owners.get(node) or frozenset([node])
+        for arg in node.args:
+            if arg.free and len(known := owners.get(arg, frozenset())) < 8:
+                owners[arg] = known | own if known else own
+    return owners
+
+
+def _is_permutation(read: Node) -> bool:
+    moving = [at for at, n in zip(read.args[1:], read.args[0].shape) if g.fixed(n) != 1]
+    return all(at.op == "index" for at in moving) and len(set(moving)) == len(moving)
 
 
 def _passes(read: Node) -> int:

@@ -67,6 +67,8 @@ class _NestWriter:
         ]
         self.sums: dict[int, Accumulator] = {}
         self.countdowns: dict[int, Countdown] = {}
+        #: The kind, pointers and values of reductions that wait for `_scatter`.
+        self.scatters: list[tuple[str, Value, Value]] = []
         self.inside = g.walk(_nodes(nest.stores), lambda n: bool(n.free) or not indices, f.w.known)
         f.calls_routines = sum(node.op in mathlib.ROUTINES for node in self.inside) > _MOST_INLINED
 
@@ -97,6 +99,7 @@ class _NestWriter:
         self.countdowns.pop(depth, None)
         for k in own:
             self._write(stores[k], self.sums.pop(k).total(), TRUE)
+        self._scatter()
 
     def _innermost(self, stores: Sequence[Store]) -> None:
         f, w = self.f, self.w
@@ -109,6 +112,7 @@ class _NestWriter:
             accumulator.add(f.all(factors[k]), w.both(mask, f(stores[k].guard)))
         for store in write_rows(f, direct):
             self._write(store, f(store.value), f(store.guard))
+        self._scatter()
         for countdown in self.countdowns.values():
             countdown.tick()
 
@@ -128,16 +132,12 @@ class _NestWriter:
             value = w.cast("zext", value, I8)
         joins = kind is not None and not store.overwrite
 
-        def update(pointer: Value, new: Value) -> None:
-            w.store(
-                joined(w, kind, w.load(pointer, new.element), new) if kind and joins else new,
-                pointer,
-            )
-
         if not moves:
             pointer = f.pointers(buffer, store.address)
             with w.when(valid):
-                update(pointer, value)
+                if kind and joins:
+                    value = joined(w, kind, w.load(pointer, value.element), value)
+                w.store(value, pointer)
             return
         mask = w.both(f.mask, valid)
         line = f.line_of(buffer, store.address)
@@ -145,13 +145,25 @@ class _NestWriter:
             old = f.load_lanes(buffer, store.address, mask, now=True)
             f.store_lanes(buffer, store.address, joined(w, kind, old, value), mask)
         elif joins:
-            # Lanes may meet at one place, so they go one by one. Unused ones go to a spare place.
+            # Unused lanes go to a spare place.
             pointers = w.select(mask, f.pointers(buffer, store.address), w.slot(I64))
-            value = w.splat(value, f.lanes)
-            for lane in range(f.lanes):
-                update(w.shuffle(pointers, pointers, [lane]), w.shuffle(value, value, [lane]))
+            self.scatters.append((kind or "sum", pointers, w.splat(value, f.lanes)))
         else:
             f.store_lanes(buffer, store.address, value, mask)
+
+    def _scatter(self) -> None:
+        """Lanes may meet at one place, so they go one by one."""
+        w, spilled = self.w, []
+        for kind, *vectors in self.scatters:
+            spilled.append((kind, [(w.slot(vector.type), vector.element) for vector in vectors]))
+            for vector, (slot, _) in zip(vectors, spilled[-1][1]):
+                w.store(vector, slot)
+        if spilled:
+            with w.counting(literal(0), literal(self.f.lanes), literal(1)) as lane:
+                for kind, slots in spilled:
+                    pointer, value = (w.load(w.offset(s, t, lane), t) for s, t in slots)
+                    w.store(joined(w, kind, w.load(pointer, value.element), value), pointer)
+        self.scatters = []
 
     def _vector_loop(self, loop: Loop, depth: int, stores: Sequence[Store]) -> None:
         """Whole vectors of the interior run without masks; the edges and the tail run with them."""
