@@ -38,8 +38,7 @@ class Box:
 
     def _identity(self) -> tuple[Any, ...]:
         # Not the callables' own equality: they may have none, or one that ignores their state.
-        is_program = isinstance(self.derivative, g.Program)
-        derivative = self.derivative if is_program else id(self.derivative)
+        derivative = id(self.derivative) if callable(self.derivative) else self.derivative
         return self.name, self.signature, self.names, id(self.forward), self.rule, derivative
 
     def __eq__(self, other: object) -> bool:

@@ -1,7 +1,8 @@
 """Linear algebra on nodes whose last two axes are a matrix, and whose other axes are a batch.
 
-Small matrices of a fixed size become scalar formulas, and all others calls of LAPACK. Both follow
-one rule: what does not exist, for a singular or indefinite matrix, is NaN for that matrix alone.
+Small matrices of a fixed size become scalar formulas: here if they need no pivoting, and else in
+`rewrite.linalg`. All others are calls of LAPACK. Both follow one rule: what does not exist, for a
+singular or indefinite matrix, is NaN for that matrix alone.
 """
 
 from __future__ import annotations
@@ -12,9 +13,6 @@ from symgrad.frontend import linalg_unrolled as unrolled
 from symgrad.frontend.fitting import Fit, is_unit
 from symgrad.frontend.linalg_matrices import eye, matmul, part, transposed
 from symgrad.graph import Node
-
-#: The largest matrices that are unrolled. Beyond, compiling derivatives costs more than it saves.
-UNROLLED = 4
 
 
 def solve(a: Node, b: Node) -> Node:
@@ -33,7 +31,7 @@ def solve(a: Node, b: Node) -> Node:
         return g.tabulate((*leading, n, width), lambda *at: part(m, at[:-2], *at[-2:]))
 
     a, columns = widened(a, n), widened(columns, columns.shape[-1])
-    x = fit.checked((unrolled if _is_small(a) else lapack).solve(a, columns, batch))
+    x = fit.checked(lapack.solve(a, columns, batch))
     return x if len(b.shape) > 1 else g.tabulate(x.shape[:-1], lambda *at: g.read(x, (*at, 0)))
 
 
@@ -44,13 +42,12 @@ def inv(a: Node) -> Node:
 
 def det(a: Node) -> Node:
     a = _square("det", a)
-    return (unrolled if _is_small(a) else lapack).det(a)
+    return (unrolled if unrolled.is_small(a) else lapack).det(a)
 
 
 def slogdet(a: Node) -> tuple[Node, Node]:
     """The sign of the determinant and the logarithm of its magnitude: 0 and -inf if singular."""
-    a = _square("slogdet", a)
-    return (unrolled if _is_small(a) else lapack).slogdet(a)
+    return lapack.slogdet(_square("slogdet", a))
 
 
 def cholesky(a: Node, upper: bool = False) -> Node:
@@ -58,7 +55,7 @@ def cholesky(a: Node, upper: bool = False) -> Node:
     if upper:
         return transposed(cholesky(transposed(_square("cholesky", a))))
     a = _square("cholesky", a)
-    return (unrolled if _is_small(a) else lapack).cholesky(a)
+    return (unrolled if unrolled.is_small(a) else lapack).cholesky(a)
 
 
 def eigh(a: Node, upper: bool = False) -> tuple[Node, Node]:
@@ -79,10 +76,6 @@ def matrix_power(a: Node, exponent: int) -> Node:
             power = a if power is None else matmul(power, a)
         a = matmul(a, a)
     return power or g.tabulate(a.shape, lambda *at: g.convert(g.equal(*at[-2:]), a.dtype))
-
-
-def _is_small(a: Node) -> bool:
-    return 0 < (g.fixed(a.shape[-1]) or 0) <= UNROLLED
 
 
 def _converted(a: Node, dtype: g.DType) -> Node:

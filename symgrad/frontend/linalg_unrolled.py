@@ -1,6 +1,6 @@
 """Linear algebra for small matrices as scalar formulas, which vectorise along the batch.
 
-Rows are exchanged by selects, and the derivatives are those of the formulas.
+Rows are exchanged by selects. Only `det` and `cholesky`, which exchange none, are differentiated.
 """
 
 from __future__ import annotations
@@ -14,6 +14,13 @@ from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
 
 Rows = list[list[Node]]
+
+#: The largest matrices that are unrolled. Beyond, compiling costs more than it tends to save.
+_LARGEST = 4
+
+
+def is_small(a: Node) -> bool:
+    return 0 < (g.fixed(a.shape[-1]) or 0) <= _LARGEST
 
 
 def solve(a: Node, b: Node, batch: Shape) -> Node:
@@ -37,10 +44,10 @@ def slogdet(a: Node) -> tuple[Node, Node]:
     pivots = [row[k] for k, row in enumerate(rows)]
     for pivot in pivots:
         sign *= make("sign", pivot)
-    # A zero that depends on every entry: its logarithm is -inf, with NaN for every slope.
-    zero = g.select(singular, g.ZERO, g.ONE) * g.add_all(itertools.chain(*entries))
+    # The logarithm of this is -inf, unless there is a NaN among the entries.
+    zero = g.ZERO * g.add_all(itertools.chain(*entries))
     total = g.add_all(make("log", make("abs", g.select(singular, zero, p))) for p in pivots)
-    return g.build(batch, g.stop(g.select(singular, g.ZERO, sign))), g.build(batch, total)
+    return g.build(batch, g.select(singular, make("abs", zero), sign)), g.build(batch, total)
 
 
 def det(a: Node) -> Node:

@@ -19,6 +19,7 @@ from symgrad.lower.recompute import recomputed
 from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
 from symgrad.rewrite.inline import inline_cheap
+from symgrad.rewrite.linalg import unroll_matrices
 from symgrad.rewrite.simplify import simplify
 from symgrad.rewrite.unroll import split_short_axes
 
@@ -47,7 +48,8 @@ def schedule(program: g.Program, target: Target) -> Schedule:
     ]
     outputs = [arrays.new("output", out.dtype, out.shape) for out in program.outputs]
     roots = g.replace(
-        simplify(program.roots), {a: b for a, b in zip(program.inputs, inputs) if a is not b}
+        simplify(unroll_matrices(program.roots)),
+        {a: b for a, b in zip(program.inputs, inputs) if a is not b},
     )
     sizes = typical_sizes(inputs, outputs)
     largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)

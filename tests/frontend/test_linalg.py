@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.frontend import linalg
+from symgrad.rewrite.linalg import unroll_matrices
 
 la = np.linalg
 both = pytest.mark.parametrize("n", [3, "n"])
@@ -271,7 +272,14 @@ def test_a_matrix_is_factorised_once():
 def test_small_fixed_matrices_need_no_call():
     a = g.variable(0, g.REAL, (g.size("k"), 4, 4))
     roots = [linalg.inv(a), linalg.det(a), linalg.cholesky(a), *linalg.slogdet(a)]
-    assert not any(node.op == "call" for node in g.walk(roots))
+    assert not any(node.op == "call" for node in g.walk(unroll_matrices(roots)))
+
+
+def test_the_derivative_of_a_small_inverse_reads_as_algebra():
+    A = sp.MatrixSymbol("A", 2, 2)
+    found = sg.function([A], sp.Trace(A**-1)).grad().to_sympy()
+    assert not found.has(sp.Piecewise)
+    assert sp.simplify(found + (A.as_explicit() ** -2).T).is_zero_matrix
 
 
 def test_routines_survive_pickling():
