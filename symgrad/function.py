@@ -21,6 +21,9 @@ from symgrad.frontend.array import Array, implements
 from symgrad.runtime.arguments import SymbolicArgumentError
 
 if TYPE_CHECKING:
+    import os
+    from pathlib import Path
+
     from symgrad.symbolic.formula import Formula
     from symgrad.symbolic.report import Report
 
@@ -222,6 +225,41 @@ class Function:
         from symgrad.api.drawing import draw
 
         return draw(self._definition, args, kwargs)
+
+    def source(self, language: str = "python") -> str:
+        """The kernel's loops as readable Numba source, or as C99 for `"c"`. It defines `f`.
+
+        >>> "grad[i] = np.cos(x[i])" in trace(lambda x: np.sum(np.sin(x)), x="n").grad().source()
+        True
+        """
+        from symgrad.interop.export import source
+
+        return source(self._definition, language)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Writes a stand-alone `.py`, or a `.c` with its `.h`. The function is named after the file.
+
+        >>> trace(lambda x: np.sum(x**3), x="n").grad().export("slope.py").name
+        'slope.py'
+        """
+        from symgrad.interop.export import export
+
+        return export(self._definition, path)
+
+    @property
+    def kernel(self) -> Any:
+        """A Numba-jitted callable for your own `@njit` code. It does not broadcast.
+
+        >>> import numba
+        >>> slope = trace(lambda x: np.sum(x**3), x="n").grad().kernel
+        >>> numba.njit(lambda x: x - slope(x))(np.array([1.0, 2.0]))
+        array([ -2., -10.])
+        """
+        from symgrad.interop.numba_kernel import kernel_of
+
+        if "kernel" not in self._derivatives:
+            self._derivatives["kernel"] = kernel_of(self._definition, (getattr, (self, "kernel")))
+        return self._derivatives["kernel"]
 
     def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
         """The outputs as dense arrays, given a value for each input of the program."""

@@ -1,0 +1,207 @@
+"""Python that Numba compiles."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from symgrad import graph as g
+from symgrad.emit.source.dialect import Binds, Dialect, Names, Text, indented
+from symgrad.emit.source.formulas import Formulas
+from symgrad.emit.source.plain import PlainLoops
+from symgrad.emit.source.python_helpers import HELPERS
+from symgrad.emit.source.statements import body_lines
+from symgrad.graph import Node
+
+_RESERVED = {"np", "math", "numba", "scipy", "base64", "collections", "jit", *keyword.kwlist}
+#: The built-in names that the kernel and its helpers use.
+_RESERVED |= {"abs", "min", "max", "float", "int", "range", "len", "bool", "isinstance"}
+_RESERVED |= {
+    "set",
+    "list",
+    "tuple",
+    "dict",
+    "zip",
+    "any",
+    "map",
+    "enumerate",
+    "str",
+    "hasattr",
+    "object",
+}
+_RESERVED |= {name for name in dir(builtins) if name.endswith(("Error", "Exception"))}
+_NUMPY = "exp expm1 log log1p sin cos tan tanh sqrt floor ceil trunc rint copysign fmod isnan"
+DTYPES = {g.REAL: "np.float64", g.INT: "np.int64", g.BOOL: "np.bool_"}
+
+
+def _spelled(name: str) -> str:
+    letters = [c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", name)]
+    text = re.sub("_+", "_", "".join(letters)).strip("_")
+    text = "".join(letters) if name.isidentifier() and name[0] != "_" else text
+    return text if text.isidentifier() else f"v{text}"
+
+
+class Python(Dialect):
+    language = "Python"
+    prefix = "_"
+    most_loops = 20
+    helpers = HELPERS
+    functions: ClassVar[Mapping[str, str]] = {
+        **{name: f"np.{name}" for name in (*_NUMPY.split(), "maximum", "minimum")},
+        **{name: f"math.{name}" for name in ("erf", "erfc", "lgamma")},
+        **{"atan": "np.arctan", "atan2": "np.arctan2", "pow": "np.power"},
+        **{"abs": "abs", "least": "min", "most": "max"},
+    }
+    words: ClassVar[Mapping[str, str]] = {
+        **{"and": "and", "or": "or", "not": "not ", "true": "True", "false": "False"},
+        **{"inf": "np.inf", "nan": "np.nan", "//": "//", "end": "", "close": ""},
+    }
+
+    def names(self) -> Names:
+        return Names(_spelled, _RESERVED.__contains__)
+
+    def define(self, kind: str, name: str, value: Any) -> str:
+        return f"{name} = {value}, 0.0" if kind == "sum" else f"{name} = {value}"
+
+    def loop(self, index: str, start: Text, stop: Text, step: Text) -> str:
+        limits = [start, stop, step] if step.text != "1" else [start, stop][start.text == "0" :]
+        return f"for {index} in range({', '.join(map(str, limits))}):"
+
+    def branch(self, condition: Text) -> str:
+        return f"if {condition}:"
+
+    def fail(self, complaint: g.Complaint) -> list[str]:
+        error = "IndexError" if complaint.kind == "index" else "ValueError"
+        return [f"raise {error}({quoted(complaint.message)})"]
+
+    def select(self, condition: Text, yes: Text, no: Text) -> Text:
+        text = f"{yes.within(Binds.LOGIC)} if {condition.within(Binds.LOGIC)} else {no}"
+        return Text(text, Binds.CHOICE)
+
+    def choose(self, dtype: g.DType, position: Text, items: Sequence[Text]) -> Text:
+        listed = ", ".join(map(str, items))
+        # Numba refuses longer tuples.
+        return Text(f"({listed})[{position}]" if len(items) <= 1000 else f"[{listed}][{position}]")
+
+    def to_real(self, integer: Text) -> Text:
+        return Text(f"float({integer})")
+
+    def external(self, function: Any, args: Sequence[Text]) -> Text:
+        if function.python is None:
+            raise self.refusal(f"The function {function.name}")
+        name = function.name.replace(".special", "").replace(".", "_")
+        kinds = function.signature.replace("0", "")
+        name += f"_{kinds}" * ("l" in kinds)
+        arguments = [f"x{k}" for k in range(len(args))]
+        whole = [self.call("to_int", x) if kind == "l" else x for x, kind in zip(arguments, kinds)]
+        body = [f"y{k} = {x}" for k, x in enumerate(whole) if x != arguments[k]]
+        passed = [x if x == whole[k] else f"y{k}" for k, x in enumerate(arguments)]
+        body += ['with numba.objmode(value="float64"):']
+        body += [f"    value = float({function.python.format(*passed)})"]
+        self.used[name] = self.function(self.prefix + name, arguments, body, Text("value"))
+        return Text(f"{self.prefix}{name}({', '.join(map(str, args))})")
+
+    def pointer(self, array: str, offset: Text) -> str:
+        return array if offset.text == "0" else f"{array}[{offset}:]"
+
+    def function(
+        self, name: str, arguments: Sequence[str], body: Sequence[str], result: Text
+    ) -> str:
+        lines = [
+            "@jit",
+            f"def {name}({', '.join(arguments)}):",
+            *indented([*body, f"return {result}"]),
+        ]
+        return "\n".join(lines)
+
+
+def quoted(text: str) -> str:
+    """A string literal, in double quotes where that needs no escape."""
+    literal = repr(str(text))
+    return f'"{literal[1:-1]}"' if '"' not in text and "'" not in text else literal
+
+
+def as_tuple(items: Sequence[Any]) -> str:
+    return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
+
+
+def bind_sizes(
+    f: Formulas, inputs: Sequence[Node], lengths: Mapping[int, Sequence[str]], rules: Sequence[Any]
+) -> list[tuple[Node, str]]:
+    """Define the sizes, given the text of the arguments' lengths along each axis.
+
+    The result has a condition under which the call is wrong, for some of the sizes and inputs.
+    """
+    for rule in rules:
+        length = g.variable((rule.input, rule.axis), g.INT)
+        f.known[length] = lengths[rule.input][rule.axis]
+        f.line(f"{f.known[rule.size]} = {f((length - rule.offset) // rule.scale)}")
+    plain = [rule for rule in rules if (g.fixed(rule.offset), g.fixed(rule.scale)) == (0, 1)]
+    certain = {rule.size for rule in plain}
+    wrong = [
+        (size, f"{f.known[size]} < 0")
+        for size in g.sizes_in(inputs)
+        if not size.attr[1] and size not in certain
+    ]
+    for k, own in lengths.items():
+        tests = [
+            f"{actual} != {f(declared).within(Binds.SUM)}"
+            for axis, (actual, declared) in enumerate(zip(own, inputs[k].shape))
+            if not any((rule.input, rule.axis) == (k, axis) for rule in plain)
+        ]
+        wrong += [(inputs[k], " or ".join(tests))] if tests else []
+    return wrong
+
+
+def kernel_body(
+    f: Formulas,
+    program: g.Program,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    constants: Mapping[int, Sequence[int]],
+    rules: Sequence[Any],
+) -> list[str]:
+    """The lines of a function that checks its arguments and returns the outputs.
+
+    `f` knows the names of the sizes. `constants` has the shapes of the inputs that are flat globals.
+    """
+    d, plan = f.dialect, PlainLoops(program)
+    arrays = {k: x for k, x in enumerate(program.inputs) if x.shape and k not in constants}
+    lengths = {
+        k: [f"{inputs[k]}.shape[{a}]" for a in range(len(x.shape))] for k, x in arrays.items()
+    }
+    # Bound data fits its declared shape, but that may be a condition on sizes of the arguments.
+    for k, shape in constants.items():
+        if any(length.op != "const" for length in program.inputs[k].shape):
+            lengths[k] = list(map(str, shape))
+    for node, condition in bind_sizes(f, program.inputs, lengths, rules):
+        if node.op == "size":
+            message = f"The size {node} cannot be negative."
+        else:
+            message = f"{inputs[node.attr]} must have shape {g.shape_text(node.shape)}."
+        f.line(*d.block(f"if {condition}:", d.fail(g.Complaint("shape", message))))
+    for k, node in enumerate(program.inputs):
+        name = inputs[k]
+        if k in arrays and len(node.shape) > 1:
+            name = f.names.near(f"{name}_flat")
+            f.line(f"{name} = {inputs[k]}.ravel()")
+        f.known[plan.inputs[k]] = name
+
+    f.variables = plan.variables
+    f.known.update(zip(plan.outputs, outputs))
+    for buffer in plan.scratch:
+        f.known[buffer] = f.names.numbered("s" if buffer in plan.variables else "work")
+    for buffer in (*plan.outputs, *plan.scratch):
+        if buffer not in plan.variables:
+            dtype = f", {DTYPES[buffer.dtype]}" * (buffer.dtype != g.REAL)
+            f.line(f"{f.known[buffer]} = np.empty({f(buffer.size)}{dtype})")
+    results = []
+    for name, buffer in zip(outputs, plan.outputs):
+        if len(buffer.shape) > 1:
+            name += f".reshape({as_tuple([f(length) for length in buffer.shape])})"
+        results.append(name + "[0]" * (not buffer.shape and buffer not in plan.variables))
+    return body_lines(f, plan, program.checks, f"return {', '.join(results) or '()'}")

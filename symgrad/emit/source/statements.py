@@ -1,0 +1,240 @@
+"""Statements as lines: loops, sums in local variables, checks and calls."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from symgrad import graph as g
+from symgrad import mathlib
+from symgrad.emit.source.dialect import Dialect
+from symgrad.emit.source.formulas import Formulas, undecided
+from symgrad.emit.source.plain import PlainCall, PlainLoops
+from symgrad.graph import Node
+from symgrad.lower import loops as ir
+from symgrad.lower.loops import Loop, Store
+
+_JOINS = {"max": "maximum", "min": "minimum"}
+_INTEGER_JOINS = {"max": "most", "min": "least"}
+
+
+def body_lines(f: Formulas, plan: PlainLoops, checks: Sequence[g.Check], *last: str) -> list[str]:
+    """The lines that fill the outputs, then the last. `f` knows the names of all buffers and sizes."""
+    statements = list(ir.each(plan.body))
+    outer = {s.loop.index for s in statements if isinstance(s, ir.For)}
+    roots = [node for statement in statements for node in plan.expressions(statement)]
+    uses = Counter(arg for node in g.walk(roots) for arg in node.args)
+    uses.update(roots)
+    f.shared = {node for node, count in uses.items() if count > 1 and node.free <= outer}
+    _Statements(f, plan, checks).write(plan.body)
+    f.line(*last)
+    return f.finish()
+
+
+def helper_sources(dialect: Dialect) -> list[str]:
+    """The functions that the text so far calls, each after those that it calls itself."""
+    printed = []
+    for name in list(dialect.wanted):
+        inputs, output = mathlib.routine(name, single=False, fused=False)
+        f = Formulas(dialect, dialect.names())
+        arguments = [f.names.near("xy"[k]) for k in range(len(inputs))]
+        f.known.update(zip(inputs, arguments))
+        result = f(output)
+        printed.append(dialect.function(dialect.prefix + name, arguments, f.finish(result), result))
+    return [source.strip() for source in (*dialect.used.values(), *printed)]
+
+
+class _Statements:
+    def __init__(self, f: Formulas, plan: PlainLoops, checks: Sequence[g.Check]) -> None:
+        self.f, self.d, self.plan, self.checks = f, f.dialect, plan, checks
+        #: For each open reduction, its variable and whether that is a compensated sum.
+        self.totals: dict[Store, tuple[str, bool]] = {}
+        self.indices: list[str] = []
+
+    def write(self, statements: Sequence[ir.Statement]) -> None:
+        f = self.f
+        for statement in statements:
+            match statement:
+                case ir.Nest():
+                    self._nest(statement, 0)
+                case ir.For():
+                    self._for(statement)
+                case ir.Call():
+                    self._call(self.plan.calls[statement], 0)
+                case ir.Fail(condition, check):
+                    with f.block(self.d.branch(f(condition)), ()):
+                        f.line(*self.d.fail(self.checks[check].complaint))
+                    for part in condition.args if condition.op == "or" else [condition]:
+                        f.learn([g.negate(part)])
+
+    @contextlib.contextmanager
+    def _loop(self, loop: Loop, stem: str = "") -> Iterator[None]:
+        f, limits = self.f, [loop.start, loop.stop, loop.step]
+        # C would work out the end again at each pass.
+        f.prepare(limits + [limit for limit in limits[1:] if limit.op in ("least", "quotient")])
+        stems = [stem] if stem else "ijklmpq"
+        options = (f"{s}{k if k > 1 else ''}" for k in itertools.count(1) for s in stems)
+        name = next(n for n in options if f.names.is_free(n) and n not in self.indices)
+        facts = [loop.index >= low for low in _parts(loop.start, "most")]
+        facts += [loop.index < high for high in _parts(loop.stop, "least")]
+        facts.append(g.extent(loop.index) >= 1)
+        self.indices.append(name)
+        if len(self.indices) > self.d.most_loops:
+            raise self.d.refusal(f"A nest of more than {self.d.most_loops} loops")
+        with f.block(self.d.loop(name, *map(f.text, limits)), facts, (loop.index, name)):
+            yield
+        self.indices.pop()
+
+    def _for(self, statement: ir.For) -> None:
+        f, floor = self.f, self.f.floor
+        carried = _across_blocks(statement) if statement.work is None else []
+        for store in carried:
+            self._open(store, True)
+        with self._loop(statement.loop, "block" if statement.work is None else "step"):
+            f.floor = len(f.scopes) - 1
+            self.write(statement.body)
+        f.floor = floor
+        for store in carried:
+            self._close(store)
+
+    def _nest(self, nest: ir.Nest, depth: int) -> None:
+        if depth == len(nest.loops):
+            self._innermost(nest)
+            return
+        inner = {loop.index for loop in nest.loops[depth:]}
+        own = [
+            store
+            for store in dict.fromkeys(nest.stores)
+            if store.kind
+            and store not in self.totals
+            and inner.isdisjoint(store.address.free | store.valid.free)
+        ]
+        for store in own:
+            self._open(store, nest.compensated)
+        with self._loop(nest.loops[depth]):
+            self._nest(nest, depth + 1)
+        for store in own:
+            self._close(store)
+
+    def _open(self, store: Store, is_long: bool) -> None:
+        f, dtype = self.f, store.buffer.dtype
+        is_careful = is_long and store.kind == "sum" and dtype == g.REAL
+        name = f.names.numbered(store.kind or "sum")
+        self.totals[store] = name, is_careful
+        start = f(g.identity(store.kind or "sum", dtype))
+        f.line(self.d.define("sum" if is_careful else dtype, name, start))
+
+    def _close(self, store: Store) -> None:
+        f, (name, is_careful) = self.f, self.totals.pop(store)
+        f.prepare([store.address, *g.conjuncts(store.valid)])
+        with self._when(store.valid):
+            self._store(store, self.d.call("total", name).text if is_careful else name)
+
+    def _condition(self, store: Store) -> Node:
+        """Where the store has any effect inside the innermost loop."""
+        if store in self.totals:
+            return store.guard
+        return store.valid & store.guard if store.kind and not store.overwrite else store.valid
+
+    def _innermost(self, nest: ir.Nest) -> None:
+        f = self.f
+        conditions = [self._condition(store) for store in nest.stores]
+        common = [
+            part
+            for part in undecided(conditions[0], f.scopes[-1].facts)
+            if all(part in g.conjuncts(condition) for condition in conditions)
+        ]
+        values = [
+            g.select(s.guard, s.value, g.identity(s.kind, s.buffer.dtype))
+            if s.kind and s.overwrite and s not in self.totals
+            else s.value
+            for s in nest.stores
+        ]
+        f.prepare(common)
+        with self._when(g.all_of(common)):
+            groups = [
+                (condition, [(s, value) for s, value, _ in group])
+                for condition, group in itertools.groupby(
+                    zip(nest.stores, values, conditions), lambda item: item[2]
+                )
+            ]
+            roots = [s.address for s in nest.stores if s not in self.totals] + values
+            roots += [part for c, _ in groups for part in undecided(c, f.scopes[-1].facts)]
+            f.prepare(roots, under=bool(common))
+            for condition, group in groups:
+                with self._when(condition):
+                    for store, value in group:
+                        self._take(store, f.text(value).text)
+
+    def _when(self, condition: Node) -> contextlib.AbstractContextManager[None]:
+        f = self.f
+        parts = undecided(condition, f.scopes[-1].facts)
+        if not parts:
+            return contextlib.nullcontext()
+        return f.block(self.d.branch(f.condition(parts)), parts)
+
+    def _take(self, store: Store, value: str) -> None:
+        name, is_careful = self.totals.get(store, ("", False))
+        if is_careful:
+            self.f.line(self.d.assign(name, self.d.call("add", name, value)))
+        elif name:
+            self._join(store, name, value)
+        else:
+            self._store(store, value)
+
+    def _store(self, store: Store, value: str) -> None:
+        place = self.f.element(store.buffer, store.address)
+        if store.kind and not store.overwrite:
+            self._join(store, place, value)
+        else:
+            self.f.line(self.d.assign(place, value))
+
+    def _join(self, store: Store, place: str, value: str) -> None:
+        d, kind, is_real = self.d, store.kind, store.buffer.dtype == g.REAL
+        if kind in _JOINS:
+            line = d.assign(
+                place, d.call((_JOINS if is_real else _INTEGER_JOINS)[kind], place, value)
+            )
+        elif kind == "any":
+            line = d.assign(place, value, "=" if value == d.words["true"] else "|=")
+        elif not is_real and f"integer_{kind}" in d.helpers:
+            line = d.assign(place, d.call(f"integer_{kind}", place, value))
+        else:
+            line = d.assign(place, value, "+=" if kind == "sum" else "*=")
+        self.f.line(line)
+
+    def _call(self, call: PlainCall, depth: int) -> None:
+        f, d = self.f, self.d
+        if depth < len(call.loops):
+            with self._loop(call.loops[depth]):
+                self._call(call, depth + 1)
+            return
+        name = next((name for name in call.names if name in d.helpers), None)
+        if name is None:
+            raise d.refusal(call.title)
+        f.prepare([*call.lengths, *(offset for _, offset in call.arrays)])
+        arrays = [d.pointer(f.known[buffer], f.text(offset)) for buffer, offset in call.arrays]
+        f.line(f"{d.call(name, *map(f.text, call.lengths), *arrays)}{d.words['end']}")
+
+
+def _parts(limit: Node, op: str) -> list[Node]:
+    """The limits of which this is the `least`, or the `most`."""
+    return [n for n in g.walk([limit], lambda node: node.op == op) if n.op != op]
+
+
+def _across_blocks(blocks: ir.For) -> list[Store]:
+    """Sums that every block adds to one place. They stay in a variable, to keep their errors."""
+    stores = [store for s in blocks.body if isinstance(s, ir.Nest) for store in s.stores]
+    roots = [node for statement in blocks.body for node in ir.expressions(statement)]
+    touched = {node.attr for node in g.walk(roots) if node.op == "load"}
+    touched |= {s.buffer for s in stores if s.kind != "sum" or s.overwrite}
+    return [
+        store
+        for store in dict.fromkeys(stores)
+        if store.buffer not in touched
+        and store.buffer.dtype == g.REAL
+        and not (store.address.free or store.valid.free)
+        and (store.address.plain and store.valid.plain)
+    ]

@@ -1,0 +1,141 @@
+"""A Function as C99: a header that documents the call, and the code."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.api.describing import describe
+from symgrad.emit.source.c import TYPES, C, commented, function_body, is_in_library, words_in
+from symgrad.emit.source.dialect import indented
+from symgrad.emit.source.statements import helper_sources
+from symgrad.errors import InputError
+from symgrad.graph import Node
+from symgrad.interop.exported_names import Exported, taken_name
+
+_MEANINGS = {
+    "done": "the results are written",
+    "shape": "a size is negative, or does not fit the formula",
+    "index": "an index is out of range",
+    "memory": "malloc failed",
+}
+_NOTES = """\
+Arrays are contiguous and row-major. The caller provides the memory of the results, which must not
+overlap each other or an input, and which hold no meaning unless the status is 0. There is no global
+state, so threads may call this at once. Link with -lm. Do not compile with -ffast-math, which breaks
+NaN, infinity and long sums."""
+
+
+def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str, str]:
+    """The header and the code. `include` is the header's file name, if it is in a file of its own."""
+    d = C(C(stem).names().spelled(stem))
+    e = Exported(definition, stem, d)
+    if is_in_library(e.name):
+        raise taken_name(e.name, d)
+    if include and re.search(r"[\"'\\\x00-\x1f]|\?\?", include):
+        raise InputError(f"C cannot include a file named {include!r}. Choose a plainer name.")
+    f, nodes = e.formulas, e.program.inputs
+
+    parameters = [(f.known[size], "int64_t ", "size", ()) for size in e.sizes]
+    for k in e.passed:
+        kind = TYPES[nodes[k].dtype]
+        declared = f"const {kind} *" if nodes[k].shape else f"{kind} "
+        parameters.append((e.inputs[k], declared, "in", nodes[k].shape))
+    for name, output in zip(e.outputs, e.program.outputs):
+        parameters.append(
+            (name, f"{TYPES[output.dtype]} *", "out", output.shape or (g.integer(1),))
+        )
+    signature = _wrapped(
+        f"int {e.name}(", [kind + name for name, kind, _, _ in parameters] or ["void"], ")"
+    )
+
+    shapes = {k: value.shape for k, value in e.constants.items()}
+    body = function_body(f, e.program, e.inputs, e.outputs, shapes)
+    used = words_in(body)
+    body[:0] = [f"(void){name};" for name, *_ in parameters if name not in used]
+    data = [
+        _constant(d, e.inputs[k], nodes[k], v)
+        for k, v in e.constants.items()
+        if e.inputs[k] in used
+    ]
+    # Inside the function, a constant's name cannot clash with the library's.
+    lines = [line for constant in data for line in constant] + body
+    function = "\n".join([signature, "{", *[x if x == "done:" else f"    {x}" for x in lines], "}"])
+    includes = [f'#include "{include}"\n'] if include else []
+    includes.append("#include <math.h>\n#include <stdlib.h>\n")
+    code = (
+        "\n".join(includes)
+        + "\n"
+        + "\n\n".join([*_called(helper_sources(d), function), function])
+        + "\n"
+    )
+    return _header(e, d, parameters, signature), code
+
+
+def _called(helpers: Sequence[str], function: str) -> list[str]:
+    """Without those that only a dropped guard called: compilers warn of them."""
+    kept, used = [], words_in(function.splitlines())
+    for source in reversed(helpers):
+        if re.findall(r"(sg_\w+)[(;]", source)[0] in used:
+            kept.append(source)
+            used |= words_in(source.splitlines())
+    return kept[::-1]
+
+
+def _header(
+    e: Exported, d: C, parameters: Sequence[tuple[str, str, str, g.Shape]], signature: str
+) -> str:
+    names = {size: g.size(name) for size, name in e.formulas.known.items() if _is_size(size)}
+    width = max([len(name) for name, *_ in parameters], default=0)
+    table = [
+        f"  {name:{width}}  {role:4}  {g.shape_text(g.replace(shape, names)) if shape else ''}".rstrip()
+        for name, _, role, shape in parameters
+    ]
+    summary = textwrap.wrap(commented(describe(e.definition)[1:-1]), 96)
+    notes = [
+        *summary,
+        "",
+        "Written by symgrad. The parameters, with the shapes of arrays:",
+        "",
+        *table,
+        "",
+    ]
+    notes += textwrap.wrap(_NOTES, 96, break_on_hyphens=False)
+    lines = ["/*", *[f" * {commented(line)}".rstrip() for line in notes], " */"]
+    lines += [
+        f"#ifndef {d.guard}",
+        f"#define {d.guard}",
+        "",
+        "#include <stdbool.h>",
+        "#include <stdint.h>",
+        "",
+    ]
+    lines += [
+        f"#define {macro} {value} /* {_MEANINGS[kind]} */"
+        for value, (kind, macro) in enumerate(d.statuses.items())
+    ]
+    lines += ["", "#ifdef __cplusplus", 'extern "C"', "#endif", f"{signature};", "", "#endif", ""]
+    return "\n".join(lines)
+
+
+def _is_size(key: object) -> bool:
+    return isinstance(key, Node) and key.op == "size"
+
+
+def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
+    return line if len(line) < 100 else opening + "\n" + ",\n".join(indented(items)) + closing
+
+
+def _constant(d: C, name: str, node: Node, value: np.ndarray) -> list[str]:
+    items = [d.literal(item).text for item in value.ravel().tolist()]
+    kind = TYPES[node.dtype]
+    if not node.shape:
+        return [f"const {kind} {name} = {items[0]};"]
+    rows = [", ".join(items[k : k + 4]) + "," for k in range(0, len(items), 4)] or ["0"]
+    return [f"static const {kind} {name}[] = {{", *indented(rows), "};"]

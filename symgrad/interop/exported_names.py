@@ -1,0 +1,73 @@
+"""What the arguments, constants and results of an exported Function are called."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.api.inputs import leaf_names
+from symgrad.emit.source.dialect import Dialect
+from symgrad.emit.source.formulas import Formulas
+from symgrad.errors import InputError
+from symgrad.frontend.trees import Tree
+from symgrad.interop.standalone import standalone
+from symgrad.lower.schedule import without_tables
+
+
+class Exported:
+    """A program without tables, and a safe identifier for each part of it."""
+
+    def __init__(self, definition: Definition, stem: str, dialect: Dialect) -> None:
+        self.definition, names = definition, dialect.names()
+        self.name = names.spelled(stem)
+        if not names.is_free(self.name):
+            raise taken_name(self.name, dialect)
+        names.taken.add(self.name)
+
+        program, bound = standalone(definition, fix_sizes=True)
+        self.program, tables = without_tables(program)
+        nodes = self.program.inputs
+        values = bound | {k: table.values for k, table in enumerate(tables, len(program.inputs))}
+        #: By position, the inputs that are no arguments.
+        self.constants: dict[int, Any] = {
+            k: np.asarray(value, g.NUMPY_DTYPES[nodes[k].dtype]) for k, value in values.items()
+        }
+        #: The positions of the others, in the order of a call.
+        self.passed = [slot for parameter in definition.parameters for slot in parameter.slots]
+
+        self.inputs = [names.near(own.name) for own in definition.inputs]
+        self.formulas = f = Formulas(dialect, names)
+        f.known.update({node: name for node, name in zip(nodes, self.inputs) if node.op == "size"})
+        #: The sizes that are no inputs themselves.
+        self.sizes = [size for size in g.sizes_in(nodes) if size not in nodes]
+        f.known.update({size: names.near(size.attr[0]) for size in self.sizes})
+        self.inputs += [names.numbered("table") for _ in tables]
+        self.outputs = [names.near(name) for name in _output_names(definition)]
+
+
+def taken_name(name: str, dialect: Dialect) -> InputError:
+    return InputError(
+        f"The function is named after its file, but {name} means something else in "
+        f"{dialect.language}. Choose another name for the file."
+    )
+
+
+def _output_names(definition: Definition) -> list[str]:
+    count, origin = len(definition.program.outputs), definition.origin
+    if origin is None or not origin.wrt:
+        return _output_names(origin.parent) if origin else _plain("value", definition.tree)
+    values = _output_names(origin.parent) if origin.value else []
+    if origin.method != "jvp" and len(values) + len(origin.wrt) == count > len(values) + 1:
+        return values + [f"{origin.method}_{target.name}" for target in origin.wrt]
+    tree = definition.tree[2][1] if origin.value and definition.tree else definition.tree
+    return values + leaf_names(origin.method, tree)
+
+
+def _plain(name: str, tree: Tree) -> list[str]:
+    """A dict's values are called by their keys alone."""
+    if tree is None or tree[1] is None:
+        return leaf_names(name, tree)
+    return [leaf for key, child in zip(tree[1], tree[2]) for leaf in leaf_names(str(key), child)]

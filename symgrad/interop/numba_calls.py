@@ -1,0 +1,76 @@
+"""All that depends on Numba's lower-level interfaces: calling a kernel's body by its address."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_WORD, _STATUS = ir.IntType(64), ir.IntType(32)
+_BODY = ir.FunctionType(_STATUS, [_WORD.as_pointer(), cgutils.voidptr_t, _STATUS])
+
+
+def body_caller(
+    body: int, words: int, fixed: Mapping[int, int], scalars: Mapping[int, np.dtype[Any]]
+) -> Any:
+    """A Numba function `call(arrays, sizes)`, which gives the status and then the scalar results.
+
+    The body takes a pointer for each buffer. By position, `fixed` has some of those and `scalars`
+    the dtypes of the scalar results. `arrays` has the rest: C-contiguous arrays and scalars.
+    """
+    results = [from_dtype(dtype) for dtype in scalars.values()]
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Any]) -> Any:
+        def address(value: int) -> ir.Value:
+            # Numba does not cache code that holds such an address, so none is ever stale.
+            return context.add_dynamic_addr(builder, value, info="a symgrad kernel")
+
+        def pointer(kind: Any, value: ir.Value) -> ir.Value:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            return cgutils.alloca_once_value(
+                builder, context.get_value_as_data(builder, kind, value)
+            )
+
+        given, sizes = (cgutils.unpack_tuple(builder, arg) for arg in args)
+        passed = map(pointer, signature.args[0], given)
+        cells = {
+            k: cgutils.alloca_once(builder, context.get_data_type(kind), zfill=True)
+            for k, kind in zip(scalars, results)
+        }
+        pointers = [
+            address(fixed[k]) if k in fixed else cells[k] if k in cells else next(passed)
+            for k in range(len(fixed) + len(cells) + len(given))
+        ]
+        values = [builder.ptrtoint(p, _WORD) for p in pointers] + sizes
+        arguments = cgutils.alloca_once(builder, _WORD, size=len(values) + 1)
+        for k, value in enumerate(values):
+            builder.store(value, builder.gep(arguments, [_WORD(k)]))
+        function = builder.bitcast(address(body), _BODY.as_pointer())
+        status = builder.call(function, [arguments, address(words), _STATUS(0)])
+        found = [context.unpack_value(builder, kind, c) for kind, c in zip(results, cells.values())]
+        return context.make_tuple(builder, signature.return_type, [status, *found])
+
+    def call(typing: Any, arrays: Any, sizes: Any) -> tuple[Any, Callable[..., Any]]:
+        return types.Tuple([types.int32, *results])(arrays, sizes), generate
+
+    return intrinsic(call)
+
+
+def entries(kind: Any, keys: Sequence[Any]) -> list[tuple[str, Any]] | None:
+    """If the type is a dict or named tuple with these keys: each entry's suffix and type."""
+    if isinstance(kind, types.DictType):
+        is_plain = all(type(key) in (str, int) for key in keys)
+        return [(f"[{key!r}]", kind.value_type) for key in keys] if is_plain else None
+    fields = list(getattr(kind, "fields", ()))
+    if not fields or set(fields) != set(keys):
+        return None
+    kinds = [kind.types[fields.index(key)] for key in keys]
+    if isinstance(kind, types.LiteralStrKeyDict):
+        return [(f"[{key!r}]", own) for key, own in zip(keys, kinds)]
+    return [(f"[{fields.index(key)}]", own) for key, own in zip(keys, kinds)]

@@ -1,0 +1,311 @@
+"""`f.kernel`: a Numba function that checks its arguments and calls the compiled body.
+
+Numba compiles only this shell, once for each set of argument types. Its source holds no text of
+the user's: names and messages stay in Python, where `_Shell.complain` finds them.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import hashlib
+import itertools
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+from numba.np.numpy_support import as_dtype
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.emit.source.dialect import indented
+from symgrad.emit.source.formulas import Formulas
+from symgrad.emit.source.python import DTYPES, Python, as_tuple, bind_sizes
+from symgrad.emit.source.statements import helper_sources
+from symgrad.errors import Error, InputError, ShapeError, UnsupportedError
+from symgrad.frontend.trees import Tree, tree_text
+from symgrad.graph.functions.external import failure
+from symgrad.interop.numba_calls import body_caller, entries
+from symgrad.interop.standalone import standalone
+from symgrad.runtime import sizes as sizing
+from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
+from symgrad.runtime.kernel import all_sizes, kernel_for
+
+log = logging.getLogger("symgrad")
+
+#: Statuses of the shell's own. Below the last, the input at `_BAD_ENTRIES - status` is to blame.
+_MISMATCH, _CALLBACK_FAILED, _BAD_ENTRIES = -1, -2, -3
+
+#: Every shell that Numba has compiled. Machine code that calls one may run at any later time.
+_compiled: list[_Shell] = []
+
+
+#: Whether a scalar function in Python has left an exception for this thread.
+_has_failed = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: hasattr(failure, "error"))
+
+
+class _Failure(Exception):
+    """Numba raises only classes that it knows when it compiles. Making this raises the real error."""
+
+    def __init__(self, shell: int, status: int, lengths: Sequence[int]) -> None:
+        try:
+            _compiled[shell].complain(status, iter(lengths))
+        except Exception as error:
+            if sys._getframe().f_back is None:
+                # Numba drops an exception on one of its own threads, and goes on.
+                log.error("A kernel failed in a parallel loop, whose results are void: %r", error)
+            raise
+
+
+class _Argument(NamedTuple):
+    """What the caller passes for one input."""
+
+    text: str
+    dtype: np.dtype[Any]
+    rank: int
+    #: Whether it is an array already, and whether a C-contiguous one.
+    is_array: bool
+    is_contiguous: bool
+
+
+def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
+    """The dispatcher. `pickled` is how another process makes its own, with its own addresses."""
+    program = standalone(definition, fix_sizes=False)
+    keys = repr([node.key for node in (*program.program.inputs, *program.program.roots)])
+    name = f"symgrad_{hashlib.blake2b(keys.encode(), digest_size=8).hexdigest()}"
+    names = Python().names()
+    names.taken |= {name, "run", "status", "lengths", "shell", "result"}
+    parameters = [names.near(parameter.name) for parameter in definition.parameters]
+    listed = ", ".join(parameters)
+
+    def run(*args: Any) -> NoReturn:
+        raise UnsupportedError("f.kernel needs Numba's compiler, but NUMBA_DISABLE_JIT is set.")
+
+    overload(run, jit_options={"error_model": "numpy"})(
+        lambda *args: _Shell(definition, *program, args).compiled(f"{name}_run")
+    )
+
+    # Raised from here, where nothing is allocated: Numba leaks what an exception passes by.
+    lines = [
+        f"def {name}({listed}):",
+        f"    shell, status, lengths, result = run({listed})",
+        "    if status:",
+        "        raise _Failure(shell, status, lengths)",
+        "    return result",
+    ]
+    dispatcher = numba.njit(nogil=True)(_defined(lines, name, run=run, _Failure=_Failure))
+    dispatcher.__reduce_ex__ = lambda protocol: pickled
+    return dispatcher
+
+
+def _defined(lines: Sequence[str], name: str, **scope: Any) -> Any:
+    scope["__name__"] = __name__
+    exec(compile("\n".join(lines), f"<{name}>", "exec"), scope)
+    return scope[name]
+
+
+class _Shell:
+    """The code between Numba's values of given types and the kernel's body."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        program: g.Program,
+        bound: dict[int, Any],
+        kinds: Sequence[Any],
+    ) -> None:
+        self.definition, self.program, self.bound = definition, program, bound
+        self.names = [own.name for own in definition.inputs]
+        self.arguments: dict[int, _Argument] = {}
+        for k, (parameter, kind) in enumerate(zip(definition.parameters, kinds)):
+            leaves = _leaves(parameter.tree, f"args[{k}]", kind, parameter.name)
+            for slot, (text, leaf) in zip(parameter.slots, leaves):
+                self.arguments[slot] = _argument(text, leaf, self.names[slot], program.inputs[slot])
+        asked = [
+            Numbers(None, SINGLE if a.dtype == SINGLE else DOUBLE)
+            for a in self.arguments.values()
+            if a.is_array and a.rank and a.dtype.kind == "f"
+        ]
+        self.precision = precision_of([*asked, *definition.bound.values()])
+        self.scope: dict[str, Any] = {
+            "np": np,
+            "real": self.precision.type,
+            "jit": register_jitable,
+        }
+        self.spelled = DTYPES | {g.REAL: "real"}
+        self.kernel = kernel_for(program, self.precision)
+        self.data = {
+            k: np.require(value, self.dtype(program.inputs[k].dtype), "CA")
+            for k, value in bound.items()
+        }
+
+    def dtype(self, dtype: g.DType) -> np.dtype[Any]:
+        return self.precision if dtype == g.REAL else np.dtype(g.NUMPY_DTYPES[dtype])
+
+    def compiled(self, name: str) -> Callable[..., Any]:
+        """A function that gives its number, a status, the lengths for a message, and the result."""
+        program, dialect = self.program, Python()
+        f, sizes = Formulas(dialect, dialect.names()), all_sizes(program)
+        f.known.update({size: f"size{k}" for k, size in enumerate(sizes)})
+        f.line("status = 0")
+        lengths, reported = {}, []
+        for k, node in enumerate(program.inputs):
+            if k in self.bound:
+                lengths[k] = list(map(str, self.bound[k].shape))
+                f.line(*[f"{f.known.get(node)} = {self.data[k]}"] if node.op == "size" else ())
+            else:
+                f.line(*self._converted(k, f.known.get(node, f"in{k}")))
+                lengths[k] = [f"in{k}.shape[{axis}]" for axis in range(len(node.shape))]
+            reported += [f.known[node]] if node.op == "size" else lengths[k]
+        wrong = bind_sizes(f, program.inputs, lengths, sizing.size_rules(program.inputs))
+        for _, condition in wrong:
+            f.line(f"if {condition}:", f"    status = {_MISMATCH}")
+        f.line(*self._call(f, [f.known[size] for size in sizes]))
+
+        leaves = (f"out{k}" for k in itertools.count())
+        result = self._nested(self.definition.tree, leaves)
+        f.line(f"return {len(_compiled)}, status, {as_tuple([*reported, 0])}, {result}")
+        _compiled.append(self)
+        lines = [f"def {name}(*args):", *indented(f.finish())]
+        return _defined([*helper_sources(dialect), *lines], name, **self.scope)
+
+    def _converted(self, k: int, name: str) -> list[str]:
+        argument, dtype = self.arguments[k], self.program.inputs[k].dtype
+        text, wanted = argument.text, self.dtype(dtype)
+        if not argument.rank:
+            text += "[()]" * argument.is_array
+            lines = [f"{name} = {self.spelled[dtype]}({text})"]
+        else:
+            text = text if argument.is_array else f"np.array({text})"
+            own = text if argument.is_contiguous else f"np.ascontiguousarray({text})"
+            lines = [
+                f"{name} = {own}" + f".astype({self.spelled[dtype]})" * (argument.dtype != wanted)
+            ]
+        if dtype == g.BOOL and argument.dtype != wanted:
+            lost = f"{name} != {text}"
+        elif dtype == g.INT and argument.dtype == np.uint64:
+            lost = f"{name} < 0"
+        else:
+            return lines
+        lost = f"({lost}).any()" if argument.rank else lost
+        return [*lines, f"if {lost}:", f"    status = {_BAD_ENTRIES - k}"]
+
+    def _call(self, f: Formulas, sizes: Sequence[str]) -> list[str]:
+        """Allocate the results, and call the body unless something is wrong."""
+        inputs = [k for k, node in enumerate(self.program.inputs) if node.op != "size"]
+        fixed = {
+            place: self.data[k].ctypes.data for place, k in enumerate(inputs) if k in self.data
+        }
+        fixed |= {k: table.ctypes.data for k, table in enumerate(self.kernel.tables, len(inputs))}
+        passed = [f"in{k}" for k in inputs if k not in self.data]
+        lines, scalars, found = [], {}, ["status"]
+        for k, output in enumerate(self.program.outputs):
+            if output.shape:
+                shape = [f"0 if status else {f(length)}" for length in output.shape]
+                lines.append(f"out{k} = np.empty({as_tuple(shape)}, {self.spelled[output.dtype]})")
+                passed.append(f"out{k}")
+            else:
+                lines.append(f"out{k} = {self.spelled[output.dtype]}(0)")
+                scalars[len(inputs) + len(self.kernel.tables) + k] = self.dtype(output.dtype)
+                found.append(f"out{k}")
+        self.scope["body"] = body_caller(self.kernel.body, self.kernel.context, fixed, scalars)
+        call = f"{as_tuple(found)} = body({as_tuple(passed)}, {as_tuple(sizes)})"
+        lines += ["if status == 0:", f"    {call}"]
+        if self.kernel.calls_python:
+            self.scope["has_failed"] = _has_failed
+            lines += ["    if has_failed():", f"        status = {_CALLBACK_FAILED}"]
+        return lines
+
+    def _nested(self, tree: Tree, leaves: Iterator[str]) -> str:
+        """A dict becomes a tuple, and a named one if its keys can be names."""
+        if tree is None:
+            return next(leaves)
+        kind, keys, children = tree
+        parts = as_tuple([self._nested(child, leaves) for child in children])
+        if keys is not None:
+            kind = _named_tuple(tuple(keys))
+        if kind is tuple or not children:
+            return parts
+        self.scope[name := f"kind{len(self.scope)}"] = kind
+        return name + parts
+
+    def complain(self, status: int, lengths: Iterator[int]) -> NoReturn:
+        inputs = self.program.inputs
+        if status == _MISMATCH:
+            shapes, given = [], {}
+            for node in inputs:
+                shapes.append(g.as_shape(itertools.islice(lengths, len(node.shape))))
+                if node.op == "size":
+                    given[node] = g.integer(next(lengths))
+            sizing.bind_sizes(inputs, self.names, shapes, given)
+            raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+        if status == _CALLBACK_FAILED:
+            raise failure.__dict__.pop("error")
+        if status <= _BAD_ENTRIES:
+            k = _BAD_ENTRIES - status
+            wanted = (
+                "Booleans" if inputs[k].dtype == g.BOOL else "integers of at most 64 signed bits"
+            )
+            raise InputError(f"{self.names[k]} must hold {wanted}.")
+        self.kernel.complain(status)
+
+
+def _named_tuple(keys: tuple[Any, ...]) -> Any:
+    try:
+        return (
+            collections.namedtuple("Result", keys) if all(type(k) is str for k in keys) else tuple
+        )
+    except ValueError:
+        return tuple
+
+
+def _leaves(tree: Tree, text: str, kind: Any, name: str) -> list[tuple[str, Any]]:
+    """The text and the type of each part of an argument."""
+    if tree is None:
+        return [(text, kind)]
+    _, keys, children = tree
+    parts = entries(kind, keys) if keys else None
+    is_ordered = isinstance(kind, types.BaseTuple) and not (keys and hasattr(kind, "fields"))
+    if parts is None and is_ordered and len(kind) == len(children):
+        parts = [(f"[{k}]", own) for k, own in enumerate(kind)]
+    if parts is None:
+        raise InputError(
+            f"{name} must be like {tree_text(tree)}, but has the type {kind}. f.kernel takes a tuple "
+            "in that order, or a named tuple or one of Numba's dicts with those keys."
+        )
+    return [
+        leaf
+        for child, (at, own) in zip(children, parts)
+        for leaf in _leaves(child, text + at, own, name)
+    ]
+
+
+def _argument(text: str, kind: Any, name: str, node: g.Node) -> _Argument:
+    element, rank, is_array = types.unliteral(kind), 0, isinstance(kind, types.Array)
+    if is_array:
+        element, rank = kind.dtype, kind.ndim
+    elif isinstance(element, types.Tuple) and all(isinstance(t, types.Number) for t in element):
+        element, rank = types.float64, 1
+    while not is_array and isinstance(element, types.UniTuple | types.List):
+        element, rank = element.dtype, rank + 1
+    if not isinstance(element, types.Float | types.Integer | types.Boolean):
+        raise InputError(
+            f"{name} must be a real number or an array of them, but has the type {kind}."
+        )
+    if node.dtype == g.INT and isinstance(element, types.Float):
+        raise InputError(
+            f"{name} is used as an index or a size, so it must hold integers, but holds floats. "
+            "Convert it with int() or .astype(np.int64)."
+        )
+    if rank != len(node.shape):
+        found = f"has {rank} {'axis' if rank == 1 else 'axes'}" if rank else "is a scalar"
+        hint = " f.kernel does not broadcast: loop over it, or use batch." * (
+            rank > len(node.shape)
+        )
+        raise ShapeError(f"{name} must have shape {g.shape_text(node.shape)}, but {found}.{hint}")
+    return _Argument(text, as_dtype(element), rank, is_array, not is_array or kind.layout == "C")

@@ -1,0 +1,181 @@
+"""A Function as a Python module: a Numba kernel, and a function that prepares its arguments."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.definition import Definition
+from symgrad.api.describing import describe
+from symgrad.emit.source.dialect import WORD, indented
+from symgrad.emit.source.python import DTYPES, Python, as_tuple, kernel_body, quoted
+from symgrad.emit.source.statements import helper_sources
+from symgrad.frontend.trees import Tree
+from symgrad.interop.exported_names import Exported
+from symgrad.runtime.sizes import size_rules
+
+#: A larger array is stored as bytes, which Python reads far more quickly.
+_MOST_LISTED = 1000
+_IMPORTS = {"base64": "base64", "collections": "collections", "math": "math"}
+_LIBRARIES = {"numba": "numba", "np": "numpy as np", "scipy": "scipy.special"}
+
+
+def python_module(definition: Definition, stem: str) -> str:
+    return _Module(definition, stem).text()
+
+
+class _Module:
+    def __init__(self, definition: Definition, stem: str) -> None:
+        self.d = Python()
+        self.e = e = Exported(definition, stem, self.d)
+        self.names = e.formulas.names
+        self.kernel = self.names.near(f"{e.name}_kernel")
+        self.data = [
+            self._constant(e.inputs[k], e.program.inputs[k], v) for k, v in e.constants.items()
+        ]
+        nodes = e.program.inputs
+        scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op != "size"]
+        # Cotangents and bound arrays have broadcast axes of their own, which these would have to fit.
+        has_axes = any(
+            nodes[k].shape and not definition.program.inputs[k].shape for k in definition.bound
+        )
+        is_plain = not (
+            has_axes or definition.sums or any(own.follows for own in definition.inputs)
+        )
+        #: The inputs that broadcast.
+        self.scalars = scalars if is_plain else []
+
+    def text(self) -> str:
+        parts = [self._kernel(), self._function(), *([self._each()] if self.scalars else [])]
+        parts += helper_sources(self.d)
+        code = "\n\n\n".join("\n".join(p) if isinstance(p, list) else p for p in parts)
+        code += "\n\n\n" + "\n".join(self.data) if self.data else ""
+        used = {"numba", *WORD.findall(code)}
+        imports = [
+            "".join(f"import {what}\n" for name, what in group.items() if name in used)
+            for group in (_IMPORTS, _LIBRARIES)
+        ]
+        summary = repr(describe(self.e.definition)[1:-1])[1:-1].replace('"', '\\"')
+        head = [f'"""{summary}\n\nWritten by symgrad.\n"""\n', *filter(None, imports)]
+        return "\n".join([*head, 'jit = numba.njit(error_model="numpy", nogil=True)\n\n', code, ""])
+
+    def _kernel(self) -> list[str]:
+        e = self.e
+        shapes = {k: value.shape for k, value in e.constants.items()}
+        rules = size_rules(e.program.inputs)
+        body = kernel_body(e.formulas, e.program, e.inputs, e.outputs, shapes, rules)
+        return [
+            "@jit",
+            f"def {self.kernel}({', '.join(e.inputs[k] for k in e.passed)}):",
+            *indented(body),
+        ]
+
+    def _function(self) -> list[str]:
+        e, d, definition = self.e, self.d, self.e.definition
+        # It calls nothing that a parameter could shadow, unless by these names.
+        own = {p.name for p in definition.parameters if p.name[0] != "_"} - {self.kernel}
+        self.names.taken |= own
+        heads, lines, arguments = [], [], []
+        for parameter in definition.parameters:
+            name = parameter.name if parameter.name in own else self.names.near(parameter.name)
+            default = definition.signature.parameters[parameter.name].default
+            heads.append(
+                name if default is inspect.Parameter.empty else f"{name}={self._value(default)}"
+            )
+            leaves = self._leaves(parameter.tree, name, parameter.name, lines)
+            for k, leaf in zip(parameter.slots, leaves):
+                node = e.program.inputs[k]
+                dtype = quoted(np.dtype(g.NUMPY_DTYPES[node.dtype]).name)
+                rank = [len(node.shape)] * (k not in self.scalars)
+                arguments.append(
+                    f"{d.call('array', leaf, quoted(definition.inputs[k].name), dtype, *rank)},"
+                )
+        listed, results = self.names.near("arguments"), self.names.near("results")
+        lines += [f"{listed} = (", *indented(arguments), ")"] if arguments else [f"{listed} = ()"]
+        loop = (
+            ["_each", as_tuple([e.passed.index(k) for k in self.scalars])] if self.scalars else []
+        )
+        lines.append(f"{results} = {d.call('run', self.kernel, listed, *loop)}")
+        leaves = (f"{results}[{k}]" for k in range(len(e.outputs)))
+        lines.append(f"return {self._nested(definition.tree, leaves)}")
+        note = "Scalar inputs broadcast" if self.scalars else "It does not broadcast"
+        lines.insert(0, f'"""Takes numbers, lists or arrays, and works in float64. {note}."""')
+        return [f"def {e.name}({', '.join(heads)}):", *indented(lines)]
+
+    def _each(self) -> list[str]:
+        e = self.e
+        results = [f"y{k}" for k in range(len(e.outputs))]
+        parameters = ["_count", *(f"_x{k}" for k in e.passed), *(f"_{y}s" for y in results)]
+        arguments = [f"_x{k}" + "[_p]" * (k in self.scalars) for k in e.passed]
+        body = [
+            f"_{', _'.join(results)} = " * bool(results) + f"{self.kernel}({', '.join(arguments)})"
+        ]
+        for y, output in zip(results, e.program.outputs):
+            put = output.shape and self.d.call("put", f"_{y}s", "_p", f"_{y}").text
+            body.append(put or f"_{y}s[_p] = _{y}")
+        loop = ["for _p in range(_count):", *indented(body)]
+        return ["@jit", f"def _each({', '.join(parameters)}):", *indented(loop)]
+
+    def _leaves(self, tree: Tree, text: str, title: str, lines: list[str]) -> list[str]:
+        """The text for each leaf of an argument, after lines that take it apart."""
+        if tree is None:
+            return [text]
+        _, keys, children = tree
+        wanted = len(children) if keys is None else as_tuple([self._value(key) for key in keys])
+        name = self.names.numbered("parts")
+        lines.append(f"{name} = {self.d.call('parts', text, quoted(title), wanted)}")
+        return [
+            leaf
+            for k, (key, child) in enumerate(zip(keys or range(len(children)), children))
+            for leaf in self._leaves(child, f"{name}[{k}]", f"{title}[{key!r}]", lines)
+        ]
+
+    def _nested(self, tree: Tree, leaves: Iterator[str]) -> str:
+        if tree is None:
+            return next(leaves)
+        kind: Any
+        kind, keys, children = tree
+        parts = [self._nested(child, leaves) for child in children]
+        if keys is not None:
+            return "{" + ", ".join(f"{self._value(k)}: {p}" for k, p in zip(keys, parts)) + "}"
+        if kind is tuple:
+            return as_tuple(parts)
+        name = self.names.near(kind.__name__)
+        fields = as_tuple([quoted(field) for field in kind._fields])
+        self.data.append(f"{name} = collections.namedtuple({quoted(name)}, {fields}, rename=True)")
+        return name + as_tuple(parts)
+
+    def _value(self, value: Any) -> str:
+        """A key or a default, as a literal. What has none, such as a SymPy symbol, is its text."""
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        if isinstance(value, dict):
+            return (
+                "{"
+                + ", ".join(f"{self._value(k)}: {self._value(v)}" for k, v in value.items())
+                + "}"
+            )
+        if isinstance(value, tuple | list):
+            parts = [self._value(part) for part in value]
+            return as_tuple(parts) if isinstance(value, tuple) else f"[{', '.join(parts)}]"
+        if value is None or type(value) in (bool, int, float):
+            return self.d.literal(value).text
+        return quoted(str(value))
+
+    def _constant(self, name: str, node: g.Node, value: np.ndarray) -> str:
+        if not value.shape:
+            return f"{name} = {self.d.literal(value.item())}"
+        dtype = DTYPES[node.dtype]
+        if value.size <= _MOST_LISTED:
+            items = textwrap.wrap(self._value(value.ravel())[1:-1], 96, break_on_hyphens=False)
+            listed = "\n".join(["[", *indented(items), "]"]) if items[1:] else f"[{''.join(items)}]"
+            return f"{name} = np.array({listed}, {dtype})"
+        stored = value.dtype.newbyteorder("<")
+        encoded = base64.encodebytes(value.astype(stored).tobytes()).decode()
+        decoded = f'base64.b64decode("""\n{encoded}""")'
+        return f'{name} = np.frombuffer({decoded}, "{stored.str}").astype({dtype})'

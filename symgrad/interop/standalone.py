@@ -1,0 +1,68 @@
+"""A Function as a program that needs no Python around it: no broadcasting, and its data inside."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api import broadcasting
+from symgrad.api.binding import bound_sizes
+from symgrad.api.definition import Definition
+from symgrad.api.inlining import inlined
+from symgrad.errors import UnsupportedError
+from symgrad.rewrite.requirements import discharge
+
+
+class Standalone(NamedTuple):
+    program: g.Program
+    #: By position, the value of each input that is bound, as an array.
+    constants: dict[int, Any]
+
+
+def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
+    """With `fix_sizes`, the sizes that bound data decide become numbers."""
+    program = definition.program
+    constants = {k: np.asarray(value) for k, (value, _) in definition.bound.items()}
+    leads = {k: broadcasting.leading(definition, k, value.shape) for k, value in constants.items()}
+    leads = {k: lead for k, lead in leads.items() if lead}
+    if not constants or not (leads or fix_sizes):
+        return Standalone(program, constants)
+
+    sizes = {size: n for size, n in bound_sizes(definition).items() if n.op == "const"}
+    arguments = g.replace(program.inputs, sizes)
+    if leads:
+        arguments = _widened(definition, arguments, constants, leads)
+        outputs, checks = discharge(
+            inlined(dataclasses.replace(definition, original=program), arguments)
+        )
+        program = g.Program(program.inputs, tuple(outputs), tuple(checks))
+    else:
+        program = program.with_roots(g.replace(program.roots, sizes))
+    # A size that was an input keeps its position, as an integer that nothing reads.
+    inputs = [g.variable(k, g.INT) if x.op == "const" else x for k, x in enumerate(arguments)]
+    return Standalone(dataclasses.replace(program, inputs=tuple(inputs)), constants)
+
+
+def _widened(
+    definition: Definition,
+    arguments: list[g.Node],
+    constants: dict[int, Any],
+    leads: dict[int, tuple[int, ...]],
+) -> list[g.Node]:
+    """The inputs when arrays are bound to scalars. Cotangents then lead with the same axes."""
+    lead, nodes = broadcasting.common_shape(definition, leads), []
+    for k, (node, own) in enumerate(zip(arguments, definition.inputs)):
+        if k in leads and node.op == "size":
+            raise UnsupportedError(
+                f"The size {own.name} is bound to an array, which needs one call for each value. "
+                "Bind one integer, or leave it as an argument."
+            )
+        if k in leads:
+            node = g.variable(k, node.dtype, constants[k].shape)
+        elif own.follows and k not in constants:
+            node = g.variable(k, node.dtype, (*lead, *node.shape))
+        nodes.append(node)
+    return nodes
