@@ -16,7 +16,6 @@ PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 POINTS = 1000, 100, 12
 #: SciPy's ufuncs that are reached through a wrapper.
 WRAPPED = {"_zeta": "zeta", "_riemann_zeta": "zeta", "_lambertw": "lambertw"}
-WRAPPED |= {f"_spherical_{kind}n": f"spherical_{kind}n" for kind in "jyik"}
 
 
 def names_table():
@@ -25,9 +24,8 @@ def names_table():
         found["SymPy"].update(spelling.classes)
         for path in spelling.ufuncs:
             name = path.rpartition(".")[2]
-            if name in WRAPPED or not name.startswith("_"):
-                library = "NumPy" if path.startswith("numpy") else "`scipy.special`"
-                found[library].add(WRAPPED.get(name, name))
+            library = "NumPy" if path.startswith("numpy") else "`scipy.special`"
+            found[library].add(WRAPPED.get(name, name))
     rows = [
         f"| {library} | " + " ".join(f"`{name}`" for name in sorted(names, key=by_letter)) + " |"
         for library, names in sorted(

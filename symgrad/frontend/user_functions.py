@@ -120,13 +120,17 @@ class _Own:
     def key(self) -> int | None:
         """A changed formula under the same name is another function."""
         body = _body(self)
-        return body and body.key
+        return None if body is None else body.key
 
     @functools.cached_property
     def row(self) -> ScalarFunction:
         body, call = _body(self), _Implementation(self.func, self.arity)
         compute = call if body is None else lambda *args: Template(body)(args)
         return ScalarFunction(self.name, (), (), None, self.func, compute)
+
+    def __hash__(self) -> int:
+        # Hashing an undefined function imports a module, which fails while Python shuts down.
+        return hash((self.name, self.arity))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Own, (self.func, self.arity)

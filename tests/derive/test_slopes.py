@@ -45,7 +45,7 @@ _CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
 #: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
 #: seconds to find. These are compared to 30 digits.
 _BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}
-_BY_IDENTITY |= {"spherical_in", "spherical_kn", "sigmoid_slope", "si"}
+_BY_IDENTITY |= {"sigmoid_slope", "si"}
 
 
 def overrides():

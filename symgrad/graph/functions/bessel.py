@@ -124,44 +124,28 @@ alias("yn", "sc.yn", lambda n, x: make("yv", make("trunc", n), x))
 alias("kn", "sc.kn", lambda n, x: make("kv", make("trunc", n), x))
 
 
-def _spherical(kind: str, sympy: Any, spelled: str, below: int, above: int) -> None:
-    name, regular = f"spherical_{kind}n", kind in "ji"
+def _spherical(kind: str, sympy: Any) -> None:
+    name = f"spherical_{kind}n"
 
     def compute(n: Node, x: Node) -> Node:
         a = make("abs", x)
         value = math.sqrt(math.pi / 2) / make("sqrt", a) * make(f"{kind}v", n + 0.5, a)
-        if regular:
+        if kind == "j":
             # The first term of the series: the cylinder function underflows sooner than it does.
             lead = make("pow", a / 2, n) * make("rgamma", n + 1.5) * (math.sqrt(math.pi) / 2)
             value = g.select(a < by_precision(1e-9, 1e-5), lead, value)
-        if kind == "i":
-            value = g.select(is_infinite(x), INF, value)
-        mirrored = NAN if kind == "k" else _parity(n if regular else n + 1) * value
-        return g.select(x < 0, mirrored, value)
+        return g.select(x < 0, _parity(n if kind == "j" else n + 1) * value, value)
 
     def slope(f: Node, n: Node, x: Node) -> Node:
-        lower = g.select(g.equal(n, 0), 0, below * n * make(name, n - 1, x))
-        return (lower + above * (n + 1) * make(name, n + 1, x)) / (2 * n + 1)
+        lower = g.select(g.equal(n, 0), 0, n * make(name, n - 1, x))
+        return (lower - (n + 1) * make(name, n + 1, x)) / (2 * n + 1)
 
-    declare(
-        name,
-        sympy,
-        f"{spelled} sc._ufuncs._{name}",
-        compute=compute,
-        slopes=[Missing(f"The spherical Bessel function {kind}n", "order"), slope],
-        by_recipe=True,
-    )
-    alias(f"{name}_slope", f"sc._ufuncs._{name}_d", lambda n, x: slope(NAN, n, x))
+    slopes = [Missing(sympy.__name__, "order"), slope]
+    declare(name, sympy, f"sp.{sympy.__name__}", compute=compute, slopes=slopes)
 
 
-def _halved(function: Any) -> Any:
-    return lambda n, x: sp.sqrt(sp.pi / (2 * x)) * function(n + sp.S.Half, x)
-
-
-_spherical("j", sp.jn, "sp.jn", 1, -1)
-_spherical("y", sp.yn, "sp.yn", 1, -1)
-_spherical("i", _halved(sp.besseli), "", 1, 1)
-_spherical("k", _halved(sp.besselk), "", -1, -1)
+_spherical("j", sp.jn)
+_spherical("y", sp.yn)
 
 _AIRY = ("airyai", "airyaiprime", "airybi", "airybiprime")
 

@@ -144,7 +144,6 @@ SPECIAL = [
     *[("kve_derivative", 0, v, Span(0, 1e12)) for v in (0, 2.5)],
     *[(name, order(-6, 20), Span(0, 200, 1e-3)) for name in "jv yv iv kv".split()],
     *[(f"spherical_{kind}n", Whole(0, 8), within(100)) for kind in "jy"],
-    *[(f"spherical_{kind}n", Whole(0, 8), Span(0, 100)) for kind in "ik"],
     *[(name, within(60)) for name in "airyai airyaiprime airybi airybiprime".split()],
     ("lambertw", Span(-1 / math.e, 1e100)),
     ("lambertw_lower", Span(-1 / math.e, 0, 1e-100)),
@@ -166,7 +165,8 @@ _IN_MPMATH = {
     "erfcinv": lambda y: mp.erfinv(1 - y),
     "sinc": mp.sinc,
     "jn": lambda n, x: mp.sign(x) ** n * mp.sqrt(mp.pi / 2 / abs(x)) * mp.besselj(n + 0.5, abs(x)),
-    "yn": lambda n, x: mp.sign(x) ** n / x * mp.sqrt(mp.pi / 2 * abs(x)) * mp.bessely(n + 0.5, abs(x)),
+    "yn": lambda n, x: mp.sign(x) ** n / x * mp.sqrt(mp.pi / 2 * abs(x))
+    * mp.bessely(n + 0.5, abs(x)),
     "airyaiprime": lambda x: mp.airyai(x, 1),
     "airybiprime": lambda x: mp.airybi(x, 1),
     "assoc_legendre": lambda n, m, x: _ferrers(int(n), int(m), x),

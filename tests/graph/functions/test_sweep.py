@@ -76,6 +76,9 @@ def test_extreme_arguments_give_what_numpy_and_scipy_give(case):
     arguments = np.array(list(itertools.product(_EXTREMES, repeat=len(case.inputs)))).T
     with np.errstate(all="ignore"):
         expected = load(FUNCTIONS[case.name].ufuncs[0])(*arguments)
+    if case.name == "lgamma":
+        # At -inf SciPy has -inf, and C has +inf.
+        expected[np.isinf(expected)] = np.inf
     assert_allclose(results_at(case, arguments)[()], expected, rtol=1e-13)
 
 

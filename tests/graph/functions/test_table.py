@@ -50,7 +50,8 @@ def test_a_namesake_of_a_known_function_is_not_taken_for_it():
 def test_looking_up_a_ufunc_and_expanding_an_error_function_import_no_scipy():
     script = (
         "import sys, numpy as np, sympy as sp, symgrad as sg; x = sp.Symbol('x')\n"
-        "sg.function([x], sp.erfc(x) * sp.LambertW(x)).grad(x)(1.0); sg.trace(lambda x: np.cbrt(x))\n"
+        "sg.function([x], sp.erfc(x) * sp.LambertW(x)).grad(x)(1.0)\n"
+        "sg.trace(lambda x: np.cbrt(x))\n"
         "assert 'scipy.special' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
