@@ -11,7 +11,6 @@ import itertools
 import math
 import operator
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -37,19 +36,6 @@ class TooLargeError(ShapeError, MemoryError):
 class _Route(NamedTuple):
     program: Program
     kernel: Kernel
-
-
-#: A worker loads a Function for each task and drops it, and should still compile only once.
-_recent_kernels: deque[Kernel] = deque(maxlen=32)
-_MOST_BYTES_KEPT = 2**20
-
-
-def _compiled(program: Program, precision: np.dtype[Any]) -> _Route:
-    kernel = kernel_for(program, precision)
-    is_light = sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT
-    if is_light and kernel not in tuple(_recent_kernels):
-        _recent_kernels.append(kernel)
-    return _Route(program, kernel)
 
 
 def _no_route(*args: Any) -> Any:
@@ -182,7 +168,7 @@ class Caller:
             # Wrong or hopeless arguments should not have to wait for a compilation.
             self.refuse_above(_physical_memory(), values, precision)
             program = broadcasting.variant(definition, positions)
-            route = definition.compiled[key] = _compiled(program, precision)
+            route = definition.compiled[key] = _Route(program, kernel_for(program, precision))
         is_finished = self.size_slots.isdisjoint(positions) and all(
             len(shares) == 1 or broadcasting.is_total(shares, positions)
             for shares in definition.sums.values()

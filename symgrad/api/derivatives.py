@@ -18,6 +18,7 @@ from symgrad.errors import DerivativeError
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program, Shape
 from symgrad.rewrite.requirements import discharge
+from symgrad.runtime.progress import stage, waiting
 
 
 def request(
@@ -31,6 +32,8 @@ def request(
     return origin, tuple(checks)
 
 
+@waiting("differentiating")
+@stage("deriving")
 def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     parent = origin.parent
     work = _Derivative(origin)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import logging
-import time
+import json
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,10 @@ from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.schedule import schedule, without_tables
 from symgrad.lower.tiles import Target
-from symgrad.runtime import blas, jit, state, threads
+from symgrad.runtime import blas, cache, jit, state, threads
+from symgrad.runtime.identity import Identity
+from symgrad.runtime.progress import stage, waiting
 from symgrad.runtime.sizes import size_rules
-
-log = logging.getLogger("symgrad")
 
 
 class Code(NamedTuple):
@@ -36,13 +36,6 @@ class Code(NamedTuple):
     #: What it calls: an `External`, `GEMM`, or a routine's site with its types.
     links: tuple[Any, ...]
     uses_threads: bool
-
-
-@contextmanager
-def _stage(name: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
 
 
 def all_sizes(program: g.Program) -> list[Node]:
@@ -64,16 +57,77 @@ def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool
     return unit
 
 
+@waiting("compiling")
 def compile_program(program: g.Program, passed: int, single: bool) -> Code:
     """The code of a program without tables, of whose inputs the caller passes the first ones."""
-    with _stage("scheduling loops"):
+    with stage("scheduling loops"):
         plan = loops_for(program, single)
-    with _stage("writing LLVM IR"):
+    with stage("writing LLVM IR"):
         unit = llvm_for(program, plan, passed, single)
-    with _stage("generating machine code"):
+    with stage("generating machine code"):
         code = jit.compile_object(str(unit.module))
     uses_threads = any(isinstance(s, loops.Parallel) for s in loops.each(plan.body))
     return Code(code, tuple(unit.links), uses_threads)
+
+
+@dataclass(eq=False)
+class _Loaded:
+    """Code in memory, for every program of one key."""
+
+    library: jit.Library
+    #: As `Identity` names them, so that no program's callables are kept alive here.
+    links: list[Any]
+    uses_threads: bool
+
+
+_loaded: weakref.WeakValueDictionary[str, _Loaded] = weakref.WeakValueDictionary()
+#: A loop that makes a Function for each new table of data should compile only once.
+_recent_code: deque[_Loaded] = deque(maxlen=48)
+
+
+def _load(program: g.Program, passed: int, single: bool) -> tuple[_Loaded, tuple[Any, ...]]:
+    """The program's code, from memory, the disk or the compiler, and its links."""
+    with stage("looking in the cache"):
+        identity = Identity(program, passed, single)
+        key = identity.key
+        loaded = (_loaded.get(key) or _from_disk(key)) if key else None
+    if loaded is None:
+        code = compile_program(program, passed, single)
+        names = identity.name_links(code.links) if key else None
+        loaded = _Loaded(jit.Library(code.object), names or [], code.uses_threads)
+        if names is None:
+            return loaded, code.links
+        header = json.dumps([names, code.uses_threads, _scipy_version(names)])
+        cache.store(f"kernel {key}", header.encode() + b"\n" + code.object)
+    assert key
+    _loaded[key] = loaded
+    _keep(loaded, _recent_code)
+    return loaded, identity.find_links(loaded.links)
+
+
+def _from_disk(key: str) -> _Loaded | None:
+    entry = cache.load(f"kernel {key}")
+    if entry is None:
+        return None
+    header, _, code = entry.partition(b"\n")
+    names, uses_threads, scipy_version = json.loads(header)
+    if scipy_version != _scipy_version(names):
+        return None
+    return _Loaded(jit.Library(code), names, uses_threads)
+
+
+def _scipy_version(names: Sequence[Any]) -> str | None:
+    if not any(tag in ("scipy", "gemm") for tag, *_ in names):
+        return None
+    import scipy
+
+    return str(scipy.__version__)
+
+
+def _keep(item: Any, recent: deque[Any]) -> None:
+    if item in recent:
+        recent.remove(item)
+    recent.append(item)
 
 
 class _Method(ctypes.Structure):
@@ -110,29 +164,30 @@ class Kernel:
 
     def __init__(self, program: g.Program, precision: np.dtype[Any]) -> None:
         bare, tables = without_tables(program)
-        code = compile_program(bare, len(program.inputs), precision == np.float32)
+        code, callees = _load(bare, len(program.inputs), precision == np.float32)
         if code.uses_threads:
             threads.prepare()
-        library = jit.Library(code.object)
+        library = code.library
         self.tables = [
             table.values.astype(precision, copy=False)
             if table.values.dtype.kind == "f"
             else table.values
             for table in tables
         ]
-        links = [_linked(link, precision) for link in code.links]
-        complain = _complainer([check.complaint for check in program.checks])
+        links = [_linked(link, precision) for link in callees]
+        self.complain = complain = _complainer([check.complaint for check in program.checks])
         addresses = [ctypes.addressof(state.shared()), id(complain)]
         addresses += [address for address, _ in links] + [
             table.ctypes.data for table in self.tables
         ]
         context = np.array(addresses, np.uint64).view(_Context)
         method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
-        context.keeps = (library, links, complain, self.tables, method)
+        context.keeps = (code, links, complain, self.tables, method)
         self.body, self.context = library.address("body"), context.ctypes.data
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
         self.call = _new_function(method, context, (method,), None)
-        if any(getattr(link, "python_callback", False) for link in code.links):
+        self.calls_python = any(getattr(link, "python_callback", False) for link in callees)
+        if self.calls_python:
             self.call = _raising_lost_errors(self.call)
 
 
@@ -176,6 +231,9 @@ def _raising_lost_errors(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()
+#: A worker loads a Function for each task and drops it, and should still link only once.
+_recent_kernels: deque[Kernel] = deque(maxlen=32)
+_MOST_BYTES_KEPT = 2**20
 
 
 def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
@@ -184,4 +242,6 @@ def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
         kernel = _kernels.get(key)
         if kernel is None:
             kernel = _kernels[key] = Kernel(program, key[1])
+        if sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT:
+            _keep(kernel, _recent_kernels)
         return kernel

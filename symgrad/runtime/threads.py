@@ -14,7 +14,7 @@ from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.state import Word
 from symgrad.emit.llvm.writer import Module
 from symgrad.errors import InputError
-from symgrad.runtime import jit, recycling, state
+from symgrad.runtime import cache, jit, recycling, state
 
 _MOST_THREADS = 256
 _chosen: int | None = None
@@ -96,10 +96,13 @@ class _Pool:
 def _install() -> None:
     words = state.shared()
     words[Word.THREADS] = _chosen or _default()
-    module = Module()
-    pool.write_pool(module)
-    write_recycler(module)
-    library = _Pool(jit.compile_object(str(module))).library
+    code = cache.load("threads")
+    if code is None:
+        module = Module()
+        pool.write_pool(module)
+        write_recycler(module)
+        cache.store("threads", code := jit.compile_object(str(module)))
+    library = _Pool(code).library
     recycling.install(library)
     words[Word.DISPATCH] = library.address("dispatch")
 

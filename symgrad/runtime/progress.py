@@ -1,0 +1,49 @@
+"""Telling the user where the time goes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+log = logging.getLogger("symgrad")
+
+#: Seconds of silence, after which a terminal is told what it is waiting for.
+PATIENCE = 2.0
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Logs how long the block took."""
+    start = time.perf_counter()
+    yield
+    log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
+
+
+@contextlib.contextmanager
+def waiting(activity: str) -> Iterator[None]:
+    """Says on a terminal, while the block still runs, that it is taking long."""
+    stream, start, said = sys.stderr, time.perf_counter(), []
+
+    def say(text: str) -> None:
+        said.append(text)
+        with contextlib.suppress(OSError, ValueError):
+            print(text, end="", file=stream, flush=True)
+
+    timer = threading.Timer(PATIENCE, say, [f"symgrad: {activity} a large function ..."])
+    timer.daemon = True
+    # There may be no stderr, a closed one, or no thread to be had.
+    with contextlib.suppress(AttributeError, OSError, ValueError, RuntimeError):
+        if stream.isatty():
+            timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if timer.is_alive():
+            timer.join()
+        if said:
+            say(f" {time.perf_counter() - start:.1f} s\n")
