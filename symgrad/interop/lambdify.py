@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
 _DEEPEST = 32
 _NUMBERS = (float, int, np.generic)
+_FLOATS = frozenset([float, np.float64])
 
 
 def lambdify(
@@ -78,7 +79,7 @@ def _pattern(item: Any, depth: int = 0) -> Any:
 
 
 def _unpack(pattern: list[Any], values: Any, found: list[Any]) -> list[Any]:
-    count = len(values) if np.iterable(values) else None
+    count = len(values) if isinstance(values, Sized) and np.iterable(values) else None
     if count != len(pattern):
         given = "one number" if count is None else f"{count} items"
         raise ShapeError(f"The argument {pattern} needs {len(pattern)} items, but has {given}.")
@@ -161,7 +162,10 @@ class _Lambdified:
         self._sources, self._needs = _dependencies(self._nodes, symbols)
         self._has_arrays = any(source.rank or source.entry is not None for source in self._sources)
         self._plans: dict[int, list[_Group]] = {}
-        self._plan(0)
+        groups = self._plan(0)
+        is_scalar = all(node.dtype == g.REAL and not node.shape for node in self._nodes)
+        self._scalar = groups[0].function if groups and is_scalar and not self._has_arrays else None
+        self._positions = [source.position for source in self._sources]
 
     def _plan(self, wide: int) -> list[_Group]:
         """The kernels for a call in which the sources with these bits are broadcast."""
@@ -184,6 +188,14 @@ class _Lambdified:
         if kwargs or len(args) != len(self._pattern):
             args = self.__signature__.bind(*args, **kwargs).args
         given = args if self._is_flat else _unpack(self._pattern, args, [])
+        if self._scalar is not None:
+            # A solver calls with plain numbers, many times over.
+            numbers = [given[k] for k in self._positions]
+            if _FLOATS.issuperset(map(type, numbers)):
+                outputs = self._scalar(*numbers)
+                if self._layout == 0:
+                    return np.float64(outputs[0])
+                return _filled(self._layout, [np.float64(output) for output in outputs])
         values, wide, has_vector = [], 0, False
         for j, (symbol, position, entry, rank) in enumerate(self._sources):
             value = given[position] if entry is None else _entry(symbol, given[position], entry)

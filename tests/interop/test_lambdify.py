@@ -20,6 +20,7 @@ ROW, COLUMN, SQUARE = np.array([0.5, 1, 2]), np.array([[1.0], [3]]), np.array([[
 
 CALLS = {
     "one argument": (x, sp.sin(x), [0.5]),
+    "plain numbers": ((x, z, y), [x - y, (y, 2)], [0.5, None, np.float64(3)]),
     "no arguments": ([], sp.pi, []),
     "broadcasting": ((x, y), x**y, [ROW, COLUMN]),
     "a constant stays a scalar": (x, [x, 2, sp.sqrt(2)], [ROW]),

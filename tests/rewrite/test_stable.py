@@ -124,8 +124,15 @@ def test_what_needs_no_stable_form_stays_the_same_node():
 
 
 def test_closed_forms_show_no_shift():
-    for expr in (log(exp(x) + exp(y) + exp(z)), y / (1 + z * exp(x)), exp(x) + y - 1):
-        found = sg.function(symbols, expr).grad(x).to_sympy()
+    for expr in (
+        log(exp(x) + exp(y) + exp(z)),
+        y / (1 + z * exp(x)),
+        exp(x) + y - 1,
+        y / (exp(x) - 1),
+    ):
+        gradient = sg.function(symbols, expr).grad(x)
+        assert gradient.check().proved
+        found = gradient.to_sympy()
         assert not found.has(sp.Max, sp.Piecewise)
         assert sp.simplify(found - expr.diff(x)) == 0
 

@@ -168,7 +168,7 @@ def _complemented_delta(expr: sp.Expr) -> sp.KroneckerDelta | None:
     """The delta of `1 - KroneckerDelta(i, j)`."""
     if not (expr.is_Add and len(expr.args) == 2 and expr.args[0] is sp.S.One):
         return None
-    parts = expr.args[1].args if expr.args[1].is_Mul else ()
+    parts: Any = expr.args[1].args if expr.args[1].is_Mul else ()
     is_minus = len(parts) == 2 and parts[0] is sp.S.NegativeOne
     return parts[1] if is_minus and isinstance(parts[1], sp.KroneckerDelta) else None
 
@@ -181,7 +181,6 @@ def _as_mask(delta: g.Node) -> tuple[g.Node, g.Node]:
     return (~condition, no) if yes is g.ZERO else (condition, yes)
 
 
-@VALUE.rule(sp.Mul)
 def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
     above: list[g.Node] = []
     below: list[g.Node] = []
@@ -211,6 +210,7 @@ def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
     return g.select(g.all_of(masks), product, g.ZERO) if masks else product
 
 
+VALUE.rule(sp.Mul)(_mul)
 SHARP.rule(sp.Mul)(functools.partial(_mul, sharp=True))
 
 

@@ -65,7 +65,7 @@ def _span(bound: g.Node) -> Span | None:
 class _Range(NamedTuple):
     """The loop for one variable of a sum."""
 
-    index: g.Node
+    counter: g.Node
     #: Which of its turns count.
     mask: g.Node
     #: What must hold for it to cover the terms.
@@ -75,7 +75,8 @@ class _Range(NamedTuple):
 
 def _reach(context: Context, expr: sp.Expr, symbol: sp.Expr) -> Steps:
     """The values at which the variable is inside an array that the terms read with it."""
-    seen, parts = set(), [expr.function]
+    seen: set[int] = set()
+    parts = [expr.function]
     for part in parts:
         if isinstance(part, sp.Indexed) and symbol in part.indices:
             rank = len(part.indices)
@@ -129,7 +130,7 @@ def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
     for limit in expr.limits[::-1]:
         loop, value = yield from _range(context, expr, limit, used)
         loops.append(loop)
-        used.append(loop.index)
+        used.append(loop.counter)
         symbol = limit[0]
         context = context.binding(symbol.label if isinstance(symbol, sp.Idx) else symbol, value)
     kind = "sum" if isinstance(expr, sp.Sum) else "prod"

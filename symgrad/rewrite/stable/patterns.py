@@ -224,7 +224,8 @@ class Patterns:
         terms: list[Node] = []
         steps: list[bool] = []
         stack: list[tuple[Node | None, bool]] = [(node, False)]
-        most, arrays, seen = _FEWEST_PARTS if self.is_spent else _MOST_TERMS, 0, set()
+        seen: set[Node] = set()
+        most, arrays = _FEWEST_PARTS if self.is_spent else _MOST_TERMS, 0
         while stack:
             term, negative = stack.pop()
             if term is None:

@@ -177,8 +177,8 @@ def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] |
         return None
     m = _shift(found.level, found.pure, whole)
     if patterns.kind(factor) == "expm1":
-        # Where there is a shift, exp(-m) is below the rounding error of 1.
-        rest = shifted_exp(patterns.argument(factor), m, "expm1") + g.to_real(m > 0)
+        # The shift is 0 or large, so the second term is exactly 0 or close to 1.
+        rest = shifted_exp(patterns.argument(factor), m, "expm1") + (1 - shifted_exp(g.ZERO, m))
     else:
         rest = found.scaled(m)
     return m, make("rounded", kept(rest, whole))
