@@ -149,6 +149,9 @@ class _Implementation(Callback):
     def arity(self) -> int:
         return self.count
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.count))
+
     def run(self, *args: float) -> float:
         if not hasattr(self.func, "_imp_"):
             return self._by_evalf(args)
