@@ -134,3 +134,10 @@ def nested_recurrence():
     a, b, row = (g.placeholder(g.REAL, ()) for _ in range(3))
     [inner] = g.scan(g.integer(3), [(b, a)], [], [b * row / 2 + x(2)])
     return g.scan(N, [(a, x(0))], [(row, X)], [inner, inner / a], reverse=True)[1]
+
+
+@graph
+def recurrence_with_lookup():
+    a, at = g.placeholder(g.REAL, ()), g.placeholder(g.INT, ())
+    step = [a / 2 + g.read(cubes(), [at]) * x(0) / (1 + a * a)]
+    return g.scan(E, [(a, x(0))], [(at, PICKS)], step)[0]

@@ -208,11 +208,12 @@ def _reverse_scan(
     nexts = [array for k in looping for array in pulled[slots[k]]]
     summing = [k for k in range(first_constant, len(slots)) if varying[k]]
     for k in summing:
-        shape, (value, mask) = slots[k].shape, pulled[slots[k]]
-        total = slot_for(g.build(shape, g.ZERO), shape, carries)
-        reached = slot_for(g.build(shape, g.FALSE), shape, carries)
-        nexts.append(g.build(shape, g.element(total) + g.element(value)))
-        nexts.append(g.build(shape, g.element(reached) | g.element(mask)))
+        # Where a constant was reached is counted, since a sum can be kept in place.
+        shape, terms = slots[k].shape, found[slots[k]]
+        hits = [Term(g.ONE, t.pins, t.mask, t.mask, t.latent) for t in terms]
+        for increment in (pulled[slots[k]][0], as_arrays(hits, g.axes(shape))[0]):
+            total = slot_for(g.build(shape, g.ZERO), shape, carries)
+            nexts.append(g.build(shape, g.element(total) + g.element(increment)))
     rowwise = [k for k in range(count, first_constant) if varying[k]]
     nexts += [array for k in rowwise for array in pulled[slots[k]]]
     for label, target in targets_of.items():
@@ -227,7 +228,10 @@ def _reverse_scan(
         if k < len(slots) and not wanted[k]:
             continue
         mask = results[2 * place + 1]
-        if k in full or (place >= len(carries) // 2 and _is_full(closed[2 * place + 1])):
+        if k in summing:
+            always = _is_full(pulled[slots[k]][1])
+            mask = g.build(mask.shape, length > 0 if always else g.element(mask) > 0)
+        elif k in full or (place >= len(carries) // 2 and _is_full(closed[2 * place + 1])):
             mask = g.build(mask.shape, g.TRUE)
         adjoints[2 * k : 2 * k + 2] = results[2 * place], mask
     return adjoints

@@ -16,7 +16,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.numpy.elementwise import elementwise, isinf
+from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.numpy.reductions import Reduction, settled
 from symgrad.graph import Node
 from symgrad.graph.functions import make
@@ -57,10 +57,10 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
         return special.logsumexp(a, axis, keepdims=keepdims)
     values = settled(a)
     r = Reduction("logsumexp", values, axis, keepdims)
-    peak = r.beside(_peak(values, axis))
-    shift = _shift(peak)
-    total = _summed(r, make("exp", r.term - shift))
-    return Array(r.result(g.select(isinf(shift), peak, shift + make("log", total))))
+    shift = _shift(r.beside(_peak(values, axis)))
+    # With `gap`, infinite peaks tie and need no branch, whose mask every adjoint would carry.
+    total = _summed(r, make("exp", make("gap", r.term, shift)))
+    return Array(r.result(shift + make("log", total)))
 
 
 def softmax(a: Any, axis: Any = None) -> Any:

@@ -79,8 +79,9 @@ class Dataflow:
             for writer in self.writers.get(array, ()):
                 yield writer, array, positions
         for write in definition.writes:
-            if write.continues:
-                yield self.writers[write.array][0], write.array, [write.position]
+            first = self.writers[write.array][0]
+            if write.continues and not first.writes[0].continues:
+                yield first, write.array, [write.position]
 
     def is_temporary(self, array: Node) -> bool:
         """Whether only these loops see the array, so that it may be laid out anew, or dropped."""
@@ -233,14 +234,14 @@ def _matching(
     member: Definition, loops: Sequence[Node], other: Definition, array: Node
 ) -> tuple[Node, ...] | None:
     """The other's loops that run along the same axes of the array as the member's do."""
-    theirs = positions(other, array)
-    found = []
+    found: list[Node] = []
     for loop in loops:
-        axes = sorted(shared_axis(positions(member, array), loop))
-        match = theirs[0][axes[0]] if axes and theirs[0] else None
-        if match not in other.loops or match in found or g.extent(match) is not g.extent(loop):
+        axes = [k for at in positions(member, array) for k, i in enumerate(at or ()) if i is loop]
+        options = [at[k] for k in axes for at in positions(other, array) if at]
+        fitting = [i for i in options if i in other.loops and g.extent(i) is g.extent(loop)]
+        if not fitting or fitting[0] in found:
             return None
-        found.append(match)
+        found.append(fitting[0])
     return tuple(found)
 
 

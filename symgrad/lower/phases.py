@@ -192,6 +192,8 @@ class PhaseLowering:
         return [ir.For(Loop(_BLOCK, start, stop, rows), tuple(body))]
 
     def _block_rows(self) -> Node:
+        if not self.target.vectors:
+            return g.integer(32)  # Source code reads better with a plain number.
         touched = [
             array
             for nest in self.nests

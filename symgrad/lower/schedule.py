@@ -10,7 +10,8 @@ from symgrad.graph import Node
 from symgrad.graph.cost import elements, typical_sizes
 from symgrad.lower import loops as ir
 from symgrad.lower.arithmetic import to_primitives
-from symgrad.lower.definitions import Arrays, Definition, cut
+from symgrad.lower.cutting import cut
+from symgrad.lower.definitions import Arrays, Definition
 from symgrad.lower.fusion import Dataflow, Phase, fuse
 from symgrad.lower.loops import Loop, Nest, Schedule, Statement
 from symgrad.lower.phases import Addresses, PhaseLowering, stores_of
@@ -18,9 +19,9 @@ from symgrad.lower.products import with_blas
 from symgrad.lower.recompute import recomputed
 from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
-from symgrad.rewrite.inline import inline_cheap
+from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.linalg import unroll_matrices
-from symgrad.rewrite.simplify import simplify
+from symgrad.rewrite.simplify import simplify, summands
 from symgrad.rewrite.unroll import split_short_axes
 
 #: A carry up to this size is copied at each step, which lets it stay in registers.
@@ -70,20 +71,26 @@ class _Lowering:
         self.depth = 0
 
     def statements(
-        self, roots: Sequence[Node], targets: Sequence[Node], failures: Sequence[Node] = ()
+        self,
+        roots: Sequence[Node],
+        targets: Sequence[Node],
+        failures: Sequence[Node] = (),
+        totals: Sequence[Node] = (),
     ) -> tuple[list[Statement], Node]:
         """Statements that put the roots in the targets, and about how much work they are."""
         nodes = [*roots, *failures]
-        if any(node.op in ("build", "reduce") for node in g.walk(nodes)):
+        target, has_loops = self.target, any(node.free for node in g.walk(nodes))
+        if has_loops:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
-        nodes = with_blas(nodes) if self.target.blas else nodes
-        nodes = to_primitives(nodes, self.target.single)
-        target = self.target
-        if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):
-            # The interpreter runs one thread at a time, and keeps an exception for that thread.
-            target = dataclasses.replace(target, threads=False)
-        definitions = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays)
+            nodes = with_blas(nodes) if target.blas else nodes
+        nodes = to_primitives(nodes, target.single)
+        if has_loops:
+            nodes = inline_views(nodes)
+            if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):
+                # The interpreter runs one thread at a time, and keeps an exception for that thread.
+                target = dataclasses.replace(target, threads=False)
+        definitions = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays, totals)
         phases, layouts = self._arranged(definitions, targets)
 
         addresses = Addresses(layouts)
@@ -138,7 +145,8 @@ class _Lowering:
         return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work
 
     def _copy(self, sources: Sequence[Node], targets: Sequence[Node]) -> list[Statement]:
-        return self.statements(sources, targets)[0] if sources else []
+        moved = {target: source for source, target in zip(sources, targets) if source is not target}
+        return self.statements(list(moved.values()), list(moved))[0] if moved else []
 
     def _scan(self, node: Node, results: Sequence[Node]) -> tuple[list[Statement], Node]:
         step, (length, *operands) = node.attr, node.args
@@ -154,8 +162,10 @@ class _Lowering:
             into.append(ir.View(part.attr, base.attr, position * g.volume(shape)))
             return part
 
-        # A small carry is copied back after each step. A large one has two halves that swap.
-        firsts, currents, nexts, lasts, small = [], [], [], [], []
+        # A small carry is copied back after each step. A large one that is only added to stays
+        # where it is. Any other has two halves that swap.
+        firsts, currents, nexts, lasts, small, totals = [], [], [], [], [], []
+        outputs = list(step.outputs)
         for k, result in enumerate(results[:count]):
             if (g.fixed(result.attr.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
                 own, new = (
@@ -163,6 +173,9 @@ class _Lowering:
                 )
                 places = own, own, new, own
                 small.append(k)
+            elif increment := _increment(step, k):
+                places, outputs[k] = (result, result, result, result), increment
+                totals.append(result)
             else:
                 pair = self.arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
                 places = (
@@ -179,7 +192,7 @@ class _Lowering:
 
         self.depth += 1
         body, work = self.statements(
-            g.replace(step.outputs, dict(zip(step.inputs, inputs))), [*nexts, *ys]
+            g.replace(outputs, dict(zip(step.inputs, inputs))), [*nexts, *ys], (), totals
         )
         self.depth -= 1
         body += self._copy([nexts[k] for k in small], [currents[k] for k in small])
@@ -188,3 +201,18 @@ class _Lowering:
         after += self._copy(lasts, results[:count])
         # Steps wait for each other, so their operations cost several times a vector's.
         return [*before, loop, *after], length * (work + 4) * 4
+
+
+def _increment(step: g.Step, k: int) -> Node | None:
+    """What a step adds to a carry, if it does nothing else with it."""
+    carry, following = step.inputs[k], step.outputs[k]
+    terms = summands(following.args[0]) if following.op == "build" else []
+    if g.element(carry) not in terms:
+        return None
+    terms.remove(g.element(carry))
+    increment = g.build(carry.shape, g.add_all(terms))
+    return (
+        None
+        if carry in g.walk([increment, *step.outputs[:k], *step.outputs[k + 1 :]])
+        else increment
+    )

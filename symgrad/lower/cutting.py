@@ -1,0 +1,185 @@
+"""Cutting a graph into definitions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.cost import price, price_up_to
+from symgrad.lower.definitions import Arrays, Definition, Write
+from symgrad.lower.scatters import conditions, is_scatter, scatters_in, separated
+from symgrad.rewrite.unroll import Unroller
+
+#: A value with fewer indices than its user gets a loop of its own from this price up.
+_WORTH_HOISTING = 6
+
+
+def cut(
+    roots: Sequence[Node],
+    targets: Sequence[Node],
+    failures: Sequence[Node],
+    arrays: Arrays,
+    totals: Container[Node] = (),
+) -> list[Definition]:
+    """Definitions that put each root in its target, in an order that works.
+
+    A root is added to what is there, if its target is among the `totals`.
+    """
+    order = g.walk([*failures, *roots])
+    uses = Counter([arg for node in order for arg in node.args])
+    uses.update([*failures, *roots])
+    homes = {
+        root: target
+        for root, target in reversed(list(zip(roots, targets)))
+        if target not in totals or _can_add(root, uses)
+    }
+    cutter = _Cutter(arrays, homes)
+    cutter.run(order, uses, failures)
+    for root, target in zip(roots, targets):
+        if cutter.done[root] is not target:
+            cutter.define(target, g.axes(target.shape), g.element(cutter.done[root]))
+    definitions = [
+        _adding(d) if d.writes and d.arrays[0] in totals else d for d in cutter.definitions
+    ]
+    return _widened([d for d in definitions if d.writes or d.opaque])
+
+
+def _can_add(root: Node, uses: Counter[Node]) -> bool:
+    """Whether the root's terms can go straight into a total, as nothing else needs their sum."""
+    if root.op != "build" or uses[root] > 1:
+        return False
+    body = root.args[0]
+    return uses[body] == 1 and (body.op != "reduce" or body.attr == "sum")
+
+
+def _adding(definition: Definition) -> Definition:
+    writes = [w for w in definition.writes if not g.is_zeros(w.value)]
+    return Definition(definition.loops, [replace(w, kind="sum", continues=True) for w in writes])
+
+
+def _widened(definitions: list[Definition]) -> list[Definition]:
+    """A sum over `n - 1` neighbours as a masked one over n, which can share a gradient's loop."""
+    extents = {
+        g.extent(i) for d in definitions if not d.writes or not d.writes[0].kind for i in d.loops
+    }
+    for k, definition in enumerate(definitions):
+        if not definition.loops or not definition.writes[0].kind or definition.writes[0].position:
+            continue
+        [write], wide = definition.writes, {}
+        for i in definition.loops:
+            whole, shift = g.offset(g.extent(i).args[0]) if g.extent(i).op == "pos" else (i, 0)
+            if -8 <= shift < 0 and whole in extents and g.extent(i) not in extents:
+                wide[i] = g.index(i.attr, whole)
+        if wide:
+            value, guard = g.substitute_all([write.value, write.guard], wide)
+            guard = g.all_of([guard, *(new < g.extent(old) for old, new in wide.items())])
+            loops = tuple([wide.get(i, i) for i in definition.loops])
+            definitions[k] = Definition(loops, [replace(write, value=value, guard=guard)])
+    return definitions
+
+
+class _Cutter:
+    def __init__(self, arrays: Arrays, homes: dict[Node, Node]) -> None:
+        self.arrays, self.homes = arrays, homes
+        self.unroller = Unroller()
+        self.definitions: list[Definition] = []
+        #: Each node in terms of the arrays defined so far.
+        self.done: dict[Node, Node] = {}
+
+    def _home(self, node: Node, shape: Sequence[Node]) -> Node:
+        return self.homes.get(node) or self.arrays.new("scratch", node.dtype, shape)
+
+    def run(self, order: Sequence[Node], uses: Counter[Node], failures: Sequence[Node]) -> None:
+        builds = [node for node in order if node.op == "build"]
+        stored = _stored_values(order, {s for b in builds for s in scatters_in(b.args[0], uses)})
+        # An array that is nothing but a stored value shares its memory.
+        shared = {
+            b.args[0]: b for b in builds if tuple(g.by_number(b.args[0].free)) == g.axes(b.shape)
+        }
+        for node in order:
+            new = g.rebuild(node, [self.done[arg] for arg in node.args])
+            if node.dtype == g.TUPLE:
+                self._opaque(node, new)
+            elif node.op == "result":
+                new = self.done[node]
+            elif node in stored:
+                indices = g.by_number(node.free)
+                array = self._home(shared.get(node, node), [g.extent(i) for i in indices])
+                self.define(array, indices, new, whole=True)
+                new = g.read(array, indices)
+            elif new.op == "build":
+                body, new = new.args[0], self._home(node, node.shape)
+                self.define(new, g.axes(node.shape), body)
+            self.done[node] = new
+            for k in [k for k, failure in enumerate(failures) if failure is node]:
+                self.definitions.append(Definition((), [], (new, k)))
+
+    def _opaque(self, node: Node, new: Node) -> None:
+        first = 1 if node.op == "scan" else node.attr.rank
+        operands = []
+        for operand in new.args[first:]:
+            if operand.op != "input":
+                value, operand = operand, self.arrays.new("scratch", operand.dtype, operand.shape)
+                self.define(operand, g.axes(operand.shape), g.element(value))
+            operands.append(operand)
+        results = g.results(node)
+        for result in results:
+            self.done[result] = self._home(result, result.shape)
+        applied = g.rebuild(new, [*new.args[:first], *operands])
+        self.definitions.append(Definition((), [], (applied, [self.done[r] for r in results])))
+
+    def define(self, array: Node, axes: Sequence[Node], body: Node, whole: bool = False) -> None:
+        """Make `array[axes]` the body. Unless it is a `whole` value, write out its short axes."""
+        loops = tuple([i for i in axes if i.op == "index"])
+        if body.op == "reduce" and whole and not is_scatter(body):
+            guard, value = conditions(body)
+            write = Write(array, tuple(axes), value, body.attr, guard)
+            self.definitions.append(Definition((*loops, *body.args[1:]), [write]))
+            return
+        places = [(tuple(axes), body)]
+        short = [] if whole else self.unroller.chosen(loops, body)
+        for index in short:
+            places = [
+                (tuple([g.integer(k) if i is index else i for i in at]), copy)
+                for at, part in places
+                for k, copy in enumerate(self.unroller.copies(part, index))
+            ]
+        dense, sparse = [], []
+        for at, part in places:
+            rest, streams = separated(array, at, part)
+            dense.append(Write(array, at, rest))
+            sparse += streams
+        self.definitions.append(Definition(tuple([i for i in loops if i not in short]), dense))
+        self.definitions += sparse
+
+
+def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
+    """Reductions, values that several loops need, and those that an inner loop would repeat."""
+    stored: set[Node] = set()
+    owners: dict[Node, frozenset[Node]] = {}
+    repeated: set[Node] = set()
+    for node in reversed(order):
+        own = owners.get(node, frozenset())
+        if node.op == "reduce" and node not in absorbed:
+            stored.add(node)
+        elif node.free and node.dtype == g.REAL and node.op not in ("read", "neg", "choose"):
+            operands = [arg.args[0] if arg.op == "neg" else arg for arg in node.args]
+            is_deep = price(node) > 1 or any(
+                arg.free == node.free and arg.op != "read" and not arg.plain for arg in operands
+            )
+            is_dear = node in repeated and price_up_to(node, _WORTH_HOISTING) >= _WORTH_HOISTING
+            if is_dear or (len(own) > 1 and is_deep and not node.plain):
+                stored.add(node)
+        if node.op in ("build", "reduce") or node in stored:
+            own = frozenset([node])
+        scope = node.free.union(node.args[1:]) if node.op == "reduce" else node.free
+        for arg in node.args:
+            if arg.free:
+                known = owners.get(arg)
+                owners[arg] = own if known is None else known if len(known) > 1 else known | own
+                if arg.free < scope or (node in repeated and node not in stored):
+                    repeated.add(arg)
+    return stored
