@@ -75,7 +75,7 @@ def _unraveled(given: Entries) -> Entries:
         if index in given.indices and 1 < width <= _SHORT:
             count, rest = g.divide(g.extent(index), node.args[1])
             if shift % width == 0 and g.fixed(rest) == 0 and g.nonnegative(count):
-                outer, inner = g.fresh([count, width], *given.indices)
+                outer, inner = g.fresh([count, node.args[1]], *given.indices)
                 indices = [*[outer if i is index else i for i in given.indices], inner]
                 return _renumbered(given.moved(indices, {index: outer * width + inner}))
     return given

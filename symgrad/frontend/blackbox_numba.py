@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def compiled(routine: Callback, precision: np.dtype[Any]) -> Any:
     scope = {"box": routine.function, "carray": numba.carray, "np": np, "real": precision.type}
     try:
         returned = numba.typeof(routine.function).get_call_type(
-            routine.function.typingctx, arguments, {}
+            cpu_target.typing_context, arguments, {}
         )
         parts = _parts(returned.return_type, routine.nesting, result_ranks)
         if parts is None:

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.frontend import linalg
+from symgrad.frontend import linalg_lapack as lapack
+from symgrad.frontend.linalg_cofactors import Cofactors
 from symgrad.rewrite.linalg import unroll_matrices
 
 la = np.linalg
@@ -301,3 +303,25 @@ def test_routines_survive_pickling():
 def test_bad_operands_are_named(use, message):
     with pytest.raises(sg.Error, match=message):
         use(sg.array("a", (2, 3)))
+
+
+def test_each_routine_has_a_numpy_expression_that_does_the_same():
+    a, b = positive(5, 5), random(2, 5)
+    factors = lapack.Factorise().evaluate((), [a])
+    for routine, operands, count in [
+        (lapack.Solve(False), [a, *factors, b], 1),
+        (lapack.Solve(True), [a, *factors, b], 1),
+        (lapack.Determinant(), [a, la.det(a)], 1),
+        (lapack.Slogdet(), [a, *la.slogdet(a)], 2),
+        (lapack.Cholesky(), [a], 1),
+        (lapack.Eigh(), [a], 2),
+        (lapack.OverGaps(), [np.triu(a), np.tril(a)], 1),
+        (Cofactors(0), [a], 1),
+    ]:
+        found = eval(
+            routine.python.format(*[f"x[{k}]" for k in range(4)]), {"np": np, "x": operands}
+        )
+        for ours, expected in zip(
+            found if count > 1 else [found], routine.evaluate((), operands)[:count]
+        ):
+            assert_allclose(ours, expected, rtol=1e-11)
