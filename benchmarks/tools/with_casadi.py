@@ -19,7 +19,9 @@ def prepare(workload, size, data):
         entries = casadi.densify(casadi.vec(output.T))
         (position,) = workload.positions
         jacobian = casadi.jacobian(entries, flat[position])
-        function = casadi.Function("f", flat, [entries, jacobian], {"cse": True})
+        # Its search for common subexpressions runs out of memory on a large grid.
+        options = {"cse": jacobian.nnz() < 10_000}
+        function = casadi.Function("f", flat, [entries, jacobian], options)
 
         value = np.empty(output.shape[: data[position].ndim])
         pattern = jacobian.sparsity()
