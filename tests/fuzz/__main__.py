@@ -1,0 +1,108 @@
+"""`python -m tests.fuzz START COUNT`. A child process does the work, so a crash loses one seed.
+
+For other processors set `NUMBA_CPU_NAME=generic`, or `NUMBA_CPU_NAME=haswell` with
+`NUMBA_CPU_FEATURES=+avx2,+fma`.
+"""
+
+import argparse
+import collections
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import textwrap
+import time
+import traceback
+
+import symgrad as sg
+from tests.fuzz.checking import MismatchError, check
+from tests.fuzz.generator import generate
+from tests.fuzz.shrinking import shrunk
+
+#: One seed in so many also meets each of the slow oracles.
+_EXTRAS = {"jax": 97, "python": 7, "c": 41}
+#: Seconds of processor time.
+_SLOW, _HOPELESS = 5, 30
+
+
+def _signature(error):
+    if isinstance(error, MismatchError):
+        return error.args[0]
+    return type(error), traceback.extract_tb(error.__traceback__)[-1].name
+
+
+def attempt(seed):
+    """What happened, as counts. A failure is printed as a test."""
+    extras = tuple(name for name, period in _EXTRAS.items() if seed % period == 0)
+    case = generate(seed)
+    try:
+        return ["passed", *check(case, None, seed, extras)]
+    except Exception as error:
+        first = error
+    sizes = getattr(first, "sizes", None)
+    if sizes is None and isinstance(first, sg.ShapeError) and case.fixed:
+        return ["refused"]
+
+    def fails(option):
+        nonlocal first
+        signal.setitimer(signal.ITIMER_VIRTUAL, _HOPELESS)
+        try:
+            check(option, sizes, seed, extras)
+        except Exception as error:
+            if _signature(error) == _signature(first):
+                first = error
+                return True
+        return False
+
+    case = shrunk(case, fails)
+    where = traceback.extract_tb(first.__traceback__)[-1]
+    print(f"\n# {first!r}"[:300], f"in {os.path.basename(where.filename)}:{where.lineno}")
+    print(f"def test_seed_{seed}():\n{textwrap.indent(f'case = {case!r}', '    ')}")
+    print(f"    check(case, {sizes}, {seed}, {extras})\n", flush=True)
+    return ["failed"]
+
+
+def work(seeds, pipe):
+    faulthandler.enable()
+    sg.set_num_threads(1)
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _HOPELESS)
+        start = time.process_time()
+        counts = attempt(seed)
+        if "passed" in counts and time.process_time() - start > _SLOW:
+            print(f"# Seed {seed} took {time.process_time() - start:.0f} s.", flush=True)
+        pipe.send(counts)
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    parser.add_argument("start", type=int)
+    parser.add_argument("count", type=int)
+    options = parser.parse_args()
+    # No folder can be made there, so that nothing is cached.
+    os.environ["SYMGRAD_CACHE_DIR"] = os.path.join(os.devnull, "cache")
+    seed, stop, totals = options.start, options.start + options.count, collections.Counter()
+    while seed < stop:
+        ours, theirs = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(
+            target=work, args=(range(seed, stop), theirs)
+        )
+        child.start()
+        theirs.close()
+        try:
+            while True:
+                totals.update(ours.recv())
+                seed += 1
+        except EOFError:
+            child.join()
+        if seed < stop:
+            print(f"\n# Seed {seed} ended the process with {child.exitcode}.\n{generate(seed)}")
+            totals["crashed"] += 1
+            seed += 1
+    print(f"Seeds {options.start} to {stop - 1}: {dict(totals)}", flush=True)
+    return 1 if totals["failed"] or totals["crashed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,227 @@
+"""Seeded random programs. A statement is a guess that NumPy accepted at two sets of sizes."""
+
+import random
+import re
+import warnings
+
+import numpy as np
+
+from tests.fuzz.cases import INDICES, NUMPY, SECOND_ORDER, Case, draw
+from tests.fuzz.shrinking import tidied
+
+# $a, $b and $c are values, $k and $l axes of $a, and $s, $t slices. $d is a small shift.
+ELEMENTWISE = """
+$a + $b; $a - $b; $a * $b; $a * $b + $c; $a * $b; $a / (1.5 + $b * $b); -$a; 0.5 * $a; $a + 0.25
+$a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**2); xp.abs($a)
+xp.log(2 + xp.cos($a)); xp.maximum($a, $b); xp.minimum($a, 0.31); xp.clip($a, -0.43, 0.61)
+xp.logaddexp($a, $b); $a * xp.floor(2 * $b + 0.137); $a / (1 + $a.shape[$k]); xp.name($a, '$v')
+$a * xp.arange($a.shape[-1]) / (1 + $a.shape[-1]); xp.zeros($a.shape) + 0.5; $a * ($b > 0.23)
+"""
+MASKS = """
+xp.where($a > 0.23, $b, $c); xp.where($a < -0.19, $b, 0.0); xp.where($a > 0.23, 0.0, $b)
+xp.where($a > 0.13, xp.log($a + 0.07), $b); xp.where($a < 0.29, $b, xp.sqrt($a - 0.11))
+xp.where($a > 0.23, $b * xp.where($a > 0.11, $c, np.nan), 0.0)
+xp.where($a > 0.23, $c, $b + xp.where($a < 0.41, 0.5, np.inf))
+xp.where(($a > -0.41) & ($b < 0.53), $a, $c); xp.where(($a > 0.41) | ~($b < 0.53), $b, 0.0)
+xp.where(xp.any($a > 0.93, axis=$k), $b, $c); xp.where(xp.all($a > -1.23), $b, 2 * $b)
+xp.tril($A, $d); xp.triu($A, $d); xp.tril($A); $A * xp.eye($A.shape[-2], $A.shape[-1], $d)
+xp.where(xp.arange($A.shape[-2])[:, None] != xp.arange($A.shape[-1]), $A, 0.0)
+xp.where(xp.arange($A.shape[-2])[:, None] + xp.arange($A.shape[-1]) < $A.shape[-1], $A, $b)
+xp.where(xp.arange($a.shape[-1]) % 3 == 1, $a, $b); xp.where(xp.arange($a.shape[-1]) < 2, $a, $b)
+xp.where(xp.arange($a.shape[-1]) == $a.shape[-1] - 1, $b, $a); xp.where(i > 0, $a, $b)
+xp.where(xp.arange($a.shape[-1]) >= p, $a, 0.0); xp.where(h == xp.arange(h.shape[0]), $a, 0.0)
+xp.where(i[:, None] == xp.arange($a.shape[-1]), $a, 0.0)
+"""
+SLICES = """
+$a[$s]; $a[..., $s]; $A[$s, $t]; $a[$d]; $a[..., $d]; $A[$d, $s]; $a[::-1]; $a[1:] - $b[:-1]
+$a[..., 1:] * $b[..., :-1]; $a[2:] + $a[:-2] - 2 * $b[1:-1]; $a[: $a.shape[0] // 2]; $a[$s] * $b[$s]
+xp.roll($a, $d, $k); xp.roll($a, p, $k); xp.flip($a, $k); xp.diff($a, axis=$k); xp.pad($a, (1, 2))
+xp.pad($a, 1, 'edge'); xp.pad($a, 2, 'wrap'); xp.pad($a, (0, 2), 'reflect'); xp.diag($a, $d)
+xp.diagonal($A, $d); xp.trace($A); xp.pad($a[1:] * $b[:-1], (1, 0))
+"""
+GATHERS = """
+$a[i]; $a[h]; $a[j]; $a[p]; $A[:, j]; $A[i, j]; $a[..., i]; $a[h[i]]; $A[i[:, None], j]
+$a[i] - $b[i[::-1]]; $a[i % $a.shape[0]]; $a[np.array([0, -1, 0, 1])]; $a[h[$s]]; $A[h, h]
+$a[xp.arange($a.shape[0]) - 1]; $a[xp.arange($a.shape[0]) // 2]; $a[h] * $b; $A[p, $s]
+$a[(3 * xp.arange($a.shape[0])) % $a.shape[0]]; xp.asarray(np.arange(5.0) / 4)[i % 5] * $a
+$a[xp.where($b > 0.23, 0, -1)]; $a[xp.minimum(xp.arange($a.shape[0]) + 1, $a.shape[0] - 1)]
+"""
+UPDATES = """
+xp.add($a, i, $b); xp.add($a, i, $b[i]); xp.add($a, h, $b); xp.add($A, (i, j), $b)
+xp.add($A, np.s_[:, j], $b); xp.add(xp.zeros($a.shape), h, $a); xp.set($a, i, 0.5)
+xp.set($a, np.s_[$s], $b[$s]); xp.add($a, np.s_[$s], $b[$s]); xp.set($a, np.s_[1:], $b[:-1])
+xp.set($a, np.s_[..., $d], $b); xp.add($A, np.s_[$s, $t], $b); xp.set($a, $d, $b)
+xp.set($a, p, $b); xp.add($a, p, $b); xp.set($a, i, $b[i])
+xp.add($a, np.array([0, -1, 0]), $b); xp.add($A, (h, h), $b)
+"""
+REDUCTIONS = """
+xp.sum($a); xp.sum($a, $k); xp.sum($a, $k); xp.sum($a * $b, $k); xp.sum($a, $k, keepdims=True)
+xp.sum($A, ($k, $l)); xp.mean($a, $k); $a - xp.mean($a, $k, keepdims=True); xp.var($a, $k)
+xp.max($a); xp.max($a, $k); xp.min($a, $k, keepdims=True); xp.softmax($a, $k); xp.cumsum($a, $k)
+xp.prod(1 + 0.1 * xp.sin($a), $k); xp.prod(xp.cos($a)); xp.cumprod(xp.cos($a), $k); xp.sort($a, $k)
+xp.sum($a > 0.23, $k) * 0.1; xp.sqrt(xp.sum($a**2, $k) + 1)
+"""
+PRODUCTS = """
+$a @ $b; $A @ $b; $a @ $B; $A @ $B; $A.T @ $B; $A @ $B.T; xp.outer($a, $b); $A @ ($B @ $c)
+xp.tanh($A @ $B + $c); xp.maximum($A @ $B, 0.13); xp.einsum('ij,j,kj->ik', $A, $b, $C)
+xp.einsum('...ij,...kj->...ik', $A, $B); xp.einsum('ij,ij->j', $A, $B); xp.tensordot($A, $B, (0, 0))
+xp.einsum('i,ij,j', $a, $B, $c); xp.convolve($a, np.array([1, -2, 0.5]), 'same')
+xp.convolve($a, $b); $a[:, None] - $b[None]; $a[..., None] * $b; $a[:, None] - $a; xp.cross($a, $b)
+"""
+SHAPES = """
+$A.T; xp.swapaxes($A, $k, $l); $a.reshape(-1); $A.reshape($A.shape[::-1]); $a[None]; $a[..., None]
+$A.T.reshape($A.shape); xp.stack([$a, $b], $k); xp.stack([$a, $b, $c], -1); xp.stack([$a, $b] * 3)
+xp.concatenate([$a, $b], $k); xp.concatenate([$a[1:], $b[:1]]); xp.concatenate([$a, $b[$s], $c])
+xp.repeat($a, 2, $k); xp.tile($a, 2); xp.broadcast_to($a, $b.shape); $a.reshape(2, -1)
+xp.stack([$a[0] * $a[1], xp.sin($a[-1]), $a[1]]); xp.kron($a, $b); $a.reshape($b.shape)
+"""
+FAMILIES = [
+    re.split(r"; |\n", family.strip())
+    for family in (ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES)
+]
+_SLICES = "1: :-1 ::2 1::2 ::-1 ::-2 2:-1 :2 -2: 1::3 -2::-3 3:1 : 1:-1 :1 4:0:-1".split()  # noqa: SIM905
+_CARRIES = ["0.5 * $c + 0.3 * xp.sin($y)", "$c + 0.1 * xp.tanh($y)", "0.9 * xp.tanh($y) + 0 * $c"]
+_INPUTS = [
+    *[(), ("n",), ("n",), ("n",), ("m",), ("e",), (3,), (2,), (1,), ("n", "m"), ("n", "m")],
+    *[("m", "k"), ("n", "n"), ("m", "m"), ("n", 3), ("e", 2), (3, 3), ("n", 1), (4, "n"), ("m", 5)],
+    *[("n", "m", "k"), ("n", 2, 2), ("k", "n", 3)],
+]
+_PROBES = [{"n": 11, "m": 7, "k": 5, "e": 13}, {"n": 9, "m": 14, "k": 17, "e": 6}]
+_FIXED = [0, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 65, 70]
+_MODES = ["value", "grad", "grad", "vjp", "vjp", "jvp", "jacobian", "jacobian", "sparse jacobian"]
+
+
+class _Writer:
+    def __init__(self, rng, scopes, names):
+        self.rng, self.scopes, self.names = rng, scopes, names
+        self.lines, self.count = [], 0
+        # Each program has a few favourite families, so that rare pairs of operations meet often.
+        self.weights = [rng.choice([0.2, 1, 1, 4]) for _ in FAMILIES]
+        self.weights[0] += 1
+
+    def new(self, stem="v"):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def pick(self, rank=0):
+        """A value, most likely a recent one."""
+        names = [n for n in self.names if np.ndim(self.scopes[0][n]) >= rank] or self.names
+        return names[-1 - min(int(self.rng.expovariate(0.6)), self.rng.randrange(len(names)))]
+
+    def accepts(self, lines, names):
+        try:
+            code = compile("\n".join(lines), "guess", "exec")
+            for scope in self.scopes:
+                exec(code, scope)
+        except (ValueError, IndexError, TypeError, ZeroDivisionError):
+            return False
+        for name in names:
+            values = [np.asarray(scope[name]) for scope in self.scopes]
+            if any(v.ndim > 3 or v.size > 20_000 or not np.all(abs(v) < 1e3) for v in values):
+                return False
+        self.lines += lines
+        self.names += names
+        return True
+
+    def statement(self):
+        rng, name = self.rng, self.new()
+        for _ in range(20):
+            template = rng.choice(rng.choices(FAMILIES, self.weights)[0])
+            for _ in range(4):
+                holes = {c: self.pick(2 if c.isupper() else rng.random() < 0.8) for c in "abcABC"}
+                if rng.random() < 0.5:
+                    holes[rng.choice("abc")] = rng.choice(self.names)
+                rank = max(np.ndim(self.scopes[0][holes["A" if "$A" in template else "a"]]), 1)
+                holes |= {c: rng.randrange(rank) for c in "kl"} | {"d": rng.randint(-2, 2)}
+                holes |= {c: rng.choice(_SLICES) for c in "st"} | {"v": name}
+                sizes = [np.size(self.scopes[1][holes[c]]) for c in "ab"]
+                if re.search("outer|kron|None", template) and sizes[0] * max(sizes) > 10**6:
+                    continue
+                text = re.sub(r"\$(\w)", lambda m, holes=holes: str(holes[m[1]]), template)
+                if self.accepts([f"{name} = {text}"], [name]):
+                    return
+
+    def scan(self, depth):
+        rng, xs = self.rng, self.pick(1)
+        if not all(np.shape(scope[xs])[:1] > (0,) for scope in self.scopes):
+            return
+        firsts = [self.pick() for _ in range(rng.choice([1, 1, 2]))]
+        carries, row, step = [self.new("c") for _ in firsts], self.new("t"), self.new("step")
+        for scope in self.scopes:
+            scope |= {c: scope[x] for c, x in zip(carries, firsts)} | {row: scope[xs][0]}
+        outer = self.lines, self.names
+        self.lines, self.names = [], [*self.names, *rng.sample([row, *carries], len(firsts) + 1)]
+        self.block(rng.randint(1, 3), depth + 1)
+        for carry in carries:
+            new = self.new()
+            for y in [self.pick(), self.pick(), f"xp.sum({self.pick()})"]:
+                text = rng.choice(_CARRIES).replace("$c", carry).replace("$y", y)
+                if self._keeps_shape(text, carry) and self.accepts([f"{new} = {text}"], [new]):
+                    break
+            else:
+                self.accepts([f"{new} = {carry}"], [new])
+        body = [f"{', '.join(carries)}, = carry", *self.lines]
+        body += [f"return ({', '.join(self.names[-len(carries) :])},), {self.pick()}"]
+        self.lines, self.names = outer
+        lasts, ys = [self.new() for _ in firsts], self.new()
+        call = f"({', '.join(lasts)},), {ys} = xp.scan({step}, ({', '.join(firsts)},), {xs})"
+        lines = [f"def {step}(carry, {row}):", *["    " + line for line in body], call]
+        self.accepts(lines, rng.sample([*lasts, ys], len(lasts) + 1))
+
+    def _keeps_shape(self, text, carry):
+        try:
+            return all(np.shape(eval(text, s)) == np.shape(s[carry]) for s in self.scopes)
+        except ValueError:
+            return False
+
+    def block(self, length, depth=0):
+        for _ in range(length):
+            if depth < 2 and self.rng.random() < 0.05:
+                self.scan(depth)
+            else:
+                self.statement()
+
+
+def generate(seed):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return _generate(random.Random(seed), np.random.default_rng(seed))
+
+
+def _generate(rng, numbers):
+    inputs = {name: rng.choice(_INPUTS) for name in "xyzw"[: rng.choice([1, 2, 2, 3, 3, 4])]}
+    reals = list(inputs)
+    inputs |= {name: shape for name, (shape, _) in INDICES.items()}
+    share = rng.choice([0, 0, 0.4, 1])
+    fixed = {n: rng.choice(_FIXED) for n in "nmke" if rng.random() < share}
+    scopes = [
+        {name: draw(name, shape, sizes | fixed, numbers) for name, shape in inputs.items()}
+        | {"xp": NUMPY, "np": np}
+        for sizes in _PROBES
+    ]
+    writer = _Writer(rng, scopes, list(reals))
+    writer.block(rng.choice([2, 3, 4, 5, 6, 8, 11]))
+
+    mode = rng.choice([*_MODES, *SECOND_ORDER])
+    outputs = [writer.names[-1], *[writer.pick() for _ in range(rng.choice([0, 0, 1, 2]))]]
+    if mode == "grad" or mode in SECOND_ORDER:
+        forms = ["xp.sum({}**2)", "xp.sum(xp.sin({}))", "xp.sum({})"]
+        writer.lines += ["loss = " + " + ".join(rng.choice(forms).format(v) for v in outputs)]
+        outputs = ["loss"]
+    outputs = outputs[: 1 if "sparse" in mode else None]
+    text = "\n".join([*writer.lines, f"return ({', '.join(outputs)},)"])
+    case = tidied(Case(inputs, text, fixed=fixed))
+
+    reals = [name for name in reals if name in case.inputs]
+    wrt = tuple(name for name in reals if rng.random() < 0.7) or tuple(reals[:1])
+    mapped, mapping = (), "batch"
+    if rng.random() < 0.25 and "sparse" not in mode:
+        mapped = tuple(name for name in case.inputs if name != "p" and rng.random() < 0.6)
+        scalars = tuple(name for name in reals if not inputs[name])
+        if mode in ("vjp", "jvp") or (mode == "jacobian" and rng.random() < 0.3):
+            mapping = "inner"
+        elif scalars and mode != "hvp":
+            mapped, mapping = scalars, "broadcast"
+    value, single = rng.random() < 0.6 and mode != "value", rng.random() < 0.15
+    single = single and any(inputs[name] for name in reals)
+    return Case(case.inputs, case.text, mode, wrt, value, case.fixed, single, mapped, mapping)
