@@ -62,11 +62,19 @@ def price_up_to(body: Node, limit: int) -> int:
 
 def typical_sizes(inputs: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, int]:
     """A size that only ever leads a shape is long, above all one that is summed away: it counts
-    samples. The others are short."""
+    samples. So is one along which neighbours are read: a side of a grid. The others are short."""
     inner = {s for x in inputs for s in walk(x.shape[1:]) if s.op == "size"}
     leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op == "size"} - inner
     samples = leading.difference(walk([n for out in outputs for n in out.shape])) or leading
-    return dict.fromkeys(inner, 44) | {s: 4096 if s in samples else TYPICAL_SIZE for s in leading}
+    sides = {
+        length
+        for node in (walk(outputs) if inner else ())
+        if node.op == "read"
+        for at, length in zip(node.args[1:], node.args[0].shape)
+        if at.op == "poly" and at.plain and len(at.free) == 1
+    }
+    short = {s: 1024 if s in sides else 44 for s in inner}
+    return short | {s: 4096 if s in samples else TYPICAL_SIZE for s in leading}
 
 
 def work(roots: Sequence[Node]) -> int:

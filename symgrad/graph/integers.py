@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -15,8 +16,13 @@ TRUE = intern("const", (), True, BOOL)
 FALSE = intern("const", (), False, BOOL)
 
 
+_SMALL = [intern("const", (), k, INT) for k in (*range(64), *range(-8, 0))]
+
+
 def integer(value: Node | int) -> Node:
-    return value if isinstance(value, Node) else intern("const", (), int(value), INT)
+    if isinstance(value, Node):
+        return value
+    return _SMALL[int(value)] if -8 <= value < 64 else intern("const", (), int(value), INT)
 
 
 def fixed(node: Node) -> int | None:
@@ -235,7 +241,15 @@ def nonnegative(a: Node) -> bool:
     """Whether `a >= 0` can be proved for all sizes, with every index in its range."""
     if a.op == "const":
         return bool(a.attr >= 0)
+    # Only plain formulas are remembered, since the others may hold large tables.
+    return _remembered(a) if a.plain else _is_provable(a)
+
+
+def _is_provable(a: Node) -> bool:
     return _prove(terms(a), _extents(terms(a)), [_PROOF_STEPS])
+
+
+_remembered = functools.lru_cache(4096)(_is_provable)
 
 
 _PROOF_STEPS = 96

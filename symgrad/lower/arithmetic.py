@@ -43,6 +43,8 @@ def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
         args = [done[arg] for arg in node.args]
         if node.op == "powi":
             done[node] = _power(args[0], node.attr, inverted[node.args[0]] > 1)
+        elif node.op == "div" and _is_shared_inverse(node, inverted):
+            done[node] = args[0] * _power(done[node.args[1].args[0]], -node.args[1].attr, True)
         elif node.op == "div" and _is_power_of_two(args[1]):
             done[node] = args[0] * (1 / args[1].value)
         elif node.op == "add" and node not in exact:
@@ -52,6 +54,13 @@ def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
         else:
             done[node] = g.rebuild(node, args)
     return [done[root] for root in roots]
+
+
+def _is_shared_inverse(quotient: Node, inverted: Counter[Node]) -> bool:
+    """`4/r**6`, where `1/r` is needed anyway. A large numerator might hide an underflow."""
+    top, bottom = quotient.args
+    is_power = bottom.op == "powi" and bottom.attr > 0 and inverted[bottom.args[0]] > 1
+    return is_power and top.op == "const" and 2**-8 <= top.value <= 2**8
 
 
 def _is_power_of_two(node: Node) -> bool:

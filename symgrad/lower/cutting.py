@@ -139,11 +139,13 @@ class _Cutter:
             write = Write(array, tuple(axes), value, body.attr, guard)
             self.definitions.append(Definition((*loops, *body.args[1:]), [write]))
             return
+        if not whole:
+            loops, axes, body = _unravelled(loops, axes, body)
         places = [(tuple(axes), body)]
         short = [] if whole else self.unroller.chosen(loops, body)
         for index in short:
             places = [
-                (tuple([g.integer(k) if i is index else i for i in at]), copy)
+                (tuple(g.substitute_all(at, {index: g.integer(k)})), copy)
                 for at, part in places
                 for k, copy in enumerate(self.unroller.copies(part, index))
             ]
@@ -154,6 +156,25 @@ class _Cutter:
             sparse += streams
         self.definitions.append(Definition(tuple([i for i in loops if i not in short]), dense))
         self.definitions += sparse
+
+
+def _unravelled(
+    loops: tuple[Node, ...], position: Sequence[Node], body: Node
+) -> tuple[tuple[Node, ...], Sequence[Node], Node]:
+    """A loop over a flattened array as two loops again, which need no division."""
+    inside = g.walk([body], lambda node: bool(node.free))
+    if any(node.op in ("reduce", "eq0") and node.free for node in inside):
+        return loops, position, body
+    for node in inside:
+        if node.op == "floordiv" and node.args[0] in loops and not node.args[1].free:
+            flat, width = node.args
+            count, rest = g.divide(g.extent(flat), width)
+            if g.fixed(rest) == 0 and width.plain and g.nonnegative(width) and g.nonnegative(count):
+                row, column = g.fresh([count, width], *loops)
+                body, *at = g.substitute_all([body, *position], {flat: row * width + column})
+                own = [i for old in loops for i in ((row, column) if old is flat else (old,))]
+                return _unravelled(tuple([i for i in own if i.op == "index"]), at, body)
+    return loops, position, body
 
 
 def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:

@@ -42,6 +42,8 @@ class Definition:
     writes: list[Write]
     #: A scan or call on arrays, and the arrays of its results; or a check's condition and number.
     opaque: tuple[Node, Sequence[Node] | int] | None = None
+    #: A copy made for its readers, which must run with them and with no others.
+    is_copy: bool = False
     #: The positions at which it reads each array. None is a read that follows no loop.
     reads: dict[Node, list[tuple[Node, ...] | None]] = field(default_factory=dict)
     #: The price of one point of its loops.

@@ -131,6 +131,7 @@ class _Clustering:
         for writer, reader, _, _ in reversed(edges):
             self.after[writer] |= self.after[reader] | self.bit[reader]
         self.edges = edges
+        self.divides_phases = definitions is flow.definitions
         self.free = set(definitions)
 
     def grow(self, seed: Definition, loops: tuple[Node, ...]) -> Cluster:
@@ -160,6 +161,8 @@ class _Clustering:
             member, other, array = candidate = (near or far).pop()
             if other in cluster or other not in self.free or not other.loops:
                 continue
+            if other.is_copy and self.divides_phases and array not in other.arrays:
+                continue
             own = _matching(member, cluster[member], other, array)
             if own is None or not self.fits(other, own) or not self._legal(cluster, other, own):
                 continue
@@ -187,7 +190,9 @@ class _Clustering:
 
     def run(self, choose: Callable[[Definition], Cluster]) -> list[Cluster]:
         clusters = []
-        for seed in sorted(self.definitions, key=lambda d: (-len(d.loops), -self.flow.weight(d))):
+        for seed in sorted(
+            self.definitions, key=lambda d: (d.is_copy, -len(d.loops), -self.flow.weight(d))
+        ):
             if seed in self.free:
                 clusters.append(choose(seed) if seed.loops else {seed: ()})
                 self._contract(clusters[-1])

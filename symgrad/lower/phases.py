@@ -22,7 +22,7 @@ _GRAIN = 300_000
 _MOST_CHUNKS = 1024
 _NOT_WORTH_THREADS = 0.002
 #: The elements that all the chunks' own accumulators may take, beyond four copies.
-_MOST_PRIVATE = 1 << 21
+_MOST_PRIVATE = 1 << 20
 #: The elements that a block may keep in use, to stay within a second-level cache.
 _BLOCK_FOOTPRINT = 24_576
 _MOST_ROWS = 256
@@ -93,7 +93,7 @@ class PhaseLowering:
         self.written = {w.array: w for nest in nests for w in nest.writes}
         self.axes = {array: self._block_axis(array, False) for array in self.written}
         #: Reductions that every chunk adds to.
-        self.shared = [array for array, axis in self.axes.items() if axis is None]
+        self.shared = [a for a, axis in self.axes.items() if axis is None and self.written[a].kind]
 
     def _block_axis(self, array: Node, with_readers: bool) -> int | None:
         """The axis along which each block of the loop has its own part of the array."""

@@ -18,7 +18,7 @@ _LONGEST_REPEATED_SUM = 64
 def with_reads_of(definition: Definition, reads: dict[Node, Node]) -> Definition:
     """A copy of the definition with arrays, or single reads of them, replaced."""
     writes = [w.with_nodes(g.replace(w.nodes, reads)) for w in definition.writes]
-    return Definition(definition.loops, writes)
+    return Definition(definition.loops, writes, is_copy=definition.is_copy)
 
 
 def recomputed(
@@ -56,7 +56,7 @@ def recomputed(
                         )
                         copy = local(writer, along, phase, True)
                         writes = [dataclasses.replace(w, array=new) for w in copy.writes]
-                        result.append(Definition(copy.loops, writes))
+                        result.append(Definition(copy.loops, writes, is_copy=True))
                     if at and along.op == "index":
                         reads[g.read(array, at)] = g.read(copies[array, phase, axis], at)
         return with_reads_of(definition, reads) if reads else definition

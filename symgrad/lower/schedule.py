@@ -52,7 +52,7 @@ def schedule(program: g.Program, target: Target) -> Schedule:
         simplify(unroll_matrices(program.roots)),
         {a: b for a, b in zip(program.inputs, inputs) if a is not b},
     )
-    sizes = typical_sizes(inputs, outputs)
+    sizes = typical_sizes(inputs, roots)
     largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)
     lowering = _Lowering(arrays, target, sizes, max(4 * largest, 2**16))
     body, work = lowering.statements(roots[: len(outputs)], outputs, roots[len(outputs) :])

@@ -142,7 +142,11 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
     cost, repack = float(nest.price - len(nest.reads) - 2 * len(nest.writes)), []
     for read in nest.reads:
         array, position = read.args[0], read.args[1:]
-        if index not in read.free or layouts.is_contiguous(array, position, index):
+        if index not in read.free:
+            continue
+        if layouts.is_contiguous(array, position, index):
+            # Other things equal, an array keeps its order: its producer may have no choice.
+            cost += 0.5 * (layouts.is_open(array) and index not in position[-1].free)
             continue
         axis, reuse = unit_axis(position, index), total / max(elements(array, sizes), 1)
         if axis is not None and reuse >= _WORTH_REPACKING:

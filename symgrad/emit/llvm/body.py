@@ -15,7 +15,7 @@ from symgrad.emit.llvm import pieces
 from symgrad.emit.llvm.nests import write_nest
 from symgrad.emit.llvm.scratch import Scratch
 from symgrad.emit.llvm.state import Status, Word, interrupted, word
-from symgrad.emit.llvm.values import Formulas, Unit
+from symgrad.emit.llvm.values import Formulas, Unit, has_many_routines
 from symgrad.emit.llvm.writer import I1, I8, I32, I64, PTR, RARELY, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
@@ -40,7 +40,9 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     w.remember(ir.WORKERS, word(w, state, Word.THREADS, I64))
 
     roots = [node for s in ir.each(schedule.body) for node in ir.expressions(s)]
-    if len(nodes := g.walk(roots)) > pieces.LONGEST:
+    nodes = g.walk(roots)
+    unit.calls_routines = has_many_routines(node for node in nodes if not node.free)
+    if len(nodes) > pieces.LONGEST:
         unit.pieces = pieces.Pieces(nodes, roots)
         w.remember(pieces.WORDS, w.load(Value("@spilled", PTR), I64))
 

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad import mathlib
 from symgrad.emit.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.emit.llvm.rows import write_rows
-from symgrad.emit.llvm.values import Formulas
+from symgrad.emit.llvm.values import Formulas, has_many_routines
 from symgrad.emit.llvm.writer import BYTES, I1, I8, I64, RARELY, TRUE, Value, literal, sequence
 from symgrad.graph import Node
 from symgrad.lower.loops import Loop, Nest, Store, assuming
-
-#: With more calls of routines than this in a nest, they are not inlined.
-_MOST_INLINED = 12
 
 
 def write_nest(f: Formulas, nest: Nest) -> None:
@@ -69,8 +65,8 @@ class _NestWriter:
         self.countdowns: dict[int, Countdown] = {}
         #: The kind, pointers and values of reductions that wait for `_scatter`.
         self.scatters: list[tuple[str, Value, Value]] = []
-        self.inside = g.walk(_nodes(nest.stores), lambda n: bool(n.free) or not indices, f.w.known)
-        f.calls_routines = sum(node.op in mathlib.ROUTINES for node in self.inside) > _MOST_INLINED
+        self.inside = [n for n in g.walk(_nodes(nest.stores), lambda n: bool(n.free)) if n.free]
+        f.calls_routines = has_many_routines(self.inside)
 
     def loops(self, depth: int, stores: Sequence[Store]) -> None:
         f, nest = self.f, self.nest

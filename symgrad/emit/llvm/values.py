@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,11 @@ from symgrad.lower import loops as ir
 from symgrad.lower.loops import Buffer
 
 
+def has_many_routines(nodes: Iterable[Node]) -> bool:
+    """Whether inlining them all would make the code slow to compile."""
+    return sum(node.op in mathlib.ROUTINES for node in nodes) > 12
+
+
 @dataclass
 class Unit:
     """What all the functions of one kernel share."""
@@ -44,6 +49,8 @@ class Unit:
     links: list[Any] = field(default_factory=list)
     #: Only for a kernel that is long enough to need it.
     pieces: Pieces | None = None
+    #: Whether routines outside loops over arrays are called and not inlined.
+    calls_routines: bool = False
 
     def element(self, dtype: g.DType) -> str:
         return I64 if dtype == g.INT else I1 if dtype == g.BOOL else F32 if self.single else F64
@@ -99,7 +106,7 @@ class Formulas:
         self.mask = TRUE
         #: No load is hoisted out of this scope, since memory changes between its passes.
         self.floor = 0
-        #: Whether routines are called and not inlined, which keeps long formulas quick to compile.
+        #: Whether the routines of the current nest are called and not inlined.
         self.calls_routines = False
         self.worker = literal(0)
 
@@ -159,7 +166,8 @@ class Formulas:
                 w, self.linked(node.attr), node.attr.signature, mask, wide, self.floor
             )
             return w.cast("fptrunc", result, self.real)
-        return self.unit.compute(w, node, args, self.calls_routines)
+        calls_routines = self.calls_routines if node.free else self.unit.calls_routines
+        return self.unit.compute(w, node, args, calls_routines)
 
     def _spills(self) -> Value:
         assert self.unit.pieces
