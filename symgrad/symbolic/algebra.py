@@ -42,7 +42,7 @@ class _Base:
     #: Whether it involves something that takes whole values only.
     discrete: bool
     imaginary: bool
-    #: Whether it is a symbol or an exponential, among which this algebra misses no identity.
+    #: Whether it is of a kind among which this algebra misses no identity.
     independent: bool
 
 
@@ -119,8 +119,7 @@ class Algebra:
                 discrete = discrete or any(base.discrete for base in inner)
                 imaginary = head in ("sum", "exp") and any(base.imaginary for base in inner)
                 imaginary = imaginary or (head == "sum" and args[0] == number(-1))
-                independent = head == "exp" and all(base.independent for base in inner)
-                independent = independent or isinstance(head, sp.Symbol)
+                independent = self._is_independent(head, args)
                 facts = positive, discrete, imaginary, independent
                 self._bases.append(_Base(head, tuple(args), own, *facts))
                 peers.append(found)
@@ -136,9 +135,33 @@ class Algebra:
     def is_discrete(self, value: Value) -> bool:
         return any(base.discrete for base in self._bases_in(value))
 
-    def is_independent(self, value: Value) -> bool:
-        """Whether the value is zero only if `is_zero` says so."""
-        return all(base.independent for base in self._bases_in(value))
+    def _is_independent(self, head: Hashable, args: Sequence[Value]) -> bool:
+        if head == "sum":
+            return self._is_complete(args[0])
+        if head != "exp":
+            return isinstance(head, sp.Symbol) or head is sp.pi
+        inner = self._bases_in(args[0])
+        varying = [base for base in inner if isinstance(base.head, sp.Symbol)]
+        constant = [b for b in inner if b.head == "sum" and as_number(b.args[0]) is not None]
+        pi = [base for base in inner if base.head is sp.pi and varying]
+        return len(varying) + len(constant) + len(pi) == len(inner)
+
+    def _is_complete(self, value: Value) -> bool:
+        """Whether `is_zero` decides: there are no roots of sums, and no unknown functions."""
+        return all(
+            base.independent
+            and (e.denominator == 1 or base.head != "sum" or as_number(base.args[0]) is not None)
+            for monomial in value
+            for base, e in [(self._bases[b], e) for b, e in monomial]
+        )
+
+    def may_vanish(self, value: Value) -> bool:
+        """Whether a value that `is_zero` denies may yet be zero over a whole region."""
+        if self.is_discrete(value):
+            return True
+        if len(value) == 1:
+            return not all(base.independent or base.positive for base in self._bases_in(value))
+        return not self._is_complete(value)
 
     def is_positive(self, value: Value) -> bool:
         """Whether every term is visibly above 0."""

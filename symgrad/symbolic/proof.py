@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import random
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -253,9 +252,7 @@ class _Attempt:
         if algebra.is_positive(gap) or algebra.is_positive(scaled(gap, -1)):
             return algebra.oriented(gap)[0]
         self._comparisons += 1
-        # Smooth values that differ anywhere are equal almost nowhere.
-        differ = algebra.is_independent(gap) or _differ_somewhere(left, right)
-        can_tie = algebra.is_discrete(gap) or not differ
+        can_tie = algebra.may_vanish(gap)
         if not ordered and not can_tie:
             return 1
         sign, direction = algebra.direction(gap)
@@ -292,21 +289,3 @@ def _shifts(argument: Value) -> tuple[Value, list[tuple[Value, int]]]:
     start = difference(argument, number(count))
     offsets = range(count) if count > 0 else range(count, 0)
     return start, [(total([start, number(k)]), 1 if count > 0 else -1) for k in offsets]
-
-
-@functools.lru_cache(maxsize=256)
-def _differ_somewhere(left: sp.Expr, right: sp.Expr) -> bool:
-    """The algebra may miss an identity, so a number has to confirm that there is none."""
-    gap = left - right
-    generator = random.Random(0)
-    symbols = sorted(gap.free_symbols, key=lambda symbol: symbol.name)
-    for _ in range(6):
-        point = {symbol: sp.Float(generator.uniform(-1, 2), 40) for symbol in symbols}
-        try:
-            value = gap.xreplace(point)
-        except (TypeError, ValueError):  # outside the real domain
-            continue
-        value = value.evalf(30)
-        if value.is_Float and abs(value) > 1e-20:
-            return True
-    return False

@@ -12,6 +12,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.api.definition import Definition
+from symgrad.api.reading import first_of
 from symgrad.graph import Node
 
 #: Two blocks of vector lanes and a tail.
@@ -52,7 +53,7 @@ def size_choices(definition: Definition, long: bool) -> Iterator[dict[Node, Node
 
 def indexes_by_data(definition: Definition) -> bool:
     """Whether integer arguments decide what is read, so that they cannot stay symbols."""
-    order = g.walk_steps([*definition.program.roots, *definition.original.roots])
+    order = g.walk_steps([*definition.program.roots, *first_of(definition).original.roots])
     positions = [i for n in order if n.op == "read" for i in n.args[1:]]
     positions += [node.args[0] for node in order if node.op == "choose"]
     return not all(position.plain for position in positions)
@@ -98,7 +99,9 @@ class Sampler:
             if node.dtype == g.REAL:
                 shape, beyond = [n.attr for n in node.shape], attempt - _IN_ORDER
                 if beyond < 0:
-                    values = self._spread(shape, attempt)
+                    # A product with a large matrix would otherwise saturate whatever follows.
+                    is_large = len(shape) > 1 and max(shape) > LONG
+                    values = self._spread(shape, attempt) / (max(shape) if is_large else 1)
                 elif branches and beyond < 2 * min(len(landmarks), 3):
                     values = (-1) ** beyond * 4 * landmarks[beyond // 2] * self._spread(shape, 0)
                 else:

@@ -68,14 +68,16 @@ def _proof(trial: Trial, checked_derivatives: bool) -> str:
 
 
 def _wrong(wrong: Difference) -> list[str]:
-    values = {
-        name: np.array2string(np.asarray(value), separator=", ", threshold=30, floatmode="unique")
-        for name, value in wrong.point.items()
-    }
-    point = ", ".join([f"{name}={' '.join(text.split())}" for name, text in values.items()])
+    point = ", ".join([f"{name}={_exactly(value)}" for name, value in wrong.point.items()])
     who, hint = _VERDICTS[wrong.culprit]
     return [
         f"Wrong: for {wrong.entry}, {who} {wrong.got!r}, but it should be {wrong.wanted!r}",
         f"(relative error {wrong.error:.1e}) at {point or 'any point'}.",
         *[hint] * bool(hint),
     ]
+
+
+def _exactly(value: object) -> str:
+    if isinstance(value, np.ndarray) and value.size > 30:
+        return f"<shape {value.shape}, in .point>"
+    return repr(np.asarray(value).tolist())

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import symgrad as sg
+from symgrad.frontend.trees import flatten
+from tests.symbolic import programs
+from tests.symbolic.programs import DERIVATIVES, arguments, sizes_of, x, y
+
+
+def inputs_of(f):
+    """The user's own objects, or an array of the same name."""
+    found = []
+    for own, node in zip(f._definition.inputs, f._definition.program.inputs):
+        shape = [sg.graph.brief(length) for length in node.shape]
+        array = sg.array(own.name, shape, float if node.dtype == "real" else int)
+        is_sympy = own.symbol is not None and getattr(own.symbol, "shape", ()) is not None
+        found.append(own.symbol if is_sympy else array)
+    return found
+
+
+def assert_goes_back_in(f, **sizes):
+    args = arguments(f)
+    again = sg.function(inputs_of(f), f.to_sympy(**sizes))
+    for got, wanted in zip(flatten(again(*args))[0], flatten(f(*args))[0], strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_the_result_goes_back_in(name):
+    f = DERIVATIVES[name]()
+    assert_goes_back_in(f, **sizes_of(f))
+
+
+@pytest.mark.parametrize("name", ["least squares", "cross-entropy", "gaussian", "logistic hessian"])
+def test_a_size_that_is_left_out_stays_a_sum(name):
+    f = DERIVATIVES[name]()
+    sizes = {size: n for size, n in sizes_of(f).items() if size != "n"}
+    assert all(part.has(sp.Sum) for part in flatten(f.to_sympy(**sizes))[0])
+    assert_goes_back_in(f, **sizes)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        sp.sin(x) * sp.exp(-(y**2)),
+        sp.sqrt(x**2 + y**2),
+        sp.pi * x**3 / 7 + sp.sqrt(2) * x,
+        sp.log(1 + x**2),
+        sp.tanh(x),
+        sp.erf(x),
+        sp.Max(x, y),
+        sp.Piecewise((x**2, x < 0), (sp.sin(x), True)),
+    ],
+)
+def test_an_everyday_derivative_is_the_one_that_sympy_gives(formula):
+    assert sg.function([x, y], formula).grad(x).to_sympy() == formula.diff(x)
+
+
+def test_the_slopes_of_a_power_have_no_cases():
+    assert sg.function([x, y], x**y).grad().to_sympy() == (y * x ** (y - 1), x**y * sp.log(x))
+
+
+def test_a_point_that_the_user_has_patched_stays_patched():
+    patched = sp.Piecewise((1, sp.Eq(x, 0)), (sp.sin(x) / x, True))
+    f = sg.function([x], patched)
+    assert f.to_sympy() == patched
+    assert f.grad().to_sympy().subs(x, 0) == 0
+
+
+def test_a_stable_softmax_shows_no_maximum():
+    v = sp.IndexedBase("v")
+    gradient = sg.trace(lambda v: sg.logsumexp(v), v="n").grad().to_sympy(n=2)
+    assert gradient == sp.Matrix([sp.exp(v[0]), sp.exp(v[1])]) / (sp.exp(v[0]) + sp.exp(v[1]))
+
+
+def test_the_gaussian_score_is_exact():
+    f = programs.gaussian()
+    (mu, sigma), data = (own.symbol for own in f._definition.inputs)
+    [n], i = data.shape, sp.Symbol("i", integer=True)
+    assert f.grad(mu).to_sympy() == sp.Sum(data[i] - mu, (i, 0, n - 1)) / sigma**2
+    assert not f.hessian([mu, sigma]).to_sympy().has(sp.Piecewise, sp.Float)
+
+
+def test_guards_become_the_limits_of_a_sum():
+    i, j, n = sp.symbols("i j n", integer=True)
+    v = sp.IndexedBase("v", n)
+    triangle = sp.Sum(sp.sin(v[i] * v[j]), (j, 0, i - 1), (i, 0, n - 1))
+    assert sg.function([v], triangle).to_sympy().dummy_eq(triangle)
+
+
+def test_dynamic_symbols_and_matrix_symbols_come_back():
+    q, M = sp.Function("q")(programs.t), sp.MatrixSymbol("M", 2, 2)
+    f = sg.function([q, q.diff(), M], sp.cos(q) * q.diff() ** 2 * M[0, 1])
+    assert f.grad(q.diff()).to_sympy() == 2 * sp.cos(q) * q.diff() * M[0, 1]
+
+
+def test_containers_follow_the_rank_and_the_outputs():
+    f = sg.function([x, y], {"one": x * y, "many": [x**2, y]})
+    assert f.to_sympy() == {"one": x * y, "many": sp.Matrix([x**2, y])}
+    third = sg.function([[x, y]], x**2 * y).hessian().jacobian().to_sympy()
+    assert isinstance(third, sp.Array) and third.shape == (2, 2, 2) and third[0, 0, 1] == 2
+
+
+def test_bound_data_is_put_in():
+    w = sp.IndexedBase("w")
+    f = programs.least_squares().grad("w").bind(X=[[2.0]], y=[3.0])
+    assert sp.expand(f.to_sympy()[0]) == 8.0 * w[0] - 12.0
+    wide = sg.function([x, y], x * y).bind(y=[2.0, 3.0])
+    assert wide.to_sympy() == sp.Matrix([2.0 * x, 3.0 * x])
+
+
+def test_a_long_sum_of_fixed_length_stays_a_sum():
+    f = sg.trace(lambda a, v: np.sum(np.sin(a * v)), v=1_000_000).grad("a")
+    assert f.to_sympy().limits[0][1:] == (0, 999_999)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: programs.nested(200).grad(),
+        lambda: programs.least_squares().grad("w").bind(X=np.ones((10**5, 8)), y=np.ones(10**5)),
+        lambda: sg.trace(lambda v: np.sum(v) ** 2, v=5000).hessian(),
+    ],
+)
+def test_what_is_too_large_points_to_formula(make):
+    with pytest.raises(sg.UnsupportedError, match=r"too large.*formula\(\)"):
+        make().to_sympy()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: programs.rosenbrock().grad(), r"shape \(n,\).*to_sympy\(n=3\)"),
+        (programs.recurrent, "scan of length n"),
+        (lambda: sg.trace(lambda v: v.max(), v="n"), "max over n"),
+        (lambda: sg.custom("()->()", np.sin, finite_difference=True), "sin has no SymPy form"),
+    ],
+)
+def test_what_has_no_sympy_form_is_named(make, message):
+    with pytest.raises(sg.UnsupportedError, match=message):
+        make().to_sympy()
+
+
+def test_wrong_sizes_are_refused():
+    f = sg.trace(lambda v: v[2], v="n")
+    with pytest.raises(sg.InputError, match=r"given m.*sizes are n"):
+        f.to_sympy(m=3)
+    for size in (-1, 2.5, "3", True):
+        with pytest.raises(sg.ShapeError, match="whole number"):
+            f.to_sympy(n=size)
+    with pytest.raises(IndexError):
+        f.to_sympy(n=2)
