@@ -11,7 +11,6 @@ import types
 from pathlib import Path
 
 import numpy as np
-import scipy.special
 
 from symgrad import graph as g
 from symgrad.api.matching import by_slot
@@ -37,10 +36,6 @@ class _AsNumba(ast.NodeTransformer):
     def visit_Import(self, node):
         return ast.Pass() if node.names[0].name in ("numba", "math") else node
 
-    def visit_With(self, node):
-        self.generic_visit(node)
-        return node.body if "objmode" in ast.unparse(node.items[0]) else node
-
 
 def load_python(f, jit=False):
     """The exported function. Without `jit` the interpreter runs it, which starts far sooner."""
@@ -55,7 +50,7 @@ def load_python(f, jit=False):
 
 
 def _lgamma(x):
-    return abs(x) if math.isinf(x) else scipy.special.gammaln(x)
+    return np.inf if (x <= 0 and x == np.floor(x)) or abs(x) > 1e305 else math.lgamma(x)
 
 
 def run_python(f, *args, jit=False):

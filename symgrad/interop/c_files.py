@@ -26,13 +26,16 @@ _MEANINGS = {
 }
 _NOTES = """\
 Arrays are contiguous and row-major. The caller provides the memory of the results, which must not
-overlap each other or an input, and which hold no meaning unless the status is 0. There is no global
-state, so threads may call this at once. Link with -lm. Do not compile with -ffast-math, which breaks
-NaN, infinity and long sums."""
+overlap each other or an input, and which hold no meaning unless the status is 0. There is no
+global state, so threads may call this at once. Link with -lm. Do not compile with -ffast-math,
+which breaks NaN, infinity and long sums."""
+
+#: Its name, its type, its role and its shape.
+_Parameter = tuple[str, str, str, g.Shape]
 
 
 def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str, str]:
-    """The header and the code. `include` is the header's file name, if it is in a file of its own."""
+    """The header and the code. `include` is the header's file name, if it has a file."""
     d = C(C(stem).names().spelled(stem))
     e = Exported(definition, stem, d)
     if is_in_library(e.name):
@@ -41,7 +44,7 @@ def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str
         raise InputError(f"C cannot include a file named {include!r}. Choose a plainer name.")
     f, nodes = e.formulas, e.program.inputs
 
-    parameters = [(f.known[size], "int64_t ", "size", ()) for size in e.sizes]
+    parameters: list[_Parameter] = [(f.known[size], "int64_t ", "size", ()) for size in e.sizes]
     for k in e.passed:
         kind = TYPES[nodes[k].dtype]
         declared = f"const {kind} *" if nodes[k].shape else f"{kind} "
@@ -81,21 +84,19 @@ def _called(helpers: Sequence[str], function: str) -> list[str]:
     """Without those that only a dropped guard called: compilers warn of them."""
     kept, used = [], words_in(function.splitlines())
     for source in reversed(helpers):
-        if re.findall(r"(sg_\w+)[(;]", source)[0] in used:
+        if re.findall(r"(sg_\w+)\(", source)[0] in used:
             kept.append(source)
             used |= words_in(source.splitlines())
     return kept[::-1]
 
 
-def _header(
-    e: Exported, d: C, parameters: Sequence[tuple[str, str, str, g.Shape]], signature: str
-) -> str:
+def _header(e: Exported, d: C, parameters: Sequence[_Parameter], signature: str) -> str:
     names = {size: g.size(name) for size, name in e.formulas.known.items() if _is_size(size)}
     width = max([len(name) for name, *_ in parameters], default=0)
-    table = [
-        f"  {name:{width}}  {role:4}  {g.shape_text(g.replace(shape, names)) if shape else ''}".rstrip()
-        for name, _, role, shape in parameters
-    ]
+    table = []
+    for name, _, role, shape in parameters:
+        lengths = g.shape_text(g.replace(shape, names)) if shape else ""
+        table.append(f"  {name:{width}}  {role:4}  {lengths}")
     summary = textwrap.wrap(commented(describe(e.definition)[1:-1]), 96)
     notes = [
         *summary,

@@ -50,7 +50,7 @@ _has_failed = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: hasattr(failure, "error"))
 
 
 class _Failure(Exception):
-    """Numba raises only classes that it knows when it compiles. Making this raises the real error."""
+    """Numba raises only classes that it knows in advance. Making this one raises the real error."""
 
     def __init__(self, shell: int, status: int, lengths: Sequence[int]) -> None:
         try:
@@ -98,7 +98,11 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
         "        raise _Failure(shell, status, lengths)",
         "    return result",
     ]
-    dispatcher = numba.njit(nogil=True)(_defined(lines, name, run=run, _Failure=_Failure))
+    shell = _defined(lines, name, run=run, _Failure=_Failure)
+    defaults = [parameter.default for parameter in reversed(definition.parameters)]
+    numbers = itertools.takewhile(lambda default: type(default) in (bool, int, float), defaults)
+    shell.__defaults__ = tuple(numbers)[::-1]
+    dispatcher = numba.njit(nogil=True)(shell)
     dispatcher.__reduce_ex__ = lambda protocol: pickled
     return dispatcher
 
@@ -140,7 +144,7 @@ class _Shell:
         self.spelled = DTYPES | {g.REAL: "real"}
         self.kernel = kernel_for(program, self.precision)
         self.data = {
-            k: np.require(value, self.dtype(program.inputs[k].dtype), "CA")
+            k: np.require(value, self.dtype(program.inputs[k].dtype), ["C", "A"])
             for k, value in bound.items()
         }
 
@@ -234,7 +238,7 @@ class _Shell:
         self.scope[name := f"kind{len(self.scope)}"] = kind
         return name + parts
 
-    def complain(self, status: int, lengths: Iterator[int]) -> NoReturn:
+    def complain(self, status: int, lengths: Iterator[int]) -> None:
         inputs = self.program.inputs
         if status == _MISMATCH:
             shapes, given = [], {}
@@ -275,8 +279,8 @@ def _leaves(tree: Tree, text: str, kind: Any, name: str) -> list[tuple[str, Any]
         parts = [(f"[{k}]", own) for k, own in enumerate(kind)]
     if parts is None:
         raise InputError(
-            f"{name} must be like {tree_text(tree)}, but has the type {kind}. f.kernel takes a tuple "
-            "in that order, or a named tuple or one of Numba's dicts with those keys."
+            f"{name} must be like {tree_text(tree)}, but has the type {kind}. f.kernel takes "
+            "a tuple in that order, or a named tuple or one of Numba's dicts with those keys."
         )
     return [
         leaf

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import inspect
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from symgrad.runtime.sizes import size_rules
 
 #: A larger array is stored as bytes, which Python reads far more quickly.
 _MOST_LISTED = 1000
-_IMPORTS = {"base64": "base64", "collections": "collections", "math": "math"}
+_IMPORTS = {name: name for name in ("base64", "collections", "ctypes", "math")}
 _LIBRARIES = {"numba": "numba", "np": "numpy as np", "scipy": "scipy.special"}
 
 
@@ -41,7 +41,7 @@ class _Module:
         ]
         nodes = e.program.inputs
         scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op != "size"]
-        # Cotangents and bound arrays have broadcast axes of their own, which these would have to fit.
+        # Cotangents and bound arrays have broadcast axes of their own, which these must fit.
         has_axes = any(
             nodes[k].shape and not definition.program.inputs[k].shape for k in definition.bound
         )
@@ -53,8 +53,7 @@ class _Module:
 
     def text(self) -> str:
         parts = [self._kernel(), self._function(), *([self._each()] if self.scalars else [])]
-        parts += helper_sources(self.d)
-        code = "\n\n\n".join("\n".join(p) if isinstance(p, list) else p for p in parts)
+        code = "\n\n\n".join([*map("\n".join, parts), *helper_sources(self.d)])
         code += "\n\n\n" + "\n".join(self.data) if self.data else ""
         used = {"numba", *WORD.findall(code)}
         imports = [
@@ -81,7 +80,8 @@ class _Module:
         # It calls nothing that a parameter could shadow, unless by these names.
         own = {p.name for p in definition.parameters if p.name[0] != "_"} - {self.kernel}
         self.names.taken |= own
-        heads, lines, arguments = [], [], []
+        lines: list[str] = []
+        heads, arguments = [], []
         for parameter in definition.parameters:
             name = parameter.name if parameter.name in own else self.names.near(parameter.name)
             default = definition.signature.parameters[parameter.name].default
@@ -102,8 +102,8 @@ class _Module:
             ["_each", as_tuple([e.passed.index(k) for k in self.scalars])] if self.scalars else []
         )
         lines.append(f"{results} = {d.call('run', self.kernel, listed, *loop)}")
-        leaves = (f"{results}[{k}]" for k in range(len(e.outputs)))
-        lines.append(f"return {self._nested(definition.tree, leaves)}")
+        outputs = (f"{results}[{k}]" for k in range(len(e.outputs)))
+        lines.append(f"return {self._nested(definition.tree, outputs)}")
         note = "Scalar inputs broadcast" if self.scalars else "It does not broadcast"
         lines.insert(0, f'"""Takes numbers, lists or arrays, and works in float64. {note}."""')
         return [f"def {e.name}({', '.join(heads)}):", *indented(lines)]

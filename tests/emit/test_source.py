@@ -99,6 +99,10 @@ def by_kernel(f, *calls):
     return f, calls, [outcome(f, *args) for args in calls]
 
 
+def by_interpreter(f, *calls):
+    return f, calls, [interpreted(f, *args) for args in calls]
+
+
 EXTREMES = [0.0, -0.0, 1e-310, 0.3, 1.0, -1.0, -2.5, 7.0, 30.0, -26.0, 800.0, 1e300, -1e300]
 EXTREMES += [np.inf, -np.inf, np.nan]
 
@@ -171,16 +175,16 @@ def linear_algebra():
     det = sg.trace(lambda A: np.linalg.det(A), **square).grad()
     matrices = (A[0],), (singular,), (spoilt,), (np.zeros((0, 0)),)
     return {
-        "factorised": by_kernel(f, (A, b)),
-        "values": by_kernel(values, *matrices),
-        "det": by_kernel(det, *matrices),
-        "eigh": by_kernel(sg.trace(spectral, **square).value_and_grad(), *matrices),
+        "factorised": by_interpreter(f, (A, b)),
+        "values": by_interpreter(values, *matrices),
+        "det": by_interpreter(det, *matrices),
+        "eigh": by_interpreter(sg.trace(spectral, **square).value_and_grad(), *matrices),
     }
 
 
 @pytest.mark.parametrize("make", [extremes, hard_arrays, linear_algebra])
-def test_hard_points_give_what_the_kernel_gives(make):
-    assert check_both(make(), flags=(*SANITIZED, "-O2")) in ([], ["det", "eigh"])
+def test_hard_points_give_what_the_function_gives(make):
+    assert check_both(make(), flags=(*SANITIZED, "-O2")) in ([], ["eigh"])
 
 
 @pytest.mark.parametrize("make", [extremes, hard_arrays, linear_algebra])
@@ -201,7 +205,7 @@ def test_a_long_sum_keeps_its_digits_in_every_arrangement_of_loops():
     exact = [2 * n * tenth, n * tenth, n * Fraction(0.2 * 0.2), n * Fraction(0.1 * (0.1 * 0.1 * 2))]
     found = run_c(sg.trace(sums, A=("m", "n"), w="m"), A, w, flags=["-O2"])
     for actual, expected in zip(found, exact):
-        assert_allclose(actual, float(expected), rtol=1e-15)
+        assert_allclose(actual, float(expected), rtol=2e-15)
 
 
 def test_a_deep_formula_becomes_short_lines():

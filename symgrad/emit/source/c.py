@@ -15,22 +15,25 @@ from symgrad.emit.source.plain import PlainLoops
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
-TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool", "sum": "sg_sum"}
+TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
 
 _CALLED = """exp expm1 log log1p sin cos tan tanh atan atan2 pow erf erfc lgamma tgamma sqrt floor
 ceil trunc rint copysign fmod isnan"""
 #: Keywords of C and of C++, which may read the header; macros; and what the kernel itself uses.
-_RESERVED = f"""{_CALLED} fabs free status done auto break case char const continue default do double
-else enum extern float for goto if inline int long register restrict return short signed sizeof static
-struct switch typedef union unsigned void volatile while asm typeof bool true false alignas alignof and
-and_eq bitand bitor catch class compl concept const_cast consteval constexpr constinit decltype delete
-dynamic_cast explicit export friend mutable namespace new noexcept not not_eq nullptr operator or or_eq
-private protected public reinterpret_cast requires static_assert static_cast template this thread_local
-throw try typeid typename using virtual xor xor_eq linux unix i386 errno math_errhandling complex
-imaginary I stdin stdout stderr NULL NAN INFINITY EOF HUGE MAXFLOAT DOMAIN SING OVERFLOW UNDERFLOW TLOSS
-PLOSS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT NFDBITS""".split()
+_RESERVED = f"""{_CALLED}
+fabs free status done auto break case char const continue default do double else enum extern float
+for goto if inline int long register restrict return short signed sizeof static struct switch
+typedef union unsigned void volatile while asm typeof bool true false alignas alignof and and_eq
+bitand bitor catch class compl concept const_cast consteval constexpr constinit decltype delete
+dynamic_cast explicit export friend mutable namespace new noexcept not not_eq nullptr operator or
+or_eq private protected public reinterpret_cast requires static_assert static_cast template this
+thread_local throw try typeid typename using virtual xor xor_eq linux unix i386 errno
+math_errhandling complex imaginary I stdin stdout stderr NULL NAN INFINITY EOF HUGE MAXFLOAT
+DOMAIN SING OVERFLOW UNDERFLOW TLOSS PLOSS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
+NFDBITS
+""".split()
 _MACROS = re.compile(
     r"M_(E|PI(_[24])?|LN(2|10)|LOG(2|10)E|SQRT(1_)?2|[12]_(SQRT)?PI)|\w+_(MAX|MIN|ENDIAN|ORDER)"
     r"|(u?int\w*|size|wchar|float|double)_t"
@@ -113,8 +116,11 @@ class C(Dialect):
         # Signed overflow is undefined, and unsigned arithmetic wraps as NumPy's does.
         return Text(f"(int64_t)({total('(uint64_t)')})", Binds.SIGN)
 
-    def define(self, kind: str, name: str, value: Any) -> str:
-        return f"{TYPES[kind]} {name} = {f'{{{value}, 0.0}}' if kind == 'sum' else value};"
+    def define(self, dtype: g.DType, name: str, value: Any) -> str:
+        return f"{TYPES[dtype]} {name} = {value};"
+
+    def add_carefully(self, total: str, lost: str, term: str) -> str:
+        return f"{self.call('add', f'&{total}', f'&{lost}', term)};"
 
     def loop(self, index: str, start: Text, stop: Text, step: Text) -> str:
         advance = f"{index}++" if step.text == "1" else f"{index} += {step}"
@@ -177,12 +183,12 @@ def function_body(
             text = f(condition) if isinstance(condition, Node) else Text(condition)
             f.line(*d.block(d.branch(text), d.fail(g.Complaint("shape", ""))))
 
-    f.variables = plan.variables - set(plan.outputs)
+    f.variables, f.shared = plan.variables - set(plan.outputs), plan.shared()
     f.known.update(zip([*plan.inputs, *plan.outputs], [*inputs, *outputs]))
     heap, room = [], _STACK
     for buffer in plan.scratch:
         kind, count = TYPES[buffer.dtype], g.fixed(buffer.size)
-        f.known[buffer] = name = f.names.numbered("s" if buffer in f.variables else "work")
+        f.known[buffer] = name = f.names.numbered(plan.stem(buffer))
         if buffer in f.variables:
             f.line(d.define(buffer.dtype, name, f(g.zero(buffer.dtype))))
         elif count is not None and count <= min(_LARGEST_ON_STACK, room):

@@ -5,20 +5,13 @@ from __future__ import annotations
 import re
 
 _SOURCE = """
-typedef struct { double high, low; } sg_sum;
-
 /* Adds to a sum, and keeps what the rounding loses. */
-static sg_sum sg_add(sg_sum pair, double term)
+static void sg_add(double *total, double *lost, double term)
 {
-    double total = pair.high + term, part = total - pair.high;
-    pair.low += (pair.high - (total - part)) + (term - part);
-    pair.high = total;
-    return pair;
-}
-
-static double sg_total(sg_sum pair)
-{
-    return isfinite(pair.low) ? pair.high + pair.low : pair.high;
+    double sum = *total + term, part = sum - *total;
+    double error = (*total - (sum - part)) + (term - part);
+    if (isfinite(error)) *lost += error;
+    *total = sum;
 }
 
 /* Unlike with fmax, a NaN wins. */
@@ -148,6 +141,47 @@ static void sg_cholesky(int64_t n, const double *a, double *factor)
     }
 }
 
+/* The gradient of det, at singular matrices too: left a transpose(right) is made diagonal. */
+static void sg_cofactors_0(int64_t n, const double *a, double *out,
+                           double *rest, double *left, double *right)
+{
+    double sign = 1.0;
+    for (int64_t i = 0; i < n*n; i++) {
+        rest[i] = a[i];
+        out[i] = 0.0;
+        left[i] = right[i] = i % (n + 1) == 0 ? 1.0 : 0.0;
+    }
+    for (int64_t k = 0; k < n; k++) {
+        int64_t p = k, q = k;
+        for (int64_t i = k; i < n; i++) {
+            for (int64_t j = k; j < n; j++) {
+                if (fabs(rest[i*n + j]) > fabs(rest[p*n + q])) p = i, q = j;
+            }
+        }
+        if ((p == k) != (q == k)) sign = -sign;
+        for (int64_t j = 0; j < n; j++) {
+            sg_swap(rest, k*n + j, p*n + j);
+            sg_swap(left, k*n + j, p*n + j);
+            sg_swap(right, k*n + j, q*n + j);
+        }
+        for (int64_t i = 0; i < n; i++) sg_swap(rest, i*n + k, i*n + q);
+        double pivot = rest[k*n + k] != 0.0 ? rest[k*n + k] : 1.0;
+        for (int64_t i = k + 1; i < n; i++) {
+            double below = rest[i*n + k]/pivot, beside = rest[k*n + i]/pivot;
+            for (int64_t j = 0; j < n; j++) {
+                left[i*n + j] -= below*left[k*n + j];
+                right[i*n + j] -= beside*right[k*n + j];
+            }
+            for (int64_t j = k + 1; j < n; j++) rest[i*n + j] -= below*rest[k*n + j];
+        }
+    }
+    for (int64_t k = 0; k < n; k++) {
+        double others = sign;
+        for (int64_t i = 0; i < n; i++) others *= i == k ? 1.0 : rest[i*n + i];
+        for (int64_t i = 0; i < n*n; i++) out[i] += others*left[k*n + i/n]*right[k*n + i % n];
+    }
+}
+
 static bool sg_precedes(double a, double b) { return a < b || (isnan(b) && !isnan(a)); }
 """
 
@@ -216,5 +250,5 @@ _ALL = [_SOURCE, *(_for_types(_ARGSORT, dtype, dtype) for dtype in _TYPES)] + [
 
 #: By name, without the prefix.
 HELPERS = {
-    re.findall(r"sg_(\w+)[(;]", source)[0]: source for source in "".join(_ALL).strip().split("\n\n")
+    re.findall(r"sg_(\w+)\(", source)[0]: source for source in "".join(_ALL).strip().split("\n\n")
 }

@@ -137,8 +137,11 @@ class Dialect(ABC):
     def names(self) -> Names: ...
 
     @abstractmethod
-    def define(self, kind: str, name: str, value: Any) -> str:
-        """A new variable of a dtype, or of the kind "sum" for a compensated sum."""
+    def define(self, dtype: g.DType, name: str, value: Any) -> str: ...
+
+    @abstractmethod
+    def add_carefully(self, total: str, lost: str, term: str) -> str:
+        """Adds to a sum, and keeps what the rounding loses."""
 
     @abstractmethod
     def loop(self, index: str, start: Text, stop: Text, step: Text) -> str: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ _ELEMENTWISE: dict[str, Callable[..., Sequence[Node]]] = {
         g.select(g.equal(top, 0.0), top, top / g.select(g.equal(gap, 0.0), math.nan, gap))
     ],
 }
+#: How many arrays like its first operand a helper needs to work in.
+_WORK_ARRAYS = {"cofactors_0": 3}
+_TITLES = {"cofactors": "A second derivative of det", "eigh": "np.linalg.eigh"}
 
 
 class PlainCall(NamedTuple):
@@ -47,6 +51,8 @@ class PlainLoops:
         plan = schedule(program, Target())
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.calls: dict[ir.Call, PlainCall] = {}
+        #: For the sums that go on from block to block, where their rounding errors are kept.
+        self.lost: dict[Store, Place] = {}
         self._views: dict[Buffer, Place] = {}
         self._done: dict[Node, Node] = {}
         self._key = max([b.key for b in (*ir.used_buffers(plan.body), *plan.outputs)], default=0)
@@ -62,14 +68,29 @@ class PlainLoops:
             if not buffer.shape and buffer not in passed
         }
 
-    def expressions(self, statement: ir.Statement) -> list[Node]:
+    def stem(self, scratch: Buffer) -> str:
+        """What its name starts with."""
+        is_lost = any(scratch is buffer for buffer, _ in self.lost.values())
+        return "lost" if is_lost else "s" if scratch in self.variables else "work"
+
+    def shared(self) -> set[Node]:
+        """The values with several uses that no nest has to itself."""
+        statements = list(ir.each(self.body))
+        outer = {s.loop.index for s in statements if isinstance(s, ir.For)}
+        roots = [node for statement in statements for node in self._expressions(statement)]
+        roots += [length for buffer in (*self.outputs, *self.scratch) for length in buffer.shape]
+        uses = Counter(arg for node in g.walk(roots) for arg in node.args)
+        uses.update(roots)
+        return {node for node, count in uses.items() if count > 1 and node.free <= outer}
+
+    def _expressions(self, statement: ir.Statement) -> list[Node]:
         if not isinstance(statement, ir.Call):
             return ir.expressions(statement)
         call = self.calls[statement]
         return [*call.lengths, *(offset for _, offset in call.arrays)]
 
     def _read(self) -> set[Buffer]:
-        roots = [node for statement in ir.each(self.body) for node in self.expressions(statement)]
+        roots = [node for statement in ir.each(self.body) for node in self._expressions(statement)]
         loaded = {node.attr for node in g.walk(roots) if node.op == "load"}
         return loaded | {buffer for call in self.calls.values() for buffer, _ in call.arrays}
 
@@ -99,10 +120,16 @@ class PlainLoops:
         for s in statements:
             match s:
                 case ir.View(buffer, base, offset):
-                    self._views[buffer] = self._place(base, *self._formulas(offset))
+                    # A long offset stays one term of each address, and so gets a name.
+                    [offset] = self._formulas(offset)
+                    is_long = any(node.op == "floordiv" for node in offset.args)
+                    offset = g.intern("group", (offset,), None, g.INT) if is_long else offset
+                    self._views[buffer] = self._place(base, offset)
                 case ir.Nest(loops, stores):
                     loops, stores = tuple(map(self._loop, loops)), tuple(map(self._store, stores))
                     result.append(dataclasses.replace(s, loops=loops, stores=stores))
+                case ir.For(work=None):
+                    result += self._blocks(s)
                 case ir.For(loop, body, work):
                     result.append(ir.For(self._loop(loop), self._statements(body), work))
                 case ir.Fail(condition, check):
@@ -110,6 +137,24 @@ class PlainLoops:
                 case ir.Call():
                     result += self._call(s)
         return tuple(result)
+
+    def _scratch(self, dtype: g.DType, shape: g.Shape) -> Buffer:
+        self._key += 1
+        return Buffer(self._key, "scratch", dtype, shape)
+
+    def _blocks(self, blocks: ir.For) -> tuple[ir.Statement, ...]:
+        before, after, errors = [], [], {}
+        for store in _long_sums(blocks):
+            if store.buffer not in errors:
+                errors[store.buffer] = lost = self._scratch(g.REAL, store.buffer.shape)
+                [at] = g.axes([lost.size])
+                before.append(ir.Nest(_loops([at]), (Store(lost, at, g.ZERO),)))
+                after.append(
+                    ir.Nest(_loops([at]), (Store(store.buffer, at, ir.load(lost, at), "sum"),))
+                )
+            self.lost[self._store(store)] = errors[store.buffer], self._formulas(store.address)[0]
+        loop = ir.For(self._loop(blocks.loop), self._statements(blocks.body))
+        return *before, loop, *self._statements(after)
 
     def _call(self, call: ir.Call) -> list[ir.Statement]:
         routine: Any = call.site.routine
@@ -136,8 +181,7 @@ class PlainLoops:
         copies = []
         for k, (buffer, _) in enumerate(places):
             if buffer.role == "input" and not buffer.shape:
-                self._key += 1
-                places[k] = Buffer(self._key, "scratch", buffer.dtype, ()), _ZERO
+                places[k] = self._scratch(buffer.dtype, ()), _ZERO
                 copies.append(ir.Nest((), (Store(*places[k], ir.load(buffer, _ZERO)),)))
         lengths = [cores[0][0], g.volume(cores[count - 1])] if cores[0] and not is_box else []
         options = [] if is_box else [getattr(routine, f.name) for f in dataclasses.fields(routine)]
@@ -145,6 +189,9 @@ class PlainLoops:
             [routine.name, *(o if isinstance(o, str) else str(int(o)) for o in options)]
         )
         special = "_".join([name, *(buffer.dtype for buffer in call.operands)])
+        places += [
+            (self._scratch(g.REAL, cores[0]), _ZERO) for _ in range(_WORK_ARRAYS.get(name, 0))
+        ]
         self.calls[call] = PlainCall(
             () if is_box else (special, name),
             f"The black box {routine.name}" if is_box else _TITLES.get(routine.name, routine.name),
@@ -155,11 +202,27 @@ class PlainLoops:
         return [*copies, call]
 
 
-_TITLES = {"cofactors": "This derivative of det", "eigh": "eigh"}
-
-
 def _loops(indices: Sequence[Node]) -> tuple[Loop, ...]:
     return tuple([Loop(i, _ZERO, g.extent(i)) for i in indices if i.op == "index"])
+
+
+def _long_sums(blocks: ir.For) -> list[Store]:
+    """The sums that every block adds its total to."""
+    roots = [node for statement in blocks.body for node in ir.expressions(statement)]
+    loaded = {node.attr for node in g.walk(roots) if node.op == "load"}
+    found = []
+    for nest in blocks.body:
+        assert isinstance(nest, ir.Nest)
+        rows = [k for k, loop in enumerate(nest.loops) if blocks.loop.index in loop.start.free]
+        inner = {blocks.loop.index, *(loop.index for loop in nest.loops[min(rows, default=0) :])}
+        found += [
+            store
+            for store in nest.stores
+            if (store.kind, store.buffer.dtype, store.overwrite) == ("sum", g.REAL, False)
+            and store.buffer not in loaded
+            and inner.isdisjoint(store.address.free)
+        ]
+    return found
 
 
 def _storing(statements: Sequence[ir.Statement], wanted: set[Buffer]) -> tuple[ir.Statement, ...]:

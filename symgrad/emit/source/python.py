@@ -17,7 +17,17 @@ from symgrad.emit.source.python_helpers import HELPERS
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
-_RESERVED = {"np", "math", "numba", "scipy", "base64", "collections", "jit", *keyword.kwlist}
+_RESERVED = {
+    "np",
+    "math",
+    "numba",
+    "scipy",
+    "base64",
+    "collections",
+    "ctypes",
+    "jit",
+    *keyword.kwlist,
+}
 #: The built-in names that the kernel and its helpers use.
 _RESERVED |= {"abs", "min", "max", "float", "int", "range", "len", "bool", "isinstance"}
 _RESERVED |= {
@@ -64,8 +74,11 @@ class Python(Dialect):
     def names(self) -> Names:
         return Names(_spelled, _RESERVED.__contains__)
 
-    def define(self, kind: str, name: str, value: Any) -> str:
-        return f"{name} = {value}, 0.0" if kind == "sum" else f"{name} = {value}"
+    def define(self, dtype: g.DType, name: str, value: Any) -> str:
+        return f"{name} = {value}"
+
+    def add_carefully(self, total: str, lost: str, term: str) -> str:
+        return f"{total}, {lost} = {self.call('add', total, lost, term)}"
 
     def loop(self, index: str, start: Text, stop: Text, step: Text) -> str:
         limits = [start, stop, step] if step.text != "1" else [start, stop][start.text == "0" :]
@@ -93,16 +106,19 @@ class Python(Dialect):
     def external(self, function: Any, args: Sequence[Text]) -> Text:
         if function.python is None:
             raise self.refusal(f"The function {function.name}")
-        name = function.name.replace(".special", "").replace(".", "_")
         kinds = function.signature.replace("0", "")
-        name += f"_{kinds}" * ("l" in kinds)
+        name = function.name.replace(".special", "").replace(".", "_") + "_whole" * ("l" in kinds)
         arguments = [f"x{k}" for k in range(len(args))]
-        whole = [self.call("to_int", x) if kind == "l" else x for x, kind in zip(arguments, kinds)]
-        body = [f"y{k} = {x}" for k, x in enumerate(whole) if x != arguments[k]]
-        passed = [x if x == whole[k] else f"y{k}" for k, x in enumerate(arguments)]
-        body += ['with numba.objmode(value="float64"):']
-        body += [f"    value = float({function.python.format(*passed)})"]
-        self.used[name] = self.function(self.prefix + name, arguments, body, Text("value"))
+        passed = [
+            f"{x} if abs({x}) < 2.0**63 else 0" if kind == "l" else x
+            for x, kind in zip(arguments, kinds)
+        ]
+        # Numba cannot call SciPy's functions, but it can call anything through a C pointer.
+        self.used[name] = (
+            f"@ctypes.CFUNCTYPE(*[ctypes.c_double] * {len(args) + 1})\n"
+            f"def {self.prefix}{name}({', '.join(arguments)}):\n"
+            f"    return {function.python.format(*passed)}"
+        )
         return Text(f"{self.prefix}{name}({', '.join(map(str, args))})")
 
     def pointer(self, array: str, offset: Text) -> str:
@@ -167,7 +183,7 @@ def kernel_body(
 ) -> list[str]:
     """The lines of a function that checks its arguments and returns the outputs.
 
-    `f` knows the names of the sizes. `constants` has the shapes of the inputs that are flat globals.
+    `f` has names for the sizes. `constants` has the shapes of the inputs that are flat globals.
     """
     d, plan = f.dialect, PlainLoops(program)
     arrays = {k: x for k, x in enumerate(program.inputs) if x.shape and k not in constants}
@@ -191,17 +207,26 @@ def kernel_body(
             f.line(f"{name} = {inputs[k]}.ravel()")
         f.known[plan.inputs[k]] = name
 
-    f.variables = plan.variables
+    f.variables, f.shared = plan.variables, plan.shared()
     f.known.update(zip(plan.outputs, outputs))
     for buffer in plan.scratch:
-        f.known[buffer] = f.names.numbered("s" if buffer in plan.variables else "work")
+        f.known[buffer] = f.names.numbered(plan.stem(buffer))
     for buffer in (*plan.outputs, *plan.scratch):
-        if buffer not in plan.variables:
-            dtype = f", {DTYPES[buffer.dtype]}" * (buffer.dtype != g.REAL)
-            f.line(f"{f.known[buffer]} = np.empty({f(buffer.size)}{dtype})")
-    results = []
-    for name, buffer in zip(outputs, plan.outputs):
-        if len(buffer.shape) > 1:
-            name += f".reshape({as_tuple([f(length) for length in buffer.shape])})"
-        results.append(name + "[0]" * (not buffer.shape and buffer not in plan.variables))
+        if buffer in plan.variables:
+            continue
+        # Given the shape, Numba notices a product that is too large.
+        name, axes = f.known[buffer], [f(length).text for length in buffer.shape] or ["1"]
+        extents = as_tuple(axes) if axes[1:] else axes[0]
+        dtype = f", {DTYPES[buffer.dtype]}" * (buffer.dtype != g.REAL)
+        is_flat, is_result = len(buffer.shape) < 2, buffer.role == "output"
+        f.line(
+            f"{name} = np.empty({extents}{dtype})" + ".ravel()" * (not is_flat and not is_result)
+        )
+        if is_result and not is_flat:
+            f.known[buffer] = f.names.near(f"{name}_flat")
+            f.line(f"{f.known[buffer]} = {name}.ravel()")
+    results = [
+        name + "[0]" * (not buffer.shape and buffer not in plan.variables)
+        for name, buffer in zip(outputs, plan.outputs)
+    ]
     return body_lines(f, plan, program.checks, f"return {', '.join(results) or '()'}")

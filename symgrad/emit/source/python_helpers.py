@@ -6,17 +6,12 @@ import re
 
 _SOURCE = '''
 @jit
-def _add(pair, term):
+def _add(total, lost, term):
     """Adds to a sum, and keeps what the rounding loses."""
-    high, low = pair
-    total = high + term
-    part = total - high
-    return total, low + ((high - (total - part)) + (term - part))
-
-@jit
-def _total(pair):
-    high, low = pair
-    return high + low if np.isfinite(low) else high
+    new = total + term
+    part = new - total
+    error = (total - (new - part)) + (term - part)
+    return new, lost + error if np.isfinite(error) else lost
 
 @jit
 def _floor_divide(a, b):
@@ -142,32 +137,53 @@ def _cholesky(n, a, factor):
 @jit
 def _eigh(n, a, values, vectors, resolution):
     """From the lower triangle. Eigenvalues closer than the resolution cannot be told apart."""
-    with numba.objmode():
-        lower = np.tril(a[:n*n].reshape((n, n)))
-        if np.isfinite(lower).all():
-            found = np.linalg.eigh(lower)
-            values[:n], vectors[:n*n] = found[0], found[1].ravel()
-        else:
-            values[:n], vectors[:n*n] = np.nan, np.nan
-        resolution[0] = 8*2.0**-52*np.abs(values[:n]).max(initial=0)
+    full, found, turned = np.empty((n, n)), np.full(n, np.nan), np.full((n, n), np.nan)
+    for i in range(n):
+        for j in range(n):
+            full[i, j] = a[max(i, j)*n + min(i, j)]
+    if n and np.isfinite(full).all():
+        found, turned = np.linalg.eigh(full)
+    for i in range(n):
+        values[i] = found[i]
+        for j in range(n):
+            vectors[i*n + j] = turned[i, j]
+    resolution[0] = 2.0**-49*max(abs(found[0]), abs(found[-1])) if n else 0.0
 
 @jit
-def _cofactors_0(n, a, out):
-    """The gradient of the determinant, at singular matrices too."""
-    with numba.objmode():
-        out[:n*n] = _cofactors(a[:n*n].reshape((n, n))).ravel()
-
-def _cofactors(a):
-    if not np.isfinite(a).all():
-        return np.full_like(a, np.nan)
-    det = np.linalg.det(a)
-    if abs(det) >= 2.0**-1022:
-        result = det*np.linalg.inv(a).T
-        if np.isfinite(result).all():
-            return result
-    left, values, right = np.linalg.svd(a)
-    others = np.where(np.eye(len(a), dtype=bool), 1.0, values).prod(axis=1)
-    return np.sign(np.linalg.det(left @ right))*((left*others) @ right)
+def _cofactors_0(n, a, out, rest, left, right):
+    """The gradient of det, at singular matrices too: left @ a @ right.T is made diagonal."""
+    sign = 1.0
+    for i in range(n*n):
+        rest[i], out[i] = a[i], 0.0
+        left[i] = right[i] = 1.0 if i % (n + 1) == 0 else 0.0
+    for k in range(n):
+        p = q = k
+        for i in range(k, n):
+            for j in range(k, n):
+                if abs(rest[i*n + j]) > abs(rest[p*n + q]):
+                    p, q = i, j
+        sign = sign if (p == k) == (q == k) else -sign
+        for j in range(n):
+            rest[k*n + j], rest[p*n + j] = rest[p*n + j], rest[k*n + j]
+            left[k*n + j], left[p*n + j] = left[p*n + j], left[k*n + j]
+            right[k*n + j], right[q*n + j] = right[q*n + j], right[k*n + j]
+        for i in range(n):
+            rest[i*n + k], rest[i*n + q] = rest[i*n + q], rest[i*n + k]
+        pivot = rest[k*n + k] if rest[k*n + k] != 0.0 else 1.0
+        for i in range(k + 1, n):
+            below, beside = rest[i*n + k]/pivot, rest[k*n + i]/pivot
+            for j in range(n):
+                left[i*n + j] -= below*left[k*n + j]
+                right[i*n + j] -= beside*right[k*n + j]
+            for j in range(k + 1, n):
+                rest[i*n + j] -= below*rest[k*n + j]
+    for k in range(n):
+        others = sign
+        for i in range(n):
+            others *= 1.0 if i == k else rest[i*n + i]
+        for i in range(n):
+            for j in range(n):
+                out[i*n + j] += others*left[k*n + i]*right[k*n + j]
 
 def _array(value, name, dtype, rank=None):
     """An argument as the kernel takes it. With no rank, it is a scalar input that broadcasts."""

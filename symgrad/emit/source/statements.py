@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from symgrad import graph as g
 from symgrad import mathlib
 from symgrad.emit.source.dialect import Dialect
-from symgrad.emit.source.formulas import Formulas, undecided
+from symgrad.emit.source.formulas import Formulas
 from symgrad.emit.source.plain import PlainCall, PlainLoops
+from symgrad.emit.source.scopes import undecided
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 from symgrad.lower.loops import Loop, Store
@@ -21,13 +21,7 @@ _INTEGER_JOINS = {"max": "most", "min": "least"}
 
 
 def body_lines(f: Formulas, plan: PlainLoops, checks: Sequence[g.Check], *last: str) -> list[str]:
-    """The lines that fill the outputs, then the last. `f` knows the names of all buffers and sizes."""
-    statements = list(ir.each(plan.body))
-    outer = {s.loop.index for s in statements if isinstance(s, ir.For)}
-    roots = [node for statement in statements for node in plan.expressions(statement)]
-    uses = Counter(arg for node in g.walk(roots) for arg in node.args)
-    uses.update(roots)
-    f.shared = {node for node, count in uses.items() if count > 1 and node.free <= outer}
+    """The lines that fill the outputs, then the last. `f` has names for buffers and sizes."""
     _Statements(f, plan, checks).write(plan.body)
     f.line(*last)
     return f.finish()
@@ -49,8 +43,8 @@ def helper_sources(dialect: Dialect) -> list[str]:
 class _Statements:
     def __init__(self, f: Formulas, plan: PlainLoops, checks: Sequence[g.Check]) -> None:
         self.f, self.d, self.plan, self.checks = f, f.dialect, plan, checks
-        #: For each open reduction, its variable and whether that is a compensated sum.
-        self.totals: dict[Store, tuple[str, bool]] = {}
+        #: For each open reduction, its variable, and for a long sum that of its rounding errors.
+        self.totals: dict[Store, tuple[str, ...]] = {}
         self.indices: list[str] = []
 
     def write(self, statements: Sequence[ir.Statement]) -> None:
@@ -89,15 +83,10 @@ class _Statements:
 
     def _for(self, statement: ir.For) -> None:
         f, floor = self.f, self.f.floor
-        carried = _across_blocks(statement) if statement.work is None else []
-        for store in carried:
-            self._open(store, True)
         with self._loop(statement.loop, "block" if statement.work is None else "step"):
             f.floor = len(f.scopes) - 1
             self.write(statement.body)
         f.floor = floor
-        for store in carried:
-            self._close(store)
 
     def _nest(self, nest: ir.Nest, depth: int) -> None:
         if depth == len(nest.loops):
@@ -109,6 +98,7 @@ class _Statements:
             for store in dict.fromkeys(nest.stores)
             if store.kind
             and store not in self.totals
+            and (store not in self.plan.lost or store.address.free)
             and inner.isdisjoint(store.address.free | store.valid.free)
         ]
         for store in own:
@@ -120,17 +110,17 @@ class _Statements:
 
     def _open(self, store: Store, is_long: bool) -> None:
         f, dtype = self.f, store.buffer.dtype
-        is_careful = is_long and store.kind == "sum" and dtype == g.REAL
-        name = f.names.numbered(store.kind or "sum")
-        self.totals[store] = name, is_careful
+        names = [f.names.numbered(store.kind or "sum")]
+        if is_long and store.kind == "sum" and dtype == g.REAL:
+            names.append(f.names.numbered("lost"))
+        self.totals[store] = tuple(names)
         start = f(g.identity(store.kind or "sum", dtype))
-        f.line(self.d.define("sum" if is_careful else dtype, name, start))
+        f.line(*[self.d.define(dtype, name, start) for name in names])
 
     def _close(self, store: Store) -> None:
-        f, (name, is_careful) = self.f, self.totals.pop(store)
-        f.prepare([store.address, *g.conjuncts(store.valid)])
+        self.f.prepare([store.address, *g.conjuncts(store.valid)])
         with self._when(store.valid):
-            self._store(store, self.d.call("total", name).text if is_careful else name)
+            self._store(store, " + ".join(self.totals.pop(store)))
 
     def _condition(self, store: Store) -> Node:
         """Where the store has any effect inside the innermost loop."""
@@ -176,24 +166,27 @@ class _Statements:
         return f.block(self.d.branch(f.condition(parts)), parts)
 
     def _take(self, store: Store, value: str) -> None:
-        name, is_careful = self.totals.get(store, ("", False))
-        if is_careful:
-            self.f.line(self.d.assign(name, self.d.call("add", name, value)))
-        elif name:
-            self._join(store, name, value)
+        if store in self.totals:
+            self._join(store, value, *self.totals[store])
         else:
             self._store(store, value)
 
     def _store(self, store: Store, value: str) -> None:
-        place = self.f.element(store.buffer, store.address)
-        if store.kind and not store.overwrite:
-            self._join(store, place, value)
+        f, place = self.f, self.f.element(store.buffer, store.address)
+        if store in self.plan.lost:
+            buffer, address = self.plan.lost[store]
+            f.prepare([address])
+            self._join(store, value, place, f.element(buffer, address))
+        elif store.kind and not store.overwrite:
+            self._join(store, value, place)
         else:
-            self.f.line(self.d.assign(place, value))
+            f.line(self.d.assign(place, value))
 
-    def _join(self, store: Store, place: str, value: str) -> None:
+    def _join(self, store: Store, value: str, place: str, lost: str = "") -> None:
         d, kind, is_real = self.d, store.kind, store.buffer.dtype == g.REAL
-        if kind in _JOINS:
+        if lost:
+            line = d.add_carefully(place, lost, value)
+        elif kind in _JOINS:
             line = d.assign(
                 place, d.call((_JOINS if is_real else _INTEGER_JOINS)[kind], place, value)
             )
@@ -222,19 +215,3 @@ class _Statements:
 def _parts(limit: Node, op: str) -> list[Node]:
     """The limits of which this is the `least`, or the `most`."""
     return [n for n in g.walk([limit], lambda node: node.op == op) if n.op != op]
-
-
-def _across_blocks(blocks: ir.For) -> list[Store]:
-    """Sums that every block adds to one place. They stay in a variable, to keep their errors."""
-    stores = [store for s in blocks.body if isinstance(s, ir.Nest) for store in s.stores]
-    roots = [node for statement in blocks.body for node in ir.expressions(statement)]
-    touched = {node.attr for node in g.walk(roots) if node.op == "load"}
-    touched |= {s.buffer for s in stores if s.kind != "sum" or s.overwrite}
-    return [
-        store
-        for store in dict.fromkeys(stores)
-        if store.buffer not in touched
-        and store.buffer.dtype == g.REAL
-        and not (store.address.free or store.valid.free)
-        and (store.address.plain and store.valid.plain)
-    ]
