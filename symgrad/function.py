@@ -55,7 +55,7 @@ class Function:
             raise InputError("Make a Function with sg.function(inputs, outputs) or sg.trace(fn).")
         self._definition = definition
         self._caller = Caller(definition)
-        self._derivatives: dict[Any, Function] = {}
+        self._derivatives: dict[Any, Any] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The outputs: NumPy arrays or floats, or a formula if an argument is symbolic."""
@@ -260,6 +260,34 @@ class Function:
         if "kernel" not in self._derivatives:
             self._derivatives["kernel"] = kernel_of(self._definition, (getattr, (self, "kernel")))
         return self._derivatives["kernel"]
+
+    def to_torch(self) -> Callable[..., Any]:
+        """The Function on CPU tensors, for autograd, `torch.func` and `torch.compile`.
+
+        >>> import torch
+        >>> cubes = trace(lambda x: np.sum(x**3), x="n").to_torch()
+        >>> torch.func.grad(cubes)(torch.tensor([1.0, 2.0]))
+        tensor([ 3., 12.])
+        """
+        from symgrad.interop.to_torch import TorchFunction
+
+        if "torch" not in self._derivatives:
+            self._derivatives["torch"] = TorchFunction(self)
+        return self._derivatives["torch"]
+
+    def to_jax(self) -> Callable[..., Any]:
+        """The Function on JAX's arrays, for `jit`, `grad`, `jvp` and `vmap` in any order.
+
+        >>> import jax
+        >>> cubes = trace(lambda x: np.sum(x**3), x="n").to_jax()
+        >>> jax.jit(jax.grad(cubes))(jax.numpy.array([1.0, 2.0])).tolist()
+        [3.0, 12.0]
+        """
+        from symgrad.interop.to_jax import JaxFunction
+
+        if "jax" not in self._derivatives:
+            self._derivatives["jax"] = JaxFunction(self)
+        return self._derivatives["jax"]
 
     def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
         """The outputs as dense arrays, given a value for each input of the program."""

@@ -93,7 +93,13 @@ def _total(array: Node) -> Node:
     return g.tabulate(shape, lambda *at: g.reduce("sum", [i], g.read(array, (i, *at))))
 
 
-def as_passed(value: Any, rank: int, kept: Sequence[Sequence[bool]], lengths: Sequence[Any]) -> Any:
+def as_passed(
+    value: Any,
+    rank: int,
+    kept: Sequence[Sequence[bool]],
+    lengths: Sequence[Any],
+    join: Callable[..., Any] = np.concatenate,
+) -> Any:
     """A VJP with one result per element, summed to the shapes of the arguments as passed.
 
     The value, a NumPy array or an `Array`, leads with `rank` broadcast axes. For each share, `kept`
@@ -108,7 +114,7 @@ def as_passed(value: Any, rank: int, kept: Sequence[Sequence[bool]], lengths: Se
         stretched = tuple([absent + axis for axis, full in enumerate(flags) if not full])
         part = part.sum(axis=stretched, keepdims=True) if stretched else part
         parts.append(part.sum(axis=tuple(range(absent))) if absent else part)
-    return parts[0] if len(parts) == 1 else np.concatenate([part.ravel() for part in parts])
+    return parts[0] if len(parts) == 1 else join([part.ravel() for part in parts])
 
 
 def flattened(value: np.ndarray, lead: Lead, shape: Lead) -> np.ndarray:

@@ -1,0 +1,201 @@
+"""A call with another framework's arrays: matching, precision and broadcasting, for any of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api import broadcasting
+from symgrad.api.calling import Caller
+from symgrad.api.definition import Definition
+from symgrad.api.matching import by_position, by_slot
+from symgrad.errors import InputError, ShapeError, UnsupportedError
+from symgrad.interop.operation import Operation, Positions, operation_of
+from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers
+
+_ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
+
+
+class Bridge(ABC):
+    """A subclass says what its framework's arrays are, and how to apply an `Operation` to them."""
+
+    #: The framework's `broadcast_to`, `concatenate` and `stack`.
+    xp: Any
+
+    @abstractmethod
+    def owns(self, value: Any) -> bool:
+        """Whether the value is one of the framework's arrays."""
+
+    @abstractmethod
+    def kind(self, array: Any, name: str) -> tuple[str, np.dtype[Any] | None]:
+        """NumPy's letter for the dtype, "i" for all integers, and the precision it asks for."""
+
+    @abstractmethod
+    def lift(self, value: Any, dtype: np.dtype[Any] | None = None) -> Any:
+        """An array of the framework's, from one of those or of NumPy's."""
+
+    @abstractmethod
+    def whole(self, array: Any, name: str) -> int:
+        """The value of an integer that decides a shape."""
+
+    @abstractmethod
+    def apply(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Any]: ...
+
+    def widest(self) -> np.dtype[Any]:
+        return DOUBLE
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition, self._caller = definition, Caller(definition)
+        program = definition.program
+        lengths = [n for node in program.inputs + program.outputs for n in node.shape]
+        self._in_shapes = set(g.sizes_in(lengths))
+        self._operation = functools.lru_cache(64)(self._new_operation)
+
+    def outputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The results of a call, flat."""
+        definition = self.definition
+        nodes = definition.program.inputs
+        given = by_slot(
+            definition, by_position(definition, (*args,), kwargs) if kwargs else (*args,)
+        )
+        values, precision = self._checked(given)
+        shapes = {
+            k: tuple(value.shape) for k, value in (*values.items(), *definition.bound.items())
+        }
+        leads = {
+            k: broadcasting.leading(definition, k, shapes[k])
+            for k, node in enumerate(nodes)
+            if len(shapes[k]) != len(node.shape)
+        }
+        lead = self._common(leads)
+
+        operands, sizes = [], []
+        for k, value in sorted(values.items()):
+            if nodes[k] in self._in_shapes:
+                name = definition.inputs[k].name
+                sizes.append((k, self.whole(value, name) if self.owns(value) else int(value)))
+                continue
+            value = self.lift(value, precision if nodes[k].dtype == g.REAL else None)
+            if k in leads:
+                core = shapes[k][len(leads[k]) :]
+                value = value if leads[k] == lead else self.xp.broadcast_to(value, lead + core)
+                value = value if len(lead) == 1 else value.reshape((math.prod(lead), *core))
+            operands.append(value)
+        stretched = None if definition.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
+        operation = self._operation(precision, tuple(leads), stretched, tuple(sizes))
+        results = list(self.apply(operation, operands))
+        if leads:
+            for k, result in enumerate(results):
+                results[k] = self._unflattened(k, result, lead, leads, shapes, sizes)
+        return results
+
+    def _checked(self, given: Mapping[int, Any]) -> tuple[dict[int, Any], np.dtype[Any]]:
+        """The arguments as the framework's arrays or NumPy's, and the precision of the work."""
+        definition = self.definition
+        values: dict[int, Any] = {}
+        arrays, scalars = [numbers.precision for numbers in definition.bound.values()], []
+        for k, value in given.items():
+            node, name = definition.program.inputs[k], definition.inputs[k].name
+            if self._holds_own(value):
+                values[k] = value = self._stacked(value, name)
+                kind, asked = self.kind(value, name)
+                kinds, words = _ACCEPTED[node.dtype]
+                if kind not in kinds:
+                    raise InputError(f"{name} must hold {words}, but has the dtype {value.dtype}.")
+                if kind == "b" and node.dtype == g.INT:
+                    values[k] = self.lift(value, np.dtype(np.int64))
+                (arrays if value.ndim else scalars).append(asked)
+            else:
+                numbers = as_numbers(value, name, node)
+                values[k] = np.asarray(numbers.value)
+                arrays.append(numbers.precision)
+        # As in a plain call, except that arrays without axes have a say when no others do.
+        wishes = {*arrays} - {None} or {*scalars} - {None}
+        return values, SINGLE if wishes == {SINGLE} else self.widest()
+
+    def _holds_own(self, value: Any, depth: int = 0) -> bool:
+        if isinstance(value, list | tuple) and depth < 8:
+            return any(self._holds_own(item, depth + 1) for item in value)
+        return self.owns(value)
+
+    def _stacked(self, value: Any, name: str) -> Any:
+        """A list of the framework's arrays is one array, and keeps their derivatives."""
+        if self.owns(value):
+            return value
+        rows = {k: self._stacked(v, name) for k, v in enumerate(value) if self._holds_own(v)}
+        wishes = {self.kind(row, name)[1] for row in rows.values()}
+        dtype = SINGLE if wishes == {SINGLE} else None
+        for k, item in enumerate(value):
+            if k not in rows:
+                as_numbers(item, name, g.variable(0))
+                rows[k] = self.lift(np.asarray(item), dtype)
+        if any(row.shape != rows[0].shape for row in rows.values()):
+            raise ShapeError(f"{name} is ragged: its rows must all have one length.")
+        return self.xp.stack([rows[k] for k in range(len(value))])
+
+    def _common(self, leads: Mapping[int, tuple[Any, ...]]) -> tuple[Any, ...]:
+        definition = self.definition
+        for k in leads:
+            if definition.program.inputs[k].op == "size":
+                raise UnsupportedError(
+                    f"{definition.inputs[k].name} is a size, so here it must be one integer. "
+                    "Call the function once for each value."
+                )
+        # Lengths may be symbolic, and stay so unless they have to be stretched.
+        own = [lead for k, lead in leads.items() if not definition.inputs[k].follows] or [()]
+        if all(lead == own[0] for lead in leads.values()):
+            return own[0]
+        fixed = {k: tuple(map(int, lead)) for k, lead in leads.items()}
+        return broadcasting.common_shape(definition, fixed)
+
+    def _new_operation(
+        self,
+        precision: np.dtype[Any],
+        positions: Positions,
+        stretched: tuple[int, ...] | None,
+        sizes: tuple[tuple[int, int], ...],
+    ) -> Operation:
+        """Bound data stays with NumPy, so that no call copies it into the framework."""
+        definition = self.definition
+        held = self._caller.bound_in(precision) | dict(sizes)
+        for k in held.keys() & positions:
+            assert stretched is not None
+            lead = broadcasting.leading(definition, k, held[k].shape)
+            held[k] = broadcasting.flattened(held[k], lead, stretched)
+        names = tuple([own.name for own in definition.inputs])
+        return operation_of(broadcasting.variant(definition, positions), names, held, precision)
+
+    def _unflattened(
+        self,
+        k: int,
+        result: Any,
+        lead: tuple[Any, ...],
+        leads: Mapping[int, tuple[Any, ...]],
+        shapes: Mapping[int, tuple[Any, ...]],
+        sizes: Sequence[tuple[int, int]],
+    ) -> Any:
+        """A result with the broadcast axes of the call, or a VJP with those of its arguments."""
+        shares = self.definition.sums.get(k)
+        if shares and broadcasting.is_total(shares, tuple(leads)):
+            return result
+        result = result if len(lead) == 1 else result.reshape((*lead, *result.shape[1:]))
+        if not shares:
+            return result
+        own = [
+            np.broadcast_shapes(*[tuple(map(int, leads.get(j, ()))) for j in share.sources])
+            for share in shares
+        ]
+        lengths: list[Any] = [share.length for share in shares]
+        if len(shares) > 1:
+            likes = {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
+            likes |= {j: n.value for j, n in self.definition.bound.items()} | dict(sizes)
+            found = self._caller.sizes([likes[j] for j in sorted(likes)])
+            lengths = [n.attr for n in g.replace(lengths, found)]
+        kept = [[n != 1 for n in shape] for shape in own]
+        return broadcasting.as_passed(result, len(lead), kept, lengths, self.xp.concatenate)

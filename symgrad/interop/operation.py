@@ -1,0 +1,185 @@
+"""A program as another framework sees it: arrays in and out, closed under `vjp`, `jvp` and `batch`.
+
+Nothing here broadcasts, nests or casts. `bridge` does that with the framework's own operations,
+which the framework knows how to differentiate.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.api.broadcasting import widened
+from symgrad.api.definition import unused
+from symgrad.derive.forward import pushforward
+from symgrad.derive.reverse import pullback
+from symgrad.errors import Error, ShapeError
+from symgrad.graph import Node, Program
+from symgrad.graph.opaque import Type
+from symgrad.rewrite.requirements import discharge
+from symgrad.runtime.arguments import for_kernel
+from symgrad.runtime.kernel import Kernel, kernel_for
+from symgrad.runtime.progress import stage, waiting
+from symgrad.runtime.sizes import bind_sizes
+
+Positions = tuple[int, ...]
+
+
+class Operation:
+    """Its operands are the inputs that it does not hold. Methods take positions among those.
+
+    The program is made when it first runs: JAX asks for a `jvp` only to transpose it.
+    """
+
+    def __init__(
+        self,
+        inputs: tuple[Node, ...],
+        names: tuple[str, ...],
+        results: Sequence[Type],
+        make: Callable[[], Program],
+        held: Mapping[int, Any],
+        precision: np.dtype[Any],
+    ) -> None:
+        self.inputs, self.names, self.results = inputs, names, results
+        self.held, self.precision = held, precision
+        self.slots = [k for k in range(len(inputs)) if k not in held]
+        self.real_results = tuple([k for k, (dtype, _) in enumerate(results) if dtype == g.REAL])
+        #: If this is a `jvp`: of what, and in which operands.
+        self.tangent_of: tuple[Operation, Positions] | None = None
+        self._program = functools.cache(make)
+        self._kernel: Kernel | None = None
+        self._derived: dict[Any, Operation] = {}
+
+    def __repr__(self) -> str:
+        return f"({', '.join(self.names[k] for k in self.slots)})"
+
+    def prepare(self) -> Kernel:
+        if self._kernel is None:
+            self._kernel = kernel_for(self._program(), self.precision)
+        return self._kernel
+
+    def run(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Fresh results. An operand is copied only if a kernel cannot read it as it is."""
+        values = [self.held.get(k) for k in range(len(self.inputs))]
+        for k, operand in zip(self.slots, operands, strict=True):
+            dtype = self.inputs[k].dtype
+            values[k] = (
+                for_kernel(operand, dtype, self.precision) if operand.ndim else operand.item()
+            )
+        if self._kernel is None:
+            self._sizes([operand.shape for operand in operands])
+        results = self.prepare().call(*values)
+        if results is NotImplemented:
+            self._sizes([operand.shape for operand in operands])
+            raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+        results = [results] if len(self.results) == 1 else results
+        return [np.asarray(result, dtype) for result, dtype in zip(results, self.dtypes)]
+
+    @functools.cached_property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        return [
+            self.precision if dtype == g.REAL else np.dtype(g.NUMPY_DTYPES[dtype])
+            for dtype, _ in self.results
+        ]
+
+    def shapes(self, operands: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+        """The shapes of the results. Symbolic lengths stay so where they are only passed on."""
+        lengths = {
+            node: length
+            for k, shape in zip(self.slots, operands)
+            for node, length in zip(self.inputs[k].shape, shape)
+        }
+        for k, value in self.held.items():
+            lengths.update(zip(self.inputs[k].shape, np.shape(value)))
+        wanted = [n for _, shape in self.results for n in shape]
+        lengths |= {n: n.attr for n in wanted if n.op == "const"}
+        is_concrete = all(type(n) is int for shape in operands for n in shape)
+        if is_concrete or not lengths.keys() >= set(wanted):
+            sizes = self._sizes([tuple(map(int, shape)) for shape in operands])
+            lengths = {n: value.attr for n, value in zip(wanted, g.replace(wanted, sizes))}
+        return [tuple([lengths[n] for n in shape]) for _, shape in self.results]
+
+    def _sizes(self, operands: Sequence[tuple[int, ...]]) -> dict[Node, Node]:
+        """The named sizes, or the error that says which arguments disagree."""
+        shapes = {k: np.shape(v) for k, v in self.held.items()} | dict(zip(self.slots, operands))
+        nodes = self.inputs
+        given = {nodes[k]: g.integer(v) for k, v in self.held.items() if nodes[k].op == "size"}
+        # A size that is an operand is in no shape, and only the kernel sees its value.
+        kept = [k for k, node in enumerate(nodes) if node.op != "size" or k in self.held]
+        return bind_sizes(
+            [nodes[k] for k in kept],
+            [self.names[k] for k in kept],
+            [g.as_shape(shapes[k]) for k in kept],
+            given,
+        )
+
+    def vjp(self, wrt: Positions, results: Positions) -> Operation:
+        """It takes the operands, then a cotangent for each of these results."""
+        key = "vjp", wrt, results
+        if key not in self._derived:
+            targets = [self.inputs[self.slots[k]] for k in wrt]
+            self._derived[key] = self._derivative(
+                [self.results[k][1] for k in results],
+                [(g.REAL, target.shape) for target in targets],
+                lambda outputs, new: pullback([outputs[k] for k in results], new, targets),
+            )
+        return self._derived[key]
+
+    def jvp(self, wrt: Positions) -> Operation:
+        """It takes the operands, then a tangent for each of `wrt`, and gives the real results'."""
+        key = "jvp", wrt
+        if key not in self._derived:
+            targets, real = [self.inputs[self.slots[k]] for k in wrt], self.real_results
+            derivative = self._derivative(
+                [target.shape for target in targets],
+                [self.results[k] for k in real],
+                lambda outputs, new: pushforward([outputs[k] for k in real], targets, new),
+            )
+            derivative.tangent_of = self, wrt
+            self._derived[key] = derivative
+        return self._derived[key]
+
+    def _derivative(
+        self,
+        shapes: Sequence[g.Shape],
+        results: Sequence[Type],
+        rule: Callable[[Sequence[Node], Sequence[Node]], list[Node]],
+    ) -> Operation:
+        new = [g.variable(k, g.REAL, shape) for k, shape in enumerate(shapes, len(self.inputs))]
+        inputs, names = (*self.inputs, *new), (*self.names, *["direction"] * len(new))
+
+        @waiting("differentiating")
+        @stage("deriving")
+        def make() -> Program:
+            program = self._program()
+            outputs, checks = discharge(rule(program.outputs, new))
+            return Program(inputs, tuple(outputs), tuple(dict.fromkeys([*program.checks, *checks])))
+
+        return Operation(inputs, names, results, make, self.held, self.precision)
+
+    def batch(self, mapped: Positions) -> Operation:
+        """These operands, and all results, have a new first axis."""
+        key = "batch", mapped
+        if key not in self._derived:
+            slots = [self.slots[k] for k in mapped]
+            for k in slots:
+                if self.inputs[k].op == "size":
+                    raise ShapeError(
+                        f"{self.names[k]} is a size, which every row of a batch must share."
+                    )
+            length = g.size(unused("batch", [size.attr[0] for size in g.sizes_in(self.inputs)]))
+            program = widened(self._program(), slots, length)
+            self._derived[key] = operation_of(program, self.names, self.held, self.precision)
+        return self._derived[key]
+
+
+def operation_of(
+    program: Program, names: tuple[str, ...], held: Mapping[int, Any], precision: np.dtype[Any]
+) -> Operation:
+    """`held` gives some inputs for good, in the form that a kernel takes."""
+    results = [(output.dtype, output.shape) for output in program.outputs]
+    return Operation(program.inputs, names, results, lambda: program, held, precision)

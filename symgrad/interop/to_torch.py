@@ -1,0 +1,190 @@
+"""A Function as a PyTorch callable.
+
+An `autograd.Function` carries the derivatives, since `torch.func` cannot use those of a custom
+operator. Its forward pass is a custom operator, since `torch.compile` cannot look into a kernel.
+"""
+
+from __future__ import annotations
+
+import inspect
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.trees import unflatten
+from symgrad.function import Function
+from symgrad.interop.bridge import Bridge
+from symgrad.interop.operation import Operation
+from symgrad.runtime.arguments import DOUBLE, SINGLE
+
+_DTYPES = {
+    SINGLE: torch.float32,
+    DOUBLE: torch.float64,
+    np.dtype(np.int64): torch.int64,
+    np.dtype(np.bool_): torch.bool,
+}
+
+#: A compiled graph can hold only plain values, so it refers to bridges and operations by a token.
+_by_token: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+#: Nothing tells when a compiled graph is gone, so what one may call is kept.
+_in_graphs: set[Operation] = set()
+
+
+def _token(thing: Any) -> str:
+    if thing not in _tokens:
+        # Not a count: PyTorch keeps compiled graphs on disk, for processes that count differently.
+        _by_token[token := uuid.uuid4().hex] = thing
+        _tokens.setdefault(thing, token)
+    return _tokens[thing]
+
+
+def _run(token: str, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    arrays = [operand.numpy(force=True) for operand in operands]
+    return [torch.from_numpy(result) for result in _by_token[token].run(arrays)]
+
+
+def _run_on_shapes(token: str, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    _in_graphs.add(operation := _by_token[token])
+    shapes = operation.shapes([operand.shape for operand in operands])
+    return [
+        torch.empty(shape, dtype=_DTYPES[dtype], device="cpu")
+        for shape, dtype in zip(shapes, operation.dtypes)
+    ]
+
+
+_library = torch.library.Library("symgrad", "DEF")
+_library.define("run(str token, Tensor[] operands) -> Tensor[]")
+_library.impl("run", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("symgrad::run", _run_on_shapes, lib=_library)
+
+
+class _Apply(torch.autograd.Function):
+    """Each rule applies another operation in the same way, so the rules compose to any depth."""
+
+    @staticmethod
+    def forward(operation: Operation, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.ops.symgrad.run.default(_token(operation), operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.operation, *operands = inputs
+        ctx.save_for_backward(*operands)
+        ctx.save_for_forward(*operands)
+        # A result that is not used must not send 0 times an infinite slope to the inputs.
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        operation, operands = ctx.operation, ctx.saved_tensors
+        used = tuple([k for k in operation.real_results if cotangents[k] is not None])
+        wrt = tuple([k for k, needed in enumerate(ctx.needs_input_grad[1:]) if needed])
+        found = {}
+        if used and wrt:
+            given = [cotangents[k] for k in used]
+            found = dict(zip(wrt, _Apply.apply(operation.vjp(wrt, used), *operands, *given)))
+        return None, *map(found.get, range(len(operands)))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        _refuse_nested_forward_mode()
+        operation, operands = ctx.operation, ctx.saved_tensors
+        wrt = tuple(
+            [k for k, t in enumerate(tangents) if t is not None and operands[k].is_floating_point()]
+        )
+        pushed = _Apply.apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
+        found = dict(zip(operation.real_results, pushed))
+        return tuple(map(found.get, range(len(operation.results))))
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: Sequence[int | None], operation: Operation, *operands: torch.Tensor
+    ) -> tuple[Any, Any]:
+        axes = in_dims[1:]
+        mapped = tuple([k for k, axis in enumerate(axes) if axis is not None])
+        moved = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(operands, axes)]
+        results = _Apply.apply(operation.batch(mapped), *moved)
+        return results, (0,) * len(results)
+
+
+def _refuse_nested_forward_mode() -> None:
+    """PyTorch turns forward mode off inside a `jvp` rule, so an outer level would get zeros."""
+    levels = torch._C._functorch.get_interpreter_stack() or ()
+    if sum(level.key() == torch._C._functorch.TransformType.Jvp for level in levels) > 1:
+        raise UnsupportedError(
+            "PyTorch cannot nest forward mode around this function, as in jacfwd(jacfwd(f)): it "
+            "would give zeros. Use torch.func.hessian, or jacrev for all levels but one."
+        )
+
+
+class _Tensors(Bridge):
+    xp = torch
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def kind(self, array: Any, name: str) -> tuple[str, np.dtype[Any] | None]:
+        if array.device.type != "cpu":
+            raise UnsupportedError(
+                f"{name} is on the device {array.device}, and symgrad's kernels run on the CPU. "
+                f"Pass {name}.cpu()."
+            )
+        if array.layout != torch.strided or array.is_nested or array.is_quantized:
+            raise InputError(f"{name} must be a plain dense tensor, as .to_dense() gives.")
+        dtype = array.dtype
+        if dtype.is_floating_point:
+            return "f", DOUBLE if dtype == torch.float64 else SINGLE
+        return "c" if dtype.is_complex else "b" if dtype == torch.bool else "i", None
+
+    def lift(self, value: Any, dtype: np.dtype[Any] | None = None) -> Any:
+        if not self.owns(value):
+            native = value.dtype.newbyteorder("=") if dtype is None else dtype
+            # A copy: autograd could not tell if the user changed it before the backward pass.
+            return torch.from_numpy(np.array(value, native, order="C"))
+        return value if dtype is None or value.dtype == _DTYPES[dtype] else value.to(_DTYPES[dtype])
+
+    def whole(self, array: Any, name: str) -> int:
+        try:
+            return int(array)
+        except RuntimeError as error:
+            raise InputError(f"{name} decides a shape, so pass it as a Python int.") from error
+
+    def apply(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
+        return _Apply.apply(operation, *operands)
+
+
+@torch.compiler.allow_in_graph
+def _outputs(token: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """`torch.compile` does not read this code: it records the operators that the code runs."""
+    return _by_token[token].outputs([*map(_plain, args)], {k: _plain(v) for k, v in kwargs.items()})
+
+
+def _plain(value: Any) -> Any:
+    """A number that `torch.compile` has made symbolic."""
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    return int(value) if isinstance(value, torch.SymInt) else value
+
+
+class TorchFunction:
+    """What `Function.to_torch` returns. It takes the Function's arguments, and gives tensors."""
+
+    def __init__(self, function: Function) -> None:
+        self._function, self._bridge = function, _Tensors(function._definition)
+        self._token, self._tree = _token(self._bridge), function._definition.tree
+        self.__signature__ = inspect.signature(function)
+        self.__name__ = "symgrad_function"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return unflatten(self._tree, _outputs(self._token, args, kwargs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function.to_torch, (self._function,)
+
+    def __repr__(self) -> str:
+        return f"{self._function!r}.to_torch()"
