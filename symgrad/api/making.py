@@ -23,6 +23,7 @@ from symgrad.rewrite.requirements import discharge
 from symgrad.rewrite.stable import stabilise
 
 
+@stage("converting")
 def define(inputs: Any, outputs: Any) -> Definition:
     declared, parameters = parse_inputs(inputs)
     values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import sys
 import threading
@@ -17,9 +18,18 @@ PATIENCE = 2.0
 
 @contextlib.contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Logs how long the block took."""
-    start = time.perf_counter()
-    yield
+    """Logs how long the block took.
+
+    It also holds the cycle collector back, which would spend a third of a large formula's time
+    looking at nodes that form no cycles.
+    """
+    start, was_collecting = time.perf_counter(), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
     log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
 
 
