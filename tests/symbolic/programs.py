@@ -57,10 +57,15 @@ def recurrent():
 
 
 def nested(depth):
-    e = x
-    for _ in range(depth):
-        e = sp.sin(e) * e + x
-    return sg.function([x], e)
+    """Traced, since SymPy's cache takes for ever to compare two such expressions."""
+
+    def repeated(x):
+        e = x
+        for _ in range(depth):
+            e = np.sin(e) * e + x
+        return e
+
+    return sg.trace(repeated)
 
 
 def _bernoulli(w, b, X, y):
