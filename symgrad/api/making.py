@@ -21,6 +21,7 @@ from symgrad.frontend.trees import flatten
 from symgrad.graph import Node, Program
 from symgrad.rewrite.requirements import discharge
 from symgrad.rewrite.stable import stabilise
+from symgrad.runtime.progress import stage
 
 
 @stage("converting")
