@@ -3,6 +3,8 @@
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.derive.jacobian import jacobian
+from symgrad.derive.reverse import pullback
 
 N, E = g.size("n"), g.size("e")
 X, PICKS = g.variable(0, g.REAL, [N]), g.variable(1, g.INT, [E])
@@ -13,6 +15,11 @@ GRAPHS = {}
 def values_for(n):
     rng = np.random.default_rng(n)
     return {X: rng.uniform(0.5, 1.5, n), PICKS: rng.integers(0, max(n, 1), 2 * n)}
+
+
+def with_derivatives(output):
+    squares = g.reduce("sum", g.axes(output.shape), g.powi(g.element(output), 2))
+    return [output, squares, *pullback([squares], [g.ONE], [X]), *jacobian([output], [X])[0]]
 
 
 def graph(make):

@@ -52,7 +52,10 @@ def tiled(nest: Nest, price: int, length: int, share: float, target: Target) -> 
         return dataclasses.replace(nest, lanes=lanes)
     # With mask registers, masks cost only where a short innermost loop must keep making them.
     is_inner = nest.vector is nest.loops[-1].index
-    peeled = price <= _ALWAYS_MASKED and (not target.wide or (is_inner and share > 4 * _MINOR))
+    if target.wide:
+        peeled = price <= _ALWAYS_MASKED and is_inner and share > 4 * _MINOR
+    else:
+        peeled = price <= 8 * _ALWAYS_MASKED
     nest = dataclasses.replace(nest, peeled=peeled)
     fills_two = length % (2 * lanes) == 0 or length > 5 * lanes
     kept = nest.stores[0].address.free

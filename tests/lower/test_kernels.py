@@ -4,17 +4,10 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
-from symgrad.derive.jacobian import jacobian
-from symgrad.derive.reverse import pullback
 from symgrad.rewrite.simplify import simplify
 from symgrad.runtime.kernel import kernel_for
-from tests.graphs import GRAPHS, INPUTS, X, values_for
+from tests.graphs import GRAPHS, INPUTS, values_for, with_derivatives
 from tests.interpreter import evaluate
-
-
-def with_derivatives(output):
-    squares = g.reduce("sum", g.axes(output.shape), g.powi(g.element(output), 2))
-    return [output, squares, *pullback([squares], [g.ONE], [X]), *jacobian([output], [X])[0]]
 
 
 def assert_close(actual, expected, rtol=1e-10):
