@@ -268,7 +268,10 @@ class PhaseLowering:
             c for c in common if not c.free and not any(index in s.address.free for s in stores)
         ]:
             loops[-1] = Loop(index, first, g.select(g.all_of(closed), last, first))
-        known = [*applied, *map(g.negate, applied), *closed]
+            # Only the guards may assume it: loads and stores also happen outside that loop.
+            guards = [g.all_of(set(g.conjuncts(s.guard)).difference(closed)) for s in stores]
+            stores = [dataclasses.replace(s, guard=own) for s, own in zip(stores, guards)]
+        known = [*applied, *map(g.negate, applied)]
         stores = ir.assuming(stores, {c: g.boolean(c in common) for c in known})
 
         before = []
