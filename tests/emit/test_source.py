@@ -100,7 +100,7 @@ def by_kernel(f, *calls):
 
 
 def by_interpreter(f, *calls):
-    return f, calls, [interpreted(f, *args) for args in calls]
+    return f, calls, [outcome(interpreted, f, *args) for args in calls]
 
 
 EXTREMES = [0.0, -0.0, 1e-310, 0.3, 1.0, -1.0, -2.5, 7.0, 30.0, -26.0, 800.0, 1e300, -1e300]

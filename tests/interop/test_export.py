@@ -14,6 +14,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
+from symgrad.frontend.trees import flatten
 from tests.exported import SANITIZED, STRICT, load_python, run, run_all_in_c, run_c, run_python
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -160,6 +161,41 @@ def test_a_size_may_be_an_argument_or_bound(runner):
     x, n, k = sp.symbols("x n k")
     f = sg.function([x, n], sp.Sum(x**k, (k, 0, n)))
     assert [runner(f, 2.0, 3), runner(f, 2.0, -2), runner(f.bind(n=2), 2.0)] == [15, 0, 7]
+
+
+def unusual_functions():
+    """Each with its arguments."""
+    v, w = np.array([1.0, 2.0, 3.0]), np.array([0.5, -1.0])
+    x, idle = sg.array("x", "n"), sg.array("idle", ("p", "q"))
+    edges = sg.function([x], np.sum(sg.name(x, "skip") + x**2 * np.sin(x)))
+    bound = sg.trace(lambda A, u, v: u @ A @ v, A=("m", "n"), u="m", v="n").bind(A=X)
+    product = sg.trace(lambda u, v, z: z.sum() * u[0] * v[0], u="m", v="n", z="m*n")
+    long = sg.trace(lambda x: np.stack([np.sin(k * x) for k in range(100)]).cumsum())
+    return [
+        (sg.function([], (2.0, np.eye(2), True)), ()),
+        (sg.function([x], ()), (v,)),
+        (sg.function([x, idle], (x, x, x.size, x > 1)), (v, X)),
+        (edges.grad(by_edge=True, value=True), (v,)),
+        (bound.hessian(value=True), (v, w)),
+        (bound.jvp(value=True), (v, w, v, w)),
+        (bound.value_and_grad().batch("u"), (X.T, w)),
+        (bound.pack(u=3, v=2).value_and_grad(), (np.arange(5.0),)),
+        (product.bind(z=X.ravel()).grad("u"), (v, w)),
+        (sg.trace(lambda x, t: np.searchsorted(x, t), x="n"), (v, 2.5)),
+        (long, (2.0,)),
+    ]
+
+
+def test_unusual_functions_give_the_same_in_every_form():
+    jobs = [(f, [args]) for f, args in unusual_functions()]
+    forms = [[[run_python(f, *args)] for f, [args] in jobs]]
+    forms += [run_all_in_c(jobs, SANITIZED)] if shutil.which("cc") else []
+    for (f, [args]), *found in zip(jobs, *forms):
+        expected, tree = flatten(f(*args))
+        for [result] in found:
+            assert flatten(result)[1] == tree
+            for actual, wanted in zip(flatten(result)[0], expected):
+                assert_allclose(actual, wanted, rtol=1e-12, strict=True)
 
 
 NAMES = ['a"b', "it's", "x\ny", "*/", "/*", "??/", '"""', "back\\", "α", "\\alpha", "Δt", "x²", ""]

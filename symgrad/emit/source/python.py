@@ -218,11 +218,9 @@ def kernel_body(
         name, axes = f.known[buffer], [f(length).text for length in buffer.shape] or ["1"]
         extents = as_tuple(axes) if axes[1:] else axes[0]
         dtype = f", {DTYPES[buffer.dtype]}" * (buffer.dtype != g.REAL)
-        is_flat, is_result = len(buffer.shape) < 2, buffer.role == "output"
-        f.line(
-            f"{name} = np.empty({extents}{dtype})" + ".ravel()" * (not is_flat and not is_result)
-        )
-        if is_result and not is_flat:
+        has_axes, is_result = len(buffer.shape) > 1, buffer.role == "output"
+        f.line(f"{name} = np.empty({extents}{dtype})" + ".ravel()" * (has_axes and not is_result))
+        if has_axes and is_result:
             f.known[buffer] = f.names.near(f"{name}_flat")
             f.line(f"{f.known[buffer]} = {name}.ravel()")
     results = [
