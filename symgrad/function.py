@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -218,7 +218,7 @@ class Function:
         """
         from symgrad.api.checking import check
 
-        return check(self._definition, self._run, against, at)
+        return check(self._definition, self._caller.run, against, at)
 
     def draw(self, /, *args: Any, **kwargs: Any) -> Any:
         """The graph as a `graphviz.Digraph`. Given arguments, each edge shows its gradient."""
@@ -237,7 +237,7 @@ class Function:
         return source(self._definition, language)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Writes a stand-alone `.py`, or a `.c` with its `.h`. The function is named after the file.
+        """Writes a stand-alone `.py`, or a `.c` with its `.h`. The file gives the function's name.
 
         >>> trace(lambda x: np.sum(x**3), x="n").grad().export("slope.py").name
         'slope.py'
@@ -289,17 +289,15 @@ class Function:
             self._derivatives["jax"] = JaxFunction(self)
         return self._derivatives["jax"]
 
-    def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
-        """The outputs as dense arrays, given a value for each input of the program."""
-        return self._caller.run(values, precision)
-
     def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
         # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
         request = derivatives.request(self._definition, method, wrt, *options)
         key = request, bool(sparse)
         if key not in self._derivatives:
             self._derivatives[key] = (
-                _SparseFunction(Sparse(*sparse_request.carried(*request)))
+                _SparseFunction(
+                    Sparse(*sparse_request.carried(*request)), lambda: derivatives.derive(*request)
+                )
                 if sparse
                 else Function(derivatives.derive(*request))
             )
@@ -323,10 +321,11 @@ class Function:
 class _SparseFunction(Function):
     """A derivative that returns sparse matrices. What is not overridden uses its dense form."""
 
-    __slots__ = ("_sparse",)
+    __slots__ = ("_sparse", "_twin")
 
-    def __init__(self, sparse: Sparse) -> None:
-        self._sparse, self._derivatives = sparse, {}
+    def __init__(self, sparse: Sparse, twin: Callable[[], Definition] | None = None) -> None:
+        """`twin` makes the ordinary derivative, which knows the original that `check` needs."""
+        self._sparse, self._twin, self._derivatives = sparse, twin, {}
 
     @property
     def _definition(self) -> Definition:  # type: ignore[override]
@@ -353,10 +352,11 @@ class _SparseFunction(Function):
         return self._sparse.sparsity(self._sparse.caller.positional(args, kwargs))
 
     def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
-        return _SparseFunction(self._sparse.bind(values, by_name))
+        return _SparseFunction(self._sparse.bind(values, by_name), self._twin)
 
     def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
-        return _SparseFunction(self._sparse.pack(shapes, by_name))
+        sparse, twin, given = self._sparse.pack(shapes, by_name), self._twin, dict(shapes or {})
+        return _SparseFunction(sparse, twin and (lambda: packing.pack(twin(), given, by_name)))
 
     def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
         return packing.ravel(self._sparse.carrier, args, kwargs)
@@ -364,8 +364,10 @@ class _SparseFunction(Function):
     def unravel(self, z: Any) -> Any:
         return packing.unravel(self._sparse.carrier, z)
 
-    def _run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
-        return self._sparse.densely(values, precision)
+    def check(self, *, against: Any = None, at: Any = None) -> Report:
+        from symgrad.api.checking import check_sparse
+
+        return check_sparse(self._sparse, self._twin and self._twin(), against, at)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(

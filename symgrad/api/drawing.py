@@ -54,7 +54,7 @@ def draw(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     values, flows = _evaluated(definition, diagram, args, kwargs) if has_values else ({}, {})
 
     notes = ["collapsed to its named values"] * diagram.is_collapsed
-    if flows and (len(outputs) > 1 or np.size(values.get(outputs[0])) > 1):
+    if flows and (len(outputs) > 1 or np.size(values[outputs[0]]) > 1):
         notes.append("edges show the gradient of the sum of all outputs")
     font = {"fontname": "Helvetica", "fontsize": "11"}
     dot = graphviz.Digraph(

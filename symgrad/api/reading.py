@@ -24,9 +24,9 @@ from symgrad.rewrite.simplify import simplify
 from symgrad.symbolic import expression
 from symgrad.symbolic.budget import within
 from symgrad.symbolic.formula import Formula, Head, Label, Sheet, left_side
-from symgrad.symbolic.notation import PlainText
 from symgrad.symbolic.plain import on_paper, plain
 from symgrad.symbolic.scalars import TooLargeError
+from symgrad.symbolic.text import PlainText
 
 #: SymPy takes exponential time over some small formulas, such as conditions on conditions.
 _MOST_SECONDS = 60.0
@@ -206,7 +206,7 @@ def _label(parent: Definition, target: Target) -> Label:
         return Label(input_name(parent, base.attr), rank, entry_names(parent, base.attr))
     if any(piece.shape for piece in target.pieces):
         return Label(target.name, rank)
-    names = []
+    names: list[Any] = []
     for base, _, position in target.pieces:
         name = base if isinstance(base, str) else base.attr
         entries = None if isinstance(name, str) else entry_names(parent, name)

@@ -93,15 +93,15 @@ class Sparse:
         results = self._stages.data.run(values + found.hidden, precision)
         return [*results[:first], *map(Pattern.matrix, found.patterns, results[first:])]
 
-    def densely(self, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
-        """What the sparse kernel gives, in the shapes of the dense form: for `check`."""
+    def densely(self, twin: Definition, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
+        """What the sparse kernel gives, in the shapes of an ordinary derivative: for `check`."""
         # Other data may stand in for what is bound, so no pattern is shared.
         own = Sparse(dataclasses.replace(self.carrier, bound={}), self.layout, self)
         own._found = []
         if own.caller.leads(values):
-            return list(Caller(self.dense).run(values, precision))
+            return list(Caller(twin).run(values, precision))
         results, first = own._run(values, precision), self.layout.values
-        shapes = g.replace(self.dense.program.outputs[first:], own.caller.sizes(values))
+        shapes = g.replace(twin.program.outputs[first:], own.caller.sizes(values))
         pairs = zip(results[first:], shapes)
         return results[:first] + [m.toarray().reshape([n.attr for n in a.shape]) for m, a in pairs]
 

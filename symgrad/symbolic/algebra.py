@@ -231,7 +231,8 @@ class Algebra:
         lowest = [(base, min([row.get(base, 0) for row in rows])) for base in bases]
         common = tuple([pair for pair in lowest if pair[1]])
         rest = _expanded(value, {_raised(common, -1): 1})
-        lead = rest[max(rest)] if any_sign else abs(rest[max(rest)])
+        lead = rest[max(rest)]
+        lead = lead if any_sign or lead > 0 else -lead
         return lead, common, scaled(rest, 1 / Fraction(lead))
 
     def _positive_factors(self, value: Value) -> list[tuple[int, Rational]]:

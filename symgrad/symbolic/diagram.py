@@ -10,7 +10,8 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.symbolic.expression import index_names
-from symgrad.symbolic.notation import BIG, PlainText, Text
+from symgrad.symbolic.notation import BIG, Text
+from symgrad.symbolic.text import PlainText
 
 #: A graph with more values than this collapses to its named ones, and shows no more of those.
 _MOST_VALUES, _MOST_NAMES = 40, 100
@@ -25,7 +26,7 @@ class Edge(NamedTuple):
 
 
 class Diagram:
-    """`sources` names the inputs, or their entries. `values` computes each vertex through probes."""
+    """`sources` names inputs or their entries. `values` computes each vertex through probes."""
 
     def __init__(self, outputs: Sequence[Node], sources: Mapping[Node, str]) -> None:
         order = g.walk(outputs, lambda node: node not in sources)

@@ -13,9 +13,10 @@ from symgrad.graph import Node
 from symgrad.symbolic.expression import index_names
 from symgrad.symbolic.latex import Latex
 from symgrad.symbolic.naming import Hint, instances, readable, telling
-from symgrad.symbolic.notation import Case, Notation, PlainText
-from symgrad.symbolic.plain import without_empty_cases, without_wrapping
+from symgrad.symbolic.notation import Case, Notation
+from symgrad.symbolic.plain import extents_in, without_empty_cases, without_wrapping
 from symgrad.symbolic.terms import Term, is_banded, product, summands
+from symgrad.symbolic.text import PlainText
 from symgrad.symbolic.unfolding import matrix_function, rows_of, unfold
 
 
@@ -79,7 +80,8 @@ class Sheet:
         roots, recurrences = unfold(roots)
         steps = [part for own in recurrences for part in (own.first, own.steps)]
         histories = [own.history for own in recurrences]
-        nodes = without_empty_cases(without_wrapping([*roots, *steps, *histories, *inputs]))
+        nodes = without_wrapping([*roots, *steps, *histories, *inputs])
+        nodes = without_empty_cases(nodes, extents_in(nodes))
         count = len(roots) + len(steps)
         self.names = dict(zip(nodes[count + len(histories) :], names.values()))
         self.places = _places(list(self.names))
@@ -195,7 +197,7 @@ def _lines(
     before: Sequence[Node] = (),
     time: tuple[str, int] | None = None,
 ) -> list[Line]:
-    """An array's lines. With `time`, its first axis has that letter, and that offset on the left."""
+    """An array's lines. `time` gives its first axis a letter, and an offset on the left."""
     axes = g.axes(array.shape)
     body = array.args[0] if array.op == "build" else g.element(array)
     listed, start = telling(axes, body), -len(before)

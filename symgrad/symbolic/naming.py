@@ -19,7 +19,9 @@ from symgrad.frontend.expressions import from_sympy
 from symgrad.graph import Node
 from symgrad.graph.functions import FUNCTIONS, make, row_of
 from symgrad.graph.functions.template import Template
+from symgrad.rewrite.deltas import exists
 from symgrad.symbolic.expression import constant_to_sympy
+from symgrad.symbolic.plain import extents_in, without_empty_cases
 from symgrad.symbolic.terms import Term, product, summands, term_of, tidy, total
 
 
@@ -43,16 +45,23 @@ def readable(roots: Sequence[Node], places: Mapping[Node, int]) -> list[Node]:
 
     `places` orders the axes of a value that we name, by their lengths.
     """
-    lengths = _Lengths()
+    lengths, extents = _Lengths(), extents_in(roots)
     current = _tidied(_through_names(roots), lengths)
     if any(lengths.telling_axes(root) for root in current):
         current = [_by_entry(root, lengths.telling_axes(root)) for root in current]
     for _ in range(2):
-        previous, current = current, _tidied(current, lengths)
+        previous, current = current, _tidied(without_empty_cases(current, extents), lengths)
         if current == previous:
             break
     current = _shared(g.transform(current, _softmax), lengths)
+    current = g.transform(current, _with_named_operands)
     return g.transform(current, functools.partial(_with_axes_in_order, places))
+
+
+def _with_named_operands(node: Node) -> Node:
+    if node.op != "call":
+        return node
+    return g.rebuild(node, [_named(a, Hint()) if a.op == "build" else a for a in node.args])
 
 
 def _through_names(roots: Sequence[Node]) -> list[Node]:
@@ -184,8 +193,6 @@ def _tidied(roots: Sequence[Node], length: _Lengths) -> list[Node]:
     done: dict[Node, Node] = {}
     for node in order:
         args = [done[arg] for arg in node.args]
-        if node.op == "call":
-            args = [_named(a, Hint()) if a.op == "build" else a for a in args]
         new = _simpler(g.rebuild(node, args))
         # The inside of a sum waits for the whole, so that its grouping makes no difference.
         if not (node.op == "add" and users[node] == ["add"]) or length(new) > _LONGEST_EARLY:
@@ -210,6 +217,11 @@ def _simpler(node: Node) -> Node:
         return g.peek(node)
     if op == "name" and node.free:
         return _named(args[0], node.attr)
+    if op == "reduce" and node.attr == "any":
+        listed = telling(args[1:], args[0])
+        return exists(
+            [i for i in args[1:] if i not in listed], g.any_of(instances(listed, args[0]))
+        )
     if op == "reduce" and node.attr == "sum" and (listed := telling(args[1:], args[0])):
         rest = [i for i in args[1:] if i not in listed]
         return g.reduce("sum", rest, g.add_all(instances(listed, args[0])))
@@ -279,9 +291,8 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
     while stack:
         node = stack.pop()
         # An array is the identity of its own body, which must not count as seen on that account.
-        key = (identity(node), bool(node.shape))
-        if key not in seen:
-            seen.add(key)
+        if (mark := (identity(node), bool(node.shape))) not in seen:
+            seen.add(mark)
             own = parts(node)
             stack += own
             uses.update(map(identity, own))
@@ -327,7 +338,7 @@ def _is_linear(node: Node) -> bool:
 
 
 def _shortened(node: Node, length: _Lengths) -> Node:
-    """With a name for each long operand. A long sum of short terms is left: it breaks into lines."""
+    """With a name for each long operand. A long sum is left, since it breaks into rows."""
     if node.op == "add" or node.op == "select":
         return node
 

@@ -6,6 +6,8 @@ import math
 import random
 from collections.abc import Sequence
 
+import numpy as np
+
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
@@ -97,7 +99,8 @@ def _one_choice(total: Node) -> Node:
 
 def _branches(choice: Node) -> list[tuple[Node, Node]]:
     """Each value that is not zero, and where it is chosen; none if that is a matter of indices."""
-    found, stack = [], [(g.TRUE, choice)]
+    found: list[tuple[Node, Node]] = []
+    stack = [(g.TRUE, choice)]
     while stack and len(found) + len(stack) < 32:
         where, node = stack.pop()
         if node.op == "select" and not node.args[0].plain:
@@ -236,7 +239,8 @@ def _agree(these: Sequence[Node], those: Sequence[Node]) -> bool:
     variables = dict(zip(inputs, as_variables(inputs)))
     for node, array in variables.items():
         if node.dtype != g.REAL:
-            array.flat = [g.convert(generator.randrange(2), node.dtype) for _ in range(array.size)]
+            for place in np.ndindex(array.shape):
+                array[place] = g.convert(generator.randrange(2), node.dtype)
     expansion, pairs = Expansion(200_000, inputs=variables), []
     try:
         for a, b in zip(both, both[len(these) :]):
@@ -264,11 +268,15 @@ def _agree(these: Sequence[Node], those: Sequence[Node]) -> bool:
     return len(compared) == len(set(pairs))
 
 
-def without_empty_cases(roots: Sequence[Node]) -> list[Node]:
-    """For sizes at which no axis and no sum is empty."""
+def extents_in(roots: Sequence[Node]) -> set[Node]:
+    """The lengths of all axes and loops, also without their clip at 0."""
     extents = {g.extent(node) for node in g.walk_steps(roots) if node.op == "index"}
     extents |= {length for root in roots for length in root.shape}
-    extents |= {length.args[0] for length in extents if length.op == "pos"}
+    return extents | {length.args[0] for length in extents if length.op == "pos"}
+
+
+def without_empty_cases(roots: Sequence[Node], extents: set[Node]) -> list[Node]:
+    """For sizes at which none of these lengths is 0."""
     holding = {length > 0 for length in extents} - {g.TRUE, g.FALSE}
     failing = {~condition for condition in holding} | {g.eq0(length) for length in extents}
 

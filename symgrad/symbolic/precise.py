@@ -195,7 +195,8 @@ class Point:
         routine, shapes, result, entry = node.attr
         flat = tuple(map(float, args))
         if (routine, shapes, flat) not in self._calls:
-            operands, start = [], 0
+            operands: list[np.ndarray] = []
+            start = 0
             for shape in shapes:
                 end = start + math.prod(shape)
                 dtype = g.NUMPY_DTYPES[node.args[start].dtype] if end > start else float

@@ -209,7 +209,7 @@ class _Attempt:
         if head is sp.log and self._by_cases and args[0]:
             self._comparisons += 1
             sign, direction = algebra.direction(args[0])
-            if self._must_be_real and sign * self._signs.get(direction, 0) < 0:
+            if self._must_be_real and sign * self._signs.get(direction, sign) <= 0:
                 raise _OutsideError
         if head in (sp.exp, sp.log) and len(args) == 1:
             return algebra.exp(args[0]) if head is sp.exp else algebra.log(args[0])
@@ -274,7 +274,8 @@ class _Attempt:
         return outcome
 
     def _is_above(self, high: int, low: int) -> bool:
-        below, stack = set(), [high]
+        below: set[int] = set()
+        stack = [high]
         while stack:
             more = self._above.get(stack.pop(), set()) - below
             below |= more

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -90,7 +90,7 @@ def _less(a: Any, b: Any) -> Any:
 
 
 #: A condition is the number 0 or 1.
-_REAL_FORMS: dict[str, Callable[..., Any]] = {
+_REAL_FORMS: dict[str, Any] = {
     "abs": RealAbs,
     "maximum": Largest,
     "minimum": lambda *args: -Largest(*[-arg for arg in args]),

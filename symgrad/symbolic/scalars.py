@@ -272,7 +272,7 @@ def _core_shape(site: g.Site, shape: g.Shape) -> tuple[int, ...]:
 
 def _picked(array: Any, at: Sequence[Node]) -> Node:
     if not at:
-        return g.constant(array[()] if isinstance(array, np.ndarray) else array)
+        return g.constant(array.item() if isinstance(array, np.ndarray) else array)
     if at[0].op == "const":
         return _picked(array[at[0].attr], at[1:])
     return g.choose(at[0], [_picked(row, at[1:]) for row in array])

@@ -139,7 +139,8 @@ def _multiplied_out(term: Term, bracket: Node) -> list[Term]:
 
 def _opened(terms: Iterable[Term]) -> list[Term]:
     """Without brackets that say nothing, or that hide a condition on indices."""
-    found, stack = [], list(terms)
+    found: list[Term] = []
+    stack = list(terms)
     while stack:
         term = stack.pop()
         brackets = [f for f, power in term.factors.items() if f.op == "add" and power == 1]
@@ -219,7 +220,8 @@ def _is_sum(node: Node) -> bool:
 
 def _expanded(terms: Sequence[Term]) -> list[Term]:
     """With the brackets multiplied out, which is shorter if enough cancels."""
-    found, stack = [], list(terms)
+    found: list[Term] = []
+    stack = list(terms)
     while stack and len(found) + len(stack) < 24:
         term = stack.pop()
         bracket = next((f for f, p in term.factors.items() if f.op == "add" and p == 1), None)
@@ -345,6 +347,13 @@ def tidy(node: Node) -> Node:
         return total(summands(node))
     if _is_sum(node):
         return tidy_sum(node.args[1:], node.args[0])
+    if node.op == "pow" and node.args[0].op in ("mul", "div"):  # its factors may then cancel
+        base, terms = node.args[0], summands(node.args[1])
+        whole = [t for t in terms if not t.factors and t.coefficient.value in (-1, -2, -3)]
+        if whole and len(terms) > 1 and whole[0].guard is g.TRUE:
+            rest = total([term for term in terms if term is not whole[0]])
+            lowered = g.powi(base, int(whole[0].coefficient.value))
+            return total([term_of(make("pow", base, rest) * lowered)])
     if node.op == "sigmoid":
         terms = summands(node.args[0])
         if all(t.negative for t in terms) and (len(terms) > 1 or len(terms[0].factors) == 1):

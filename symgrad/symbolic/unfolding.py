@@ -113,7 +113,8 @@ def _running(history: Node, first: Node, steps: Node, reverse: bool) -> Node | N
     carry = g.read(history, (t + int(reverse), *at))
     [value] = g.transform([g.element(steps)], g.peek)
     for op, kind, unit in (("add", "sum", g.ZERO), ("mul", "prod", g.ONE)):
-        others, stack = [], [value]
+        others: list[Node] = []
+        stack = [value]
         while stack and len(others) + len(stack) < 64:
             part = stack.pop()
             stack += part.args if part.op == op else ()

@@ -60,6 +60,9 @@ OTHERS = {
     "name in a scan": lambda: sg.trace(_named_in_scan, x="n").grad("s"),
     "stop_gradient": lambda: sg.trace(lambda x: x**2 * sg.stop_gradient(x)).hessian(),
     "sparse": lambda: sg.trace(lambda x: x[1:] * x[:-1] ** 2, x="n").jacobian(sparse=True),
+    "sparse, bound and packed": lambda: (
+        programs.poisson().hessian("w", sparse=True).bind(y=[1, 2, 3]).pack(w=2)
+    ),
     "pack": lambda: programs.least_squares().pack(w=2, X=(3, 2)).grad("z"),
     "batch first": lambda: sg.trace(lambda w, x: w * x @ x, x="d").batch("x").jacobian("w"),
     "much data": lambda: programs.poisson().grad("w").bind(X=np.eye(10**5, 4), y=np.ones(10**5)),
@@ -92,7 +95,7 @@ def test_a_wrong_derivative_rule_is_caught(monkeypatch):
     slope = lambda f, a: functions.make("cos", a) * (1 + 1e-7)
     wrong = dataclasses.replace(functions.FUNCTIONS["sin"], slopes=[slope])
     monkeypatch.setitem(functions.FUNCTIONS, "sin", wrong)
-    for report in (wave().grad().check(), wave().check()):
+    for report in (wave().grad().check(), wave().check(), wave().jacobian(sparse=True).check()):
         assert not report and not report.proved and report.entry == "df/dx"
 
 

@@ -161,3 +161,9 @@ def test_the_planned_torque_swings_the_pendulum_up(run):
     # The motor's work is the energy gained, which is 2 from hanging to upright.
     assert_allclose(np.trapezoid(e.torques * speed, dx=e.dt), 2, rtol=0.02)
     assert_allclose(np.trapezoid(speed, dx=e.dt), angle[-1])
+
+
+def test_maximum_likelihood_proves_its_derivatives_and_recovers_the_parameters(run):
+    e = run("maximum_likelihood.py")
+    assert e.printed.count("Proved") == 2 and r"\frac{\partial \ell}{\partial k}" in e.printed
+    assert np.all(abs(e.theta - [1.7, 3.0]) < 4 * e.errors)

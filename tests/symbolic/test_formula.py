@@ -192,6 +192,7 @@ def test_a_black_box_is_shown_by_name():
 
     box = sg.custom("(n)->(n)", solver, vjp=lambda x, cotangent: cotangent)
     assert "solver(" in str(sg.trace(lambda x: np.sum(box(2 * x) ** 2), x="n").formula())
+    assert "solver" in box.vjp().formula().latex()
 
 
 def test_latex_has_greek_letters_and_limits():

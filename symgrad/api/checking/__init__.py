@@ -7,6 +7,8 @@ the formulas. `claims` reads the user's own derivation, and `summary` words the 
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +27,8 @@ from symgrad.api.checking.written import compare_with_written
 from symgrad.api.definition import Definition
 from symgrad.api.matching import by_position, by_slot
 from symgrad.api.reading import first_of
-from symgrad.errors import Error, InputError
+from symgrad.api.sparse import Sparse
+from symgrad.errors import Error, InputError, UnsupportedError
 from symgrad.runtime.arguments import DOUBLE, SymbolicArgumentError, for_kernel
 from symgrad.symbolic.report import Report
 
@@ -48,6 +51,18 @@ def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
         compare_with_written(first_of(definition), tally, WRITTEN_SECONDS)
     reason = why_unproved(trials, tally, PROOF_SECONDS)
     return report(tally, reason, trials[0], checked_derivatives=len(jobs) > 1)
+
+
+def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any) -> Report:
+    """The sparse kernel is compared, and the formula of the dense derivative, `twin`, proved."""
+    if twin is None:
+        raise UnsupportedError(
+            "A sparse derivative that was unpickled no longer knows its original. Check it before "
+            "pickling, or pickle the original and take the derivative again."
+        )
+    carrier = sparse.carrier
+    twin = dataclasses.replace(twin, bound=carrier.bound, parameters=carrier.parameters)
+    return check(twin, functools.partial(sparse.densely, twin), against, at)
 
 
 def _is_derivative(definition: Definition) -> bool:
@@ -91,7 +106,7 @@ def _as_tuple(definition: Definition, at: Any) -> tuple[Any, ...]:
     parameters = definition.parameters
     only = parameters[0] if len(parameters) == 1 else None
     if isinstance(at, Mapping) and not (only and only.tree and only.name not in at):
-        return by_position(definition, (), {getattr(k, "name", k): v for k, v in at.items()})
+        return by_position(definition, (), {str(getattr(k, "name", k)): v for k, v in at.items()})
     is_several = isinstance(at, tuple | list)
     if only and is_several:
         rank = len(definition.program.inputs[only.slots[0]].shape)

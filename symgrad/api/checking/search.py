@@ -138,10 +138,9 @@ class Search:
     def _at_given(self) -> None:
         """A derivative that stands in for the Function gets cotangents of ones."""
         values = [self._fixed[k] for k in sorted(self._fixed)]
-        parent = self._definition.origin.parent if len(values) < len(self._nodes) else None  # type: ignore[union-attr]
-        for node in (
-            g.replace(self._nodes[len(values) :], Caller(parent).sizes(values)) if parent else ()
-        ):
+        origin, extra = self._definition.origin, self._nodes[len(values) :]
+        sizes = Caller(origin.parent).sizes(values) if origin and extra else {}
+        for node in g.replace(extra, sizes):
             values.append(np.ones([n.attr for n in node.shape]) if node.shape else 1.0)
         self._elements(values, None, _ELEMENTS)
 
