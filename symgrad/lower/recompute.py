@@ -39,6 +39,7 @@ def recomputed(
         )
 
     oversized = {array for array in flow.writers if is_oversized(array)}
+    oversized -= _needed_exactly(flow, oversized)
     result: list[Definition] = []
     copies: dict[tuple[Node, int, int], Node] = {}
 
@@ -68,6 +69,28 @@ def recomputed(
         loops = phases[k].members[definition]
         result.append(local(definition, loops[0], k, False) if loops else definition)
     return _without_unread(Dataflow(result, list(flow.targets), flow.sizes)) if copies else None
+
+
+def _needed_exactly(flow: Dataflow, oversized: set[Node]) -> set[Node]:
+    """Arrays whose copies could round otherwise, and that are compared with their own maximum.
+
+    Another nest may add up the same terms in another order, and then nothing equals the maximum.
+    """
+    inexact: set[Node] = set()
+    sources: dict[Node, set[Node]] = {}
+    found: set[Node] = set()
+    for definition in flow.definitions if oversized else ():
+        behind = inexact.intersection(definition.reads)
+        if behind or any(write.kind in ("sum", "prod") for write in definition.writes):
+            inexact.update(oversized.intersection(definition.arrays))
+        for node in g.walk([n for w in definition.writes for n in w.nodes]) if behind else ():
+            if node.op in ("lt", "le", "eq") and not any(side.plain for side in node.args):
+                a, b = (set(g.walk([side])).intersection(sources) for side in node.args)
+                found.update(*(a & sources[x] for x in b), *(b & sources[x] for x in a))
+        behind.update(*(sources.get(array, ()) for array in definition.reads))
+        for array in definition.arrays:
+            sources.setdefault(array, set()).update(behind)
+    return found
 
 
 def _without_unread(flow: Dataflow) -> list[Definition]:

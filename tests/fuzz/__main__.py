@@ -19,6 +19,7 @@ import symgrad as sg
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.generator import generate
 from tests.fuzz.shrinking import shrunk
+from tests.fuzz.tunings import tuning_for
 
 #: One seed in so many also meets each of the slow oracles.
 _EXTRAS = {"jax": 97, "python": 7, "c": 41}
@@ -35,9 +36,10 @@ def _signature(error):
 def attempt(seed):
     """What happened, as counts. A failure is printed as a test."""
     extras = tuple(name for name, period in _EXTRAS.items() if seed % period == 0)
+    extras += tuning_for(seed)
     case = generate(seed)
     try:
-        return ["passed", *check(case, None, seed, extras)]
+        return ["passed", *tuning_for(seed), *check(case, None, seed, extras)]
     except Exception as error:
         first = error
     sizes = getattr(first, "sizes", None)

@@ -16,6 +16,7 @@ from tests import exported, interpreter
 from tests.fuzz.cases import INDICES, SECOND_ORDER, TooLargeError
 from tests.fuzz.guards import guarded
 from tests.fuzz.references import by_jax, by_numpy
+from tests.fuzz.tunings import tuned
 
 _SMALL = [0, 1, 1, 2, 2, 3, 4, 5]
 _AROUND_VECTORS = [5, 6, 7, 8, 9, 15, 16, 17, 23, 31, 32, 33]
@@ -29,8 +30,11 @@ class MismatchError(AssertionError):
 
 
 def check(case, sizes=None, seed=0, extras=()):
-    """The oracles that agreed, and how often. `extras` may hold "jax", "python" and "c"."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    """The oracles that agreed, and how often. `extras` may hold "jax", "python" and "c".
+
+    It may also name a tuning, under which the case is compiled.
+    """
+    with warnings.catch_warnings(), np.errstate(all="ignore"), tuned(extras):
         warnings.simplefilter("ignore")
         f, rng, used = case.function(), np.random.default_rng(seed), collections.Counter()
         for k, own in enumerate([sizes] if sizes else _sizes(case, rng)):
@@ -149,7 +153,7 @@ class _Trial:
 
     def same_bits(self, result):
         """At other thread counts, with the guard page on the other side."""
-        is_large = max(self.sizes.values()) > 40
+        is_large = max(self.sizes.values()) > 30
         for threads in (2, 5) if is_large else (1,):
             sg.set_num_threads(threads)
             try:

@@ -16,6 +16,8 @@ $a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**
 xp.log(2 + xp.cos($a)); xp.maximum($a, $b); xp.minimum($a, 0.31); xp.clip($a, -0.43, 0.61)
 xp.logaddexp($a, $b); $a * xp.floor(2 * $b + 0.137); $a / (1 + $a.shape[$k]); xp.name($a, '$v')
 $a * xp.arange($a.shape[-1]) / (1 + $a.shape[-1]); xp.zeros($a.shape) + 0.5; $a * ($b > 0.23)
+1 / (1 + xp.exp(-$a)); xp.log(1 + xp.exp($a - $b)); xp.exp(xp.sin($a)) - 1; (1 + $a**2) ** -3
+xp.exp(xp.sin($a)) / (xp.exp(xp.sin($a)) + xp.exp(xp.cos($b))); (2 + xp.sin($a)) ** xp.cos($b)
 """
 MASKS = """
 xp.where($a > 0.23, $b, $c); xp.where($a < -0.19, $b, 0.0); xp.where($a > 0.23, 0.0, $b)
@@ -30,7 +32,9 @@ xp.where(xp.arange($A.shape[-2])[:, None] + xp.arange($A.shape[-1]) < $A.shape[-
 xp.where(xp.arange($a.shape[-1]) % 3 == 1, $a, $b); xp.where(xp.arange($a.shape[-1]) < 2, $a, $b)
 xp.where(xp.arange($a.shape[-1]) == $a.shape[-1] - 1, $b, $a); xp.where(i > 0, $a, $b)
 xp.where(xp.arange($a.shape[-1]) >= p, $a, 0.0); xp.where(h == xp.arange(h.shape[0]), $a, 0.0)
-xp.where(i[:, None] == xp.arange($a.shape[-1]), $a, 0.0)
+xp.where(i[:, None] == xp.arange($a.shape[-1]), $a, 0.0); xp.where(p > 0, $a, 0.0)
+xp.sum(xp.where(xp.arange($a.shape[-1]) <= h[:, None], $a, 0.0), -1)
+xp.max(xp.where($a > 0.23, $b, -np.inf), $k, initial=-0.37); xp.sum(xp.tril($A, $d) * $b, $k)
 """
 SLICES = """
 $a[$s]; $a[..., $s]; $A[$s, $t]; $a[$d]; $a[..., $d]; $A[$d, $s]; $a[::-1]; $a[1:] - $b[:-1]
@@ -60,6 +64,8 @@ xp.sum($A, ($k, $l)); xp.mean($a, $k); $a - xp.mean($a, $k, keepdims=True); xp.v
 xp.max($a); xp.max($a, $k); xp.min($a, $k, keepdims=True); xp.softmax($a, $k); xp.cumsum($a, $k)
 xp.prod(1 + 0.1 * xp.sin($a), $k); xp.prod(xp.cos($a)); xp.cumprod(xp.cos($a), $k); xp.sort($a, $k)
 xp.sum($a > 0.23, $k) * 0.1; xp.sqrt(xp.sum($a**2, $k) + 1)
+xp.log(xp.sum(xp.exp(xp.sin($a)), $k)); xp.exp(-$a**2) / xp.sum(xp.exp(-$a**2), $k, keepdims=True)
+xp.take_along_axis($a, xp.argmax($a, $k, keepdims=True), $k)
 """
 PRODUCTS = """
 $a @ $b; $A @ $b; $a @ $B; $A @ $B; $A.T @ $B; $A @ $B.T; xp.outer($a, $b); $A @ ($B @ $c)

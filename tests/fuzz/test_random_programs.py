@@ -11,6 +11,7 @@ from tests.fuzz.cases import Case
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.generator import generate
 from tests.fuzz.shrinking import shrunk
+from tests.fuzz.tunings import tuning_for
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +22,7 @@ def _restore_threads():
 
 @pytest.mark.parametrize("seed", range(100))
 def test_a_random_program_agrees_with_its_oracles(seed):
-    check(generate(seed), seed=seed, extras=["python"] * (seed % 5 == 0))
+    check(generate(seed), seed=seed, extras=("python",) * (seed % 5 == 0) + tuning_for(seed))
 
 
 def test_a_seed_gives_one_program_that_prints_as_itself():

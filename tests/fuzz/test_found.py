@@ -1,0 +1,27 @@
+"""One test for each kind of fault that random programs, or reading for them, have found."""
+
+import numpy as np
+
+import symgrad as sg
+from tests.fuzz.guards import guarded
+
+
+def test_a_read_under_a_condition_on_sizes_stays_inside_an_empty_array():
+    A, B = sg.array("A", ("n", "m")), sg.array("B", ("n", "k"))
+    f = sg.function([A, B], np.sum(np.where(A.shape[1] > 0, A[:, 0][:, None] * B, 0), axis=1))
+    assert f(*guarded([np.ones((4, 0)), np.ones((4, 30))], True)).tolist() == [0] * 4
+    assert f(np.ones((4, 2)), np.ones((4, 30))).tolist() == [30] * 4
+
+
+def test_a_large_array_of_sums_still_equals_its_own_minimum():
+    def chamfer(x, y):
+        distances = np.sum(np.tanh(x[:, None] - y) ** 2, axis=-1)
+        return np.sum(np.min(distances, axis=1)) + np.sum(np.min(distances, axis=0))
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 75)), rng.normal(size=(40, 75))
+    t = np.tanh(x[:, None] - y)
+    d = np.sum(t**2, axis=-1)
+    nearest = 1.0 * (d == d.min(axis=0)) + (d == d.min(axis=1, keepdims=True))
+    gradient = sg.trace(chamfer, x=("n", "k"), y=("m", "k")).grad(("x", "y"))(x, y)
+    np.testing.assert_allclose(gradient[0], np.einsum("ij,ijk->ik", nearest, 2 * t * (1 - t**2)))
