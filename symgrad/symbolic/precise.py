@@ -26,6 +26,14 @@ _Shifts: TypeAlias = tuple[tuple[Node, int], ...]
 #: These keep their value while a variable moves, as do all integers and conditions.
 FLAT = frozenset({"stop", "floor", "ceil", "trunc", "rint", "sign", "heaviside", "floor_divide"})
 _DIRECT = frozenset({"exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "atan", "erf", "erfc"})
+#: Common in long sums, where going through SymPy's `evalf` would take most of the time.
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "softplus": lambda mp, x: mp.log1p(mp.exp(x)),
+    "sigmoid": lambda mp, x: 1 / (1 + mp.exp(-x)),
+    "logaddexp": lambda mp, a, b: mp.log(mp.exp(a) + mp.exp(b)),
+    "log1p": lambda mp, x: mp.log1p(x),
+    "norm_root": lambda mp, x: mp.sqrt(x),
+}
 #: Central differences of second and of sixth order, as pairs of a step and its weight.
 _FINE, _ROUGH = ((1, 30),), ((1, 45), (2, -9), (3, 1))
 
@@ -170,6 +178,8 @@ class Point:
                 result = args[0] ** (node.attr if op == "powi" else args[1])
             elif op in _DIRECT:
                 result = getattr(mp, op)(args[0])
+            elif op in _COMPOSED:
+                result = _COMPOSED[op](mp, *args)
             elif node in self._rough:
                 result = mp.mpf(float(row_of(node).evaluate(*[np.float64(a) for a in args])))
             else:

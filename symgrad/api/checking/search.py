@@ -13,7 +13,7 @@ from symgrad import graph as g
 from symgrad.api.calling import Caller
 from symgrad.api.checking.comparison import Comparison, Run, Tally, as_arguments
 from symgrad.api.checking.sampling import LONG, Sampler, cut, size_choices
-from symgrad.api.checking.trial import Trial, Values
+from symgrad.api.checking.trial import MOST_COMPARED, Trial, Values
 from symgrad.api.definition import Definition
 from symgrad.graph import Node
 from symgrad.symbolic.scalars import TooLargeError
@@ -74,7 +74,8 @@ class Search:
                 sampler = Sampler(self._definition, sizes | own)
                 choices = [sampler.whole_numbers(attempt) for attempt in range(3)]
                 for integers in [choices[0] | self._cut(choices[0]), *choices]:
-                    trial = Trial(self._definition, sizes | own, integers, self._claims)
+                    most = _ELEMENTS if long else MOST_COMPARED
+                    trial = Trial(self._definition, sizes | own, integers, self._claims, most)
                     if g.TRUE not in trial.failures:
                         return trial
             self._tally.obstacle = "no small sizes were found that the Function accepts"

@@ -31,12 +31,15 @@ from symgrad.symbolic.scalars import TooLargeError
 Place: TypeAlias = tuple[int, Position]
 Values: TypeAlias = Mapping[int, np.ndarray]
 
-_MOST_VARIABLES, _MOST_COMPARED = 200_000, 150
+_MOST_VARIABLES, MOST_COMPARED = 200_000, 150
 _BRANCHES = (FLAT - {"stop"}) | {"lt", "le", "abs", "maximum", "minimum", "mod", "fmod", "to_int"}
 
 
 class Trial:
-    """`integers` has the arguments that are not real. `claims` are the user's own outputs."""
+    """`integers` has the arguments that are not real. `claims` are the user's own outputs.
+
+    About `most` entries are compared at a point.
+    """
 
     def __init__(
         self,
@@ -44,8 +47,10 @@ class Trial:
         sizes: Mapping[Node, Node],
         integers: Values,
         claims: Sequence[Node] | None = None,
+        most: int = MOST_COMPARED,
     ) -> None:
         self.definition, self.sizes, self.integers = definition, sizes, dict(integers)
+        self._most = most
         nodes = g.replace(definition.program.inputs, sizes)
         if sum([g.volume(node.shape).attr for node in nodes]) > _MOST_VARIABLES:
             raise TooLargeError
@@ -108,12 +113,12 @@ class Trial:
     @cached_property
     def sample(self) -> dict[Place, Node]:
         """All of `wanted` or, if that is much, the ends of each output and others at random."""
-        places = list(self.places()) if self.count <= _MOST_COMPARED else self._some_places()
+        places = list(self.places()) if self.count <= self._most else self._some_places()
         return {(k, at): self.wanted[k].at(at) for k, at in places}
 
     def _some_places(self) -> list[Place]:
         generator, ranked = random.Random(0), []
-        share = max(_MOST_COMPARED // len(self.wanted), 2)
+        share = max(self._most // len(self.wanted), 2)
         for k, (shape, _) in enumerate(self.wanted):
             n = math.prod(shape)
             chosen = [0, n - 1, *generator.sample(range(n), min(n, share))] if n else []
