@@ -75,8 +75,15 @@ def scaled(term: Term, factor: Node) -> Term:
     guard = term.guard if finite else term.mask
     if factor.op == "const" and abs(factor.value) == 1:
         return Term(term.value * factor, term.pins, term.mask, guard, term.latent)
-    (a, value), (b, factor) = _coefficient(term.value), _coefficient(factor)
-    product = (a * b) * (value * factor) if _is_modest(a * b) else (a * value) * (b * factor)
+    (a, value), (b, rest) = _coefficient(term.value), _coefficient(factor)
+    both = b if a is g.ONE else a if b is g.ONE else a * b
+    product = (
+        value * rest
+        if both is g.ONE
+        else both * (value * rest)
+        if _is_modest(both)
+        else term.value * factor
+    )
     return Term(product, term.pins, term.mask, guard, term.latent)
 
 
@@ -87,10 +94,12 @@ def _is_modest(node: Node) -> bool:
 
 def _coefficient(node: Node) -> tuple[Node, Node]:
     """A constant and the rest. Kept in front, the constants of a chain fold into one."""
-    sign, node = (-g.ONE, node.args[0]) if node.op == "neg" else (g.ONE, node)
+    if node.op == "neg":
+        factor, rest = _coefficient(node.args[0])
+        return -factor, rest
     if node.op == "mul" and _is_modest(node.args[0]):
-        return sign * node.args[0], node.args[1]
-    return (sign * node, g.ONE) if _is_modest(node) else (sign, node)
+        return node.args[0], node.args[1]
+    return (node, g.ONE) if _is_modest(node) else (g.ONE, node)
 
 
 def _added(terms: Sequence[Term]) -> Term:

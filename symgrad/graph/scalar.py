@@ -5,6 +5,7 @@ Nothing here reorders a sum or drops a factor: `0*x` stays, since x may be NaN.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -101,6 +102,7 @@ def _reals(a: Any, b: Any) -> bool:
 _MOST_EXACT_BITS, _MOST_EXACT_OPERATIONS = 4096, 40
 
 
+@functools.lru_cache(1024)
 def _fold(function: Callable[..., Any], *operands: Node) -> Node:
     with np.errstate(all="ignore"):
         rounded = float(function(*[np.float64(a.value) for a in operands]))
@@ -137,18 +139,26 @@ def add(left: Operand, right: Operand) -> Node:
     return _commuted("add", a, b)
 
 
+@functools.lru_cache(1024)
+def _negative(a: Node) -> Node:
+    return real(-a.value if a.attr[1] is None else -a.attr[1])
+
+
 def neg(a: Operand) -> Node:
-    [a] = promote(a)
+    a = a if isinstance(a, Node) and a.dtype == REAL else promote(a)[0]
     if a.dtype == INT:
         return times(a, integer(-1))
     if a.op == "const":
-        return real(-a.value if a.attr[1] is None else -a.attr[1])
+        return _negative(a)
     return a.args[0] if a.op == "neg" else intern("neg", (a,), None, REAL)
 
 
 def sub(a: Operand, b: Operand) -> Node:
     a, b = promote(a, b)
     return plus(a, b, -1) if a.dtype == INT else add(a, neg(b))
+
+
+_SIGNED = frozenset({"neg", "const"})
 
 
 def _unsigned(a: Node) -> tuple[Node, bool]:
@@ -161,6 +171,8 @@ def mul(left: Operand, right: Operand) -> Node:
     a, b = (left, right) if _reals(left, right) else promote(left, right)
     if a.dtype == INT:
         return times(a, b)
+    if a.op not in _SIGNED and b.op not in _SIGNED:
+        return _commuted("mul", a, b)
     if a.op == b.op == "const":
         return _fold(operator.mul, a, b)
     (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
@@ -183,7 +195,7 @@ def powi(a: Operand, exponent: int) -> Node:
     if exponent in (0, 1, -1):
         return ONE if exponent == 0 else a if exponent == 1 else div(ONE, a)
     if a.op == "const" and abs(exponent) <= 64:
-        return _fold(lambda x: x**exponent, a)
+        return _fold(operator.pow, a, real(exponent))
     if a.op == "neg":
         power = powi(a.args[0], exponent)
         return neg(power) if exponent % 2 else power
