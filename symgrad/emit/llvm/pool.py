@@ -64,7 +64,10 @@ def _swap_if(w: Writer, pointer: Value, old: int, new: int) -> Value:
     return w.now(f"extractvalue {pair}, 1", I1)
 
 
-def _pause(w: Writer) -> None:
+def _pause(w: Writer, spins: Value) -> None:
+    """Wait a moment. Now and then let another thread have the core, such as one of BLAS's."""
+    with w.when(w.binary("icmp eq", w.binary("and", spins, 127), 127)):
+        w.call(w.load(_at(w, Slot.YIELD), PTR), "void")
     if platform.machine().lower() in ("x86_64", "amd64"):
         w.call("llvm.x86.sse2.pause", "void")
 
@@ -117,9 +120,7 @@ def _write_dispatch(module: Module) -> None:
         _swap_if(w, record(k), _POSTED, _IDLE)
         with w.counting(literal(0), literal(2**62), literal(1)) as spins:
             w.leave_if(w.binary("icmp ne", _get(w, record(k)), _RUNNING), "finished")
-            _pause(w)
-            with w.when(w.binary("icmp sgt", spins, _SPINS)):
-                w.call(w.load(_at(w, Slot.YIELD), PTR), "void")
+            _pause(w, spins)
         w.label("finished")
     _put(w, _at(w, Slot.BUSY), literal(0))
     w.line(f"ret {status}\nalone:")
@@ -133,10 +134,10 @@ def _write_worker(module: Module) -> None:
     mailbox = Value("%record", PTR)
     job = [_at(w, slot) for slot in (Slot.FUNCTION, Slot.ENVIRONMENT, Slot.COUNT, Slot.NEXT)]
     w.label("wait")
-    with w.counting(literal(0), literal(_SPINS), literal(1)):
+    with w.counting(literal(0), literal(_SPINS), literal(1)) as spins:
         with w.when(w.binary("icmp eq", _get(w, mailbox), _POSTED)):
             w.leave_if(_swap_if(w, mailbox, _POSTED, _RUNNING), "work")
-        _pause(w)
+        _pause(w, spins)
     with w.when(_swap_if(w, mailbox, _IDLE, _ASLEEP)):
         w.call(
             "PyThread_acquire_lock", I32, w.load(w.offset(mailbox, I64, LOCK), PTR), literal(1, I32)
