@@ -133,7 +133,8 @@ class Formulas:
     def all(self, roots: Sequence[Node]) -> list[Value]:
         known, pieces = self.w.known, self.unit.pieces
         order = g.walk(roots, self.needs, known)
-        if pieces and len(order) > LONGEST:
+        # The sizes of scratch buffers come before the pieces have theirs.
+        if pieces and len(order) > LONGEST and (self.outer or pieces.buffer in known):
             compute = functools.partial(self.unit.compute, calls_routines=True)
             pieces.write(
                 self.w, self._spills(), list(filter(self.needs, order)), roots, self, compute
