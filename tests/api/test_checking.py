@@ -198,7 +198,7 @@ def test_arguments_can_be_given_in_many_ways(at):
 
 
 def test_lost_digits_at_a_given_point_are_told_from_a_bug():
-    report = sg.function([x], (x - sp.sin(x)) / x**3).grad().check(at=1e-5)
+    report = sg.function([x], sp.atan(x + 1) - sp.atan(x)).grad().check(at=9.1e8)
     assert not report.ok and "rounding" in str(report)
 
 

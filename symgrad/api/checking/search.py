@@ -120,6 +120,8 @@ class Search:
 
     def _at_long(self) -> None:
         """Small sizes reach only the tail of a vectorised loop."""
+        if any(node.op == "call" for node in g.walk_steps(self._definition.program.outputs)):
+            return  # a large matrix would leave only slow differences in floating point
         if trial := self.trial(long=True):
             self._compare(trial, 1)
 
