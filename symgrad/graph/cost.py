@@ -40,6 +40,7 @@ _ONE_STEP = {"add", "mul", "fma", "select", "choose", "read", "load", "abs", "co
 _ONE_STEP |= {"lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "pos", "maximum", "minimum"}
 _ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int"}
 _SLOW = {"powi": 2, "div": 8, "sqrt": 8, "floordiv": 30, "extern": 400, "fmod": 100, "pow": 60}
+_MOST_FREE_NODES = 128
 
 
 def price(node: Node) -> int:
@@ -53,7 +54,9 @@ def price_up_to(body: Node, limit: int) -> int:
     while stack and total <= limit:
         node = stack.pop()
         if node.free:
-            total += limit + 1 if node.op == "reduce" else price(node) if not node.plain else 0
+            # A little arithmetic on indices alone is free. The adjoint of a linear map has no other.
+            is_free = node.plain and len(seen) <= _MOST_FREE_NODES
+            total += limit + 1 if node.op == "reduce" else 0 if is_free else price(node)
             fresh = [arg for arg in node.args if arg not in seen]
             seen.update(fresh)
             stack += fresh

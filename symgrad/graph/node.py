@@ -42,6 +42,8 @@ import zlib
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
+from symgrad.limits import LimitError, work
+
 DType: TypeAlias = Literal["real", "int", "bool", "tuple"]
 REAL: DType = "real"
 INT: DType = "int"
@@ -64,7 +66,8 @@ class Node:
     """One operation. `==` is identity; `equal(a, b)` makes the comparison."""
 
     __slots__ = (
-        "__weakref__", "args", "attr", "dtype", "free", "key", "memo", "op", "plain", "shape",
+        "__weakref__", "args", "attr", "dtype", "free", "height", "key", "memo", "op", "plain",
+        "shape",
     )  # fmt: skip
 
     op: str
@@ -78,6 +81,8 @@ class Node:
     key: int
     #: Whether indices, sizes and constants alone decide its value.
     plain: bool
+    #: The operations on the longest path down to a leaf.
+    height: int
     memo: Any
 
     @property
@@ -160,7 +165,10 @@ def intern(
     node = _interned.get(identity)
     if node is not None:
         return node
-    node = Node()
+    work.nodes_left = left = work.nodes_left - 1
+    if left < 0:
+        raise LimitError(work.complaint)
+    node, height = Node(), 0
     node.op, node.args, node.attr, node.dtype, node.shape = op, args, attr, dtype, shape
     free, plain, keys = (
         NO_INDICES,
@@ -172,6 +180,9 @@ def intern(
             free = arg.free if free <= arg.free else free | arg.free
         plain = plain and arg.plain
         keys.append(arg.key)
+        if arg.height > height:
+            height = arg.height
+    node.height = height if op in ("read", "build") else height + 1
     node.key, node.plain, node.memo = hash(tuple(keys)), plain, None
     if op == "index":
         free = frozenset([node])

@@ -11,6 +11,9 @@ from symgrad.graph.integers import TRUE
 from symgrad.graph.node import REBUILD, Node, intern
 from symgrad.graph.scalar import select
 
+#: Each axis whose index may be negative doubles the reads.
+_MOST_SPLIT_AXES = 4
+
 
 class Complaint(NamedTuple):
     """What to raise: "index" is an index out of range, "shape" any other `ShapeError`."""
@@ -74,7 +77,7 @@ def checked_read(array: Node, position: Iterable[Node], complaint: Complaint) ->
             return read(array, at)
         i, length = given[len(at)], array.shape[len(at)]
         negative = i < 0
-        if negative.op != "const" and i.plain:
+        if negative.op != "const" and i.plain and len(given) - len(at) <= _MOST_SPLIT_AXES:
             # Two affine reads vectorise and transpose; one read at a selected index does not.
             return select(negative, resolve([*at, i + length]), resolve([*at, i]))
         return resolve([*at, wrapped(i, length)])

@@ -69,7 +69,9 @@ class Dataflow:
                 )
             below[node] = found
             definition.price += 0 if definition.loops else price(node)
-        for array in sorted(frozenset().union(*map(below.get, closed)), key=lambda a: a.attr.key):
+        for array in sorted(
+            frozenset[Node]().union(*[below[node] for node in closed]), key=lambda a: a.attr.key
+        ):
             reads.setdefault(array, []).append(None)
         definition.reads = reads
 
@@ -189,7 +191,7 @@ class _Clustering:
         return True
 
     def run(self, choose: Callable[[Definition], Cluster]) -> list[Cluster]:
-        clusters = []
+        clusters: list[Cluster] = []
         for seed in sorted(
             self.definitions, key=lambda d: (d.is_copy, -len(d.loops), -self.flow.weight(d))
         ):

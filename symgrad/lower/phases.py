@@ -1,25 +1,28 @@
-"""A phase as loops: chunks for threads, blocks for the cache, and flat addresses."""
+"""A phase as loops: chunks for the threads, and blocks for the cache."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.cost import guess
 from symgrad.lower import loops as ir
+from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER, Addresses, Place
+from symgrad.lower.bounding import bounded
 from symgrad.lower.definitions import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
-from symgrad.lower.loops import Buffer, Loop, Nest, Statement, Store, least, most, quotient
+from symgrad.lower.loops import Loop, Nest, Statement, Store, least, most, quotient
 from symgrad.lower.tiles import Target, tiled
-from symgrad.lower.vectors import Fused, Layouts
-from symgrad.rewrite.deltas import bounds
+from symgrad.lower.vectors import Fused
 
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
 _GRAIN = 300_000
 _MOST_CHUNKS = 1024
+#: Ctrl-C is seen between chunks, so a call that takes minutes has more of them.
+_LONGEST_CHUNK = 1 << 30
 _NOT_WORTH_THREADS = 0.002
 #: The elements that all the chunks' own accumulators may take, beyond four copies.
 _MOST_PRIVATE = 1 << 20
@@ -28,51 +31,6 @@ _BLOCK_FOOTPRINT = 24_576
 _MOST_ROWS = 256
 #: Rows of a block's temporaries are this much longer, so that they do not share cache sets.
 _PADDING = 8
-
-# Numbered above the loops of any nest.
-_UNBOUNDED = g.integer(2**40)
-_CHUNK, _WORKER, _BLOCK = (g.index(number, _UNBOUNDED) for number in (100, 101, 102))
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Where an array lives during a phase. Along `axis`, it holds only the current block."""
-
-    buffer: Buffer
-    shape: tuple[Node, ...]
-    axis: int | None = None
-    offset: Node = g.integer(0)  # noqa: RUF009
-
-
-class Addresses:
-    """Turns reads of arrays into guarded loads from flat buffers."""
-
-    def __init__(self, layouts: Layouts) -> None:
-        self.layouts = layouts
-        self.places: dict[Node, _Place] = {}
-        self._closed: dict[Node, Node] = {}
-
-    def of(self, array: Node, position: Sequence[Node]) -> tuple[Buffer, Node]:
-        place = self.places.get(array) or _Place(array.attr, array.shape)
-        at = [i - _BLOCK if axis == place.axis else i for axis, i in enumerate(position)]
-        return place.buffer, place.offset + self.layouts.address(array, at, place.shape)
-
-    def loaded(self, roots: Sequence[Node]) -> list[Node]:
-        done = self._closed
-        order = g.walk(roots, lambda node: node.op != "input", done)
-        for node in order:
-            if node.op == "input":
-                done[node] = node if node.shape else ir.load(node.attr, g.integer(0))
-            elif node.op == "read":
-                array, at = node.args[0], [done[i] for i in node.args[1:]]
-                done[node] = ir.load(*self.of(array, at), g.in_range(at, array.shape))
-            else:
-                done[node] = g.rebuild(node, [done[arg] for arg in node.args])
-        result = [done[root] for root in roots]
-        for node in order:
-            if node.free:
-                del done[node]
-        return result
 
 
 class PhaseLowering:
@@ -111,27 +69,24 @@ class PhaseLowering:
         is_read = any(
             d in self.phase.members for a in self.shared for d in self.flow.readers.get(a, ())
         )
-        is_small = (g.fixed(self.work) or _GRAIN * 2) < _GRAIN * 2 or g.fixed(self.work) == 0
+        is_small = self.work.op == "const" and self.work.attr < 2 * _GRAIN
         is_minor = sum(nest.share for nest in self.nests) < _NOT_WORTH_THREADS
         if not self.target.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
 
         rows, count = self._chunks()
-        start = _CHUNK * rows
-        private: list[Statement] = []
-        fills: list[Statement] = []
-        totals: list[Statement] = []
-        for array in self.shared:
-            view, fill, total = self._private(array, count)
-            private, fills, totals = [*private, view], [*fills, fill], [*totals, total]
-        blocks = self._blocks(start, least(start + rows, self.length), _WORKER)
-        body = (*private, *_joined(fills), *blocks)
-        parallel = ir.Parallel(_CHUNK, _WORKER, count, self.work, body)
+        start = CHUNK * rows
+        private = [self._private(array, count) for array in self.shared]
+        views, fills, totals = ([own[k] for own in private] for k in range(3))
+        blocks = self._blocks(start, least(start + rows, self.length), WORKER)
+        body = (*views, *_joined(fills), *blocks)
+        parallel = ir.Parallel(CHUNK, WORKER, count, self.work, body)
         return [*_joined(before), parallel, *_joined(totals)]
 
     def _chunks(self) -> tuple[Node, Node]:
         """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
         count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
+        count = most(count, least(quotient(self.work, _LONGEST_CHUNK), _MOST_CHUNKS**2))
         private = sum((array.attr.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)
@@ -149,12 +104,12 @@ class PhaseLowering:
         others = most(count - 1, 0)
         copies = self.arrays.new("scratch", array.dtype, [others, stride]).attr
         view = self.arrays.new("view", array.dtype, array.shape).attr
-        self.addresses.places[array] = _Place(view, array.shape)
-        at, chunk = g.index(0, _UNBOUNDED), g.index(1, _UNBOUNDED)
-        clear = Store(view, at, g.identity(kind, array.dtype), valid=_CHUNK > 0)
+        self.addresses.places[array] = Place(view, array.shape)
+        at, chunk = g.index(0, UNBOUNDED), g.index(1, UNBOUNDED)
+        clear = Store(view, at, g.identity(kind, array.dtype), valid=CHUNK > 0)
         add = Store(array.attr, at, ir.load(copies, chunk * stride + at), kind)
         chunks, span = Loop(chunk, g.integer(0), others), Loop(at, g.integer(0), size)
-        binding = ir.View(view, copies, (_CHUNK - 1) * stride, array.attr)
+        binding = ir.View(view, copies, (CHUNK - 1) * stride, array.attr)
         if not array.shape:
             first = g.integer(0)
             add = Store(array.attr, first, ir.load(copies, chunk * stride), kind)
@@ -184,12 +139,12 @@ class PhaseLowering:
             shape[axis] = rows if rows.op == "const" else least(rows, self.length)
             shape[axis] += _PADDING * (self.addresses.layouts.order(array)[-1] == axis)
             stride = 16 * quotient(g.volume(shape) + 15, 16)
-            copies = [ir.WORKERS] if worker is _WORKER else []
+            copies = [ir.WORKERS] if worker is WORKER else []
             buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).attr
-            self.addresses.places[array] = _Place(buffer, tuple(shape), axis, worker * stride)
-        end = least(_BLOCK + rows, stop)
-        body = [statement for nest in self.nests for statement in self._nest(nest, _BLOCK, end)]
-        return [ir.For(Loop(_BLOCK, start, stop, rows), tuple(body))]
+            self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
+        end = least(BLOCK + rows, stop)
+        body = [statement for nest in self.nests for statement in self._nest(nest, BLOCK, end)]
+        return [ir.For(Loop(BLOCK, start, stop, rows), tuple(body))]
 
     def _block_rows(self) -> Node:
         if not self.target.vectors:
@@ -214,7 +169,7 @@ class PhaseLowering:
         array = write.array
         start = g.identity(write.kind or "sum", array.dtype)
         if rows is None and array.shape:
-            flat = Loop(g.index(0, _UNBOUNDED), g.integer(0), array.attr.size)
+            flat = Loop(g.index(0, UNBOUNDED), g.integer(0), array.attr.size)
             return Nest(
                 (flat,), (Store(array.attr, flat.index, start),), *self._vectors(flat.index)
             )
@@ -234,81 +189,38 @@ class PhaseLowering:
         return index if self.target.vectors else None, self.target.lanes
 
     def _nest(self, nest: Fused, start: Node, stop: Node) -> list[Statement]:
+        """The nest on these rows, after the fills of reductions that it does not simply store."""
         if not nest.writes:
             return []
-        stores = stores_of(nest.writes, self.addresses)
-        common = [
-            c
-            for c in g.conjuncts(stores[0].guard)
-            if all(c in g.conjuncts(s.guard) for s in stores)
+        loops = [
+            Loop(i, start, stop) if i is nest.loops[0] else Loop(i, g.integer(0), g.extent(i))
+            for i in nest.order
         ]
-        loops, bounded, applied = [], set(), set()
-        for depth, index in enumerate(nest.order):
-            known = [
-                c for c in common if index in c.free and c.free <= set(nest.order[: depth + 1])
-            ]
-            # An inner loop cannot have different bounds in each lane.
-            known = [c for c in known if index is nest.vector or nest.vector not in c.free]
-            lower, upper, rest = bounds(index, known)
-            first, last = (
-                (start, stop) if index is nest.loops[0] else (g.integer(0), g.extent(index))
-            )
-            for limit in lower:
-                first = (
-                    limit if g.fixed(first) == 0 and g.nonnegative(limit) else most(first, limit)
-                )
-            for limit in upper:
-                last = least(last, limit)
-            loops.append(Loop(index, first, last))
-            applied.update(c for c in known if c not in rest)
-            bounded.update([index] if lower or upper else [])
-
-        # A condition without indices empties the innermost loop, if that is a reduction's.
-        if closed := [
-            c for c in common if not c.free and not any(index in s.address.free for s in stores)
-        ]:
-            loops[-1] = Loop(index, first, g.select(g.all_of(closed), last, first))
-            # Only the guards may assume it: loads and stores also happen outside that loop.
-            guards = [g.all_of(set(g.conjuncts(s.guard)).difference(closed)) for s in stores]
-            stores = [dataclasses.replace(s, guard=own) for s, own in zip(stores, guards)]
-        known = [*applied, *map(g.negate, applied)]
-        stores = ir.assuming(stores, {c: g.boolean(c in common) for c in known})
-
-        before = []
-        for k, (write, store) in enumerate(zip(nest.writes, stores)):
+        whole = Nest(tuple(loops), tuple(self.addresses.stores(nest.writes)), nest.vector)
+        result, shortened = bounded(whole)
+        fills, stores = [], []
+        for write, store in zip(nest.writes, result.stores):
             kept = set(nest.kept_by(write))
             starts = bool(write.kind) and not write.continues and write.array not in self.shared
-            whole = starts and kept == set(nest.order[: len(kept)]) and kept.isdisjoint(bounded)
-            if starts and not whole:
-                before.append(self._fill(write, (start, stop)))
-            stores[k] = dataclasses.replace(store, overwrite=whole)
-        # A sum over one block alone is too short to need its errors kept.
-        summed = {
-            i
-            for w in nest.writes
-            if w.kind == "sum"
-            for i in set(nest.loops) - set(nest.kept_by(w))
-        }
-        terms = [
-            _MOST_ROWS if i is nest.loops[0] and start is _BLOCK else g.fixed(g.extent(i)) or 10**6
-            for i in summed
-        ]
-        is_long = bool(terms) and g.volume(map(g.integer, terms)).attr > _MOST_ROWS
-        result = Nest(tuple(loops), tuple(stores), nest.vector, compensated=is_long)
+            is_inside = kept == set(nest.order[: len(kept)]) and kept.isdisjoint(shortened)
+            if starts and not is_inside:
+                fills.append(self._fill(write, (start, stop)))
+            stores.append(dataclasses.replace(store, overwrite=starts and is_inside))
+        is_long = _has_long_sum(nest, in_blocks=start is BLOCK)
+        result = dataclasses.replace(result, stores=tuple(stores), compensated=is_long)
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
-        return [*_joined(before), tiled(result, nest.price, length, nest.share, self.target)]
+        return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.target)]
 
 
-def stores_of(writes: Sequence[Write], addresses: Addresses) -> list[Store]:
-    nodes = iter(addresses.loaded([node for write in writes for node in write.nodes]))
-    stores = []
-    for write in writes:
-        value, guard, *at = (next(nodes) for _ in write.nodes)
-        buffer, address = addresses.of(write.array, at)
-        stores.append(
-            Store(buffer, address, value, write.kind, guard, g.in_range(at, write.array.shape))
-        )
-    return stores
+def _has_long_sum(nest: Fused, in_blocks: bool) -> bool:
+    """Whether a sum may have more terms than a block has rows."""
+    sums = [write for write in nest.writes if write.kind == "sum"]
+    summed = {i for write in sums for i in nest.loops if i not in nest.kept_by(write)}
+    lengths = [
+        _MOST_ROWS if in_blocks and i is nest.loops[0] else g.fixed(g.extent(i)) or math.inf
+        for i in summed
+    ]
+    return math.prod(lengths) > _MOST_ROWS
 
 
 def _joined(statements: Sequence[Statement]) -> list[Statement]:

@@ -9,23 +9,23 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.cost import elements, typical_sizes
 from symgrad.lower import loops as ir
+from symgrad.lower.addresses import Addresses
 from symgrad.lower.arithmetic import to_primitives
 from symgrad.lower.cutting import cut
 from symgrad.lower.definitions import Arrays, Definition
 from symgrad.lower.fusion import Dataflow, Phase, fuse
-from symgrad.lower.loops import Loop, Nest, Schedule, Statement
-from symgrad.lower.phases import Addresses, PhaseLowering, stores_of
+from symgrad.lower.loops import Nest, Schedule, Statement
+from symgrad.lower.phases import PhaseLowering
 from symgrad.lower.products import with_blas
 from symgrad.lower.recompute import recomputed
+from symgrad.lower.scans import lower_scan
 from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.linalg import unroll_matrices
-from symgrad.rewrite.simplify import simplify, summands
+from symgrad.rewrite.simplify import simplify
 from symgrad.rewrite.unroll import split_short_axes
 
-#: A carry up to this size is copied at each step, which lets it stay in registers.
-_SMALL_CARRY = 64
 #: What a call is taken to cost for each element of its operands.
 _CALL_PRICE = 20
 
@@ -105,10 +105,8 @@ class _Lowering:
                 own, cost = lowering.statements(), lowering.work
                 addresses.places.clear()
             else:
-                own, cost = (
-                    [Nest((), tuple(stores_of(first.writes, addresses)))],
-                    g.integer(first.price),
-                )
+                own = [Nest((), tuple(addresses.stores(first.writes)))]
+                cost = g.integer(first.price)
             body += own
             work += cost
         return body, work
@@ -138,81 +136,8 @@ class _Lowering:
         if isinstance(results, int):
             return [ir.Fail(addresses.loaded([node])[0], results)], g.integer(0)
         if node.op == "scan":
-            return self._scan(node, results)
+            return lower_scan(self, node, results)
         rank = node.attr.rank
         operands, outputs = (tuple([x.attr for x in xs]) for xs in (node.args[rank:], results))
         work = sum((buffer.size for buffer in operands), g.integer(1000)) * _CALL_PRICE
         return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work
-
-    def _copy(self, sources: Sequence[Node], targets: Sequence[Node]) -> list[Statement]:
-        moved = {target: source for source, target in zip(sources, targets) if source is not target}
-        return self.statements(list(moved.values()), list(moved))[0] if moved else []
-
-    def _scan(self, node: Node, results: Sequence[Node]) -> tuple[list[Statement], Node]:
-        step, (length, *operands) = node.attr, node.args
-        count = step.carries
-        counter = g.index(200 + self.depth, 2**40)
-        row = length - 1 - counter if step.reverse else counter
-        before: list[Statement] = []
-        views: list[Statement] = []
-        after: list[Statement] = []
-
-        def view(base: Node, shape: g.Shape, position: Node, into: list[Statement]) -> Node:
-            part = self.arrays.new("view", base.dtype, shape)
-            into.append(ir.View(part.attr, base.attr, position * g.volume(shape)))
-            return part
-
-        # A small carry is copied back after each step. A large one that is only added to stays
-        # where it is. Any other has two halves that swap.
-        firsts, currents, nexts, lasts, small, totals = [], [], [], [], [], []
-        outputs = list(step.outputs)
-        for k, result in enumerate(results[:count]):
-            if (g.fixed(result.attr.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
-                own, new = (
-                    self.arrays.new("scratch", result.dtype, result.shape) for _ in range(2)
-                )
-                places = own, own, new, own
-                small.append(k)
-            elif increment := _increment(step, k):
-                places, outputs[k] = (result, result, result, result), increment
-                totals.append(result)
-            else:
-                pair = self.arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
-                places = (
-                    view(pair, result.shape, g.integer(0), before),
-                    view(pair, result.shape, counter % 2, views),
-                    view(pair, result.shape, 1 - counter % 2, views),
-                    view(pair, result.shape, length % 2, after),
-                )
-            for found, place in zip((firsts, currents, nexts, lasts), places):
-                found.append(place)
-        xs = [view(x, x.shape[1:], row, views) for x in operands[count : count + step.xs]]
-        ys = [view(y, y.shape[1:], row, views) for y in results[count:]]
-        inputs = [*currents, *xs, *operands[count + step.xs :]]
-
-        self.depth += 1
-        body, work = self.statements(
-            g.replace(outputs, dict(zip(step.inputs, inputs))), [*nexts, *ys], (), totals
-        )
-        self.depth -= 1
-        body += self._copy([nexts[k] for k in small], [currents[k] for k in small])
-        loop = ir.For(Loop(counter, g.integer(0), length), (*views, *body), work)
-        before += self._copy(operands[:count], firsts)
-        after += self._copy(lasts, results[:count])
-        # Steps wait for each other, so their operations cost several times a vector's.
-        return [*before, loop, *after], length * (work + 4) * 4
-
-
-def _increment(step: g.Step, k: int) -> Node | None:
-    """What a step adds to a carry, if it does nothing else with it."""
-    carry, following = step.inputs[k], step.outputs[k]
-    terms = summands(following.args[0]) if following.op == "build" else []
-    if g.element(carry) not in terms:
-        return None
-    terms.remove(g.element(carry))
-    increment = g.build(carry.shape, g.add_all(terms))
-    return (
-        None
-        if carry in g.walk([increment, *step.outputs[:k], *step.outputs[k + 1 :]])
-        else increment
-    )

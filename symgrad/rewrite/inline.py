@@ -12,6 +12,8 @@ from symgrad.graph.cost import elements, points, price_up_to
 _RECOMPUTE = 20
 #: A longer stack stays an array: a loop that inlined it would have to be unrolled.
 _LONGEST_CHOICE = 16
+#: The nodes, and the reductions inside each other, of a formula that is inlined at other indices.
+_MOST_MOVED, _DEEPEST_MOVED = 512, 6
 
 
 def _inline(roots: Sequence[Node], wanted: Callable[[Node, Node], bool]) -> list[Node]:
@@ -65,6 +67,8 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
             return True
         if old in compared or not uses or _has_long_choice(body):
             return False
+        if _is_deep(body) and any(read.args[1:] != g.axes(old.shape) for read in uses):
+            return False
         # Any other position could turn a scatter's equation into one that has no solution.
         if reducing(body) and not all(_is_permutation(read) for read in uses):
             return False
@@ -100,6 +104,20 @@ def _owners(order: Sequence[Node]) -> dict[Node, frozenset[Node]]:
             if arg.free and len(known := owners.get(arg, frozenset())) < 8:
                 owners[arg] = known | own if known else own
     return owners
+
+
+def _is_deep(body: Node) -> bool:
+    """Whether moving it to other indices at each link of a long chain would take quadratic time."""
+    stack, seen = [(body, 0)], {body}
+    while stack and len(seen) <= _MOST_MOVED:
+        node, loops = stack.pop()
+        loops += node.op == "reduce"
+        if loops > _DEEPEST_MOVED:
+            return True
+        fresh = [arg for arg in node.args if arg.free and arg not in seen]
+        seen.update(fresh)
+        stack += [(arg, loops) for arg in fresh]
+    return bool(stack)
 
 
 def _is_permutation(read: Node) -> bool:

@@ -19,7 +19,7 @@ def install(library: jit.Library) -> None:
     capsule = ctypes.py_object.from_address(state.numpy_function(_DEFAULT_HANDLER)).value
     default = (ctypes.c_int64 * _WORDS).from_address(state.pointer_in(capsule))
     handler = state.lasting_words(_WORDS)
-    handler[:] = default[:]
+    ctypes.memmove(handler, default, ctypes.sizeof(default))
     ctypes.memmove(handler, b"symgrad\0", 8)
     handler[_MALLOC], handler[_FREE] = library.address("take"), library.address("keep")
     name = state.python("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from typing import Any
 
 import numpy as np
 
+from symgrad import limits
 from symgrad.emit.llvm import entry
 from symgrad.emit.llvm.state import Word
 from symgrad.errors import UnsupportedError
@@ -43,13 +43,6 @@ def lasting_words(count: int) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * count).from_address(address)
 
 
-def _physical_memory() -> int:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return 2**44
-
-
 def _check_layout() -> None:
     """Kernels read NumPy's arrays directly, so refuse to run where they look different."""
     array = np.zeros((2, 3))
@@ -77,7 +70,7 @@ def shared() -> ctypes.Array[ctypes.c_int64]:
     _check_layout()
     words = lasting_words(len(Word))
     words[Word.THREADS] = 1
-    words[Word.MEMORY] = _physical_memory()
+    words[Word.MEMORY] = limits.memory()
     words[Word.NEW_ARRAY] = words[Word.NEW_LARGE_ARRAY] = numpy_function(_NEW_FROM_DESCR)
     for which, thing in {
         Word.ARRAY_TYPE: np.ndarray,

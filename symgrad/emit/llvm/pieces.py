@@ -65,48 +65,40 @@ class Pieces:
         `value_of` evaluates in the caller; `compute` does one operation in a piece.
         """
         piece: dict[Node, None] = {}
-        wanted = set(roots)
-        for node in [*order, None]:
-            is_callers = node is not None and (node.op in ("load", "extern") or not node.args)
-            if (
-                node is None
-                or len(piece) >= _PIECE
-                or (is_callers and any(a in piece for a in node.args))
-            ):
-                self._flush(w, base, list(piece), wanted, value_of, compute)
-                piece = {}
-            if node is not None and not is_callers:
+        wanted, memory = set(roots), Value("%spills", PTR)
+
+        def flush() -> None:
+            inner, inside = Writer(w.module), Counter([arg for n in piece for arg in n.args])
+            values: dict[Node, Value] = {}
+
+            def argument(node: Node) -> Value:
+                if node not in values and node.op == "const":
+                    values[node] = value_of(node)
+                elif node not in values:
+                    if node not in w.spilled:
+                        w.keep(node, self._put(w, base, value_of(node)))
+                    values[node] = w.spilled[node].get(inner, memory, 0)
+                return values[node]
+
+            for node in piece:
+                values[node] = compute(inner, node, [argument(arg) for arg in node.args])
+                if node in wanted or self.uses[node] != inside[node]:
+                    w.keep(node, self._put(inner, memory, values[node]))
+            inner.line("ret void")
+            name = w.module.fresh_name("piece")
+            w.module.definitions[name] = inner.finish(
+                f"internal void @{name}({memory})", "noinline"
+            )
+            w.call(name, "void", base)
+            piece.clear()
+
+        for node in order:
+            # Only the caller has the buffers and the loops' indices.
+            is_callers = node.op in ("load", "extern") or not node.args
+            if len(piece) >= _PIECE or (is_callers and any(arg in piece for arg in node.args)):
+                flush()
+            if not is_callers:
                 piece[node] = None
-            elif node is not None and node.op != "const" and not all(a.plain for a in node.args):
+            elif not all(arg.plain for arg in node.args):
                 value_of(node)
-
-    def _flush(
-        self,
-        w: Writer,
-        base: Value,
-        piece: Sequence[Node],
-        wanted: set[Node],
-        value_of: Callable[[Node], Value],
-        compute: Callable[[Writer, Node, Sequence[Value]], Value],
-    ) -> None:
-        inner, memory = Writer(w.module), Value("%spills", PTR)
-        inside = Counter([arg for node in piece for arg in node.args])
-        values: dict[Node, Value] = {}
-
-        def argument(node: Node) -> Value:
-            if node not in values and node.op == "const":
-                values[node] = value_of(node)
-            elif node not in values:
-                if node not in w.spilled:
-                    w.keep(node, self._put(w, base, value_of(node)))
-                values[node] = w.spilled[node].get(inner, memory, 0)
-            return values[node]
-
-        for node in piece:
-            values[node] = compute(inner, node, [argument(arg) for arg in node.args])
-            if node in wanted or self.uses[node] != inside[node]:
-                w.keep(node, self._put(inner, memory, values[node]))
-        inner.line("ret void")
-        name = w.module.fresh_name("piece")
-        w.module.definitions[name] = inner.finish(f"internal void @{name}({memory})", "noinline")
-        w.call(name, "void", base)
+        flush()

@@ -20,7 +20,7 @@ def write_rows(f: Formulas, stores: Sequence[Store]) -> list[Store]:
         if store.kind is None and store.valid is g.TRUE and store.buffer.dtype != g.BOOL:
             row, column = g.offset(store.address)
             columns.setdefault((store.buffer, row), {})[column] = store
-    written = set()
+    written: set[int] = set()
     for (buffer, row), found in columns.items():
         line, first = g.affine(row, f.vector), min(found)
         width = g.fixed(line[0]) if line else None

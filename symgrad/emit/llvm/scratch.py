@@ -103,8 +103,10 @@ class Scratch:
             needed = w.binary("fadd", needed, real_size(f, buffer.shape, itemsize))
             starts.append(end)
             # The extra line keeps buffers of a round size out of each other's cache sets.
-            size = w.binary("add", w.binary("mul", f(ir.most(buffer.size, 0)), itemsize), 63 + 192)
-            end = w.binary("add", end, w.binary("and", size, -64))
+            padded = w.binary(
+                "add", w.binary("mul", f(ir.most(buffer.size, 0)), itemsize), 63 + 192
+            )
+            end = w.binary("add", end, w.binary("and", padded, -64))
         limit = w.cast("sitofp", word(w, state, Word.MEMORY, I64), F64)
         w.leave_if(w.binary("fcmp ugt", needed, limit), refused)
 

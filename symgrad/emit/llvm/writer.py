@@ -103,7 +103,7 @@ class Writer:
         self.entry: list[str] = []
         self.scopes = [_Scope()]
         #: Values by the text of their instruction, or by their node.
-        self.known: dict[Hashable, Value] = {}
+        self.known: dict[Any, Value] = {}
         #: The places in memory of nodes that other functions computed: see `pieces`.
         self.spilled: dict[Hashable, Any] = {}
         self._count = 0
