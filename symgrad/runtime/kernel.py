@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.emit.llvm.body import GEMM, write_body
 from symgrad.emit.llvm.entry import write_entry
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.llvm.values import Unit
-from symgrad.errors import OutOfRangeError, ShapeError
+from symgrad.errors import OutOfMemoryError, OutOfRangeError, ShapeError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
@@ -58,6 +59,7 @@ def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool
 
 
 @waiting("compiling")
+@limits.budget(limits.MOST_NODES_COMPILING, "Compiling this Function", limits.USE_PRODUCTS)
 def compile_program(program: g.Program, passed: int, single: bool) -> Code:
     """The code of a program without tables, of whose inputs the caller passes the first ones."""
     with stage("scheduling loops"):
@@ -199,7 +201,8 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
         return blas.gemm(precision == np.float32), None
     from symgrad.runtime.routines import entry_point
 
-    point = entry_point(*link, precision)
+    site, operand_types, result_types = link
+    point = entry_point(site, operand_types, result_types, precision)
     return point.address, point
 
 
@@ -210,7 +213,7 @@ def _complainer(complaints: Sequence[g.Complaint]) -> Callable[[int], None]:
 
             raise take_error()
         if status == Status.TOO_LARGE:
-            raise MemoryError("This call needs more memory than the machine has.")
+            raise OutOfMemoryError(limits.NO_ROOM)
         kind, message = complaints[status - Status.CHECK]
         raise (OutOfRangeError if kind == "index" else ShapeError)(message)
 
