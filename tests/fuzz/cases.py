@@ -89,10 +89,9 @@ def concrete(shape, sizes):
 
 
 def draw(name, shape, sizes, rng):
-    """An argument. Reals are exact in float32, so that both precisions start alike."""
     shape = concrete(shape, sizes)
     if name not in INDICES:
-        return rng.uniform(-1.5, 1.5, shape).astype(np.float32).astype(float)
+        return np.asarray(rng.uniform(-1.5, 1.5, shape))
     length = sizes[INDICES[name][1]]
     return np.asarray(rng.integers(-length, max(length, 1), shape))
 
@@ -156,10 +155,12 @@ class Case:
         return self._code(NUMPY, count, *arguments)
 
     def arguments(self, sizes, rng):
-        return [
+        drawn = [
             draw(name, ("b",) * (name in self.mapped) + shape, sizes, rng)
             for name, shape in self.inputs.items()
         ]
+        # Only then: products of float32 numbers are exact in float64, and hide roundings.
+        return [a.astype("f").astype("d") if self.single and a.dtype == "d" else a for a in drawn]
 
     def row(self, arguments, k):
         """The arguments of one element of the batch."""

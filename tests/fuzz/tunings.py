@@ -4,31 +4,30 @@ Thresholds only trade time for time, so no result may depend on them.
 """
 
 import contextlib
+import sys
 from unittest import mock
 
 from symgrad.lower.recompute import recomputed
 
 TUNINGS = {
     "chunks": {
-        "lower.phases._GRAIN": 20,
-        "lower.phases._NOT_WORTH_THREADS": 0,
-        "lower.phases._BLOCK_FOOTPRINT": 64,
-        "lower.schedule._SMALL_CARRY": 1,
-        "lower.schedule.recomputed": lambda flow, phases, _, *rest: recomputed(
-            flow, phases, 0, *rest
-        ),
-        "lower.vectors._WORTH_REPACKING": 2,
-        "lower.tiles._MINOR": 0,
+        "_GRAIN": 20,
+        "_NOT_WORTH_THREADS": 0,
+        "_BLOCK_FOOTPRINT": 64,
+        "_SMALL_CARRY": 1,
+        "_WORTH_REPACKING": 2,
+        "_MINOR": 0,
+        "recomputed": lambda flow, phases, _, *rest: recomputed(flow, phases, 0, *rest),
     },
     "pieces": {
-        "emit.llvm.pieces.LONGEST": 6,
-        "emit.llvm.values.LONGEST": 6,
-        "emit.llvm.pieces._PIECE": 4,
-        "lower.products._SHORTEST_SIDE": 2,
-        "rewrite.inline._LONGEST_CHOICE": 1,
-        "derive.sweep._MOST_BANDS": 1,
+        "LONGEST": 6,
+        "_PIECE": 4,
+        "_SHORTEST_SIDE": 2,
+        "_LONGEST_CHOICE": 1,
+        "_MOST_BANDS": 1,
     },
 }
+_COMPILER = tuple(f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "emit.llvm"))
 
 
 def tuning_for(seed):
@@ -37,8 +36,11 @@ def tuning_for(seed):
 
 @contextlib.contextmanager
 def tuned(names):
+    modules = [module for name, module in sys.modules.items() if name.startswith(_COMPILER)]
     with contextlib.ExitStack() as stack:
-        for name in names:
-            for target, value in TUNINGS.get(name, {}).items():
-                stack.enter_context(mock.patch(f"symgrad.{target}", value))
+        for name, value in (item for key in names for item in TUNINGS.get(key, {}).items()):
+            owners = [module for module in modules if name in vars(module)]
+            assert owners, f"the compiler has no threshold {name} any more"
+            for module in owners:
+                stack.enter_context(mock.patch.object(module, name, value))
         yield
