@@ -83,6 +83,8 @@ def _optimised(text: str) -> Any:
     """The emitter shares, hoists and vectorises by itself, so few passes are left to run."""
     llvm, machine = _llvm(), _machine(2)
     module = llvm.parse_assembly(text, _context())
+    # A fault of the emitter must be an error, and never code that runs.
+    module.verify()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
