@@ -17,6 +17,8 @@ _HIGHEST_PRODUCT = 64
 #: A difference that feeds one of these may need to be exactly 0, as in `sqrt(r2 - x*x)`.
 _EDGY = {"sqrt", "log", "pow", "lt", "le", "eq", "floor", "ceil", "trunc", "rint", "to_int"}
 _EDGY |= {"fmod", "extern"}
+#: So may one that reaches them through these, as in `sqrt(2*g*(top - x*y))`.
+_KEEPS_ZERO = {"neg", "abs", "mul", "div", "powi", "select", "choose", "read", "build"}
 
 
 def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
@@ -37,7 +39,9 @@ def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
     inverted.update(n.args[1] for n in order if n.op == "div" and g.is_value(n.args[0], 1))
     exact = {arg for node in order if node.op in _EDGY for arg in node.args}
     exact |= {node.args[1] for node in order if node.op == "div"}
-    exact |= {node.args[0] for node in exact if node.op in ("neg", "abs")}
+    for node in reversed(order):
+        if node.op in _KEEPS_ZERO and node in exact:
+            exact.update(node.args)
     done = {}
     for node in order:
         args = [done[arg] for arg in node.args]

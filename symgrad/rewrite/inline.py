@@ -145,4 +145,6 @@ def _compared(order: Sequence[Node]) -> set[Node]:
         is_extreme = node.op == "reduce" and node.attr in ("max", "min") and node.dtype == g.REAL
         if is_extreme or (node in found and node.op == "read"):
             found.add(node.args[0])
+        elif node in found and node.op in ("neg", "select"):
+            found.update(node.args[node.op == "select" :])
     return found

@@ -25,3 +25,13 @@ def test_a_large_array_of_sums_still_equals_its_own_minimum():
     nearest = 1.0 * (d == d.min(axis=0)) + (d == d.min(axis=1, keepdims=True))
     gradient = sg.trace(chamfer, x=("n", "k"), y=("m", "k")).grad(("x", "y"))(x, y)
     np.testing.assert_allclose(gradient[0], np.einsum("ij,ijk->ik", nearest, 2 * t * (1 - t**2)))
+
+
+def test_a_scaled_difference_of_equal_products_is_zero_under_a_root():
+    def speeds(x, y):
+        height = x * y
+        return np.sqrt(19.6 * (np.max(height, axis=1, keepdims=True) - height))
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(50, 3)), rng.normal(size=3)
+    np.testing.assert_allclose(sg.trace(speeds, x=("n", 3), y=3)(x, y), speeds(x, y), 1e-12)
