@@ -13,6 +13,10 @@ class OutOfRangeError(ShapeError, IndexError):
     """An index is out of range. Catch it as `ShapeError` or as `IndexError`."""
 
 
+class OutOfMemoryError(ShapeError, MemoryError):
+    """An array does not fit in memory. Catch it as `ShapeError` or as `MemoryError`."""
+
+
 class DerivativeError(Error, ValueError):
     """The derivative asked for does not exist in that form."""
 

@@ -10,27 +10,23 @@ import functools
 import itertools
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.api import broadcasting
 from symgrad.api.definition import Definition
 from symgrad.api.inlining import inline
 from symgrad.api.matching import by_position, by_slot
-from symgrad.errors import Error, ShapeError
+from symgrad.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
 from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers, for_kernel, precision_of
 from symgrad.runtime.kernel import Kernel, kernel_for
 from symgrad.runtime.sizes import bind_sizes
-
-
-class TooLargeError(ShapeError, MemoryError):
-    """A result does not fit in memory."""
 
 
 class _Route(NamedTuple):
@@ -88,11 +84,17 @@ class Caller:
         """The precision, and a kernel's form of the argument for each input, bound ones too."""
         definition = self.definition
         nodes, inputs = definition.program.inputs, definition.inputs
-        numbers = {k: as_numbers(value, inputs[k].name, nodes[k]) for k, value in given.items()}
-        precision = precision_of([*numbers.values(), *definition.bound.values()])
-        values = [None] * len(nodes)
-        for k, (value, _) in numbers.items():
-            values[k] = for_kernel(value, nodes[k].dtype, precision)
+        numbers, values = {}, [None] * len(nodes)
+        try:
+            for k, value in given.items():
+                numbers[k] = as_numbers(value, inputs[k].name, nodes[k])
+            precision = precision_of([*numbers.values(), *definition.bound.values()])
+            for k, (value, _) in numbers.items():
+                values[k] = for_kernel(value, nodes[k].dtype, precision)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"{inputs[k].name} does not fit in memory as a contiguous array. Pass it in parts."
+            ) from None
         if definition.bound:
             for k, value in self.bound_in(precision).items():
                 values[k] = value
@@ -166,7 +168,7 @@ class Caller:
         route = definition.compiled.get(key)
         if route is None:
             # Wrong or hopeless arguments should not have to wait for a compilation.
-            self.refuse_above(_physical_memory(), values, precision)
+            self.refuse_above(limits.memory(), values, precision)
             program = broadcasting.variant(definition, positions)
             route = definition.compiled[key] = _Route(program, kernel_for(program, precision))
         is_finished = self.size_slots.isdisjoint(positions) and all(
@@ -199,9 +201,13 @@ class Caller:
             + tuple(n.attr for n in g.replace(o.shape, sizes))
             for k, o in enumerate(definition.program.outputs)
         ]
+        if (rank := max(map(len, shapes), default=0)) > limits.MOST_AXES:
+            raise ShapeError(
+                f"A result would have {rank} axes, and NumPy allows {limits.MOST_AXES}. Reshape it."
+            )
         needed = sum(map(math.prod, shapes)) * precision.itemsize
         if needed > limit:
-            raise TooLargeError(
+            raise OutOfMemoryError(
                 f"A result of shape {max(shapes, key=math.prod)} does not fit in memory: this call "
                 f"needs {needed / 1e9:,.1f} GB. For a Jacobian or Hessian that is mostly zeros use "
                 "sparse=True; for its product with a vector use vjp, jvp or hvp."
@@ -209,26 +215,15 @@ class Caller:
 
     def out_of_memory(self, args: tuple[Any, ...], error: MemoryError) -> NoReturn:
         """Names the result that is to blame, if one is."""
-        if isinstance(error, TooLargeError):
-            raise error
         precision, values = self.checked(by_slot(self.definition, args))
         self.refuse_above(_WORTH_BLAMING, values, precision)
-        if any(node.op in ("call", "user") for node in g.walk_steps(self.definition.program.roots)):
+        nodes = g.walk_steps(self.definition.program.roots)
+        if isinstance(error, Error) or any(node.op in ("call", "user") for node in nodes):
             raise error  # It may be the user's own, which must arrive unchanged.
-        raise TooLargeError(
-            "An intermediate array of this call does not fit in memory. Call it on parts of the "
-            "data, or use vjp, jvp or hvp in place of a whole Jacobian or Hessian."
-        ) from error
+        raise OutOfMemoryError(limits.NO_ROOM) from error
 
 
 _WORTH_BLAMING = 2**27
-
-
-def _physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return math.inf
 
 
 def _shortcut(

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, Target, unused
 from symgrad.api.inputs import leaf_names, usable_name
 from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take
 from symgrad.derive.forward import pushforward
 from symgrad.derive.jacobian import jacobian
+from symgrad.derive.repeated import scalar_derivative
 from symgrad.derive.reverse import pullback, pullback_by_edge
 from symgrad.errors import DerivativeError
 from symgrad.frontend.trees import Tree, flatten, unflatten
@@ -37,7 +39,8 @@ def request(
 def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     parent = origin.parent
     work = _Derivative(origin)
-    nested = getattr(work, origin.method)()
+    with limits.budget(limits.MOST_NODES, f"This {origin.method}", limits.USE_PRODUCTS):
+        nested = getattr(work, origin.method)()
     if origin.value:
         nested = unflatten(parent.tree, parent.program.outputs), nested
     outputs, tree = flatten(nested)
@@ -68,6 +71,14 @@ def differentiated(origin: Origin) -> tuple[list[Node], Tree]:
     return work.outputs, origin.parent.tree
 
 
+def _order(origin: Origin | None) -> int:
+    """How many derivatives have been taken in a row."""
+    order = 0
+    while origin and origin.wrt:
+        order, origin = order + 1, origin.parent.origin
+    return order
+
+
 def _floating(output: Node) -> Node:
     is_real = output.dtype == g.REAL
     return output if is_real else g.build(output.shape, g.to_real(g.element(output)))
@@ -86,7 +97,11 @@ class _Derivative:
         self.sums: list[tuple[Share, ...] | None] = []
 
     def grad(self) -> Any:
-        return self.nest(self.pulled(self.seed()))
+        seed, origin, (base, *others) = self.seed(), self.origin, self.bases or [None]
+        is_plain = isinstance(base, Node) and not (others or origin.via or origin.by_edge)
+        if is_plain and _order(origin) > 2 and (found := scalar_derivative(self.outputs[0], base)):
+            return self.nest(self.taken([found]))
+        return self.nest(self.pulled(seed))
 
     def vjp(self) -> Any:
         tree = self.parent.tree
@@ -142,9 +157,7 @@ class _Derivative:
         via = self.origin.via
         if not self.origin.by_edge:
             return list(self.taken(pullback(self.outputs, cotangents, self.bases, via)))
-        bases = [base for base in self.bases if isinstance(base, Node)]
-        if len(bases) < len(self.bases):
-            raise DerivativeError("by_edge takes no value inside a scan. Name each use instead.")
+        bases = self.bases
         names = {node: own.name for node, own in zip(self.nodes, self.inputs)}
         for leaf, value in self.parent.leaves.items():
             names.setdefault(value, str(leaf))
@@ -211,12 +224,12 @@ class _Derivative:
         return tuple(own)
 
 
-def _edges_of(target: Target, edges: dict[Node, dict[str, Node]]) -> dict[str, Node]:
+def _edges_of(target: Target, edges: dict[Node | str, dict[str, Node]]) -> dict[str, Node]:
     """An operation that consumes several bases of one target is one edge."""
-    bases: Any = bases_of([target])
-    keys = dict.fromkeys(key for base in bases for key in edges[base])
+    zeros = {p.base: g.build(getattr(p.base, "shape", p.shape), g.ZERO) for p in target.pieces}
+    keys = dict.fromkeys(key for base in zeros for key in edges[base])
     found = {
-        key: take(target, {b: edges[b].get(key) or g.build(b.shape, g.ZERO) for b in bases})
+        key: take(target, {base: edges[base].get(key, zero) for base, zero in zeros.items()})
         for key in keys
     }
     return found if is_whole(target) else {k: v for k, v in found.items() if not g.is_zeros(v)}

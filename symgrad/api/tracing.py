@@ -11,6 +11,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.api.definition import Definition
 from symgrad.api.making import define
 from symgrad.api.matching import listed, short_text
@@ -47,7 +48,9 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     while placed and placed[-1].name not in values:
         placed.pop()
     args = [values.pop(p.name, p.default) for p in placed]
-    definition = define(inputs, code(*args, **values))
+    with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
+        outputs = code(*args, **values)
+    definition = define(inputs, outputs)
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     return dataclasses.replace(
         definition,

@@ -14,6 +14,7 @@ import sympy as sp
 from sympy.core.sympify import CantSympify
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.frontend import dispatch
 from symgrad.frontend.dispatch import RULES, implements
@@ -98,6 +99,7 @@ class Array(Symbolic, CantSympify):
     __array_priority__ = __pandas_priority__ = _op_priority = 10_000
 
     def __init__(self, node: Node) -> None:
+        limits.refuse_long_chain(node.height, "This formula")
         if not isinstance(node, Node):
             raise InputError("Make an Array with sg.array(name, shape) or sg.asarray(value).")
         self._node = node
@@ -283,6 +285,7 @@ class Array(Symbolic, CantSympify):
         return length
 
     def __iter__(self) -> Iterator[Array]:
+        limits.refuse_long_chain(len(self), "Iterating over this array")
         return map(self.__getitem__, range(len(self)))
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.errors import Error, InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.fitting import Fit
@@ -102,7 +103,8 @@ def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
 
 
 def _run(step: Any, start: _Parts, slots: Sequence[Node], x: Any) -> tuple[list[Node], _Parts]:
-    result = step(start.filled(slots), x)
+    with limits.inside_scan():
+        result = step(start.filled(slots), x)
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(
             "The step of sg.scan must return a pair (carry, y). Give None for y to keep nothing."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -44,7 +45,7 @@ def parse_size(value: Any, signed: bool = False) -> Node:
         value = value.item()
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         if abs(int(value)) >= 2**63:
-            raise ShapeError(f"The size {value} is too large.")
+            raise ShapeError(f"A size of about 10**{math.log10(abs(int(value))):.0f} is too large.")
         return g.integer(int(value))
     if isinstance(value, str):
         return _from_text(value)

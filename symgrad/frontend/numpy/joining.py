@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.errors import OutOfRangeError, UnsupportedError
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
@@ -200,6 +201,7 @@ def _pieces(operation: str, ary: Any, sections: Any, axis: Any, equal: bool) -> 
     count = fixed_int(sections, "The number of sections")
     if count < 1:
         raise fit.error("the number of sections must be positive")
+    limits.refuse_long_chain(count, f"{operation} into so many sections")
     size, extra = length // count, length % count
     if equal:
         fit.need(g.equal(extra, 0), f"the size {g.brief(length)} must be a multiple of {count}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
@@ -41,6 +42,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     axis = parse_axis(axis, len(array.shape))
     if order < 0:
         raise InputError(f"The order of np.diff must not be negative, but it is {order}.")
+    limits.refuse_long_chain(order, "np.diff of this order")
     if order and (prepend is not None or append is not None):
         edge = replaced(array.shape, axis, g.integer(1))
         parts = [as_node(part) for part in (prepend, array, append) if part is not None]

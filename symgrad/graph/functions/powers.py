@@ -27,6 +27,11 @@ def _simpler_power(b: Node, p: Node) -> Node | None:
     n = whole(p)
     if n is not None and abs(n) <= _MOST_FACTORS:
         return g.powi(b, n)
+    exact = p.attr[1] if p.op == "const" and p.dtype == g.REAL else None
+    if n is None and isinstance(exact, sp.Integer) and exact.p % 2:
+        # Every float this large is even, which would lose the sign.
+        even = make("pow", b, g.real(exact - sp.sign(exact)))
+        return even * b if exact > 0 else even / b
     return make("sqrt", b) if g.is_value(p, 0.5) else None
 
 
