@@ -43,9 +43,10 @@ def named_values(definition: Definition, via: Any) -> tuple[Node, ...]:
         node = definition.labels.get(label or "")
         if not isinstance(node, Node):
             problem = "is inside a scan" if node else "is no named value of this Function"
+            hint = " In a scan, name the value that branches, and differentiate by it with by_edge."
             raise DerivativeError(
                 f"via={short_text(item)} {problem}. It takes a value that sg.name has named, "
-                "outside any scan, or its name."
+                f"outside any scan, or its name.{hint if node else ''}"
             )
         found.append(node)
     return tuple(found)

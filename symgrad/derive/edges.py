@@ -1,13 +1,49 @@
-"""What to call the edges that leave a value."""
+"""The edges that leave a value, and what to call them."""
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from symgrad import graph as g
+from symgrad.derive.opaque import named_in
 from symgrad.derive.sweep import active_nodes
 from symgrad.graph import Node
+
+
+class Uses:
+    """The operations that consume a value. Reading or rounding it is no operation of its own."""
+
+    def __init__(self, order: Sequence[Node], value: Node, outputs: Container[Node]) -> None:
+        #: The nodes that only pass the value on, each with the read that picks its element.
+        self.passing: dict[Node, Node | None] = {value: None}
+        rounded: set[Node] = set()
+        for node in order:
+            if not node.args or node.args[0] not in self.passing or node in outputs:
+                continue
+            source = self.passing[node.args[0]]
+            is_copy = node.op == "build" and node.shape == value.shape and node.args[0] in rounded
+            if node.op == "rounded":
+                self.passing[node] = source
+            elif node.op == "read":
+                self.passing[node] = node
+            elif is_copy and source and source.args[1:] == g.axes(node.shape):
+                self.passing[node] = None
+            if node in self.passing and (node.op == "rounded" or node.args[0] in rounded):
+                rounded.add(node)
+
+        #: For each consumer, the node that stands for its operation.
+        self.operation: dict[Node, Node] = {}
+        # An operation such as `std` rounds its operand, and then reads it in several passes.
+        later: dict[Node, Node] = {}
+        for node in reversed(order):
+            if node not in self.passing and any(arg in self.passing for arg in node.args):
+                is_pass = not rounded.isdisjoint(node.args)
+                self.operation[node] = later.setdefault(node, node) if is_pass else node
+            if node in later and node.op not in ("name", "stop"):
+                later |= {arg: later[node] for arg in node.args if arg not in self.passing}
 
 
 def edge_keys(
@@ -52,19 +88,85 @@ def edge_keys(
     return keys
 
 
+def named_apart(
+    roots: Sequence[Node], label: str, names: Mapping[Node, str], labels: dict[str, str]
+) -> list[Node]:
+    """The roots with a name of its own on each edge that leaves a value inside a scan.
+
+    `labels` gains that name, under the key of the edge.
+    """
+    done: dict[Node, Node] = {}
+    for node in g.walk(roots):
+        done[node] = new = g.rebuild(node, [done[arg] for arg in node.args])
+        if named_in(node, label):
+            step = node.attr
+            words = ["carry"] * step.carries + ["x"] * step.xs
+            words += [_short(operand, names) for operand in node.args[1 + len(words) :]]
+            inner = dict(zip(step.inputs, words))
+            outputs = _split(named_apart(step.outputs, label, inner, labels), label, inner, labels)
+            step = dataclasses.replace(step, outputs=tuple(outputs))
+            done[node] = g.scan_of(step, new.args[0], new.args[1:])[0].args[0]
+    return [done[root] for root in roots]
+
+
+def _split(
+    outputs: Sequence[Node], label: str, names: Mapping[Node, str], labels: dict[str, str]
+) -> Sequence[Node]:
+    order = g.walk(outputs)
+    value = next((node for node in order if (node.op, node.attr) == ("name", label)), None)
+    if value is None:
+        return outputs
+    uses, active = Uses(order, value, outputs), active_nodes(order, [value])
+    smooth = set(g.walk(outputs, active.__contains__)) & active
+    operations = {node: own for node, own in uses.operation.items() if node in smooth}
+    consumers = [*dict.fromkeys(operations.values()), *[None] * (value in outputs)]
+    copies = {
+        consumer: g.name(value, labels.setdefault(key, f"{label} to {key}"))
+        for consumer, key in edge_keys(outputs, consumers, names).items()
+    }
+    done: dict[Node, Node] = {}
+    for node in order:
+        args = [done[arg] for arg in node.args]
+        if node in operations:
+            mapping = {value: copies[operations[node]]}
+            args = [g.replace([a], mapping)[0] if a in uses.passing else done[a] for a in node.args]
+        done[node] = g.rebuild(node, args)
+    return [copies[None] if out is value else done[out] for out in outputs]
+
+
 def _short(node: Node, names: Mapping[Node, str]) -> str:
+    """The top of an operation's formula, in the words of NumPy."""
+
     def text(part: Node, depth: int) -> str:
-        if part in names or part.op == "name":
+        op, args = part.op, part.args
+        if part in names or op == "name":
             return names.get(part, part.attr)
-        if part.op == "build":
-            return text(part.args[0], depth)
-        if part.op == "read" and part.args[1:] == g.axes(part.args[0].shape):
-            return text(part.args[0], depth)
-        if part.op in ("scan", "call"):
+        if op in _UNSEEN or (op == "read" and args[1:] == g.axes(args[0].shape)):
+            return text(args[-1] if op == "require" else args[0], depth)
+        if op == "index":
+            return _LETTERS[part.attr] if 0 <= part.attr < len(_LETTERS) else g.brief(part)
+        if op in ("scan", "call"):
             return getattr(part.attr, "name", "scan")
-        if depth == 0 and part.args and part.op not in ("input", "index"):
+        if op == "data":
+            return "table"
+        if depth == 0 and args and op != "input":
             return "..."
+        if op in _WORDS or op == "reduce":
+            shown = args[:1] if op == "reduce" else args[op == "choose" :]
+            listed = [_bare(text(arg, depth - 1)) for arg in shown[:_MOST_SHOWN]]
+            listed += ["..."] * (len(shown) > _MOST_SHOWN)
+            return f"{_WORDS.get(op, part.attr)}({', '.join(listed)})"
         return g.node_text(part, lambda arg: text(arg, max(depth - 1, 0)))
 
-    whole = text(node, 3)
-    return whole[1:-1] if node.op in ("add", "mul", "div") else whole
+    return _bare(text(node, 3))
+
+
+def _bare(text: str) -> str:
+    """Without parentheses around the whole."""
+    depths = list(itertools.accumulate((c == "(") - (c == ")") for c in text))
+    return text[1:-1] if len(text) > 1 and all(depths[:-1]) else text
+
+
+_UNSEEN = {"build", "rounded", "result", "to_real", "group", "stop", "shift", "require"}
+_WORDS = {"select": "where", "choose": "stack", "norm_root": "sqrt", "gap": "subtract"}
+_LETTERS, _MOST_SHOWN = "ijkl", 3

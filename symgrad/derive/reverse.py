@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from symgrad import graph as g
-from symgrad.derive.edges import edge_keys
+from symgrad.derive.edges import Uses, edge_keys, named_apart
 from symgrad.derive.opaque import named_in, target_axes
 from symgrad.derive.sweep import Seeds, Sweep, Target
 from symgrad.derive.terms import Term, as_arrays
@@ -49,7 +49,7 @@ def pullback(
 def pullback_by_edge(
     outputs: Sequence[Node],
     cotangents: Sequence[Node],
-    wrt: Sequence[Node],
+    wrt: Sequence[Target],
     via: Sequence[Node] = (),
     names: Mapping[Node, str] | None = None,
 ) -> list[dict[str, Node]]:
@@ -57,19 +57,42 @@ def pullback_by_edge(
 
     `names` gives the text for inputs in the keys of edges that have no name.
     """
+    nodes, names = [target for target in wrt if isinstance(target, Node)], names or {}
+    found: dict[Target, dict[str, Node]] = {}
+    if nodes:
+        found.update(zip(nodes, _by_edge(outputs, cotangents, nodes, via, names)))
+    for label in [target for target in wrt if isinstance(target, str)]:
+        labels: dict[str, str] = {}
+        roots = named_apart([*outputs, *via], label, names, labels)
+        own, through = roots[: len(outputs)], roots[len(outputs) :]
+        found[label] = dict(zip(labels, pullback(own, cotangents, [*labels.values()], through)))
+    return [found[target] for target in wrt]
+
+
+def _by_edge(
+    outputs: Sequence[Node],
+    cotangents: Sequence[Node],
+    wrt: Sequence[Node],
+    via: Sequence[Node],
+    names: Mapping[Node, str],
+) -> list[dict[str, Node]]:
     seeds = list(_seeds(outputs, cotangents, via))
-    sweep = Sweep(wrt)
+    sweep, order, direct = Sweep(wrt), g.walk(outputs), {node for node, _ in seeds}
     edges: dict[Node, dict[Node | None, list[Term]]] = {target: {} for target in wrt}
+    sources: dict[Node, list[tuple[Node, Uses]]] = {}
+    for target in wrt:
+        uses = Uses(order, target, direct)
+        for node in uses.passing:
+            sources.setdefault(node, []).append((target, uses))
 
     def watch(consumer: Node, arg: Node, term: Term) -> None:
-        # A read is no operation of its own: what uses the element consumes the array.
-        if arg in edges and not (consumer.op == "read" and consumer not in direct):
-            edges[arg].setdefault(consumer, []).append(term)
-        if arg.op == "read" and arg.args[0] in edges and arg not in direct:
-            moved = sweep.contractor.transposed(term, arg)
-            edges[arg.args[0]].setdefault(consumer, []).extend([moved] if moved else [])
+        for target, uses in sources.get(arg, ()):
+            if consumer in uses.operation:
+                read = uses.passing[arg]
+                moved = sweep.contractor.transposed(term, read) if read else term
+                own = edges[target].setdefault(uses.operation[consumer], [])
+                own += [moved] if moved else []
 
-    direct = {node for node, _ in seeds}
     for node, terms in seeds:
         if node in edges:
             edges[node].setdefault(node if via else None, []).extend(terms)
@@ -78,7 +101,7 @@ def pullback_by_edge(
     return [
         {
             key: as_arrays(edges[target][consumer], target_axes(target))[0]
-            for consumer, key in edge_keys(outputs, list(edges[target]), names or {}).items()
+            for consumer, key in edge_keys(outputs, list(edges[target]), names).items()
         }
         for target in wrt
     ]
