@@ -95,6 +95,8 @@ class Module:
 class _Scope:
     lines: list[str] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)
+    #: Apart from the keys: a value from outside stays known after its spilled copy ends.
+    spilled: list[Hashable] = field(default_factory=list)
 
 
 class Writer:
@@ -128,7 +130,7 @@ class Writer:
     def keep(self, key: Hashable, place: Any) -> None:
         """Note where a value lies, until the current scope ends."""
         self.spilled[key] = place._replace(like=place.like._replace(level=self.level))
-        self.scopes[-1].keys.append(key)
+        self.scopes[-1].spilled.append(key)
 
     def now(self, text: str, element: str, lanes: int = 1, level: int | None = None) -> Value:
         """An instruction that must stay where it is."""
@@ -240,6 +242,7 @@ class Writer:
         closed = self.scopes.pop()
         for key in closed.keys:
             self.known.pop(key, None)
+        for key in closed.spilled:
             self.spilled.pop(key, None)
         self.scopes[-1].lines += closed.lines
 
