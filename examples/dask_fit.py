@@ -24,7 +24,7 @@ def simulate(truth, rows, rows_per_chunk):
 
 
 def fit(client, X, y):
-    """Each step sends the weights to the data, and gets one loss and one gradient for each chunk."""
+    """Each step sends the weights to the data, and gets a loss and a gradient for each chunk."""
     # Derived once, here. A worker compiles it on its first chunk, for chunks of every length.
     step = sg.trace(chunk_loss, w="d", X=("n", "d"), y="n").value_and_grad("w")
     remote = dask.delayed(step)

@@ -15,6 +15,7 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program
 from symgrad.rewrite.requirements import discharge
+from symgrad.runtime.progress import stage, waiting
 
 _PACKED = "a packed input"
 
@@ -33,6 +34,8 @@ class Layout(NamedTuple):
     matrices: Tree
 
 
+@waiting("differentiating")
+@stage("deriving")
 def carried(origin: Origin, checks: Sequence[Check]) -> tuple[Definition, Layout]:
     """The carrier: a Definition with the arguments of the derivative, which is never compiled."""
     parent = origin.parent

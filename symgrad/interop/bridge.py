@@ -99,7 +99,8 @@ class Bridge(ABC):
         """The arguments as the framework's arrays or NumPy's, and the precision of the work."""
         definition = self.definition
         values: dict[int, Any] = {}
-        arrays, scalars = [numbers.precision for numbers in definition.bound.values()], []
+        arrays = [numbers.precision for numbers in definition.bound.values()]
+        scalars: list[np.dtype[Any] | None] = []
         for k, value in given.items():
             node, name = definition.program.inputs[k], definition.inputs[k].name
             if self._holds_own(value):
@@ -163,7 +164,7 @@ class Bridge(ABC):
     ) -> Operation:
         """Bound data stays with NumPy, so that no call copies it into the framework."""
         definition = self.definition
-        held = self._caller.bound_in(precision) | dict(sizes)
+        held: dict[int, Any] = self._caller.bound_in(precision) | dict(sizes)
         for k in held.keys() & positions:
             assert stretched is not None
             lead = broadcasting.leading(definition, k, held[k].shape)
@@ -193,7 +194,8 @@ class Bridge(ABC):
         ]
         lengths: list[Any] = [share.length for share in shares]
         if len(shares) > 1:
-            likes = {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
+            likes: dict[int, Any] = {}
+            likes |= {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
             likes |= {j: n.value for j, n in self.definition.bound.items()} | dict(sizes)
             found = self._caller.sizes([likes[j] for j in sorted(likes)])
             lengths = [n.attr for n in g.replace(lengths, found)]

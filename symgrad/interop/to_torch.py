@@ -112,6 +112,10 @@ class _Apply(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
+# PyTorch asks for this at every call, which would take a quarter of a small one's time.
+_Apply.forward.__signature__ = inspect.signature(_Apply.forward)  # type: ignore[attr-defined]
+
+
 def _refuse_nested_forward_mode() -> None:
     """PyTorch turns forward mode off inside a `jvp` rule, so an outer level would get zeros."""
     levels = torch._C._functorch.get_interpreter_stack() or ()
