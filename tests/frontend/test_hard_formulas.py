@@ -146,7 +146,7 @@ def test_other_removable_singularities():
     check([u, v], v * sp.sinc(u * v), [0.0, 2.0], 2.0, [0.0, 1.0])
     check([u], sp.LambertW(u), [0.0], 0.0, [1.0])
     check([u], sp.Piecewise((1, sp.Eq(u, 0)), (sp.sin(u) / u, True)), [0.0], 1.0, [0.0])
-    check([u], sp.cos(sp.sqrt(u)), [0.0], 1.0, [nan])
+    check([u], sp.cos(sp.sqrt(u)), [0.0], 1.0, [-0.5])
 
 
 def test_abs_at_its_kink():

@@ -241,6 +241,8 @@ declare(
 declare("rounded", lambda x: x, numeric=lambda x: x, slopes=[lambda f, x: g.ONE])
 # A number that a stable form needs in floating point, and that may as well be 0 on paper.
 declare("shift", lambda x: sp.S.Zero, compute=lambda x: x, numeric=lambda x: x, slopes=[flat])
+# Positive where floating point takes a way of its own, such as a series. A proof takes it as 0.
+declare("detour", lambda x: sp.S.Zero, compute=lambda x: x, numeric=lambda x: x, slopes=[flat])
 
 alias("identity", "sp.re sp.conjugate sp.adjoint sp.transpose np.conjugate", lambda x: x)
 alias("imag", "sp.im", lambda x: make("dirac", x))

@@ -13,15 +13,23 @@ from typing import TypeAlias
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, two_terms
+from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.lengths import root, squared
 from symgrad.rewrite.stable.logarithms import logarithm
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.quotients import quotient
+from symgrad.rewrite.stable.removable import cancelling_sum, even_function, removable
 
 #: A rule gives the better form of a node, or None.
 Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 
+# First, while the formulas are as they were written. They stay, as the branch away from 0.
+_SERIES: Mapping[str, Sequence[Rule]] = {
+    "add": [cancelling_sum],
+    **{op: [removable] for op in ("neg", "mul", "div")},
+    **{op: [even_function] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
+}
 _FORMS: Mapping[str, Sequence[Rule]] = {
     "add": [two_terms, difference],
     "neg": [difference, squared, quotient],
@@ -41,6 +49,7 @@ _MOST_ROUNDS = 4
 #: These rules look at a whole sum or product, so they wait for its last operation.
 _CHAINS = {
     difference: ("add", "neg"),
+    removable: ("mul", "div", "neg"),
     squared: ("mul", "div", "neg"),
     quotient: ("mul", "div", "neg"),
     gamma_ratio: ("mul", "div", "neg"),
@@ -52,12 +61,24 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     nodes = g.walk_steps(roots)
     ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
     result = list(roots)
+    if not ops.isdisjoint(CALLS):
+        result = _rewrite(patterns, result, _SERIES)
     # One form can uncover another, as the square of a length of lengths does.
     for _ in range(0 if ops.isdisjoint(_TRIGGERS) else _MOST_ROUNDS):
         before, result = result, _rewrite(patterns, result, _FORMS)
         if result == before:
             break
     return _rewrite(patterns, result, _RATIOS) if "gamma" in ops else result
+
+
+def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
+    """What has its series already, and the products that a logarithm will take apart."""
+    logged = [node.args[0] for node in order if node.op in ("log", "log2", "log10")]
+    parts = g.walk(logged, lambda node: node.op in ("read", "build", "mul", "div", "neg"))
+    products = [node for node in parts if node.op in ("mul", "div", "neg")]
+    return {node.args[2] for node in order if is_patched(node)}.union(
+        node for node in products if "exp" in patterns.kinds(node).factors
+    )
 
 
 def _rewrite(
@@ -68,11 +89,12 @@ def _rewrite(
         chain: {*roots, *(arg for node in order if node.op not in chain for arg in node.args)}
         for chain in set(_CHAINS.values())
     }
+    settled = _without_series(patterns, order) if rules is _SERIES else ()
     done: dict[Node, Node] = {}
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])
         new = g.in_step(new, lambda step: _rewrite(patterns, step, rules))
-        for rule in rules.get(new.op, ()):
+        for rule in () if node in settled else rules.get(new.op, ()):
             if rule not in _CHAINS or new.op == "powi" or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
         done[node] = new

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from symgrad import graph as g
 from symgrad.graph import Node
+from symgrad.graph.functions import make
 
 T = TypeVar("T")
+Factors = list[tuple[Node, int]]
 
 #: Among the kinds of a factor, beside ops: a sum with an exponential in it, an exponential whose
 #: exponent has been shifted, and the exponential of a shift alone.
@@ -185,7 +187,8 @@ class Patterns:
         self._peeked: dict[Node, Node] = {}
         self._sums: dict[Node, Sum] = {}
         self._products: dict[Node, Product] = {}
-        #: What the rules keep: terms that may cancel, sums of squares, and sums that are split.
+        #: What the rules keep: sizes of formulas, terms that may cancel, squares, and split sums.
+        self.sizes: dict[Node, tuple[int, bool]] = {}
         self.offers: dict[Node, Any] = {}
         self.squares: dict[Node, bool] = {}
         self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}
@@ -284,6 +287,22 @@ def signature(factors: Iterable[tuple[Node, int]]) -> frozenset[tuple[Node, bool
     for factor, exponent in factors:
         powers[factor, exponent > 0] = powers.get((factor, exponent > 0), 0) + exponent
     return frozenset((*key, exponent) for key, exponent in powers.items())
+
+
+def linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any, float]:
+    """The coefficients of a weighted sum of formulas, by kind of term."""
+    total: dict[Any, float] = {}
+    for node, weight in parts:
+        for term in patterns.sum(node).terms if weight and node is not g.ZERO else ():
+            product = patterns.product(term)
+            key = signature(product.factors)
+            total[key] = total.get(key, 0) + weight * product.scale
+    return {key: coefficient for key, coefficient in total.items() if coefficient != 0}
+
+
+def detour(margin: Node) -> Node:
+    """The condition that a margin is positive. Closed forms and proofs take it as false."""
+    return make("shift", make("detour", margin)) > 0
 
 
 def kept(part: Node, whole: Node) -> Node:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.rewrite.stable.logarithms import log_of_constant
-from symgrad.rewrite.stable.patterns import SUMS, UNSHIFT, Patterns, kept, signature, times
+from symgrad.rewrite.stable.patterns import SUMS, UNSHIFT, Factors, Patterns, kept, linear, times
 from symgrad.rewrite.stable.shifts import (
     Term,
     exponent_of,
@@ -19,26 +18,14 @@ from symgrad.rewrite.stable.shifts import (
     two_exponentials,
 )
 
-Factors = list[tuple[Node, int]]
 _HIGHEST_POWER = 16
-
-
-def _linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any, float]:
-    """The coefficients of a weighted sum of formulas, by kind of term."""
-    total: dict[Any, float] = {}
-    for node, weight in parts:
-        for term in patterns.sum(node).terms if weight and node is not g.ZERO else ():
-            product = patterns.product(term)
-            key = signature(product.factors)
-            total[key] = total.get(key, 0) + weight * product.scale
-    return {key: coefficient for key, coefficient in total.items() if coefficient != 0}
 
 
 def _as_sigmoids(patterns: Patterns, a: Term, b: Term, power: int, exps: Factors) -> Factors | None:
     """A product of exponentials over `(a + b)**power`, if it is `a**j*b**(power - j)`."""
-    given = _linear(patterns, [(patterns.argument(factor), e) for factor, e in exps])
+    given = linear(patterns, [(patterns.argument(factor), e) for factor, e in exps])
     for j in range(power + 1 if power <= _HIGHEST_POWER else 1):
-        if given == _linear(patterns, [(a.exponent, j), (b.exponent, power - j)]):
+        if given == linear(patterns, [(a.exponent, j), (b.exponent, power - j)]):
             t = a.exponent - b.exponent + log_of_constant(a.weight / b.weight)
             both = min(j, power - j)
             forms = [("sigmoid_slope", t, both), ("sigmoid", t, j - both)]

@@ -1,0 +1,181 @@
+"""Reading a small formula as a power series in the argument of one of its functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions.table import whole
+from symgrad.rewrite.stable import series
+from symgrad.rewrite.stable.patterns import Patterns, fold, head, linear
+from symgrad.rewrite.stable.series import POLES, TAYLOR, Series, Taylor
+
+_ARITHMETIC = ("add", "mul", "div", "neg", "powi")
+#: The operations in a formula that is expanded, which bounds the recursion too; and its powers.
+_MOST_OPERATIONS, _HIGHEST_POWER = 32, 16
+#: Every op that can be a `Call`.
+CALLS = frozenset([*TAYLOR, *POLES, "jv", "iv", "log", "sqrt", "pow"])
+
+
+class Monomial(NamedTuple):
+    """A number times powers. A square root is half a power of what is under it."""
+
+    scale: Fraction
+    powers: dict[Node, Fraction]
+
+
+class Call(NamedTuple):
+    """A function that has a series in this argument, to the power 1 or -1."""
+
+    taylor: Taylor
+    argument: Node
+    power: int = 1
+
+
+def exact(number: float) -> Fraction:
+    """The simple fraction that was rounded to a number, or else the number."""
+    simple = Fraction(number).limit_denominator(10**7)
+    return simple if float(simple) == number else Fraction(number)
+
+
+def is_patched(node: Node) -> bool:
+    """Whether it is a choice that takes its second branch on paper."""
+    if node.op != "select":
+        return False
+    test = node.args[0]
+    return test.op == "lt" and test.args[0] is g.ZERO and head(test.args[1]).op == "shift"
+
+
+def _beside_one(total: Node) -> Node | None:
+    pairs = (total.args, total.args[::-1]) if total.op == "add" else ()
+    return next((rest for one, rest in pairs if g.is_value(one, 1)), None)
+
+
+def _exponent(node: Node) -> Fraction | None:
+    """That of a root, or of a constant power."""
+    if node.op in ("sqrt", "norm_root"):
+        return Fraction(1, 2)
+    is_fixed = node.op == "pow" and node.args[1].op == "const"
+    return exact(node.args[1].value) if is_fixed and 0 < abs(node.args[1].value) < 99 else None
+
+
+def _call(patterns: Patterns, node: Node) -> Call | None:
+    if node.op in TAYLOR or node.op in POLES:
+        return Call(TAYLOR[POLES.get(node.op, node.op)], node.args[0], 1 - 2 * (node.op in POLES))
+    if node.op in ("jv", "iv"):
+        n = whole(node.args[0])
+        if n is not None and 0 <= n <= series.MOST_ORDER:
+            return Call(series.bessel(n, -1 if node.op == "jv" else 1), node.args[1])
+    elif node.op in CALLS and _beside_one(head(node.args[0])):
+        rest, p = _beside_one(patterns.peek(node.args[0])), _exponent(node)
+        if rest and (p or node.op == "log"):
+            return Call(series.binomial(p) if p else TAYLOR["log1p"], rest)
+    return None
+
+
+def _parts(node: Node) -> Sequence[Node]:
+    return node.args if node.op in _ARITHMETIC else node.args[2:] if is_patched(node) else ()
+
+
+def _size(node: Node, parts: list[tuple[int, bool]]) -> tuple[int, bool]:
+    size = min(1 + sum([count for count, _ in parts]), _MOST_OPERATIONS + 1)
+    return size, node.op in CALLS or any([calls for _, calls in parts])
+
+
+def _measure(patterns: Patterns, node: Node) -> tuple[bool, bool]:
+    """Whether a formula is small, and whether it applies a function."""
+    size, calls = fold(node, _parts, _size, patterns.sizes)
+    return size <= _MOST_OPERATIONS, calls
+
+
+def argument_in(patterns: Patterns, node: Node) -> Node | None:
+    """The argument of the first function in a small formula."""
+    stack = [node] if all(_measure(patterns, node)) else []
+    while stack:
+        node = patterns.peek(stack.pop())
+        if call := _call(patterns, node):
+            return call.argument
+        stack += [part for part in _parts(node) if _measure(patterns, part)[1]]
+    return None
+
+
+def _ratio(patterns: Patterns, a: Node, b: Node) -> Fraction | None:
+    """The constant `a/b` of two sums: SymPy multiplies `(v + 40)/10` out."""
+    if not all(head(node).op == "add" and _measure(patterns, node)[0] for node in (a, b)):
+        return None
+    above, below = linear(patterns, [(a, 1)]), linear(patterns, [(b, 1)])
+    if not above or above.keys() != below.keys():
+        return None
+    ratios = [above[key] / below[key] for key in above]
+    same = all(math.isclose(ratio, ratios[0], rel_tol=3e-16) for ratio in ratios)
+    return exact(ratios[0]) if same and 0 < abs(ratios[0]) < math.inf else None
+
+
+def as_power(
+    patterns: Patterns, factor: Node, bases: Iterable[Node]
+) -> tuple[Fraction, Node, Fraction]:
+    """`(c, b, p)` such that the factor is `c*b**p`, with one of these bases if it can be."""
+    p = _exponent(head(factor))
+    if p and p.denominator == 2 and (root := patterns.peek(factor)).op == head(factor).op:
+        return Fraction(1), root.args[0], p
+    for base in bases:
+        if ratio := Fraction(1) if base is factor else _ratio(patterns, factor, base):
+            return ratio, base, Fraction(1)
+    return Fraction(1), factor, Fraction(1)
+
+
+def as_monomial(patterns: Patterns, node: Node, bases: Iterable[Node] = ()) -> Monomial | None:
+    product = patterns.product(node)
+    if math.isnan(product.scale):
+        return None
+    if any(abs(e) > _HIGHEST_POWER or head(f).op == "shift" for f, e in product.factors):
+        return None
+    scale = math.prod([exact(c.value) ** e for c, e in product.constants], start=Fraction(1))
+    powers: dict[Node, Fraction] = {}
+    for factor, exponent in product.factors:
+        ratio, base, p = as_power(patterns, factor, bases)
+        scale *= ratio**exponent
+        powers[base] = powers.get(base, 0) + p * exponent
+    return Monomial(product.sign * scale, powers) if all(powers.values()) else None
+
+
+def _in_terms_of(patterns: Patterns, node: Node, u: Monomial) -> tuple[Fraction, int] | None:
+    """`(c, n)` such that the node is `c*u**n`."""
+    found = as_monomial(patterns, node, u.powers)
+    if found is None or (found.powers and found.powers.keys() != u.powers.keys()):
+        return None
+    n, *others = {p / u.powers[base] for base, p in found.powers.items()} or [Fraction()]
+    return None if others or n.denominator != 1 else (found.scale / u.scale ** int(n), int(n))
+
+
+def expansion(patterns: Patterns, node: Node, u: Monomial, count: int) -> Series | None:
+    """The series of a small formula, if it depends on `u` alone. Cancellation uses terms up."""
+
+    def of(node: Node) -> Series:
+        if found := _in_terms_of(patterns, node, u):
+            return series.monomial(*found, count)
+        node = patterns.peek(node)
+        if is_patched(node):
+            return of(node.args[2])
+        if node.op == "add":
+            return of(node.args[0]) + of(node.args[1])
+        if node.op in ("mul", "div"):
+            return of(node.args[0]) * of(node.args[1]) ** (1 if node.op == "mul" else -1)
+        if node.op == "neg":
+            return series.monomial(Fraction(-1), 0, count) * of(node.args[0])
+        if node.op == "powi" and abs(node.attr) <= _HIGHEST_POWER:
+            return of(node.args[0]) ** int(node.attr)
+        call = _call(patterns, node)
+        inner = call and _in_terms_of(patterns, call.argument, u)
+        if not call or not inner or inner[1] < 1:
+            raise LookupError
+        return series.composed(call.taylor, *inner, count) ** call.power
+
+    try:
+        return of(node) if u.powers and _measure(patterns, node)[0] else None
+    except (LookupError, ZeroDivisionError):
+        return None

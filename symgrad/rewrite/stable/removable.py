@@ -1,0 +1,196 @@
+"""Formulas that cancel as an argument goes to 0 are computed by their series close to it.
+
+That is a quotient such as `sin(k*x)/x`, a sum such as `x - sin(x)`, and an even function of a root
+or a length, such as `cos(sqrt(s))`, whose series has no root in it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.graph.functions.table import horner
+from symgrad.rewrite.stable.differences import two_terms
+from symgrad.rewrite.stable.expansions import (
+    Monomial,
+    argument_in,
+    as_monomial,
+    as_power,
+    expansion,
+    is_patched,
+)
+from symgrad.rewrite.stable.patterns import LENGTHS, Factors, Patterns, detour, head
+from symgrad.rewrite.stable.series import POLES, Series
+
+#: The terms that are kept where digits cancel, and where only the point itself is wrong.
+_TERMS, _KINK_TERMS = 18, 8
+#: Further terms, for those that cancel and for the error; and enough to tell a form by.
+_SPARE, _PROBE = 10, 6
+_ROOTS = LENGTHS | {"sqrt", "pow"}
+
+
+class _Group(NamedTuple):
+    """The factors of a product that depend on one argument alone."""
+
+    argument: Node
+    u: Monomial
+    members: Factors
+
+    def series(self, patterns: Patterns, count: int) -> Series | None:
+        parts = [(expansion(patterns, f, self.u, count), e) for f, e in self.members]
+        powers = [part**e for part, e in parts if part and part.terms]
+        return functools.reduce(operator.mul, powers) if len(powers) == len(parts) else None
+
+
+def _power(base: Node, p: Fraction) -> tuple[Node, int]:
+    return (base, int(p)) if p.denominator == 1 else (make("sqrt", base), int(2 * p))
+
+
+def _number(value: Fraction) -> Node:
+    return g.real(float(value))
+
+
+def _square(patterns: Patterns, group: _Group) -> Node:
+    """That of the argument, with no root in it."""
+    powers = group.u.powers.items()
+    roots = [(base, int(2 * p)) for base, p in powers if p.denominator > 1]
+    if not roots:
+        return g.powi(group.argument, 2)
+    one = patterns.product(g.ONE)
+    rest = _number(group.u.scale) * one.node([_power(b, p) for b, p in powers if p % 1 == 0])
+    return g.powi(rest, 2) * one.node(roots)
+
+
+def _polynomial(
+    patterns: Patterns, group: _Group, terms: Sequence[Fraction], count: int
+) -> tuple[Node, Node] | None:
+    """The sum of the first terms over the very first, and what is positive where that is enough."""
+    terms = [term / terms[0] for term in terms[: count + 2]]
+    if len(terms) < count + 2 or max(map(abs, terms)) > 1e30:
+        return None
+    # What is left out stays below the rounding of the second derivative.
+    left_out = [(k, float(abs(terms[k]))) for k in (count, count + 1)]
+    reach = min([0.5, *[(2e-16 / (k * k * size)) ** (1 / (k - 2)) for k, size in left_out if size]])
+    square, parts = _square(patterns, group), []
+    for parity in (0, 1):
+        if used := [k for k in range(parity, count, 2) if terms[k]]:
+            coefficients = [_number(term) for term in terms[used[0] : used[-1] + 1 : 2]]
+            parts.append(g.powi(group.argument, used[0]) * horner(square, coefficients))
+    return g.add_all(parts), reach - make("abs", group.argument)
+
+
+def _patched(
+    patterns: Patterns, node: Node, groups: Sequence[_Group], others: Factors, count: int
+) -> Node | None:
+    """The product of the groups and the other factors, by series where all the groups have one."""
+    product = patterns.product(node)
+    scale, factors, margins = Fraction(1), [], []
+    powers = {base: Fraction() for group in groups for base in group.u.powers}
+    for group in groups:
+        series = group.series(patterns, count + _SPARE)
+        found = series and _polynomial(patterns, group, series.terms, count)
+        if not series or not found:
+            return None
+        factors.append((found[0], 1))
+        margins.append(found[1])
+        scale *= series.terms[0] * group.u.scale**series.order
+        for base, p in group.u.powers.items():
+            powers[base] += p * series.order
+    for factor, exponent in others:
+        ratio, base, p = as_power(patterns, factor, powers)
+        if base in powers:
+            scale *= ratio**exponent
+            powers[base] += p * exponent
+        else:
+            factors.append((factor, exponent))
+    if not 1e-300 < abs(scale) < 1e300:
+        return None
+    factors += [_power(base, p) for base, p in powers.items() if p]
+    near = product.node([(_number(scale), 1), *factors])
+    margin = make("minimum", *margins) if len(margins) > 1 else margins[0]
+    return g.select(detour(margin), near, node)
+
+
+def cancelling_sum(patterns: Patterns, node: Node) -> Node | None:
+    """A sum whose leading terms cancel, unless a function such as `expm1` is made for it."""
+    argument = argument_in(patterns, node) if node.op == "add" else None
+    u = argument and as_monomial(patterns, argument)
+    first = u and expansion(patterns, node, u, 1)
+    if not (argument and u and first) or first.terms or two_terms(patterns, node):
+        return None
+    return _patched(patterns, node, [_Group(argument, u, [(node, 1)])], [], _TERMS)
+
+
+def _groups(patterns: Patterns, factors: Factors) -> list[_Group]:
+    groups: list[_Group] = []
+    taken: set[Node] = set()
+    for factor, _ in factors:
+        argument = None if factor in taken else argument_in(patterns, factor)
+        u = argument and as_monomial(patterns, argument)
+        if argument and u and expansion(patterns, factor, u, 1):
+            members = [
+                (f, e) for f, e in factors if f not in taken and expansion(patterns, f, u, 1)
+            ]
+            taken.update(f for f, _ in members)
+            groups.append(_Group(argument, u, members))
+    return groups
+
+
+def _zeros(patterns: Patterns, group: _Group) -> list[tuple[Node, bool]]:
+    """Each base at whose zero a member is 0 or infinite, and which of the two."""
+    found = [(expansion(patterns, f, group.u, _PROBE), e) for f, e in group.members]
+    orders = [series.order * e for series, e in found if series and series.order]
+    return [(base, n > 0) for n in orders for base, p in group.u.powers.items() if p > 0]
+
+
+def _is_kinked(patterns: Patterns, group: _Group) -> bool:
+    """Whether it is smoother than the root or the length in its argument."""
+    powers = group.u.powers.items()
+    if not any(p == 0.5 or (p == 1 and head(base).op in LENGTHS) for base, p in powers):
+        return False
+    if all(is_patched(head(factor)) for factor, _ in group.members):
+        return False
+    series = group.series(patterns, _PROBE)
+    return bool(series and series.order % 2 == 0 and series.terms[1:2] == (0,))
+
+
+def _has_root(patterns: Patterns, factor: Node) -> bool:
+    argument = argument_in(patterns, factor)
+    return bool(
+        argument and any(head(f).op in _ROOTS for f, _ in patterns.product(argument).factors)
+    )
+
+
+def removable(patterns: Patterns, node: Node) -> Node | None:
+    """A product in which a zero meets a pole, or a function that hides the kink of its argument."""
+    factors = list(patterns.product(node).factors)
+    divides = any(e < 0 or head(f).op in POLES for f, e in factors)
+    if not (divides or any(_has_root(patterns, f) for f, _ in factors)):
+        return None
+    groups = _groups(patterns, factors)
+    zeros = [_zeros(patterns, group) for group in groups]
+    bases = list(dict.fromkeys(base for own in zeros for base, _ in own))
+    everywhere = {zero for own in zeros for zero in own}
+    for factor, exponent in factors if bases else ():
+        _, base, p = as_power(patterns, factor, bases)
+        everywhere.add((base, p * exponent > 0))
+    chosen = [
+        group
+        for group, own in zip(groups, zeros)
+        if any((base, not is_zero) in everywhere for base, is_zero in own)
+    ]
+    count = _TERMS if chosen else _KINK_TERMS
+    chosen = chosen or [group for group in groups if _is_kinked(patterns, group)]
+    others = [pair for pair in factors if all(pair not in group.members for group in chosen)]
+    return _patched(patterns, node, chosen, others, count) if chosen else None
+
+
+def even_function(patterns: Patterns, node: Node) -> Node | None:
+    """`removable`, for a function that need not be the end of a product."""
+    return removable(patterns, node)
