@@ -80,6 +80,10 @@ class Pieces:
                     values[node] = w.spilled[node].get(inner, memory, 0)
                 return values[node]
 
+            # These first: a load's guard may be in the piece, whose results exist only later.
+            for arg in inside:
+                if arg not in piece:
+                    argument(arg)
             for node in piece:
                 values[node] = compute(inner, node, [argument(arg) for arg in node.args])
                 if node in wanted or self.uses[node] != inside[node]:
