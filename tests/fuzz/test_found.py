@@ -3,6 +3,8 @@
 import numpy as np
 
 import symgrad as sg
+from tests.fuzz.cases import Case
+from tests.fuzz.checking import check
 from tests.fuzz.guards import guarded
 
 
@@ -37,25 +39,12 @@ def test_a_scaled_difference_of_equal_products_is_zero_under_a_root():
     np.testing.assert_allclose(sg.trace(speeds, x=("n", 3), y=3)(x, y), speeds(x, y), 1e-12)
 
 
-def long_formula(v, other, steps=600):
-    for _ in range(steps):
-        v = 0.999 * v + 0.01 * other / (1 + v * v)
-    return v
+def test_a_load_in_a_long_formula_has_its_guard_ready():
+    text = "return (xp.sum(xp.sin(y[1:] - y[:-1])) + xp.sum(xp.pad(y, 2, 'wrap')),)"
+    assert check(Case({"y": (32, 4)}, text, "grad", ("y",)), extras=["pieces"])["differences"]
 
 
-def test_a_long_formula_reads_its_neighbours_under_the_right_mask():
-    def smooth(x):
-        return long_formula(np.concatenate([[0.5], x[:-1]]) * np.concatenate([x[1:], [2.0]]), x)
-
-    x = np.linspace(0.1, 2, 37)
-    np.testing.assert_allclose(sg.trace(smooth, x="n")(*guarded([x], True)), smooth(x), 1e-10)
-
-
-def test_a_size_in_a_long_formula_is_still_there_for_the_next_loop():
-    def scaled(x):
-        ramp = sg.arange(x.shape[0]) if isinstance(x, sg.Array) else np.arange(len(x))
-        v = long_formula(x * (ramp * x.shape[0]), x)
-        return v / np.sum(v) * x[::-1]
-
-    x = np.linspace(0.1, 2, 37)
-    np.testing.assert_allclose(sg.trace(scaled, x="n")(x), scaled(x), 1e-10)
+def test_an_outer_index_in_a_long_formula_is_still_known_in_the_next_loop():
+    text = "return (xp.sum(xp.stack([x[0] * x[1], xp.sin(x[-1]), x[1]])[:, j] ** 2),)"
+    case = Case({"x": ("n", "m"), "j": ("e",)}, text, "hvp", ("x",), mapped=("j",))
+    assert check(case, {"n": 9}, extras=["pieces"])["differences"]

@@ -1,23 +1,14 @@
 """A quick slice of the random programs. `python -m tests.fuzz` runs any number of them."""
 
-import os
-
 import numpy as np
 import pytest
 
-import symgrad as sg
 from tests.fuzz import cases
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.generator import generate
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
-
-
-@pytest.fixture(autouse=True)
-def _restore_threads():
-    yield
-    sg.set_num_threads(os.cpu_count() or 1)
 
 
 @pytest.mark.parametrize("seed", range(100))
