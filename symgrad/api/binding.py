@@ -58,6 +58,7 @@ def frozen(numbers: Numbers, node: Node) -> Numbers:
     value, precision = numbers
     if not isinstance(value, np.ndarray):
         return numbers
+    value = np.asarray(value)  # joblib unpickles a large array as a memory map
     own = for_kernel(value, node.dtype, precision or DOUBLE)
     own = own.copy() if np.may_share_memory(own, value) or own is value else own
     own.flags.writeable = False

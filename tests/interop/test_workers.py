@@ -59,3 +59,11 @@ def test_joblib_runs_a_function_with_a_black_box(backend):
         assert_allclose(
             parallel(joblib.delayed(f)(c, v) for c in (1, 2, 3)), np.outer([2, 4, 6], v)
         )
+
+
+def test_bound_data_may_come_back_as_a_memory_map(tmp_path):
+    joblib = pytest.importorskip("joblib")
+    X, table = np.arange(12.0).reshape(4, 3), np.array([1.0, 5.0, 2.0])
+    f = sg.trace(lambda w, X: np.sum(X @ (table * w)), w=3, X=("n", 3)).bind(X=X)
+    joblib.dump(f.grad("w"), tmp_path / "f")
+    assert_allclose(joblib.load(tmp_path / "f", mmap_mode="r")(np.ones(3)), table * X.sum(0))
