@@ -204,6 +204,8 @@ class Contractor:
         own = g.axes(array.shape)
         if position == own:
             return term
+        if not read.free and not term.latent and all(at.op == "const" for at in position):
+            return restricted(term, g.all_of([g.equal(*pair) for pair in zip(own, position)]))
         # The array's axes have numbers that the term may be using.
         old = g.by_number(read.free)
         new = g.axes(map(g.extent, old), len(own))

@@ -226,6 +226,10 @@ def eq0(a: Node) -> Node:
     """The condition `a == 0`."""
     if a.op == "const":
         return TRUE if a.attr == 0 else FALSE
+    return _remembered_eq0(a) if a.plain else _eq0(a)
+
+
+def _eq0(a: Node) -> Node:
     p = terms(a)
     common = _content(p)
     minus_one = integer(-1)
@@ -250,6 +254,7 @@ def _is_provable(a: Node) -> bool:
 
 
 _remembered = functools.lru_cache(4096)(_is_provable)
+_remembered_eq0 = functools.lru_cache(4096)(_eq0)
 
 
 _PROOF_STEPS = 96

@@ -168,6 +168,10 @@ def solved(condition: Node, unknown: Callable[[Node], bool]) -> tuple[Node, dict
     Indices with higher numbers are written in terms of those with lower ones.
     """
     pending = list(g.conjuncts(condition))
+    # Each entry of a scalar formula's Jacobian comes here, with nothing to solve.
+    sides = dict([g.offset(c.args[0]) for c in pending if c.op == "eq0"])
+    if len(sides) == len(pending) and all(i.op == "index" and unknown(i) for i in sides):
+        return condition, {i: g.integer(-constant) for i, constant in sides.items()}
     values: dict[Node, Node] = {}
     rest = []
     while pending:
