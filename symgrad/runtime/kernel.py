@@ -166,7 +166,8 @@ class Kernel:
 
     def __init__(self, program: g.Program, precision: np.dtype[Any]) -> None:
         bare, tables = without_tables(program)
-        code, callees = _load(bare, len(program.inputs), precision == np.float32)
+        with jit.lock:
+            code, callees = _load(bare, len(program.inputs), precision == np.float32)
         if code.uses_threads:
             threads.prepare()
         library = code.library
@@ -241,10 +242,10 @@ _MOST_BYTES_KEPT = 2**20
 
 def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
     key = (program, np.dtype(precision))
+    # Linking may take Numba's lock, under which `f.kernel` takes ours: so ours is not held here.
+    kernel = _kernels.get(key) or Kernel(program, key[1])
     with jit.lock:
-        kernel = _kernels.get(key)
-        if kernel is None:
-            kernel = _kernels[key] = Kernel(program, key[1])
+        kernel = _kernels.setdefault(key, kernel)
         if sum(table.nbytes for table in kernel.tables) <= _MOST_BYTES_KEPT:
             _keep(kernel, _recent_kernels)
         return kernel
