@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "symgrad"
 LAYERS = [
     "errors",
     "limits",
+    "native",
     "graph",
     "mathlib",
     "frontend",

@@ -46,7 +46,7 @@ _compiled: list[_Shell] = []
 
 
 #: Whether a scalar function in Python has left an exception for this thread.
-_has_failed = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: hasattr(failure, "error"))
+_has_failed = ctypes.CFUNCTYPE(ctypes.c_int)(failure.is_pending)
 
 
 class _Failure(Exception):
@@ -249,7 +249,7 @@ class _Shell:
             sizing.bind_sizes(inputs, self.names, shapes, given)
             raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
         if status == _CALLBACK_FAILED:
-            raise failure.__dict__.pop("error")
+            raise failure.take()
         if status <= _BAD_ENTRIES:
             k = _BAD_ENTRIES - status
             wanted = (

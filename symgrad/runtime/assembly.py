@@ -17,7 +17,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
-from symgrad.runtime.foreign import I32, I64, Point, loop, product, word
+from symgrad.native.glue import I32, I64, loop, product, word
+from symgrad.runtime.point import Point
 
 _SKIP, _STORE, _ADD = range(3)
 _SLOT_BITS, _ACTION_BITS = 40, 2

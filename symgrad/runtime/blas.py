@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from symgrad.runtime import state
+from symgrad.native import capi
 
 
 @functools.cache
@@ -18,7 +18,7 @@ def gemm(single: bool) -> int:
     # NumPy's wheels have one loaded. SciPy's would cost an import and a second pool of threads.
     with contextlib.suppress(AttributeError, OSError):
         library = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
-        return state.address_of(getattr(library, f"scipy_{name}_64_"))
+        return capi.address_of(getattr(library, f"scipy_{name}_64_"))
     from scipy.linalg import cython_blas
 
-    return state.pointer_in(cython_blas.__pyx_capi__[name])
+    return capi.pointer_in(cython_blas.__pyx_capi__[name])

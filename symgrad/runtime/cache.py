@@ -19,7 +19,7 @@ import time
 import numpy as np
 import sympy as sp
 
-from symgrad.runtime import jit
+from symgrad.native import jit
 
 log = logging.getLogger("symgrad")
 

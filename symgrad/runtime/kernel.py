@@ -24,7 +24,8 @@ from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.schedule import schedule, without_tables
 from symgrad.lower.tiles import Target
-from symgrad.runtime import blas, cache, jit, state, threads
+from symgrad.native import capi, jit
+from symgrad.runtime import blas, cache, state, threads
 from symgrad.runtime.identity import Identity
 from symgrad.runtime.progress import stage, waiting
 from symgrad.runtime.sizes import size_rules
@@ -144,9 +145,13 @@ class _Method(ctypes.Structure):
 
 
 _FASTCALL = 0x80
-_new_function = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.py_object, ctypes.c_void_p
-)(("PyCMethod_New", ctypes.pythonapi))
+_new_function = capi.function(
+    "PyCMethod_New",
+    ctypes.py_object,
+    ctypes.POINTER(_Method),
+    *[ctypes.py_object] * 2,
+    ctypes.c_void_p,
+)
 
 
 class _Context(np.ndarray):
@@ -228,8 +233,8 @@ def _raising_lost_errors(call: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return call(*args)
         finally:
-            if hasattr(failure, "error"):
-                raise failure.__dict__.pop("error")
+            if failure.is_pending():
+                raise failure.take()
 
     return checked
 

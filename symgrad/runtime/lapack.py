@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 
 from symgrad.frontend.linalg_lapack import Lapack
-from symgrad.runtime.foreign import I8, I32, I64, VOID, Point, call, loop, product, python, word
+from symgrad.native import capi
+from symgrad.native.glue import I8, I32, I64, VOID, call, loop, product, python, word
+from symgrad.runtime.point import Point
 
 #: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
 _SERIAL_WORK = 40_000
@@ -19,12 +17,7 @@ _SERIAL_WORK = 40_000
 def _address(name: str) -> int:
     from scipy.linalg import cython_lapack
 
-    def api(function: str, *arguments: Any) -> Callable[..., Any]:
-        return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((function, ctypes.pythonapi))
-
-    capsule = cython_lapack.__pyx_capi__[name]
-    label = api("PyCapsule_GetName", ctypes.py_object)(capsule)
-    return int(api("PyCapsule_GetPointer", ctypes.py_object, ctypes.c_void_p)(capsule, label))
+    return capi.pointer_in(cython_lapack.__pyx_capi__[name])
 
 
 def write(form: Lapack, point: Point) -> None:

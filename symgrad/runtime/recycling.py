@@ -6,7 +6,8 @@ import ctypes
 
 from symgrad.emit.llvm.recycler import Field
 from symgrad.emit.llvm.state import Word
-from symgrad.runtime import jit, state
+from symgrad.native import capi, jit
+from symgrad.runtime import state
 
 #: Places in NumPy's table of C functions.
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306
@@ -17,13 +18,13 @@ _MALLOC, _FREE, _WORDS = 17, 20, 21
 def install(library: jit.Library) -> None:
     """The library must stay loaded for ever: arrays may outlive everything else."""
     capsule = ctypes.py_object.from_address(state.numpy_function(_DEFAULT_HANDLER)).value
-    default = (ctypes.c_int64 * _WORDS).from_address(state.pointer_in(capsule))
+    default = (ctypes.c_int64 * _WORDS).from_address(capi.pointer_in(capsule))
     handler = state.lasting_words(_WORDS)
     ctypes.memmove(handler, default, ctypes.sizeof(default))
     ctypes.memmove(handler, b"symgrad\0", 8)
     handler[_MALLOC], handler[_FREE] = library.address("take"), library.address("keep")
-    name = state.python("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)
-    new_capsule = state.python("PyCapsule_New", ctypes.c_void_p, *[ctypes.c_void_p] * 3)
+    name = capi.function("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)
+    new_capsule = capi.function("PyCapsule_New", ctypes.c_void_p, *[ctypes.c_void_p] * 3)
 
     shared = state.shared()
     fields = (ctypes.c_int64 * len(Field)).from_address(library.address("recycler"))

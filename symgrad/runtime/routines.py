@@ -7,9 +7,6 @@ after storing an exception for `take_error`.
 `Routine.native` may give such a function for one point of the batch: as an object with its
 `address`, as a `Lapack`, or as a callable that writes the body of a `Point`. Where that returns
 anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
-
-The way into the interpreter is generated, since a ctypes callback loses an exception that is
-raised before its first statement, as a pending Ctrl-C is, and then returns garbage.
 """
 
 from __future__ import annotations
@@ -18,31 +15,32 @@ import ctypes
 import functools
 import itertools
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from symgrad import graph as g
 from symgrad.errors import Error
 from symgrad.frontend.linalg_lapack import Lapack
+from symgrad.native import capi, jit
+from symgrad.native.glue import I32, I64, interpret, loop, product, word
 from symgrad.runtime import lapack
-from symgrad.runtime.foreign import I32, I64, SIGNATURE, VOID, Point, loop, product, python, word
+from symgrad.runtime.point import SIGNATURE, Point
 
 _WRITABLE = 0x200
-_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+_memory = capi.function(
+    "PyMemoryView_FromMemory", ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
 )
-_failure = threading.local()
-_ATTRIBUTE = "error"
+_failure = capi.Failure()
 
 
 def take_error() -> BaseException:
     """The exception of the routine that just failed on this thread, which is then forgotten."""
-    return _failure.__dict__.pop(_ATTRIBUTE, Error("A routine failed on another thread."))
+    return (
+        _failure.take() if _failure.is_pending() else Error("A routine failed on another thread.")
+    )
 
 
 class _Interpreted:
@@ -98,14 +96,9 @@ class EntryPoint:
             ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
             callee = _callee(builder, self._native, dtypes, ranks)
             _loop_natively(builder, callee, self._interpreted, leading)
-        _enter_interpreter(builder, self._interpreted)
-
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=1)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), machine)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("routine")
+        builder.ret(builder.zext(interpret(builder, self._interpreted, _failure), I32))
+        self._library = jit.load(str(module))
+        self.address = self._library.address("routine")
 
 
 def entry_point(
@@ -160,27 +153,3 @@ def _loop_natively(
             builder.branch(failed)
     builder.ret(I32(0))
     builder.position_at_end(failed)
-
-
-def _enter_interpreter(builder: ir.IRBuilder, interpreted: _Interpreted) -> None:
-    """Calls `interpreted` with the GIL held, and returns the status. Objects pass as words."""
-    api = functools.partial(python, builder)
-    kind, error, traceback = (builder.alloca(I64) for _ in range(3))
-    state = api("PyGILState_Ensure", I32)
-    arguments = api("PyTuple_New", I64, I64(2))
-    for k, pointer in enumerate(builder.function.args):
-        api("PyTuple_SetItem", I32, arguments, I64(k), api("PyLong_FromVoidPtr", I64, pointer))
-    result = api("PyObject_CallObject", I64, I64(id(interpreted)), arguments)
-    failed = builder.icmp_signed("==", result, I64(0))
-    with builder.if_then(failed):
-        api("PyErr_Fetch", VOID, kind, error, traceback)
-        api("PyErr_NormalizeException", VOID, kind, error, traceback)
-        with builder.if_then(builder.icmp_signed("!=", builder.load(traceback), I64(0))):
-            api("PyException_SetTraceback", I32, builder.load(error), builder.load(traceback))
-        api("PyObject_SetAttr", I32, I64(id(_failure)), I64(id(_ATTRIBUTE)), builder.load(error))
-        for slot in (kind, error, traceback):
-            api("Py_DecRef", VOID, builder.load(slot))
-    api("Py_DecRef", VOID, result)
-    api("Py_DecRef", VOID, arguments)
-    api("PyGILState_Release", VOID, state)
-    builder.ret(builder.zext(failed, I32))

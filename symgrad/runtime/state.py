@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -12,35 +11,21 @@ from symgrad import limits
 from symgrad.emit.llvm import entry
 from symgrad.emit.llvm.state import Word
 from symgrad.errors import UnsupportedError
+from symgrad.native import capi
 
 #: The place of `PyArray_NewFromDescr` in NumPy's table of C functions.
 _NEW_FROM_DESCR = 94
 
 
-def python(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of Python's C API, without touching the prototypes that others share."""
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
-
-
-def address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def pointer_in(capsule: Any) -> int:
-    name = python("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(capsule)
-    pointer_of = python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return int(pointer_of(capsule, name))
-
-
 def numpy_function(place: int) -> int:
-    table = pointer_in(np._core._multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
+    table = capi.pointer_in(np._core._multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
     return ctypes.c_int64.from_address(table + 8 * place).value
 
 
 def lasting_words(count: int) -> ctypes.Array[ctypes.c_int64]:
     """Zeroed words that are never freed: threads may still look at them while Python exits."""
-    address = python("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(count, 8)
-    return (ctypes.c_int64 * count).from_address(address)
+    calloc = capi.function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    return (ctypes.c_int64 * count).from_address(calloc(count, 8))
 
 
 def _check_layout() -> None:

@@ -216,7 +216,7 @@ def test_the_entries_used_longest_ago_make_room(bound, most, folder, monkeypatch
 
 SCRIPT = """
 import numpy as np, symgrad as sg
-from symgrad.runtime import jit
+from symgrad.native import jit
 compiled, original = [], jit.compile_object
 jit.compile_object = lambda text: compiled.append(text) or original(text)
 {}

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad.runtime import jit, progress
+from symgrad.native import jit
+from symgrad.runtime import progress
 
 
 class Stream(io.StringIO):

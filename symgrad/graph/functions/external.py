@@ -6,7 +6,6 @@ import ctypes
 import dataclasses
 import functools
 import re
-import threading
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node, Operand
 from symgrad.graph.functions.table import ScalarFunction, declare, load
+from symgrad.native import capi
 
-#: Its `error` is the exception that Python code raised inside a kernel, on this thread.
-failure = threading.local()
+#: Of scalar functions in Python. They cannot stop a kernel, so its caller looks here afterwards.
+failure = capi.Failure()
 
 _C_TYPES: dict[str, Any] = {"d": ctypes.c_double, "l": ctypes.c_int64, "0": ctypes.c_int}
 
@@ -61,8 +61,8 @@ class External:
         def one(*values: Any) -> float:
             numbers = [float(v) if k == "d" else int(v) for k, v in zip(kinds, values)]
             result = float(function(*numbers, *[0] * kinds.count("0")))
-            if hasattr(failure, "error"):
-                raise failure.__dict__.pop("error")
+            if failure.is_pending():
+                raise failure.take()
             return result
 
         with np.errstate(all="ignore"):
@@ -118,11 +118,6 @@ class SciPy(External):
 
 @functools.cache
 def _scipy_address(routine: SciPy) -> int:
-    api: Any = ctypes.pythonapi
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", api)
-    )
     # A function of several types has a capsule for each, and only its C signature tells which.
     args = ["double" if kind == "d" else "(Py_ssize_t|int64_t)" for kind in routine.kinds]
     if routine.results == 1:
@@ -131,12 +126,12 @@ def _scipy_address(routine: SciPy) -> int:
         wanted = rf"void \({', '.join(args)}(, double \*){{{routine.results}}}\)"
     for key, capsule in load("scipy.special.cython_special.__pyx_capi__").items():
         if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{routine.function}", key):
-            signature = name_of(capsule)
+            signature = capi.name_of(capsule) or b""
             if re.fullmatch(wanted, signature.decode()):
-                address = int(pointer_of(capsule, signature))
+                address = capi.pointer_in(capsule)
                 if routine.results == 1:
                     return address
-                from symgrad.graph.functions.thunks import picking
+                from symgrad.native.thunks import picking
 
                 return picking(address, len(routine.kinds), routine.results, routine.position)
     raise UnsupportedError(f"This SciPy has no compiled {routine.function}. Install a newer one.")
@@ -166,10 +161,10 @@ class Callback(External):
 
 @functools.cache
 def _callback_address(callback: Callback) -> int:
-    from symgrad.graph.functions.thunks import into_python
+    from symgrad.native.thunks import into_python
 
     def run(*args: float) -> float:
         # After an exception the kernel has to run to its end, which then takes little time.
-        return np.nan if hasattr(failure, "error") else float(callback.run(*args))
+        return np.nan if failure.is_pending() else float(callback.run(*args))
 
     return into_python(run, callback.arity, callback.skips_nan, failure)

@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import platform
 import sys
-import threading
+import weakref
 from typing import Any, NamedTuple
 
-#: One compilation at a time: LLVM's target machine is not safe to share between threads.
-lock = threading.RLock()
+from symgrad.native import capi
+from symgrad.native.locks import lasting_lock
+
+#: Held for every use of LLVM: its target machine cannot be shared, nor its work cut by a fork.
+lock = lasting_lock(fork_waits=True)
 _PYTHON_API = (
     "Py_IncRef Py_DecRef PyBool_FromLong PyErr_CheckSignals PyEval_RestoreThread PyEval_SaveThread "
     "PyFloat_FromDouble PyGILState_Ensure PyGILState_Release PyLong_AsLongLongAndOverflow "
     "PyLong_FromLongLong PyObject_CallOneArg PyThread_acquire_lock PyThread_release_lock "
     "PyTuple_New PyTuple_SetItem PyErr_Fetch PyErr_Restore"
 )
-
-
-if hasattr(os, "register_at_fork"):
-    # A compilation in another thread must not be cut in two.
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+#: The loader forgets to reserve room for its table of calls, and aborts. This gets it a page.
+_SLACK = "\n@loader_slack = global i64 0"
 
 
 @functools.cache
@@ -36,7 +31,7 @@ def _llvm() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     for name in _PYTHON_API.split():
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        llvm.add_symbol(name, capi.address_named(name))
     return llvm
 
 
@@ -57,14 +52,15 @@ class Processor(NamedTuple):
 @functools.cache
 def processor() -> Processor:
     """This machine, or the one that Numba's `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` describe."""
-    llvm = _llvm()
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        try:
-            features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
-        except RuntimeError:
-            features = ""
-    return Processor(llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features)
+    with lock:
+        llvm = _llvm()
+        if features is None:
+            try:
+                features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+            except RuntimeError:
+                features = ""
+        return Processor(llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features)
 
 
 def _new_machine(opt: int) -> Any:
@@ -82,7 +78,8 @@ _machine = functools.cache(_new_machine)
 def _optimised(text: str) -> Any:
     """The emitter shares, hoists and vectorises by itself, so few passes are left to run."""
     llvm, machine = _llvm(), _machine(2)
-    module = llvm.parse_assembly(text, _context())
+    # A context keeps every constant that it has seen, so each module has its own.
+    module = llvm.parse_assembly(text + _SLACK, llvm.create_context())
     # A fault of the emitter must be an error, and never code that runs.
     module.verify()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -93,31 +90,47 @@ def _optimised(text: str) -> Any:
     return module
 
 
-def _context() -> Any:
-    # A context keeps every constant that it has seen, so each module has its own.
-    return _llvm().create_context()
-
-
-def compile_object(text: str) -> bytes:
-    with lock, _optimised(text) as module:
+def _object(text: str) -> bytes:
+    with _optimised(text) as module:
         return bytes(_machine(2).emit_object(module))
 
 
+def compile_object(text: str) -> bytes:
+    """Machine code in the form that `Library` loads and the disk cache stores."""
+    with lock:
+        return _object(text)
+
+
 def assembly(text: str) -> str:
+    """The same code as text, for whoever tunes the emitter."""
     with lock, _optimised(text) as module:
         return str(_machine(2).emit_assembly(module))
+
+
+#: The engines of dead libraries. A finaliser may run anywhere, so it must not wait for the lock.
+_retired: list[Any] = []
 
 
 class Library:
     """Machine code in memory, for as long as this object lives."""
 
     def __init__(self, code: bytes) -> None:
-        llvm = _llvm()
         with lock:
+            llvm = _llvm()
+            while _retired:
+                _retired.pop().close()
             empty = llvm.parse_assembly("")
             self._engine = llvm.create_mcjit_compiler(empty, _new_machine(0), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
+        weakref.finalize(self, _retired.append, self._engine).atexit = False
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+        with lock:
+            return int(self._engine.get_function_address(name))
+
+
+def load(text: str) -> Library:
+    """For a few lines of glue that hold addresses of this process, and so are never stored."""
+    with lock:
+        return Library(_object(text))
