@@ -17,7 +17,6 @@ ROUNDS = 12
 
 #: Where a routine changes from one formula to another.
 LIMITS = {
-    "TANH_SMALL": 0.625,
     "ERF_SMALL": 1.0,
     "ERF_ONE": 6.0,
     "ERFCX_LARGE": 2.0**30,
@@ -117,12 +116,6 @@ EXPM1 = Problem(
     -0.3466,
     0.3466,
 )
-COTH = in_square(
-    "x*coth(x) = 1 + x**2*p(x**2)",
-    lambda x: (x * mp.coth(x) - 1) / x**2,
-    lambda x: x * mp.tanh(x),
-    LIMITS["TANH_SMALL"],
-)
 ATANH = in_square(
     "2*atanh(x) = 2*x + x**3*p(x**2)",
     lambda x: 2 * (mp.atanh(x) - x) / x**3,
@@ -213,7 +206,6 @@ REFLECTION = in_square(
 #: The name, the problem, and the number of terms of the polynomial or of the top and the bottom.
 DOUBLE = [
     ("expm1", EXPM1, 10),
-    ("coth", COTH, 8),
     ("log", ATANH, 7),
     ("pow", ATANH, 8),
     ("sin", SIN, 6),
@@ -232,7 +224,6 @@ DOUBLE = [
 ]
 SINGLE = [
     ("expm1", EXPM1, 5),
-    ("coth", COTH, 4),
     ("log", LOG1P, 9),
     ("pow", LOG1P, 11),
     ("sin", SIN, 3),

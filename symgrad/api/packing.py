@@ -22,7 +22,6 @@ from symgrad.api.definition import (
     unused,
 )
 from symgrad.api.matching import CallError, parts_of
-from symgrad.api.targets import flat_index
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.shapes import parse_shape
@@ -50,7 +49,7 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
 
     mapping, start = dict(sizes), g.integer(0)
     for (k, shape), own in zip(given.items(), shapes):
-        mapping[old[k]] = g.build(own, g.read(flat, [start + flat_index(g.axes(own), shape)]))
+        mapping[old[k]] = g.build(own, g.read(flat, [start + g.flat_position(g.axes(own), shape)]))
         start += g.volume(shape)
     kept = {k: new for new, k in enumerate([k for k in range(len(old)) if k not in given], 1)}
     for k, new in kept.items():

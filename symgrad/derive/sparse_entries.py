@@ -10,7 +10,6 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.derive.jacobian import Stream
 from symgrad.derive.sparse_structure import Structure
-from symgrad.frontend.numpy.shaping import flat_position
 from symgrad.graph import Node, Shape
 from symgrad.graph.cost import guess, points
 from symgrad.rewrite.deltas import bounds, eliminate, equations, exists, masked
@@ -63,10 +62,10 @@ def entries(
         own = [(start, (), stream.column) for start in single.get(stream.column, ())]
         for columns in [*ranges, *(own if is_constant else listed)]:
             for found in _by_cases(_placed(stream, height, base, columns), _MOST_SPLITS):
-                yield from _written_out(_unraveled(found))
+                yield from _written_out(_as_two_loops(found))
 
 
-def _unraveled(given: Entries) -> Entries:
+def _as_two_loops(given: Entries) -> Entries:
     """With a loop over a raveled array, whose index is divided by a short axis, as two loops."""
     for node in g.walk([given.column], lambda n: bool(n.free)):
         if node.op != "floordiv":
@@ -147,7 +146,7 @@ def _placed(stream: Stream, height: Shape, base: Shape, columns: Columns) -> Ent
             indices + at,
             g.all_of([condition, *map(g.equal, picked, stream.column)]),
         )
-    row, column = flat_position(stream.row, height), offset + flat_position(at, shape)
+    row, column = g.flat_position(stream.row, height), offset + g.flat_position(at, shape)
     return Entries(indices, condition, row, column, stream.value)
 
 

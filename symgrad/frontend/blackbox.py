@@ -13,7 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.blackbox_signature import Signature
-from symgrad.frontend.numpy.shaping import flat_position
+from symgrad.frontend.trees import is_sequence
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
 
@@ -53,7 +53,6 @@ class Callback(g.Routine):
     """Calls one of a box's callables at each point of a batch, on float64 copies."""
 
     box: Box
-    python = None
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -88,7 +87,7 @@ class Callback(g.Routine):
             if count == 1:
                 continue
             for value in values:
-                if not _is_sequence(value) or len(value) != count:
+                if not is_sequence(value) or len(value) != count:
                     raise ShapeError(
                         f"{self.describe(None)} must be a tuple of {count} "
                         f"{'tuples' if level + 1 < len(self.nesting) else 'arrays'}, with shapes "
@@ -131,10 +130,6 @@ class Callback(g.Routine):
             f"The black box {self.name} has no second derivative. "
             "Give sg.custom a vjp= or a jacobian= that is itself a Function."
         )
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -279,7 +274,7 @@ def _apply(block: Node, tangent: Node) -> Node:
 def _differences(box: Box, operands: Sequence[Node], cotangents: Maybe, k: int) -> Node:
     """Central differences, one entry of an input at each step of a scan: no Jacobian is stored."""
     x = operands[k]
-    flat = flat_position(g.axes(x.shape), x.shape)
+    flat = g.flat_position(g.axes(x.shape), x.shape)
     turn = g.placeholder(g.INT, ())
     is_moved = g.equal(flat, turn)
     entry = g.reduce("sum", g.axes(x.shape), g.select(is_moved, g.element(x), g.ZERO))

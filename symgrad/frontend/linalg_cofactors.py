@@ -23,10 +23,6 @@ class Cofactors(g.Routine):
     order: int
     name = "cofactors"
 
-    @property
-    def python(self) -> str | None:
-        return None if self.order else "np.linalg.det({0}) * np.linalg.inv({0}).T"
-
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0])]
 

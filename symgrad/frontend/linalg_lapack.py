@@ -2,9 +2,6 @@
 
 A matrix is factorised once, by a call that has no derivative. Solves, determinants and their
 pullbacks share those factors, and take the matrix itself as the operand to differentiate.
-
-Each routine has `python`, a NumPy expression in its operands `{0}`, `{1}`, ... for exported source,
-or None.
 """
 
 from __future__ import annotations
@@ -51,8 +48,6 @@ class Factorise(g.Routine):
     """The LU factors and pivots, counted from 1, of the transpose: LAPACK reads by columns."""
 
     name = "lu"
-    # NumPy's functions factorise for themselves, so any factors that are not singular will do.
-    python = "(np.eye(len({0})).astype({0}.dtype), np.arange(1, len({0}) + 1))"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0]), (g.INT, shapes[0][:1])]
@@ -90,10 +85,6 @@ class Solve(g.Routine):
     #: Whether it is `a.T @ x == b` instead.
     transpose: bool = False
     name = "solve"
-
-    @property
-    def python(self) -> str:
-        return "np.linalg.solve({0}" + ".T" * self.transpose + ", {3}.T).T"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[3])]
@@ -151,7 +142,6 @@ class _FromFactors(g.Routine):
 @dataclass(frozen=True)
 class Slogdet(_FromFactors):
     name = "slogdet"
-    python = "np.linalg.slogdet({0})"
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
@@ -169,7 +159,6 @@ class Slogdet(_FromFactors):
 @dataclass(frozen=True)
 class Determinant(_FromFactors):
     name = "det"
-    python = "np.linalg.det({0})"
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
@@ -222,7 +211,6 @@ class Cholesky(g.Routine):
     """The factor in the lower triangle. What lies above it is not to be read."""
 
     name = "cholesky"
-    python = "np.linalg.cholesky(np.tril({0}) + np.tril({0}, -1).T)"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0])]
@@ -260,7 +248,6 @@ class Eigh(g.Routine):
     """Eigenvalues, eigenvectors, and the gap within which eigenvalues cannot be told apart."""
 
     name = "eigh"
-    python = "np.linalg.eigh(np.tril({0}) + np.tril({0}, -1).T)[:] + (0.0,)"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0][:1]), (g.REAL, shapes[0]), (g.REAL, ())]
@@ -303,7 +290,6 @@ class OverGaps(g.Routine):
     """
 
     name = "over_gaps"
-    python = "np.where({0} == 0, {0}, {0} / np.where({1} == 0, np.nan, {1}))"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0])]

@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from symgrad.errors import InputError
 
 #: None for a leaf, else (tuple, dict or a named tuple's class; the keys or None; the children).
 Tree: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Tree, ...]] | None"
 
 _DEEPEST = 64
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether it may be given where a tuple is expected."""
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def flatten(value: Any) -> tuple[list[Any], Tree]:

@@ -10,6 +10,7 @@ from symgrad.graph.arrays import (
     by_number,
     data,
     element,
+    flat_position,
     fresh,
     identity,
     in_range,
@@ -22,9 +23,10 @@ from symgrad.graph.arrays import (
     substitute,
     substitute_all,
     tabulate,
+    unravelled,
     variable,
 )
-from symgrad.graph.batching import batch, repeated
+from symgrad.graph.batching import batch
 from symgrad.graph.integers import (
     FALSE,
     TRUE,
@@ -35,7 +37,6 @@ from symgrad.graph.integers import (
     fixed,
     floordiv,
     from_terms,
-    ge0,
     imax,
     imin,
     index,
@@ -58,7 +59,6 @@ from symgrad.graph.node import (
     Node,
     Operand,
     Shape,
-    by_key,
     dependents,
     intern,
     rebuild,

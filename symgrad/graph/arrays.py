@@ -69,6 +69,23 @@ def axes(shape: Iterable[Node], first: int = 0) -> tuple[Node, ...]:
     return tuple([index(first + k, length) for k, length in enumerate(shape)])
 
 
+def flat_position(position: Iterable[Node], shape: Iterable[Node | int]) -> Node:
+    """The place of an element in C order."""
+    flat = integer(0)
+    for i, length in zip(position, shape):
+        flat = flat * length + i
+    return flat
+
+
+def unravelled(flat: Node, shape: Shape) -> list[Node]:
+    """The position of the element at a place in C order."""
+    position = []
+    for length in shape[:0:-1]:
+        position.append(flat % length)
+        flat = flat // length
+    return [flat, *position[::-1]] if shape else []
+
+
 def fresh(shape: Iterable[Node], *used: Node) -> tuple[Node, ...]:
     """Indices over a shape that none of the `used` nodes has free."""
     return axes(shape, max([-1, *(i.attr for node in used for i in node.free)]) + 1)

@@ -140,7 +140,7 @@ class _Cutter:
             self.definitions.append(Definition((*loops, *body.args[1:]), [write]))
             return
         if not whole:
-            loops, axes, body = _unravelled(loops, axes, body)
+            loops, axes, body = _as_two_loops(loops, axes, body)
         places = [(tuple(axes), body)]
         short = [] if whole else self.unroller.chosen(loops, body)
         for index in short:
@@ -158,7 +158,7 @@ class _Cutter:
         self.definitions += sparse
 
 
-def _unravelled(
+def _as_two_loops(
     loops: tuple[Node, ...], position: Sequence[Node], body: Node
 ) -> tuple[tuple[Node, ...], Sequence[Node], Node]:
     """A loop over a flattened array as two loops again, which need no division."""
@@ -173,7 +173,7 @@ def _unravelled(
                 row, column = g.fresh([count, width], *loops)
                 body, *at = g.substitute_all([body, *position], {flat: row * width + column})
                 own = [i for old in loops for i in ((row, column) if old is flat else (old,))]
-                return _unravelled(tuple([i for i in own if i.op == "index"]), at, body)
+                return _as_two_loops(tuple([i for i in own if i.op == "index"]), at, body)
     return loops, position, body
 
 

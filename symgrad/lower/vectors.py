@@ -87,10 +87,8 @@ class Layouts:
         return sorted(range(len(array.shape)), key=lambda axis: axis == last)
 
     def address(self, array: Node, position: Sequence[Node], shape: Sequence[Node]) -> Node:
-        address = g.integer(0)
-        for axis in self.order(array):
-            address = address * shape[axis] + position[axis]
-        return address
+        order = self.order(array)
+        return g.flat_position([position[k] for k in order], [shape[k] for k in order])
 
     def is_open(self, array: Node) -> bool:
         return array not in self.last and self.flow.is_temporary(array)

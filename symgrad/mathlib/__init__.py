@@ -17,7 +17,7 @@ from symgrad import graph as g
 from symgrad.mathlib.arctangent import atan, atan2
 from symgrad.mathlib.arithmetic import Variant
 from symgrad.mathlib.error_function import erf, erfc, erfcx
-from symgrad.mathlib.exponential import exp, expm1, tanh
+from symgrad.mathlib.exponential import exp, expm1
 from symgrad.mathlib.gamma import digamma, lgamma
 from symgrad.mathlib.logarithm import log, log1p
 from symgrad.mathlib.power import power
@@ -29,7 +29,7 @@ __all__ = ["ROUTINES", "routine"]
 _BUILDERS: dict[str, tuple[Callable[..., g.Node], int]] = {
     **{
         build.__name__: (build, 1)
-        for build in (exp, expm1, tanh, log, log1p, sin, cos, tan, atan, erf, erfc, erfcx)
+        for build in (exp, expm1, log, log1p, sin, cos, tan, atan, erf, erfc, erfcx)
     },
     "lgamma": (lgamma, 1),
     "digamma": (digamma, 1),

@@ -29,10 +29,6 @@ PRIMITIVES = frozenset(
     }
 )
 
-#: Rows whose `compute` goes before their routine: some powers are roots, and tanh shares its
-#: exponential with its slope. A `compute` that returns the node itself leaves it to the routine.
-_OWN_WAY = frozenset({"pow", "tanh"})
-
 
 def expand(node: Node, single: bool = False) -> Node:
     """The node by arithmetic, selects, `PRIMITIVES` and `mathlib.ROUTINES`, on the same arguments.
@@ -55,7 +51,8 @@ def _template(op: str, attr: Any, constants: tuple[Node | None, ...], single: bo
     if all(constants) and row.ufuncs and row.ufuncs[0].startswith("numpy."):
         with np.errstate(all="ignore"):
             return Template(g.real(float(row.evaluate(*[arg.value for arg in args]))))
-    if row.compute is None or (op in mathlib.ROUTINES and op not in _OWN_WAY):
+    # Some powers are roots. For the others, `compute` returns the node and so leaves it to `pow`.
+    if row.compute is None or (op in mathlib.ROUTINES and op != "pow"):
         return Template(node)
     result = row.compute(*args)
     if result is not node:

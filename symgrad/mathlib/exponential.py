@@ -1,4 +1,4 @@
-"""`exp`, `expm1` and `tanh`, from x = k*log(2) + r with a whole k and |r| <= log(2)/2."""
+"""`exp` and `expm1`, from x = k*log(2) + r with a whole k and |r| <= log(2)/2."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from symgrad.graph import Node
 from symgrad.mathlib.arithmetic import (
     ROUNDER,
     Variant,
-    absolute,
     at_most,
     copysign,
     even_odd,
     fma,
-    polynomial,
 )
 from symgrad.mathlib.bits import (
     BIAS,
@@ -26,7 +24,7 @@ from symgrad.mathlib.bits import (
     pattern,
     shift_left,
 )
-from symgrad.mathlib.coefficients import LN2, LN2_HIGH, LN2_LOW, TANH_SMALL
+from symgrad.mathlib.coefficients import LN2, LN2_HIGH, LN2_LOW
 
 
 class Exponential(NamedTuple):
@@ -91,18 +89,3 @@ def expm1(x: Node, variant: Variant) -> Node:
     else:
         value = fma(e.first, e.tail, fma(e.first, e.head, e.first - e.over_second())) * e.second
     return g.select(e.vanishes, -1.0, copysign(value, x))
-
-
-def tanh(x: Node, variant: Variant) -> Node:
-    """With |x| = k*log(2)/2 + r and c = r*coth(r), exp(2|x|) is 2**k * (c + r)/(c - r)."""
-    a = at_most(absolute(x), 20.0)
-    # Small arguments keep k = 0: one minus a quotient would lose their digits.
-    small = a < TANH_SMALL
-    k, scale = _whole_part(g.select(small, 0.0, a), 2 / LN2)
-    # The slope of tanh falls faster than k grows, so one word of log(2) is enough.
-    r = fma(k, -LN2 / 2, a)
-    square = r * r
-    excess = square * polynomial(square, variant.fit("coth"))
-    c = excess + 1.0
-    quotient = g.select(small, r * excess, c - r) / fma(scale, c + r, c - r)
-    return copysign(fma(quotient, -2.0, g.select(small, r, 1.0)), x)

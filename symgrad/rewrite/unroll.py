@@ -18,8 +18,7 @@ _MOST_COPIES = 36
 class Unroller:
     """Decides which indices to write out: the short ones, and those that pick from a stack."""
 
-    def __init__(self, limit: int = SHORT_AXIS) -> None:
-        self.limit = limit
+    def __init__(self) -> None:
         self._selectors: dict[Node, frozenset[Node]] = {}
         self._substitutions: dict[tuple[Node, int], dict[Node, Node]] = {}
 
@@ -35,7 +34,7 @@ class Unroller:
         picked, copies = [], 1
         for i in reversed(sized):
             length = g.extent(i).attr
-            is_short = length <= self.limit and copies * length <= max(_MOST_COPIES, self.limit**3)
+            is_short = length <= SHORT_AXIS and copies * length <= max(_MOST_COPIES, SHORT_AXIS**3)
             if length and (is_short or i in known[body]):
                 picked.append(i)
                 copies *= length
@@ -91,11 +90,6 @@ def _combined(kind: str, parts: Sequence[Node]) -> Node:
     if kind == "prod":
         return functools.reduce(g.mul, parts)
     return make("maximum" if kind == "max" else "minimum", *parts)
-
-
-def unroll(roots: Sequence[Node], limit: int) -> list[Node]:
-    """Write out the reductions over fixed extents up to the limit."""
-    return g.transform(roots, Unroller(limit).reduction)
 
 
 def split_short_axes(roots: Sequence[Node]) -> list[Node]:

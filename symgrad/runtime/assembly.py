@@ -52,7 +52,6 @@ class Assemble(g.Routine):
     """Its first operand is empty, and only gives the length."""
 
     name = "assemble"
-    python = None
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0][1:])]

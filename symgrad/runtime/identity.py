@@ -18,12 +18,12 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.emit.llvm.body import GEMM
 from symgrad.graph.functions.external import External, SciPy
-from symgrad.graph.functions.precise import Partial, _Precise
+from symgrad.graph.functions.precise import Partial, Precise
 from symgrad.graph.table import Writer
 from symgrad.mathlib.expand import expand
 
 #: The external functions that lowering brings in. Their fields say all there is to them.
-_BUILT_IN: dict[str, Any] = {"scipy": SciPy, "mpmath": _Precise}
+_BUILT_IN: dict[str, Any] = {"scipy": SciPy, "mpmath": Precise}
 _TAGS = {kind: tag for tag, kind in _BUILT_IN.items()}
 
 

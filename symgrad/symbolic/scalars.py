@@ -254,9 +254,7 @@ class Expansion:
                 operands.append(entries)
                 shapes.append(shape)
             self._calls[call, frame, batch] = written_out(site.routine, operands, shapes)
-        flat = g.integer(0)
-        for i, length in zip(inside, _core_shape(site, node.shape[site.rank :])):
-            flat = flat * length + i
+        flat = g.flat_position(inside, _core_shape(site, node.shape[site.rank :]))
         return g.choose(flat, self._calls[call, frame, batch][node.attr])
 
 

@@ -305,23 +305,19 @@ def test_bad_operands_are_named(use, message):
         use(sg.array("a", (2, 3)))
 
 
-def test_each_routine_has_a_numpy_expression_that_does_the_same():
+def test_each_routine_does_what_numpy_does():
     a, b = positive(5, 5), random(2, 5)
     factors = lapack.Factorise().evaluate((), [a])
-    for routine, operands, count in [
-        (lapack.Solve(False), [a, *factors, b], 1),
-        (lapack.Solve(True), [a, *factors, b], 1),
-        (lapack.Determinant(), [a, la.det(a)], 1),
-        (lapack.Slogdet(), [a, *la.slogdet(a)], 2),
-        (lapack.Cholesky(), [a], 1),
-        (lapack.Eigh(), [a], 2),
-        (lapack.OverGaps(), [np.triu(a), np.tril(a)], 1),
-        (Cofactors(0), [a], 1),
+    gaps = np.where(np.triu(a) == 0, 0, np.where(np.tril(a) == 0, np.nan, 1))
+    for routine, operands, results in [
+        (lapack.Solve(False), [a, *factors, b], [la.solve(a, b.T).T]),
+        (lapack.Solve(True), [a, *factors, b], [la.solve(a.T, b.T).T]),
+        (lapack.Determinant(), [a, la.det(a)], [la.det(a)]),
+        (lapack.Slogdet(), [a, *la.slogdet(a)], la.slogdet(a)),
+        (lapack.Cholesky(), [a], [la.cholesky(a)]),
+        (lapack.Eigh(), [a], la.eigh(a)),
+        (lapack.OverGaps(), [np.triu(a), np.tril(a)], [gaps]),
+        (Cofactors(0), [a], [la.det(a) * la.inv(a).T]),
     ]:
-        found = eval(
-            routine.python.format(*[f"x[{k}]" for k in range(4)]), {"np": np, "x": operands}
-        )
-        for ours, expected in zip(
-            found if count > 1 else [found], routine.evaluate((), operands)[:count]
-        ):
+        for ours, expected in zip(routine.evaluate((), operands), results):
             assert_allclose(ours, expected, rtol=1e-11)

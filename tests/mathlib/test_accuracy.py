@@ -34,10 +34,7 @@ EXACT = {
         name: getattr(mpmath, name)
         for name in ["log", "log1p", "sin", "cos", "tan", "atan", "atan2", "digamma"]
     },
-    **{
-        name: bounded(getattr(mpmath, name), 800)
-        for name in ["exp", "expm1", "tanh", "erf", "erfc"]
-    },
+    **{name: bounded(getattr(mpmath, name), 800) for name in ["exp", "expm1", "erf", "erfc"]},
     "erfcx": erfcx,
     "lgamma": mpmath.loggamma,
     "pow": mpmath.power,
@@ -192,7 +189,6 @@ def test_zeros_infinities_and_nan_follow_the_c_library(name, single, fused):
         ("erfc", [[0, -30]], [1, 2]),
         ("erfcx", [[0]], [1]),
         ("erf", [[6, -1e30]], [1, -1]),
-        ("tanh", [[20, -1e30]], [1, -1]),
         ("expm1", [[-40, -1e30]], [-1, -1]),
         ("atan", [[1, math.inf]], [math.pi / 4, math.pi / 2]),
         ("atan2", [[0, 1, -2], [-1, 0, -2]], [math.pi, math.pi / 2, -3 * math.pi / 4]),

@@ -29,7 +29,7 @@ def test_routine_divides_at_most_once(name, single):
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("exp", 26), ("log", 34), ("log1p", 37), ("tanh", 30), ("sin", 29), ("erfc", 72)],
+    [("exp", 26), ("log", 34), ("log1p", 37), ("sin", 29), ("erfc", 72)],
 )
 def test_common_routine_stays_short(name, most):
     assert len(operations(output(name))) <= most
@@ -62,7 +62,6 @@ def test_error_function_holds_the_exponential_of_its_slope(name, single):
         ("expm1", -np.geomspace(1e-30, 1e300, 300)),
         ("log", np.geomspace(1e-300, 1e300, 100)),
         ("log1p", np.geomspace(1e-300, 1e200, 100)),
-        ("tanh", np.geomspace(1e-30, 1e300, 100)),
         ("erfc", np.geomspace(27.4, 1e9, 100)),
         ("erf", np.geomspace(27.4, 1e9, 100)),
     ],

@@ -18,7 +18,6 @@ from symgrad.frontend.numpy.reductions import Reduction, settled
 from symgrad.frontend.numpy.shaping import (
     expand_dims,
     flat_or_along,
-    flat_position,
     moveaxis,
     reshape,
 )
@@ -123,7 +122,7 @@ def _first_extreme(kind: str) -> Callable[..., Node]:
         r.fit.operands = (array,)
         r.need_elements()
         best = r.beside(wide.result(wide.reduce(kind, wide.term)))
-        place = flat_position(r.over, tuple(map(g.extent, r.over)))
+        place = g.flat_position(r.over, tuple(map(g.extent, r.over)))
         is_best = g.equal(r.term, best) | g.isnan(r.term)
         return r.result(r.reduce("min", g.select(is_best, place, g.identity("min", g.INT))))
 

@@ -137,23 +137,6 @@ def broadcast_arrays(*values: Any) -> tuple[Node, ...]:
     return tuple([g.build(shape, fit.checked(spread(a, g.axes(shape)))) for a in arrays])
 
 
-def flat_position(position: Sequence[Node], shape: Shape) -> Node:
-    """The place of an element in C order."""
-    flat = g.integer(0)
-    for i, length in zip(position, shape):
-        flat = flat * length + i
-    return flat
-
-
-def unravelled(flat: Node, shape: Shape) -> list[Node]:
-    """The position of the element at a place in C order."""
-    position = []
-    for length in shape[:0:-1]:
-        position.append(flat % length)
-        flat = flat // length
-    return [flat, *position[::-1]] if shape else []
-
-
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Node:
     array = as_node(a)
@@ -227,8 +210,8 @@ def _regroup(array: Node, groups: Sequence[tuple[Shape, Shape]], fit: Fit) -> No
     def element(*at: Node) -> Node:
         position, rest = [], iter(at)
         for old, new in groups:
-            flat = flat_position([next(rest) for _ in new], new)
-            own = iter(unravelled(flat, _long(old)))
+            flat = g.flat_position([next(rest) for _ in new], new)
+            own = iter(g.unravelled(flat, _long(old)))
             position += [g.integer(0) if g.fixed(n) == 1 else next(own) for n in old]
         return g.read(array, position)
 

@@ -19,7 +19,7 @@ from symgrad.frontend.fitting import Fit, describe, is_unit, spread
 from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import add, elementwise
 from symgrad.frontend.numpy.indexing import Pick, along, as_indices, gather, select
-from symgrad.frontend.numpy.shaping import flat_or_along, flat_position, unravelled
+from symgrad.frontend.numpy.shaping import flat_or_along
 from symgrad.frontend.shapes import parse_size, replaced
 from symgrad.graph import Node
 
@@ -76,9 +76,9 @@ def set_at(a: Any, index: Any, value: Any) -> Node:
         return update.result(update.new(update.over), update.named)
 
     # The last pick that names an element wins. Which that is depends on the picked axes alone.
-    turn = g.select(update.named, flat_position(update.over, lengths), g.identity("max", g.INT))
+    turn = g.select(update.named, g.flat_position(update.over, lengths), g.identity("max", g.INT))
     winner = g.stored(g.reduce("max", update.over, turn))
-    return update.result(update.new(unravelled(winner, lengths)), winner >= 0)
+    return update.result(update.new(g.unravelled(winner, lengths)), winner >= 0)
 
 
 @implements(operator.iadd)

@@ -40,7 +40,7 @@ def as_real(compute: Callable[[], Any]) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Precise(Callback):
+class Precise(Callback):
     function: str
     orders: tuple[int, ...]
     skips_nan = True
@@ -68,14 +68,14 @@ class _Precise(Callback):
         return as_real(lambda: mp.diff(function, at, self.orders, addprec=30))
 
 
-def _unless(easy: Node, value: Node, slow: _Precise, args: tuple[Node, ...]) -> Node:
+def _unless(easy: Node, value: Node, slow: Precise, args: tuple[Node, ...]) -> Node:
     return g.select(easy, value, slow(g.select(easy, NAN, args[0]), *args[1:]))
 
 
 def or_precisely(easy: Node, value: Node, name: str, *args: Node) -> Node:
     """`value` where `easy` holds. Only the other points pay for the row's `precise`."""
     easy = g.all_of([easy, *[~g.isnan(arg) for arg in args]])
-    return _unless(easy, value, _Precise(name, (0,) * len(args)), args)
+    return _unless(easy, value, Precise(name, (0,) * len(args)), args)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _row(partial: Partial) -> ScalarFunction:
     def compute(*args: Node) -> Node:
         quick = (base.partials or {}).get(partial.orders)
         easy, value = quick(*args) if quick else (g.FALSE, NAN)
-        return _unless(easy, value, _Precise(partial.function, partial.orders), args)
+        return _unless(easy, value, Precise(partial.function, partial.orders), args)
 
     def slopes(node: Node, k: int) -> Slope:
         rule = None if callable(base.slopes) else base.slopes[k]
