@@ -24,7 +24,7 @@ from tests.fuzz.tunings import tuning_for
 #: One seed in so many also meets each of the slow oracles.
 _EXTRAS = {"jax": 97, "python": 7, "c": 41}
 #: Seconds of processor time.
-_SLOW, _HOPELESS = 5, 30
+_SLOW, _HOPELESS = 5, 15
 
 
 def _signature(error):

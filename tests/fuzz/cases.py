@@ -65,8 +65,36 @@ def _softmax(a, axis):
     return powers / np.sum(powers, axis, keepdims=True)
 
 
+def _cholesky(a):
+    """LAPACK has no long doubles."""
+    rest, columns = a, np.zeros_like(a)
+    for k in range(a.shape[-1]):
+        column = rest[..., k] / np.sqrt(rest[..., k, k, None])
+        columns[..., k:, k], rest = column[..., k:], rest - column[..., None] * column[..., None, :]
+    return columns
+
+
+def _inv(a):
+    """One step of Newton's method gives the digits that LAPACK lacks."""
+    rough = np.linalg.inv(a.astype(float))
+    return 2 * rough - rough @ (a @ rough)
+
+
+_WIDE_LINALG = Namespace(
+    np.linalg,
+    cholesky=_cholesky,
+    inv=_inv,
+    solve=lambda a, b: _inv(a) @ b,
+    det=lambda a: np.prod(np.diagonal(_cholesky(a), 0, -2, -1), -1) ** 2,
+)
 NUMPY = Namespace(
-    np, set=_numpy_set, add=_numpy_add, scan=_numpy_scan, softmax=_softmax, name=lambda a, _: a
+    np,
+    set=_numpy_set,
+    add=_numpy_add,
+    scan=_numpy_scan,
+    softmax=_softmax,
+    name=lambda a, _: a,
+    linalg=_WIDE_LINALG,
 )
 SYMGRAD = Namespace(
     np,

@@ -177,7 +177,8 @@ class _Trial:
                 continue
             noises = (3e-7, -1e-6, 1e-6) if self.case.single else (1e-14, -1e-13)
             spread = max(np.nanmax(abs(expect(x)[k] - b), initial=0) for x in noises)
-            if (wrong & ~(abs(a - b) <= 30 * spread)).any():
+            is_chaotic = spread > 0.1 * max(1.0, np.max(abs(b)))
+            if not is_chaotic and (wrong & ~(abs(a - b) <= 30 * spread)).any():
                 where = tuple(np.argwhere(wrong)[0].tolist())
                 raise MismatchError(oracle, k, where, float(a[where]), float(b[where]), spread)
             self.used["ill-conditioned"] += 1

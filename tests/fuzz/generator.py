@@ -10,6 +10,7 @@ from tests.fuzz.cases import INDICES, NUMPY, SECOND_ORDER, Case, draw
 from tests.fuzz.shrinking import tidied
 
 # $a, $b and $c are values, $k and $l axes of $a, and $s, $t slices. $d is a small shift.
+# Capitals have at least two axes, and $P is positive definite.
 ELEMENTWISE = """
 $a + $b; $a - $b; $a * $b; $a * $b + $c; $a * $b; $a / (1.5 + $b * $b); -$a; 0.5 * $a; $a + 0.25
 $a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**2); xp.abs($a)
@@ -65,7 +66,8 @@ xp.max($a); xp.max($a, $k); xp.min($a, $k, keepdims=True); xp.softmax($a, $k); x
 xp.prod(1 + 0.1 * xp.sin($a), $k); xp.prod(xp.cos($a)); xp.cumprod(xp.cos($a), $k); xp.sort($a, $k)
 xp.sum($a > 0.23, $k) * 0.1; xp.sqrt(xp.sum($a**2, $k) + 1)
 xp.log(xp.sum(xp.exp(xp.sin($a)), $k)); xp.exp(-$a**2) / xp.sum(xp.exp(-$a**2), $k, keepdims=True)
-xp.take_along_axis($a, xp.argmax($a, $k, keepdims=True), $k)
+xp.take_along_axis($a, xp.argmax($a, $k, keepdims=True), $k); xp.max(-$a, $k) + xp.min($b)
+xp.cumsum($a > 0.23, $k) * 0.1; xp.max(h) * $a / (1 + h.shape[0]); xp.min($A, 0) + xp.max($A)
 """
 PRODUCTS = """
 $a @ $b; $A @ $b; $a @ $B; $A @ $B; $A.T @ $B; $A @ $B.T; xp.outer($a, $b); $A @ ($B @ $c)
@@ -73,6 +75,7 @@ xp.tanh($A @ $B + $c); xp.maximum($A @ $B, 0.13); xp.einsum('ij,j,kj->ik', $A, $
 xp.einsum('...ij,...kj->...ik', $A, $B); xp.einsum('ij,ij->j', $A, $B); xp.tensordot($A, $B, (0, 0))
 xp.einsum('i,ij,j', $a, $B, $c); xp.convolve($a, np.array([1, -2, 0.5]), 'same')
 xp.convolve($a, $b); $a[:, None] - $b[None]; $a[..., None] * $b; $a[:, None] - $a; xp.cross($a, $b)
+xp.linalg.solve($P, $b); xp.linalg.inv($P); xp.linalg.cholesky($P); xp.log(xp.linalg.det($P))
 """
 SHAPES = """
 $A.T; xp.swapaxes($A, $k, $l); $a.reshape(-1); $A.reshape($A.shape[::-1]); $a[None]; $a[..., None]
@@ -133,6 +136,7 @@ class _Writer:
         rng, name = self.rng, self.new()
         for _ in range(20):
             template = rng.choice(rng.choices(FAMILIES, self.weights)[0])
+            template = template.replace("$P", "xp.eye($A.shape[-1]) + $A.mT @ $A / 9")
             for _ in range(4):
                 holes = {c: self.pick(2 if c.isupper() else rng.random() < 0.8) for c in "abcABC"}
                 if rng.random() < 0.5:
@@ -206,9 +210,9 @@ def _generate(rng, numbers):
         for sizes in _PROBES
     ]
     writer = _Writer(rng, scopes, list(reals))
-    writer.block(rng.choice([2, 3, 4, 5, 6, 8, 11]))
-
     mode = rng.choice([*_MODES, *SECOND_ORDER])
+    writer.block(rng.choice([2, 3, 4, 5, 6] if mode in SECOND_ORDER else [2, 3, 4, 5, 6, 8, 11]))
+
     outputs = [writer.names[-1], *[writer.pick() for _ in range(rng.choice([0, 0, 1, 2]))]]
     if mode == "grad" or mode in SECOND_ORDER:
         forms = ["xp.sum({}**2)", "xp.sum(xp.sin({}))", "xp.sum({})"]
