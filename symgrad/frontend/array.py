@@ -6,6 +6,7 @@ The operations themselves are in `frontend.numpy`, and reach this class through 
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -16,7 +17,7 @@ from sympy.core.sympify import CantSympify
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend import dispatch
+from symgrad.frontend import dispatch, libraries
 from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.fitting import describe
 from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
@@ -207,17 +208,22 @@ class Array(Symbolic, CantSympify):
         if not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc) and not self.ndim:
             return lambda *others: getattr(np, name)(self, *others)
         if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'Array' object has no attribute {name!r}")
+            hint = f". Use np.{name}(a)." if isinstance(vars(np).get(name), np.ufunc) else ""
+            hint = ". Use sg.stop_gradient(a)." if name == "detach" else hint
+            raise AttributeError(f"'Array' object has no attribute {name!r}{hint}")
         advice = {"sort": " Use np.sort.", "flat": " Use ravel.", "tolist": " Use list(a)."}
         raise NoAttributeError(f"A symbolic array has no {name!r}.{advice.get(name, '')}")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if self.ndim:
+        caller = sys._getframe().f_back
+        # Given an object that is no array, a sparse matrix leaves `@` to `__rmatmul__`.
+        if self.ndim and not (caller and libraries.is_sparse_product(caller)):
             advice = (
                 "Use sg.asarray for np.asarray, np.stack for np.array([a, b]), "
-                "sg.asarray(table)[i] for table[i], and sg.logsumexp and sg.softmax for SciPy's."
+                "sg.asarray(table)[i] for table[i], and A @ x for A.dot(x)."
             )
-            return np.array(self._value("A NumPy array", advice), dtype)
+            asked = libraries.asking(caller) or ("A NumPy array", advice)
+            return np.array(self._value(*asked), dtype)
         if self._node.op == "const" or not (dtype is None or dtype == np.object_):
             return np.array(self._value("A NumPy number", _LIFT_LISTS), dtype)
         holder = np.empty(1, object)

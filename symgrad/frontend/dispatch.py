@@ -99,7 +99,8 @@ def call_rule(
         if keywords is None or key in keywords:
             kept[key] = value
         elif not _is_idle(key, value):
-            advice = _NO_OUT if key == "out" else "Leave it out."
+            instead = {"out": _NO_OUT, "dim": "Write axis=.", "keepdim": "Write keepdims=."}
+            advice = instead.get(key, "Leave it out.")
             raise UnsupportedError(f"{name} does not take {key}= on symbolic arrays. {advice}")
     return rule(*args, **kept)
 

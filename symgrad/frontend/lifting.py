@@ -51,7 +51,11 @@ def _lift(value: Any, depth: int) -> Node:
         return _from_numpy(value, depth)
     if isinstance(value, numbers.Real):
         return g.real(float(value))
-    hint = " Make it dense with .toarray()." if hasattr(value, "toarray") else ""
+    hint = (
+        " Multiply by it with @, or make it dense with .toarray()."
+        if hasattr(value, "toarray")
+        else ""
+    )
     raise InputError(
         f"{reprlib.repr(value)} is not a real number, an array of them or a symbolic value.{hint}"
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
@@ -33,8 +34,31 @@ def _stacked(operation: str, a: Node, b: Node, left: str, right: str) -> Node:
     return contract(fit, factors, [*batch_labels(max(ranks)), *(left + right).replace("k", "")])
 
 
+def _is_sparse(value: Any) -> bool:
+    return type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocoo")
+
+
+def _sparse_product(matrix: Any, dense: Node, is_left: bool) -> Node:
+    """A product with one of SciPy's sparse matrices, as a sum over its stored entries."""
+    fit = Fit("The product by a sparse matrix", dense)
+    if matrix.ndim != 2 or len(dense.shape) not in (1, 2):
+        raise fit.error("the sparse operand must have two axes, and the other one or two")
+    entries = (matrix if is_left else matrix.T).tocoo()
+    height, width = entries.shape
+    rows = Array(dense) if is_left else Array(dense).T
+    fit.same(g.integer(width), rows._node.shape[0])
+    terms = entries.data.reshape(-1, *[1] * (rows.ndim - 1)) * rows[entries.col]
+    zeros = Array(g.build((height, *rows._node.shape[1:]), g.zero(terms._node.dtype)))
+    total = zeros.at[entries.row].add(terms)
+    return fit.checked((total if is_left else total.T)._node)
+
+
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any) -> Node:
+    if _is_sparse(x1):
+        return _sparse_product(x1, as_node(x2), is_left=True)
+    if _is_sparse(x2):
+        return _sparse_product(x2, as_node(x1), is_left=False)
     a, b = as_node(x1), as_node(x2)
     left, right = "ik" if len(a.shape) > 1 else "k", "kj" if len(b.shape) > 1 else "k"
     return _stacked("The matrix product", a, b, left, right)

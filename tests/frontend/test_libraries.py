@@ -1,0 +1,58 @@
+"""Symbolic arrays in the hands of SciPy, and of the parts of NumPy that do not dispatch."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+import scipy.special
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import symgrad as sg
+
+x = sg.array("x", 3)
+DENSE = np.array([[0, 2.0, 0], [0, 0, 0], [-1, 0, 3], [4, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (lambda: scipy.linalg.solve(np.eye(3), x), "scipy.linalg.* Use np.linalg"),
+        (lambda: scipy.linalg.cho_solve((np.eye(3), True), x), "scipy.linalg.* Use np.linalg"),
+        (lambda: scipy.stats.norm.logpdf(x), "scipy.stats.* density"),
+        (lambda: scipy.special.logsumexp(x), "scipy.special.logsumexp .* sg.logsumexp"),
+        (lambda: np.r_[0, x], "np.r_ .* np.hstack"),
+        (lambda: np.polynomial.polynomial.polyval(2, x), "np.polynomial.* np.polyval"),
+        (lambda: np.vectorize(abs)(x), "np.vectorize .* whole array"),
+        (lambda: np.eye(3).dot(x), "A @ x for A.dot"),
+        (lambda: x.sum(dim=0), "Write axis="),
+    ],
+)
+def test_a_refusal_names_the_function_and_its_replacement(code, message):
+    with pytest.raises(sg.UnsupportedError, match=message):
+        code()
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "dia_array"])
+def test_sparse_matrices_multiply_from_either_side(kind):
+    def products(S, v, M):
+        return S @ v, S.dot(M), v @ S.T, M.T @ S.T
+
+    S, v, M = getattr(scipy.sparse, kind)(DENSE), np.arange(1.0, 4), np.arange(6.0).reshape(3, 2)
+    f = sg.trace(lambda v, M: products(S, v, M), v="n", M=(3, "k"))
+    for found, expected in zip(f(v, M), products(DENSE, v, M)):
+        assert_allclose(found, expected)
+    with pytest.raises(sg.ShapeError):
+        f(np.ones(4), M)
+
+
+def test_the_pattern_of_a_sparse_product_is_that_of_its_matrix():
+    n = 20_000
+    S = scipy.sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(n, n)).tocsr()
+    u = np.linspace(1, 2, n)
+    J = sg.trace(lambda u: S @ u**2, u=n).jacobian(sparse=True)(u)
+    H = sg.trace(lambda u: np.sum((S @ u) ** 2), u=n).hessian(sparse=True)(u)
+    assert (J.nnz, H.nnz) == (3 * n - 2, 5 * n - 6)
+    assert abs(J - S * (2 * u)).max() < 1e-12 and abs(H - 2 * S.T @ S).max() < 1e-12
+    empty = scipy.sparse.csr_array((2, 3))
+    assert sg.function([x], empty @ x)([1, 2, 3]).tolist() == [0, 0]
