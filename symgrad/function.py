@@ -209,8 +209,9 @@ class Function:
         """Proves a derivative equal to SymPy's, and compares its kernel with mpmath.
 
         A Function that is no derivative is checked together with its first derivatives. `against`
-        is your own formula for the result. `at` gives the arguments to compare at, in a tuple or
-        by name in a dict; without it, points inside the formula's domain are found.
+        is your own formula for the result, or a function that makes it from the arguments. `at`
+        gives the arguments to compare at, in a tuple or by name in a dict; without it, points
+        inside the formula's domain are found.
 
         >>> report = trace(lambda x: np.log(1 + np.exp(x))).grad().check()
         >>> report.ok, report.proved
@@ -290,6 +291,11 @@ class Function:
         return self._derivatives["jax"]
 
     def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
+        if not isinstance(sparse, int | np.bool_ | None):
+            raise InputError(
+                f"The second argument of {method} is sparse, True or False. To differentiate by "
+                f"several things, give a tuple or a list of them: {method}((x, y))."
+            )
         # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
         request = derivatives.request(self._definition, method, wrt, *options)
         key = request, bool(sparse)

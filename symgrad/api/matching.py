@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from symgrad.api.definition import Definition, Parameter
 from symgrad.errors import InputError
 from symgrad.frontend.array import Array
 from symgrad.frontend.expressions import excerpt, is_leaf
-from symgrad.frontend.trees import Tree, leaves_like, tree_text
+from symgrad.frontend.trees import Tree, is_sequence, leaves_like, tree_text
 
 
 class CallError(InputError, TypeError):
@@ -59,7 +58,7 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
         _, keys, children = tree
         if keys is not None and isinstance(item, Mapping) and set(item) == set(keys):
             items = [item[key] for key in keys]
-        elif keys is None and _is_sequence(item) and len(item) == len(children):
+        elif keys is None and is_sequence(item) and len(item) == len(children):
             keys, items = tuple(range(len(children))), list(item)
         else:
             found = f"has the keys {list(item)}" if isinstance(item, Mapping) else "is not"
@@ -73,14 +72,12 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
     return parts(parameter.tree, value, parameter.name)
 
 
-def _is_sequence(item: Any) -> bool:
-    return isinstance(item, tuple | list) or (isinstance(item, np.ndarray) and item.ndim > 0)
-
-
 def identity_of(item: Any) -> Any:
     """The key of an input in `Definition.leaves`, given its name or the user's object for it."""
     if isinstance(item, Array):
-        return item._node.attr if item._node.op == "input" else None
+        attr = item._node.attr if item._node.op == "input" else None
+        # The parameter of a trace has a name that equals no other.
+        return str(attr) if isinstance(attr, str) else attr
     return item if isinstance(item, str) or is_leaf(item) else None
 
 

@@ -84,7 +84,7 @@ def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -
 
     if len(target.pieces) == 1 and target.pieces[0].shape == target.shape:
         return g.build(lead + target.shape, entry(target.pieces[0], at))
-    flat, start = flat_index(at, target.shape), g.integer(0)
+    flat, start = g.flat_position(at, target.shape), g.integer(0)
     stretches = []
     for is_scalar, group in itertools.groupby(target.pieces, lambda piece: not piece.shape):
         if is_scalar:
@@ -94,28 +94,12 @@ def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -
             continue
         for piece in group:
             end = start + g.volume(piece.shape)
-            stretches.append((end, entry(piece, _unraveled(flat - start, piece.shape))))
+            stretches.append((end, entry(piece, g.unravelled(flat - start, piece.shape))))
             start = end
     body = stretches.pop()[1]
     for end, value in reversed(stretches):
         body = g.select(flat < end, value, body)
     return g.build(lead + target.shape, body)
-
-
-def flat_index(position: Sequence[Node], shape: Shape) -> Node:
-    """Where an element lies in C order."""
-    flat = g.integer(0)
-    for i, length in zip(position, shape):
-        flat = flat * length + i
-    return flat
-
-
-def _unraveled(flat: Node, shape: Shape) -> list[Node]:
-    position = []
-    for length in shape[:0:-1]:
-        position.append(flat % length)
-        flat //= length
-    return [flat, *position[::-1]]
 
 
 def _located(scalar: Node) -> tuple[Node, tuple[Node, ...]] | None:
@@ -170,6 +154,9 @@ class _Resolver:
     def item(self, item: Any) -> Any:
         if isinstance(item, np.ndarray) and item.dtype == object:
             return [self.joined(item.ravel().tolist(), item.shape)]
+        if isinstance(item, np.ndarray | float | int):
+            hint = "Name the input here, and pass its value to the Function that you get."
+            raise self.stranger(short_text(item), hint)
         if isinstance(item, list):
             return [self.joined(item, None)]
         if isinstance(item, sp.MatrixBase | sp.NDimArray) and not _label_of(item):
@@ -185,6 +172,7 @@ class _Resolver:
     def leaf(self, identity: Any) -> Node | None:
         """The `to_sympy()` of an `sg.array` stands for it too."""
         leaves = self.definition.leaves
+        identity = str(identity) if isinstance(identity, str) else identity
         is_symbol = type(identity) in (sp.Symbol, sp.IndexedBase)
         return leaves.get(identity) or (leaves.get(identity.name) if is_symbol else None)
 
@@ -204,7 +192,9 @@ class _Resolver:
         if len(set(leaves)) > 1:
             raise DerivativeError(f"Several inputs are called {name!r}. Pass the object itself.")
         if not leaves:
-            raise self.stranger(repr(name))
+            hint = 'For a slice, use the array itself: x = sg.array("x", shape), then x[1:].'
+            hint += " For an entry of a dict, give its key."
+            raise self.stranger(repr(name), hint if "[" in name or "." in name else None)
         return [self.view(name, leaves[0])]
 
     def named(self, label: Node | str) -> Target:
@@ -311,14 +301,14 @@ class _Resolver:
             return Target(name, (total,), pieces)
         return Target(name, g.as_shape(shape), pieces)
 
-    def stranger(self, text: str) -> DerivativeError:
+    def stranger(self, text: str, hint: str | None = None) -> DerivativeError:
         definition = self.definition
         names = listed(parameter.name for parameter in definition.parameters) or "none"
         labels = f" Its named values are {listed(definition.labels)}." if definition.labels else ""
+        naming = "To differentiate by an intermediate value, name it with sg.name first."
         return DerivativeError(
             f"{text} is no input of this Function, no entry or slice of one, and no named value "
-            f"in it. Its inputs are {names}.{labels} To differentiate by an intermediate value, "
-            "name it with sg.name before you use it."
+            f"in it. Its inputs are {names}.{labels} {hint or naming}"
         )
 
 

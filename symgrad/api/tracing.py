@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -15,7 +15,7 @@ from symgrad import limits
 from symgrad.api.definition import Definition
 from symgrad.api.making import define
 from symgrad.api.matching import listed, short_text
-from symgrad.errors import InputError, ShapeError
+from symgrad.errors import Error, InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.shapes import parse_shape
 
@@ -48,8 +48,15 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     while placed and placed[-1].name not in values:
         placed.pop()
     args = [values.pop(p.name, p.default) for p in placed]
-    with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
-        outputs = code(*args, **values)
+    is_starred = bool(placed) and placed[-1].name == _starred(code)
+    if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "ndim", 0)):
+        args.extend(args.pop())
+    try:
+        with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
+            outputs = code(*args, **values)
+    except Error as error:
+        _explain_scalars(error, [name for name in inputs if name not in shapes])
+        raise
     definition = define(inputs, outputs)
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     return dataclasses.replace(
@@ -58,6 +65,24 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
             [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
         ),
     )
+
+
+def _explain_scalars(error: Error, left_out: Sequence[str]) -> None:
+    """Adds to a complaint about a parameter that it is a scalar input, since it has no shape."""
+    for name in left_out:
+        if f" {name} of shape ()" in str(error):
+            error.add_note(f'{name} is a scalar, since it has no shape: sg.trace(fn, {name}="n").')
+        elif f"needs the value of {name}," in str(error):
+            error.add_note(f"To keep {name} a Python number, fix it by keyword: functools.partial.")
+
+
+def _starred(code: Callable[..., Any]) -> str | None:
+    """The name of its `*args`."""
+    try:
+        declared = inspect.signature(code).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    return next((p.name for p in declared if p.kind == p.VAR_POSITIONAL), None)
 
 
 def _parameters(code: Callable[..., Any], shapes: Mapping[str, Any]) -> list[_Parameter]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +59,7 @@ def scan(
     """
     if not callable(step):
         raise InputError("sg.scan takes the step first: sg.scan(step, init, xs).")
+    _check_arity(step)
     start, rows = _Parts.of(init), _Parts.of(xs)
     fit = Fit("sg.scan", *rows.nodes)
     count = _count(rows.nodes, length, fit)
@@ -89,6 +91,20 @@ def scan(
     done = g.scan(count, carries, list(zip(row_slots, sources)), following + trace.ys.nodes)
     done = [fit.checked(result) for result in done]
     return start.filled(done[: len(carries)]), trace.ys.filled(done[len(carries) :])
+
+
+def _check_arity(step: Callable[..., Any]) -> None:
+    try:
+        signature = inspect.signature(step, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(None, None)
+    except TypeError:
+        raise InputError(
+            f"The step of sg.scan is called as step(carry, x), but takes {signature}. "
+            "Without xs, x is None."
+        ) from None
 
 
 def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:

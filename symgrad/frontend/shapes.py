@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import reprlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -53,7 +54,12 @@ def parse_size(value: Any, signed: bool = False) -> Node:
         return _from_sympy(value, signed)
     node = getattr(value, "_node", value)
     if not isinstance(node, Node):
-        raise ShapeError(f"{value!r} is not a size. {_SIZE_FORMS}")
+        if isinstance(value, type):
+            hint = " For integers or Booleans, give sg.array(name, shape, dtype=int)."
+        else:
+            is_data = isinstance(value, np.ndarray | np.floating)
+            hint = " In place of an array, give its .shape." * is_data
+        raise ShapeError(f"{reprlib.repr(value)} is not a size. {_SIZE_FORMS}{hint}")
     size = as_size(node, signed)
     if size is None:
         raise ShapeError(

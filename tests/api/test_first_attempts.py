@@ -1,0 +1,41 @@
+"""What users of SciPy, PyTorch and JAX write first either works, or says what to write."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import symgrad as sg
+
+f = sg.trace(lambda x, w: np.sum(np.sin(w * x)), x="n")
+
+
+def test_the_parameters_of_a_trace_are_inputs_like_any_other():
+    def penalty(w, x):
+        energy = sg.function([w, x], np.sum(w * x**3))
+        return np.sum(energy.grad(x)(w, x)) + energy.grad(x[0])(w, x) + energy.batch(x)(w, [x])[0]
+
+    assert_allclose(sg.trace(penalty, w="n", x="n").grad("w")([1, 1], [1, 2]), [7, 20])
+
+
+def test_a_starred_parameter_is_one_vector():
+    model = sg.trace(lambda t, *p: p[0] * t + p[1] * len(p), p=2)
+    assert model.jacobian("p")([1, 3], [5, 7]).tolist() == [[1, 2], [3, 2]]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (lambda: f.jacobian("x", "w"), "give a tuple or a list"),
+        (lambda: f.hessian("x", sg.array("w")), "give a tuple or a list"),
+        (lambda: f.grad(np.ones(3)), "Name the input here"),
+        (lambda: f.grad("x[1:]"), "For a slice"),
+        (lambda: sg.trace(lambda x: x, x=np.ones((9, 9))), r"give its \.shape"),
+        (lambda: sg.trace(lambda k: k, k=int), "dtype=int"),
+        (lambda: sg.trace(lambda x: x[0]), "x is a scalar, since it has no shape"),
+        (lambda: sg.trace(lambda x, deg=3: [x**k for k in range(deg)]), "functools.partial"),
+        (lambda: sg.scan(lambda c: (c, c), 0.0, length=3), r"step\(carry, x\), but takes \(c\)"),
+    ],
+)
+def test_a_mistake_is_told_the_way_out(code, message):
+    with pytest.raises(sg.Error, match=message):
+        code()
