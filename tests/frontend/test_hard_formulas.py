@@ -1,6 +1,6 @@
 """Formulas that other tools get wrong, family by family, in reverse and in forward mode."""
 
-from math import inf, nan
+from math import inf
 
 import mpmath
 import numpy as np

@@ -23,6 +23,7 @@ FORMS = [
     ((1 - exp(-x * y)) / x, AROUND),
     (y * x**2 * exp(x) / (exp(x) - 1) ** 2, [*AROUND, (600, 1)]),
     (log(1 + x * y) / x, AROUND),
+    ((y**x - 1) / x, AROUND),
     (sp.besselj(1, x) / x + y * sp.erf(x) / x, AROUND),
     (y * (x - sin(x)) / x**3, AROUND),
     (y * (sp.coth(x) - 1 / x), AROUND),

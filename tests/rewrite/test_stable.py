@@ -60,7 +60,7 @@ FORMS = [
     (log(exp(x) - 1), "expm1", [(800,), (1e-20,)]),
     (log(1 - exp(x)), "expm1", [(-50,), (-1e-20,)]),
     (log(exp(-(x**2) / y) / sqrt(z)), "log", [(100, 2, 3)]),
-    (log(sp.cosh(x)), "logaddexp", [(-900,), (0.5,)]),
+    (log(sp.cosh(x)), "softplus", [(-900,), (0.5,)]),
     (log(gamma(x)), "lgamma", [(500,), (-1.5,)]),
     (log(gamma(x) * gamma(y) / gamma(x + y)), "lgamma", [(300, 400), (-0.5, 0.25)]),
     (log(y / sp.factorial(x)), "lgamma", [(300, 2)]),

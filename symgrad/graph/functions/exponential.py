@@ -42,6 +42,12 @@ declare(
     "sp.log1p np.log1p sc.log1p",
     slopes=[lambda f, x: 1 / (1 + x)],
 )
+declare(
+    "log_abs",
+    lambda x: sp.log(sp.Abs(x)),
+    compute=lambda x: make("log", make("abs", x)),
+    slopes=[lambda f, x: 1 / x],
+)
 
 
 def _in_base(base: int, exp_spelled: str) -> None:

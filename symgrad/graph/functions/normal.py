@@ -29,6 +29,7 @@ def _erf2(x: Node, y: Node) -> Node:
 
 
 declare("erf2", sp.erf2, "sp.erf2", compute=_erf2)
+declare("erf_difference", lambda x, y: sp.erf(y) - sp.erf(x), compute=_erf2)
 
 
 def _erfcx_slope(f: Node, x: Node) -> Node:

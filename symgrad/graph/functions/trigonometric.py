@@ -222,6 +222,12 @@ declare(
     slopes=[lambda f, x: -2 * f * make("tanh", x)],
 )
 declare(
+    "one_plus_tanh",
+    lambda x: 1 + sp.tanh(x),
+    compute=lambda x: 2 * g.select(x < 0, _tanh_parts(x)[1], 1 - _tanh_parts(x)[1]),
+    slopes=[lambda f, x: make("tanh_slope", x)],
+)
+declare(
     "coth",
     sp.coth,
     "sp.coth",

@@ -12,12 +12,14 @@ from typing import TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node
-from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, two_terms
+from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.lengths import root, squared
-from symgrad.rewrite.stable.logarithms import logarithm
-from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.rewrite.stable.logarithms import in_base, logarithm
+from symgrad.rewrite.stable.magnitudes import GROWING, balanced
+from symgrad.rewrite.stable.patterns import LENGTHS, Patterns
+from symgrad.rewrite.stable.plateaus import double_exponential, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
 from symgrad.rewrite.stable.removable import cancelling_sum, even_function, removable
 
@@ -31,19 +33,27 @@ _SERIES: Mapping[str, Sequence[Rule]] = {
     **{op: [even_function] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
 }
 _FORMS: Mapping[str, Sequence[Rule]] = {
-    "add": [two_terms, difference],
+    "add": [two_terms, interval, difference],
     "neg": [difference, squared, quotient],
     "mul": [squared, quotient],
     "div": [squared, quotient],
     "powi": [squared, quotient],
     "log": [logarithm],
     "log1p": [logarithm],
+    "log2": [in_base],
+    "log10": [in_base],
     "sqrt": [root],
     "pow": [root],
 }
-# Second, since the logarithm of such a ratio has a simpler form.
-_RATIOS: Mapping[str, Sequence[Rule]] = {op: [gamma_ratio] for op in ("neg", "mul", "div")}
-_TRIGGERS = {*COMPLEMENTS, "log", "log1p", "sqrt", "pow", "norm_root", "hypot", "abs"}
+# Last, since the logarithms of these have simpler forms.
+_RANGES: Mapping[str, Sequence[Rule]] = {
+    **{op: [gamma_ratio, balanced, switched_off] for op in ("neg", "mul", "div")},
+    "powi": [balanced],
+    **{op: [power_of_zero] for op in ("sqrt", "pow")},
+    **{op: [double_exponential] for op in ("exp", "expm1")},
+}
+_TRIGGERS = {*COMPLEMENTS, *GROWING, *LENGTHS, "log", "log1p", "log2", "log10", "sqrt", "pow"}
+_TRIGGERS |= {"exp2", "exp10", "heaviside"}
 _MOST_ROUNDS = 4
 
 #: These rules look at a whole sum or product, so they wait for its last operation.
@@ -52,6 +62,8 @@ _CHAINS = {
     removable: ("mul", "div", "neg"),
     squared: ("mul", "div", "neg"),
     quotient: ("mul", "div", "neg"),
+    balanced: ("mul", "div", "neg"),
+    switched_off: ("mul", "div", "neg"),
     gamma_ratio: ("mul", "div", "neg"),
 }
 
@@ -63,12 +75,14 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     result = list(roots)
     if not ops.isdisjoint(CALLS):
         result = _rewrite(patterns, result, _SERIES)
+    if ops.isdisjoint(_TRIGGERS):
+        return result
     # One form can uncover another, as the square of a length of lengths does.
-    for _ in range(0 if ops.isdisjoint(_TRIGGERS) else _MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS):
         before, result = result, _rewrite(patterns, result, _FORMS)
         if result == before:
             break
-    return _rewrite(patterns, result, _RATIOS) if "gamma" in ops else result
+    return _rewrite(patterns, result, _RANGES)
 
 
 def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.rewrite.stable.patterns import Patterns, head, signature, times
+from symgrad.rewrite.stable.patterns import Patterns, detour, head, signature, times
 
 #: For each function f, the constants k with a better form of `f(x) + k`.
 COMPLEMENTS: dict[str, dict[int, Callable[[Node], Node]]] = {
@@ -18,7 +19,11 @@ COMPLEMENTS: dict[str, dict[int, Callable[[Node], Node]]] = {
     "erfc": {-1: lambda x: -make("erf", x), -2: lambda x: -make("erfc", -x)},
     "sigmoid": {-1: lambda x: -make("sigmoid", -x)},
     "ndtr": {-1: lambda x: -make("ndtr", -x)},
+    "tanh": {-1: lambda x: -make("one_plus_tanh", -x), 1: lambda x: make("one_plus_tanh", x)},
+    "tanh**2": {-1: lambda x: -make("tanh_slope", x)},
 }
+#: Functions that are symmetric about 0 and level off, and the side on which they are far from 0.
+_LEVELS = {"erf": 0, "erfc": -1, "ndtr": 1, "sigmoid": 1}
 
 
 class _Pair(NamedTuple):
@@ -48,7 +53,9 @@ def _offers(patterns: Patterns, term: Node) -> tuple[tuple[int, float], list[_Of
         offers = []
         for position, (factor, e) in enumerate(product.factors):
             kind = patterns.kind(factor) if head(factor).op in COMPLEMENTS else None
-            if kind in COMPLEMENTS and (e == 1 or (e == -1 and kind == "exp")):
+            if kind and e != 1 and (kind, e) != ("exp", -1):
+                kind = f"{kind}**{e}"
+            if kind in COMPLEMENTS:
                 rest = mark - factor.key * e
                 offers += [_Offer(position, kind, c, (rest, c * scale)) for c in COMPLEMENTS[kind]]
         patterns.offers[term] = (mark, scale), offers
@@ -72,8 +79,9 @@ def _pairs(patterns: Patterns, terms: Sequence[Node]) -> list[_Pair]:
                 factor, exponent = others.pop(position)
                 if signature(others) == signature(patterns.product(terms[j]).factors):
                     used |= {k, j}
-                    x = times(exponent, patterns.argument(factor))
-                    apart = make("abs", make("shift", make(kind, x)) + constant) > abs(constant) / 2
+                    x = times(1 if exponent > 0 else -1, patterns.argument(factor))
+                    value = g.powi(make(head(factor).op, x), abs(exponent))
+                    apart = make("abs", make("shift", value) + constant) > abs(constant) / 2
                     total = product.node([*others, (COMPLEMENTS[kind][constant](x), 1)])
                     pairs.append(_Pair(k, j, total, apart))
     return pairs
@@ -108,3 +116,30 @@ def difference(patterns: Patterns, node: Node) -> Node | None:
         terms[pair.partner] = g.select(pair.apart, terms[pair.partner], g.ZERO)
         terms[pair.term] = g.select(pair.apart, terms[pair.term], pair.total)
     return whole.node(terms)
+
+
+def interval(patterns: Patterns, node: Node) -> Node | None:
+    """The probability of an interval, `c*F(b) - c*F(a)`, from the tail in which it lies."""
+    if node.op != "add" or patterns.kinds(node).terms.isdisjoint(_LEVELS):
+        return None
+    products = [patterns.product(term) for term in node.args]
+    if products[0].scale != -products[1].scale:
+        return None
+    upper, lower = (Counter(product.factors) for product in products)
+    own = [list((upper - lower).elements()), list((lower - upper).elements())]
+    if any([e for _, e in pairs] != [1] for pairs in own):
+        return None
+    ends = [pairs[0][0] for pairs in own]
+    kind = patterns.kind(ends[0])
+    if kind is None or kind not in _LEVELS or kind != patterns.kind(ends[1]):
+        return None
+    b, a = map(patterns.argument, ends)
+    if kind == "erf":
+        gap = make("erf_difference", a, b)
+    else:
+        side = g.select(
+            detour(make("minimum", _LEVELS[kind] * a, _LEVELS[kind] * b)), -g.ONE, g.ONE
+        )
+        low, high = (make("rounded", make(kind, side * end)) for end in (a, b))
+        gap = side * (high - low)
+    return products[0].node([*(upper & lower).elements(), (gap, 1)])

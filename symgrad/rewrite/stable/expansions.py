@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node
+from symgrad.graph.functions import make
 from symgrad.graph.functions.table import whole
 from symgrad.rewrite.stable import series
 from symgrad.rewrite.stable.patterns import Patterns, fold, head, linear
@@ -36,6 +38,7 @@ class Call(NamedTuple):
     power: int = 1
 
 
+@functools.lru_cache(1024)
 def exact(number: float) -> Fraction:
     """The simple fraction that was rounded to a number, or else the number."""
     simple = Fraction(number).limit_denominator(10**7)
@@ -70,6 +73,8 @@ def _call(patterns: Patterns, node: Node) -> Call | None:
         n = whole(node.args[0])
         if n is not None and 0 <= n <= series.MOST_ORDER:
             return Call(series.bessel(n, -1 if node.op == "jv" else 1), node.args[1])
+    elif node.op == "pow" and node.args[1].op != "const":
+        return Call(TAYLOR["exp"], node.args[1] * make("log", node.args[0]))
     elif node.op in CALLS and _beside_one(head(node.args[0])):
         rest, p = _beside_one(patterns.peek(node.args[0])), _exponent(node)
         if rest and (p or node.op == "log"):
@@ -81,31 +86,62 @@ def _parts(node: Node) -> Sequence[Node]:
     return node.args if node.op in _ARITHMETIC else node.args[2:] if is_patched(node) else ()
 
 
-def _size(node: Node, parts: list[tuple[int, bool]]) -> tuple[int, bool]:
-    size = min(1 + sum([count for count, _ in parts]), _MOST_OPERATIONS + 1)
-    return size, node.op in CALLS or any([calls for _, calls in parts])
+class _Outline(NamedTuple):
+    """What is quick to know of a formula. Most are ruled out by it."""
+
+    size: int
+    #: For each argument of a function in it, the heads of the factors that are not constant.
+    arguments: frozenset[frozenset[Node]]
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= _MOST_OPERATIONS and len(self.arguments) <= 1
 
 
-def _measure(patterns: Patterns, node: Node) -> tuple[bool, bool]:
-    """Whether a formula is small, and whether it applies a function."""
-    size, calls = fold(node, _parts, _size, patterns.sizes)
-    return size <= _MOST_OPERATIONS, calls
+def _outline(patterns: Patterns, node: Node) -> _Outline:
+    def combine(node: Node, parts: list[_Outline]) -> _Outline:
+        if call := _call(patterns, node):
+            factors = patterns.product(call.argument).factors
+            return _Outline(1, frozenset([frozenset([_source(f) for f, _ in factors])]))
+        size = 1 + sum([part.size for part in parts])
+        if size > _MOST_OPERATIONS:
+            return _Outline(_MOST_OPERATIONS + 1, frozenset())
+        return _Outline(size, frozenset().union(*[part.arguments for part in parts]))
+
+    return patterns.outlines.get(node) or fold(node, _parts, combine, patterns.outlines)
+
+
+def _source(factor: Node) -> Node:
+    """The same node for any two factors that can be powers of one base."""
+    top = head(factor)
+    if _exponent(top):
+        top = head(top.args[0])
+    return g.ONE if top.op == "add" else top.args[0] if top.op == "read" else top
+
+
+def sources(patterns: Patterns, factor: Node) -> frozenset[Node]:
+    """What stands for the bases at whose zeros a factor may be 0."""
+    return frozenset([_source(factor)]).union(*_outline(patterns, factor).arguments)
 
 
 def argument_in(patterns: Patterns, node: Node) -> Node | None:
     """The argument of the first function in a small formula."""
-    stack = [node] if all(_measure(patterns, node)) else []
+    outline = _outline(patterns, node)
+    stack = [node] if outline.arguments and outline.is_small else []
     while stack:
         node = patterns.peek(stack.pop())
         if call := _call(patterns, node):
             return call.argument
-        stack += [part for part in _parts(node) if _measure(patterns, part)[1]]
+        stack += [part for part in _parts(node) if _outline(patterns, part).arguments]
     return None
 
 
 def _ratio(patterns: Patterns, a: Node, b: Node) -> Fraction | None:
     """The constant `a/b` of two sums: SymPy multiplies `(v + 40)/10` out."""
-    if not all(head(node).op == "add" and _measure(patterns, node)[0] for node in (a, b)):
+    if not all(
+        head(node).op == "add" and _outline(patterns, node).size <= _MOST_OPERATIONS
+        for node in (a, b)
+    ):
         return None
     above, below = linear(patterns, [(a, 1)]), linear(patterns, [(b, 1)])
     if not above or above.keys() != below.keys():
@@ -176,6 +212,6 @@ def expansion(patterns: Patterns, node: Node, u: Monomial, count: int) -> Series
         return series.composed(call.taylor, *inner, count) ** call.power
 
     try:
-        return of(node) if u.powers and _measure(patterns, node)[0] else None
+        return of(node) if u.powers and _outline(patterns, node).is_small else None
     except (LookupError, ZeroDivisionError):
         return None

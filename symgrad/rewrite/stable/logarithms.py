@@ -3,76 +3,91 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
-
-import sympy as sp
 
 from symgrad import graph as g
+from symgrad.frontend.linalg import slogdet
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision
+from symgrad.graph.functions.table import HALF, by_precision
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import EXP_SUM, SHIFTED, SUMS, UNSHIFT, Patterns, head, kept
+from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
+from symgrad.rewrite.stable.patterns import (
+    DETERMINANT,
+    EXP_SUM,
+    PRODUCT,
+    ROOT,
+    SHIFTED,
+    SUMS,
+    UNSHIFT,
+    Patterns,
+    detour,
+    head,
+    kept,
+    log_of_constant,
+    matrices_of,
+)
 from symgrad.rewrite.stable.shifts import split, two_exponentials
 
-
-class _Parts(NamedTuple):
-    """A factor as `exp(log)*rest`. The rest holds its sign."""
-
-    log: Node
-    rest: Node = g.ONE
+#: How many products and absolute values within each other are taken apart.
+_DEEPEST = 3
 
 
-def log_of_constant(c: Node) -> Node:
-    if not 0 < c.value < math.inf:
-        return make("log", c)
-    if c.value == 1:
-        return g.ZERO
-    return g.real(math.log(c.value) if c.attr[1] is None else sp.log(c.attr[1]))
-
-
-def _beyond(large: Node, log: Node, factor: Node) -> _Parts:
-    return _Parts(g.select(large, log, g.ZERO), g.select(large, g.ONE, factor))
-
-
-def _parts(patterns: Patterns, factor: Node, node: Node) -> _Parts | None:
+def _parts(patterns: Patterns, factor: Node, node: Node, depth: int) -> Parts | None:
     kind = patterns.kind(factor)
     if kind in SUMS:
         if pair := two_exponentials(patterns, factor):
             logs = [term.exponent + log_of_constant(term.weight) for term in pair]
-            return _Parts(make("logaddexp", *logs))
+            return Parts(make("logaddexp", *logs))
         parts = split(patterns, factor, node)
-        return parts and _Parts(*parts)
+        return parts and Parts(*parts)
     if kind is None:
         return None
-    x, *others = patterns.peek(factor).args
+    if kind in (PRODUCT, DETERMINANT, "abs"):
+        return _of_whole(patterns, patterns.peek(factor), depth) if depth else None
+    x = patterns.argument(factor)
     if kind in ("exp", SHIFTED, UNSHIFT):
-        return _Parts(x)
+        return Parts(x)
+    if kind == ROOT:
+        power = patterns.peek(factor).args[1:] or [HALF]
+        return Parts(power[0] * make("log", x))
     if kind == "sigmoid":
-        return _Parts(-make("softplus", -x))
+        return Parts(-make("softplus", -x))
     if kind == "ndtr":
-        return _Parts(make("log_ndtr", x))
+        return Parts(make("log_ndtr", x))
     if kind == "erfc":
-        # The root of 2 cancels the one that the user divided by.
-        product = patterns.product(x)
-        scale = product.node([]) * g.real(-sp.sqrt(2))
-        z = product._replace(sign=1, constants=[(scale, 1)]).node()
-        return _Parts(make("log_ndtr", z), g.real(2))
+        return Parts(make("log_ndtr", normal_argument(patterns, x)), g.real(2))
     if kind == "gamma":
-        return _Parts(make("lgamma", x), make("gammasgn", x))
-    if kind == "cosh":
-        large = make("abs", make("shift", x)) > 20
-        return _beyond(large, make("logaddexp", x, -x) - g.real(sp.log(2)), factor)
-    if kind == "beta":
-        [y] = others
-        large = (make("shift", x + y) > by_precision(100.0, 20.0)) & (x > 0) & (y > 0)
-        return _beyond(large, make("betaln", x, y), factor)
-    if kind == "binom":
-        [k] = others
-        large = (make("shift", x) > by_precision(900.0, 100.0)) & (k > 0) & (k < x)
-        return _beyond(large, -make("log1p", x) - make("betaln", x - k + 1, k + 1), factor)
-    return None
+        return Parts(make("lgamma", x), make("gammasgn", x))
+    return beyond_range(patterns, factor)
+
+
+def _of_whole(patterns: Patterns, node: Node, depth: int) -> Parts | None:
+    """The parts of a determinant, of a `Product` or of an absolute value."""
+    if matrices := matrices_of(node):
+        at = node.args[1:] if node.op == "read" else ()
+        sign, log = (g.read(result, at) for result in slogdet(matrices))
+        return Parts(log, g.stop(sign))
+    if node.op not in ("abs", "reduce"):
+        return None
+    body, *over = node.args
+    logs, rest = _apart(patterns, body, depth - 1)
+    if node.op == "abs":
+        return Parts(g.add_all(logs), make("abs", rest)) if logs else None
+    log = g.reduce("sum", over, g.add_all([*logs, make("log_abs", rest)]))
+    return Parts(log, g.stop(g.reduce("prod", over, make("sign", rest))))
+
+
+def _apart(patterns: Patterns, total: Node, depth: int = _DEEPEST) -> tuple[list[Node], Node]:
+    """The logarithms that can be taken out of a product, and what is left of it."""
+    product = patterns.product(total)
+    logs, rest = [], []
+    for factor, exponent in product.factors:
+        if parts := _parts(patterns, factor, total, depth):
+            logs.append(exponent * kept(parts.log, total))
+            factor = parts.rest
+        rest.append((factor, exponent))
+    return logs, product.node(rest) if logs else total
 
 
 def _above_one(patterns: Patterns, total: Node) -> list[Node] | None:
@@ -130,21 +145,14 @@ def _near_one(patterns: Patterns, factor: Node, scale: float, far: Node) -> Node
 def _of_product(patterns: Patterns, total: Node) -> Node | None:
     if not patterns.kinds(total).factors:
         return None
-    product = patterns.product(total)
-    logs, rest = [], []
-    for factor, exponent in product.factors:
-        if parts := _parts(patterns, factor, total):
-            logs.append(exponent * kept(parts.log, total))
-            factor = parts.rest
-        rest.append((factor, exponent))
+    logs, left = _apart(patterns, total)
     if not logs:
         return None
-    left = product.node(rest)
     if left.op == "const":
         log = log_of_constant(left)
     else:
         log = _one_plus(patterns, left) or make("log", left)
-    result = g.add_all(logs) + log
+    result, product = g.add_all(logs) + log, patterns.product(total)
     if len(product.factors) == 1 and product.factors[0][1] == 1:
         return _near_one(patterns, product.factors[0][0], product.scale, result)
     return result
@@ -167,3 +175,15 @@ def logarithm(patterns: Patterns, node: Node) -> Node | None:
     for check in checks[::-1]:
         result = result and g.require(check.args[0], result, check.attr)
     return result
+
+
+def in_base(patterns: Patterns, node: Node) -> Node | None:
+    """A `log2` or `log10`, which stays as it is in its middle range: whole powers are exact."""
+    better = logarithm(patterns, make("log", node.args[0]))
+    if better is None:
+        return None
+    base = int(node.op[3:])
+    plain = make(node.op, make("rounded", node.args[0]))
+    size = make("abs", plain) * math.log(base)
+    is_fine = (size > 0.3) & (size < by_precision(700.0, 85.0))
+    return g.select(detour(g.to_real(~is_fine)), better / log_of_constant(g.real(base)), plain)

@@ -11,7 +11,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import sympy as sp
+
 from symgrad import graph as g
+from symgrad.frontend.linalg_lapack import Determinant
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 
@@ -25,8 +28,11 @@ SUMS = frozenset([EXP_SUM, "expm1"])
 #: Roots of squares, and the kind of a product that may hold one of them twice.
 LENGTHS, PAIRED = frozenset(["norm_root", "hypot", "abs"]), "paired"
 _NOTABLE = LENGTHS.union(
-    ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"]
+    ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"],
+    ["sinh", "tanh", "tanh_slope", "iv", "kv", "pow", "heaviside"],
 )
+#: The kinds of a `Product`, of a determinant that LAPACK computes, and of the root of either.
+PRODUCT, DETERMINANT, ROOT = "product", "determinant", "root"
 _NONE: frozenset[str] = frozenset()
 _PRODUCTS = ("mul", "div", "neg")
 _GATHERS = ("add", "reduce", "select", "choose")
@@ -150,12 +156,55 @@ def _kind_of_exp(node: Node) -> str:
     return "exp"
 
 
+def log_of_constant(c: Node) -> Node:
+    if not 0 < c.value < math.inf:
+        return make("log", c)
+    if c.value == 1:
+        return g.ZERO
+    return g.real(math.log(c.value) if c.attr[1] is None else sp.log(c.attr[1]))
+
+
+def _fixed_base(node: Node) -> Node | None:
+    """The base of an exponential that is written as a power, such as `10**x`."""
+    if node.op in ("exp2", "exp10"):
+        return g.real(int(node.op[3:]))
+    base = node.args[0] if node.op == "pow" else node
+    is_fixed = base is not node and base.op == "const" and base.value != 1
+    return base if is_fixed and 0 < base.value < math.inf else None
+
+
+def matrices_of(node: Node) -> Node | None:
+    """Those of a determinant, or of a read from an array of determinants."""
+    result = node.args[0] if node.op == "read" else node
+    call = result.args[0] if result.op == "result" else result
+    if call.op != "call" or not isinstance(call.attr.routine, Determinant):
+        return None
+    matrices: Node = call.args[call.attr.rank]
+    return matrices if matrices.shape[:-2] == result.shape else None
+
+
+def _is_root(node: Node) -> bool:
+    is_fixed = node.op == "pow" and node.args[1].op == "const"
+    return node.op == "sqrt" or (is_fixed and node.args[1].value % 1 > 0)
+
+
 def _parts(node: Node) -> Sequence[Node]:
-    return node.args if node.op in _PRODUCTS or node.op == "powi" else alternatives(node)
+    is_open = node.op in _PRODUCTS or node.op == "powi" or _is_root(node)
+    return node.args if is_open else alternatives(node)
 
 
 def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
     op = node.op
+    if _fixed_base(node):
+        return Kinds(frozenset(["exp"]))
+    if op == "reduce" and node.attr == "prod":
+        return Kinds(frozenset([PRODUCT]))
+    if matrices_of(node):
+        return Kinds(frozenset([DETERMINANT]))
+    if _is_root(node) and parts[0].factors & {PRODUCT, DETERMINANT}:
+        return Kinds(frozenset([ROOT]))
+    if op == "sqrt":
+        return _PLAIN
     if op in _NOTABLE:
         kind = _kind_of_exp(node) if op in ("exp", "expm1") else op
         if op == "expm1":
@@ -187,8 +236,8 @@ class Patterns:
         self._peeked: dict[Node, Node] = {}
         self._sums: dict[Node, Sum] = {}
         self._products: dict[Node, Product] = {}
-        #: What the rules keep: sizes of formulas, terms that may cancel, squares, and split sums.
-        self.sizes: dict[Node, tuple[int, bool]] = {}
+        #: What the rules keep: outlines, terms that may cancel, squares, and split sums.
+        self.outlines: dict[Node, Any] = {}
         self.offers: dict[Node, Any] = {}
         self.squares: dict[Node, bool] = {}
         self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}
@@ -219,7 +268,9 @@ class Patterns:
         return self._peeked[node]
 
     def argument(self, node: Node) -> Node:
-        return self.peek(node).args[0]
+        node = self.peek(node)
+        base = _fixed_base(node)
+        return node.args[-1] * log_of_constant(base) if base else node.args[0]
 
     def sum(self, node: Node) -> Sum:
         if node in self._sums:

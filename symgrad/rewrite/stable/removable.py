@@ -24,6 +24,7 @@ from symgrad.rewrite.stable.expansions import (
     as_power,
     expansion,
     is_patched,
+    sources,
 )
 from symgrad.rewrite.stable.patterns import LENGTHS, Factors, Patterns, detour, head
 from symgrad.rewrite.stable.series import POLES, Series
@@ -160,6 +161,16 @@ def _is_kinked(patterns: Patterns, group: _Group) -> bool:
     return bool(series and series.order % 2 == 0 and series.terms[1:2] == (0,))
 
 
+def _may_cancel(patterns: Patterns, factors: Factors) -> bool:
+    below = [f for f, e in factors if e < 0 or head(f).op in POLES]
+    return any(
+        not sources(patterns, pole).isdisjoint(sources(patterns, other))
+        for pole in below
+        for other, _ in factors
+        if other is not pole
+    )
+
+
 def _has_root(patterns: Patterns, factor: Node) -> bool:
     argument = argument_in(patterns, factor)
     return bool(
@@ -170,8 +181,7 @@ def _has_root(patterns: Patterns, factor: Node) -> bool:
 def removable(patterns: Patterns, node: Node) -> Node | None:
     """A product in which a zero meets a pole, or a function that hides the kink of its argument."""
     factors = list(patterns.product(node).factors)
-    divides = any(e < 0 or head(f).op in POLES for f, e in factors)
-    if not (divides or any(_has_root(patterns, f) for f, _ in factors)):
+    if not (_may_cancel(patterns, factors) or any(_has_root(patterns, f) for f, _ in factors)):
         return None
     groups = _groups(patterns, factors)
     zeros = [_zeros(patterns, group) for group in groups]
