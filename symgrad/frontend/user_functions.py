@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,6 +27,9 @@ from symgrad.graph.functions.template import Template
 _rewriting = threading.local()
 #: `evalf` changes mpmath's one global precision while it runs.
 _evaluating = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # The thread that held the lock does not exist in the child.
+    os.register_at_fork(after_in_child=_evaluating._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def constructor(func: Any) -> Callable[..., Node] | None:

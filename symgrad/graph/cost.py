@@ -54,7 +54,7 @@ def price_up_to(body: Node, limit: int) -> int:
     while stack and total <= limit:
         node = stack.pop()
         if node.free:
-            # A little arithmetic on indices alone is free. The adjoint of a linear map has no other.
+            # A little arithmetic on indices alone is free. A linear map's adjoint has no other.
             is_free = node.plain and len(seen) <= _MOST_FREE_NODES
             total += limit + 1 if node.op == "reduce" else 0 if is_free else price(node)
             fresh = [arg for arg in node.args if arg not in seen]

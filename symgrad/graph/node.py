@@ -36,6 +36,7 @@ which simplify; `intern` alone does not.
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import weakref
 import zlib
@@ -150,6 +151,9 @@ class Node:
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # The thread that held the lock does not exist in the child.
+    os.register_at_fork(after_in_child=_interning._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def intern(

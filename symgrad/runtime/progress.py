@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import os
 import sys
 import threading
 import time
@@ -14,6 +15,23 @@ log = logging.getLogger("symgrad")
 
 #: Seconds of silence, after which a terminal is told what it is waiting for.
 PATIENCE = 2.0
+#: The threads that hold the cycle collector back.
+_holding: set[int] = set()
+
+
+def _release() -> None:
+    gc.enable()
+    _holding.discard(threading.get_ident())
+
+
+def _release_in_child() -> None:
+    if _holding:
+        gc.enable()
+        _holding.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_in_child)
 
 
 @contextlib.contextmanager
@@ -24,12 +42,14 @@ def stage(name: str) -> Iterator[None]:
     looking at nodes that form no cycles.
     """
     start, was_collecting = time.perf_counter(), gc.isenabled()
-    gc.disable()
     try:
+        if was_collecting:
+            _holding.add(threading.get_ident())
+            gc.disable()
         yield
     finally:
         if was_collecting:
-            gc.enable()
+            _release()
     log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
 
 

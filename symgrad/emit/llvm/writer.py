@@ -83,8 +83,6 @@ class Module:
     def __str__(self) -> str:
         common = [
             "@zero = internal constant i64 0",
-            # The loader forgets to reserve room for its table of calls. This gets it a page.
-            "@slack = global i64 0",
             '!0 = !{!"branch_weights", i32 1, i32 100}',
             'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
         ]
@@ -97,6 +95,12 @@ class _Scope:
     keys: list[Hashable] = field(default_factory=list)
     #: Apart from the keys: a value from outside stays known after its spilled copy ends.
     spilled: list[Hashable] = field(default_factory=list)
+
+
+def _is_too_long(body: str) -> bool:
+    """Whether optimising it would take LLVM quadratic time. What is so long mostly moves values."""
+    blocks = [block.count("\n") for block in body.split(":\n")]
+    return max(blocks) > 5000 or sum(blocks) > 30_000
 
 
 class Writer:
@@ -146,8 +150,10 @@ class Writer:
         return self.remember(text, self.now(text, element, lanes, level))
 
     def finish(self, signature: str, attributes: str = "") -> str:
-        lines = [f"define {signature} {attributes} #0 {{", *self.entry, *self.scopes[0].lines, "}"]
-        return "\n".join(lines)
+        body = "\n".join([*self.entry, *self.scopes[0].lines])
+        if attributes == "noinline" and _is_too_long(body):
+            attributes += " optnone"
+        return f"define {signature} {attributes} #0 {{\n{body}\n}}"
 
     # Arithmetic
 
