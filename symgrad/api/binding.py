@@ -10,9 +10,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.api import broadcasting
-from symgrad.api.definition import Definition, Origin, Parameter, Share, unused
+from symgrad.api.definition import Definition, Origin, Parameter, Share, unused_name
 from symgrad.api.matching import parameters_for, parts_of, short_text
-from symgrad.errors import InputError, ShapeError
+from symgrad.errors import InputError
 from symgrad.graph import Node
 from symgrad.runtime.arguments import DOUBLE, Numbers, as_numbers, for_kernel
 from symgrad.runtime.sizes import bind_sizes
@@ -90,12 +90,8 @@ def batch(definition: Definition, items: Sequence[Any]) -> Definition:
     if not slots:
         raise InputError(f"batch needs the inputs to map over, from {definition.signature}.")
     nodes = definition.program.inputs
-    for k in slots:
-        if nodes[k].op == "size":
-            raise ShapeError(
-                f"{definition.inputs[k].name} is a size, which every row of a batch must share."
-            )
-    length = g.size(unused("batch", definition.names()))
+    broadcasting.refuse_mapped_sizes(nodes, [own.name for own in definition.inputs], slots)
+    length = g.size(unused_name("batch", definition.names()))
     program = broadcasting.widened(definition.program, slots, length)
     original = program
     if definition.original is not definition.program:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.definition import Definition, Share, unused
+from symgrad.api.definition import Definition, Share, unused_name
 from symgrad.errors import ShapeError
 from symgrad.graph import Node, Program
 from symgrad.runtime.sizes import wrong_rank
@@ -54,6 +54,12 @@ def stray_axes(definition: Definition, k: int, lead: Any, shape: Any) -> ShapeEr
     )
 
 
+def refuse_mapped_sizes(inputs: Sequence[Node], names: Sequence[str], slots: Sequence[int]) -> None:
+    for k in slots:
+        if inputs[k].op == "size":
+            raise ShapeError(f"{names[k]} is a size, which every row of a batch must share.")
+
+
 def widened(program: Program, positions: Sequence[int], length: Node) -> Program:
     """The program mapped over a new leading axis of these inputs."""
     inputs = list(program.inputs)
@@ -73,7 +79,7 @@ def variant(definition: Definition, positions: Sequence[int]) -> Program:
     arrays = [k for k in positions if definition.program.inputs[k].op != "size"]
     if not arrays:
         return definition.program
-    length = g.size(unused("points", definition.names()))
+    length = g.size(unused_name("points", definition.names()))
     program = widened(definition.program, arrays, length)
     outputs = list(program.outputs)
     for k, shares in definition.sums.items():

@@ -25,7 +25,7 @@ from symgrad.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
 from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers, for_kernel, precision_of
-from symgrad.runtime.kernel import Kernel, kernel_for
+from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -157,7 +157,7 @@ class Caller:
         result = route.kernel.call(*values)
         if result is NotImplemented:
             self.sizes(values)
-            raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+            raise refusal()
         return (result,) if len(route.program.outputs) == 1 else result
 
     def compile(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.api.definition import Definition, Input, Parameter, unused
+from symgrad.api.definition import Definition, Input, Parameter, unused_name
 from symgrad.api.inlining import inlined
 from symgrad.api.inputs import usable_name
 from symgrad.api.matching import short_text
@@ -35,7 +35,7 @@ def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: An
     taken = {size.attr[0] for size in signature.sizes(shapes)}
     names = []
     for k in range(count):
-        names.append(unused(declared[k] if k < len(declared) else f"arg{k}", taken))
+        names.append(unused_name(declared[k] if k < len(declared) else f"arg{k}", taken))
         taken.add(names[-1])
     name = usable_name(getattr(forward, "__name__", None)) or "box"
     box = Box(name, signature, tuple(names), forward, rule, derivative)

@@ -161,7 +161,7 @@ class Definition:
         return {*(p.name for p in self.parameters), *(i.name for i in self.inputs), *sizes}
 
 
-def unused(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     """The name, with a number after it if it is taken."""
     candidate, number = name, 1
     while candidate in taken:

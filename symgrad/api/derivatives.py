@@ -9,7 +9,7 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad import limits
-from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, Target, unused
+from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, Target, unused_name
 from symgrad.api.inputs import leaf_names, usable_name
 from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take
 from symgrad.derive.forward import pushforward
@@ -202,10 +202,10 @@ class _Derivative:
     ) -> list[Node]:
         taken = self.parent.names() | {p.name for p in self.parameters}
         taken |= {own.name for own in self.inputs}
-        name, first = unused(name, taken), len(self.nodes)
+        name, first = unused_name(name, taken), len(self.nodes)
         for leaf, shape, flag in zip(leaf_names(name, tree), shapes, follows):
             self.nodes.append(g.variable(len(self.nodes), g.REAL, shape))
-            self.inputs.append(Input(unused(leaf, taken), None, flag))
+            self.inputs.append(Input(unused_name(leaf, taken), None, flag))
         self.parameters.append(Parameter(name, tuple(range(first, len(self.nodes))), tree))
         return self.nodes[first:]
 

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.api.definition import Parameter, unused
+from symgrad.api.definition import Parameter, unused_name
 from symgrad.api.matching import short_text
 from symgrad.errors import InputError
 from symgrad.frontend.array import Array
@@ -59,7 +59,7 @@ def parse_inputs(inputs: Any) -> tuple[list[Declared], tuple[Parameter, ...]]:
         parts, tree = flatten(item)
         first = len(declared)
         for own, part in zip(leaf_names(name, tree), parts):
-            declared.append(_declared(unused(own, taken) if tree else name, part))
+            declared.append(_declared(unused_name(own, taken) if tree else name, part))
             taken.add(declared[-1].name)
         parameters.append(Parameter(name, tuple(range(first, len(declared))), tree))
     seen = set()
@@ -109,7 +109,7 @@ def _argument_names(items: list[Any]) -> list[str]:
         if name := usable_name(own_name(item)):
             chosen.setdefault(name, k)
     by_position = {k: name for name, k in chosen.items()}
-    return [by_position.get(k) or unused(f"arg{k}", chosen) for k in range(len(items))]
+    return [by_position.get(k) or unused_name(f"arg{k}", chosen) for k in range(len(items))]
 
 
 def own_name(item: Any) -> Any:

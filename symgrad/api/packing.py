@@ -19,7 +19,7 @@ from symgrad.api.definition import (
     Parameter,
     Share,
     refuse_unbound,
-    unused,
+    unused_name,
 )
 from symgrad.api.matching import CallError, parts_of
 from symgrad.errors import InputError, ShapeError
@@ -67,7 +67,7 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     program = moved(definition.program)
     refuse_unbound(nodes, g.sizes_in([*nodes, *program.roots]))
     packed, place = [p for p, _ in pairs], {k: number for number, k in enumerate(given)}
-    name = unused("z", definition.names())
+    name = unused_name("z", definition.names())
     others = [_renumbered(p, kept) for p in definition.parameters if p not in packed]
     return Definition(
         program,

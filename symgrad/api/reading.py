@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.api.binding import bound_sizes
-from symgrad.api.definition import Definition, Target, unused
+from symgrad.api.definition import Definition, Target, unused_name
 from symgrad.api.inlining import inlined
 from symgrad.api.inputs import leaf_names, own_name
 from symgrad.api.matching import listed, short_text
@@ -108,7 +108,7 @@ def formula(definition: Definition) -> Formula:
     taken: set[str] = set()
 
     def claim(node: Node, name: str) -> Node:
-        names[node] = unused(name, taken)
+        names[node] = unused_name(name, taken)
         taken.add(names[node])
         return node
 

@@ -25,16 +25,10 @@ def scalar_derivative(output: Node, wrt: Node) -> Node | None:
             continue
         masks, values = [], []
         for k, arg in enumerate(node.args):
-            if arg in tangents and (local := _local(node, k)):
+            if arg in tangents and (local := slope(node, k)):
                 mask, value = tangents[arg]
                 masks.append(mask & local[0])
                 values.append(g.select(masks[-1], local[1] * value, g.ZERO))
         if (mask := g.any_of(masks)) is not g.FALSE:
             tangents[node] = mask, g.add_all(values)
     return tangents[output][1] if output in tangents else g.ZERO
-
-
-def _local(node: Node, k: int) -> tuple[Node, Node] | None:
-    if node.op == "select":
-        return node.args[0] if k == 1 else ~node.args[0], g.ONE
-    return (g.TRUE, g.ONE) if node.op in ("name", "require") else slope(node, k)

@@ -22,8 +22,10 @@ def slope(node: Node, k: int) -> tuple[Node, Node] | None:
     Outside the mask the argument is not selected, and contributes nothing, not even a NaN.
     """
     op, args = node.op, node.args
-    if op == "add":
+    if op in ("add", "name", "require"):
         return _PLUS
+    if op == "select":
+        return args[0] if k == 1 else ~args[0], g.ONE
     if op == "mul":
         return g.TRUE, args[1 - k]
     if op == "neg":

@@ -108,11 +108,7 @@ class Sweep:
         for k, arg in enumerate(node.args):
             if arg not in self.active:
                 continue
-            if node.op in ("name", "require", "add"):
-                yield arg, g.TRUE, g.ONE
-            elif node.op == "select":
-                yield arg, node.args[0] if k == 1 else ~node.args[0], g.ONE
-            elif local := reductions.slope(node) if node.op == "reduce" else slope(node, k):
+            if local := reductions.slope(node) if node.op == "reduce" else slope(node, k):
                 yield arg, *local
 
     def _settled(self, array: Node, terms: Sequence[Term]) -> list[Term]:

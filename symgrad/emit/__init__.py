@@ -1,1 +1,1 @@
-"""Loops to machine code, Numba source and C."""
+"""Loops to LLVM IR, Numba source and C."""

@@ -18,12 +18,17 @@ def replace(roots: Sequence[Node], mapping: Mapping[Node, Node]) -> list[Node]:
     return [done[root] for root in roots]
 
 
-def transform(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """The roots with `rule` applied to each node, after its arguments, in steps of scans too."""
+def transform(
+    roots: Sequence[Node], rule: Callable[[Node], Node], in_steps: bool = True
+) -> list[Node]:
+    """The roots with `rule` applied to each node, after its arguments, in steps of scans too.
+
+    Lowering comes to each step by itself, so its passes leave them alone with `in_steps=False`.
+    """
     done: dict[Node, Node] = {}
     for node in walk(roots):
         new = rebuild(node, [done[arg] for arg in node.args])
-        done[node] = rule(in_step(new, lambda nodes: transform(nodes, rule)))
+        done[node] = rule(in_step(new, lambda nodes: transform(nodes, rule)) if in_steps else new)
     return [done[root] for root in roots]
 
 

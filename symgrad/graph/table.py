@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -87,39 +85,3 @@ def read_rows(rows: Iterable[Row], foreign: Callable[[Any], Any], nodes: list[No
         # Through the constructors, since the writer's normal form may not be today's.
         like: Any = SimpleNamespace(op=op, dtype=dtype, attr=attr)
         nodes.append(REBUILD[op](like, args) if op in REBUILD else intern(op, args, attr, dtype))
-
-
-def digest(roots: Sequence[Node]) -> str:
-    """A hash of the structure that is the same in every process.
-
-    Of a table it takes the shape, and not the contents. Of a routine or an external function it
-    takes the name and the options, and not the code.
-    """
-    seen: dict[Any, int] = {}
-
-    def outline(value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if isinstance(value, Node):
-            return "node", writer.add([value])
-        if type(value) is tuple:
-            return tuple(map(outline, value))
-        if not dataclasses.is_dataclass(value):
-            return getattr(value, "name", None)
-        options = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        own = [outline(option) for option in options if isinstance(option, str | int | tuple)]
-        # Two routines of one name are still two.
-        number = seen.setdefault(value, len(seen))
-        names = getattr(value, "name", None), getattr(value, "key", None)
-        return type(value).__name__, *names, number, *own
-
-    writer = Writer(outline)
-    numbers = writer.add(roots)
-    # The shapes of a routine's results are no arguments of any node.
-    shapes = [writer.add(node.shape) for node in list(writer._numbers) if node.op == "result"]
-    rows = [
-        (*row[:3], row[3][0]) if row[0] == "const" and row[1] == REAL else row
-        for row in writer.rows
-    ]
-    text = repr((rows, numbers, shapes)).encode(errors="backslashreplace")
-    return hashlib.blake2b(text, digest_size=20).hexdigest()

@@ -15,9 +15,9 @@ from symgrad.api import broadcasting
 from symgrad.api.calling import Caller
 from symgrad.api.definition import Definition
 from symgrad.api.matching import by_position, by_slot
-from symgrad.errors import InputError, ShapeError, UnsupportedError
+from symgrad.errors import InputError, UnsupportedError
 from symgrad.interop.operation import Operation, Positions, operation_of
-from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers
+from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers, ragged
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
 
@@ -137,7 +137,7 @@ class Bridge(ABC):
                 as_numbers(item, name, g.variable(0))
                 rows[k] = self.lift(np.asarray(item), dtype)
         if any(row.shape != rows[0].shape for row in rows.values()):
-            raise ShapeError(f"{name} is ragged: its rows must all have one length.")
+            raise ragged(name)
         return self.xp.stack([rows[k] for k in range(len(value))])
 
     def _common(self, leads: Mapping[int, tuple[Any, ...]]) -> tuple[Any, ...]:

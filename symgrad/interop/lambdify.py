@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.api.definition import unused
+from symgrad.api.definition import unused_name
 from symgrad.api.inputs import usable_name
 from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array
@@ -228,7 +228,7 @@ class _Lambdified:
 def _signature(pattern: list[Any]) -> inspect.Signature:
     names: dict[str, None] = {}
     for k, item in enumerate(pattern):
-        names[unused(usable_name(getattr(item, "name", None)) or f"arg{k}", names)] = None
+        names[unused_name(usable_name(getattr(item, "name", None)) or f"arg{k}", names)] = None
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     return inspect.Signature([inspect.Parameter(name, kind) for name in names])
 

@@ -27,14 +27,14 @@ from symgrad.emit.source.dialect import indented
 from symgrad.emit.source.formulas import Formulas
 from symgrad.emit.source.python import DTYPES, Python, as_tuple, bind_sizes
 from symgrad.emit.source.statements import helper_sources
-from symgrad.errors import Error, InputError, ShapeError, UnsupportedError
+from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.trees import Tree, tree_text
 from symgrad.graph.functions.external import failure
 from symgrad.interop.numba_calls import body_caller, entries
 from symgrad.interop.standalone import standalone
 from symgrad.runtime import sizes as sizing
 from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
-from symgrad.runtime.kernel import all_sizes, kernel_for
+from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
 
 log = logging.getLogger("symgrad")
 
@@ -247,7 +247,7 @@ class _Shell:
                 if node.op == "size":
                     given[node] = g.integer(next(lengths))
             sizing.bind_sizes(inputs, self.names, shapes, given)
-            raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+            raise refusal()
         if status == _CALLBACK_FAILED:
             raise failure.take()
         if status <= _BAD_ENTRIES:

@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.broadcasting import widened
-from symgrad.api.definition import unused
+from symgrad.api.broadcasting import refuse_mapped_sizes, widened
+from symgrad.api.definition import unused_name
 from symgrad.derive.forward import pushforward
 from symgrad.derive.reverse import pullback
-from symgrad.errors import Error, ShapeError
 from symgrad.graph import Node, Program
 from symgrad.graph.opaque import Type
 from symgrad.rewrite.requirements import discharge
 from symgrad.runtime.arguments import for_kernel
-from symgrad.runtime.kernel import Kernel, kernel_for
+from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.progress import stage, waiting
 from symgrad.runtime.sizes import bind_sizes
 
@@ -75,7 +74,7 @@ class Operation:
         results = self.prepare().call(*values)
         if results is NotImplemented:
             self._sizes([operand.shape for operand in operands])
-            raise Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+            raise refusal()
         results = [results] if len(self.results) == 1 else results
         return [np.asarray(result, dtype) for result, dtype in zip(results, self.dtypes)]
 
@@ -166,12 +165,10 @@ class Operation:
         key = "batch", mapped
         if key not in self._derived:
             slots = [self.slots[k] for k in mapped]
-            for k in slots:
-                if self.inputs[k].op == "size":
-                    raise ShapeError(
-                        f"{self.names[k]} is a size, which every row of a batch must share."
-                    )
-            length = g.size(unused("batch", [size.attr[0] for size in g.sizes_in(self.inputs)]))
+            refuse_mapped_sizes(self.inputs, self.names, slots)
+            length = g.size(
+                unused_name("batch", [size.attr[0] for size in g.sizes_in(self.inputs)])
+            )
             program = widened(self._program(), slots, length)
             self._derived[key] = operation_of(program, self.names, self.held, self.precision)
         return self._derived[key]

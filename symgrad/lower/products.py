@@ -1,4 +1,4 @@
-"""Large matrix products as calls of BLAS, whose packing no loop nest here matches."""
+"""Finding the large matrix products, which get loops of their own: see `gemm`."""
 
 from __future__ import annotations
 
@@ -35,15 +35,10 @@ class MatrixProduct(g.Routine):
         raise AssertionError("products become calls only after they are differentiated")
 
 
-def with_blas(roots: Sequence[Node]) -> list[Node]:
-    order = g.walk(roots)
-    if not any(map(_is_candidate, order)):
+def with_products(roots: Sequence[Node]) -> list[Node]:
+    if not any(map(_is_candidate, g.walk(roots))):
         return list(roots)
-    done: dict[Node, Node] = {}
-    for node in order:
-        new = g.rebuild(node, [done[arg] for arg in node.args])
-        done[node] = _as_call(new) if _is_candidate(new) else new
-    return [done[root] for root in roots]
+    return g.transform(roots, lambda n: _as_call(n) if _is_candidate(n) else n, in_steps=False)
 
 
 def _is_candidate(node: Node) -> bool:

@@ -94,8 +94,4 @@ def _combined(kind: str, parts: Sequence[Node]) -> Node:
 
 def split_short_axes(roots: Sequence[Node]) -> list[Node]:
     """Write out short reductions, and give each place on a short axis an array of its own."""
-    unroller = Unroller()
-    done: dict[Node, Node] = {}
-    for node in g.walk(roots):
-        done[node] = unroller.array(g.rebuild(node, [done[arg] for arg in node.args]))
-    return [done[root] for root in roots]
+    return g.transform(roots, Unroller().array, in_steps=False)

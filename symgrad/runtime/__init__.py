@@ -1,1 +1,1 @@
-"""What a call needs: arguments, threads and caches."""
+"""From a program to a callable, and what a call needs: arguments, threads and caches."""

@@ -88,6 +88,10 @@ def for_kernel(value: Any, dtype: g.DType, precision: np.dtype[Any]) -> Any:
         return np.array(value, wanted, order="C")
 
 
+def ragged(name: str) -> ShapeError:
+    return ShapeError(f"{name} is ragged: its rows must all have one length.")
+
+
 def _as_array(value: Any, name: str, rank: int) -> np.ndarray:
     if not isinstance(value, _SCALARS):
         if isinstance(value, _SYMPY_ARRAYS):
@@ -97,7 +101,7 @@ def _as_array(value: Any, name: str, rank: int) -> np.ndarray:
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         if isinstance(value, list | tuple) and isinstance(error, ValueError):
-            raise ShapeError(f"{name} is ragged: its rows must all have one length.") from None
+            raise ragged(name) from None
         raise InputError(f"{name} cannot be read as an array of real numbers: {error}") from error
 
 

@@ -14,18 +14,18 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad import limits
-from symgrad.emit.llvm.body import GEMM, write_body
+from symgrad.emit.llvm.body import write_body
 from symgrad.emit.llvm.entry import write_entry
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.llvm.values import Unit
-from symgrad.errors import OutOfMemoryError, OutOfRangeError, ShapeError
+from symgrad.errors import Error, OutOfMemoryError, OutOfRangeError, ShapeError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.schedule import schedule, without_tables
 from symgrad.lower.tiles import Target
 from symgrad.native import capi, jit
-from symgrad.runtime import blas, cache, state, threads
+from symgrad.runtime import cache, state, threads
 from symgrad.runtime.identity import Identity
 from symgrad.runtime.progress import stage, waiting
 from symgrad.runtime.sizes import size_rules
@@ -35,9 +35,14 @@ class Code(NamedTuple):
     """Machine code, which holds no address of this process and so can be stored."""
 
     object: bytes
-    #: What it calls: an `External`, `GEMM`, or a routine's site with its types.
+    #: What it calls: an `External`, or a routine's site with its types.
     links: tuple[Any, ...]
     uses_threads: bool
+
+
+def refusal() -> Error:
+    """For a caller that has found nothing wrong with arguments that a kernel would not take."""
+    return Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
 
 
 def all_sizes(program: g.Program) -> list[Node]:
@@ -47,7 +52,7 @@ def all_sizes(program: g.Program) -> list[Node]:
 
 def loops_for(program: g.Program, single: bool) -> loops.Schedule:
     return schedule(
-        program, Target(single, vectors=True, wide=jit.processor().wide, threads=True, blas=True)
+        program, Target(single, vectors=True, wide=jit.processor().wide, threads=True)
     )
 
 
@@ -120,7 +125,7 @@ def _from_disk(key: str) -> _Loaded | None:
 
 
 def _scipy_version(names: Sequence[Any]) -> str | None:
-    if not any(tag in ("scipy", "gemm") for tag, *_ in names):
+    if not any(tag == "scipy" for tag, *_ in names):
         return None
     import scipy
 
@@ -203,8 +208,6 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
     """A link's address, and what must live for it to stay valid."""
     if isinstance(link, External):
         return link.address(), link
-    if link == GEMM:
-        return blas.gemm(precision == np.float32), None
     from symgrad.runtime.routines import entry_point
 
     site, operand_types, result_types = link

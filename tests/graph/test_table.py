@@ -5,7 +5,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.linalg_lapack import Solve
-from symgrad.graph.table import Writer, digest, read_rows
+from symgrad.graph.table import Writer, read_rows
+from symgrad.runtime.identity import Identity
 
 n = g.size("n")
 x = g.variable(0, g.REAL, [n])
@@ -17,6 +18,12 @@ def weighted(weights, factor=2):
     return g.scan(n, [(carry, g.ZERO)], [(row, rows)], [carry * factor + row])
 
 
+def key(roots):
+    found = Identity(g.Program((), tuple(roots)), 0, False).key
+    assert found
+    return found
+
+
 def test_rows_give_the_same_nodes_back():
     roots, writer, nodes = weighted([1.0, 2.0]), Writer(lambda value: value), []
     numbers = writer.add(roots)
@@ -25,12 +32,7 @@ def test_rows_give_the_same_nodes_back():
     assert [nodes[k] for k in numbers] == roots
 
 
-def test_digest_takes_the_shape_of_a_table_and_not_its_contents():
-    assert digest(weighted([1.0, 2.0])) == digest(weighted([3.0, 4.0]))
-    assert digest(weighted([1.0, 2.0])) != digest(weighted([1.0, 2.0, 3.0]))
-
-
-def test_digest_tells_steps_constants_roots_and_options_apart():
+def test_the_key_of_the_rows_tells_steps_constants_roots_and_options_apart():
     one, other = g.variable(0), g.variable(1)
     square = g.variable(0, g.REAL, [n, n])
     graphs = [
@@ -44,11 +46,11 @@ def test_digest_tells_steps_constants_roots_and_options_apart():
         g.call(Solve(False), [square] * 4),
         g.call(Solve(True), [square] * 4),
     ]
-    assert len(set(map(digest, graphs))) == len(graphs)
+    assert len(set(map(key, graphs))) == len(graphs)
 
 
-def test_digest_is_the_same_in_another_process():
-    script = "from tests.graph.test_table import *; print(digest(weighted(np.ones(2))))"
+def test_the_key_of_the_rows_is_the_same_in_another_process():
+    script = "from tests.graph.test_table import *; print(key(weighted(np.ones(2))))"
     root = __file__.rsplit("tests", 1)[0] or "."
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
-    assert printed.strip() == digest(weighted(np.ones(2)))
+    assert printed.strip() == key(weighted(np.ones(2)))

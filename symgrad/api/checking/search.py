@@ -21,6 +21,7 @@ from symgrad.symbolic.scalars import TooLargeError
 #: How many points to compare at, and to try: for the first, and once one has been found.
 _POINTS, _ATTEMPTS, _FURTHER_ATTEMPTS = 6, 400, 60
 _ELEMENTS = 8
+_TOO_LARGE = "the formula is too large to evaluate in mpmath"
 
 
 class Search:
@@ -58,7 +59,7 @@ class Search:
         try:
             work()
         except (TimeoutError, TooLargeError):
-            self._tally.obstacle = "the formula is too large to evaluate in mpmath"
+            self._tally.obstacle = _TOO_LARGE
             return self._tally.entries > before
         return True
 
@@ -80,7 +81,7 @@ class Search:
                         return trial
             self._tally.obstacle = "no small sizes were found that the Function accepts"
         except TooLargeError:
-            self._tally.obstacle = "the formula is too large to evaluate in mpmath"
+            self._tally.obstacle = _TOO_LARGE
         return None
 
     def _cut(self, like: Values) -> dict[int, np.ndarray]:
