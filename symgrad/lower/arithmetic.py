@@ -21,7 +21,9 @@ _EDGY |= {"fmod", "extern"}
 _KEEPS_ZERO = {"neg", "abs", "mul", "div", "powi", "select", "choose", "read", "build"}
 
 
-def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
+def to_primitives(
+    roots: Sequence[Node], single: bool, kept: frozenset[str] = frozenset()
+) -> list[Node]:
     """The roots with functions expanded, powers multiplied out and products fused into sums.
 
     Fusing here, before any choice of storage, gives a formula the same bits in every loop.
@@ -31,7 +33,8 @@ def to_primitives(roots: Sequence[Node], single: bool) -> list[Node]:
         done: dict[Node, Node] = {}
         for node in order:
             new = g.rebuild(node, [done[arg] for arg in node.args])
-            done[node] = expand(new, single) if new.op in FUNCTIONS or new.op == "user" else new
+            is_row = new.op in FUNCTIONS or new.op == "user"
+            done[node] = expand(new, single) if is_row and new.op not in kept else new
         roots = [done[root] for root in roots]
         order = g.walk(roots)
 

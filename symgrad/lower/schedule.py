@@ -84,7 +84,7 @@ class _Lowering:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
             nodes = with_blas(nodes) if target.blas else nodes
-        nodes = to_primitives(nodes, target.single)
+        nodes = to_primitives(nodes, target.single, target.library)
         if has_loops:
             nodes = inline_views(nodes)
             if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):

@@ -21,6 +21,8 @@ class Target:
     #: Whether there are 32 registers of 512 bits.
     wide: bool = False
     threads: bool = False
+    #: The scalar functions that the emitter calls by name, which are not expanded.
+    library: frozenset[str] = frozenset()
     #: Whether large matrix products may become calls of BLAS.
     blas: bool = False
 

@@ -227,3 +227,15 @@ def test_the_source_reads_like_the_formula():
     assert re.search(r"\n    t\d = np.exp\(-gain\)\n(    \S.*\n)*    for i in range", body)
     assert "(signal[i + 1] - signal[i])" in body
     assert " else " not in body
+
+
+def test_functions_of_the_library_are_called_by_name():
+    names = ["sinh", "cosh", "tanh", "arcsin", "arccos", "arcsinh", "arccosh", "arctanh", "log2"]
+    f = sg.trace(lambda x: tuple(getattr(np, name)(x) for name in names), x="n")
+    assert all(f"np.{name}(x[i])" in f.source() for name in names)
+    x = np.array([-np.inf, -2, -1, 0, 1e-20, 0.5, 1, 710, np.nan])
+    with np.errstate(all="ignore"):
+        expected = [getattr(np, name)(x) for name in names]
+    assert_allclose(run_python(f, x, jit=True), expected, rtol=1e-14)
+    if shutil.which("cc"):
+        assert_allclose(run_c(f, x), expected, rtol=1e-14)

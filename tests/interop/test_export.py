@@ -253,7 +253,9 @@ def test_a_function_that_c_lacks_is_refused_by_name():
         sg.trace(lambda x: sc.jv(1.5, x)).source("c")
 
 
-@pytest.mark.parametrize("name", ["model.txt", "model", "exp.c", "gamma.c", "for.py", 'a"b.c', 3])
+@pytest.mark.parametrize(
+    "name", ["model.txt", "model", "exp.c", "gamma.c", "for.py", "numpy.py", 'a"b.c', 3]
+)
 def test_an_unusable_file_name_is_refused(tmp_path, name):
     with pytest.raises(sg.InputError):
         LOSS.export(tmp_path / name if isinstance(name, str) else name)

@@ -11,7 +11,7 @@ from symgrad import graph as g
 from symgrad.emit.source.c_helpers import HELPERS
 from symgrad.emit.source.dialect import WORD, Binds, Dialect, Names, Text
 from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.plain import PlainLoops
+from symgrad.emit.source.plain import LIBRARY, PlainLoops
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
@@ -19,8 +19,8 @@ TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
 
-_CALLED = """exp expm1 log log1p sin cos tan tanh atan atan2 pow erf erfc lgamma tgamma sqrt floor
-ceil trunc rint copysign fmod isnan"""
+_CALLED = f"""exp expm1 log log1p sin cos tan atan atan2 pow erf erfc lgamma tgamma sqrt floor
+ceil trunc rint copysign fmod isnan {" ".join(sorted(LIBRARY))}"""
 #: Keywords of C and of C++, which may read the header; macros; and what the kernel itself uses.
 _RESERVED = f"""{_CALLED}
 fabs free status done auto break case char const continue default do double else enum extern float

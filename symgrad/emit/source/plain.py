@@ -18,6 +18,10 @@ from symgrad.lower.tiles import Target
 #: A buffer, and the position in it of an array's first element.
 Place = tuple[Buffer, Node]
 _ZERO = g.integer(0)
+#: What C99 and NumPy both have, and a kernel builds from other functions.
+LIBRARY = frozenset(
+    {"sinh", "cosh", "tanh", "asin", "acos", "asinh", "acosh", "atanh", "log2", "log10"}
+)
 
 #: Routines that work element by element: their results, given their operands.
 _ELEMENTWISE: dict[str, Callable[..., Sequence[Node]]] = {
@@ -48,7 +52,7 @@ class PlainLoops:
     """The schedule of a program without tables."""
 
     def __init__(self, program: g.Program) -> None:
-        plan = schedule(program, Target())
+        plan = schedule(program, Target(library=LIBRARY))
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.calls: dict[ir.Call, PlainCall] = {}
         #: For the sums that go on from block to block, where their rounding errors are kept.

@@ -12,13 +12,14 @@ from typing import Any, ClassVar
 from symgrad import graph as g
 from symgrad.emit.source.dialect import Binds, Dialect, Names, Text, indented
 from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.plain import PlainLoops
+from symgrad.emit.source.plain import LIBRARY, PlainLoops
 from symgrad.emit.source.python_helpers import HELPERS
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
 _RESERVED = {
     "np",
+    "numpy",
     "math",
     "numba",
     "scipy",
@@ -44,7 +45,7 @@ _RESERVED |= {
     "object",
 }
 _RESERVED |= {name for name in dir(builtins) if name.endswith(("Error", "Exception"))}
-_NUMPY = "exp expm1 log log1p sin cos tan tanh sqrt floor ceil trunc rint copysign fmod isnan"
+_NUMPY = "exp expm1 log log1p sin cos tan sqrt floor ceil trunc rint copysign fmod isnan"
 DTYPES = {g.REAL: "np.float64", g.INT: "np.int64", g.BOOL: "np.bool_"}
 
 
@@ -62,6 +63,7 @@ class Python(Dialect):
     helpers = HELPERS
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"np.{name}" for name in (*_NUMPY.split(), "maximum", "minimum")},
+        **{name: "np." + re.sub("^a", "arc", name) for name in LIBRARY},
         **{name: f"math.{name}" for name in ("erf", "erfc", "lgamma")},
         **{"atan": "np.arctan", "atan2": "np.arctan2", "pow": "np.power"},
         **{"abs": "abs", "least": "min", "most": "max"},
