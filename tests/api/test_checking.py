@@ -157,6 +157,29 @@ def test_a_derivation_that_is_off_by_a_millionth_is_located():
     assert "df/dy" in str(report) and f"x={report.point['x']}" in str(report)
 
 
+def test_a_large_entry_does_not_hide_a_wrong_small_one():
+    slope = sg.function([x, y], 1e15 * x + 1e-6 * y**2).grad([x, y])
+    assert slope.check(against=[1e15, 2e-6 * y]).ok
+    report = slope.check(against=[1e15, 2.000002e-6 * y])
+    assert not report.ok and report.entry == "df/dy"
+    assert report.max_error == pytest.approx(1e-6)
+
+
+def test_a_derivation_may_be_numpy_code_or_a_function():
+    loss = sg.trace(lambda w, X, y: np.sum((X @ w - y) ** 2), w="d", X=("n", "d"), y="n")
+    slope = loss.grad("w")
+    assert slope.check(against=lambda w, X, y: 2 * X.T @ (X @ w - y)).proved
+    assert not slope.check(against=lambda w, X, y: X.T @ (X @ w - y)).ok
+    assert slope.check(against=loss.jacobian("w")).proved
+
+
+def test_a_derivation_with_a_copy_of_bound_data_is_refused_and_not_called_wrong():
+    X = np.arange(15.0).reshape(5, 3)
+    slope = sg.trace(lambda w, X: np.sum((X @ w) ** 2), w=3, X=("n", 3)).bind(X=X).grad()
+    with pytest.raises(sg.InputError, match=r"cuts X .* before bind"):
+        slope.check(against=lambda w: 2 * X.T @ (X @ w))
+
+
 def test_assumptions_decide_whether_a_derivation_is_right():
     p = sp.Symbol("p", positive=True)
     assert not sg.function([x], sp.sqrt(x**2 + x**4)).grad().check(against=_positive_slope(x))

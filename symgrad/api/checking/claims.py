@@ -9,7 +9,7 @@ from symgrad.api.definition import Definition
 from symgrad.api.matching import listed
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.array import Array, as_node
-from symgrad.frontend.trees import flatten, unflatten
+from symgrad.frontend.trees import flatten, tree_text, unflatten
 from symgrad.graph import Node
 
 
@@ -18,6 +18,8 @@ def claimed(definition: Definition, against: Any) -> list[Node]:
     outputs = definition.program.outputs
     if definition.origin and definition.origin.by_edge:
         raise InputError("against cannot judge single edges. Check the gradient without by_edge.")
+    if _is_code(against):
+        against = _called(definition, against)
     values = flatten(against)[0]
     if (
         isinstance(against, dict)
@@ -25,26 +27,47 @@ def claimed(definition: Definition, against: Any) -> list[Node]:
         and set(against) == set(definition.tree[1] or ())
     ):
         values = flatten({key: against[key] for key in definition.tree[1] or ()})[0]
-    if any(
-        value is None
-        or isinstance(value, str)
-        or (callable(value) and not hasattr(value, "free_symbols"))
-        for value in values
-    ):
-        raise InputError("against takes a SymPy expression, a list or Matrix, or an sg.Array.")
+    if any(value is None or isinstance(value, str) or _is_code(value) for value in values):
+        raise InputError(
+            "against takes a SymPy expression, a list or Matrix, an sg.Array, or a function of the "
+            "same arguments that returns one."
+        )
     nodes = _in_inputs(definition, [as_node(value) for value in values])
+    _refuse_copies_of_data(definition, nodes)
     if len(nodes) == 1 < len(outputs) and not any(output.shape for output in outputs):
         if g.fixed(g.volume(nodes[0].shape)) == len(outputs):  # a list for a tuple of scalars
             nodes = [Array(nodes[0]).ravel()[k]._node for k in range(len(outputs))]
     elif len(outputs) == 1 < len(nodes) and len({node.shape for node in nodes}) == 1:
         nodes = [g.stack([_real(node) for node in nodes])]
     if len(nodes) != len(outputs):
-        form = unflatten(definition.tree, ["..."] * len(outputs))
         raise ShapeError(
             f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
-            f"{len(outputs)}: {form}."
+            f"{len(outputs)}, as {tree_text(definition.tree)}."
         )
     return [_shaped(node, output) for node, output in zip(nodes, outputs)]
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) and not hasattr(value, "free_symbols")
+
+
+def _called(definition: Definition, code: Any) -> Any:
+    """What NumPy-style code, or a Function, makes of the inputs."""
+    inputs = definition.program.inputs
+    parameters = definition.parameters
+    return code(*[unflatten(p.tree, [Array(inputs[k]) for k in p.slots]) for p in parameters])
+
+
+def _refuse_copies_of_data(definition: Definition, nodes: list[Node]) -> None:
+    """Bound data is cut to small sizes, and a copy in the derivation would then disagree."""
+    inputs = definition.program.inputs
+    cut = [definition.inputs[k].name for k in definition.bound if g.sizes_in(inputs[k].shape)]
+    tables = {node for node in g.walk_steps(nodes) if node.op == "data"}
+    if cut and tables.difference(g.walk_steps(definition.original.outputs)):
+        raise InputError(
+            f"against holds an array of numbers, but the check cuts {listed(cut)} to small sizes. "
+            "Check the Function before bind, and write against in its inputs."
+        )
 
 
 def _real(node: Node) -> Node:
@@ -69,6 +92,7 @@ def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:
     known: dict[Any, Node] = {own.name: node for own, node in zip(definition.inputs, inputs)}
     known |= {symbol: node for node, symbol in definition.sympy_leaves().items()}
     known |= definition.leaves
+    known |= {node.attr: node for node in inputs}
     sizes = {size.attr[0]: size for size in g.sizes_in(inputs)} | dict(definition.sizes)
     mapping, strangers = {}, []
     for node in g.walk_steps(roots):

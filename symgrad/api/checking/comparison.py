@@ -26,6 +26,8 @@ T = TypeVar("T")
 _KERNEL, _CLAIM, _ROUGH, _ROUGHER = 1e-9, 1e-12, 1e-7, 1e-4
 #: An entry smaller than this share of the largest is measured against that share.
 _FLOOR = 1e-3
+#: A formula in mpmath is held to this in every entry, down to that share of the largest.
+_OWN, _TINY = 1e-7, 1e-30
 #: An error is put down to noise unless it is this many times larger.
 _MARGIN = 30
 
@@ -132,12 +134,16 @@ class Comparison:
 
     def _enter(self, place: Place, got: float, wanted: float, scale: float) -> None:
         trial, tally, (k, at) = self._trial, self._tally, place
+        claim = float(self.point.value(trial.claims[k].at(at))) if trial.claims else wanted
+        # The user's formula has no rounding errors, so a large entry must not hide a small one.
+        is_visible = not self._is_rough and min(abs(claim), abs(wanted)) > _TINY * scale
+        if is_visible and abs(claim - wanted) > _OWN * abs(wanted):
+            scale = abs(wanted)
 
         def error(value: Any) -> float:
             return abs(float(value) - wanted) / scale if value == value else math.inf
 
         least = (_ROUGHER if self._order > 1 else _ROUGH) if self._is_rough else 0
-        claim = float(self.point.value(trial.claims[k].at(at))) if trial.claims else wanted
         of_claim = error(claim) > max(_CLAIM, least)
         if (of_claim or error(got) > max(_KERNEL, least)) and not tally.wrong:
             value = claim if of_claim else got
