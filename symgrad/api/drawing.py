@@ -124,7 +124,7 @@ def _norm(value: Any) -> float:
 
 def _numbers(value: Any, mark: str) -> str:
     """A few numbers in full, and of many their norm."""
-    array = np.asarray(value, float)
+    array = np.asarray(value, float) + 0.0  # no -0
     if array.ndim > 1 or array.size > 4:
         return f"{mark}norm {_norm(array):.4g}" + ("" if mark else f", shape {array.shape}")
     listed = ", ".join([f"{number:.4g}" for number in array.ravel()])

@@ -12,6 +12,7 @@ from symgrad.graph import Node
 from symgrad.symbolic.expression import index_names
 from symgrad.symbolic.notation import BIG, Text
 from symgrad.symbolic.text import PlainText
+from symgrad.symbolic.unfolding import call_name
 
 #: A graph with more values than this collapses to its named ones, and shows no more of those.
 _MOST_VALUES, _MOST_NAMES = 40, 100
@@ -66,7 +67,8 @@ class Diagram:
         """How the vertex is computed from those before it, if that is short."""
         region = self._regions.get(vertex, [])
         inside = [node for node in region if node is vertex or node not in self.values]
-        routines = [getattr(n.attr, "name", "scan") for n in inside if n.dtype == g.TUPLE]
+        opaque = [n for n in inside if n.dtype == g.TUPLE]
+        routines = [call_name(n.attr) if n.op == "call" else "scan" for n in opaque]
         if routines or not 0 < len(region) <= 60:
             return routines[-1] if routines else None
         slots = {n: g.placeholder(n.dtype, n.shape) for n in region if n not in inside}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +44,8 @@ def to_sympy(roots: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
 
     _refuse_long_loops(order, by_entry)
     expansion = Expansion(MOST_TERMS, stays)
+    for root, shape in zip(roots, shapes):
+        _refuse_many_entries(expansion, root, shape)
     entries = [expansion.entries(root) for root in roots]
     flat = iter(scalars_to_sympy([entry for some in entries for entry in some], leaves))
     return [_container(list(itertools.islice(flat, math.prod(s))), s) for s in shapes]
@@ -60,6 +64,16 @@ def _refuse_long_loops(order: Sequence[Node], by_entry: set[Node]) -> None:
     ]
     if sum(counts) > 2 * MOST_TERMS:
         raise TooLargeError
+
+
+def _refuse_many_entries(expansion: Expansion, root: Node, shape: tuple[int, ...]) -> None:
+    """Sees from the median of a few entries that all of them together would be too large."""
+    if math.prod(shape) > 1000:
+        generator = random.Random(0)
+        sample = [expansion.entry(root, map(generator.randrange, shape)) for _ in range(15)]
+        typical = statistics.median([tree_size([entry])[0] for entry in sample])
+        if typical * math.prod(shape) > 2 * MOST_TERMS:
+            raise TooLargeError
 
 
 def with_numbers(

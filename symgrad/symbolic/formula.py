@@ -17,7 +17,7 @@ from symgrad.symbolic.notation import Case, Notation
 from symgrad.symbolic.plain import extents_in, without_empty_cases, without_wrapping
 from symgrad.symbolic.terms import Term, is_banded, product, summands
 from symgrad.symbolic.text import PlainText
-from symgrad.symbolic.unfolding import matrix_function, rows_of, unfold
+from symgrad.symbolic.unfolding import call_name, matrix_function, rows_of, unfold
 
 
 class Label(NamedTuple):
@@ -156,7 +156,7 @@ class Sheet:
         if node.op == "result":
             call = node.args[0]
             operands = [notation.write(arg) for arg in call.args[call.attr.rank :]]
-            value = notation.applied(call.attr.name, operands).text
+            value = notation.applied(call_name(call.attr), operands).text
             if len(g.result_types(call)) > 1:
                 value += notation.verbatim(f"[{node.attr}]")
             return [Line(notation.symbol(name), [(value, "")])]

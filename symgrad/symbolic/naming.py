@@ -295,7 +295,8 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
             seen.add(mark)
             own = parts(node)
             stack += own
-            uses.update(map(identity, own))
+            # A named array is counted through its body, which has the same identity.
+            uses.update(identity(p) for p in own if node.op != "name" or p.op != "build")
             if node.op == "name" and isinstance(node.attr, Hint):
                 hints[identity(g.peek(g.element(node.args[0])))] = node.attr
             if node.op in FUNCTIONS and node.op not in ("log", "sqrt"):

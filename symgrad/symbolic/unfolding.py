@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.frontend import blackbox
 from symgrad.frontend import linalg_lapack as lapack
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
@@ -56,6 +57,12 @@ def matrix_function(node: Node) -> str | None:
     """Whether it is an inverse or a determinant, which needs no line of its own, and which."""
     routine = node.args[0].attr.routine if node.op == "result" else None
     return routine.name if isinstance(routine, MatrixFunction) else None
+
+
+def call_name(site: g.Site) -> str:
+    """A black box shares its name with its derivative, which a reader must tell from it."""
+    rules = {blackbox.Backward: "_vjp", blackbox.Jacobian: "_jacobian"}
+    return site.name + rules.get(type(site.routine), "")
 
 
 def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:

@@ -121,6 +121,7 @@ def test_a_long_sum_of_fixed_length_stays_a_sum():
         lambda: programs.nested(200).grad(),
         lambda: programs.least_squares().grad("w").bind(X=np.ones((10**5, 8)), y=np.ones(10**5)),
         lambda: sg.trace(lambda v: np.sum(v) ** 2, v=5000).hessian(),
+        lambda: sg.trace(lambda w, X: np.sum((X @ w) ** 2), w=10**5, X=("n", 10**5)).grad("w"),
     ],
 )
 def test_what_is_too_large_points_to_formula(make):

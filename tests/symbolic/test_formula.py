@@ -193,6 +193,15 @@ def test_a_black_box_is_shown_by_name():
     box = sg.custom("(n)->(n)", solver, vjp=lambda x, cotangent: cotangent)
     assert "solver(" in str(sg.trace(lambda x: np.sum(box(2 * x) ** 2), x="n").formula())
     assert "solver" in box.vjp().formula().latex()
+    assert "solver_vjp(x, cotangent)" in str(box.vjp().formula())
+
+
+def test_a_named_array_gets_one_line():
+    def loss(w, X, y):
+        return np.sum(np.tanh(sg.name(y * (X @ w), "margin")))
+
+    text = str(sg.trace(loss, w="d", X=("n", "d"), y="n").grad("w").formula())
+    assert "where margin[i] = y[i]*sum(" in text and len(text.splitlines()) == 2
 
 
 def test_latex_has_greek_letters_and_limits():
