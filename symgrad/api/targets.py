@@ -192,6 +192,9 @@ class _Resolver:
         if len(set(leaves)) > 1:
             raise DerivativeError(f"Several inputs are called {name!r}. Pass the object itself.")
         if not leaves:
+            own = (one.name for one in definition.inputs)
+            if paths := [path for path in own if f"_{name}_" in f"{path}_"]:
+                raise self.stranger(repr(name), f"Name an array by its path: {listed(paths)}.")
             hint = 'For a slice, use the array itself: x = sg.array("x", shape), then x[1:].'
             hint += " For an entry of a dict, give its key."
             raise self.stranger(repr(name), hint if "[" in name or "." in name else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -37,11 +38,11 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
             "For a formula, use sg.function(inputs, outputs)."
         )
     parameters = _parameters(code, shapes)
-    inputs = {
-        p.name: _symbolic(p.name, shapes.get(p.name, ()))
-        for p in parameters
-        if p.name in shapes or not _is_setting(p)
+    declared = {
+        p.name: shapes.get(p.name, ()) for p in parameters if p.name in shapes or not _is_setting(p)
     }
+    keys = Counter(_keys(declared))
+    inputs = {name: _symbolic(name, name, shape, keys) for name, shape in declared.items()}
     # Copies, since the code may change the dicts that it is given.
     values = {name: _copied(value) for name, value in inputs.items()}
     placed = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
@@ -49,7 +50,7 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
         placed.pop()
     args = [values.pop(p.name, p.default) for p in placed]
     is_starred = bool(placed) and placed[-1].name == _starred(code)
-    if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "ndim", 0)):
+    if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "shape", None)):
         args.extend(args.pop())
     try:
         with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
@@ -118,13 +119,26 @@ def _is_input(item: Any) -> bool:
     return isinstance(item, Array) and item._node.op == "input"
 
 
-def _symbolic(name: str, shape: Any) -> Any:
+def _keys(shape: Any) -> list[str]:
+    """Those of every dict in a shape, as often as they occur."""
+    if isinstance(shape, Mapping):
+        return [*map(str, shape), *_keys(list(shape.values()))]
+    return [key for part in shape for key in _keys(part)] if isinstance(shape, tuple | list) else []
+
+
+def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
+    """An array in a dict is called by its key, or by its path if others have that key too."""
     if _is_input(shape):
         return shape
     if isinstance(shape, Mapping):
-        return {key: _symbolic(str(key), part) for key, part in shape.items()}
+        parts = {}
+        for key, part in shape.items():
+            own = f"{path}_{key}"
+            parts[key] = _symbolic(str(key) if keys[str(key)] == 1 else own, own, part, keys)
+        return parts
     if isinstance(shape, tuple | list) and any(_is_several(part) for part in shape):
-        return tuple([_symbolic(f"{name}{k}", part) for k, part in enumerate(shape)])
+        items = enumerate(shape)
+        return tuple([_symbolic(f"{name}{k}", f"{path}_{k}", part, keys) for k, part in items])
     try:
         return Array(g.variable(_Private(name), g.REAL, parse_shape(shape)))
     except ShapeError as error:

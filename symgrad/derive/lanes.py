@@ -72,7 +72,8 @@ def one_lane(
             xs.append((slot, stand_in(operands[k], None if along is None else along + 1)))
         else:
             constants[slot] = stand_in(operands[k], along)
-    nexts = [done.get(value, value) for value in (*map(following.get, keys[: len(carries)]), *ys)]
+    nexts = [following[key] for key in keys[: len(carries)]] + ys
+    nexts = [done.get(value, value) for value in nexts]
     results = g.scan(length, carries, xs, g.replace(nexts, constants), step.reverse)
     stacked = iter(results[len(carries) :])
     return [results[keys.index(key)] if key[0] < count else next(stacked) for key in wanted]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
+from typing import Any
 
 _BLACK_BOX = "Write it with NumPy's operations, or wrap it with sg.custom."
 #: By the start of the function's name. The first that fits is used.
@@ -42,9 +43,10 @@ def asking(frame: FrameType | None) -> tuple[str, str] | None:
     for entry in reversed(called):
         owner, _, function = entry.f_code.co_qualname.rpartition(".")
         package = ".".join([p for p in _module(entry).split(".")[:2] if not p.startswith("_")])
+        wrapped: Any = entry.f_locals.get("f")
         if owner in _BY_CLASS:
             name = _BY_CLASS[owner]
-        elif "<locals>" in owner and hasattr(wrapped := entry.f_locals.get("f"), "__name__"):
+        elif "<locals>" in owner and hasattr(wrapped, "__name__"):
             # SciPy's decorators look at the arguments before the function itself is entered.
             name = f"{str(wrapped.__module__).split('._')[0]}.{wrapped.__name__}"
         elif "<locals>" not in owner and package not in ("numpy", "numpy.lib", "scipy"):

@@ -17,6 +17,15 @@ def test_the_parameters_of_a_trace_are_inputs_like_any_other():
     assert_allclose(sg.trace(penalty, w="n", x="n").grad("w")([1, 1], [1, 2]), [7, 20])
 
 
+def test_a_key_that_repeats_is_not_taken_for_the_first():
+    layers = {"a": {"W": (), "t": ()}, "b": {"W": ()}}
+    net = sg.trace(lambda p, t: p["a"]["W"] * p["b"]["W"] + 2 * p["a"]["t"] + 3 * t, p=layers)
+    with pytest.raises(sg.DerivativeError, match="p_a_W, p_b_W"):
+        net.grad("W")
+    slopes = net.grad(("p_b_W", "p_a_t", "t", sg.array("t")))
+    assert slopes({"a": {"W": 5, "t": 0}, "b": {"W": 7}}, 0) == (5, 2, 3, 3)
+
+
 def test_a_starred_parameter_is_one_vector():
     model = sg.trace(lambda t, *p: p[0] * t + p[1] * len(p), p=2)
     assert model.jacobian("p")([1, 3], [5, 7]).tolist() == [[1, 2], [3, 2]]
