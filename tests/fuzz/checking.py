@@ -133,7 +133,7 @@ class _Trial:
         for row in sorted(rows):
             self.against_references(result, row, "jax" in extras and not row)
         if "sparse" not in case.mode and not case.single and case.mapping != "broadcast":
-            self.against_exports(result, extras)
+            self.against_exports(extras)
         self.with_bad_data()
 
     def prepare(self, outputs, arguments):
@@ -270,12 +270,13 @@ class _Trial:
         scale = math.hypot(*[np.linalg.norm(np.nan_to_num(x).astype(float)) for x in parts])
         return [np.asarray(x) for x in got], scale
 
-    def against_exports(self, result, extras):
+    def against_exports(self, extras):
         arguments = [a if a.ndim else a.item() for a in [*self.arguments, *self.further]]
         for name, run in [("python", exported.run_python), ("c", exported.run_c)]:
             if name in extras:
                 theirs = _leaves(run(self.f, *arguments))
-                self.compare(name, theirs, lambda _: _leaves(result), 1e-8)
+                ours = lambda noise: _leaves(self.call(self.noisy(self.arguments, noise)))
+                self.compare(name, theirs, ours, 1e-8)
 
     def with_bad_data(self):
         """A NaN must reach what it should and nothing else. A wild index must touch nothing."""
