@@ -49,7 +49,7 @@ RECORDS: dict[str, Any] = {
     "packing": records.Packing,
     "numbers": Numbers,
     "layout": Layout,
-    "user": user_functions._Own,
+    "user": user_functions.UserFunction,
     "partial": precise.Partial,
     "box": blackbox.Box,
     "box.signature": blackbox_signature.Signature,

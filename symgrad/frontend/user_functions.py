@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 import numbers
-import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,13 +22,11 @@ from symgrad.graph.functions.external import Callback
 from symgrad.graph.functions.precise import as_real
 from symgrad.graph.functions.table import is_sympys
 from symgrad.graph.functions.template import Template
+from symgrad.native.locks import lasting_lock
 
 _rewriting = threading.local()
 #: `evalf` changes mpmath's one global precision while it runs.
-_evaluating = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # The thread that held the lock does not exist in the child.
-    os.register_at_fork(after_in_child=_evaluating._at_fork_reinit)  # type: ignore[attr-defined]
+_evaluating = lasting_lock()
 
 
 def constructor(func: Any) -> Callable[..., Node] | None:
@@ -46,7 +43,7 @@ def _own(func: Any, prefix: str) -> list[str]:
 
 
 def _apply(func: Any, *args: Node) -> Node:
-    function, reals = _Own(func, len(args)), [g.to_real(arg) for arg in args]
+    function, reals = UserFunction(func, len(args)), [g.to_real(arg) for arg in args]
     body = _body(function)
     if body is not None and not (_own(func, "fdiff") or _own(func, "_eval_derivative")):
         return Template(body)(reals)
@@ -83,7 +80,7 @@ def _rewrites(func: Any, dummies: list[sp.Dummy]) -> Iterator[Any]:
 
 
 @functools.lru_cache(256)
-def _body(function: _Own) -> Node | None:
+def _body(function: UserFunction) -> Node | None:
     """The function as a formula in numbered inputs, if it has one that can be compiled."""
     from symgrad.frontend.expressions import from_sympy
 
@@ -110,7 +107,7 @@ def _body(function: _Own) -> Node | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Own:
+class UserFunction:
     """The `attr` of a `user` node."""
 
     func: Any
@@ -137,7 +134,7 @@ class _Own:
         return hash((self.name, self.arity))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Own, (self.func, self.arity)
+        return UserFunction, (self.func, self.arity)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,14 +36,13 @@ which simplify; `intern` alone does not.
 from __future__ import annotations
 
 import functools
-import os
-import threading
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from symgrad.limits import LimitError, work
+from symgrad.native.locks import lasting_lock
 
 DType: TypeAlias = Literal["real", "int", "bool", "tuple"]
 REAL: DType = "real"
@@ -150,10 +149,7 @@ class Node:
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # The thread that held the lock does not exist in the child.
-    os.register_at_fork(after_in_child=_interning._at_fork_reinit)  # type: ignore[attr-defined]
+_interning = lasting_lock()
 
 
 def intern(

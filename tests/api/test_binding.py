@@ -7,7 +7,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
-from symgrad.api import calling
+from symgrad.runtime import kernel
 
 x, y, a, b = sp.symbols("x y a b")
 linear = sg.trace(lambda w, X: X @ w, w="d", X=("n", "d"))
@@ -28,7 +28,7 @@ def test_bind_holds_a_copy():
 
 
 def test_new_data_needs_no_new_compilation(caplog, monkeypatch):
-    monkeypatch.setattr(calling, "_MOST_BYTES_KEPT", -1)
+    monkeypatch.setattr(kernel, "_MOST_BYTES_KEPT", -1)
     f = sg.trace(lambda w, t, X: t * np.sum(X @ w) / 17, w="d", X=("n", "d"))
     with caplog.at_level("DEBUG", "symgrad"):
         f.bind(X=np.ones((2, 2))).grad("w")([1, 2], [1, 2, 3])

@@ -32,7 +32,7 @@ def test_rows_give_the_same_nodes_back():
     assert [nodes[k] for k in numbers] == roots
 
 
-def test_the_key_of_the_rows_tells_steps_constants_roots_and_options_apart():
+def test_the_key_of_the_rows_tells_steps_constants_and_roots_apart():
     one, other = g.variable(0), g.variable(1)
     square = g.variable(0, g.REAL, [n, n])
     graphs = [
@@ -44,9 +44,10 @@ def test_the_key_of_the_rows_tells_steps_constants_roots_and_options_apart():
         [other, one],
         [one, other, one],
         g.call(Solve(False), [square] * 4),
-        g.call(Solve(True), [square] * 4),
     ]
     assert len(set(map(key, graphs))) == len(graphs)
+    # Code calls a routine by its address, so it does not depend on the routine's options.
+    assert key(g.call(Solve(True), [square] * 4)) == key(graphs[-1])
 
 
 def test_the_key_of_the_rows_is_the_same_in_another_process():

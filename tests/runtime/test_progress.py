@@ -50,5 +50,5 @@ def test_logging_gives_the_time_of_each_stage(caplog):
     with caplog.at_level("DEBUG", "symgrad"):
         sg.trace(lambda v: np.sin(v * 0.7310583)).grad()(1)
     assert re.findall(r"(\w+)[\w ]* took [\d.]+ ms", "\n".join(caplog.messages)) == [
-        *["deriving", "looking", "scheduling", "writing", "generating"]
+        *["converting", "deriving", "looking", "scheduling", "writing", "generating"]
     ]
