@@ -326,3 +326,10 @@ def test_a_wrong_count_of_indices_is_refused():
 def test_text_is_never_taken_for_a_formula():
     with pytest.raises(sg.InputError, match="a str"):
         from_sympy([x, "x + 1"])
+
+
+def test_a_vector_of_mechanics_is_refused_with_the_way_out():
+    from sympy.physics.vector import ReferenceFrame
+
+    with pytest.raises(sg.InputError, match="to_matrix"):
+        from_sympy(ReferenceFrame("N").x)

@@ -29,6 +29,10 @@ FORMS = [
     ((1 + x) ** y - 1, [(1e-12, 3.5), (2, 3)]),
     (x**y * exp(-x) / gamma(y + 1), [(210, 200), (900, 800), (2, 3)]),
     (sp.binomial(z, y) * x**y * (1 - x) ** (z - y), [(0.3, 950, 3000), (0.3, 2, 5)]),
+    (gamma(x + sp.S.Half) / gamma(x), [(1e10,), (201,), (170,), (2,)]),
+    (gamma(x + y) / gamma(x) / gamma(y + 1), [(1e9, 3), (210, -60.5), (2, 3)]),
+    (x**200 * exp(-x) / sp.factorial(200), [(190,), (20,)]),
+    (log(x**200 * exp(-x) / sp.factorial(200)), [(190,), (1,)]),
     (y / cosh(x) ** 2, [(800, 2), (1, 2)]),
     (y / gamma(x), [(200, 2), (-1.5, 2)]),
     (sinh(x * y) / sinh(x), [(-800, 0.75), (2, 0.5)]),
@@ -62,6 +66,7 @@ def test_a_form_and_its_gradient_keep_their_digits(expr, points):
     [
         x**y * exp(-x) / gamma(y + 1),
         log(x**y * z),
+        gamma(x + y) / gamma(x),
         1 / (1 + 10 ** (y * x)),
         cosh(x * y) / cosh(x),
         exp(-((x / y) ** z)),

@@ -48,7 +48,8 @@ def _foreign(_: Context, value: Any) -> g.Node | Tensor:
         return g.real(sp.Rational(int(value.numerator), int(value.denominator)))
     if isinstance(value, numbers.Real):
         return g.real(float(value))
-    raise InputError(f"Expected a real number or a SymPy expression, not {excerpt(value)}.")
+    hint = " Call to_matrix(frame) on it." if hasattr(value, "to_matrix") else ""
+    raise InputError(f"Expected a real number or a SymPy expression, not {excerpt(value)}.{hint}")
 
 
 @VALUE.rule(sp.Number, sp.NumberSymbol)

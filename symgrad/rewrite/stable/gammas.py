@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
+
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision
-from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.graph.functions.table import by_precision, horner
+from symgrad.rewrite.stable.patterns import Patterns, detour, head
+
+#: From here on, three terms of Stirling's series are enough, at half the argument too.
+_ASYMPTOTIC = by_precision(200.0, 15.0)
+_MOST_PAIRED = 6
+
+
+def _step(patterns: Patterns, a: Node, b: Node) -> Node | None:
+    """`a - b`, if the two sums share a term that is not constant, which then drops out."""
+    above, below = (Counter(patterns.sum(end).terms) for end in (a, b))
+    if all(head(term).op == "const" for term in above & below):
+        return None
+    return g.add_all((above - below).elements()) - g.add_all((below - above).elements())
+
+
+def _log_ratio(a: Node, b: Node, step: Node) -> Node:
+    """`loggamma(a) - loggamma(b)` for large `a = b + step`, without the terms that cancel."""
+    tails = [horner(g.powi(end, -2), [1 / 12, -1 / 360, 1 / 1260]) / end for end in (a, b)]
+    near = (b - 0.5) * make("rounded", make("log1p", step / b)) - step
+    return step * make("log", make("rounded", a)) + near + (tails[0] - tails[1])
 
 
 def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
@@ -28,10 +50,21 @@ def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
     ]
     large = make("shift", make("maximum", *totals)) > by_precision(150.0, 30.0)
     factors = [pair for pair in product.factors if pair not in gammas]
-    logs = []
+    logs: list[Node] = []
+    # Where each has been taken care of, as one of two with large arguments that are close.
+    paired = dict.fromkeys(gammas, g.FALSE)
+    is_few = len(paired) == len(gammas) <= _MOST_PAIRED
+    for top, bottom in itertools.permutations(gammas, 2) if is_few else ():
+        a, b = patterns.argument(top[0]), patterns.argument(bottom[0])
+        if top[1] == -bottom[1] > 0 and (step := _step(patterns, a, b)):
+            close = detour(make("minimum", b - _ASYMPTOTIC, b / 2 - make("abs", step)))
+            close &= ~paired[top] & ~paired[bottom]
+            paired[top] |= close
+            paired[bottom] |= close
+            logs.append(top[1] * g.select(close, _log_ratio(a, b, step), g.ZERO))
     for factor, exponent in gammas:
-        x = patterns.argument(factor)
+        x, close = patterns.argument(factor), paired[factor, exponent]
         moved = large & (x > 0)
-        factors.append((g.select(moved, g.ONE, factor), exponent))
-        logs.append(exponent * g.select(moved, make("loggamma", x), g.ZERO))
+        factors.append((g.select(moved | close, g.ONE, factor), exponent))
+        logs.append(exponent * g.select(moved & ~close, make("loggamma", x), g.ZERO))
     return product.node([*factors, (make("rounded", make("exp", g.add_all(logs))), 1)])

@@ -41,8 +41,8 @@ def _parts(patterns: Patterns, factor: Node, node: Node, depth: int) -> Parts | 
             return Parts(make("logaddexp", *logs))
         parts = split(patterns, factor, node)
         return parts and Parts(*parts)
-    if kind is None:
-        return None
+    if kind in (None, "const"):
+        return beyond_range(patterns, factor)
     if kind in (PRODUCT, DETERMINANT, "abs"):
         return _of_whole(patterns, patterns.peek(factor), depth) if depth else None
     x = patterns.argument(factor)

@@ -18,6 +18,7 @@ _LARGE = by_precision(200.0, 25.0)
 _LOG_TWO = g.real(sp.log(2))
 #: What can leave the range of floats, beside exponentials, powers and the normal tail.
 GROWING = frozenset(["cosh", "sinh", "iv", "kv", "gamma", "beta", "binom"])
+_UNBOUNDED = GROWING | {"const"}
 _TAILS = frozenset(["erfc", "ndtr"])
 
 
@@ -35,8 +36,11 @@ def normal_argument(patterns: Patterns, x: Node) -> Node:
     return product._replace(sign=1, constants=[(scale, 1)]).node()
 
 
-def _where_extreme(patterns: Patterns, kind: str, args: tuple[Node, ...]) -> tuple[Node, Parts]:
-    x, y = args[0], args[-1]
+def _where_extreme(patterns: Patterns, kind: str, node: Node) -> tuple[Node, Parts]:
+    if kind == "const":
+        exact = node.attr[1]
+        return g.TRUE, Parts(g.real(sp.log(abs(exact))), g.real(sp.sign(exact)))
+    x, y = node.args[0], node.args[-1]
     size = make("abs", y)
     if kind in ("cosh", "tanh_slope"):
         log = size - _LOG_TWO + make("softplus", -2 * size)
@@ -65,9 +69,9 @@ def _where_extreme(patterns: Patterns, kind: str, args: tuple[Node, ...]) -> tup
 def beyond_range(patterns: Patterns, factor: Node) -> Parts | None:
     """The parts of a function where it is extreme. Elsewhere, and on paper, it is all the rest."""
     kind = patterns.kind(factor)
-    if kind is None or kind not in {*GROWING, *_TAILS, "pow", "tanh_slope"}:
+    if kind is None or kind not in {*_UNBOUNDED, *_TAILS, "pow", "tanh_slope"}:
         return None
-    condition, parts = _where_extreme(patterns, kind, patterns.peek(factor).args)
+    condition, parts = _where_extreme(patterns, kind, patterns.peek(factor))
     large = detour(g.to_real(condition))
     return Parts(g.select(large, parts.log, g.ZERO), g.select(large, parts.rest, factor))
 
@@ -83,12 +87,12 @@ def balanced(patterns: Patterns, node: Node) -> Node | None:
     A divisor needs that even alone: its slope is infinite where the quotient is 0.
     """
     above, below, _ = patterns.kinds(node)
-    if (above | below).isdisjoint(GROWING | _TAILS):
+    if (above | below).isdisjoint(_UNBOUNDED | _TAILS):
         return None
     product = patterns.product(node)
     kinds = [(patterns.kind(f), f, e) for f, e in product.factors]
     exps = [(f, e) for kind, f, e in kinds if kind == "exp"]
-    extreme = [(kind, e) for kind, _, e in kinds if kind in GROWING]
+    extreme = [(kind, e) for kind, _, e in kinds if kind in _UNBOUNDED]
     # Only the exponential of a square keeps up with the normal tail.
     if any(_can_be_quadratic(patterns, patterns.argument(f)) for f, _ in exps):
         extreme += [(kind, e) for kind, _, e in kinds if kind in _TAILS]

@@ -164,6 +164,14 @@ def log_of_constant(c: Node) -> Node:
     return g.real(math.log(c.value) if c.attr[1] is None else sp.log(c.attr[1]))
 
 
+def _is_extreme(node: Node) -> bool:
+    """Whether it is an exact constant beyond the range of floats, as `factorial(200)` is."""
+    if node.op != "const" or node.dtype != g.REAL or 1e-300 < abs(node.value) < 1e300:
+        return False
+    exact = node.attr[1]
+    return bool(exact is not None and exact.is_finite and exact.is_nonzero)
+
+
 def _fixed_base(node: Node) -> Node | None:
     """The base of an exponential that is written as a power, such as `10**x`."""
     if node.op in ("exp2", "exp10"):
@@ -195,6 +203,8 @@ def _parts(node: Node) -> Sequence[Node]:
 
 def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
     op = node.op
+    if _is_extreme(node):
+        return Kinds(frozenset(["const"]))
     if _fixed_base(node):
         return Kinds(frozenset(["exp"]))
     if op == "reduce" and node.attr == "prod":
@@ -315,7 +325,7 @@ class Patterns:
             is_power = top.op == "powi" and head(top.args[0]).op not in (*_PRODUCTS, "powi")
             if (top.op in (*_PRODUCTS, "const") or is_power) and steps < most:
                 factor = self.peek(factor)
-            if factor.op == "const":
+            if factor.op == "const" and not _is_extreme(factor):
                 constants.append((factor, side))
             elif factor.op == "powi" and is_power:
                 factors.append((factor.args[0], side * factor.attr))

@@ -75,12 +75,12 @@ PARAMETER, DEGREE, WEIGHT = Span(-20, 1, 1e-6), Whole(0, 25), Span(-0.5, 5, 1e-2
 ELEMENTARY = [
     *[(name, DECAYS) for name in "exp expm1 sinh cosh sech csch softplus sigmoid".split()],
     *[(name, wide(-1e22, 1e22)) for name in "sin cos tan cot sec csc sinc".split()],
-    *[(name, POSITIVE) for name in "log log2 log10 sqrt norm_root xlogx".split()],
+    *[(name, POSITIVE) for name in "log log2 log10 sqrt norm_root xlogx log_abs".split()],
     *[(name, ALL) for name in "atan acot asinh acsch cbrt".split()],
     *[(name, UNIT) for name in "asin acos atanh".split()],
     *[(name, wide(1)) for name in "acosh acoth asec acsc".split()],
     *[(name, wide(high=-1)) for name in "acoth asec acsc".split()],
-    *[(name, wide(-350, 350)) for name in "tanh coth".split()],
+    *[(name, wide(-350, 350)) for name in "tanh coth one_plus_tanh".split()],
     *[(name, wide(0, 1)) for name in "asech logit".split()],
     *[(name, within(1e6)) for name in "sinpi cospi".split()],
     ("exp2", wide(-1000, 1000)),
@@ -102,7 +102,7 @@ ELEMENTARY = [
 ]
 SPECIAL = [
     *[(name, within(26)) for name in "erf erfc erfi".split()],
-    ("erf2", within(20), within(20)),
+    *[(name, within(20), within(20)) for name in ("erf2", "erf_difference")],
     ("erfcx", Span(-26, 1e9)),
     ("dawsn", within(1e6)),
     ("erfinv", Span(-1, 1)),

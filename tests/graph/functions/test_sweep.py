@@ -114,5 +114,5 @@ def test_every_smooth_row_is_in_the_sweep_or_is_the_slope_of_one():
         nodes = case.nodes([g.variable(f"x{k}") for k in case.inputs])
         reached |= {node.op for node in g.walk(nodes)}
     steps = "abs sign copysign floor ceil trunc rint heaviside dirac fmod mod floor_divide gammasgn"
-    others = "maximum minimum fma rounded by_precision extern user shift"
+    others = "maximum minimum fma rounded by_precision extern user shift detour"
     assert FUNCTIONS.keys() - reached <= {*steps.split(), *others.split()}
