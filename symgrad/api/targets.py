@@ -328,5 +328,7 @@ def _without_none(nested: Any) -> Any:
     if isinstance(nested, dict):
         return {key: _without_none(part) for key, part in nested.items() if part is not None}
     if isinstance(nested, tuple):
-        return tuple([_without_none(part) for part in nested if part is not None])
+        parts = [_without_none(part) for part in nested if part is not None]
+        is_named = hasattr(nested, "_fields") and len(parts) == len(nested)
+        return type(nested)(*parts) if is_named else tuple(parts)
     return nested

@@ -19,6 +19,7 @@ from symgrad.api.matching import listed, short_text
 from symgrad.errors import Error, InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.shapes import parse_shape
+from symgrad.frontend.trees import flatten, unflatten
 
 _Parameter = inspect.Parameter
 _MANY = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
@@ -136,9 +137,10 @@ def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
             own = f"{path}_{key}"
             parts[key] = _symbolic(str(key) if keys[str(key)] == 1 else own, own, part, keys)
         return parts
-    if isinstance(shape, tuple | list) and any(_is_several(part) for part in shape):
+    if _is_named(shape) or (isinstance(shape, tuple | list) and any(map(_is_several, shape))):
         items = enumerate(shape)
-        return tuple([_symbolic(f"{name}{k}", f"{path}_{k}", part, keys) for k, part in items])
+        arrays = [_symbolic(f"{name}{k}", f"{path}_{k}", part, keys) for k, part in items]
+        return type(shape)(*arrays) if _is_named(shape) else tuple(arrays)
     try:
         return Array(g.variable(_Private(name), g.REAL, parse_shape(shape)))
     except ShapeError as error:
@@ -152,7 +154,11 @@ def _is_several(part: Any) -> bool:
     return isinstance(part, tuple | list | Mapping | sp.Tuple)
 
 
+def _is_named(shape: Any) -> bool:
+    """A named tuple has a shape for each field."""
+    return isinstance(shape, tuple) and hasattr(shape, "_fields")
+
+
 def _copied(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copied(part) for key, part in value.items()}
-    return tuple(map(_copied, value)) if type(value) is tuple else value
+    leaves, tree = flatten(value)
+    return unflatten(tree, leaves)

@@ -61,7 +61,9 @@ def node_text(node: Node, of: Callable[[Node], str]) -> str:
 
 
 def brief(node: Node, depth: int = 5) -> str:
-    """The top of a formula on one line."""
+    """The top of a formula on one line, without its requirements, which users did not write."""
+    while node.op == "require":
+        node = node.args[1]
     if depth == 0 and node.op not in ("const", "size", "index", "input"):
         return "..."
     return node_text(node, lambda arg: brief(arg, depth - 1))

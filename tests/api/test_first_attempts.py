@@ -1,5 +1,7 @@
 """What users of SciPy, PyTorch and JAX write first either works, or says what to write."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -26,6 +28,12 @@ def test_a_key_that_repeats_is_not_taken_for_the_first():
     assert slopes({"a": {"W": 5, "t": 0}, "b": {"W": 7}}, 0) == (5, 2, 3, 3)
 
 
+def test_a_named_tuple_of_shapes_is_traced_as_one():
+    Layer = namedtuple("Layer", "w b")
+    slope = sg.trace(lambda p: p.b * np.sum(p.w**2), p=Layer("n", ())).grad()(Layer([1, 2], 3))
+    assert slope.w.tolist() == [6, 12] and slope.b == 5
+
+
 def test_a_starred_parameter_is_one_vector():
     model = sg.trace(lambda t, *p: p[0] * t + p[1] * len(p), p=2)
     assert model.jacobian("p")([1, 3], [5, 7]).tolist() == [[1, 2], [3, 2]]
@@ -40,6 +48,7 @@ def test_a_starred_parameter_is_one_vector():
         (lambda: f.grad("x[1:]"), "For a slice"),
         (lambda: sg.trace(lambda x: x, x=np.ones((9, 9))), r"give its \.shape"),
         (lambda: sg.trace(lambda k: k, k=int), "dtype=int"),
+        (lambda: sg.trace(lambda x: max(x[0], x[1]), x="n"), r"value of \(x\[0\] < x\[1\]\)"),
         (lambda: sg.trace(lambda x: x[0]), "x is a scalar, since it has no shape"),
         (lambda: sg.trace(lambda x, deg=3: [x**k for k in range(deg)]), "functools.partial"),
         (lambda: sg.scan(lambda c: (c, c), 0.0, length=3), r"step\(carry, x\), but takes \(c\)"),
