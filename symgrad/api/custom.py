@@ -17,7 +17,7 @@ from symgrad.frontend.blackbox_signature import parse_signature
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.trees import flatten
 from symgrad.graph import Node, Program
-from symgrad.rewrite.requirements import discharge
+from symgrad.rewrite.requirements import program_of
 
 
 def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: Any) -> Definition:
@@ -112,5 +112,4 @@ def _program(routine: Callback, given: Definition, meaning: str) -> Program:
         results[k] = g.build(shape, g.to_real(g.element(fit.resized(result, shape))))
     # The box may be used many times in one formula, and a name may be on one value only.
     results = g.transform(results, lambda node: node.args[0] if node.op == "name" else node)
-    outputs, checks = discharge(results)
-    return Program(inputs, tuple(outputs), tuple(checks))
+    return program_of(inputs, results)

@@ -18,8 +18,8 @@ from symgrad.derive.repeated import scalar_derivative
 from symgrad.derive.reverse import pullback, pullback_by_edge
 from symgrad.errors import DerivativeError
 from symgrad.frontend.trees import Tree, flatten, unflatten
-from symgrad.graph import Check, Node, Program, Shape
-from symgrad.rewrite.requirements import discharge
+from symgrad.graph import Check, Node, Shape
+from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.progress import stage, waiting
 
 
@@ -48,9 +48,7 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     sums = dict(parent.sums) if origin.value else {}
     sums |= {first + k: shares for k, shares in enumerate(work.sums) if shares}
     # The rule of a black box may bring requirements of its own.
-    outputs, more = discharge(outputs)
-    every = tuple(dict.fromkeys([*parent.program.checks, *checks, *more]))
-    program = Program(tuple(work.nodes), tuple(outputs), every)
+    program = program_of(work.nodes, outputs, [*parent.program.checks, *checks])
     return dataclasses.replace(
         parent,
         program=program,
@@ -97,9 +95,10 @@ class _Derivative:
         self.sums: list[tuple[Share, ...] | None] = []
 
     def grad(self) -> Any:
-        seed, origin, (base, *others) = self.seed(), self.origin, self.bases or [None]
-        is_plain = isinstance(base, Node) and not (others or origin.via or origin.by_edge)
-        if is_plain and _order(origin) > 2 and (found := scalar_derivative(self.outputs[0], base)):
+        seed, origin = self.seed(), self.origin
+        is_plain = len(self.bases) == 1 and not (origin.via or origin.by_edge)
+        base = self.bases[0] if is_plain and _order(origin) > 2 else None
+        if isinstance(base, Node) and (found := scalar_derivative(self.outputs[0], base)):
             return self.nest(self.taken([found]))
         return self.nest(self.pulled(seed))
 
@@ -167,7 +166,9 @@ class _Derivative:
     def pushed(self, outputs: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
         if len(self.bases) < len(self.targets) or not all(map(is_whole, self.targets)):
             # Picking entries is linear, and its transpose puts the tangents in their places.
-            shapes = {p.base: getattr(p.base, "shape", p.shape) for t in self.targets for p in t[2]}
+            shapes = {
+                p.base: getattr(p.base, "shape", p.shape) for t in self.targets for p in t.pieces
+            }
             wholes = [g.placeholder(g.REAL, shapes[base]) for base in self.bases]
             tangents = pullback(self.taken(wholes), tangents, wholes)
         return pushforward(outputs, self.bases, tangents)

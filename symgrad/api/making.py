@@ -19,7 +19,7 @@ from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.frontend.trees import flatten
 from symgrad.graph import Node, Program
-from symgrad.rewrite.requirements import discharge
+from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.stable import stabilise
 from symgrad.runtime.progress import stage
 
@@ -30,15 +30,16 @@ def define(inputs: Any, outputs: Any) -> Definition:
     values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
     roots = _lifted(values)
     numbering = _Numbering(declared, roots)
-    roots, checks = discharge(g.replace(roots, numbering.mapping))
-    original = Program(numbering.inputs, tuple(roots), tuple(checks))
-    stable = stabilise(roots)
+    original = program_of(numbering.inputs, g.replace(roots, numbering.mapping))
+    stable = tuple(stabilise(list(original.outputs)))
     if numbering.has_names and (repeated := repeated_labels(stable)):
         raise InputError(
             f"The name {repeated[0]!r} is on two different values. Give each a name of its own."
         )
     return Definition(
-        original if stable == roots else Program(original.inputs, tuple(stable), original.checks),
+        original
+        if stable == original.outputs
+        else Program(original.inputs, stable, original.checks),
         original,
         tuple([Input(one.name, _symbol_of(one)) for one in declared]),
         parameters,

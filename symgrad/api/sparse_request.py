@@ -14,7 +14,7 @@ from symgrad.derive.jacobian import jacobian
 from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program
-from symgrad.rewrite.requirements import discharge
+from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.progress import stage, waiting
 
 _PACKED = "a packed input"
@@ -49,14 +49,12 @@ def carried(origin: Origin, checks: Sequence[Check]) -> tuple[Definition, Layout
             roots += [g.build(shape, i) for i in (g.integer(0), *position)]
             own.append((None if isinstance(base, Node) else base, len(position)))
         pieces.append(tuple(own))
-    roots, more = discharge(roots)
-    every = tuple(dict.fromkeys([*parent.program.checks, *checks, *more]))
-    program = Program(parent.program.inputs, tuple(roots), every)
+    program = program_of(parent.program.inputs, roots, [*parent.program.checks, *checks])
     sums = parent.sums if origin.value else {}
     blocks = unflatten(tree, [unflatten(origin.wrt_tree, [0] * len(pieces))] * len(outputs))
     whole = (unflatten(parent.tree, values), blocks) if origin.value else blocks
     layout = Layout(len(values), len(outputs), tuple(pieces), flatten(whole)[1], flatten(blocks)[1])
-    return _with(parent, program, flatten(tuple(roots))[1], sums=sums), layout
+    return _with(parent, program, flatten(program.outputs)[1], sums=sums), layout
 
 
 def _with(definition: Definition, program: Program, tree: Tree, **others: Any) -> Definition:
@@ -111,6 +109,5 @@ def dense(carrier: Definition, layout: Layout) -> Definition:
             block = Array(take(target, dict(zip(bases, row)), output.shape))
             roots.append(block.reshape(Array(g.volume(output.shape)), Array(*target.shape))._node)
     roots = g.transform(roots, lambda n: n.args[0] if (n.op, n.attr) == ("name", _PACKED) else n)
-    roots, more = discharge(roots)
-    program = Program(carrier.program.inputs, tuple(roots), (*carrier.program.checks, *more))
+    program = program_of(carrier.program.inputs, roots, carrier.program.checks)
     return _with(carrier, program, layout.tree)

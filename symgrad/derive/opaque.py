@@ -75,13 +75,14 @@ def through_call(
     tied = {
         row: point
         for point in points
-        if (row := solutions[0].get(point)) in rows and all(s.get(point) is row for s in solutions)
+        for row in rows
+        if all(s.get(point) is row for s in solutions)
     }
     loose = [row for row in rows if row not in tied]
     cotangents, reached = [], g.FALSE
     for result, terms in zip(results, adjoints):
         own = g.axes(result.shape)
-        untied = [Term(*g.substitute_all(term[:4], tied), term.latent) for term in terms]
+        untied = [term.substituted(tied) for term in terms]
         value, mask = as_arrays(untied, [*loose, *own])
         cotangents.append(value if terms else None)
         reached |= g.reduce("any", own[site.rank :], g.read(mask, [*loose, *own]))
@@ -105,7 +106,7 @@ def through_call(
             term = contractor.summed(term, unused)
         if term:
             rename = dict(zip([*(points[k] for k in own), *core], g.axes(operand.shape)))
-            yield operand, Term(*g.substitute_all(term[:4], rename), term.latent)
+            yield operand, term.substituted(rename)
 
 
 def through_scan(
@@ -330,7 +331,8 @@ def _reverse_scan(
     nexts += [array for k in rowwise for array in pulled[slots[k]]]
     for label, target in targets_of.items():
         shape = next(filter(None, (named_in(n, label) for n in inner)), ())
-        nexts += as_arrays(found[target], g.axes(shape) if target is label else target_axes(target))
+        axes = g.axes(shape) if isinstance(target, str) else target_axes(target)
+        nexts += as_arrays(found[target], axes)
 
     closed = g.replace(nexts, dict(zip(slots[first_constant:], operands[first_constant:])))
     results = g.scan(length, carries, xs, closed, not step.reverse)

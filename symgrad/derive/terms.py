@@ -7,7 +7,7 @@ for a Jacobian, in the indices of the row. Those have negative numbers, which no
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
@@ -30,6 +30,11 @@ class Term(NamedTuple):
     guard: Node = TRUE
     #: Summed indices that the pins tie to a row through data, as in `row == index[e]`.
     latent: tuple[Node, ...] = ()
+
+    def substituted(self, values: Mapping[Node, Node]) -> Term:
+        """With other indices, none of which is latent."""
+        value, pins, mask, guard = g.substitute_all(self[:4], values)
+        return Term(value, pins, mask, guard, self.latent)
 
 
 def rows_over(shape: Sequence[Node]) -> tuple[Node, ...]:

@@ -15,6 +15,7 @@ from symgrad.graph.arrays import (
     identity,
     in_range,
     is_zeros,
+    numpy_dtype,
     peek,
     read,
     reduce,

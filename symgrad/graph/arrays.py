@@ -25,6 +25,11 @@ NUMPY_DTYPES: dict[DType, type] = {REAL: np.float64, INT: np.int64, BOOL: np.boo
 _MOST_TRANSPARENT_NODES = 64
 
 
+def numpy_dtype(dtype: DType, precision: np.dtype[Any]) -> np.dtype[Any]:
+    """How a kernel of this precision stores such values."""
+    return precision if dtype == REAL else np.dtype(NUMPY_DTYPES[dtype])
+
+
 def as_shape(lengths: Iterable[Node | int]) -> Shape:
     return tuple([integer(length) for length in lengths])
 

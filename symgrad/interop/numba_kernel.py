@@ -149,7 +149,7 @@ class _Shell:
         }
 
     def dtype(self, dtype: g.DType) -> np.dtype[Any]:
-        return self.precision if dtype == g.REAL else np.dtype(g.NUMPY_DTYPES[dtype])
+        return g.numpy_dtype(dtype, self.precision)
 
     def compiled(self, name: str) -> Callable[..., Any]:
         """A function that gives its number, a status, the lengths for a message, and the result."""

@@ -19,7 +19,7 @@ from symgrad.derive.forward import pushforward
 from symgrad.derive.reverse import pullback
 from symgrad.graph import Node, Program
 from symgrad.graph.opaque import Type
-from symgrad.rewrite.requirements import discharge
+from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.arguments import for_kernel
 from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.progress import stage, waiting
@@ -80,10 +80,7 @@ class Operation:
 
     @functools.cached_property
     def dtypes(self) -> list[np.dtype[Any]]:
-        return [
-            self.precision if dtype == g.REAL else np.dtype(g.NUMPY_DTYPES[dtype])
-            for dtype, _ in self.results
-        ]
+        return [g.numpy_dtype(dtype, self.precision) for dtype, _ in self.results]
 
     def shapes(self, operands: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
         """The shapes of the results. Symbolic lengths stay so where they are only passed on."""
@@ -155,8 +152,7 @@ class Operation:
         @stage("deriving")
         def make() -> Program:
             program = self._program()
-            outputs, checks = discharge(rule(program.outputs, new))
-            return Program(inputs, tuple(outputs), tuple(dict.fromkeys([*program.checks, *checks])))
+            return program_of(inputs, rule(program.outputs, new), program.checks)
 
         return Operation(inputs, names, results, make, self.held, self.precision)
 

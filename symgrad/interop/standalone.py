@@ -13,7 +13,7 @@ from symgrad.api.binding import bound_sizes
 from symgrad.api.definition import Definition
 from symgrad.api.inlining import inlined
 from symgrad.errors import UnsupportedError
-from symgrad.rewrite.requirements import discharge
+from symgrad.rewrite.requirements import program_of
 
 
 class Standalone(NamedTuple):
@@ -35,10 +35,8 @@ def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     arguments = g.replace(program.inputs, sizes)
     if leads:
         arguments = _widened(definition, arguments, constants, leads)
-        outputs, checks = discharge(
-            inlined(dataclasses.replace(definition, original=program), arguments)
-        )
-        program = g.Program(program.inputs, tuple(outputs), tuple(checks))
+        outputs = inlined(dataclasses.replace(definition, original=program), arguments)
+        program = program_of(program.inputs, outputs)
     else:
         program = program.with_roots(g.replace(program.roots, sizes))
     # A size that was an input keeps its position, as an integer that nothing reads.

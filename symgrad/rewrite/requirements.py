@@ -30,6 +30,14 @@ def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
     return [spread.clean[output] for output in outputs], spread.checks()
 
 
+def program_of(
+    inputs: Sequence[Node], outputs: Sequence[Node], inherited: Sequence[Check] = ()
+) -> g.Program:
+    """The program of outputs that may hold `require` nodes, with each check once."""
+    clean, checks = discharge(outputs)
+    return g.Program(tuple(inputs), tuple(clean), tuple(dict.fromkeys([*inherited, *checks])))
+
+
 def impose(checks: Sequence[Check], outputs: Sequence[Node]) -> list[Node]:
     """The reverse of `discharge`, for outputs that become part of another formula."""
     result = list(outputs)

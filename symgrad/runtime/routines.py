@@ -84,7 +84,7 @@ class EntryPoint:
     def __init__(
         self, site: g.Site, types: Sequence[tuple[g.DType, int]], precision: np.dtype[Any]
     ) -> None:
-        dtypes = [np.dtype(precision if t == g.REAL else g.NUMPY_DTYPES[t]) for t, _ in types]
+        dtypes = [g.numpy_dtype(dtype, precision) for dtype, _ in types]
         self._interpreted = _Interpreted(site, dtypes, [rank for _, rank in types])
         self._native = site.routine.native(precision)
 

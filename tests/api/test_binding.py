@@ -32,11 +32,11 @@ def test_new_data_needs_no_new_compilation(caplog, monkeypatch):
     f = sg.trace(lambda w, t, X: t * np.sum(X @ w) / 17, w="d", X=("n", "d"))
     with caplog.at_level("DEBUG", "symgrad"):
         f.bind(X=np.ones((2, 2))).grad("w")([1, 2], [1, 2, 3])
-        assert caplog.records
+        assert any("machine code" in message for message in caplog.messages)
         caplog.clear()
         gc.collect()
         assert_allclose(f.bind(X=np.ones((17, 1))).grad("w")([1], [1, 2]), [[1], [2]])
-        assert not caplog.records
+        assert all(message.startswith("deriving") for message in caplog.messages)
 
 
 def test_bind_takes_the_users_objects():
