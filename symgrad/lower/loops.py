@@ -64,6 +64,12 @@ class Store:
     valid: Node = g.TRUE
     #: The loops inside the address's last one hold the whole reduction: ignore what is there.
     overwrite: bool = False
+    #: Where it fails, a sum ignores what is there too. Only the tiles of a product use it.
+    resumes: Node = g.TRUE
+
+    @property
+    def formulas(self) -> list[Node]:
+        return [self.address, self.value, self.guard, self.valid]
 
 
 @dataclass(frozen=True)
@@ -175,7 +181,7 @@ def quotient(a: Node | int, b: Node | int) -> Node:
 def assuming(stores: Sequence[Store], decided: dict[Node, Node]) -> list[Store]:
     """The stores with conditions on their indices replaced by constants."""
     done = dict(decided)
-    formulas = [node for s in stores for node in (s.address, s.value, s.guard, s.valid)]
+    formulas = [node for store in stores for node in store.formulas]
     for node in g.walk(formulas, lambda n: bool(n.free), decided) if decided else ():
         done[node] = g.rebuild(node, [done[arg] for arg in node.args]) if node.free else node
     new = [done.get(node, node) for node in formulas]
@@ -198,7 +204,7 @@ def expressions(statement: Statement) -> list[Node]:
     match statement:
         case Nest(loops, stores):
             limits = [node for loop in loops for node in (loop.start, loop.stop)]
-            return limits + [n for s in stores for n in (s.address, s.value, s.guard, s.valid)]
+            return limits + [n for s in stores for n in (*s.formulas, s.resumes)]
         case For(loop):
             return [loop.start, loop.stop, loop.step]
         case Parallel():

@@ -14,9 +14,10 @@ from symgrad.lower.arithmetic import to_primitives
 from symgrad.lower.cutting import cut
 from symgrad.lower.definitions import Arrays, Definition
 from symgrad.lower.fusion import Dataflow, Phase, fuse
+from symgrad.lower.gemm import product_loops
 from symgrad.lower.loops import Nest, Schedule, Statement
 from symgrad.lower.phases import PhaseLowering
-from symgrad.lower.products import with_blas
+from symgrad.lower.products import MatrixProduct, with_products
 from symgrad.lower.recompute import recomputed
 from symgrad.lower.scans import lower_scan
 from symgrad.lower.tiles import Target
@@ -83,7 +84,7 @@ class _Lowering:
         if has_loops:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
-            nodes = with_blas(nodes) if target.blas else nodes
+            nodes = with_products(nodes) if target.vectors else nodes
         nodes = to_primitives(nodes, target.single, target.library)
         if has_loops:
             nodes = inline_views(nodes)
@@ -139,5 +140,10 @@ class _Lowering:
             return lower_scan(self, node, results)
         rank = node.attr.rank
         operands, outputs = (tuple([x.attr for x in xs]) for xs in (node.args[rank:], results))
+        if isinstance(node.attr.routine, MatrixProduct):
+            a, b = operands
+            return product_loops(
+                a, b, outputs[0], node.attr.routine.transposed, self.target, self.arrays
+            )
         work = sum((buffer.size for buffer in operands), g.integer(1000)) * _CALL_PRICE
         return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work

@@ -23,8 +23,6 @@ class Target:
     threads: bool = False
     #: The scalar functions that the emitter calls by name, which are not expanded.
     library: frozenset[str] = frozenset()
-    #: Whether large matrix products may become calls of BLAS.
-    blas: bool = False
 
     @property
     def lanes(self) -> int:
@@ -71,7 +69,7 @@ def tiled(nest: Nest, price: int, length: int, share: float, target: Target) -> 
         nest = dataclasses.replace(nest, compensated=False)
         lanes *= 2 if target.wide and fills_two else 1
     for loop, most in zip(sharing, [4, 3] if target.wide and nest.vector not in kept else [4]):
-        nest = _jammed(nest, loop, _dividing(loop, most))
+        nest = jammed(nest, loop, _dividing(loop, most))
     return dataclasses.replace(nest, lanes=lanes, peeled=peeled and not target.wide)
 
 
@@ -106,7 +104,7 @@ def _dividing(loop: Loop, wanted: int) -> int:
     return min(range(2, wanted + 2), key=lambda n: (-length % n / length + 0.3 / n, -n))
 
 
-def _jammed(nest: Nest, loop: Loop, copies: int) -> Nest:
+def jammed(nest: Nest, loop: Loop, copies: int) -> Nest:
     """The nest doing several iterations of an outer loop in each pass of the inner ones."""
     length = g.fixed(loop.stop - loop.start)
     is_exact = length is not None and length % copies == 0
@@ -117,11 +115,9 @@ def _jammed(nest: Nest, loop: Loop, copies: int) -> Nest:
         inside = g.TRUE if is_exact or not k else at < loop.stop
         at = at if inside is g.TRUE else least(at, loop.stop - 1)
         for s in nest.stores:
-            nodes = [s.address, s.value, s.guard, s.valid]
-            address, value, guard, valid = g.substitute_all(nodes, {loop.index: at})
-            stores.append(
-                Store(s.buffer, address, value, s.kind, guard, valid & inside, s.overwrite)
-            )
+            address, value, guard, valid = g.substitute_all(s.formulas, {loop.index: at})
+            moved = dataclasses.replace(s, address=address, value=value, guard=guard)
+            stores.append(dataclasses.replace(moved, valid=valid & inside))
     wide = dataclasses.replace(loop, step=g.integer(copies))
     loops = tuple([wide if other is loop else other for other in nest.loops])
     return dataclasses.replace(nest, loops=loops, stores=tuple(stores))

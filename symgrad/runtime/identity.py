@@ -16,7 +16,6 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.emit.llvm.body import GEMM
 from symgrad.graph.functions.external import External, SciPy
 from symgrad.graph.functions.precise import Partial, Precise
 from symgrad.graph.table import Writer
@@ -85,9 +84,7 @@ class Identity:
         """The links as JSON's kinds of data, or None if one of them could not be found again."""
         names: list[Any] = []
         for link in links:
-            if link == GEMM:
-                names.append(["gemm"])
-            elif type(link) in _TAGS:
+            if type(link) in _TAGS:
                 names.append([_TAGS[type(link)], *dataclasses.astuple(link)])
             elif isinstance(link, External) and link in self._places:
                 names.append(["external", self._places[link]])
@@ -102,9 +99,7 @@ class Identity:
         """This program's own objects, for what `name_links` gave for any program of this key."""
         things, links = list(self._places), list[Any]()
         for tag, *fields in _tuples(names):
-            if tag == "gemm":
-                links.append(GEMM)
-            elif tag == "external":
+            if tag == "external":
                 links.append(things[fields[0]])
             elif tag == "site":
                 place, rank, leading, *types = fields

@@ -51,9 +51,7 @@ def all_sizes(program: g.Program) -> list[Node]:
 
 
 def loops_for(program: g.Program, single: bool) -> loops.Schedule:
-    return schedule(
-        program, Target(single, vectors=True, wide=jit.processor().wide, threads=True)
-    )
+    return schedule(program, Target(single, vectors=True, wide=jit.processor().wide, threads=True))
 
 
 def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool) -> Unit:

@@ -10,7 +10,6 @@ import scipy.special
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.lower import loops as ir
-from symgrad.lower.products import MatrixProduct
 from symgrad.lower.schedule import without_tables
 from symgrad.native import jit
 from symgrad.runtime.kernel import llvm_for, loops_for
@@ -115,7 +114,9 @@ def test_adjoint_of_a_slice_is_written_once_and_in_order():
     assert gradient.kind is None and gradient.address.op == "index"
 
 
-def test_large_product_goes_to_blas():
+def test_large_product_runs_in_register_tiles():
     f = sg.trace(lambda A, B: A @ B, A=(1000, 1000), B=(1000, 1000))
-    calls = [s for s in loops_for(f._definition.program, False).body if isinstance(s, ir.Call)]
-    assert [type(call.site.routine) for call in calls] == [MatrixProduct]
+    statements = ir.each(loops_for(f._definition.program, False).body)
+    tile = max((s for s in statements if isinstance(s, ir.Nest)), key=lambda nest: len(nest.stores))
+    assert len(tile.stores) >= 4 and tile.vector is not None
+    assert tile.loops[-1].index not in tile.stores[0].address.free

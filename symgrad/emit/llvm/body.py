@@ -19,11 +19,8 @@ from symgrad.emit.llvm.values import Formulas, Unit, has_many_routines
 from symgrad.emit.llvm.writer import I1, I8, I32, I64, PTR, RARELY, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
-from symgrad.lower.products import MatrixProduct
 
 FIRST_LINK = 2
-#: The link to the matrix product of BLAS.
-GEMM = "gemm"
 #: The work between two looks at Ctrl-C: some tens of milliseconds.
 _PATIENCE = 1 << 28
 
@@ -83,8 +80,6 @@ class _Statements:
                             w.binary("icmp slt", f(offset), 0), f.given(instead), pointer
                         )
                     w.remember(buffer, pointer)
-                case ir.Call(site) if isinstance(site.routine, MatrixProduct):
-                    self._product(statement, *site.routine.transposed)
                 case ir.Call():
                     self._call(statement)
                 case ir.Fail(condition, check):
@@ -124,20 +119,6 @@ class _Statements:
         for k, value in enumerate(values):
             self.w.store(value, self.w.offset(words, I64, k))
         return words
-
-    def _product(self, call: ir.Call, flip_a: bool, flip_b: bool) -> None:
-        """Fortran sees each matrix transposed, so it is given the factors in the other order."""
-        f, w = self.f, self.w
-        a, b, c = ir.buffers(call)
-        sides = f.all([c.shape[1], c.shape[0], a.shape[not flip_a]])
-        longest = w.intrinsic("smax", sides[0], w.intrinsic("smax", *sides[1:]))
-        self._fail_if(w.binary("icmp sge", longest, 2**31), Status.TOO_LARGE)
-        rows = [w.intrinsic("smax", f(x.shape[1]), literal(1)) for x in (b, a, c)]
-        flags = [literal(ord("T" if flip else "N")) for flip in (flip_b, flip_a)]
-        words = self._words([*flags, *sides, *rows, literal(1, f.real), literal(0, f.real)])
-        *head, row_b, row_a, row_c, one, zero = (w.offset(words, I64, k) for k in range(10))
-        arguments = *head, one, f.given(b), row_b, f.given(a), row_a, zero, f.given(c), row_c
-        w.call(f.linked(GEMM), "void", *arguments)
 
     def _call(self, call: ir.Call) -> None:
         f, w = self.f, self.w

@@ -35,10 +35,6 @@ def _is_clearing(nest: Nest) -> bool:
     )
 
 
-def _nodes(stores: Sequence[Store]) -> list[Node]:
-    return [node for s in stores for node in (s.address, s.value, s.guard, s.valid)]
-
-
 def _factors(store: Store) -> list[Node]:
     """The store's value; or two factors, where it is a product that can be fused into a sum."""
     product = store.value.args[0] if store.value.op == "neg" else store.value
@@ -65,7 +61,8 @@ class _NestWriter:
         self.countdowns: dict[int, Countdown] = {}
         #: The kind, pointers and values of reductions that wait for `_scatter`.
         self.scatters: list[tuple[str, Value, Value]] = []
-        self.inside = [n for n in g.walk(_nodes(nest.stores), lambda n: bool(n.free)) if n.free]
+        formulas = [node for store in nest.stores for node in store.formulas]
+        self.inside = [n for n in g.walk(formulas, lambda n: bool(n.free)) if n.free]
         f.calls_routines = has_many_routines(self.inside)
 
     def loops(self, depth: int, stores: Sequence[Store]) -> None:
@@ -135,16 +132,19 @@ class _NestWriter:
                     value = joined(w, kind, w.load(pointer, value.element), value)
                 w.store(value, pointer)
             return
-        mask = w.both(f.mask, valid)
         line = f.line_of(buffer, store.address)
-        if kind and joins and line and g.fixed(line[1]) in (1, -1):
-            old = f.load_lanes(buffer, store.address, mask, now=True)
-            f.store_lanes(buffer, store.address, joined(w, kind, old, value), mask)
-        elif joins:
+        if joins and not (line and g.fixed(line[1]) in (1, -1)):
             # Unused lanes go to a spare place.
-            pointers = w.select(mask, f.pointers(buffer, store.address), w.slot(I64))
-            self.scatters.append((kind or "sum", pointers, w.splat(value, f.lanes)))
-        else:
+            places = w.select(w.both(f.mask, valid), f.pointers(buffer, store.address), w.slot(I64))
+            self.scatters.append((kind or "sum", places, w.splat(value, f.lanes)))
+            return
+        # Without mask registers a masked store is slow, so a branch does where it can.
+        is_uniform = valid.lanes == 1 and f.mask == TRUE
+        mask = TRUE if is_uniform else w.both(f.mask, valid)
+        with w.when(valid if is_uniform else TRUE):
+            if kind and joins:
+                old = f.load_lanes(buffer, store.address, mask, now=True)
+                value = w.select(f(store.resumes), joined(w, kind, old, value), value)
             f.store_lanes(buffer, store.address, value, mask)
 
     def _scatter(self) -> None:

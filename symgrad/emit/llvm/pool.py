@@ -65,7 +65,7 @@ def _swap_if(w: Writer, pointer: Value, old: int, new: int) -> Value:
 
 
 def _pause(w: Writer, spins: Value) -> None:
-    """Wait a moment. Now and then let another thread have the core, such as one of BLAS's."""
+    """Wait a moment. Now and then let another thread have the core."""
     with w.when(w.binary("icmp eq", w.binary("and", spins, 127), 127)):
         w.call(w.load(_at(w, Slot.YIELD), PTR), "void")
     if platform.machine().lower() in ("x86_64", "amd64"):

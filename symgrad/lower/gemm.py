@@ -1,0 +1,103 @@
+"""The loops of a large matrix product.
+
+A piece of the work is a band of the result's rows and a group of its panels, each one tile wide.
+Slab by slab of the summed axis, the left factor's block stays in the second cache and a copy of the
+right one's panel in the first, while tiles add up in registers. Where the result is too small to
+divide among threads, pieces also divide the summed axis into parts.
+"""
+
+from __future__ import annotations
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.lower import loops as ir
+from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER
+from symgrad.lower.definitions import Arrays
+from symgrad.lower.loops import Buffer, Loop, Nest, Statement, Store, least, most, quotient
+from symgrad.lower.tiles import Target, jammed
+
+#: With four vectors across, or two on a narrow machine, six rows fill the registers.
+_TILE_ROWS = 6
+#: The most rows and columns of a piece, which repay the copies, and the depth of a slab.
+_ROWS, _COLUMNS, _SLAB = 44 * _TILE_ROWS, 256, 128
+#: The multiplications that are worth a thread.
+_GRAIN = 1 << 19
+_MOST_PARTS = 16
+
+_ZERO = g.integer(0)
+_I, _J, _K = g.axes([UNBOUNDED] * 3)
+_PIECE, _LEFT = g.axes([UNBOUNDED] * 2, 103)
+
+
+def _ceiling(a: Node, b: Node | int) -> Node:
+    return quotient(a + b - 1, b)
+
+
+def product_loops(
+    a: Buffer, b: Buffer, c: Buffer, transposed: tuple[bool, bool], target: Target, arrays: Arrays
+) -> tuple[list[Statement], Node]:
+    """Statements that set `c = a @ b`, and their work."""
+    (height, width), depth = c.shape, a.shape[not transposed[0]]
+    lanes, work = target.lanes * (4 if target.wide else 1), height * width * depth
+
+    # Parts decide the order of the sums, so only bands and groups may follow the threads.
+    bands, groups = most(_ceiling(height, _ROWS), 1), most(_ceiling(width, _COLUMNS), 1)
+    parts = least(quotient(_MOST_PARTS, bands * groups), quotient(depth, 16 * _SLAB))
+    parts = most(least(parts, quotient(work, _GRAIN)), 1)
+    wanted = _ceiling(3 * ir.WORKERS - 2, parts)
+    bands = most(bands, least(quotient(wanted, 2 * groups), quotient(height, 8 * _TILE_ROWS)))
+    groups = most(groups, least(_ceiling(wanted, bands), _ceiling(width, lanes)))
+    pieces = bands * groups * parts
+    # A small product is one chunk, which takes all the pieces.
+    share = most(quotient(pieces, most(quotient(work, _GRAIN), 1)), 1)
+
+    peeled = not target.wide
+
+    def portion(number: Node, count: Node, length: Node, unit: int) -> tuple[Node, Node]:
+        units = _ceiling(length, unit)
+        start, stop = (unit * quotient(k * units, count) for k in (number, number + 1))
+        return start, least(stop, length)
+
+    part, rest = quotient(_PIECE, bands * groups), quotient(_PIECE, groups)
+    rows = Loop(_I, *portion(rest - part * bands, bands, height, _TILE_ROWS))
+    columns = Loop(_LEFT, *portion(_PIECE - rest * groups, groups, width, lanes), g.integer(lanes))
+    first, last = portion(part, parts, depth, _SLAB)
+    sums = Loop(_K, BLOCK, least(BLOCK + _SLAB, last))
+    across = Loop(_J, _ZERO, least(width - _LEFT, lanes))
+
+    def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
+        """A nest that copies a slab to memory of this thread's own, and a load from there."""
+        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(_SLAB * stride)]).attr
+        address = (WORKER * _SLAB + _K - BLOCK) * stride + loop.index - loop.start
+        nest = Nest(
+            (sums, loop), (Store(buffer, address, source),), loop.index, lanes, False, peeled
+        )
+        return nest, ir.load(buffer, address)
+
+    before, left = [], ir.load(a, _I * depth + _K)
+    if transposed[0]:
+        # Down the columns of a large array, every load would miss the cache.
+        copy, left = copied(ir.load(a, _K * height + _I), rows, _ROWS + 16)
+        before.append(copy)
+    in_b = (_LEFT + _J) * depth + _K if transposed[1] else _K * width + _LEFT + _J
+    copy, right = copied(ir.load(b, in_b), across, lanes)
+
+    others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).attr
+    total = arrays.new("view", g.REAL, c.shape).attr
+    in_c = _I * width + _LEFT + _J
+    add = Store(total, in_c, left * right, "sum", resumes=first < BLOCK)
+    tiles = jammed(Nest((rows, across, sums), (add,), _J, lanes, False, peeled), rows, _TILE_ROWS)
+    # Even with nothing to sum there is one slab, which writes zeros.
+    slabs = Loop(BLOCK, first, most(last, first + 1), g.integer(_SLAB))
+    piece = (
+        ir.View(total, others, g.select(part > 0, (part - 1) * c.size, -1), c),
+        ir.For(slabs, (*before, ir.For(columns, (copy, tiles)))),
+    )
+    chunk = ir.For(Loop(_PIECE, CHUNK * share, least(CHUNK * share + share, pieces)), piece)
+
+    gather = Store(c, _I, ir.load(others, _J * c.size + _I), "sum")
+    loops = Loop(_I, _ZERO, g.select(parts > 1, c.size, 0)), Loop(_J, _ZERO, parts - 1)
+    return [
+        ir.Parallel(CHUNK, WORKER, _ceiling(pieces, share), work, (chunk,)),
+        Nest(loops, (gather,), _I, target.lanes, compensated=False),
+    ], work
