@@ -98,9 +98,9 @@ def through_call(
     whole = (*map(g.extent, loose), *shape)
     pulled = _mapped(rule, [*operands, *results, *cotangents], leading, whole)
     pins = g.all_of([g.equal(row, point) for row, point in tied.items()])
-    for operand, own, value in zip(operands, site.leading, pulled):
+    for operand, own, back in zip(operands, site.leading, pulled):
         core = g.axes(operand.shape[len(own) :], site.rank)
-        term = value and restricted(Term(g.read(value, [*loose, *points, *core])), reached & pins)
+        term = back and restricted(Term(g.read(back, [*loose, *points, *core])), reached & pins)
         unused = [p for k, p in enumerate(points) if k not in own and p.op == "index"]
         if term and unused:
             term = contractor.summed(term, unused)
