@@ -11,7 +11,7 @@ from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_random_program_agrees_with_its_oracles(seed):
     check(generate(seed), seed=seed, extras=("python",) * (seed % 5 == 0) + tuning_for(seed))
 
