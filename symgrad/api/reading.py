@@ -27,6 +27,7 @@ from symgrad.symbolic.formula import Formula, Head, Label, Sheet, left_side
 from symgrad.symbolic.plain import on_paper, plain
 from symgrad.symbolic.scalars import TooLargeError
 from symgrad.symbolic.text import PlainText
+from symgrad.symbolic.unfolding import running_totals
 
 #: SymPy takes exponential time over some small formulas, such as conditions on conditions.
 _MOST_SECONDS = 60.0
@@ -55,7 +56,7 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         if g.replace([failed], sizes)[0] is g.TRUE:
             raise (OutOfRangeError if complaint.kind == "index" else ShapeError)(complaint.message)
     numbers = {size: value.attr for size, value in sizes.items()}
-    roots = on_paper(simplify(roots))
+    roots = on_paper(simplify(running_totals(roots, sizes)))
     try:
         found = within(_MOST_SECONDS, lambda: expression.to_sympy(roots, leaves | numbers))
     except (TimeoutError, RecursionError):

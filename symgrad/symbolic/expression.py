@@ -16,6 +16,7 @@ from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions import row_of
+from symgrad.symbolic.indicators import without_cases
 from symgrad.symbolic.ranges import unwrap
 from symgrad.symbolic.scalars import Expansion, TooLargeError, fixed_shape
 
@@ -157,6 +158,15 @@ def scalars_to_sympy(
             args = [done[arg] for arg in node.args]
             answer = special(node, args) if special else None
             done[node] = _convert(node, args) if answer is None else answer
+    # SymPy moves a Piecewise out of a Sum that is inside a condition or another Sum, index and all.
+    closed = [done[scalar] for scalar in scalars if indices and not scalar.free]
+    if any(not sp.sympify(value).free_symbols.isdisjoint(indices) for value in closed):
+        if special:
+            raise UnsupportedError(
+                "SymPy cannot hold these cases inside nested sums. Give every size to to_sympy, "
+                "or use formula()."
+            )
+        return scalars_to_sympy(scalars, leaves, most_terms, without_cases)
     return [done[scalar] for scalar in scalars]
 
 
@@ -217,8 +227,15 @@ def _read(node: Node, array: Any, at: list[Any]) -> Any:
 def _select(condition: Any, yes: Any, no: Any) -> Any:
     if not isinstance(yes, sp.Expr) or not isinstance(no, sp.Expr):
         return sp.Or(sp.And(condition, yes), sp.And(sp.Not(condition), no))
+    if no == 0 and yes.is_integer and condition in (yes > 0, yes >= 1):
+        return sp.Max(yes, 0)
     rest = no.args if isinstance(no, sp.Piecewise) else [(no, True)]
     return sp.Piecewise((yes, condition), *rest)
+
+
+def _signed(power: Any) -> Any:
+    """One case may divide by 0, which is infinite for real numbers and `zoo` for SymPy."""
+    return power.xreplace({sp.zoo: sp.oo}) if isinstance(power, sp.Piecewise) else power
 
 
 def _against_zero(relation: Any, value: Any) -> Any:
@@ -232,7 +249,7 @@ def _against_zero(relation: Any, value: Any) -> Any:
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
-    "div": lambda a, b: a / b,
+    "div": lambda a, b: a * _signed(1 / b),
     "neg": lambda a: -a,
     "floordiv": lambda a, b: sp.floor(a / b),
     "pos": lambda a: sp.Max(a, 0),
@@ -289,7 +306,7 @@ def _convert(node: Node, args: list[Any]) -> Any:
     if op == "poly":
         return sp.Add(*[sp.Mul(c, *[args[k] for k in factors]) for c, factors in attr])
     if op == "powi":
-        return args[0] ** attr
+        return _signed(args[0] ** attr)
     if op == "choose":
         value = args[-1]
         for k in reversed(range(len(args) - 2)):

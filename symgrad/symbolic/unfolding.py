@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,6 +51,16 @@ def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
     if any(node.op == "scan" for node in g.walk(roots)):
         roots = prune_scans(merge_scans(roots))
     return _unfold(roots, recurrences), recurrences
+
+
+def running_totals(roots: Sequence[Node], sizes: Mapping[Node, Node]) -> list[Node]:
+    """With sums and products for scans of unknown length, if they all only add or multiply."""
+    order = g.walk_steps(roots)
+    lengths = g.replace([node.args[0] for node in g.walk(roots) if node.op == "scan"], sizes)
+    if None not in map(g.fixed, lengths) or any(node.op == "call" for node in order):
+        return list(roots)
+    unfolded, recurrences = unfold(roots)
+    return list(roots) if recurrences else unfolded
 
 
 def matrix_function(node: Node) -> str | None:

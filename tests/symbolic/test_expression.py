@@ -41,6 +41,24 @@ def test_a_size_that_is_left_out_stays_a_sum(name):
 
 
 @pytest.mark.parametrize(
+    "code",
+    [
+        lambda k, v: np.sum(np.where(v > 1, k * v, k**2)),
+        lambda k, v: np.sum(np.sum(np.where(v[:, None] >= v, k * v, 1), axis=1) ** 2),
+        lambda k, v: np.where(np.sum((v > 0.7) & (v != 1)) > 1, k**2, k),
+        lambda k, v: np.var(v**k) + np.var(k * v, ddof=1),
+        lambda k, v: np.prod(1 + k * v),
+        lambda k, v: np.sum(np.cumsum(k * v) ** 2),
+    ],
+)
+def test_cases_and_running_totals_go_back_in_at_any_size(code):
+    f = sg.trace(code, v="n").value_and_grad("k")
+    again, v = sg.function(inputs_of(f), f.to_sympy()), np.array([0.5, 1, 2, 1.5])
+    np.testing.assert_allclose(again(0.3, v)[0], code(0.3, v), rtol=1e-12)
+    np.testing.assert_allclose(again(0.3, v), f(0.3, v), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
     "formula",
     [
         sp.sin(x) * sp.exp(-(y**2)),
