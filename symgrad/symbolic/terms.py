@@ -88,11 +88,11 @@ def summands(node: Node) -> list[Term]:
 
 
 @functools.lru_cache(1 << 14)
-def _outline(node: Node) -> int:
+def _outline(node: Node, depth: int = 24) -> int:
     """A key that renaming indices leaves alone, so that renamed terms are put in the same order."""
     if node.op == "index" or not node.free:
         return (g.extent(node) if node.op == "index" else node).key
-    parts = sorted(map(_outline, node.args))  # no deeper than a line of a formula
+    parts = sorted([_outline(arg, depth - 1) for arg in node.args]) if depth else []
     return hash((sum(node.op.encode()), *parts))
 
 
@@ -210,7 +210,10 @@ def _joined(a: Term, b: Term) -> Term | None:
     ]
     if parts[0].factors.keys().isdisjoint(parts[1].factors):
         return None
-    joined = tidy_sum(first.args[1:], total(parts))
+    body = total(parts)
+    if len({t.guard if is_banded(t) else g.TRUE for t in _opened(summands(body))}) > 1:
+        return None  # the ranges differ after all, and `tidy_sum` would part them again
+    joined = tidy_sum(first.args[1:], body)
     return Term(g.ONE, outside, a.guard).times(term_of(joined))
 
 

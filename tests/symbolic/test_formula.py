@@ -105,6 +105,11 @@ def test_the_printed_text_computes_what_the_kernel_does(name):
         assert_says_what_it_computes(f, seed)
 
 
+def test_sums_over_different_ranges_stay_apart():
+    f = sg.trace(lambda k, v: np.trapezoid(np.sin(k * v)), v="n")
+    assert_says_what_it_computes(f.grad("k"))
+
+
 def test_random_formulas_keep_their_signs_and_brackets():
     generator = random.Random(0)
     steps = [
