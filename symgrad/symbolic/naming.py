@@ -130,7 +130,7 @@ class _Lengths:
                 known[node] = parts[0] if node.op == "build" else max(parts)
             elif node.op == "read":
                 known[node] = 1 + sum(
-                    [n for n, a in zip(parts, node.args) if a.free - {a} and n > 2]
+                    [n for n, a in zip(parts, node.args) if (a.free - {a} and n > 2) or _nests(a)]
                 )
             else:
                 own = node.op not in _ARITHMETIC and node.op != "select" and node.dtype != g.BOOL
@@ -139,6 +139,11 @@ class _Lengths:
 
     def telling_axes(self, array: Node) -> list[Node]:
         return telling(g.axes(array.shape), array.args[0]) if array.op == "build" else []
+
+
+def _nests(position: Node) -> bool:
+    """Whether it is a gather of a gather, of which there may be a long chain."""
+    return position.op == "read" and any(i.op == "read" for i in position.args[1:])
 
 
 def _is_open(node: Node) -> bool:
@@ -315,6 +320,7 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
             new = new.args[0] if isinstance(node.attr, Hint) else new  # its body has the name
         elif node.op == "read":
             new = g.peek(new)
+            new = _named(new, Hint()) if _nests(new) and length(new) > _LONGEST else new
         if new.op != "name" and not new.shape and node.op not in ("read", "choose"):
             key, is_real = identity(node), new.dtype == g.REAL
             if is_real and length(new) > _LONGEST:

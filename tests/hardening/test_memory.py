@@ -60,15 +60,16 @@ def test_memory_kept_between_calls_is_capped():
             return pages * os.sysconf("SC_PAGE_SIZE") >> 20
 
         f = sg.trace(lambda u, k: np.cumsum(u)[::-1] * u[k], u="n", k=sg.array("k", (), int))
-        data = np.ones(4_100_000)
+        # The C library gives blocks above 32 MiB straight back, so they show what is kept.
+        data = np.ones(4_400_000)
         f(data[:10], 0)
         before = megabytes()
         for k in range(24):
             try:
-                f(data[: 4_000_000 + k], -k if k % 4 else 10**9)
+                f(data[: 4_300_000 + k], -k if k % 4 else 10**9)
             except IndexError:
                 pass
-        assert megabytes() - before < 256 + 32 + 40
+        assert megabytes() - before < 256 + 33 + 40
     """)
 
 
