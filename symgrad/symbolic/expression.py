@@ -244,7 +244,8 @@ def _against_zero(relation: Any, value: Any) -> Any:
     left = sp.Add(*[t for t in terms if not t.is_number and not t.could_extract_minus_sign()])
     if left == 0:
         constant = value.as_coeff_Add()[0]
-        return relation(constant, constant - value).reversed
+        turned = relation(constant, constant - value)
+        return getattr(turned, "reversed", turned)  # SymPy may have decided it
     return relation(left, left - value)
 
 

@@ -293,8 +293,11 @@ def without_wrapping(roots: Sequence[Node]) -> list[Node]:
 
     positions = set()
 
+    def is_known_negative(index: Node) -> bool:
+        return any(n.op == "data" and (n.attr.values < 0).any() for n in g.walk([index]))
+
     def unwrapped(node: Node) -> Node:
-        if found := unwrap(node):
+        if (found := unwrap(node)) and not is_known_negative(found[0]):
             positions.add(found)
             return found[0]
         return node

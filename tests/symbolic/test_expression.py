@@ -4,6 +4,7 @@ import sympy as sp
 
 import symgrad as sg
 from symgrad.frontend.trees import flatten
+from symgrad.symbolic.expression import _against_zero
 from tests.symbolic import programs
 from tests.symbolic.programs import DERIVATIVES, arguments, sizes_of, x, y
 
@@ -73,6 +74,12 @@ def test_cases_and_running_totals_go_back_in_at_any_size(code):
 )
 def test_an_everyday_derivative_is_the_one_that_sympy_gives(formula):
     assert sg.function([x, y], formula).grad(x).to_sympy() == formula.diff(x)
+
+
+def test_a_comparison_that_sympy_decides_is_kept():
+    count = sp.Symbol("count", integer=True, nonnegative=True)
+    assert _against_zero(sp.Ge, -count - 1) is sp.false
+    assert _against_zero(sp.Ge, 2 - count) == (count <= 2)
 
 
 def test_the_slopes_of_a_power_have_no_cases():

@@ -110,6 +110,10 @@ def test_sums_over_different_ranges_stay_apart():
     assert_says_what_it_computes(f.grad("k"))
 
 
+def test_a_constant_index_that_is_negative_still_wraps():
+    assert_says_what_it_computes(sg.trace(lambda x: np.sum(x[[2, 0, -1]] ** 3), x="n").grad())
+
+
 def test_random_formulas_keep_their_signs_and_brackets():
     generator = random.Random(0)
     steps = [
