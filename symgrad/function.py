@@ -370,6 +370,9 @@ class _SparseFunction(Function):
     def unravel(self, z: Any) -> Any:
         return packing.unravel(self._sparse.carrier, z)
 
+    def formula(self) -> Formula:
+        return Function(self._twin()).formula() if self._twin else super().formula()
+
     def check(self, *, against: Any = None, at: Any = None) -> Report:
         from symgrad.api.checking import check_sparse
 

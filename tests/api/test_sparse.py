@@ -292,3 +292,8 @@ def test_a_sparse_function_pickles():
     x, picks = values(6)
     jacobian = pickle.loads(pickle.dumps(jacobian_of("gather").bind(picks=picks)))
     assert_matches(jacobian(x), differences(MODELS["gather"], x, picks))
+
+
+def test_the_formula_is_that_of_the_dense_derivative():
+    f = sg.trace(lambda x: x**3, x="n")
+    assert str(f.jacobian(sparse=True).formula()).startswith("df[i]/dx[j] = 3*x[")
