@@ -58,7 +58,7 @@ def _sizes(case, rng):
     sizes = dict.fromkeys("nmkeb", 5) | {n: int(rng.integers(3, 9)) for n in names} | case.fixed
     growing = [n for n in names if rng.random() < 0.6] or names
     budget = _NUMPY_BUDGET // rng.choice([1, 20])
-    for turn in range(40):
+    for turn in range(15 * len(growing)):
         name = growing[turn % len(growing)]
         larger = sizes | {name: 2 * sizes[name] + int(rng.integers(-1, 2))}
         try:

@@ -39,7 +39,7 @@ def tuned(names):
     modules = [module for name, module in sys.modules.items() if name.startswith(_COMPILER)]
     with contextlib.ExitStack() as stack:
         for name, value in (item for key in names for item in TUNINGS.get(key, {}).items()):
-            owners = [module for module in modules if name in vars(module)]
+            owners = [module for module in modules if type(vars(module).get(name)) is type(value)]
             assert owners, f"the compiler has no threshold {name} any more"
             for module in owners:
                 stack.enter_context(mock.patch.object(module, name, value))
