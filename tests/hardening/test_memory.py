@@ -45,7 +45,9 @@ def test_calls_leave_no_objects_or_references_behind(f, args, calls):
             with contextlib.suppress(sg.Error, KeyError):
                 f(*args)
         gc.collect()
-        shared = [None, True, False, NotImplemented, np.ndarray, np.dtype(float), np.dtype(int)]
+        shared = [None, True, False, NotImplemented, np.ndarray, np.dtype(int)]
+        # A box's results come from `np.empty`, which in some versions adds a reference to this.
+        shared += [np.dtype(float)] * (f is not box)
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, [*args, *shared])])
 
     before = counts_after(100)

@@ -242,4 +242,4 @@ def test_processes_share_entries_until_the_source_or_the_processor_changes(folde
     # This process runs the old source, and must not pass off its code as the new one's.
     edit = f"with open({str(package / 'lower' / 'tiles.py')!r}, 'a') as file: file.write('#')"
     assert run(before=edit) == 2 and set(folder.iterdir()) == entries
-    assert (run(), run(NUMBA_CPU_NAME="generic")) == (2, 2)
+    assert (run(), run(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="-fma")) == (2, 2)
