@@ -12,11 +12,11 @@ from symgrad.lower.recompute import recomputed
 TUNINGS = {
     "chunks": {
         "_GRAIN": 20,
-        "_NOT_WORTH_THREADS": 0,
+        "_NOT_WORTH_THREADS": 0.0,
         "_BLOCK_FOOTPRINT": 64,
         "_SMALL_CARRY": 1,
         "_WORTH_REPACKING": 2,
-        "_MINOR": 0,
+        "_MINOR": 0.0,
         "recomputed": lambda flow, phases, _, *rest: recomputed(flow, phases, 0, *rest),
     },
     "pieces": {
