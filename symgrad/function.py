@@ -47,7 +47,7 @@ class Function:
     array([ 3., 12.])
     """
 
-    __slots__ = ("__weakref__", "_caller", "_definition", "_derivatives")
+    __slots__ = ("__weakref__", "_caller", "_definition", "_made")
     __signature__ = _Signature()
 
     def __init__(self, definition: Definition) -> None:
@@ -55,7 +55,8 @@ class Function:
             raise InputError("Make a Function with sg.function(inputs, outputs) or sg.trace(fn).")
         self._definition = definition
         self._caller = Caller(definition)
-        self._derivatives: dict[Any, Any] = {}
+        #: Derivatives and bridges, since `f.grad(x)(1.0)` is often written inside a loop.
+        self._made: dict[Any, Any] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The outputs: NumPy arrays or floats, or a formula if an argument is symbolic."""
@@ -258,9 +259,8 @@ class Function:
         """
         from symgrad.interop.numba_kernel import kernel_of
 
-        if "kernel" not in self._derivatives:
-            self._derivatives["kernel"] = kernel_of(self._definition, (getattr, (self, "kernel")))
-        return self._derivatives["kernel"]
+        pickled = getattr, (self, "kernel")
+        return self._once("kernel", lambda: kernel_of(self._definition, pickled))
 
     def to_torch(self) -> Callable[..., Any]:
         """The Function on CPU tensors, for autograd, `torch.func` and `torch.compile`.
@@ -272,9 +272,7 @@ class Function:
         """
         from symgrad.interop.to_torch import TorchFunction
 
-        if "torch" not in self._derivatives:
-            self._derivatives["torch"] = TorchFunction(self)
-        return self._derivatives["torch"]
+        return self._once("torch", lambda: TorchFunction(self))
 
     def to_jax(self) -> Callable[..., Any]:
         """The Function on JAX's arrays, for `jit`, `grad`, `jvp` and `vmap` in any order.
@@ -286,9 +284,12 @@ class Function:
         """
         from symgrad.interop.to_jax import JaxFunction
 
-        if "jax" not in self._derivatives:
-            self._derivatives["jax"] = JaxFunction(self)
-        return self._derivatives["jax"]
+        return self._once("jax", lambda: JaxFunction(self))
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
         if not isinstance(sparse, int | np.bool_ | None):
@@ -296,18 +297,17 @@ class Function:
                 f"The second argument of {method} is sparse, True or False. To differentiate by "
                 f"several things, give a tuple or a list of them: {method}((x, y))."
             )
-        # Remembered, since `f.grad(x)(1.0)` is often written inside a loop.
         request = derivatives.request(self._definition, method, wrt, *options)
-        key = request, bool(sparse)
-        if key not in self._derivatives:
-            self._derivatives[key] = (
-                _SparseFunction(
-                    Sparse(*sparse_request.carried(*request)), lambda: derivatives.derive(*request)
-                )
-                if sparse
-                else Function(derivatives.derive(*request))
-            )
-        return self._derivatives[key]
+
+        def dense() -> Definition:
+            return derivatives.derive(*request)
+
+        def make() -> Function:
+            if not sparse:
+                return Function(dense())
+            return _SparseFunction(Sparse(*sparse_request.carried(*request)), dense)
+
+        return self._once((request, bool(sparse)), make)
 
     def __repr__(self) -> str:
         return describe(self._definition)
@@ -331,7 +331,7 @@ class _SparseFunction(Function):
 
     def __init__(self, sparse: Sparse, twin: Callable[[], Definition] | None = None) -> None:
         """`twin` makes the ordinary derivative, which knows the original that `check` needs."""
-        self._sparse, self._twin, self._derivatives = sparse, twin, {}
+        self._sparse, self._twin, self._made = sparse, twin, {}
 
     @property
     def _definition(self) -> Definition:  # type: ignore[override]
