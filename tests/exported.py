@@ -16,8 +16,8 @@ from symgrad import graph as g
 from symgrad.api.matching import by_slot
 from symgrad.emit.source.c import TYPES, C
 from symgrad.frontend.trees import unflatten
-from symgrad.interop.c_files import c_files
-from symgrad.interop.exported_names import Exported
+from symgrad.interop.export.c_files import c_files
+from symgrad.interop.export.names import Exported
 from symgrad.runtime.sizes import solve_sizes
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic")

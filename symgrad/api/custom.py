@@ -13,7 +13,7 @@ from symgrad.api.inputs import usable_name
 from symgrad.api.matching import short_text
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.blackbox import Backward, Box, Callback, Forward, Jacobian
-from symgrad.frontend.blackbox_signature import parse_signature
+from symgrad.frontend.blackbox.signature import parse_signature
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.trees import flatten
 from symgrad.graph import Node, Program

@@ -18,19 +18,15 @@ from symgrad import graph as g
 from symgrad.api import definition as records
 from symgrad.api.binding import frozen
 from symgrad.api.definition import Definition
-from symgrad.api.sparse_request import Layout
+from symgrad.api.sparse.carriers import Layout
 from symgrad.errors import UnsupportedError
-from symgrad.frontend import (
-    blackbox,
-    blackbox_signature,
-    linalg_cofactors,
-    linalg_lapack,
-    user_functions,
-)
+from symgrad.frontend import blackbox, user_functions
+from symgrad.frontend.blackbox import signature
+from symgrad.frontend.linalg import cofactors, lapack
 from symgrad.frontend.numpy import ordering
 from symgrad.graph import Node
 from symgrad.graph.functions import precise
-from symgrad.graph.table import Writer, read_rows
+from symgrad.graph.rows import Writer, read_rows
 from symgrad.runtime.arguments import Numbers
 
 FORMAT = 1
@@ -52,19 +48,19 @@ RECORDS: dict[str, Any] = {
     "user": user_functions.UserFunction,
     "partial": precise.Partial,
     "box": blackbox.Box,
-    "box.signature": blackbox_signature.Signature,
+    "box.signature": signature.Signature,
     "box.forward": blackbox.Forward,
     "box.vjp": blackbox.Backward,
     "box.jacobian": blackbox.Jacobian,
-    "lu": linalg_lapack.Factorise,
-    "solve": linalg_lapack.Solve,
-    "slogdet": linalg_lapack.Slogdet,
-    "det": linalg_lapack.Determinant,
-    "cholesky": linalg_lapack.Cholesky,
-    "eigh": linalg_lapack.Eigh,
-    "over_gaps": linalg_lapack.OverGaps,
-    "eigh.gaps": linalg_lapack.OverGaps,
-    "cofactors": linalg_cofactors.Cofactors,
+    "lu": lapack.Factorise,
+    "solve": lapack.Solve,
+    "slogdet": lapack.Slogdet,
+    "det": lapack.Determinant,
+    "cholesky": lapack.Cholesky,
+    "eigh": lapack.Eigh,
+    "over_gaps": lapack.OverGaps,
+    "eigh.gaps": lapack.OverGaps,
+    "cofactors": cofactors.Cofactors,
     "argsort": ordering.Argsort,
     "searchsorted": ordering.Searchsorted,
 }

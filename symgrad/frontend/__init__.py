@@ -1,4 +1,5 @@
 """SymPy expressions and NumPy-style code, turned into graphs."""
 
 # Importing these registers the NumPy functions that an `Array` answers.
-from symgrad.frontend import activations, linalg_numpy, numpy  # noqa: F401
+from symgrad.frontend import activations, numpy  # noqa: F401
+from symgrad.frontend.linalg import numpy as numpy_linalg  # noqa: F401

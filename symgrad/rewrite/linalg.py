@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.frontend import linalg_lapack as lapack
-from symgrad.frontend import linalg_unrolled as unrolled
-from symgrad.frontend.linalg_matrices import eye, part, transposed
+from symgrad.frontend.linalg import lapack, unrolled
+from symgrad.frontend.linalg.matrices import eye, part, transposed
 from symgrad.graph import Node
 
 _KNOWN = (lapack.Factorise, lapack.Solve, lapack.Slogdet, lapack.Determinant, lapack.Cholesky)

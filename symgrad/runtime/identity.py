@@ -18,7 +18,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph.functions.external import External, SciPy
 from symgrad.graph.functions.precise import Partial, Precise
-from symgrad.graph.table import Writer
+from symgrad.graph.rows import Writer
 from symgrad.mathlib.expand import expand
 
 #: The external functions that lowering brings in. Their fields say all there is to them.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from symgrad.frontend.linalg_lapack import Lapack
+from symgrad.frontend.linalg.lapack import Lapack
 from symgrad.native import capi
 from symgrad.native.glue import I8, I32, I64, VOID, call, loop, product, python, word
 from symgrad.runtime.point import Point

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.derive.sparse_entries import Join
+from symgrad.derive.sparse.entries import Join
 from symgrad.runtime.assembly import runs_of
 
 

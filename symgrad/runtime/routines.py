@@ -23,7 +23,7 @@ from llvmlite import ir
 
 from symgrad import graph as g
 from symgrad.errors import Error
-from symgrad.frontend.linalg_lapack import Lapack
+from symgrad.frontend.linalg.lapack import Lapack
 from symgrad.native import capi, jit
 from symgrad.native.glue import I32, I64, interpret, loop, product, word
 from symgrad.runtime import lapack

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from symgrad import graph as g
-from symgrad.frontend import linalg_lapack as lapack
-from symgrad.frontend.linalg_cofactors import Cofactors
+from symgrad.frontend.linalg import lapack
+from symgrad.frontend.linalg.cofactors import Cofactors
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend import blackbox
-from symgrad.frontend import linalg_lapack as lapack
+from symgrad.frontend.linalg import lapack
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
 from symgrad.rewrite.scans import merge_scans, prune_scans

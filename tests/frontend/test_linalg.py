@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.frontend import linalg
-from symgrad.frontend import linalg_lapack as lapack
-from symgrad.frontend.linalg_cofactors import Cofactors
+from symgrad.frontend.linalg import lapack
+from symgrad.frontend.linalg.cofactors import Cofactors
 from symgrad.rewrite.linalg import unroll_matrices
 
 la = np.linalg

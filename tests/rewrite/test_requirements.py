@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_lapack import Cholesky
+from symgrad.frontend.linalg.lapack import Cholesky
 from symgrad.rewrite.requirements import discharge, impose
 from tests.interpreter import evaluate
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_lapack import Cholesky, Determinant, Factorise, Slogdet, Solve
+from symgrad.frontend.linalg.lapack import Cholesky, Determinant, Factorise, Slogdet, Solve
 from symgrad.runtime.routines import entry_point, take_error
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_int64)] * 2)

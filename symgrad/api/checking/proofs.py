@@ -17,8 +17,8 @@ from symgrad.api.reading import entry_name
 from symgrad.graph import Node
 from symgrad.rewrite.stable import stabilise
 from symgrad.symbolic.budget import within
-from symgrad.symbolic.proving import Translator
 from symgrad.symbolic.scalars import TooLargeError
+from symgrad.symbolic.translation import Translator
 
 _MOST_ENTRIES = 5000
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_lapack import Determinant
+from symgrad.frontend.linalg.lapack import Determinant
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 

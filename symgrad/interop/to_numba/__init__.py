@@ -30,8 +30,8 @@ from symgrad.emit.source.statements import helper_sources
 from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.trees import Tree, tree_text
 from symgrad.graph.functions.external import failure
-from symgrad.interop.numba_calls import body_caller, entries
 from symgrad.interop.standalone import standalone
+from symgrad.interop.to_numba.calls import body_caller, entries
 from symgrad.runtime import sizes as sizing
 from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
 from symgrad.runtime.kernel import all_sizes, kernel_for, refusal

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_matrices import is_noise, part, poison
+from symgrad.frontend.linalg.matrices import is_noise, part, poison
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
 

@@ -17,7 +17,7 @@ from symgrad.emit.source.dialect import WORD, indented
 from symgrad.emit.source.python import DTYPES, Python, as_tuple, kernel_body, quoted
 from symgrad.emit.source.statements import helper_sources
 from symgrad.frontend.trees import Tree
-from symgrad.interop.exported_names import Exported
+from symgrad.interop.export.names import Exported
 from symgrad.runtime.sizes import size_rules
 
 #: A larger array is stored as bytes, which Python reads far more quickly.

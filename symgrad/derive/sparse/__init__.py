@@ -17,8 +17,8 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.derive.jacobian import streams
 from symgrad.derive.reverse import axes_of
-from symgrad.derive.sparse_entries import Columns, Entries, Join, entries, join_of, listed
-from symgrad.derive.sparse_structure import Structure
+from symgrad.derive.sparse.entries import Columns, Entries, Join, entries, join_of, listed
+from symgrad.derive.sparse.structure import Structure
 from symgrad.derive.sweep import Target
 from symgrad.graph import Node, Program, Shape
 from symgrad.graph.cost import guess

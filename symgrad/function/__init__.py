@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad.api import binding, derivatives, packing, sparse_request
+from symgrad.api import binding, derivatives, packing
 from symgrad.api.calling import Caller
 from symgrad.api.custom import define_box
 from symgrad.api.definition import Definition
 from symgrad.api.describing import describe
 from symgrad.api.making import define
-from symgrad.api.sparse import Sparse
+from symgrad.api.sparse import Sparse, carriers
 from symgrad.api.tracing import traced
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.errors import InputError
 from symgrad.frontend.array import Array, implements
-from symgrad.runtime.arguments import SymbolicArgumentError
 
 if TYPE_CHECKING:
     import os
@@ -257,7 +256,7 @@ class Function:
         >>> numba.njit(lambda x: x - slope(x))(np.array([1.0, 2.0]))
         array([ -2., -10.])
         """
-        from symgrad.interop.numba_kernel import kernel_of
+        from symgrad.interop.to_numba import kernel_of
 
         pickled = getattr, (self, "kernel")
         return self._once("kernel", lambda: kernel_of(self._definition, pickled))
@@ -305,7 +304,9 @@ class Function:
         def make() -> Function:
             if not sparse:
                 return Function(dense())
-            return _SparseFunction(Sparse(*sparse_request.carried(*request)), dense)
+            from symgrad.function.sparse import SparseFunction
+
+            return SparseFunction(Sparse(*carriers.carried(*request)), dense)
 
         return self._once((request, bool(sparse)), make)
 
@@ -324,85 +325,13 @@ class Function:
         return self
 
 
-class _SparseFunction(Function):
-    """A derivative that returns sparse matrices. What is not overridden uses its dense form."""
-
-    __slots__ = ("_sparse", "_twin")
-
-    def __init__(self, sparse: Sparse, twin: Callable[[], Definition] | None = None) -> None:
-        """`twin` makes the ordinary derivative, which knows the original that `check` needs."""
-        self._sparse, self._twin, self._made = sparse, twin, {}
-
-    @property
-    def _definition(self) -> Definition:  # type: ignore[override]
-        return self._sparse.dense
-
-    @property
-    def _caller(self) -> Caller:  # type: ignore[override]
-        return Caller(self._definition)
-
-    @property
-    def __signature__(self) -> inspect.Signature:  # type: ignore[override]
-        return self._sparse.carrier.signature
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            args = self._sparse.caller.positional(args, kwargs)
-        try:
-            return self._sparse.call(args)
-        except SymbolicArgumentError:
-            pass
-        return self._caller.slowly(args)
-
-    def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._sparse.sparsity(self._sparse.caller.positional(args, kwargs))
-
-    def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
-        return _SparseFunction(self._sparse.bind(values, by_name), self._twin)
-
-    def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
-        sparse, twin, given = self._sparse.pack(shapes, by_name), self._twin, dict(shapes or {})
-        return _SparseFunction(sparse, twin and (lambda: packing.pack(twin(), given, by_name)))
-
-    def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
-        return packing.ravel(self._sparse.carrier, args, kwargs)
-
-    def unravel(self, z: Any) -> Any:
-        return packing.unravel(self._sparse.carrier, z)
-
-    def formula(self) -> Formula:
-        return Function(self._twin()).formula() if self._twin else super().formula()
-
-    def check(self, *, against: Any = None, at: Any = None) -> Report:
-        from symgrad.api.checking import check_sparse
-
-        return check_sparse(self._sparse, self._twin and self._twin(), against, at)
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
-        raise UnsupportedError(
-            "A sparse Function returns SciPy's matrices, so it has no batch, kernel, source, "
-            "export, to_torch or to_jax. Use batch before taking the derivative, or sparse=False."
-        )
-
-    batch = source = export = to_torch = to_jax = _refuse
-    kernel = property(_refuse)
-
-    def __repr__(self) -> str:
-        outline = sparse_request.outline(self._sparse.carrier, self._sparse.layout)
-        return describe(outline).replace("<", "<sparse ", 1)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from symgrad.api.pickling import dump
-
-        return _restore, dump(self._sparse.carrier, self._sparse.layout)
-
-
 def _restore(version: int, state: Any) -> Function:
     """Stored pickles refer to this by its module and its name, so neither may change."""
     from symgrad.api.pickling import load
+    from symgrad.function.sparse import SparseFunction
 
     definition, layout = load(version, state)
-    return Function(definition) if layout is None else _SparseFunction(Sparse(definition, layout))
+    return Function(definition) if layout is None else SparseFunction(Sparse(definition, layout))
 
 
 def custom(

@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.derive.jacobian import Stream
-from symgrad.derive.sparse_structure import Structure
+from symgrad.derive.sparse.structure import Structure
 from symgrad.graph import Node, Shape
 from symgrad.graph.cost import guess, points
 from symgrad.rewrite.deltas import bounds, eliminate, equations, exists, masked

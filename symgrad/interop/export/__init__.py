@@ -11,8 +11,8 @@ from typing import Any
 
 from symgrad.api.definition import Definition
 from symgrad.errors import InputError
-from symgrad.interop.c_files import c_files
-from symgrad.interop.python_module import python_module
+from symgrad.interop.export.c_files import c_files
+from symgrad.interop.export.python_module import python_module
 
 
 def source(definition: Definition, language: Any) -> str:

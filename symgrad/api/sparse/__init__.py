@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api import binding, broadcasting, sparse_request
+from symgrad.api import binding, broadcasting
 from symgrad.api.calling import Caller
 from symgrad.api.definition import Definition, Input
 from symgrad.api.matching import by_slot
-from symgrad.api.sparse_request import Layout
+from symgrad.api.sparse import carriers
+from symgrad.api.sparse.carriers import Layout
 from symgrad.derive.sparse import plan
 from symgrad.errors import ShapeError
 from symgrad.frontend.trees import flatten, unflatten
@@ -32,7 +33,7 @@ class _Stages:
     """The programs of `derive.sparse`, which are the same whatever is bound."""
 
     def __init__(self, carrier: Definition, layout: Layout) -> None:
-        values, outputs, targets = sparse_request.parts(carrier, layout)
+        values, outputs, targets = carriers.parts(carrier, layout)
         program = Program(carrier.program.inputs, tuple(outputs), carrier.program.checks)
         self.plan = made = plan(program, [target.pieces for target in targets])
 
@@ -76,13 +77,11 @@ class Sparse:
         return Sparse(binding.bind(self.carrier, by_object, by_name), self.layout, self)
 
     def pack(self, by_object: Any, by_name: Mapping[str, Any]) -> Sparse:
-        return Sparse(
-            sparse_request.packed(self.carrier, self.layout, by_object, by_name), self.layout
-        )
+        return Sparse(carriers.packed(self.carrier, self.layout, by_object, by_name), self.layout)
 
     @cached_property
     def dense(self) -> Definition:
-        return sparse_request.dense(self.carrier, self.layout)
+        return carriers.dense(self.carrier, self.layout)
 
     def call(self, args: tuple[Any, ...]) -> Any:
         precision, values = self.caller.checked(by_slot(self.carrier, args))

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_cofactors import Cofactors
-from symgrad.frontend.linalg_matrices import eye, is_noise, matmul, part, poison, transposed
+from symgrad.frontend.linalg.cofactors import Cofactors
+from symgrad.frontend.linalg.matrices import eye, is_noise, matmul, part, poison, transposed
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
 

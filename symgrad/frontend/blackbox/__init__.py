@@ -12,7 +12,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.errors import InputError, ShapeError, UnsupportedError
-from symgrad.frontend.blackbox_signature import Signature
+from symgrad.frontend.blackbox.signature import Signature
 from symgrad.frontend.trees import is_sequence
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
@@ -117,7 +117,7 @@ class Callback(g.Routine):
     def native(self, precision: np.dtype[Any]) -> Any:
         if not type(self.function).__module__.startswith("numba."):
             return None
-        from symgrad.frontend.blackbox_numba import compiled
+        from symgrad.frontend.blackbox.jitted import compiled
 
         return compiled(self, precision)
 

@@ -8,10 +8,9 @@ singular or indefinite matrix, is NaN for that matrix alone.
 from __future__ import annotations
 
 from symgrad import graph as g
-from symgrad.frontend import linalg_lapack as lapack
-from symgrad.frontend import linalg_unrolled as unrolled
 from symgrad.frontend.fitting import Fit, is_unit
-from symgrad.frontend.linalg_matrices import eye, matmul, part, transposed
+from symgrad.frontend.linalg import lapack, unrolled
+from symgrad.frontend.linalg.matrices import eye, matmul, part, transposed
 from symgrad.graph import Node
 
 

@@ -4,8 +4,8 @@ import sys
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.linalg_lapack import Solve
-from symgrad.graph.table import Writer, read_rows
+from symgrad.frontend.linalg.lapack import Solve
+from symgrad.graph.rows import Writer, read_rows
 from symgrad.runtime.identity import Identity
 
 n = g.size("n")
@@ -51,7 +51,7 @@ def test_the_key_of_the_rows_tells_steps_constants_and_roots_apart():
 
 
 def test_the_key_of_the_rows_is_the_same_in_another_process():
-    script = "from tests.graph.test_table import *; print(key(weighted(np.ones(2))))"
+    script = "from tests.graph.test_rows import *; print(key(weighted(np.ones(2))))"
     root = __file__.rsplit("tests", 1)[0] or "."
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
     assert printed.strip() == key(weighted(np.ones(2)))

@@ -16,7 +16,7 @@ from symgrad.emit.source.dialect import indented
 from symgrad.emit.source.statements import helper_sources
 from symgrad.errors import InputError
 from symgrad.graph import Node
-from symgrad.interop.exported_names import Exported, taken_name
+from symgrad.interop.export.names import Exported, taken_name
 
 _MEANINGS = {
     "done": "the results are written",
