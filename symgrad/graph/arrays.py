@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.graph.integers import FALSE, extent, fixed, index, integer, volume
+from symgrad.graph.integers import FALSE, extent, fixed, index, integer
 from symgrad.graph.logic import all_of, any_of, conjuncts
 from symgrad.graph.node import BOOL, INT, REAL, REBUILD, DType, Node, Shape, intern, rebuild, walk
 from symgrad.graph.scalar import choose, constant, convert, is_value, real, select, zero
@@ -192,7 +192,8 @@ def reduce(kind: str, indices: Iterable[Node], body: Node) -> Node:
         return empty
     idle = [i for i in over if i not in body.free]
     if idle and kind != "prod":
-        count = volume(map(extent, idle))
+        # Counted in the body's own type, a real count does not wrap around.
+        count = math.prod([convert(extent(i), REAL if body.dtype == REAL else INT) for i in idle])
         inner = reduce(kind, [i for i in over if i in body.free], body)
         nonempty = all_of([extent(i) > 0 for i in idle])
         if kind == "any":

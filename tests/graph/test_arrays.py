@@ -28,6 +28,11 @@ def test_constants_are_told_apart_by_their_bits():
     assert g.real(float("nan")) is g.real(float("nan"))
 
 
+def test_a_huge_count_of_equal_terms_does_not_wrap_around():
+    [found] = evaluate([g.reduce("sum", g.axes([N, N]), g.ONE)], {}, {"n": 2**32})
+    assert found == 2.0**64
+
+
 def test_zero_times_a_value_is_not_folded():
     [found] = evaluate([g.ZERO * g.read(X, [0])], {X: [np.inf]})
     assert np.isnan(found)
