@@ -24,7 +24,7 @@ from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.linalg import unroll_matrices
-from symgrad.rewrite.simplify import simplify
+from symgrad.rewrite.simplify import is_straight, simplify
 from symgrad.rewrite.unroll import split_short_axes
 
 #: What a call is taken to cost for each element of its operands.
@@ -80,7 +80,7 @@ class _Lowering:
     ) -> tuple[list[Statement], Node]:
         """Statements that put the roots in the targets, and about how much work they are."""
         nodes = [*roots, *failures]
-        target, has_loops = self.target, any(node.free for node in g.walk(nodes))
+        target, has_loops = self.target, not is_straight(nodes)
         if has_loops:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)

@@ -24,7 +24,22 @@ def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     return _flattened(roots, inline_all) if "build" in ops or "reduce" in ops else list(roots)
 
 
+def is_straight(roots: Sequence[Node]) -> bool:
+    """Whether there is only scalar arithmetic, stacked into results, which no loop pass changes."""
+    return all(
+        node.op in ("index", "choose")
+        or not (node.free or node.op in ("reduce", "scan") or _reads_built(node))
+        for node in g.walk(roots)
+    )
+
+
+def _reads_built(node: Node) -> bool:
+    return node.op == "read" and node.args[0].op == "build"
+
+
 def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
+    if is_straight(roots):
+        return list(roots)
     roots = inline_elementwise(roots) if inline_all else inline_cheap(inline_views(roots))
     done: dict[Node, Node] = {}
     for node in g.walk(roots):
