@@ -218,7 +218,7 @@ WORKLOADS = (
         size=256,
         large=2560,
         tiny=3,
-        least_ratio=0.9,  # Both sides spend their time in BLAS.
+        least_ratio=0.9,  # Every tool spends its time in matrix products.
     ),
     Workload(
         name="reprojection",
