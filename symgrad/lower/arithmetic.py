@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import FUNCTIONS
+from symgrad.lower.tiles import Target
 from symgrad.mathlib.expand import expand
 
 #: Above this exponent, repeated squaring loses more digits than `pow` does.
@@ -21,14 +22,12 @@ _EDGY |= {"fmod", "extern"}
 _KEEPS_ZERO = {"neg", "abs", "mul", "div", "powi", "select", "choose", "read", "build"}
 
 
-def to_primitives(
-    roots: Sequence[Node], single: bool, kept: frozenset[str] = frozenset()
-) -> list[Node]:
+def to_primitives(roots: Sequence[Node], target: Target) -> list[Node]:
     """The roots with functions expanded, powers multiplied out and products fused into sums.
 
     Fusing here, before any choice of storage, gives a formula the same bits in every loop.
     """
-    order = g.walk(roots)
+    order, single, kept = g.walk(roots), target.single, target.library
     if any(node.op in FUNCTIONS for node in order):
         done: dict[Node, Node] = {}
         for node in order:
@@ -56,6 +55,8 @@ def to_primitives(
             done[node] = args[0] * (1 / args[1].value)
         elif node.op == "add" and node not in exact:
             done[node] = _fused(*args)
+        elif node.op == "fma" and not target.fused and _is_product_error(node):
+            done[node] = _product_error(args[0], args[1], args[2], single)
         elif node.op == "choose" and node.args[0].op != "index":
             done[node] = _selects(args[0], args[1:])
         else:
@@ -100,6 +101,24 @@ def _fused(a: Node, b: Node) -> Node:
         return a + b
     left, right = product.args
     return g.apply("fma", left if term is product else -left, right, rest)
+
+
+def _is_product_error(fma: Node) -> bool:
+    a, b, c = fma.args
+    return c is -g.apply("rounded", a * b)
+
+
+def _product_error(a: Node, b: Node, minus_product: Node, single: bool) -> Node:
+    """What rounding took from `a*b`, without a fused multiply-add: Dekker's sum of exact parts."""
+
+    def halves(x: Node) -> tuple[Node, Node]:
+        scaled = x * (2.0 ** (12 if single else 27) + 1)
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    error = a_high * b_high + minus_product + a_high * b_low + a_low * b_high + a_low * b_low
+    return g.select(g.isnan(error), g.ZERO, error)
 
 
 def _selects(position: Node, items: Sequence[Node]) -> Node:

@@ -85,7 +85,7 @@ class _Lowering:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
             nodes = with_products(nodes) if target.vectors else nodes
-        nodes = to_primitives(nodes, target.single, target.library)
+        nodes = to_primitives(nodes, target)
         if has_loops:
             nodes = inline_views(nodes)
             if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):

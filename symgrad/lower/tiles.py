@@ -20,6 +20,8 @@ class Target:
     vectors: bool = False
     #: Whether there are 32 registers of 512 bits.
     wide: bool = False
+    #: Whether `fma` rounds only once.
+    fused: bool = False
     threads: bool = False
     #: The scalar functions that the emitter calls by name, which are not expanded.
     library: frozenset[str] = frozenset()

@@ -51,7 +51,10 @@ def all_sizes(program: g.Program) -> list[Node]:
 
 
 def loops_for(program: g.Program, single: bool) -> loops.Schedule:
-    return schedule(program, Target(single, vectors=True, wide=jit.processor().wide, threads=True))
+    host = jit.processor()
+    return schedule(
+        program, Target(single, vectors=True, wide=host.wide, fused=host.fused, threads=True)
+    )
 
 
 def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool) -> Unit:
