@@ -48,3 +48,9 @@ def test_an_outer_index_in_a_long_formula_is_still_known_in_the_next_loop():
     text = "return (xp.sum(xp.stack([x[0] * x[1], xp.sin(x[-1]), x[1]])[:, j] ** 2),)"
     case = Case({"x": ("n", "m"), "j": ("e",)}, text, "hvp", ("x",), mapped=("j",))
     assert check(case, {"n": 9}, extras=["pieces"])["differences"]
+
+
+def test_a_long_formula_keeps_what_the_interior_of_its_loop_reads_later():
+    text = "v = xp.pad(xp.pad(y[:, j], (1, 2)), (0, 2), 'reflect')\nreturn (v[:, None] - v[None],)"
+    case = Case({"y": ("m", "m"), "j": ("e",)}, text, wrt=("y",))
+    assert check(case, {"m": 9, "e": 7}, 100841, ("chunks", "pieces"))

@@ -65,7 +65,9 @@ class Pieces:
         `value_of` evaluates in the caller; `compute` does one operation in a piece.
         """
         piece: dict[Node, None] = {}
-        wanted, memory = set(roots), Value("%spills", PTR)
+        memory = Value("%spills", PTR)
+        # Counted again, as a loop's interior has formulas that the schedule does not.
+        uses = Counter([*roots, *(arg for node in order for arg in node.args)])
 
         def flush() -> None:
             inner, inside = Writer(w.module), Counter([arg for n in piece for arg in n.args])
@@ -86,7 +88,7 @@ class Pieces:
                     argument(arg)
             for node in piece:
                 values[node] = compute(inner, node, [argument(arg) for arg in node.args])
-                if node in wanted or self.uses[node] != inside[node]:
+                if max(uses[node], self.uses[node]) > inside[node]:
                     w.keep(node, self._put(inner, memory, values[node]))
             inner.line("ret void")
             name = w.module.fresh_name("piece")
