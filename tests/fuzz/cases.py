@@ -93,6 +93,8 @@ NUMPY = Namespace(
     add=_numpy_add,
     scan=_numpy_scan,
     softmax=_softmax,
+    naive_softmax=_softmax,
+    naive_softplus=lambda a: np.logaddexp(0, a),
     name=lambda a, _: a,
     linalg=_WIDE_LINALG,
 )
@@ -100,6 +102,9 @@ SYMGRAD = Namespace(
     np,
     set=_set,
     add=_add,
+    # These overflow as written, so the references use the stable forms that symgrad must find.
+    naive_softmax=lambda a, axis: np.exp(a) / np.sum(np.exp(a), axis, keepdims=True),
+    naive_softplus=lambda a: np.log(1 + np.exp(a)),
     **{n: getattr(sg, n) for n in ("scan", "softmax", "name", "arange", "eye", "zeros", "asarray")},
 )
 
@@ -109,6 +114,7 @@ def jax_namespace():
     import jax
 
     own = {"scan": jax.lax.scan, "softmax": jax.nn.softmax, "name": lambda a, _: a}
+    own |= {"naive_softmax": jax.nn.softmax, "naive_softplus": jax.nn.softplus}
     return Namespace(jax.numpy, set=_set, add=_add, **own)
 
 

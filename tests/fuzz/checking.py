@@ -124,7 +124,7 @@ class _Trial:
             result = self.call(self.arguments)
         except sg.ShapeError:
             # Only a size written as 1 broadcasts, and NumPy overlooks bad indices in empty reads.
-            if min(self.sizes.values()) > 4:
+            if min(self.sizes.values()) > 4 and not self.numpy_refuses_a_row():
                 raise
             return
         self.same_bits(result)
@@ -135,6 +135,14 @@ class _Trial:
         if "sparse" not in case.mode and not case.single and case.mapping != "broadcast":
             self.against_exports(extras)
         self.with_bad_data()
+
+    def numpy_refuses_a_row(self):
+        try:
+            for row in range(self.sizes["b"] * self.is_mapped):
+                by_numpy(self.case, self.case.row(self.arguments, row))
+        except _NUMPY_REFUSES:
+            return True
+        return False
 
     def prepare(self, outputs, arguments):
         """Draw the directions and the cotangents."""

@@ -17,7 +17,7 @@ $a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**
 xp.log(2 + xp.cos($a)); xp.maximum($a, $b); xp.minimum($a, 0.31); xp.clip($a, -0.43, 0.61)
 xp.logaddexp($a, $b); $a * xp.floor(2 * $b + 0.137); $a / (1 + $a.shape[$k]); xp.name($a, '$v')
 $a * xp.arange($a.shape[-1]) / (1 + $a.shape[-1]); xp.zeros($a.shape) + 0.5; $a * ($b > 0.23)
-1 / (1 + xp.exp(-$a)); xp.log(1 + xp.exp($a - $b)); xp.exp(xp.sin($a)) - 1; (1 + $a**2) ** -3
+1 / (1 + xp.exp(-$a)); xp.naive_softplus($a - $b); xp.exp(xp.sin($a)) - 1; (1 + $a**2) ** -3
 xp.exp(xp.sin($a)) / (xp.exp(xp.sin($a)) + xp.exp(xp.cos($b))); (2 + xp.sin($a)) ** xp.cos($b)
 """
 MASKS = """
@@ -65,7 +65,7 @@ xp.sum($A, ($k, $l)); xp.mean($a, $k); $a - xp.mean($a, $k, keepdims=True); xp.v
 xp.max($a); xp.max($a, $k); xp.min($a, $k, keepdims=True); xp.softmax($a, $k); xp.cumsum($a, $k)
 xp.prod(1 + 0.1 * xp.sin($a), $k); xp.prod(xp.cos($a)); xp.cumprod(xp.cos($a), $k); xp.sort($a, $k)
 xp.sum($a > 0.23, $k) * 0.1; xp.sqrt(xp.sum($a**2, $k) + 1)
-xp.log(xp.sum(xp.exp(xp.sin($a)), $k)); xp.exp(-$a**2) / xp.sum(xp.exp(-$a**2), $k, keepdims=True)
+xp.log(xp.sum(xp.exp(xp.sin($a)), $k)); xp.naive_softmax(-$a**2, $k)
 xp.take_along_axis($a, xp.argmax($a, $k, keepdims=True), $k); xp.max(-$a, $k) + xp.min($b)
 xp.cumsum($a > 0.23, $k) * 0.1; xp.max(h) * $a / (1 + h.shape[0]); xp.min($A, 0) + xp.max($A)
 """
