@@ -65,15 +65,15 @@ def eigh(a: Node, upper: bool = False) -> tuple[Node, Node]:
 
 
 def matrix_power(a: Node, exponent: int) -> Node:
-    """By repeated squaring. Integers stay integers unless the exponent is negative."""
+    """By repeated squaring. Integers and Booleans stay what they are, unless it inverts."""
     if exponent < 0:
         return matrix_power(inv(a), -exponent)
-    a = _square("matrix_power", a, g.REAL if a.dtype == g.REAL else g.INT)
+    a = _square("matrix_power", a, a.dtype)
     power = None
     for digit in f"{exponent:b}"[::-1]:
         if digit == "1":
-            power = a if power is None else matmul(power, a)
-        a = matmul(a, a)
+            power = a if power is None else _converted(matmul(power, a), a.dtype)
+        a = _converted(matmul(a, a), a.dtype)
     return power or g.tabulate(a.shape, lambda *at: g.convert(g.equal(*at[-2:]), a.dtype))
 
 

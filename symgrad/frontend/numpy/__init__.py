@@ -11,6 +11,7 @@ from symgrad.frontend.numpy import (  # noqa: F401
     elementwise,
     indexing,
     joining,
+    norms,
     ordering,
     products,
     rearranging,

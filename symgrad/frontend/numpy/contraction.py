@@ -47,7 +47,7 @@ def contract(fit: Fit, factors: Sequence[Factor], output: Sequence[Hashable]) ->
         ]
         term = g.mul(*reads) if len(reads) == 2 else g.promote(*reads)[0]
         value = g.reduce("sum", [at[label] for label in order[len(kept) :]], term)
-        if all(read.dtype == g.BOOL for read in reads):
+        if is_logical:
             value = g.to_bool(value)
         return Factor(g.build([lengths[label] for label in kept], fit.checked(value)), kept)
 
@@ -62,6 +62,7 @@ def contract(fit: Fit, factors: Sequence[Factor], output: Sequence[Hashable]) ->
     def cost(pair: Sequence[int]) -> tuple[int, int]:
         return size([label for k in pair for label in left[k].labels]), size(needed(pair))
 
+    is_logical = all(array.dtype == g.BOOL for array, _ in factors)
     left = list(factors)
     for k in range(len(left) if len(left) > 1 else 0):
         if len(needed([k])) < len(set(left[k].labels)):

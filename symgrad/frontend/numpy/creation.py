@@ -146,9 +146,9 @@ def linspace(
         if endpoint:
             value = g.select((i >= gaps) & (gaps > 0), spread(last, at), value)
         is_whole = dtype is not None and parse_dtype(dtype) == g.INT
-        return g.to_int(functions.make("floor", value)) if is_whole else value
+        return functions.make("floor", value) if is_whole else value
 
-    points = moveaxis(fit.tabulate((count, *step.shape), point), 0, axis)
+    points = astype(moveaxis(fit.tabulate((count, *step.shape), point), 0, axis), dtype)
     if retstep:
         return points, elementwise("np.linspace", lambda h: g.select(gaps > 0, h, np.nan), step)
     return points
@@ -164,7 +164,13 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base:
 @implements(np.geomspace)
 def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
     growth = linspace(0, apply(np.log, apply(np.divide, stop, start)), num, endpoint)
-    return apply(np.multiply, start, apply(np.exp, growth))
+    ends, gaps = astype(stop, float), growth.shape[0] - 1
+
+    def point(i: Node, *at: Node) -> Node:
+        value = spread(as_node(start), at) * functions.make("exp", g.read(growth, [i, *at]))
+        return g.select((i >= gaps) & (gaps > 0), spread(ends, at), value) if endpoint else value
+
+    return g.tabulate(growth.shape, point)
 
 
 @implements(np.meshgrid)

@@ -180,7 +180,10 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Node:
     place, new = _one_place(array, axis, obj, fit, 1), with_rank(values, len(array.shape))
     if place is None:
         length, places = _fixed_places("np.insert", array, axis, obj)
-        count = np.arange(length)[places].size if isinstance(places, slice) else places.size
+        if isinstance(places, slice):
+            places = np.arange(length)[places]
+        places = np.flatnonzero(places) if places.dtype == bool else places
+        count = places.size
         count = count if count != 1 else fixed_int(Array(new).shape[axis], "The number of values")
         new = broadcast_to(new, replaced(array.shape, axis, g.integer(count)))
         order = lambda: np.insert(np.arange(length), places, length + np.arange(count))

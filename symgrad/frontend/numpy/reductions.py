@@ -1,19 +1,18 @@
-"""Sums, products, extremes, moments and norms."""
+"""Sums, products, extremes and moments."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
 from symgrad.frontend.dispatch import call_rule, implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
-from symgrad.frontend.numpy.elementwise import absolute, astype, elementwise, isclose, multiply
+from symgrad.frontend.numpy.elementwise import astype, elementwise, isclose, multiply
 from symgrad.frontend.shapes import parse_axes
 from symgrad.graph import Node, functions
 
@@ -49,6 +48,8 @@ class Reduction:
         return spread(other, [g.integer(0)] * extra + self.position)
 
     def reduce(self, kind: str, body: Node) -> Node:
+        if body.dtype == g.BOOL and kind in ("max", "min"):
+            return self.reduce("any", body) if kind == "max" else ~self.reduce("any", ~body)
         body = g.select(self.included, body, g.identity(kind, body.dtype))
         return g.reduce(kind, self.over, body)
 
@@ -61,12 +62,18 @@ class Reduction:
         nonempty = g.all_of([g.extent(i) > 0 for i in self.over])
         self.fit.need(nonempty, "there is no extreme along an empty axis")
 
+    def scalar(self, value: Any, keyword: str) -> Node:
+        node = as_node(value)
+        if node.shape:
+            raise self.fit.error(f"{keyword} must be a scalar")
+        return node
+
     def result(self, value: Node) -> Node:
         return g.build(self.shape, self.fit.checked(value))
 
 
 def _converted(term: Node, dtype: Any) -> Node:
-    return g.promote(term if dtype is None else g.convert(term, parse_dtype(dtype)))[0]
+    return term if dtype is None else g.convert(term, parse_dtype(dtype))
 
 
 @implements(np.sum)
@@ -80,7 +87,8 @@ def total(
     where: Any = True,
 ) -> Node:
     r = Reduction("np.sum", a, axis, keepdims, where)
-    return r.result(r.reduce("sum", _converted(r.term, dtype)) + _scalar(initial, r))
+    [term] = g.promote(_converted(r.term, dtype))
+    return r.result(_converted(r.reduce("sum", term) + r.scalar(initial, "initial"), dtype))
 
 
 @implements(np.prod)
@@ -95,15 +103,8 @@ def product(
 ) -> Node:
     r = Reduction("np.prod", a, axis, keepdims, where)
     # Real even for integers, whose products would overflow in silence.
-    value = r.reduce("prod", g.to_real(_converted(r.term, dtype))) * _scalar(initial, r)
+    value = r.reduce("prod", g.to_real(_converted(r.term, dtype))) * r.scalar(initial, "initial")
     return r.result(_converted(value, dtype))
-
-
-def _scalar(initial: Any, r: Reduction) -> Node:
-    node = as_node(initial)
-    if node.shape:
-        raise r.fit.error("initial must be a scalar")
-    return node
 
 
 def _extreme(kind: str) -> Callable[..., Node]:
@@ -115,8 +116,8 @@ def _extreme(kind: str) -> Callable[..., Node]:
             if r.included is not g.TRUE:
                 raise r.fit.error("where= needs initial=, for when it selects nothing")
             r.need_elements()
-            return r.result(g.convert(r.reduce(kind, g.promote(r.term)[0]), r.term.dtype))
-        term, start = g.promote(r.term, _scalar(initial, r))
+            return r.result(r.reduce(kind, r.term))
+        term, start = g.promote(r.term, r.scalar(initial, "initial"), least=g.BOOL)
         return r.result(functions.make(f"{kind}imum", r.reduce(kind, term), start))
 
     return extreme
@@ -223,19 +224,17 @@ def _spread_about_mean(operation: str, finish: Callable[[Node], Node]) -> Callab
         values = settled(a)
         r = Reduction(operation, values, axis, keepdims, where)
         centre = r.beside(_centre(Reduction(operation, values, axis, True, where)))
-        freedom = r.count() - _scalar(ddof if correction is None else correction, r)
+        freedom = r.count() - r.scalar(ddof if correction is None else correction, "ddof")
         squares = r.reduce("sum", g.powi(r.term - centre, 2))
         return r.result(_converted(finish(squares / g.select(freedom > 0, freedom, 0)), dtype))
 
     return moment
 
 
-def _root(squares: Node) -> Node:
-    return functions.make("norm_root", squares)
-
-
 variance = implements(np.var)(_spread_about_mean("np.var", lambda value: value))
-deviation = implements(np.std)(_spread_about_mean("np.std", _root))
+deviation = implements(np.std)(
+    _spread_about_mean("np.std", lambda s: functions.make("norm_root", s))
+)
 
 
 def _skipping_nan(rule: Callable[..., Node]) -> Callable[..., Node]:
@@ -253,7 +252,12 @@ def _nan_moment(rule: Callable[..., Node]) -> Callable[..., Node]:
     def skipping(
         a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
     ) -> Node:
-        return rule(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(a))
+        value = rule(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=_present(a))
+        if as_node(a).dtype != g.REAL or g.is_value(as_node(ddof), 0):
+            return value
+        # With no degree of freedom left these give NaN, where np.var gives infinity.
+        count = total(_present(a), axis, keepdims=keepdims)
+        return elementwise("", lambda v, n, k: g.select(n > k, v, math.nan), value, count, ddof)
 
     return skipping
 
@@ -262,7 +266,7 @@ def _nan_extreme(kind: str) -> Callable[..., Node]:
     def skipping(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
         r = Reduction(f"np.nan{kind}", a, axis, keepdims, _present(a))
         r.need_elements()
-        value = r.reduce(kind, g.promote(r.term)[0])
+        value = r.reduce(kind, r.term)
         is_real = value.dtype == g.REAL
         return r.result(g.select(r.reduce("any", g.TRUE), value, math.nan) if is_real else value)
 
@@ -276,59 +280,6 @@ implements(np.nanvar)(_nan_moment(variance))
 implements(np.nanstd)(_nan_moment(deviation))
 implements(np.nanmax)(_nan_extreme("max"))
 implements(np.nanmin)(_nan_extreme("min"))
-
-
-@implements(np.linalg.vector_norm)
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
-    r = Reduction("np.linalg.norm", x, axis, keepdims)
-    term = g.to_real(r.term)
-    if isinstance(ord, str):
-        raise r.fit.error(f"ord={ord!r} is no norm of a vector")
-    order = g.to_real(_scalar(ord, r))
-    if g.is_value(order, 2):
-        return r.result(_root(r.reduce("sum", g.powi(term, 2))))
-    if g.is_value(order, 0):
-        return r.result(r.reduce("sum", g.to_real(g.to_bool(term))))
-    if g.is_value(order, math.inf):
-        sizes = elementwise("", lambda a: absolute(g.to_real(a)), x)
-        return r.result(g.select(r.count() > 0, r.reduce("max", r.beside(sizes)), 0))
-    if g.is_value(order, -math.inf):
-        return smallest(
-            elementwise("", lambda a: absolute(g.to_real(a)), x), axis, keepdims=keepdims
-        )
-    powers = r.reduce("sum", functions.make("pow", absolute(term), order))
-    if g.is_value(order, 1):
-        return r.result(powers)
-    is_zero = g.equal(powers, 0) & (order > 0)
-    return r.result(g.select(is_zero, 0, functions.make("pow", powers, 1 / order)))
-
-
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
-    array = as_node(x)
-    axes = parse_axes(axis, len(array.shape))
-    if (ord is None and axis is None) or len(axes) == 1:
-        return vector_norm(array, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
-    if len(axes) != 2:
-        raise Fit("np.linalg.norm", array).error("it takes one axis or two")
-    return _matrix_norm(array, ord, axes, keepdims)
-
-
-@implements(np.linalg.matrix_norm)
-def _norm_of_last_axes(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Node:
-    return norm(x, ord, (-2, -1), keepdims)
-
-
-def _matrix_norm(array: Node, ord: Any, axes: Sequence[int], keepdims: bool) -> Node:
-    if ord in (None, "fro", "f"):
-        return vector_norm(array, axis=axes, keepdims=keepdims)
-    if ord not in (1, -1, math.inf, -math.inf):
-        raise UnsupportedError(
-            f"np.linalg.norm of a matrix does not take ord={ord!r}. Use 'fro', 1 or np.inf, "
-            "or get singular values from np.linalg.eigh(a.T @ a)."
-        )
-    sums = vector_norm(array, axis=axes[abs(ord) != 1], keepdims=True, ord=1)
-    return vector_norm(sums, axis=axes, keepdims=keepdims, ord=math.copysign(math.inf, ord))
 
 
 def _along_first_axis(rule: Callable[..., Node]) -> Callable[..., Node]:

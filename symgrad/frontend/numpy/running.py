@@ -20,8 +20,10 @@ from symgrad.graph import Node, functions
 
 
 def _accumulation(
-    join: Callable[[Node, Node], Node], start: Callable[[g.DType], Node]
+    join: Callable[[Node, Node], Node], start: Callable[[g.DType], Node], counts: bool = True
 ) -> Callable[..., Node]:
+    """A running `join`. Unless it `counts`, Booleans stay Booleans."""
+
     def accumulate(
         a: Any, axis: Any = None, dtype: Any = None, *, include_initial: bool = False
     ) -> Node:
@@ -35,7 +37,8 @@ def _accumulation(
         )
         if include_initial:
             rows = concatenate([g.build((1, *row), first), rows])
-        return astype(moveaxis(rows, 0, axis), dtype)
+        is_logical = array.dtype == g.BOOL and not counts
+        return astype(moveaxis(rows, 0, axis), bool if is_logical else dtype)
 
     return accumulate
 
@@ -56,8 +59,8 @@ _logaddexp = functools.partial(functions.make, "logaddexp")
 for _ufunc, _rule in [
     (np.add, cumsum),
     (np.multiply, cumprod),
-    (np.maximum, _accumulation(maximum, functools.partial(g.identity, "max"))),
-    (np.minimum, _accumulation(minimum, functools.partial(g.identity, "min"))),
+    (np.maximum, _accumulation(maximum, functools.partial(g.identity, "max"), counts=False)),
+    (np.minimum, _accumulation(minimum, functools.partial(g.identity, "min"), counts=False)),
     (np.logaddexp, _accumulation(_logaddexp, lambda _: g.real(-np.inf))),
 ]:
     implements(_ufunc.accumulate)(_along_first_axis(_rule))

@@ -13,7 +13,7 @@ from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.numpy.elementwise import apply, astype, elementwise
+from symgrad.frontend.numpy.elementwise import apply, astype, elementwise, isinf
 from symgrad.frontend.numpy.indexing import along
 from symgrad.frontend.numpy.joining import concatenate
 from symgrad.frontend.numpy.ordering import searchsorted
@@ -22,6 +22,7 @@ from symgrad.frontend.numpy.reductions import total
 from symgrad.frontend.numpy.shaping import broadcast_to, expand_dims, ravel, with_rank
 from symgrad.frontend.shapes import fixed_int, parse_axes, parse_axis, replaced
 from symgrad.graph import Node
+from symgrad.graph.functions import make
 
 #: A polynomial with more coefficients than this is a loop.
 _MOST_UNROLLED = 64
@@ -144,11 +145,12 @@ def _interp(
         t, j = g.read(points, at), g.read(segments, at)
         k = j + g.imin(g.pos(count - 1), 1)
         (x0, x1), (f0, f1) = ([g.read(a, [i]) for i in (j, k)] for a in (knots, values))
-        line = f0 + (t - x0) / (x1 - x0) * (f1 - f0)
-        # On a knot its own value stands, even if the segment has no width or an infinite end.
-        on_knot = g.select(g.equal(t, x1), f1, f0)
-        is_lost = g.isnan(line) & (g.equal(t, x0) | g.equal(t, x1))
-        inside = g.select(is_lost, on_knot, line)
+        # From the last knot itself, or its value would drown in that of the one before.
+        start, height = (g.select(g.equal(t, x1), b, a) for a, b in ((x0, x1), (f0, f1)))
+        line = height + (t - start) / (x1 - x0) * (f1 - f0)
+        # A knot keeps its value on a segment with no width, and an infinite one spreads.
+        is_lost = g.isnan(line) & (g.equal(t, start) | (isinf(f0 + f1) & (t < x1)))
+        inside = g.select(is_lost, height, line)
         is_below, is_above = t < g.read(knots, [0]), t > g.read(knots, [count - 1])
         return g.select(is_below, below, g.select(is_above, above, inside))
 
@@ -207,7 +209,9 @@ def _convolution(operation: str, a: Node, v: Node, mode: str, leans_left: Node) 
     [i, j] = g.axes([length, *v.shape])
     k = start + i - j
     term = g.select(g.in_range([k], a.shape), g.read(a, [k]) * g.read(v, [j]), 0)
-    return g.build([length], fit.checked(g.reduce("sum", [j], term)))
+    value = g.reduce("sum", [j], term)
+    is_logical = a.dtype == v.dtype == g.BOOL
+    return g.build([length], fit.checked(g.to_bool(value) if is_logical else value))
 
 
 @implements(np.convolve)
@@ -239,4 +243,10 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance))
-    return covariance / deviations[:, None] / deviations
+    return elementwise("np.corrcoef", _within_one, covariance / deviations[:, None] / deviations)
+
+
+def _within_one(r: Node) -> Node:
+    """Less what rounding added beyond 1. A clip would take the derivatives away too."""
+    r = make("rounded", r)
+    return r - make("shift", g.select(make("abs", r) > 1, r - make("sign", r), 0))
