@@ -45,7 +45,7 @@ _CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
 #: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
 #: seconds to find. These are compared to 30 digits.
 _BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}
-_BY_IDENTITY |= {"sigmoid_slope", "si"}
+_BY_IDENTITY |= {"sigmoid_slope", "si", "betaincc"}
 
 
 def overrides():
@@ -177,8 +177,9 @@ AT_ZERO = {
 
 @pytest.mark.parametrize(("f", "reference"), AT_ZERO.values(), ids=AT_ZERO)
 def test_a_removable_singularity_has_its_limit_to_fourth_order(f, reference):
-    points = [0.0] if f.op == "binom" else [0.0, 3e-8, 1e-3]
-    orders = range(2 if f.op == "binom" else 5)
+    points = [0.0, 3e-8, 1e-3]
+    # SciPy's own binomial coefficient has 11 digits beside a zero.
+    orders = range(1, 3) if f.op == "binom" else range(5)
     got = computed([d(f, *[X] * n) for n in orders], np.array(points))
     with mp.workdps(40):
         expected = [[float(mp.re(mp.diff(reference, x, n))) for x in points] for n in orders]
@@ -200,6 +201,15 @@ def test_whole_arguments_of_quotients_of_gamma_have_slopes():
         for f in (sp.binomial, sp.rf)
     ]
     assert_allclose(got, expected, rtol=1e-13)
+
+
+def test_a_binomial_coefficient_has_slopes_on_and_beside_its_zeros():
+    points = [(1e-9, 3), (-1e-9, 45), (300, 305), (3.3, -2), (3.3, -2 + 1e-9), (2.5, 4.5)]
+    f = make("binom", X, Y)
+    got = computed([d(f, X), d(f, Y)], *np.array(points, float).T)
+    with mp.workdps(40):
+        expected = [[float(mp.diff(mp.binomial, p, k)) for p in points] for k in [(1, 0), (0, 1)]]
+    assert_allclose(got, expected, rtol=1e-12, atol=1e-40)
 
 
 def test_two_infinite_arguments_of_logaddexp_tie():

@@ -144,3 +144,33 @@ def test_a_step_that_is_off_hides_the_other_factors():
     f = sg.function([x, y], sp.Heaviside(x) * (sqrt(x) + exp(-x / y)) * y)
     assert f.value_and_grad()(-900, 1) == (0, (0, 0))
     assert_allclose(f([0, 4, np.nan], 1), [0.5, 2 + np.exp(-4), np.nan])
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "parameters", "points"),
+    [
+        (sc.gammainc, sc.gammaincc, (2.5,), [1e-20, 1, 80]),
+        (sc.betainc, sc.betaincc, (0.01, 30), [1e-20, 0.9]),
+        (sc.betainc, sc.betaincc, (3, 30), [1e-20, 0.9]),
+    ],
+)
+def test_one_less_a_distribution_function_is_its_other_tail(lower, upper, parameters, points):
+    def tails(t):
+        return np.log(1 - lower(*parameters, t)), 1 - upper(*parameters, t)
+
+    expected = np.log(upper(*parameters, points)), lower(*parameters, points)
+    assert_allclose(sg.trace(tails)(points), expected, rtol=1e-12)
+    slope = sg.trace(lambda t: tails(t)[0]).grad()(points[-1])
+    near = np.log(upper(*parameters, points[-1] + np.array([-1e-6, 1e-6])))
+    assert_allclose(slope, np.diff(near)[0] / 2e-6, rtol=1e-6)
+
+
+def test_a_length_to_a_power_that_turns_out_even_is_smooth_at_zero():
+    f = sg.function(symbols, (abs(x) / y) ** z)
+    assert f.hessian(x)(0, 2, [2, 4]).tolist() == [0.5, 0]
+    assert f.grad(x)(0, 2, [1, 2, 3]).tolist() == [0, 0, 0]
+    assert f.grad(y)(0, 2, [0.5, 2]).tolist() == [0, 0]
+    assert_allclose(f.hessian(x)(-3, 2, [2, 3]), [0.5, 2.25])
+    assert f.grad(x).check().ok
+    for code in (lambda v, p: np.linalg.norm(v) ** p, lambda v, p: np.sum(np.abs(v) ** p)):
+        assert_array_equal(sg.trace(code, v="n").hessian("v")([0, 0], 2), 2 * np.eye(2))

@@ -250,8 +250,8 @@ alias("exprel", "sc.exprel", lambda x: make("exprel_derivative", 0, x))
 
 
 def _boxcox(log: Node, power: Node) -> Node:
-    infinite = (make("abs", log) >= INF) & ~g.equal(power, 0)
-    return g.select(infinite, make("expm1", power * log) / power, log * make("exprel", power * log))
+    at_an_end = g.select(g.equal(power, 0), log, make("expm1", power * log) / power)
+    return g.select(make("abs", log) >= INF, at_an_end, log * make("exprel", power * log))
 
 
 def _powm1(b: Node, p: Node) -> Node:

@@ -21,6 +21,7 @@ from symgrad.graph.functions.table import (
     Missing,
     alias,
     declare,
+    detour,
     flat,
     horner,
     is_whole,
@@ -283,16 +284,26 @@ def _binom(n: Node, k: Node) -> Node:
     return g.select(is_pole(k + 1) & ~g.isnan(n), 0, value)
 
 
+def _from_pole(x: Node) -> Node:
+    return g.select(x < 0.5, make("abs", x - make("rint", x)), 1)
+
+
 def _binom_slope(node: Node, position: int) -> Node:
     n, k = node.args
     top, left, right = n + 1, k + 1, n - k + 1
-    at_a_zero = (is_pole(left) | is_pole(right)) & ~is_pole(top)
-    # There the logarithmic derivative has a pole, so the product of three is differentiated.
-    through = make("gamma", top) * make("rgamma", left) * _rgamma_prime(right)
-    if position == 0:
-        return g.select(at_a_zero, through + node * make("digamma", top), node * _step(right, k))
-    through = make("gamma", top) * _rgamma_prime(left) * make("rgamma", right) - through
-    return g.select(at_a_zero, through, node * _step(left, n - 2 * k))
+    # Beside a zero the logarithmic derivative has a pole. There the coefficient is taken as
+    # beta(top, m)*sinpi(m)/pi, where 1 - m is the argument that is close to the pole.
+    distance, m, sign = _from_pole(right), k - n, -g.ONE
+    usual, partner = _step(right, k), top
+    if position == 1:
+        is_left = _from_pole(left) < distance
+        distance = g.select(is_left, _from_pole(left), distance)
+        m, sign = g.select(is_left, -k, m), g.select(is_left, -g.ONE, g.ONE)
+        usual, partner = _step(left, n - 2 * k), top + m
+    through = node * (make("digamma", m) - make("digamma", partner))
+    through += make("cospi", m) * make("beta", top, m)
+    is_close = detour(g.select(is_pole(top), 0, 0.01 - distance))
+    return g.select(is_close, sign * through, node * usual)
 
 
 declare(

@@ -141,10 +141,13 @@ def _beta_density(a: Node, b: Node, x: Node) -> Node:
     return g.select((a + b < 64) | g.equal(x, 0) | g.equal(x, 1), ends, make("exp", logs))
 
 
-def _precise_betainc(mp: Any, a: Any, b: Any, x: Any) -> Any:
-    if x * (a + b) <= a:
-        return mp.betainc(a, b, 0, x, regularized=True)
-    return mp.fsub(1, mp.betainc(b, a, 0, 1 - x, regularized=True), prec=mp.prec + 1100)
+def _precise_betainc(mp: Any, a: Any, b: Any, x: Any, upper: bool) -> Any:
+    is_beyond = x * (a + b) > a
+    if is_beyond:
+        tail = mp.betainc(b, a, 0, 1 - x, regularized=True)
+    else:
+        tail = mp.betainc(a, b, 0, x, regularized=True)
+    return tail if upper == is_beyond else mp.fsub(1, tail, prec=mp.prec + 1100)
 
 
 declare(
@@ -153,7 +156,15 @@ declare(
     "sc.betainc",
     compute=SciPy("betainc", "ddd"),
     slopes=[partial_in(0), partial_in(1), lambda f, a, b, x: _beta_density(a, b, x)],
-    precise=_precise_betainc,
+    precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=False),
+)
+declare(
+    "betaincc",
+    lambda a, b, x: sp.betainc_regularized(a, b, x, 1),
+    "sc.betaincc",
+    compute=SciPy("betaincc", "ddd"),
+    slopes=[partial_in(0), partial_in(1), lambda f, a, b, x: -_beta_density(a, b, x)],
+    precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=True),
 )
 
 
@@ -165,7 +176,6 @@ def _between(a: Node, b: Node, low: Node, high: Node) -> Node:
 
 
 alias("betainc_between", "sp.betainc_regularized", _between)
-alias("betaincc", "sc.betaincc", lambda a, b, x: make("betainc", b, a, 1 - x))
 
 
 def _beta_integral(a: Node, b: Node, low: Node, high: Node) -> Node:

@@ -177,6 +177,11 @@ def by_precision(double: float, single: float) -> Node:
     return g.apply("by_precision", double, single)
 
 
+def detour(margin: Node) -> Node:
+    """The condition that a margin is positive. Closed forms and proofs take it as false."""
+    return make("shift", make("detour", margin)) > 0
+
+
 def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
     """A polynomial, from its constant term up."""
     total = g.to_real(coefficients[-1])

@@ -15,7 +15,7 @@ from symgrad.graph import Node
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
-from symgrad.rewrite.stable.lengths import root, squared
+from symgrad.rewrite.stable.lengths import root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import in_base, logarithm
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
 from symgrad.rewrite.stable.patterns import LENGTHS, Patterns
@@ -49,7 +49,8 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
 _RANGES: Mapping[str, Sequence[Rule]] = {
     **{op: [gamma_ratio, balanced, switched_off] for op in ("neg", "mul", "div")},
     "powi": [balanced],
-    **{op: [power_of_zero] for op in ("sqrt", "pow")},
+    "sqrt": [power_of_zero],
+    "pow": [variable_power, power_of_zero],
     **{op: [double_exponential] for op in ("exp", "expm1")},
 }
 _TRIGGERS = {*COMPLEMENTS, *GROWING, *LENGTHS, "log", "log1p", "log2", "log10", "sqrt", "pow"}

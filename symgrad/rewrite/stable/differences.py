@@ -9,10 +9,11 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.rewrite.stable.patterns import Patterns, detour, head, signature, times
+from symgrad.graph.functions.table import detour
+from symgrad.rewrite.stable.patterns import Patterns, head, signature
 
 #: For each function f, the constants k with a better form of `f(x) + k`.
-COMPLEMENTS: dict[str, dict[int, Callable[[Node], Node]]] = {
+COMPLEMENTS: dict[str, dict[int, Callable[..., Node]]] = {
     "exp": {-1: lambda x: make("expm1", x)},
     "expm1": {1: lambda x: make("exp", x)},
     "erf": {-1: lambda x: -make("erfc", x), 1: lambda x: make("erfc", -x)},
@@ -21,6 +22,10 @@ COMPLEMENTS: dict[str, dict[int, Callable[[Node], Node]]] = {
     "ndtr": {-1: lambda x: -make("ndtr", -x)},
     "tanh": {-1: lambda x: -make("one_plus_tanh", -x), 1: lambda x: make("one_plus_tanh", x)},
     "tanh**2": {-1: lambda x: -make("tanh_slope", x)},
+    "gammainc": {-1: lambda a, x: -make("gammaincc", a, x)},
+    "gammaincc": {-1: lambda a, x: -make("gammainc", a, x)},
+    "betainc": {-1: lambda a, b, x: -make("betaincc", a, b, x)},
+    "betaincc": {-1: lambda a, b, x: -make("betainc", a, b, x)},
 }
 #: Functions that are symmetric about 0 and level off, and the side on which they are far from 0.
 _LEVELS = {"erf": 0, "erfc": -1, "ndtr": 1, "sigmoid": 1}
@@ -79,10 +84,11 @@ def _pairs(patterns: Patterns, terms: Sequence[Node]) -> list[_Pair]:
                 factor, exponent = others.pop(position)
                 if signature(others) == signature(patterns.product(terms[j]).factors):
                     used |= {k, j}
-                    x = times(1 if exponent > 0 else -1, patterns.argument(factor))
-                    value = g.powi(make(head(factor).op, x), abs(exponent))
+                    *parameters, x = patterns.peek(factor).args
+                    args = [*parameters, x if exponent > 0 else -x]
+                    value = g.powi(make(head(factor).op, *args), abs(exponent))
                     apart = make("abs", make("shift", value) + constant) > abs(constant) / 2
-                    total = product.node([*others, (COMPLEMENTS[kind][constant](x), 1)])
+                    total = product.node([*others, (COMPLEMENTS[kind][constant](*args), 1)])
                     pairs.append(_Pair(k, j, total, apart))
     return pairs
 

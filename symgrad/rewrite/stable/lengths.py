@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
+from symgrad.graph.functions.table import detour, is_whole
 from symgrad.rewrite.stable.patterns import LENGTHS, PAIRED, Patterns, alternatives, fold, head
+from symgrad.rewrite.stable.plateaus import power_of_zero
 
 _HIGHEST_POWER = 64
 
@@ -87,17 +89,36 @@ def _square(patterns: Patterns, length: Node, scale: Node = g.ONE) -> Node:
     return g.add_all([g.powi(scale * part, 2) for part in length.args])
 
 
+def _square_of_product(patterns: Patterns, node: Node) -> Node | None:
+    """The square of a product that has a length among its factors."""
+    product = patterns.product(node)
+    for k, (factor, exponent) in enumerate(product.factors):
+        if exponent == 1 and patterns.kind(factor) in LENGTHS:
+            scale = product.node([*product.factors[:k], *product.factors[k + 1 :]])
+            return _square(patterns, factor, scale)
+    return None
+
+
+def variable_power(patterns: Patterns, node: Node) -> Node | None:
+    """`abs(x)**p`, which has no kink at 0 if `p` turns out to be even."""
+    base, p = node.args
+    if p.op == "const" or patterns.kinds(base).above.isdisjoint(LENGTHS):
+        return None
+    square = _square_of_product(patterns, base)
+    if square is None:
+        return None
+    is_smooth = detour(g.to_real(g.equal(base, 0) & (p > 0) & is_whole(p / 2)))
+    base, p = (power_of_zero(patterns, node) or node).args
+    return make("pow", g.select(is_smooth, square, base), g.select(is_smooth, p / 2, p))
+
+
 def squared(patterns: Patterns, node: Node) -> Node | None:
     """A product or a power in which a length is squared."""
     if patterns.kinds(node).above.isdisjoint(LENGTHS if node.op == "powi" else [PAIRED]):
         return None
     if node.op == "powi" and node.attr > 0 and node.attr % 2 == 0:
-        product = patterns.product(node.args[0])
-        for k, (factor, exponent) in enumerate(product.factors):
-            if exponent == 1 and patterns.kind(factor) in LENGTHS:
-                scale = product.node([*product.factors[:k], *product.factors[k + 1 :]])
-                return g.powi(_square(patterns, factor, scale), node.attr // 2)
-        return None
+        square = _square_of_product(patterns, node.args[0])
+        return square and g.powi(square, node.attr // 2)
     product = patterns.product(node)
     powers: dict[Node, int] = {}
     for factor, exponent in product.factors:

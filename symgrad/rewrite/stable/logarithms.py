@@ -8,7 +8,7 @@ from symgrad import graph as g
 from symgrad.frontend.linalg import slogdet
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import HALF, by_precision
+from symgrad.graph.functions.table import HALF, by_precision, detour
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
@@ -21,7 +21,6 @@ from symgrad.rewrite.stable.patterns import (
     SUMS,
     UNSHIFT,
     Patterns,
-    detour,
     head,
     kept,
     log_of_constant,

@@ -10,8 +10,8 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision
-from symgrad.rewrite.stable.patterns import Patterns, detour, head
+from symgrad.graph.functions.table import by_precision, detour
+from symgrad.rewrite.stable.patterns import Patterns, head
 
 #: Factors whose logarithms are below this can be multiplied, three at a time.
 _LARGE = by_precision(200.0, 25.0)

@@ -30,6 +30,7 @@ LENGTHS, PAIRED = frozenset(["norm_root", "hypot", "abs"]), "paired"
 _NOTABLE = LENGTHS.union(
     ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"],
     ["sinh", "tanh", "tanh_slope", "iv", "kv", "pow", "heaviside"],
+    ["gammainc", "gammaincc", "betainc", "betaincc"],
 )
 #: The kinds of a `Product`, of a determinant that LAPACK computes, and of the root of either.
 PRODUCT, DETERMINANT, ROOT = "product", "determinant", "root"
@@ -359,11 +360,6 @@ def linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any,
             key = signature(product.factors)
             total[key] = total.get(key, 0) + weight * product.scale
     return {key: coefficient for key, coefficient in total.items() if coefficient != 0}
-
-
-def detour(margin: Node) -> Node:
-    """The condition that a margin is positive. Closed forms and proofs take it as false."""
-    return make("shift", make("detour", margin)) > 0
 
 
 def kept(part: Node, whole: Node) -> Node:

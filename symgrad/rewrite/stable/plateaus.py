@@ -5,9 +5,9 @@ from __future__ import annotations
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import HALF, is_whole
+from symgrad.graph.functions.table import HALF, detour, is_whole
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.patterns import Patterns, detour, head
+from symgrad.rewrite.stable.patterns import Patterns, head
 
 #: The exponential of less than this is 0, even times the largest float.
 _UNDERFLOW = -2000.0

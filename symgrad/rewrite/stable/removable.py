@@ -15,7 +15,7 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import horner
+from symgrad.graph.functions.table import detour, horner
 from symgrad.rewrite.stable.differences import two_terms
 from symgrad.rewrite.stable.expansions import (
     Monomial,
@@ -26,7 +26,7 @@ from symgrad.rewrite.stable.expansions import (
     is_patched,
     sources,
 )
-from symgrad.rewrite.stable.patterns import LENGTHS, Factors, Patterns, detour, head
+from symgrad.rewrite.stable.patterns import LENGTHS, Factors, Patterns, head
 from symgrad.rewrite.stable.series import POLES, Series
 
 #: The terms that are kept where digits cancel, and where only the point itself is wrong.

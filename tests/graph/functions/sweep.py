@@ -125,7 +125,7 @@ SPECIAL = [
     ("zeta", Span(1, 10, 1e-2), Span(0, 10, 1e-2)),
     *[(name, SHAPE, Span(0, 100, 1e-4)) for name in "gammainc gammaincc lowergamma".split()],
     ("uppergamma", Span(-5, 30, 1e-2), Span(0, 100, 1e-4)),
-    ("betainc", SHAPE, SHAPE, FRACTION),
+    *[(name, SHAPE, SHAPE, FRACTION) for name in ("betainc", "betaincc")],
     ("beta_integral", 2.5, Span(-3, 5, 1e-2), 0, FRACTION),
     ("hyp0f1", Span(0, 10, 1e-2), within(20)),
     ("hyp1f1", Span(0, 5, 1e-2), Span(0, 5, 1e-2), within(20)),
@@ -271,7 +271,7 @@ class Case:
         steep = 3 * min(max(map(abs, point)), 700) if self.elementary else 0
         if self.name in ("ndtr", "tail_ratio"):
             steep = min(point[0] ** 2, 1e4)
-        if self.name in ("gammainc", "gammaincc", "lowergamma", "uppergamma", "betainc"):
+        if self.name.startswith(("gammainc", "lowergamma", "uppergamma", "betainc")):
             steep = 900
         with mp.workprec(200 + 5 * extreme + int(steep)):
             value = self._references[path](*map(mp.mpf, point))
