@@ -23,6 +23,7 @@ from symgrad.frontend.numpy.shaping import (
 )
 from symgrad.frontend.shapes import parse_axes, replaced
 from symgrad.graph import Node, Shape
+from symgrad.graph.functions.table import is_whole
 
 #: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
 _MOST_COUNTED = 16
@@ -174,15 +175,22 @@ def quantile(
     ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, count]))
     complaint = g.Complaint("shape", "A quantile must be between 0 and 1, a percentile 0 and 100.")
 
+    can_move = any(node.op == "input" for node in g.walk([share]))
+
     def element(*at: Node) -> Node:
         p, rest = g.read(share, at[: len(share.shape)]), at[len(share.shape) :]
         exact = p * (count - 1)
         low = (count - 1) // 2 if g.is_value(p, 0.5) else g.to_int(exact)
-        below, above, last = (
-            g.to_real(g.read(ranked, [*rest, k])) for k in (low, low + 1, count - 1)
-        )
+        # A share that can move needs a neighbour even where it falls on a value, for its slope.
+        low = g.pos(g.imin(low, count - 2)) if can_move else low
+        high = g.imin(low + 1, count - 1) if can_move else low + 1
+        below, above, last = (g.to_real(g.read(ranked, [*rest, k])) for k in (low, high, count - 1))
         part = exact - low
-        value = g.select(part > 0, (1 - part) * below + part * above, below)
+        line = (1 - part) * below + part * above
+        if can_move:
+            value = g.select(g.isnan(line) & is_whole(part), g.select(part > 0, above, below), line)
+        else:
+            value = g.select(part > 0, line, below)
         value = g.select(count > 0, g.select(g.isnan(last), last, value), np.nan)
         return g.require((p >= 0) & (p <= 1), value, complaint)
 
