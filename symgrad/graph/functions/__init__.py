@@ -2,13 +2,17 @@
 
 from symgrad.graph.functions import (  # noqa: F401
     bessel,
+    beta,
     elliptic,
     exponential,
     gamma,
+    hyperbolic,
+    hypergeometric,
     incomplete,
     integrals,
     lambert,
     normal,
+    polygamma,
     polynomials,
     powers,
     steps,

@@ -15,13 +15,14 @@ from symgrad.graph import Node
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
+from symgrad.rewrite.stable.kinds import LENGTHS, PRODUCT_OPS
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import in_base, logarithm
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
-from symgrad.rewrite.stable.patterns import LENGTHS, Patterns
+from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import double_exponential, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
-from symgrad.rewrite.stable.removable import cancelling_sum, even_function, removable
+from symgrad.rewrite.stable.removable import cancelling_sum, removable
 
 #: A rule gives the better form of a node, or None.
 Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
@@ -29,8 +30,8 @@ Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 # First, while the formulas are as they were written. They stay, as the branch away from 0.
 _SERIES: Mapping[str, Sequence[Rule]] = {
     "add": [cancelling_sum],
-    **{op: [removable] for op in ("neg", "mul", "div")},
-    **{op: [even_function] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
+    **{op: [removable] for op in PRODUCT_OPS},
+    **{op: [removable] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
 }
 _FORMS: Mapping[str, Sequence[Rule]] = {
     "add": [two_terms, interval, difference],
@@ -47,7 +48,7 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
 }
 # Last, since the logarithms of these have simpler forms.
 _RANGES: Mapping[str, Sequence[Rule]] = {
-    **{op: [gamma_ratio, balanced, switched_off] for op in ("neg", "mul", "div")},
+    **{op: [gamma_ratio, balanced, switched_off] for op in PRODUCT_OPS},
     "powi": [balanced],
     "sqrt": [power_of_zero],
     "pow": [variable_power, power_of_zero],
@@ -58,14 +59,11 @@ _TRIGGERS |= {"exp2", "exp10", "heaviside"}
 _MOST_ROUNDS = 4
 
 #: These rules look at a whole sum or product, so they wait for its last operation.
-_CHAINS = {
+_CHAINS: Mapping[Rule, tuple[str, ...]] = {
     difference: ("add", "neg"),
-    removable: ("mul", "div", "neg"),
-    squared: ("mul", "div", "neg"),
-    quotient: ("mul", "div", "neg"),
-    balanced: ("mul", "div", "neg"),
-    switched_off: ("mul", "div", "neg"),
-    gamma_ratio: ("mul", "div", "neg"),
+    **dict.fromkeys(
+        [removable, squared, quotient, balanced, switched_off, gamma_ratio], PRODUCT_OPS
+    ),
 }
 
 
@@ -89,8 +87,8 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
 def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
     """What has its series already, and the products that a logarithm will take apart."""
     logged = [node.args[0] for node in order if node.op in ("log", "log2", "log10")]
-    parts = g.walk(logged, lambda node: node.op in ("read", "build", "mul", "div", "neg"))
-    products = [node for node in parts if node.op in ("mul", "div", "neg")]
+    parts = g.walk(logged, lambda node: node.op in ("read", "build", *PRODUCT_OPS))
+    products = [node for node in parts if node.op in PRODUCT_OPS]
     return {node.args[2] for node in order if is_patched(node)}.union(
         node for node in products if "exp" in patterns.kinds(node).factors
     )
@@ -109,8 +107,9 @@ def _rewrite(
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])
         new = g.in_step(new, lambda step: _rewrite(patterns, step, rules))
-        for rule in () if node in settled else rules.get(new.op, ()):
-            if rule not in _CHAINS or new.op == "powi" or node in ends[_CHAINS[rule]]:
+        op = new.op
+        for rule in () if node in settled else rules.get(op, ()):
+            if op not in _CHAINS.get(rule, ()) or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
         done[node] = new
     return [done[root] for root in roots]

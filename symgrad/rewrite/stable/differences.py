@@ -10,7 +10,8 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import detour
-from symgrad.rewrite.stable.patterns import Patterns, head, signature
+from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.patterns import Patterns, signature
 
 #: For each function f, the constants k with a better form of `f(x) + k`.
 COMPLEMENTS: dict[str, dict[int, Callable[..., Node]]] = {

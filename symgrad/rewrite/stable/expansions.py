@@ -13,7 +13,8 @@ from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import whole
 from symgrad.rewrite.stable import series
-from symgrad.rewrite.stable.patterns import Patterns, fold, head, linear
+from symgrad.rewrite.stable.kinds import fold, head
+from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.series import POLES, TAYLOR, Series, Taylor
 
 _ARITHMETIC = ("add", "mul", "div", "neg", "powi")

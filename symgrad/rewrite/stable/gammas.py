@@ -9,7 +9,8 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import by_precision, detour, horner
-from symgrad.rewrite.stable.patterns import Patterns, head
+from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.patterns import Patterns
 
 #: From here on, three terms of Stirling's series are enough, at half the argument too.
 _ASYMPTOTIC = by_precision(200.0, 15.0)

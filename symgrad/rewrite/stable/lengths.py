@@ -9,7 +9,8 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import detour, is_whole
-from symgrad.rewrite.stable.patterns import LENGTHS, PAIRED, Patterns, alternatives, fold, head
+from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, PRODUCT_OPS, alternatives, fold, head
+from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_zero
 
 _HIGHEST_POWER = 64
@@ -36,14 +37,14 @@ def _unsquared(patterns: Patterns, node: Node) -> tuple[list[Node], bool] | None
 
 
 def _parts(patterns: Patterns, node: Node) -> Sequence[Node]:
-    if node.op in ("mul", "div", "neg"):
+    if node.op in PRODUCT_OPS:
         found = _unsquared(patterns, node)
         return found[0] if found else ()
     return node.args[1:] if node.op == "require" else alternatives(node)
 
 
 def _is_squares(patterns: Patterns, node: Node, parts: list[bool]) -> bool:
-    if node.op in ("mul", "div", "neg"):
+    if node.op in PRODUCT_OPS:
         found = _unsquared(patterns, node)
         return bool(found and found[1]) and all(parts)
     if node.op == "powi":

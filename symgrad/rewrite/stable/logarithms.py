@@ -10,9 +10,7 @@ from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import HALF, by_precision, detour
 from symgrad.rewrite.stable.differences import difference
-from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
-from symgrad.rewrite.stable.patterns import (
+from symgrad.rewrite.stable.kinds import (
     DETERMINANT,
     EXP_SUM,
     PRODUCT,
@@ -20,12 +18,12 @@ from symgrad.rewrite.stable.patterns import (
     SHIFTED,
     SUMS,
     UNSHIFT,
-    Patterns,
     head,
-    kept,
-    log_of_constant,
     matrices_of,
 )
+from symgrad.rewrite.stable.lengths import is_squares
+from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
+from symgrad.rewrite.stable.patterns import Patterns, kept, log_of_constant
 from symgrad.rewrite.stable.shifts import split, two_exponentials
 
 #: How many products and absolute values within each other are taken apart.

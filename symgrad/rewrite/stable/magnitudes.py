@@ -11,7 +11,8 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import by_precision, detour
-from symgrad.rewrite.stable.patterns import Patterns, head
+from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.patterns import Patterns
 
 #: Factors whose logarithms are below this can be multiplied, three at a time.
 _LARGE = by_precision(200.0, 25.0)

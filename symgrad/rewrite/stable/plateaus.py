@@ -7,7 +7,8 @@ from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import HALF, detour, is_whole
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.patterns import Patterns, head
+from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.patterns import Patterns
 
 #: The exponential of less than this is 0, even times the largest float.
 _UNDERFLOW = -2000.0

@@ -7,16 +7,8 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.rewrite.stable.patterns import (
-    SUMS,
-    UNSHIFT,
-    Factors,
-    Patterns,
-    kept,
-    linear,
-    log_of_constant,
-    times,
-)
+from symgrad.rewrite.stable.kinds import SUMS, UNSHIFT
+from symgrad.rewrite.stable.patterns import Factors, Patterns, kept, linear, log_of_constant, times
 from symgrad.rewrite.stable.shifts import (
     Term,
     exponent_of,

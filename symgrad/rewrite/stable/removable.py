@@ -26,7 +26,8 @@ from symgrad.rewrite.stable.expansions import (
     is_patched,
     sources,
 )
-from symgrad.rewrite.stable.patterns import LENGTHS, Factors, Patterns, head
+from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.patterns import Factors, Patterns
 from symgrad.rewrite.stable.series import POLES, Series
 
 #: The terms that are kept where digits cancel, and where only the point itself is wrong.
@@ -199,8 +200,3 @@ def removable(patterns: Patterns, node: Node) -> Node | None:
     chosen = chosen or [group for group in groups if _is_kinked(patterns, group)]
     others = [pair for pair in factors if all(pair not in group.members for group in chosen)]
     return _patched(patterns, node, chosen, others, count) if chosen else None
-
-
-def even_function(patterns: Patterns, node: Node) -> Node | None:
-    """`removable`, for a function that need not be the end of a product."""
-    return removable(patterns, node)

@@ -11,8 +11,9 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.graph.functions.table import by_precision
+from symgrad.rewrite.stable.kinds import EXP_SUM, SUMS, alternatives
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import EXP_SUM, SUMS, Patterns, alternatives, kept, times
+from symgrad.rewrite.stable.patterns import Patterns, kept, times
 
 _DEEPEST = 5
 _NOTHING = g.real(-math.inf)

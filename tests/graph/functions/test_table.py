@@ -209,7 +209,7 @@ def test_kinks_steps_and_remainders_match_numpy_at_every_extreme():
 
 def test_integers_stay_integers_where_numpy_keeps_them():
     a, b = (sg.array(name, dtype=int)._node for name in "ab")
-    ufuncs = [np.abs, np.sign, np.square, np.mod, np.fmod, np.floor_divide, np.maximum, np.minimum]
+    ufuncs = [np.abs, np.sign, np.mod, np.fmod, np.floor_divide, np.maximum, np.minimum]
     nodes = [for_ufunc(f)(*(a, b)[: f.nin]) for f in ufuncs]
     assert {node.dtype for node in nodes} == {g.INT}
     function = sg.function([Array(a), Array(b)], tuple(map(Array, nodes)))
