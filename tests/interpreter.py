@@ -87,6 +87,11 @@ def _value(node, values, sizes):
         return np.asarray(values[args[0]][attr])
     if op in ("scan", "call"):
         return (_scan if op == "scan" else _call)(node, values, sizes)
+    if op == "ge0" and not args[0].plain and args[0].op == "poly":
+        # In Python's integers, where a difference cannot wrap.
+        atoms = [_spread(atom, over, values).astype(object) for atom in args[0].args]
+        gap = sum(c * math.prod(atoms[k] for k in factors) for c, factors in args[0].attr)
+        return np.broadcast_to(np.asarray(gap >= 0, bool), grid)
     if op == "name" and node.shape:
         return values[args[0]]
     if op == "build":

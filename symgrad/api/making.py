@@ -30,7 +30,9 @@ def define(inputs: Any, outputs: Any) -> Definition:
     values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
     roots = _lifted(values)
     numbering = _Numbering(declared, roots)
-    original = program_of(numbering.inputs, g.replace(roots, numbering.mapping))
+    original = program_of(
+        numbering.inputs, g.replace(roots, numbering.mapping), _moderate(numbering.inputs)
+    )
     stable = tuple(stabilise(list(original.outputs)))
     if numbering.has_names and (repeated := repeated_labels(stable)):
         raise InputError(
@@ -49,6 +51,19 @@ def define(inputs: Any, outputs: Any) -> Definition:
         size_symbols=numbering.size_symbols,
         formulas=tuple([_unchanging(value) for value in values]),
     )
+
+
+def _moderate(inputs: Sequence[Node]) -> list[g.Check]:
+    """Arithmetic on sizes must not wrap around, and these are given as numbers."""
+    reason = "{} is used like a size, as in a slice's bound, so it must be within ±2**48."
+    return [
+        g.Check(
+            (x > g.FARTHEST_SIZE) | (x < -g.FARTHEST_SIZE),
+            g.Complaint("shape", reason.format(x.attr[0])),
+        )
+        for x in inputs
+        if x.op == "size" and x.attr[1]
+    ]
 
 
 def _unchanging(value: Any) -> Any:

@@ -38,8 +38,6 @@ from symgrad.graph.integers import (
     fixed,
     floordiv,
     from_terms,
-    imax,
-    imin,
     index,
     integer,
     mod,
@@ -79,8 +77,17 @@ from symgrad.graph.opaque import (
     sizes_in,
     walk_steps,
 )
+from symgrad.graph.overflow import FARTHEST_SIZE, imax, imin, may_overflow, sealed, sides
 from symgrad.graph.printing import brief, listing, node_text, shape_text
-from symgrad.graph.program import Check, Complaint, Program, checked_read, require, wrapped
+from symgrad.graph.program import (
+    Check,
+    Complaint,
+    Program,
+    checked_read,
+    require,
+    sealed_index,
+    wrapped,
+)
 from symgrad.graph.rebuilding import in_step, replace, transform
 from symgrad.graph.scalar import (
     ONE,

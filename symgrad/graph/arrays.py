@@ -176,9 +176,9 @@ def _is_transparent(body: Node) -> bool:
 def identity(kind: str, dtype: DType) -> Node:
     """What an empty reduction gives."""
     if kind in ("max", "min"):
-        sign = -1 if kind == "max" else 1
-        # Not the last integer: integers are compared by their difference, which would overflow.
-        return real(sign * math.inf) if dtype == REAL else integer(sign * 2**62)
+        if dtype == REAL:
+            return real(-math.inf if kind == "max" else math.inf)
+        return integer(-(2**63) if kind == "max" else 2**63 - 1)
     return convert(int(kind == "prod"), dtype)
 
 

@@ -194,20 +194,6 @@ def pos(a: Node) -> Node:
     return intern("pos", (a,), None, INT)
 
 
-def _ordered(a: Node | int, b: Node | int) -> list[Node]:
-    return sorted((integer(a), integer(b)), key=lambda n: (n.op == "const", n.key))
-
-
-def imax(a: Node | int, b: Node | int) -> Node:
-    a, b = _ordered(a, b)
-    return plus(b, pos(plus(a, b, -1)))
-
-
-def imin(a: Node | int, b: Node | int) -> Node:
-    a, b = _ordered(a, b)
-    return plus(a, pos(plus(a, b, -1)), -1)
-
-
 def _content(p: Terms) -> int:
     return math.gcd(*[c for monomial, c in p.items() if monomial]) or 1
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symgrad.graph.arrays import in_range, read, tabulate
 from symgrad.graph.integers import TRUE
 from symgrad.graph.node import REBUILD, Node, intern
+from symgrad.graph.overflow import sealed
 from symgrad.graph.scalar import select
 
 #: Each axis whose index may be negative doubles the reads.
@@ -68,9 +69,15 @@ def wrapped(position: Node, length: Node) -> Node:
     return select(position < 0, position + length, position)
 
 
+def sealed_index(position: Node, length: Node) -> Node:
+    """A user's index. Unless both of its bounds are proved, neither can be relied on."""
+    atom = sealed(position)
+    return position if atom is position or in_range([position], [length]) is TRUE else atom
+
+
 def checked_read(array: Node, position: Iterable[Node], complaint: Complaint) -> Node:
     """A read at a user's indices: negative ones wrap, and one out of range fails the call."""
-    given = list(position)
+    given = [sealed_index(i, length) for i, length in zip(position, array.shape)]
 
     def resolve(at: list[Node]) -> Node:
         if len(at) == len(given):

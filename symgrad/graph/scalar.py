@@ -43,7 +43,7 @@ def constant(value: Operand) -> Node:
         return value
     if isinstance(value, bool | np.bool_):
         return boolean(bool(value))
-    if isinstance(value, int | np.integer) and abs(int(value)) < 2**63:
+    if isinstance(value, int | np.integer) and -(2**63) <= int(value) < 2**63:
         return integer(value)
     return real(value)
 

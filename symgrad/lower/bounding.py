@@ -25,6 +25,7 @@ def bounded(nest: Nest) -> tuple[Nest, set[Node]]:
         # An inner loop cannot have different bounds in each lane.
         known = [c for c in known if index is nest.vector or nest.vector not in c.free]
         lower, upper, rest = bounds(index, known)
+        lower, upper = ([_clamped(x, g.extent(index)) for x in xs] for xs in (lower, upper))
         for limit in lower:
             start = limit if g.fixed(start) == 0 and g.nonnegative(limit) else most(start, limit)
         for limit in upper:
@@ -46,3 +47,15 @@ def bounded(nest: Nest) -> tuple[Nest, set[Node]]:
         ]
     stores = assuming(stores, decided)
     return dataclasses.replace(nest, loops=tuple(loops), stores=tuple(stores)), shortened
+
+
+def _clamped(limit: Node, extent: Node) -> Node:
+    """A limit from data may be any integer, so it is brought near the range before it is moved."""
+    if limit.plain:
+        return limit
+    terms = g.terms(limit).items()
+    shift = g.from_terms({m: c for m, c in terms if all(atom.plain for atom in m)})
+    data = limit - shift
+    if list(g.terms(data).values()) == [-1]:
+        return shift - least(most(-data, shift - extent), shift)
+    return shift + least(most(data, -shift), extent - shift)

@@ -16,9 +16,9 @@ buffer is complete before it is first loaded, except that a scan updates its car
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node
@@ -215,6 +215,33 @@ def expressions(statement: Statement) -> list[Node]:
             return [*batch, *(n for buffer in (*operands, *results) for n in buffer.shape)]
         case Fail(condition):
             return [condition]
+
+
+def with_expressions(
+    statements: Sequence[Statement], change: Callable[[Node], Node]
+) -> list[Statement]:
+    """The statements with their formulas changed, except for those that are sizes."""
+
+    def changed(part: Any, *names: str) -> Any:
+        return replace(part, **{name: change(getattr(part, name)) for name in names})
+
+    def statement(s: Statement) -> Any:
+        match s:
+            case Nest(loops, stores):
+                return replace(
+                    s,
+                    loops=tuple([changed(loop, "start", "stop") for loop in loops]),
+                    stores=tuple(
+                        [changed(x, "address", "value", "guard", "valid") for x in stores]
+                    ),
+                )
+            case For() | Parallel():
+                return replace(s, body=tuple(map(statement, s.body)))
+            case Fail():
+                return changed(s, "condition")
+        return s
+
+    return list(map(statement, statements))
 
 
 def buffers(statement: Statement) -> list[Buffer]:

@@ -7,11 +7,13 @@ each size. `context` holds the address of the shared state, one word for the ent
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from symgrad import graph as g
 from symgrad.emit.llvm import pieces
+from symgrad.emit.llvm.comparisons import by_sides
 from symgrad.emit.llvm.nests import write_nest
 from symgrad.emit.llvm.scratch import Scratch
 from symgrad.emit.llvm.state import Status, Word, interrupted, word
@@ -26,6 +28,7 @@ _PATIENCE = 1 << 28
 
 
 def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None:
+    schedule = dataclasses.replace(schedule, body=by_sides(schedule))
     w = Writer(unit.module)
     f = Formulas(unit, w)
     arguments, context = Value("%arguments", PTR), Value("%context", PTR)

@@ -18,6 +18,7 @@ from symgrad.graph import Node
 
 _BINARY = {"add": "fadd", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
 _BINARY |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
+_BINARY |= {"above": "icmp sgt", "not_below": "icmp sge"}
 _BINARY |= {"bit_and": "and", "bit_or": "or", "bit_xor": "xor"}
 _INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
 _INTRINSICS |= {"abs": "fabs", "fma": "fmuladd", "least": "smin", "most": "smax"}

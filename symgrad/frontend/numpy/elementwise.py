@@ -35,18 +35,23 @@ def elementwise(operation: str, formula: Callable[..., Node], *values: Any) -> N
 
 
 def _without_overflow(formula: Callable[..., Node], operands: Sequence[Node]) -> Node:
-    """In Python `1 / (n*n*n)` cannot overflow, so here it must not either."""
+    """Integers wrap as in NumPy. In Python `1 / (n*n*n)` cannot overflow, so here it must not."""
     value = formula(*operands)
-    if value.dtype == g.INT and any(abs(c) >= 2**63 for c in g.terms(value).values()):
-        return formula(*[_widened(a) if a.dtype == g.INT else a for a in operands])
-    if value.dtype == g.REAL and any(map(_may_overflow, operands)):
-        return formula(*[_widened(a) if _may_overflow(a) else a for a in operands])
-    return value
-
-
-def _may_overflow(a: Node) -> bool:
-    """Whether a polynomial could leave int64 with its variables in the hundreds of millions."""
-    return a.op == "poly" and any(abs(c) << 28 * len(m) >= 2**63 for m, c in g.terms(a).items())
+    if value.dtype == g.REAL:
+        if not any(map(g.may_overflow, operands)):
+            return value
+        return formula(*[_widened(a) if g.may_overflow(a) else a for a in operands])
+    if formula not in _SAME_WHEN_WRAPPED:
+        atoms = list(map(g.sealed, operands))
+        return value if atoms == list(operands) else formula(*atoms)
+    if value.dtype == g.BOOL:
+        return value
+    if any(not -(2**63) <= c < 2**63 for c in g.terms(value).values()):
+        if value.plain and not value.free:
+            return formula(*[_widened(a) if a.dtype == g.INT else a for a in operands])
+        value = formula(*map(g.sealed, operands))
+    # An array's elements are sealed now, as its readers will not see their formula.
+    return g.sealed(value) if value.free and not value.plain else value
 
 
 def _widened(a: Node) -> Node:
@@ -70,6 +75,8 @@ def multiply(a: Node, b: Node) -> Node:
         return g.select(mask, value, g.zero(value.dtype))
     return g.mul(a, b)
 
+
+_SAME_WHEN_WRAPPED = {add, g.sub, multiply, g.neg, g.equal}
 
 maximum, minimum, absolute = (
     functools.partial(functions.make, name) for name in ("maximum", "minimum", "abs")
@@ -112,7 +119,6 @@ FORMULAS: dict[np.ufunc, Callable[..., Node]] = {
     np.divide: g.div,
     np.negative: g.neg,
     np.positive: lambda a: a,
-    np.square: lambda a: g.powi(a, 2),  # Real for integers too, like every power.
     np.less: g.less,
     np.less_equal: g.less_equal,
     np.greater: lambda a, b: g.less(b, a),
@@ -135,9 +141,10 @@ FORMULAS: dict[np.ufunc, Callable[..., Node]] = {
 
 
 def _apply(name: str, formula: Callable[..., Node], *values: Any, dtype: Any = None) -> Node:
-    if dtype is not None:
+    # The dtype is that of the result. A test such as `less` still compares the numbers.
+    if dtype is not None and parse_dtype(dtype) != g.BOOL:
         values = tuple([astype(value, dtype) for value in values])
-    return elementwise(name, formula, *values)
+    return astype(elementwise(name, formula, *values), dtype)
 
 
 @implements(np.ufunc)

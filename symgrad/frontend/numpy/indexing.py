@@ -173,6 +173,9 @@ def gather(
     """A read where the `doubtful` coordinates are the user's: they wrap, and they are checked."""
     if all(doubtful):
         return g.checked_read(array, position, complaint)
+    position = [
+        g.sealed_index(i, n) if doubt else i for i, n, doubt in zip(position, array.shape, doubtful)
+    ]
     given = [(i, n) for i, n, doubt in zip(position, array.shape, doubtful) if doubt]
 
     def resolve_from(axis: int, at: list[Node]) -> Node:
