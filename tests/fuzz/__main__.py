@@ -17,6 +17,7 @@ import traceback
 
 import symgrad as sg
 from tests.fuzz.checking import MismatchError, check
+from tests.fuzz.detours import detour_for
 from tests.fuzz.generator import generate
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
@@ -33,10 +34,10 @@ def _signature(error):
     return type(error), traceback.extract_tb(error.__traceback__)[-1].name
 
 
-def attempt(seed):
+def attempt(seed, thorough):
     """What happened, as counts. A failure is printed as a test."""
-    extras = tuple(name for name, period in _EXTRAS.items() if seed % period == 0)
-    extras += tuning_for(seed)
+    extras = tuple(name for name, period in _EXTRAS.items() if thorough or seed % period == 0)
+    extras += tuning_for(seed) + detour_for(seed)
     case = generate(seed)
     try:
         return ["passed", *tuning_for(seed), *check(case, None, seed, extras)]
@@ -65,13 +66,13 @@ def attempt(seed):
     return ["failed"]
 
 
-def work(seeds, pipe):
+def work(seeds, thorough, pipe):
     faulthandler.enable()
     sg.set_num_threads(1)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_VIRTUAL, _HOPELESS)
         start = time.process_time()
-        counts = attempt(seed)
+        counts = attempt(seed, thorough)
         if "passed" in counts and time.process_time() - start > _SLOW:
             print(f"# Seed {seed} took {time.process_time() - start:.0f} s.", flush=True)
         pipe.send(counts)
@@ -81,6 +82,11 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("start", type=int)
     parser.add_argument("count", type=int)
+    parser.add_argument(
+        "--thorough",
+        action="store_true",
+        help="compare every seed with JAX, exported Python, and exported C under AddressSanitizer",
+    )
     options = parser.parse_args()
     # No folder can be made there, so that nothing is cached.
     os.environ["SYMGRAD_CACHE_DIR"] = os.path.join(os.devnull, "cache")
@@ -88,7 +94,7 @@ def main():
     while seed < stop:
         ours, theirs = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
-            target=work, args=(range(seed, stop), theirs)
+            target=work, args=(range(seed, stop), options.thorough, theirs)
         )
         child.start()
         theirs.close()

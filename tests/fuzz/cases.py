@@ -8,114 +8,28 @@ import textwrap
 import numpy as np
 
 import symgrad as sg
+from tests.fuzz.libraries import NumPy, Symgrad
 
 #: Integer inputs, with their shapes and the size that they index, from either end.
 INDICES = {"i": (("e",), "n"), "j": (("e",), "m"), "h": (("n",), "n"), "p": ((), "n")}
+# A mode is a chain of methods, each by the same `wrt`. "sparse" is about the last.
 FIRST_ORDER = ("grad", "vjp", "jvp", "jacobian", "sparse jacobian")
 SECOND_ORDER = ("hessian", "sparse hessian", "hvp")
-
-
-class TooLargeError(Exception):
-    """NumPy has spent its budget of elements."""
-
-
-class Namespace:
-    """NumPy's functions or JAX's, and what the three libraries spell differently."""
-
-    def __init__(self, module, **own):
-        self.module = module
-        vars(self).update(own)
-
-    def __getattr__(self, name):
-        return getattr(self.module, name)
-
-
-def _set(array, index, value):
-    return array.at[index].set(value)
-
-
-def _add(array, index, value):
-    return array.at[index].add(value)
-
-
-def _numpy_set(array, index, value):
-    copy = np.array(array, np.result_type(array, value))
-    copy[index] = value
-    return copy
-
-
-def _numpy_add(array, index, value):
-    copy = np.array(array, np.result_type(array, value))
-    np.add.at(copy, index, value)
-    return copy
-
-
-def _numpy_scan(step, carry, xs):
-    rows = []
-    for x in xs:
-        carry, y = step(carry, x)
-        rows.append(y)
-    if not rows:
-        return carry, np.zeros((0, *np.shape(step(carry, np.zeros(xs.shape[1:]))[1])))
-    return carry, np.stack(rows)
-
-
-def _softmax(a, axis):
-    powers = np.exp(a - np.max(a, axis, keepdims=True))
-    return powers / np.sum(powers, axis, keepdims=True)
-
-
-def _cholesky(a):
-    """LAPACK has no long doubles."""
-    rest, columns = a, np.zeros_like(a)
-    for k in range(a.shape[-1]):
-        column = rest[..., k] / np.sqrt(rest[..., k, k, None])
-        columns[..., k:, k], rest = column[..., k:], rest - column[..., None] * column[..., None, :]
-    return columns
-
-
-def _inv(a):
-    """One step of Newton's method gives the digits that LAPACK lacks."""
-    rough = np.linalg.inv(a.astype(float))
-    return 2 * rough - rough @ (a @ rough)
-
-
-_WIDE_LINALG = Namespace(
-    np.linalg,
-    cholesky=_cholesky,
-    inv=_inv,
-    solve=lambda a, b: _inv(a) @ b,
-    det=lambda a: np.prod(np.diagonal(_cholesky(a), 0, -2, -1), -1) ** 2,
+CHAINS = (
+    *("grad jacobian", "jvp jvp", "vjp jvp", "jvp vjp", "jacobian jvp", "vjp sparse jacobian"),
+    *("hessian jvp", "hvp jacobian", "hvp jvp", "jvp hessian", "jvp hvp", "jvp sparse hessian"),
+    *("jvp jvp vjp", "grad grad grad"),
 )
-NUMPY = Namespace(
-    np,
-    set=_numpy_set,
-    add=_numpy_add,
-    scan=_numpy_scan,
-    softmax=_softmax,
-    naive_softmax=_softmax,
-    naive_softplus=lambda a: np.logaddexp(0, a),
-    name=lambda a, _: a,
-    linalg=_WIDE_LINALG,
-)
-SYMGRAD = Namespace(
-    np,
-    set=_set,
-    add=_add,
-    # These overflow as written, so the references use the stable forms that symgrad must find.
-    naive_softmax=lambda a, axis: np.exp(a) / np.sum(np.exp(a), axis, keepdims=True),
-    naive_softplus=lambda a: np.log(1 + np.exp(a)),
-    **{n: getattr(sg, n) for n in ("scan", "softmax", "name", "arange", "eye", "zeros", "asarray")},
-)
+#: For each order of a method, whether it takes a direction as an argument, or gives axes for one.
+_TAKES = {"jvp": [True], "hvp": [False, True], "hessian": [False, False], "value": []}
 
 
-@functools.cache
-def jax_namespace():
-    import jax
+def takes(mode):
+    return [x for word in mode.split() if word != "sparse" for x in _TAKES.get(word, [False])]
 
-    own = {"scan": jax.lax.scan, "softmax": jax.nn.softmax, "name": lambda a, _: a}
-    own |= {"naive_softmax": jax.nn.softmax, "naive_softplus": jax.nn.softplus}
-    return Namespace(jax.numpy, set=_set, add=_add, **own)
+
+def needs_a_scalar(mode):
+    return bool(re.search("grad|hessian|hvp", mode))
 
 
 def concrete(shape, sizes):
@@ -136,6 +50,7 @@ class Case:
     #: The body of a function of the inputs, which returns a tuple.
     text: str
     mode: str = "value"
+    #: The text of each target: an input, a named value, a slice of one, or a list of those.
     wrt: tuple = ()
     #: Whether the derivative comes with the value.
     value: bool = False
@@ -146,6 +61,8 @@ class Case:
     mapped: tuple = ()
     #: "batch" and "broadcast" map the derivative; "inner" differentiates the batched Function.
     mapping: str = "batch"
+    via: tuple = ()
+    by_edge: bool = False
 
     def __repr__(self):
         fields = [
@@ -165,6 +82,16 @@ class Case:
         used = {n for shape in self.inputs.values() for n in shape} | {"b" * bool(self.mapped)}
         return [n for n in "nmkeb" if n in used and n not in self.fixed]
 
+    @property
+    def bases(self):
+        """The inputs and named values that `wrt` is part of."""
+        return list(dict.fromkeys(re.findall(r"[a-z]\w*", " ".join(self.wrt))))
+
+    @property
+    def labels(self):
+        """The values that are named outside any scan or inner Function."""
+        return re.findall(r"(?m)^(\w+) = xp.name\(", self.body)
+
     @functools.cached_property
     def _code(self):
         counted = re.sub(r"(?m)^( *\w+) = (.*)$", r"\1 = count(\2)", self.body)
@@ -183,10 +110,10 @@ class Case:
             nonlocal budget
             budget -= np.size(value) + 150
             if budget < 0:
-                raise TooLargeError
+                raise MemoryError
             return value
 
-        return self._code(NUMPY, count, *arguments)
+        return self._code(NumPy(), count, *arguments)
 
     def arguments(self, sizes, rng):
         drawn = [
@@ -200,19 +127,29 @@ class Case:
         """The arguments of one element of the batch."""
         return [a[k] if name in self.mapped else a for name, a in zip(self.inputs, arguments)]
 
-    def function(self):
-        inputs = [
-            sg.array(name, concrete(shape, self.fixed), int if name in INDICES else float)
-            for name, shape in self.inputs.items()
-        ]
-        outputs = self.run(SYMGRAD, inputs)
-        kind = self.mode.split()[-1]
-        is_single = "sparse" in self.mode or kind in ("grad", "hessian", "hvp")
-        f = sg.function(inputs, outputs[0] if is_single else outputs)
+    def plain(self):
+        """The Function of the text, and its inputs and named values."""
+        xp, inputs = Symgrad(), {}
+        for name, shape in self.inputs.items():
+            dtype = int if name in INDICES else float
+            inputs[name] = sg.array(name, concrete(shape, self.fixed), dtype)
+        outputs = self.run(xp, inputs.values())
+        is_single = "sparse" in self.mode or needs_a_scalar(self.mode)
+        return sg.function(inputs, outputs[0] if is_single else outputs), inputs | xp.named
+
+    def derived(self, f, values):
+        wrt = tuple(text if text.isidentifier() else eval(text, dict(values)) for text in self.wrt)
         if self.mapped and self.mapping == "inner":
             f = f.batch(*self.mapped)
-        if "sparse" in self.mode:
-            f = getattr(f, kind)(list(self.wrt), sparse=True, value=self.value)
-        elif kind != "value":
-            f = getattr(f, kind)(self.wrt, value=self.value)
+        options = (
+            {"via": list(self.via), "by_edge": self.by_edge} if self.via or self.by_edge else {}
+        )
+        for sparse, method in re.findall(r"(sparse )?(\w+)", self.mode.replace("value", "")):
+            if sparse:
+                f = getattr(f, method)(list(wrt), sparse=True, value=self.value)
+            else:
+                f = getattr(f, method)(wrt, value=self.value, **options)
         return f.batch(*self.mapped) if self.mapped and self.mapping == "batch" else f
+
+    def function(self):
+        return self.derived(*self.plain())

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -13,15 +14,18 @@ from symgrad import graph as g
 from symgrad.frontend.trees import flatten
 from symgrad.graph.cost import points
 from tests import exported, interpreter
-from tests.fuzz.cases import INDICES, SECOND_ORDER, TooLargeError
+from tests.fuzz.cases import INDICES, takes
+from tests.fuzz.detours import DETOURS, by_detour
 from tests.fuzz.guards import guarded
-from tests.fuzz.references import by_jax, by_numpy
+from tests.fuzz.references import Targets, by_jax, by_numpy
 from tests.fuzz.tunings import tuned
 
 _SMALL = [0, 1, 1, 2, 2, 3, 4, 5]
 _AROUND_VECTORS = [5, 6, 7, 8, 9, 15, 16, 17, 23, 31, 32, 33]
 #: Elements that NumPy may make in one run, and that the interpreter may.
 _NUMPY_BUDGET, _INTERPRETER_BUDGET = 150_000, 400_000
+#: What central differences of each order are good for.
+_DIFFERENCES = {1: 1e-7, 2: 1e-5, 3: 1e-4}
 _NUMPY_REFUSES = (ValueError, IndexError, ZeroDivisionError, TypeError)
 
 
@@ -30,21 +34,36 @@ class MismatchError(AssertionError):
 
 
 def check(case, sizes=None, seed=0, extras=()):
-    """The oracles that agreed, and how often. `extras` may hold "jax", "python" and "c".
+    """The oracles that agreed, and how often.
 
-    It may also name a tuning, under which the case is compiled.
+    `extras` may hold "jax", "python", "c", a detour, and tunings under which the case is compiled.
     """
     with warnings.catch_warnings(), np.errstate(all="ignore"), tuned(extras):
         warnings.simplefilter("ignore")
         f, rng, used = case.function(), np.random.default_rng(seed), collections.Counter()
+        passed = []
         for k, own in enumerate([sizes] if sizes else _sizes(case, rng)):
             trial = _Trial(case, f, dict.fromkeys("nmkeb", 5) | own | case.fixed, seed, used)
             try:
-                trial.run(extras if k == 0 else ())
+                passed += [trial] * trial.run(extras if k == 0 else ())
             except Exception as error:
                 error.sizes = own
                 raise
+        if "c" in extras and passed and passed[0].exports:
+            _against_c(f, passed)
     return used
+
+
+def _against_c(f, trials):
+    """At all the sizes, from one compilation."""
+    calls = [trial.passed(trial.arguments) for trial in trials]
+    # C lacks a few routines, and says so.
+    with contextlib.suppress(sg.UnsupportedError):
+        [results] = exported.run_all_in_c([(f, calls)], ("-O1", *exported.SANITIZED))
+        for trial, result in zip(trials, results):
+            if isinstance(result, Exception):
+                raise MismatchError("c", result)
+            trial.against_own("c", result)
 
 
 def _sizes(case, rng):
@@ -63,27 +82,29 @@ def _sizes(case, rng):
         larger = sizes | {name: 2 * sizes[name] + int(rng.integers(-1, 2))}
         try:
             _affordable(case, larger, case.arguments(larger, rng), budget)
-        except (TooLargeError, *_NUMPY_REFUSES):
+        except (MemoryError, *_NUMPY_REFUSES):
             break
         sizes = larger
     yield {n: sizes[n] for n in names}
 
 
+def _blank_row(case, arguments):
+    pairs = zip(case.inputs, arguments)
+    return [np.zeros(a.shape[1:], a.dtype) if n in case.mapped else a for n, a in pairs]
+
+
 def _affordable(case, sizes, arguments, budget):
     rows = max(sizes["b"], 1) if case.mapped else 1
-    row = [
-        np.zeros(a.shape[1:], a.dtype) if n in case.mapped else a
-        for n, a in zip(case.inputs, arguments)
-    ]
+    row = _blank_row(case, arguments)
     outputs = case.spend(
         row, budget // rows + 150 * len(case.text) * (case.mapping != "inner") // 60
     )
-    width = sum(a.size for n, a in zip(case.inputs, row) if n in case.wrt)
-    height = width if "hessian" in case.mode else sum(map(np.size, outputs))
+    width = sum(x.size for x in Targets(replace(case, mapped=()), row).positions)
+    axes, height = takes(case.mode).count(False), sum(map(np.size, outputs))
     # A sparse result may be full, and its rows are summed from many more entries than it keeps.
-    dense = width * height * rows ** (1 + (case.mapping == "inner"))
-    if sum(a.size for a in arguments) > budget or (case.mode.endswith("ian") and dense > budget):
-        raise TooLargeError
+    dense = width**axes * height * rows ** (1 + axes * (case.mapping == "inner"))
+    if sum(a.size for a in arguments) > budget or ("ian" in case.mode and dense > budget):
+        raise MemoryError
     return outputs
 
 
@@ -98,43 +119,55 @@ class _Trial:
         self.rng = np.random.default_rng(seed)
         self.arguments = case.arguments(sizes, self.rng)
         self.is_mapped = bool(case.mapped) and case.mapping != "inner"
-        self.tolerance = 2e-4 if case.single else 1e-10
+        self.tolerance = 2e-4 if case.single or "finite_difference" in case.text else 1e-10
+        self.exports = not (
+            "sparse" in case.mode
+            or case.single
+            or case.mapping == "broadcast"
+            or "box" in case.text
+        )
 
     def run(self, extras):
+        """Whether there was a result to check."""
         case = self.case
         try:
             outputs = _affordable(case, self.sizes, self.arguments, 4 * _NUMPY_BUDGET)
             if case.mapped and not self.sizes["b"]:
-                self.prepare([np.zeros((0, *np.shape(out))) for out in outputs], self.arguments)
-                with contextlib.suppress(sg.ShapeError):
-                    self.call(self.arguments)
-                return
+                return self.survives([np.zeros((0, *np.shape(out))) for out in outputs])
             first = case.row(self.arguments, 0) if self.is_mapped else self.arguments
-            outputs = by_numpy(case, first)
-        except TooLargeError:
-            return
+            self.prepare(by_numpy(case, first))
+        except MemoryError:
+            return False
         except _NUMPY_REFUSES:
-            if case.mode != "vjp":
-                self.prepare([], self.arguments)
-                with contextlib.suppress(sg.ShapeError):
-                    self.call(self.arguments)
-            return
-        self.prepare(outputs, first)
+            return "vjp" not in case.mode and self.survives([])
         try:
             result = self.call(self.arguments)
         except sg.ShapeError:
             # Only a size written as 1 broadcasts, and NumPy overlooks bad indices in empty reads.
             if min(self.sizes.values()) > 4 and not self.numpy_refuses_a_row():
                 raise
-            return
+            return False
         self.same_bits(result)
         self.against_interpreter(self.arguments, result)
         rows = {0, self.sizes["b"] // 2, self.sizes["b"] - 1} if self.is_mapped else [None]
         for row in sorted(rows):
             self.against_references(result, row, "jax" in extras and not row)
-        if "sparse" not in case.mode and not case.single and case.mapping != "broadcast":
-            self.against_exports(extras)
+        if "python" in extras and self.exports:
+            self.against_own("python", exported.run_python(self.f, *self.passed(self.arguments)))
+        for detour in set(extras) & set(DETOURS):
+            self.against_own(detour, by_detour(detour, case, self.passed(self.arguments), self.rng))
         self.with_bad_data()
+        return True
+
+    def survives(self, outputs):
+        """Where NumPy has no answer, a call may raise but not crash."""
+        try:
+            self.prepare(outputs)
+        except _NUMPY_REFUSES:
+            return False
+        with contextlib.suppress(sg.ShapeError):
+            self.call(self.arguments)
+        return False
 
     def numpy_refuses_a_row(self):
         try:
@@ -144,20 +177,26 @@ class _Trial:
             return True
         return False
 
-    def prepare(self, outputs, arguments):
-        """Draw the directions and the cotangents."""
-        case, given = self.case, dict(zip(self.case.inputs, arguments))
-        lead = lambda n: self.is_mapped and n in case.mapped and arguments is self.arguments
-        normal = lambda shape: np.asarray(self.rng.normal(size=shape), np.float32).astype(float)
-        self.u, self.v = ({n: normal(given[n].shape[lead(n) :]) for n in case.wrt} for _ in "uv")
-        self.weights = [normal(out.shape) for out in outputs]
-        further = {"vjp": self.weights, "jvp": self.v.values(), "hvp": self.v.values()}
-        self.further = list(further.get(case.mode, ()))
+    def prepare(self, outputs):
+        """Draw the cotangents, and for each order a direction, with a part for each target."""
+        case, self.further = self.case, []
+        row = _blank_row(case, self.arguments) if self.is_mapped else self.arguments
+        normal = lambda x: np.asarray(self.rng.normal(size=x.shape), np.float32).astype(float)
+        self.targets, self.weights = Targets(case, row), [normal(out) for out in outputs]
+        self.directions = [list(map(normal, self.targets.positions)) for _ in takes(case.mode)]
+        directions = iter(self.directions)
+        for method in case.mode.split():
+            self.further += self.weights * (method == "vjp")
+            for is_taken, direction in zip(takes(method), directions):
+                self.further += direction * is_taken
 
-    def call(self, arguments, at_end=True):
+    def passed(self, arguments):
         single = lambda a: self.case.single and a.dtype == float
         passed = [a.astype(np.float32) if single(a) else a for a in [*arguments, *self.further]]
-        return self.f(*guarded([a if a.ndim else a.item() for a in passed], at_end))
+        return [a if a.ndim else a.item() for a in passed]
+
+    def call(self, arguments, at_end=True):
+        return self.f(*guarded(self.passed(arguments), at_end))
 
     def same_bits(self, result):
         """At other thread counts, with the guard page on the other side."""
@@ -230,61 +269,79 @@ class _Trial:
             self.compare("numpy", part(value), expect, self.tolerance)
         if not all(np.isfinite(out).all() for out in outputs):
             return
-        directions = [self.u, self.v] if case.mode in SECOND_ORDER else [self.v]
         if case.mode == "value":
-            got, directions, scale = part(value), [], 0.0
-        else:
-            got, scale = self.slopes([derivative] if "sparse" in case.mode else part(derivative))
+            if with_jax:
+                self.against_slopes(part(value), 0.0, arguments, (), with_jax)
+            return
+        size = max(np.max(abs(out), initial=0) for out in outputs)
+        summed = self.summed(result)[1] if case.value else self.summed(result)
+        parts = flatten(summed)[0] if "sparse" in case.mode else part(summed)
+        self.against_slopes(parts, size, arguments, case.via, with_jax)
+        # The edge that has a name for its key holds just the paths through that name.
+        is_one = case.by_edge and len(case.wrt) == 1 and not case.wrt[0].startswith("[")
+        for label in [x for x in case.labels if x in derivative[0]] if is_one else ():
+            via = tuple({*case.via, label})
+            self.against_slopes(part(derivative[0][label]), size, arguments, via, False)
+            self.used["named edge"] += 1
+
+    def summed(self, result):
+        """The result with the sum of each dict of edges."""
+        if not self.case.by_edge:
+            return result
+        value, derivative = result if self.case.value else (None, result)
+        lead = (self.sizes["b"],) * self.is_mapped
+        pairs = zip(derivative, self.targets.positions, strict=True)
+        sums = tuple(sum(edges.values(), np.zeros(lead + x.shape)) for edges, x in pairs)
+        return (value, sums) if self.case.value else sums
+
+    def against_slopes(self, parts, size, arguments, via, with_jax):
+        case, (got, scale) = self.case, self.along_directions(parts)
+        directions = [self.targets.spread(own) for own in self.directions]
 
         def shaped(slopes):
-            if case.mode == "vjp":
+            if "vjp" in case.mode:
                 slopes = [sum(np.sum(w * s) for w, s in zip(self.weights, slopes))]
-            return [np.reshape(s, np.shape(a)) for s, a in zip(slopes, got)]
+            return [np.reshape(s, np.shape(a)) for s, a in zip(slopes, got, strict=True)]
+
+        # Another step shows the differences' own error, as when they straddle a kink.
+        def expect(noise):
+            stretch = 1.0 if not noise else 0.3 if noise > 0 else 0.03
+            return shaped(by_numpy(case, self.noisy(arguments, noise), directions, via, stretch))
 
         if directions:
-            # Another step shows the differences' own error, as when they straddle a kink.
-            def expect(noise):
-                stretch = 1.0 if not noise else 0.3 if noise > 0 else 0.03
-                return shaped(by_numpy(case, self.noisy(arguments, noise), directions, stretch))
-
-            size = max(np.max(abs(out), initial=0) for out in outputs)
-            tolerance = max(self.tolerance, 1e-7 if len(directions) == 1 else 1e-5)
+            tolerance = max(self.tolerance, _DIFFERENCES[len(directions)])
             self.compare("differences", got, expect, tolerance, max(scale, size))
         if with_jax and not case.single:
-            theirs = shaped(by_jax(case, arguments, directions))
+            theirs = shaped(by_jax(case, arguments, directions, via))
             # JAX lets a NaN through from a branch that is not taken.
             if all(np.isfinite(x).all() for x in theirs):
-                self.compare("jax", got, lambda _: theirs, 1e-8, scale)
+                self.compare("jax", got, lambda _: theirs, max(self.tolerance, 1e-8), scale)
 
-    def slopes(self, parts):
-        """The derivative along the directions, and the size of the terms that were summed."""
-        case, u, v = self.case, list(self.u.values()), list(self.v.values())
-        along = lambda block, d: np.tensordot(block.astype(float), d, d.ndim)
-        if case.mode == "jvp":
-            return parts, 0.0
-        if "sparse" in case.mode:
-            [matrix] = parts
-            if not matrix.has_canonical_format:
+    def along_directions(self, parts):
+        """The derivative without the axes of `wrt`, and the size of the terms that were summed."""
+        pairs = zip(self.directions, takes(self.case.mode))
+        directions, terms = [own for own, is_taken in pairs if not is_taken], parts
+        if "sparse" in self.case.mode:
+            if not all(matrix.has_canonical_format for matrix in parts):
                 raise MismatchError("pattern")
-            u, v = (np.concatenate([d.ravel() for d in own]) for own in (u, v))
-            product = matrix @ v
-            got, parts = [u @ product if "hessian" in case.mode else product], [matrix.data]
-        elif case.mode.endswith("ian"):
-            rows = [parts[k : k + len(v)] for k in range(0, len(parts), len(v))]
-            got = [sum(map(along, blocks, v)) for blocks in rows]
-            got = [sum(map(along, got, u))] if case.mode == "hessian" else got
-        else:
-            got = [sum(map(along, parts, u if case.mode == "hvp" else v))]
-        scale = math.hypot(*[np.linalg.norm(np.nan_to_num(x).astype(float)) for x in parts])
-        return [np.asarray(x) for x in got], scale
+            last, terms = np.concatenate(directions.pop(), None), [x.data for x in parts]
+            parts = [matrix @ last for matrix in parts]
+            directions = [[x.ravel() for x in own] for own in directions]
+            if "hessian" in self.case.mode:
+                directions = [[np.concatenate(own)] for own in directions]
+        along = lambda block, d: np.tensordot(np.asarray(block, float), d, d.ndim)
+        for own in reversed(directions):
+            rows = [parts[k : k + len(own)] for k in range(0, len(parts), len(own))]
+            parts = [sum(map(along, blocks, own)) for blocks in rows]
+        scale = math.hypot(*[np.linalg.norm(np.nan_to_num(x).astype(float)) for x in terms])
+        return [np.asarray(x) for x in parts], scale * (parts is not terms)
 
-    def against_exports(self, extras):
-        arguments = [a if a.ndim else a.item() for a in [*self.arguments, *self.further]]
-        for name, run in [("python", exported.run_python), ("c", exported.run_c)]:
-            if name in extras:
-                theirs = _leaves(run(self.f, *arguments))
-                ours = lambda noise: _leaves(self.call(self.noisy(self.arguments, noise)))
-                self.compare(name, theirs, ours, 1e-8)
+    def against_own(self, oracle, result):
+        """A result that came another way, against the kernel's."""
+        full = lambda x: x.toarray() if scipy.sparse.issparse(x) else np.asarray(x)
+        leaves = lambda tree: [full(x) for x in flatten(self.summed(tree))[0]]
+        ours = lambda noise: leaves(self.call(self.noisy(self.arguments, noise)))
+        self.compare(oracle, leaves(result), ours, max(self.tolerance, 1e-8))
 
     def with_bad_data(self):
         """A NaN must reach what it should and nothing else. A wild index must touch nothing."""

@@ -6,16 +6,18 @@ import warnings
 
 import numpy as np
 
-from tests.fuzz.cases import INDICES, NUMPY, SECOND_ORDER, Case, draw
-from tests.fuzz.shrinking import tidied
+from tests.fuzz import boxes, formulas
+from tests.fuzz.cases import CHAINS, INDICES, SECOND_ORDER, Case, draw, needs_a_scalar, takes
+from tests.fuzz.libraries import NumPy
+from tests.fuzz.shrinking import tidied, words
 
 # $a, $b and $c are values, $k and $l axes of $a, and $s, $t slices. $d is a small shift.
-# Capitals have at least two axes, and $P is positive definite.
+# Capitals have at least two axes, and $P is positive definite. $r is the rule of a black box.
 ELEMENTWISE = """
 $a + $b; $a - $b; $a * $b; $a * $b + $c; $a * $b; $a / (1.5 + $b * $b); -$a; 0.5 * $a; $a + 0.25
 $a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**2); xp.abs($a)
 xp.log(2 + xp.cos($a)); xp.maximum($a, $b); xp.minimum($a, 0.31); xp.clip($a, -0.43, 0.61)
-xp.logaddexp($a, $b); $a * xp.floor(2 * $b + 0.137); $a / (1 + $a.shape[$k]); xp.name($a, '$v')
+xp.logaddexp($a, $b); $a * xp.floor(2 * $b + 0.137); $a / (1 + $a.shape[$k]); xp.hypot($a, $b)
 $a * xp.arange($a.shape[-1]) / (1 + $a.shape[-1]); xp.zeros($a.shape) + 0.5; $a * ($b > 0.23)
 1 / (1 + xp.exp(-$a)); xp.naive_softplus($a - $b); xp.exp(xp.sin($a)) - 1; (1 + $a**2) ** -3
 xp.exp(xp.sin($a)) / (xp.exp(xp.sin($a)) + xp.exp(xp.cos($b))); (2 + xp.sin($a)) ** xp.cos($b)
@@ -84,9 +86,18 @@ xp.concatenate([$a, $b], $k); xp.concatenate([$a[1:], $b[:1]]); xp.concatenate([
 xp.repeat($a, 2, $k); xp.tile($a, 2); xp.broadcast_to($a, $b.shape); $a.reshape(2, -1)
 xp.stack([$a[0] * $a[1], xp.sin($a[-1]), $a[1]]); xp.kron($a, $b); $a.reshape($b.shape)
 """
+# The term after a tie keeps later ties from being a matter of rounding.
+MARKED = """
+xp.stop($a) * $b; $a - xp.stop(xp.max($a)); xp.stop(xp.sin($a)) * $a; xp.sin($a * xp.stop($a))
+xp.tied('max', xp.steps($a), $k) + xp.mean($a, $k); xp.tied('min', xp.steps($a), None) + xp.mean($a)
+xp.tied('maximum', xp.steps($a), xp.steps($b)) + $a; xp.tied('minimum', xp.steps($a), 0.0) + $a
+xp.tied('abs', xp.steps($a)) + $a; xp.tied('clip', xp.steps($a), -1.0, 0.0) + $a
+xp.box('$r', $a, $b)[0]; xp.box('$r', $a, $b)[1]; xp.box('$r', $a, $b.reshape(-1))[0]
+xp.box('$r', $a, $b[$d])[0] * xp.box('$r', $a, $b[$d])[1][..., None]; xp.box('$r', $A.T, $A[0])[1]
+"""
 FAMILIES = [
-    re.split(r"; |\n", family.strip())
-    for family in (ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES)
+    re.split(r"; |\n", text.strip())
+    for text in (ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES, MARKED)
 ]
 _SLICES = "1: :-1 ::2 1::2 ::-1 ::-2 2:-1 :2 -2: 1::3 -2::-3 3:1 : 1:-1 :1 4:0:-1".split()  # noqa: SIM905
 _CARRIES = ["0.5 * $c + 0.3 * xp.sin($y)", "$c + 0.1 * xp.tanh($y)", "0.9 * xp.tanh($y) + 0 * $c"]
@@ -101,12 +112,14 @@ _MODES = ["value", "grad", "grad", "vjp", "vjp", "jvp", "jacobian", "jacobian", 
 
 
 class _Writer:
-    def __init__(self, rng, scopes, names):
+    def __init__(self, rng, scopes, names, order):
         self.rng, self.scopes, self.names = rng, scopes, names
         self.lines, self.count = [], 0
         # Each program has a few favourite families, so that rare pairs of operations meet often.
         self.weights = [rng.choice([0.2, 1, 1, 4]) for _ in FAMILIES]
         self.weights[0] += 1
+        self.formulas, self.naming = rng.choice([0, 0, 0.1, 0.5]), rng.choice([0, 0, 0.5])
+        self.order, self.rules = order, boxes.RULES[: 1 if order > 1 else None]
 
     def new(self, stem="v"):
         self.count += 1
@@ -122,7 +135,7 @@ class _Writer:
             code = compile("\n".join(lines), "guess", "exec")
             for scope in self.scopes:
                 exec(code, scope)
-        except (ValueError, IndexError, TypeError, ZeroDivisionError):
+        except (ValueError, IndexError, TypeError, ZeroDivisionError, MemoryError):
             return False
         for name in names:
             values = [np.asarray(scope[name]) for scope in self.scopes]
@@ -141,15 +154,56 @@ class _Writer:
                 holes = {c: self.pick(2 if c.isupper() else rng.random() < 0.8) for c in "abcABC"}
                 if rng.random() < 0.5:
                     holes[rng.choice("abc")] = rng.choice(self.names)
-                rank = max(np.ndim(self.scopes[0][holes["A" if "$A" in template else "a"]]), 1)
-                holes |= {c: rng.randrange(rank) for c in "kl"} | {"d": rng.randint(-2, 2)}
-                holes |= {c: rng.choice(_SLICES) for c in "st"} | {"v": name}
+                rank = np.ndim(self.scopes[0][holes["A" if "$A" in template else "a"]])
+                if not rank and "$k" in template:
+                    continue
+                holes |= {c: rng.randrange(rank or 1) for c in "kl"} | {"d": rng.randint(-2, 2)}
+                holes |= {c: rng.choice(_SLICES) for c in "st"} | {"r": rng.choice(self.rules)}
                 sizes = [np.size(self.scopes[1][holes[c]]) for c in "ab"]
                 if re.search("outer|kron|None", template) and sizes[0] * max(sizes) > 10**6:
                     continue
                 text = re.sub(r"\$(\w)", lambda m, holes=holes: str(holes[m[1]]), template)
-                if self.accepts([f"{name} = {text}"], [name]):
+                if self.assigns(name, text):
                     return
+
+    def assigns(self, name, text):
+        if self.rng.random() < self.naming + 0.02:
+            text = f"xp.name({text}, '{name}')"
+        return self.accepts([f"{name} = {text}"], [name])
+
+    def formula(self, depth):
+        name = self.new()
+        for _ in range(8):
+            text = formulas.written(self.rng, 5 - max(self.order, 1) - depth)
+            leaves = [leaf for leaf in formulas.LEAVES if re.search(rf"(?<!\.)\b{leaf}\b", text)]
+            for _ in range(3):
+                given = ", ".join(f"{leaf}={self.fitting(leaf)}" for leaf in leaves)
+                if self.assigns(name, f"xp.sympy('{text}', {given})"):
+                    return
+
+    def fitting(self, leaf):
+        """A value with as many axes as this input of a formula."""
+        if leaf == "h":
+            return leaf
+        rank = len(formulas.shape_of(leaf))
+        name = self.pick(rank)
+        spare = np.ndim(self.scopes[0][name]) - rank
+        if not rank and self.rng.random() < 0.3:
+            return name
+        text = f"xp.outer({name}, {self.pick()})" if spare < 0 else name + "[-1]" * spare
+        return f"{text}[np.array([0, 1, -1])]" if leaf == "s" else text
+
+    def call(self, depth):
+        """Some statements as a Function of the values that they use."""
+        outer, names = self.lines, self.names
+        self.lines, self.names = [], list(names)
+        self.block(self.rng.randint(1, 3), depth + 1)
+        body = [*self.lines, f"return {self.names[-1]}"]
+        self.lines, self.names = outer, names
+        used = ", ".join(name for name in [*names, *INDICES] if name in words("\n".join(body)))
+        f, name = self.new("f"), self.new()
+        lines = [f"def {f}({used}):", *["    " + line for line in body]]
+        self.accepts([*lines, f"{name} = xp.call({f}, {used})"], [name])
 
     def scan(self, depth):
         rng, xs = self.rng, self.pick(1)
@@ -186,8 +240,10 @@ class _Writer:
 
     def block(self, length, depth=0):
         for _ in range(length):
-            if depth < 2 and self.rng.random() < 0.05:
-                self.scan(depth)
+            if depth < min(2, 4 - self.order) and self.rng.random() < 0.1:
+                self.rng.choice([self.scan, self.call])(depth)
+            elif self.rng.random() < self.formulas:
+                self.formula(depth)
             else:
                 self.statement()
 
@@ -206,15 +262,18 @@ def _generate(rng, numbers):
     fixed = {n: rng.choice(_FIXED) for n in "nmke" if rng.random() < share}
     scopes = [
         {name: draw(name, shape, sizes | fixed, numbers) for name, shape in inputs.items()}
-        | {"xp": NUMPY, "np": np}
+        | {"xp": NumPy(), "np": np}
         for sizes in _PROBES
     ]
-    writer = _Writer(rng, scopes, list(reals))
-    mode = rng.choice([*_MODES, *SECOND_ORDER])
-    writer.block(rng.choice([2, 3, 4, 5, 6] if mode in SECOND_ORDER else [2, 3, 4, 5, 6, 8, 11]))
+    mode = rng.choice(CHAINS if rng.random() < 0.15 else [*_MODES, *SECOND_ORDER])
+    if mode == "grad grad grad":
+        inputs["x"], scopes = (), [scope | {"x": numbers.uniform(-1.5, 1.5)} for scope in scopes]
+    order = len(takes(mode))
+    writer = _Writer(rng, scopes, list(reals), order)
+    writer.block(rng.choice([2, 3, 4, 5, 6, 8, 11][: {2: 5, 3: 2}.get(order)]))
 
     outputs = [writer.names[-1], *[writer.pick() for _ in range(rng.choice([0, 0, 1, 2]))]]
-    if mode == "grad" or mode in SECOND_ORDER:
+    if needs_a_scalar(mode):
         forms = ["xp.sum({}**2)", "xp.sum(xp.sin({}))", "xp.sum({})"]
         writer.lines += ["loss = " + " + ".join(rng.choice(forms).format(v) for v in outputs)]
         outputs = ["loss"]
@@ -223,15 +282,50 @@ def _generate(rng, numbers):
     case = tidied(Case(inputs, text, fixed=fixed))
 
     reals = [name for name in reals if name in case.inputs]
-    wrt = tuple(name for name in reals if rng.random() < 0.7) or tuple(reals[:1])
+    if not reals:
+        return _generate(rng, numbers)
+    scalars = tuple(name for name in reals if not inputs[name])
     mapped, mapping = (), "batch"
     if rng.random() < 0.25 and "sparse" not in mode:
         mapped = tuple(name for name in case.inputs if name != "p" and rng.random() < 0.6)
-        scalars = tuple(name for name in reals if not inputs[name])
-        if mode in ("vjp", "jvp") or (mode == "jacobian" and rng.random() < 0.3):
+        if not needs_a_scalar(mode) and ("vp" in mode or "vjp" in mode or rng.random() < 0.3):
             mapping = "inner"
-        elif scalars and mode != "hvp":
+        elif scalars and "vp" not in mode:
             mapped, mapping = scalars, "broadcast"
-    value, single = rng.random() < 0.6 and mode != "value", rng.random() < 0.15
+
+    is_chain = mode in CHAINS
+    labels = [name for name in case.labels if _matters(name, case, scopes[0])]
+    bases = reals + [
+        n for n in labels if not is_chain and mapping != "inner" and rng.random() < 0.6
+    ]
+    wrt = _targets(rng, bases, scopes)
+    if mode == "grad grad grad":
+        mode, wrt = (mode, scalars[:1]) if scalars else ("hessian jvp", wrt)
+    value, single = rng.random() < 0.6 and mode != "value" and not is_chain, rng.random() < 0.15
     single = single and any(inputs[name] for name in reals)
-    return Case(case.inputs, case.text, mode, wrt, value, case.fixed, single, mapped, mapping)
+    via, by_edge = (), False
+    if mode in ("grad", "vjp"):
+        via = tuple(name for name in labels if rng.random() < 0.5)[:2]
+        by_edge = rng.random() < 0.3
+    fields = value, case.fixed, single, mapped, mapping, via, by_edge
+    return Case(case.inputs, case.text, mode, wrt, *fields)
+
+
+def _matters(label, case, scope):
+    """A name that no output depends on is no part of the Function."""
+    arguments = [scope[name] for name in case.inputs]
+    before, after = (case.run(NumPy({label: shift}), arguments) for shift in (0, 0.1))
+    return not all(map(np.allclose, before, after))
+
+
+def _targets(rng, bases, scopes):
+    def part(name):
+        shapes = [np.shape(scope[name]) for scope in scopes]
+        if not shapes[0] or 0 in shapes[0] + shapes[1] or rng.random() < 0.75:
+            return name
+        items = [rng.choice([*_SLICES, *["0", "-1"] * 4]) for _ in shapes[0]]
+        return f"{name}[{rng.choice([items[0], '..., ' + items[0], ', '.join(items)])}]"
+
+    chosen = [name for name in bases if rng.random() < 0.7] or bases[:1]
+    wrt = [part(name) for name in chosen + rng.choices(bases, k=rng.random() < 0.1)]
+    return (f"[{', '.join(wrt[:3])}]", *wrt[3:]) if rng.random() < 0.15 else tuple(wrt)

@@ -117,6 +117,8 @@ def sanitized_jobs(seeds):
         case, rng, calls = generate(seed), np.random.default_rng(seed), []
         if case.mode not in ("value", "grad", "jacobian", "hessian") or case.mapped:
             continue
+        if "xp.box" in case.text:
+            continue
         for sizes in SWEEP[:-1]:
             arguments = case.arguments(sizes | case.fixed, rng)
             wild = [a + 5 if name in INDICES else a for name, a in zip(case.inputs, arguments)]

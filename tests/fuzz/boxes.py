@@ -1,0 +1,37 @@
+"""One black box, with each way of giving its derivative."""
+
+import functools
+
+import numpy as np
+
+import symgrad as sg
+
+#: Only the first has higher derivatives.
+RULES = ("function", "vjp", "jacobian", "finite_difference")
+#: Forward mode calls the vjp once for each element.
+MOST_ELEMENTS = 150
+
+
+def forward(a, b, xp=np):
+    return xp.sin(a) * xp.tanh(xp.sum(b)), xp.sum(xp.cos(a), -1) + xp.sum(xp.sin(b))
+
+
+def _vjp(a, b, first, second):
+    t = np.tanh(np.sum(b))
+    by_sum = np.sum(np.sin(a) * first) * (1 - t * t)
+    return np.cos(a) * t * first - np.sin(a) * second, by_sum + np.cos(b) * second
+
+
+def _jacobian(a, b):
+    t = np.tanh(np.sum(b))
+    first = np.diag(np.cos(a) * t), np.outer(np.sin(a), np.full(b.shape, 1 - t * t))
+    return first, (-np.sin(a), np.cos(b))
+
+
+@functools.cache
+def box(rule):
+    given = {"vjp": _vjp, "jacobian": _jacobian, "finite_difference": True}
+    traced = {"vjp": sg.trace(_vjp, a="m", b="k", first="m")}
+    return sg.custom(
+        "(m),(k)->(m),()", forward, **({rule: given[rule]} if rule in given else traced)
+    )
