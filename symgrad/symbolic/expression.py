@@ -11,19 +11,22 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symgrad import graph as g
 from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions import row_of
 from symgrad.symbolic.indicators import without_cases
-from symgrad.symbolic.ranges import unwrap
+from symgrad.symbolic.integers import extremum, with_wrap_nodes
+from symgrad.symbolic.plain import is_nan_test
 from symgrad.symbolic.scalars import Expansion, TooLargeError, fixed_shape
 
 #: SymPy walks an expression as a tree, and by recursion: beyond these it is of no use.
 MOST_TERMS, _MOST_DEPTH = 300_000, 120
 #: A sum of fixed length stays a `Sum` if it is longer than this, and its terms allow.
 _LONGEST_UNROLLED = 64
+_NAN_TEST = "SymPy cannot hold a condition on a value that may be NaN. Use formula()."
 
 
 def to_sympy(roots: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
@@ -34,6 +37,9 @@ def to_sympy(roots: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
     leaves out is named after itself.
     """
     roots, leaves = with_numbers(roots, leaves)
+    if any(map(is_nan_test, g.walk_steps(roots))):
+        raise UnsupportedError(_NAN_TEST)
+    roots = with_wrap_nodes(roots)
     shapes = [fixed_shape(root) for root in roots]
     listed = [n for n, leaf in leaves.items() if n.shape and not isinstance(leaf, sp.IndexedBase)]
     order = g.walk(roots)
@@ -134,12 +140,7 @@ def scalars_to_sympy(
     if size > most_terms or depth > _MOST_DEPTH:
         raise TooLargeError
     order = g.walk(scalars, lambda node: node not in leaves and node.op not in ("data", "index"))
-    taken = {str(getattr(leaf, "name", "")) for leaf in leaves.values()}
-    taken |= {str(node.attr[0]) for node in g.walk(scalars) if node.op == "size"}
-    taken |= {str(e) for v in leaves.values() if _is_listed(v) for e in _entries(v).flat}
-    names = (name for name in index_names() if name not in taken)
-    deepest = max([node.attr for node in order if node.op == "index"], default=-1)
-    indices = [sp.Symbol(next(names), integer=True) for _ in range(deepest + 1)]
+    indices = _indices(order, leaves)
     inner = _inside_chains(order, scalars)
     done: dict[Node, Any] = {}
     for node in order:
@@ -168,6 +169,24 @@ def scalars_to_sympy(
             )
         return scalars_to_sympy(scalars, leaves, most_terms, without_cases)
     return [done[scalar] for scalar in scalars]
+
+
+def _indices(order: Sequence[Node], leaves: Mapping[Node, Any]) -> list[sp.Symbol]:
+    """A symbol for each depth of loops. None is in a leaf, which a `Sum` over it would capture."""
+    count = 1 + max([node.attr for node in order if node.op == "index"], default=-1)
+    if not count:
+        return []
+    taken = {str(node.attr[0]) for node in g.walk(order) if node.op == "size"}
+    taken |= {g.brief(node) for node in order if node.op == "input"}
+    stack = [e for v in leaves.values() for e in (_entries(v).flat if _is_listed(v) else [v])]
+    seen = set()
+    while stack:  # `free_symbols` would recurse, and visit shared terms again and again
+        if id(part := stack.pop()) not in seen:
+            seen.add(id(part))
+            taken |= {str(part.name)} if isinstance(part, sp.Symbol | sp.MatrixSymbol) else set()
+            stack += getattr(part, "args", ())
+    names = (name for name in index_names() if name not in taken)
+    return [sp.Symbol(next(names), integer=True) for _ in range(count)]
 
 
 def index_names() -> Iterator[str]:
@@ -206,6 +225,12 @@ def _entries(leaf: Any) -> np.ndarray:
 
 
 def _read(node: Node, array: Any, at: list[Any]) -> Any:
+    if not isinstance(array, np.ndarray):
+        # A negative index wraps around its own axis when the formula goes back in, too.
+        at = [
+            a.args[0] if i.op == "wrap" and i.args[1] is length else a
+            for a, i, length in zip(at, node.args[1:], node.args[0].shape)
+        ]
     if isinstance(array, sp.MatrixExpr):
         return array[at[0], at[1] if len(at) > 1 else 0]
     if not isinstance(array, np.ndarray):
@@ -254,6 +279,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "neg": lambda a: -a,
     "floordiv": lambda a, b: sp.floor(a / b),
     "pos": lambda a: sp.Max(a, 0),
+    "wrap": lambda a, length: sp.Mod(a, sp.expand(length), evaluate=False),
     "ge0": lambda a: _against_zero(sp.Ge, a),
     "eq0": lambda a: _against_zero(sp.Eq, a),
     "lt": lambda a, b: sp.Gt(b, a) if a.is_number else sp.Lt(a, b),
@@ -269,6 +295,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "name": lambda a: a,
     "select": _select,
 }
+_EXTREMA = {"max": sp.Max, "min": sp.Min, "abs": sp.Abs}
 
 
 def constant_to_sympy(node: Node) -> Any:
@@ -289,21 +316,12 @@ def _convert(node: Node, args: list[Any]) -> Any:
         name = g.brief(node)
         return sp.IndexedBase(name, shape=tuple(args)) if args else sp.Symbol(name)
     if op == "read":
-        # A negative index wraps when the formula goes back in, too.
-        wraps = [unwrap(i) and isinstance(a, sp.Mod) for i, a in zip(node.args, args)]
-        is_symbol = not isinstance(args[0], np.ndarray)
-        at = [a.args[0] if own and is_symbol else a for a, own in zip(args, wraps)]
-        return _read(node, args[0], at[1:])
-    if unwrap(node):
-        return sp.Mod(args[2], sp.expand(args[1] - args[2]), evaluate=False)
-    if op == "ge0":
-        wrapped = [
-            (atom, found[1])
-            for atom in (node.args[0], *node.args[0].args)
-            if (found := unwrap(atom))
-        ]
-        if any(node in (i >= 0, i < length) for i, length in wrapped):
-            return sp.true
+        value = _read(node, args[0], args[1:])
+        is_number = node.dtype == g.BOOL and isinstance(value, sp.Indexed | MatrixElement)
+        return sp.Ne(value, 0) if is_number else value
+    if found := extremum(node):
+        kind, operands = found
+        return _EXTREMA[kind](*[args[node.args.index(operand)] for operand in operands])
     if op == "poly":
         return sp.Add(*[sp.Mul(c, *[args[k] for k in factors]) for c, factors in attr])
     if op == "powi":
@@ -325,9 +343,7 @@ def _convert(node: Node, args: list[Any]) -> Any:
                 arg.is_extended_real is not False and arg is not sp.nan for arg in args
             ):
                 return sp.false
-            raise UnsupportedError(
-                "SymPy cannot hold a condition on a value that may be NaN. Use formula()."
-            ) from None
+            raise UnsupportedError(_NAN_TEST) from None
     return row_of(node).sympy(*args)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.symbolic.expression import index_names
+from symgrad.symbolic.integers import extremum, without_wrapping
 from symgrad.symbolic.latex import Latex
 from symgrad.symbolic.naming import Hint, instances, readable, telling
 from symgrad.symbolic.notation import Case, Notation
-from symgrad.symbolic.plain import extents_in, without_empty_cases, without_wrapping
+from symgrad.symbolic.ranges import extents_in, without_empty_cases
 from symgrad.symbolic.terms import Term, is_banded, product, summands
 from symgrad.symbolic.text import PlainText
 from symgrad.symbolic.unfolding import call_name, matrix_function, rows_of, unfold
@@ -232,7 +233,7 @@ def left_side(notation: Notation, head: Head, at: Sequence[Node]) -> str:
 
 def _rows(notation: Notation, value: Node) -> list[tuple[str, str]]:
     """A row for each range of the indices, and more where a sum is long."""
-    if value.op == "select" and g.ZERO not in value.args[1:]:
+    if value.op == "select" and g.ZERO not in value.args[1:] and not extremum(value):
         return notation.case_rows(*notation.branches(value))
     terms = summands(value) if value.dtype == g.REAL else []
     # Conditions on data get rows too, if they are all that there is.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ class Latex(Notation):
         **{"True": r"\text{true}", "False": r"\text{false}"},
     }
     FUNCTION = POW
+
+    @property
+    def _euler(self) -> str:
+        """Upright, if the user has an `e` too."""
+        return r"\mathrm{e}" if "e" in self.names.values() else "e"
 
     def symbol(self, name: str, indices: Sequence[str] = ()) -> str:
         return latex_name(name, indices)
@@ -59,7 +65,7 @@ class Latex(Notation):
     def applied(self, name: str, args: Sequence[Text]) -> Text:
         inside = ", ".join([arg.text for arg in args])
         if name == "exp" and len(inside) < 24 and "frac" not in inside and "sum" not in inside:
-            return Text(f"e^{{{inside}}}", POW)
+            return Text(f"{self._euler}^{{{inside}}}", POW)
         if name in _AROUND:
             return Text(_AROUND[name].replace("@", inside), POW if name == "sqrt" else ATOM)
         head = f"\\{name}" if name in ("exp", "log", "max", "min", "det") else latex_text(name)
@@ -93,7 +99,8 @@ class Latex(Notation):
         return self._product([indicator, *value] if is_open else [*value, indicator])
 
     def by_sympy(self, expression: sp.Basic) -> str:
-        return str(sp.latex(expression))
+        text = str(sp.latex(expression))
+        return re.sub(r"\be\b", lambda _: self._euler, text) if expression.is_number else text
 
     def verbatim(self, text: str) -> str:
         return latex_text(text)

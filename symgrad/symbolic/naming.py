@@ -21,7 +21,7 @@ from symgrad.graph.functions import FUNCTIONS, make, row_of
 from symgrad.graph.functions.template import Template
 from symgrad.rewrite.deltas import exists
 from symgrad.symbolic.expression import constant_to_sympy
-from symgrad.symbolic.plain import extents_in, without_empty_cases
+from symgrad.symbolic.ranges import extents_in, without_empty_cases
 from symgrad.symbolic.terms import Term, product, summands, term_of, tidy, total
 
 

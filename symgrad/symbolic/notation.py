@@ -17,6 +17,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import row_of
 from symgrad.symbolic.expression import constant_to_sympy
+from symgrad.symbolic.integers import extremum
 from symgrad.symbolic.ranges import Range, guards, narrow
 from symgrad.symbolic.terms import Term, summands
 from symgrad.symbolic.unfolding import matrix_function
@@ -151,6 +152,8 @@ class Notation(ABC):
             return self.write(args[0])
         if op == "reduce":
             return self._reduction(node)
+        if found := extremum(node):
+            return self.applied(found[0], [self.write(operand) for operand in found[1]])
         if op == "select":
             return self.cases(*self.branches(node))
         return self._function(node, [self.write(arg) for arg in args])

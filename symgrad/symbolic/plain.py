@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.symbolic.precise import FLAT, Point, as_variables, is_rough
-from symgrad.symbolic.ranges import unwrap
-from symgrad.symbolic.scalars import Expansion, TooLargeError
+from symgrad.symbolic.precise import FLAT
+from symgrad.symbolic.shifts import without_shifts
 
 _KINKED = FLAT | {"select", "choose", "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
 #: Finite wherever their arguments are.
@@ -27,28 +26,83 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
 
     Tests for equality stay if the user has made any: one may patch a point that matters.
     """
-    ours = not any(map(_is_point_test, g.walk_steps(written)))
-    roots = without_shifts(on_paper(roots))
-    return g.transform(roots, _Unguarded()) if ours else roots
+    own = g.walk_steps(written)
+    roots = g.transform(roots, _step)
+    if all(_without_nan(node) is node or _marks_failure(node, own) for node in own):
+        roots = g.transform(roots, _without_nan)
+    roots = on_paper(without_shifts(on_paper(roots)))
+    return roots if any(map(_is_point_test, own)) else g.transform(roots, _Unguarded())
 
 
 def on_paper(roots: Sequence[Node]) -> list[Node]:
-    """The part of `plain` that is worth doing again once arrays have been inlined."""
-    return g.transform(roots, _on_paper)
+    """The part of `plain` that is worth doing again once arrays have been inlined.
+
+    A real number is finite, unless the formula or its data put NaN or infinity into a test for one.
+    """
+    order = g.walk_steps(roots)
+    sees_nan = _is_tested(order, np.isnan, is_nan_test)
+    sees_infinity = _is_tested(order, lambda x: ~np.isfinite(x), _is_infinity_test)
+
+    def rule(node: Node) -> Node:
+        if is_nan_test(node) and not sees_nan:
+            return g.TRUE
+        if _is_infinity_test(node) and not sees_infinity:
+            a, b = (arg.value if _is_infinite(arg) else 0 for arg in node.args)
+            return g.boolean(node.op != "eq" and a < b)
+        return _on_paper(node)
+
+    return g.transform(roots, rule)
+
+
+def is_nan_test(node: Node) -> bool:
+    return node.op == "eq" and node.args[0] is node.args[1]
+
+
+def _is_infinity_test(node: Node) -> bool:
+    return node.op in ("eq", "lt", "le") and any(map(_is_infinite, node.args))
+
+
+def _is_tested(
+    order: Sequence[Node], is_special: Callable[[Any], Any], is_test: Callable[[Node], bool]
+) -> bool:
+    """Whether a constant of that kind may reach a test of that kind."""
+    reals = [node for node in order if node.dtype in (g.REAL, g.TUPLE)]
+    special = [n for n in reals if n.op == "const" and is_special(n.value)]
+    special += [n for n in reals if n.op == "data" and is_special(n.attr.values).any()]
+    reached = {node for node in g.dependents(reals, special) if node.op != "const"}
+    # It is not followed through the steps of scans.
+    if reached and any(node.op == "scan" for node in order):
+        return True
+    return any(is_test(node) and not reached.isdisjoint(node.args) for node in order)
+
+
+def _without_nan(node: Node) -> Node:
+    """Without the NaN that marks a failed factorisation, or a slope at NaN."""
+    if node.op != "select":
+        return node
+    condition, yes, no = node.args
+    if _is_nan(yes) and no is g.ONE:
+        return no
+    return yes if condition.op == "eq" and _is_nan(no) and yes.op != "const" else node
+
+
+def _marks_failure(choice: Node, order: Sequence[Node]) -> bool:
+    """Whether it is NaN only for a matrix that is singular, or has no real Cholesky factor."""
+
+    def is_failure(part: Node) -> bool:
+        if part.op == "le" and g.is_value(part.args[1], 0):
+            return make("sqrt", part.args[0]) in order
+        return part.op == "eq" or any(node.op == "call" for node in g.walk([part]))
+
+    condition, yes, _ = choice.args
+    parts = condition.args if condition.op == "or" else [condition]
+    return _is_nan(yes) and all(map(is_failure, parts))
 
 
 def _on_paper(node: Node) -> Node:
-    """A real number is finite, and needs no shift."""
     op, args = node.op, node.args
     if op in ("shift", "by_precision"):
         return g.ZERO if op == "shift" else args[0]
-    if op == "eq" and args[0] is args[1]:
-        return g.TRUE
-    if op in ("eq", "lt", "le") and any(map(_is_infinite, args)):
-        a, b = (arg.value if _is_infinite(arg) else 0 for arg in args)
-        return g.boolean(op != "eq" and a < b)
-    if op == "select" and _is_nan(args[1]) and args[2] is g.ONE:  # the mark of a singular matrix
-        return g.ONE
     if op == "select" and args[2] is g.ZERO and args[0].plain:
         needed = [c for c in g.conjuncts(args[0]) if c.free or not _vanishes(args[1], c)]
         return g.select(g.all_of(needed), *args[1:])
@@ -114,9 +168,7 @@ def _branches(choice: Node) -> list[tuple[Node, Node]]:
 
 
 def _is_point_test(node: Node) -> bool:
-    if node.op != "eq":
-        return False
-    return node.args[0] is not node.args[1] and not any(map(_is_infinite, node.args))
+    return node.op == "eq" and not is_nan_test(node) and not _is_infinity_test(node)
 
 
 def _is_infinite(node: Node) -> bool:
@@ -129,16 +181,14 @@ def _is_nan(node: Node) -> bool:
 
 def _step(node: Node) -> Node:
     """The slope of a maximum, as the step function that it is."""
-    if node.op != "select":
+    if node.op != "select" or node.args[0].op != "lt":
         return node
     condition, yes, no = node.args
-    if condition.op == "eq" and _is_nan(no) and yes.op != "const":
-        return yes
-    if condition.op != "lt":
-        return node
     low, high = condition.args
     if yes is g.ONE and no.op == "select" and no.args[0] is g.equal(low, high):
-        return make("heaviside", high - low) if g.is_value(no.args[1], 0.5) else node
+        _, tie, below = no.args
+        is_step = g.is_value(tie, 0.5) and (_is_nan(below) or g.is_value(below, 0))
+        return make("heaviside", high - low) if is_step else node
     if yes is g.ZERO and _has_factor(no, make("heaviside", low - high)):
         parts = g.walk([no], lambda part: part.dtype == g.REAL and part.op != "heaviside")
         is_finite = all(
@@ -175,133 +225,3 @@ class _Unguarded:
                 own = own or (node.op == "reduce" and node.attr in ("max", "min"))
                 known[node] = own or any(known[arg] for arg in node.args)
         return known[value]
-
-
-def without_shifts(roots: Sequence[Node]) -> list[Node]:
-    """Without the maxima that are subtracted under `exp`, wherever they cancel.
-
-    That they do is tested at high precision, which serves for a user's own softmax too.
-    """
-    roots = list(roots)
-    shifts = _shifts(roots)
-    for chosen in [shifts, *([[shift] for shift in shifts[::-1]] if 1 < len(shifts) <= 8 else [])]:
-        if chosen and _agree(roots, candidate := _with_zero(roots, chosen)):
-            roots = on_paper(candidate)
-            if chosen is shifts:
-                break
-    return roots
-
-
-def _shifts(roots: Sequence[Node]) -> list[Node]:
-    found: dict[Node, None] = {}
-    passes = ("add", "rounded", "neg", "read", "build", "name", "mul", "div", "gap", "require")
-    exponents = [node.args[0] for node in g.walk_steps(roots) if node.op == "exp"]
-    for node in g.walk(exponents, lambda node: node.op in passes and node.dtype == g.REAL):
-        if node.op == "reduce" and node.attr == "max":
-            found[node] = None
-        elif node.op == "stop":
-            inside = g.walk([node], lambda n: n.op in (*passes, "stop", "select"))
-            if any(n.op == "maximum" or (n.op == "reduce" and n.attr == "max") for n in inside):
-                found[node] = None
-    return list(found)
-
-
-def _with_zero(roots: Sequence[Node], shifts: Sequence[Node]) -> list[Node]:
-    marks = {shift: g.placeholder(g.REAL, ()) for shift in shifts}
-    every = set(marks.values())
-
-    def unselected(node: Node) -> Node:
-        # The slope of a maximum goes to the terms that are not below it. Here it goes to none.
-        if node.op == "lt" and node.args[1] in every and node.args[0].op != "const":
-            return g.TRUE
-        return node
-
-    marked = g.transform(_replaced(roots, marks), unselected)
-    return _replaced(marked, dict.fromkeys(every, g.ZERO))
-
-
-def _replaced(roots: Sequence[Node], mapping: dict[Node, Node]) -> list[Node]:
-    """`g.replace` for any nodes, in the steps of scans too."""
-    done = dict(mapping)
-    for node in g.walk(roots, done=mapping):
-        new = g.rebuild(node, [done[arg] for arg in node.args])
-        done[node] = g.in_step(new, lambda nodes: _replaced(nodes, mapping))
-    return [done[root] for root in roots]
-
-
-def _agree(these: Sequence[Node], those: Sequence[Node]) -> bool:
-    sizes = {size: g.integer(3) for size in g.sizes_in([*these, *those])}
-    both = g.replace([*these, *those], sizes)
-    inputs = [node for node in g.walk(both) if node.op == "input"]
-    if sum([g.volume(node.shape).attr for node in inputs]) > 100_000:
-        return False
-    generator = random.Random(0)
-    variables = dict(zip(inputs, as_variables(inputs)))
-    for node, array in variables.items():
-        if node.dtype != g.REAL:
-            for place in np.ndindex(array.shape):
-                array[place] = g.convert(generator.randrange(2), node.dtype)
-    expansion, pairs = Expansion(200_000, inputs=variables), []
-    try:
-        for a, b in zip(both, both[len(these) :]):
-            count = g.volume(a.shape).attr
-            for flat in sorted({0, *generator.sample(range(count), min(count, 40))} - {count}):
-                at = [
-                    flat // g.volume(a.shape[k + 1 :]).attr % n.attr for k, n in enumerate(a.shape)
-                ]
-                pairs.append((expansion.entry(a, at), expansion.entry(b, at)))
-    except TooLargeError:
-        return False
-    scalars = g.walk([scalar for pair in pairs for scalar in pair])
-    if any(map(is_rough, scalars)):
-        return False
-    compared = set()
-    for low, high in ((0.1, 1), (-2, 2), (-300, 300)):
-        numbers = {node: generator.uniform(low, high) for node in scalars if node.op == "input"}
-        point = Point(numbers, bits=200)
-        for pair in pairs:
-            a, b = map(point.value, pair)
-            if a - a == 0:
-                compared.add(pair)
-                if not abs(a - b) <= 1e-40 * (1 + abs(a)):
-                    return False
-    return len(compared) == len(set(pairs))
-
-
-def extents_in(roots: Sequence[Node]) -> set[Node]:
-    """The lengths of all axes and loops, also without their clip at 0."""
-    extents = {g.extent(node) for node in g.walk_steps(roots) if node.op == "index"}
-    extents |= {length for root in roots for length in root.shape}
-    return extents | {length.args[0] for length in extents if length.op == "pos"}
-
-
-def without_empty_cases(roots: Sequence[Node], extents: set[Node]) -> list[Node]:
-    """For sizes at which none of these lengths is 0."""
-    holding = {length > 0 for length in extents} - {g.TRUE, g.FALSE}
-    failing = {~condition for condition in holding} | {g.eq0(length) for length in extents}
-
-    def rule(node: Node) -> Node:
-        if node.op == "pos" and node.args[0] in extents:
-            return node.args[0]
-        return g.TRUE if node in holding else g.FALSE if node in failing - {g.TRUE} else node
-
-    return g.transform(roots, rule)
-
-
-def without_wrapping(roots: Sequence[Node]) -> list[Node]:
-    """For index data that is in range, and not negative."""
-
-    positions = set()
-
-    def is_known_negative(index: Node) -> bool:
-        return any(n.op == "data" and (n.attr.values < 0).any() for n in g.walk([index]))
-
-    def unwrapped(node: Node) -> Node:
-        if (found := unwrap(node)) and not is_known_negative(found[0]):
-            positions.add(found)
-            return found[0]
-        return node
-
-    roots = g.transform(roots, unwrapped)
-    holding = {c for i, n in positions for c in (i >= 0, i < n)}
-    return g.transform(roots, lambda node: g.TRUE if node in holding else node)

@@ -1,4 +1,4 @@
-"""Guards on an index, turned into the range that it runs over."""
+"""The ranges of indices: narrowed by guards, and taken to be nonempty."""
 
 from __future__ import annotations
 
@@ -56,10 +56,21 @@ def guards(body: Node, empty: Node) -> tuple[list[Node], Node]:
     return conditions, body
 
 
-def unwrap(node: Node) -> tuple[Node, Node] | None:
-    """If the node is index data that counts from the end where negative: that, and the length."""
-    if node.op == "select" and node.dtype == g.INT and not node.plain:
-        condition, yes, no = node.args
-        if condition is (no < 0) and (yes - no).plain:
-            return no, yes - no
-    return None
+def extents_in(roots: Sequence[Node]) -> set[Node]:
+    """The lengths of all axes and loops, also without their clip at 0."""
+    extents = {g.extent(node) for node in g.walk_steps(roots) if node.op == "index"}
+    extents |= {length for root in roots for length in root.shape}
+    return extents | {length.args[0] for length in extents if length.op == "pos"}
+
+
+def without_empty_cases(roots: Sequence[Node], extents: set[Node]) -> list[Node]:
+    """For sizes at which none of these lengths is 0."""
+    holding = {length > 0 for length in extents} - {g.TRUE, g.FALSE}
+    failing = {~condition for condition in holding} | {g.eq0(length) for length in extents}
+
+    def rule(node: Node) -> Node:
+        if node.op == "pos" and node.args[0] in extents:
+            return node.args[0]
+        return g.TRUE if node in holding else g.FALSE if node in failing - {g.TRUE} else node
+
+    return g.transform(roots, rule)

@@ -171,6 +171,8 @@ class Expansion:
             if len(new) == 1 and new[0].op == "const" and op in ("select", "choose"):
                 k = (not new[0].attr) if op == "select" else new[0].attr
                 return (yield part(args[1 + min(max(k, 0), len(args) - 2)]))
+        if op == "wrap" and new[0].op == "const":
+            return g.wrapped(*new)
         if op != "read":
             return g.rebuild(node, new)
         if g.in_range(new, args[0].shape) is g.FALSE:
@@ -292,6 +294,10 @@ def _span(kind: str, index: Node, body: Node) -> Node:
         first = g.imax(first, bound)
     for bound in upper[1:]:
         last = g.imin(last, bound)
+    # SymPy takes a range that runs backwards for a negative sum, and not for an empty one.
+    count, sizes = last - first + 1, g.sizes_in([index])
+    if count.free or not count.plain or not set(g.sizes_in([count])) <= set(sizes):
+        last = first - 1 + g.pos(count)
     inner = g.select(g.all_of(others), value, empty)
     span = g.intern("span", (inner, index, first, last), kind, body.dtype, binds=[index])
     return g.select(g.all_of(outside), span, empty)

@@ -89,6 +89,12 @@ def _less(a: Any, b: Any) -> Any:
     return Relation(-1, a, b)
 
 
+def _not_negative(integer: Any) -> Any:
+    """`k > 5` and `k <= 5` become one comparison, so that no case has both or neither."""
+    is_falling = integer.as_coeff_Add()[1].could_extract_minus_sign()
+    return _less(-1 - integer, 0) if is_falling else 1 - _less(integer, 0)
+
+
 #: A condition is the number 0 or 1.
 _REAL_FORMS: dict[str, Any] = {
     "abs": RealAbs,
@@ -99,7 +105,7 @@ _REAL_FORMS: dict[str, Any] = {
     "lt": _less,
     "le": lambda a, b: 1 - _less(b, a),
     "eq": lambda a, b: Relation(0, a, b),
-    "ge0": lambda a: 1 - _less(a, 0),
+    "ge0": _not_negative,
     "eq0": lambda a: Relation(0, a, 0),
     "not": lambda a: 1 - a,
     "and": lambda *parts: functools.reduce(lambda a, b: Choice(a, b, 0), parts),

@@ -102,11 +102,13 @@ def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
     histories = [g.placeholder(s.dtype, (length + 1, *s.shape)) for s in slots[:carries]]
     rows = [rows_of(history, length, int(step.reverse)) for history in histories]
     arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
+    count = len(recurrences)
     if any(inner.op in ("scan", "call") for inner in g.walk(step.outputs)):
         arrays = _unfold(arrays, recurrences)
+    nested = [part for own in recurrences[count:] for part in (own.first, own.steps)]
     closed: dict[Node, Node] = {}
     for k, history in enumerate(histories):
-        is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries]])
+        is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries], *nested])
         total = _running(history, operands[k], arrays[k], step.reverse) if is_alone else None
         if total:
             closed[history] = total

@@ -113,6 +113,21 @@ DERIVATIVES = {
 }
 
 
+V = np.array([0.5, -1.0, 2.0, 1.5])
+#: Of a vector and an integer. Each resembles something that a closed form leaves out or renames.
+LOOKALIKES = {
+    "an angle": lambda v, k: v[0] * np.where(k < 0, k + 360, k),
+    "v[:-1][k]": lambda v, k: v[:-1][k],
+    "integer extremes": lambda v, k: v[0] * np.maximum(k, 1) + np.minimum(k, 0) + 3 * np.abs(k),
+    "a step": lambda v, k: np.where(v[1] > v[0], 1, np.where(v[0] == v[1], 0.5, v[2])),
+    "NaN unless equal": lambda v, k: np.where(v[0] == v[1], v[2], np.nan),
+    "a mask of NaN": lambda v, k: v[0] * np.where(v[1] < 0, np.nan, 1),
+    "a mask of inf": lambda v, k: np.sum(np.where(np.where(v > 0, v, np.inf) < np.inf, v, 0)),
+    "a shift in a tail": lambda v, k: np.sum(np.exp(v[3:] - v.max())),
+    "a shift in a branch": lambda v, k: np.where(k > 9, np.sum(np.exp(v - v.max())), 0),
+}
+
+
 def sizes_of(f):
     names = [size.attr[0] for size in sg.graph.sizes_in(f._definition.program.inputs)]
     return {name: SIZES.get(name, 2) for name in names}

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -6,7 +8,7 @@ import symgrad as sg
 from symgrad.frontend.trees import flatten
 from symgrad.symbolic.expression import _against_zero
 from tests.symbolic import programs
-from tests.symbolic.programs import DERIVATIVES, arguments, sizes_of, x, y
+from tests.symbolic.programs import DERIVATIVES, LOOKALIKES, arguments, sizes_of, x, y
 
 
 def inputs_of(f):
@@ -74,6 +76,70 @@ def test_cases_and_running_totals_go_back_in_at_any_size(code):
 )
 def test_an_everyday_derivative_is_the_one_that_sympy_gives(formula):
     assert sg.function([x, y], formula).grad(x).to_sympy() == formula.diff(x)
+
+
+def positions(v):
+    return (sg if isinstance(v, sg.Array) else np).arange(v.shape[0])
+
+
+def by_substitution(f, *args, **sizes):
+    """SymPy's own value of `to_sympy`, with `doit` for the sums."""
+    value, numbers = f.to_sympy(**sizes), {}
+    given = dict(zip(inspect.signature(f).parameters, args))
+    value = value.subs({s: 4 if s.name == "n" else given[s.name] for s in scalars_in(value)}).doit()
+    for entry in value.atoms(sp.Indexed):
+        numbers[entry] = np.asarray(given[entry.base.name])[entry.indices].item() * 1
+    return float(value.xreplace(numbers))
+
+
+def scalars_in(value):
+    bases = {entry.base.name for entry in value.atoms(sp.Indexed)}
+    return [s for s in value.free_symbols if isinstance(s, sp.Symbol) and s.name not in bases]
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_what_only_resembles_our_own_guards_is_kept(name):
+    code, k = LOOKALIKES[name], sg.array("k", (), int)
+    f = sg.trace(code, v="n", k=k)
+    for at in (-3, 2) if "[k]" in name else (-400, -1, 2, 400):
+        wanted = code(programs.V, at)
+        np.testing.assert_allclose(by_substitution(f, programs.V, at, n=4), wanted, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda v, k: np.sum(np.tril(np.outer(v, v), -2)),
+        lambda v, k: np.sum(np.triu(np.outer(v, v), 3)),
+        lambda v, k: np.sum(np.where(positions(v) > k, v, 0)),
+        lambda v, k: v[:-1][k - 8] + v[1:][k - 8],
+    ],
+)
+def test_sympy_finds_the_same_value_in_a_sum_of_any_size(code):
+    f = sg.trace(code, v="n", k=sg.array("k", (), int))
+    assert by_substitution(f, programs.V, 7) == pytest.approx(code(programs.V, 7))
+
+
+def test_a_boolean_array_is_a_condition():
+    f = sg.trace(lambda v, b: np.sum(np.where(b, v, -v)), v="n", b=sg.array("b", "n", bool))
+    mask = np.array([True, False, False, True])
+    assert by_substitution(f, programs.V, mask) == pytest.approx(programs.V @ (2 * mask - 1))
+
+
+def test_a_test_for_nan_that_matters_is_refused_and_survives_inlining():
+    masked = sg.trace(lambda v: np.nanmean(np.where(v > 0, v, np.nan)), v=2)
+    gaps = sg.trace(lambda a, v: np.nansum(a * v), v="n").bind(v=[1, np.nan])
+    for f in (masked, gaps):
+        with pytest.raises(sg.UnsupportedError, match="NaN"):
+            f.to_sympy()
+    cleaned = sg.trace(lambda u: np.where(np.isnan(u), 7, u))
+    assert sg.function([x], cleaned(sp.sqrt(x)) + 1)([-1, 4]).tolist() == [8, 3]
+
+
+def test_a_sum_captures_no_symbol_of_an_argument():
+    i, j, k = sp.symbols("i j k", integer=True)
+    f = sg.function([x], sp.Sum(x * k, (k, 0, 99)))
+    assert f(2 * i + j).doit().expand() == 4950 * (2 * i + j)
 
 
 def test_a_comparison_that_sympy_decides_is_kept():

@@ -13,12 +13,12 @@ import sympy as sp
 import symgrad as sg
 from symgrad.frontend.trees import flatten
 from tests.symbolic import programs
-from tests.symbolic.programs import DERIVATIVES, arguments, sizes_of, x, y
+from tests.symbolic.programs import DERIVATIVES, LOOKALIKES, arguments, sizes_of, x, y
 
 WORDS = {
     **{name: getattr(math, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "atan")},
     **{name: getattr(math, name) for name in ("atan2", "gamma", "lgamma", "prod", "pi", "erf")},
-    "floor": math.floor,
+    **{name: getattr(math, name) for name in ("floor", "nan", "inf")},
     "sign": np.sign,
     "sigmoid": scipy.special.expit,
     "polygamma": scipy.special.polygamma,
@@ -103,6 +103,24 @@ def test_the_printed_text_computes_what_the_kernel_does(name):
     f = DERIVATIVES[name]()
     for seed in range(3):
         assert_says_what_it_computes(f, seed)
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_what_only_resembles_our_own_guards_is_kept(name):
+    f = sg.trace(LOOKALIKES[name], v="n", k=sg.array("k", (), int))
+    for k in (2,) if "[k]" in name else (-1, 400):
+        wanted = LOOKALIKES[name](programs.V, k)
+        np.testing.assert_allclose(read_aloud(f, (programs.V, k)), wanted, rtol=1e-12)
+
+
+def test_a_running_total_that_an_inner_scan_reads_stays_a_recurrence():
+    def nested(a, x):
+        def step(total, _):
+            return total + sg.scan(lambda h, v: (np.tanh(h * total + v), None), 0.0, x)[0], None
+
+        return sg.scan(step, a, x)[0]
+
+    assert_says_what_it_computes(sg.trace(nested, x="n"))
 
 
 def test_sums_over_different_ranges_stay_apart():
@@ -218,6 +236,12 @@ def test_latex_has_greek_letters_and_limits():
     score = r"\frac{\partial f}{\partial \mu} &= \frac{1}{\sigma^{2}} \sum_{i=0}^{n - 1}"
     assert score in formula.latex()
     assert formula.latex() in formula._repr_latex_()
+
+
+def test_latex_tells_the_users_e_from_eulers():
+    e = sp.Symbol("e")
+    latex = sg.function([e, x], (e**x, sp.exp(x), sp.E * x)).formula().latex()
+    assert re.findall(r"&= (\S+)", latex) == ["e^{x}", r"\mathrm{e}^{x}", r"\mathrm{e}\,x"]
 
 
 HOSTILE = ['a"b', "line\nbreak", r"\input{x}", "</script>", "50%_$&#^~", "}{"]

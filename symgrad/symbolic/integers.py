@@ -1,0 +1,64 @@
+"""What the graph writes as a choice between integers: wrapped indices, `max`, `min` and `abs`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.symbolic.rewriting import rewritten
+
+
+def extremum(node: Node) -> tuple[str, tuple[Node, ...]] | None:
+    """If the node is a "max", a "min" or an "abs" of integers: which, and of what."""
+    if node.op != "select" or node.dtype != g.INT or node.plain:
+        return None
+    condition, yes, no = node.args
+    if condition in (no < yes, no <= yes):
+        return ("abs", (no,)) if yes is -no else ("max", (no, yes))
+    return ("min", (no, yes)) if condition in (yes < no, yes <= no) else None
+
+
+def without_wrapping(roots: Sequence[Node]) -> list[Node]:
+    """For index data that is in range, and not negative unless it is known to be."""
+
+    def unwrapped(index: Node, length: Node) -> Node:
+        is_negative = any(n.op == "data" and (n.attr.values < 0).any() for n in g.walk([index]))
+        return g.wrapped(index, length) if is_negative else index
+
+    return _with_wraps_as(roots, unwrapped)
+
+
+def with_wrap_nodes(roots: Sequence[Node]) -> list[Node]:
+    """For index data that is in range. A `wrap` node is its first argument modulo its second."""
+    return _with_wraps_as(roots, lambda *args: g.intern("wrap", args, None, g.INT))
+
+
+def _with_wraps_as(roots: Sequence[Node], form: Callable[[Node, Node], Node]) -> list[Node]:
+    """Only positions count: `np.where(k < 0, k + 360, k)` looks the same, and has no range."""
+    positions: list[Node] = []
+    order = g.walk_steps(roots)
+    for node in order:
+        if node.op in ("read", "choose"):
+            positions += node.args[1:] if node.op == "read" else node.args[:1]
+        elif node.op == "eq0" and any(atom.op == "index" for atom in node.args[0].args):
+            positions += node.args  # of a scatter
+    parts = g.walk(positions, lambda node: node.op in ("poly", "floordiv", "group"))
+    wraps = set(filter(_is_wrap, parts))
+    if not wraps:
+        return list(roots)
+    holding = {c for wrap in wraps for c in (wrap >= 0, wrap < wrap.args[1] - wrap.args[2])}
+
+    def rule(old: Node, new: Node) -> Node:
+        if old in wraps and _is_wrap(new):
+            return form(new.args[2], new.args[1] - new.args[2])
+        return g.TRUE if old in holding else new
+
+    return rewritten(roots, rule)
+
+
+def _is_wrap(node: Node) -> bool:
+    if node.op != "select" or node.dtype != g.INT or node.plain:
+        return False
+    condition, yes, no = node.args
+    return condition is (no < 0) and (yes - no).plain
