@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,12 +18,18 @@ from symgrad.api.definition import Definition
 from symgrad.api.making import define
 from symgrad.api.matching import listed, short_text
 from symgrad.errors import Error, InputError, ShapeError
-from symgrad.frontend.array import Array
+from symgrad.frontend import aliasing, libraries
+from symgrad.frontend.array import Array, NoValueError
 from symgrad.frontend.shapes import parse_shape
 from symgrad.frontend.trees import flatten, unflatten
 
 _Parameter = inspect.Parameter
 _MANY = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+#: Complaints that a formula, which is the group, is no Python number; and that a value is a scalar.
+_WANTS_NUMBER = re.compile(
+    r"needs the value of (.*), which is symbolic|^(.*) cannot be a size|integers?, and (.*?) is "
+)
+_WANTS_AXES = re.compile(r"of shape \(\)|of rank 0|scalar has no length|^tuple index out of range")
 
 
 class _Private(str):
@@ -32,6 +39,7 @@ class _Private(str):
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
 
+@aliasing.watching()
 def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     if not callable(code):
         raise InputError(
@@ -56,8 +64,11 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     try:
         with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
             outputs = code(*args, **values)
-    except Error as error:
-        _explain_scalars(error, [name for name in inputs if name not in shapes])
+    except Exception as error:
+        if advice := libraries.foreign_advice(error):
+            raise NoValueError(advice) from error
+        names = {str(a._node.attr) for a in flatten(inputs)[0]}
+        _explain(error, [p for p in parameters if p.name in inputs.keys() - shapes], names)
         raise
     definition = define(inputs, outputs)
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
@@ -69,13 +80,32 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     )
 
 
-def _explain_scalars(error: Error, left_out: Sequence[str]) -> None:
-    """Adds to a complaint about a parameter that it is a scalar input, since it has no shape."""
-    for name in left_out:
-        if f" {name} of shape ()" in str(error):
-            error.add_note(f'{name} is a scalar, since it has no shape: sg.trace(fn, {name}="n").')
-        elif f"needs the value of {name}," in str(error):
-            error.add_note(f"To keep {name} a Python number, fix it by keyword: functools.partial.")
+def _explain(error: Exception, left_out: Sequence[_Parameter], names: set[str]) -> None:
+    """Adds to a complaint that it may come from parameters that have no shape."""
+    text = str(error)
+    wanted = _WANTS_NUMBER.search(text)
+    blamed = names.intersection(re.findall(r"\w+", wanted[wanted.lastindex or 0] if wanted else ""))
+    settings = [p.name for p in left_out if p.name in blamed and _is_number(p.default)]
+    scalars = [p.name for p in left_out if not _is_number(p.default)]
+    if isinstance(error, Error) and blamed and len(settings) == len(blamed):
+        error.args = (
+            f"To keep {listed(settings)} a Python number, make it keyword-only or fix it with "
+            f"functools.partial: a parameter whose default is a number is an input. {text}",
+        )
+    elif scalars and _WANTS_AXES.search(text):
+        named = [name for name in scalars if f" {name} of shape ()" in text]
+        advice = (
+            f"A parameter without a shape is a scalar, here {listed(scalars)}. Declare the shape "
+            f'of each array, as in sg.trace(fn, {(named or scalars)[0]}="n").'
+        )
+        if isinstance(error, Error):
+            error.args = (f"{text} {advice}",)
+        else:
+            error.add_note(advice)
+    elif isinstance(error, Error) and "index or size" in text and blamed and blamed <= set(scalars):
+        error.args = (
+            f"{text} Or fix {listed(sorted(blamed))} by keyword, with functools.partial.",
+        )
 
 
 def _starred(code: Callable[..., Any]) -> str | None:
@@ -130,7 +160,7 @@ def _keys(shape: Any) -> list[str]:
 def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
     """An array in a dict is called by its key, or by its path if others have that key too."""
     if _is_input(shape):
-        return shape
+        return Array(shape._node)
     if isinstance(shape, Mapping):
         parts = {}
         for key, part in shape.items():

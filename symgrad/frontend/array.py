@@ -17,7 +17,7 @@ from sympy.core.sympify import CantSympify
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend import dispatch, libraries
+from symgrad.frontend import aliasing, dispatch, libraries
 from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.fitting import describe
 from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
@@ -47,8 +47,8 @@ class NoSympyError(UnsupportedError, sp.SympifyError):
 
 def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Array, *others: Any) -> Any:
-        if function in (np.multiply, np.power) and getattr(others[0], "is_Matrix", False):
-            _refuse_matrix_operator(self, function)
+        if function in (np.multiply, np.power):
+            _refuse_matrix_operator(self, function, others[0])
         if function is np.multiply and isinstance(others[0], list | tuple):
             _refuse_repetition(self)
         operands = (*others, self) if reflected else (self, *others)
@@ -61,10 +61,53 @@ def _operators(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _operator(function), _operator(function, reflected=True)
 
 
-def _refuse_matrix_operator(a: Array, function: Any) -> None:
-    if a.ndim or function is np.power:
+def _in_place(plain: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, other: Any) -> Any:
+        result = plain(self, other)
+        if memory := _watched(self):
+            caller = sys._getframe(1)
+            memory.update(f"line {caller.f_lineno}, in {caller.f_code.co_name}")
+        return result
+
+    return method
+
+
+def _watched(a: Any) -> aliasing.Memory | None:
+    """Its memory in this trace. A scalar has none, since NumPy's cannot be changed either."""
+    trace = aliasing.current.trace
+    if trace is None or not isinstance(a, Array) or not a.ndim:
+        return None
+    memory = a._memory
+    if memory is None or memory.trace is not trace:
+        memory = a._memory = aliasing.Memory(a._node.shape)
+    return memory
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A NumPy function's result, which remembers what it may be a view of."""
+    is_view = function in aliasing.VIEWS
+    base = _watched(args[0]) if args and (is_view or function in aliasing.LIKES) else None
+    if base is None:
+        return wrap(dispatch.call(function, args, kwargs))
+    # These may leave the updated entries alone, so they get a twin that can be read.
+    first, rest = Array(args[0]._node), tuple(args[1:])
+    result = wrap(dispatch.call(function, (first, *rest), kwargs))
+    parts = [(None, result)] if isinstance(result, Array) else enumerate(result)
+    for k, part in parts if is_view else ():
+        recipe = aliasing.recipe(function, rest, kwargs, k)
+        if base.log:
+            base.check_taking(recipe)
+        if part.ndim:
+            part._memory = aliasing.Memory(part._node.shape, (base, recipe))
+    return result
+
+
+def _refuse_matrix_operator(a: Array, function: Any, other: Any) -> None:
+    is_matrix = isinstance(other, np.matrix) or getattr(other, "is_Matrix", False)
+    if is_matrix and (a.ndim or function is np.power):
+        kind = "an np.matrix" if isinstance(other, np.matrix) else "a SymPy matrix"
         raise UnsupportedError(
-            "* and ** mean one thing for a SymPy matrix and another for an array. "
+            f"* and ** mean one thing for {kind} and another for an array. "
             "Use @ for the matrix product, or lift the matrix with sg.asarray."
         )
 
@@ -79,7 +122,7 @@ def _refuse_repetition(a: Array) -> None:
 
 def _method(function: Any) -> Callable[..., Any]:
     def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        return wrap(dispatch.call(function, (self, *args), kwargs))
+        return _call(function, (self, *args), kwargs)
 
     method.__name__ = function.__name__
     method.__doc__ = f"`np.{function.__name__}` of this array."
@@ -103,7 +146,7 @@ class Array(Symbolic, CantSympify):
         limits.refuse_long_chain(node.height, "This formula")
         if not isinstance(node, Node):
             raise InputError("Make an Array with sg.array(name, shape) or sg.asarray(value).")
-        self._node = node
+        self._node, self._memory = node, None
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -157,6 +200,11 @@ class Array(Symbolic, CantSympify):
     __xor__, __rxor__ = _operators(np.bitwise_xor)
     __lshift__, __rlshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__ = _operators(np.right_shift)
+    __iadd__, __isub__, __imul__ = map(_in_place, (__add__, __sub__, __mul__))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (__truediv__, __floordiv__, __mod__))
+    __ipow__, __imatmul__, __iand__ = map(_in_place, (__pow__, __matmul__, __and__))
+    __ior__, __ixor__ = map(_in_place, (__or__, __xor__))
+    __ilshift__, __irshift__ = map(_in_place, (__lshift__, __rshift__))
     __lt__, __gt__ = _operators(np.less)
     __le__, __ge__ = _operators(np.less_equal)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
@@ -176,7 +224,7 @@ class Array(Symbolic, CantSympify):
     max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
     all, any, cumsum, cumprod = map(_method, (np.all, np.any, np.cumsum, np.cumprod))
     dot, trace, diagonal, take = map(_method, (np.dot, np.trace, np.diagonal, np.take))
-    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
     clip, round, repeat, copy = map(_method, (np.clip, np.round, np.repeat, np.copy))
     argsort, searchsorted, astype = map(_method, (np.argsort, np.searchsorted, np.astype))
     conj = conjugate = _operator(np.conjugate)
@@ -187,9 +235,15 @@ class Array(Symbolic, CantSympify):
         """`np.reshape` of this array. The sizes may be separate arguments."""
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
 
-    def item(self) -> Any:
-        """The one element, as a symbolic scalar."""
-        return self.reshape(())
+    def flatten(self, *args: Any, **kwargs: Any) -> Any:
+        """`np.ravel` of a copy of this array."""
+        return np.ravel(self.__copy__(), *args, **kwargs)
+
+    def item(self, *index: Any) -> Any:
+        """The one element, or that at a flat index or a position, as a symbolic scalar."""
+        at = index[0] if len(index) == 1 else index
+        source = self if isinstance(at, tuple) and len(at) != 1 else self.ravel()
+        return source[at].__copy__().reshape(())
 
     def transpose(self, *axes: Any) -> Any:
         """`np.transpose` of this array. The axes may be separate arguments."""
@@ -198,7 +252,7 @@ class Array(Symbolic, CantSympify):
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        return wrap(dispatch.call(function, args, kwargs))
+        return _call(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return wrap(RULES[np.ufunc](ufunc, method, args, kwargs))
@@ -240,7 +294,7 @@ class Array(Symbolic, CantSympify):
 
     def _value(self, asked: str, advice: str, error: type = NoValueError) -> Any:
         """The numbers, if it depends on no input and no size."""
-        node = self._node
+        node = as_node(self)
         if (values := known(node)) is not None:
             return values[()]
         if not g.sizes_in([node]) and all(part.op != "input" for part in g.walk([node])):
@@ -306,10 +360,10 @@ class Array(Symbolic, CantSympify):
         )
 
     def __copy__(self) -> Array:
-        return self
+        return Array(as_node(self))
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return self
+        return self.__copy__()
 
     def __repr__(self) -> str:
         node = self._node
@@ -331,6 +385,14 @@ class _Updater:
     def __iter__(self) -> NoReturn:
         raise NoValueError("a.at is for updates: a.at[index].set(v) or a.at[index].add(v).")
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NoAttributeError(
+            f"a.at[index] has set and add, but no {name!r}. Read with a[index], and write other "
+            "updates out, as in a.at[index].set(a[index] * v), if no index repeats."
+        )
+
     def set(self, value: Any) -> Array:
         """A copy with these entries replaced. Where an index repeats, the last value stays."""
         return Array(RULES[operator.setitem](self._target, self._index, value))
@@ -345,9 +407,11 @@ def _number(length: Node) -> Any:
 
 
 def wrap(result: Any) -> Any:
-    """A rule's result, with an Array for each node."""
+    """A rule's result, with a new Array for each node and Array."""
     if isinstance(result, Node):
         return Array(result)
+    if isinstance(result, Array):
+        return result.__copy__()
     if isinstance(result, tuple | list):
         parts = [wrap(part) for part in result]
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)

@@ -13,6 +13,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.aliasing import Memory
 from symgrad.frontend.fitting import Fit
 from symgrad.graph import Node
 
@@ -23,8 +24,9 @@ _DEEPEST = 32
 class Symbolic:
     """What holds a node. `Array` is the one subclass."""
 
-    __slots__ = ("_node",)
+    __slots__ = ("_memory", "_node")
     _node: Node
+    _memory: Memory | None
 
 
 def as_node(value: Any) -> Node:
@@ -34,6 +36,8 @@ def as_node(value: Any) -> Node:
 
 def _lift(value: Any, depth: int) -> Node:
     if isinstance(value, Symbolic):
+        if value._memory is not None:
+            value._memory.check()
         return value._node
     if isinstance(value, Node | int | float):
         return g.constant(value)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.errors import Error, InputError, ShapeError
+from symgrad.frontend import aliasing
 from symgrad.frontend.array import Array
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node
@@ -109,7 +110,10 @@ def _check_arity(step: Callable[..., Any]) -> None:
 
 def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
     if any(not a.shape for a in arrays):
-        raise fit.error("xs must have a first axis to loop over. Use a scalar directly in the step")
+        raise fit.error(
+            "xs must have a first axis to loop over. The order is sg.scan(step, init, xs). "
+            "Give a number of steps as length=, and use a scalar directly in the step"
+        )
     lengths = [a.shape[0] for a in arrays]
     if length is not None:
         lengths.append(fit.length(parse_size(length, signed=True)))
@@ -118,6 +122,7 @@ def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
     return fit.same_shape((n,) for n in lengths)[0]
 
 
+@aliasing.watching()
 def _run(step: Any, start: _Parts, slots: Sequence[Node], x: Any) -> tuple[list[Node], _Parts]:
     with limits.inside_scan():
         result = step(start.filled(slots), x)

@@ -91,10 +91,18 @@ def test_an_array_with_no_inputs_has_a_value():
     assert (float(total), bool(total > 2), int(total)) == (3.0, True, 3)
 
 
-def test_an_array_is_a_key_and_its_own_copy():
+def test_an_array_is_a_key_and_can_be_copied():
     assert {x: 1, y: 2}[y] == 2
-    assert copy.deepcopy({"x": x})["x"] is x
+    assert copy.deepcopy({"x": x})["x"]._node is x._node
     assert (x == None, x != "x") == (False, True)  # noqa: E711
+
+
+def test_item_takes_a_flat_index_or_a_position():
+    def items(A):
+        return A.item(4), A.item(-1), A.item(1, 0), A.item((0, 2)), A[:1, 1:2].item()
+
+    values = np.arange(6.0).reshape(2, 3)
+    assert sg.function([A], items(A))(values) == items(values)
 
 
 def test_an_input_has_a_sympy_form():
@@ -176,6 +184,10 @@ REFUSED = [
     (lambda: x.astype(complex), sg.UnsupportedError, "complex"),
     (lambda: sp.sin(a), sg.UnsupportedError, "np.sin"),
     (lambda: sp.eye(3) * u, sg.UnsupportedError, "@"),
+    (lambda: np.eye(3).view(np.matrix) * u, sg.UnsupportedError, "np.matrix.*@"),
+    (lambda: u * np.eye(3).view(np.matrix), sg.UnsupportedError, "np.matrix.*@"),
+    (lambda: x.at[0].multiply(2), sg.UnsupportedError, "set and add, but no 'multiply'"),
+    (lambda: sg.scan(lambda c, x: (c, x), 0.0, 10), sg.ShapeError, "init, xs.*length="),
     (lambda: pickle.dumps(x), sg.UnsupportedError, "Function"),
     (accumulate_in_place, sg.UnsupportedError, r"total = total \+ a"),
     (assign, sg.UnsupportedError, r"a.at\[index\].set"),

@@ -56,3 +56,31 @@ def test_the_pattern_of_a_sparse_product_is_that_of_its_matrix():
     assert abs(J - S * (2 * u)).max() < 1e-12 and abs(H - 2 * S.T @ S).max() < 1e-12
     empty = scipy.sparse.csr_array((2, 3))
     assert sg.function([x], empty @ x)([1, 2, 3]).tolist() == [0, 0]
+
+
+def test_a_product_with_pandas_says_to_convert():
+    pd = pytest.importorskip("pandas")
+    for table in (pd.DataFrame(DENSE), pd.Series(DENSE[0])):
+        with pytest.raises(sg.UnsupportedError, match=r"\.to_numpy\(\)"):
+            table @ x
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("jax.numpy", ["sin", "sum", "asarray"]),
+        ("jax.nn", ["relu", "softmax"]),
+        ("torch", ["sin", "stack"]),
+        ("torch.nn.functional", ["relu", "softmax"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+def test_a_function_of_jax_or_pytorch_says_to_write_numpy(module, names):
+    library = pytest.importorskip(module)
+    for name in names:
+        with pytest.raises(sg.UnsupportedError, match="Write np for"):
+            sg.trace(lambda a, name=name: getattr(library, name)(a), a="n")
+    # Their complaints about anything else arrive unchanged.
+    with pytest.raises(TypeError) as caught:
+        sg.trace(lambda a: getattr(library, names[0])("text"))
+    assert not isinstance(caught.value, sg.Error)
