@@ -20,13 +20,35 @@ def extremum(node: Node) -> tuple[str, tuple[Node, ...]] | None:
 
 
 def without_wrapping(roots: Sequence[Node]) -> list[Node]:
-    """For index data that is in range, and not negative unless it is known to be."""
+    """For integer arguments that are in range and not negative."""
 
     def unwrapped(index: Node, length: Node) -> Node:
-        is_negative = any(n.op == "data" and (n.attr.values < 0).any() for n in g.walk([index]))
-        return g.wrapped(index, length) if is_negative else index
+        return g.wrapped(index, length) if _may_be_negative(index) else index
 
-    return _with_wraps_as(roots, unwrapped)
+    return g.transform(_with_wraps_as(roots, unwrapped), _as_in_python)
+
+
+def _may_be_negative(index: Node) -> bool:
+    """Even if no integer argument is."""
+    parts = g.walk([index], lambda node: node.dtype == g.INT and node.op != "input")
+    return any(
+        part.op in ("to_int", "result")
+        or (part.op == "data" and part.dtype == g.INT and (part.attr.values < 0).any())
+        or (part.dtype == g.INT and min(g.terms(part).values(), default=0) < 0)
+        for part in parts
+    )
+
+
+def _as_in_python(node: Node) -> Node:
+    """A reader knows that `x[-k]` counts from the end."""
+    if node.op != "read" or node.args[0].op != "input":
+        return node
+    array, *at = node.args
+    bare = [
+        i.args[2] if _is_wrap(i) and i.args[1] - i.args[2] is length else i
+        for i, length in zip(at, array.shape)
+    ]
+    return g.rebuild(node, [array, *bare])
 
 
 def with_wrap_nodes(roots: Sequence[Node]) -> list[Node]:

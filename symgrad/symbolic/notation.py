@@ -349,7 +349,7 @@ class Notation(ABC):
             for high, (other, below, last) in sides.items():
                 if index is other and above[0] + below[0] == "><" and {low, high} <= set(left):
                     left = [c for c in left if c not in (low, high)]
-                    a, b, c = (self.write(part).text for part in (first, index, last))
+                    a, b, c = (self.tight(self.write(part), ADD) for part in (first, index, last))
                     words = self.WORDS[_MIRRORED[above]], self.WORDS[below]
                     texts.append(Text(a + words[0] + b + words[1] + c, RELATION))
         return texts + [self.write(condition) for condition in left]

@@ -42,7 +42,7 @@ class PlainText(Notation):
         clauses = [
             body.text,
             *[part.text for part in ranges],
-            *(["if", where.text] if where else []),
+            *(["if", self.tight(where, OR)] if where else []),
         ]
         return Text(f"{kind}({' '.join(clauses)})")
 

@@ -40,7 +40,7 @@ class Lines:
         for indices, right in self.lines:
             letters = {}
             for index, value in zip(indices, at):
-                if (match := re.fullmatch(r"([a-z]+)( \+ 1)?", index)) and match[
+                if (match := re.fullmatch(r"([a-z]\w*)( \+ 1)?", index)) and match[
                     1
                 ] not in self.scope:
                     letters[match[1]] = value - bool(match[2])
@@ -128,8 +128,18 @@ def test_sums_over_different_ranges_stay_apart():
     assert_says_what_it_computes(f.grad("k"))
 
 
-def test_a_constant_index_that_is_negative_still_wraps():
-    assert_says_what_it_computes(sg.trace(lambda x: np.sum(x[[2, 0, -1]] ** 3), x="n").grad())
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, k: x[[2, 0, -1]],
+        lambda x, k: (x[1:] * x[:-1])[[2, 0, -1]],
+        lambda x, k: x[1:][np.where(x > 0.7, 0, -1)],
+        lambda x, k: x[:-1][k - 1] * x[-k],
+    ],
+)
+def test_an_index_that_the_formula_makes_negative_still_wraps(pick):
+    f = sg.trace(lambda x, k: np.sum(pick(x, k) ** 3), x="n", k=sg.array("k", "n", int))
+    assert_says_what_it_computes(f.value_and_grad("x"))
 
 
 def test_random_formulas_keep_their_signs_and_brackets():
