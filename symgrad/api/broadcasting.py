@@ -22,7 +22,10 @@ def leading(definition: Definition, k: int, shape: tuple[Any, ...]) -> tuple[Any
     declared, own = definition.program.inputs[k].shape, definition.inputs[k]
     extra = len(shape) - len(declared)
     if extra < 0 or (extra and declared and not own.follows):
-        raise wrong_rank(own.name, declared, shape)
+        error = wrong_rank(own.name, declared, shape)
+        if len(declared) == extra == 1 and g.integer(1) in g.as_shape(shape):
+            raise ShapeError(f"{error} For a single column or row, pass {own.name}.ravel().")
+        raise error
     return shape[:extra]
 
 

@@ -88,7 +88,7 @@ def _program(routine: Callback, given: Definition, meaning: str) -> Program:
     """A derivative that is a Function, in the sizes of the signature."""
     shapes, role = (
         routine.operand_shapes(),
-        f"The {routine.box.rule} of the black box {routine.name}",
+        f"The {routine.box.rule} of the {routine.title}",
     )
     slots = [slot for parameter in given.parameters for slot in parameter.slots]
     if len(slots) != len(shapes):

@@ -31,7 +31,9 @@ def by_position(
     try:
         matched = signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise CallError(f"This Function takes {signature}: {error}.") from None
+        unknown = [name for name in kwargs if name not in signature.parameters]
+        reason = f"it has no argument {listed(unknown)}" if unknown else error
+        raise CallError(f"This Function takes {signature}: {reason}.") from None
     matched.apply_defaults()
     return matched.args
 
@@ -62,6 +64,8 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
             keys, items = tuple(range(len(children))), list(item)
         else:
             found = f"has the keys {list(item)}" if isinstance(item, Mapping) else "is not"
+            if keys is not None and hasattr(item, "columns"):
+                found += f". For the columns of a DataFrame, pass dict(df[{list(keys)}])"
             kind = "tuple" if keys is None else "dict"
             raise InputError(f"{path} must be a {kind} like {tree_text(tree)}, but {found}.")
         triples = zip(children, items, keys)

@@ -156,6 +156,8 @@ class _Resolver:
             return [self.joined(item.ravel().tolist(), item.shape)]
         if isinstance(item, np.ndarray | float | int):
             hint = "Name the input here, and pass its value to the Function that you get."
+            if isinstance(item, int):
+                hint = f"Positions are not accepted. {hint}"
             raise self.stranger(short_text(item), hint)
         if isinstance(item, list):
             return [self.joined(item, None)]
@@ -309,6 +311,13 @@ class _Resolver:
         names = listed(parameter.name for parameter in definition.parameters) or "none"
         labels = f" Its named values are {listed(definition.labels)}." if definition.labels else ""
         naming = "To differentiate by an intermediate value, name it with sg.name first."
+        if not hint and any(
+            isinstance(key, sp.Basic) and str(key) == text for key in definition.leaves
+        ):
+            hint = (
+                f"The input {text} is another object: SymPy tells symbols apart by their "
+                f"assumptions too. Pass that symbol, or the name {text!r}."
+            )
         return DerivativeError(
             f"{text} is no input of this Function, no entry or slice of one, and no named value "
             f"in it. Its inputs are {names}.{labels} {hint or naming}"

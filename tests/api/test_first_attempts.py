@@ -4,11 +4,13 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
 
 f = sg.trace(lambda x, w: np.sum(np.sin(w * x)), x="n")
+rate = sp.Symbol("rate", positive=True)
 
 
 def test_the_parameters_of_a_trace_are_inputs_like_any_other():
@@ -45,6 +47,11 @@ def test_a_starred_parameter_is_one_vector():
         (lambda: f.jacobian("x", "w"), "give a tuple or a list"),
         (lambda: f.hessian("x", sg.array("w")), "give a tuple or a list"),
         (lambda: f.grad(np.ones(3)), "Name the input here"),
+        (lambda: f.grad(0), "Positions are not accepted"),
+        (lambda: sg.function([rate], rate).grad(sp.Symbol("rate")), "assumptions"),
+        (lambda: f([1], W=2), r"takes \(x, w\): it has no argument W"),
+        (lambda: f(np.ones((3, 1)), 2), r"pass x\.ravel\(\)"),
+        (lambda: sg.custom("()->()", lambda x: x).grad(), "^The black box has no derivative"),
         (lambda: f.grad("x[1:]"), "For a slice"),
         (lambda: sg.trace(lambda x: x, x=np.ones((9, 9))), r"give its \.shape"),
         (lambda: sg.trace(lambda k: k, k=int), "dtype=int"),
@@ -64,3 +71,11 @@ def test_a_starred_parameter_is_one_vector():
 def test_a_mistake_is_told_the_way_out(code, message):
     with pytest.raises(sg.Error, match=message):
         code()
+
+
+def test_a_data_frame_for_a_dict_is_told_to_pass_its_columns():
+    df = pytest.importorskip("pandas").DataFrame({"a": [1, 2], "b": [3, 4], "c": [5, 6]})
+    product = sg.trace(lambda d: d["a"] @ d["b"], d={"a": "n", "b": "n"})
+    with pytest.raises(sg.InputError, match=r"dict\(df\[\['a', 'b'\]\]\)"):
+        product(df)
+    assert product(dict(df[["a", "b"]])) == 11

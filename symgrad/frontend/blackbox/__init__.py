@@ -59,6 +59,11 @@ class Callback(g.Routine):
         return self.box.name
 
     @property
+    def title(self) -> str:
+        """For messages. A routine that has no name is called `box`."""
+        return "black box" if self.name == "box" else f"black box {self.name}"
+
+    @property
     def function(self) -> Callable[..., Any]:
         return self.box.derivative
 
@@ -127,7 +132,7 @@ class Callback(g.Routine):
 
     def _refuse(self) -> UnsupportedError:
         return UnsupportedError(
-            f"The black box {self.name} has no second derivative. "
+            f"The {self.title} has no second derivative. "
             "Give sg.custom a vjp= or a jacobian= that is itself a Function."
         )
 
@@ -153,7 +158,7 @@ class Forward(Callback):
 
     def describe(self, k: int | None) -> str:
         which = "The result" if k is None or self.nesting == (1,) else f"Result {k}"
-        return f"{which} of the black box {self.name}"
+        return f"{which} of the {self.title}"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shape) for shape in self.box.signature.output_shapes(shapes)]
@@ -166,7 +171,7 @@ class Forward(Callback):
             raise self._refuse()
         if box.rule is None:
             raise UnsupportedError(
-                f"The black box {self.name} has no derivative. "
+                f"The {self.title} has no derivative. "
                 "Give sg.custom one of vjp=, jacobian= and finite_difference=True."
             )
         if box.rule == "finite_difference":
@@ -191,7 +196,7 @@ class Backward(Callback):
 
     def describe(self, k: int | None) -> str:
         which = "" if k is None else f" for {self.box.names[k]}"
-        return f"What the vjp of the black box {self.name} returns{which}"
+        return f"What the vjp of the {self.title} returns{which}"
 
     def operand_shapes(self) -> list[Shape]:
         shapes = super().operand_shapes()
@@ -229,7 +234,7 @@ class Jacobian(Callback):
 
     def describe(self, k: int | None) -> str:
         which = "" if k is None else f" for {self.box.names[k % len(self.box.names)]}"
-        return f"What the jacobian of the black box {self.name} returns{which}"
+        return f"What the jacobian of the {self.title} returns{which}"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         outputs = self.box.signature.output_shapes(shapes)
