@@ -123,6 +123,11 @@ def test_a_running_total_that_an_inner_scan_reads_stays_a_recurrence():
     assert_says_what_it_computes(sg.trace(nested, x="n"))
 
 
+def test_a_condition_stands_on_the_row_of_all_that_it_is_for():
+    f = sg.trace(lambda x: np.sum(np.sin(np.log(2 + np.cos(x)))), x="n")
+    assert_says_what_it_computes(f.hessian())
+
+
 def test_sums_over_different_ranges_stay_apart():
     f = sg.trace(lambda k, v: np.trapezoid(np.sin(k * v)), v="n")
     assert_says_what_it_computes(f.grad("k"))
