@@ -8,8 +8,6 @@ import symgrad as sg
 
 #: Only the first has higher derivatives.
 RULES = ("function", "vjp", "jacobian", "finite_difference")
-#: Forward mode calls the vjp once for each element.
-MOST_ELEMENTS = 150
 
 
 def forward(a, b, xp=np):

@@ -106,14 +106,16 @@ class Case:
     def spend(self, arguments, budget):
         """The outputs by NumPy, unless they take more elements than the budget."""
 
+        xp = NumPy()
+
         def count(value):
             nonlocal budget
             budget -= np.size(value) + 150
-            if budget < 0:
+            if budget < xp.work:
                 raise MemoryError
             return value
 
-        return self._code(NumPy(), count, *arguments)
+        return self._code(xp, count, *arguments)
 
     def arguments(self, sizes, rng):
         drawn = [

@@ -59,14 +59,14 @@ _RULES = {key: re.split(r"; |\n +", text.strip()) for key, text in _GRAMMAR.item
 
 
 def written(rng, depth, symbol="F", bound=frozenset()):
-    """A formula. Matrices see no outer index, and the deepest rules need no further ones."""
+    """A formula. Matrices see no outer index, and at depth 0 it takes the shortest way out."""
     bound = frozenset() if symbol in "MVP" else bound
     while True:
         rule = rng.choice(_RULES[symbol])
         indices = set(re.findall(r"\b[ijk]\b", rule))
         binds = re.search(r"Sum|\bProduct|Lambda", rule)
-        goes_on = re.search(r"\$[^I]", rule)
-        if (binds or indices <= bound) and (depth > 0 or symbol in "CL" or not goes_on):
+        goes_on = re.search(r"\$[^I]" if symbol in "EMV" else rf"\${symbol}", rule)
+        if (binds or indices <= bound) and (depth > 0 or not goes_on):
             break
     inner = lambda hole: f"({written(rng, depth - rng.randint(1, 2), hole[1], bound | indices)})"
     return re.sub(r"\$(\w)", inner, rule)

@@ -240,7 +240,7 @@ class _Writer:
 
     def block(self, length, depth=0):
         for _ in range(length):
-            if depth < min(2, 4 - self.order) and self.rng.random() < 0.1:
+            if depth < 2 and self.rng.random() < 0.1 / max(self.order, 1) ** (1 + 2 * depth):
                 self.rng.choice([self.scan, self.call])(depth)
             elif self.rng.random() < self.formulas:
                 self.formula(depth)
@@ -255,7 +255,9 @@ def generate(seed):
 
 
 def _generate(rng, numbers):
+    mode = rng.choice(CHAINS if rng.random() < 0.15 else [*_MODES, *SECOND_ORDER])
     inputs = {name: rng.choice(_INPUTS) for name in "xyzw"[: rng.choice([1, 2, 2, 3, 3, 4])]}
+    inputs |= {"x": ()} if mode == "grad grad grad" else {}
     reals = list(inputs)
     inputs |= {name: shape for name, (shape, _) in INDICES.items()}
     share = rng.choice([0, 0, 0.4, 1])
@@ -265,9 +267,6 @@ def _generate(rng, numbers):
         | {"xp": NumPy(), "np": np}
         for sizes in _PROBES
     ]
-    mode = rng.choice(CHAINS if rng.random() < 0.15 else [*_MODES, *SECOND_ORDER])
-    if mode == "grad grad grad":
-        inputs["x"], scopes = (), [scope | {"x": numbers.uniform(-1.5, 1.5)} for scope in scopes]
     order = len(takes(mode))
     writer = _Writer(rng, scopes, list(reals), order)
     writer.block(rng.choice([2, 3, 4, 5, 6, 8, 11][: {2: 5, 3: 2}.get(order)]))

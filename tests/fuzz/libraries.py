@@ -81,6 +81,8 @@ class Reference(Library):
     def __init__(self, shifts=(), stopped=()):
         super().__init__()
         self.shifts, self.stopped = dict(shifts), stopped
+        #: What the calls back into Python will cost, in elements.
+        self.work = 0
 
     def name(self, a, label):
         self.named[label] = a = a + self.shifts.get(label, 0)
@@ -115,8 +117,7 @@ class Reference(Library):
     def box(self, rule, a, b):
         if np.ndim(a) < 1 or np.ndim(b) != 1:
             raise ValueError("The box takes vectors.")
-        if np.size(a) + np.size(b) > boxes.MOST_ELEMENTS:
-            raise MemoryError
+        self.work += 400 * (np.size(a) + np.size(b))
         return boxes.forward(a, b, self)
 
     def call(self, body, *arguments):
