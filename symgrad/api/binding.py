@@ -10,11 +10,18 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.api import broadcasting
-from symgrad.api.definition import Definition, Origin, Parameter, Share, unused_name
+from symgrad.api.definition import (
+    Definition,
+    Origin,
+    Parameter,
+    Share,
+    checked_argument,
+    unused_name,
+)
 from symgrad.api.matching import parameters_for, parts_of, short_text
 from symgrad.errors import InputError
 from symgrad.graph import Node
-from symgrad.runtime.arguments import DOUBLE, Numbers, as_numbers, for_kernel
+from symgrad.runtime.arguments import DOUBLE, Numbers, for_kernel
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -44,8 +51,7 @@ def bind(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     bound = dict(definition.bound)
     for parameter, value in pairs:
         for k, part in zip(parameter.slots, parts_of(parameter, value)):
-            node = definition.program.inputs[k]
-            bound[k] = frozen(as_numbers(part, definition.inputs[k].name, node), node)
+            bound[k] = frozen(checked_argument(definition, k, part), definition.program.inputs[k])
     gone = {parameter.name for parameter, _ in pairs}
     parameters = tuple([p for p in definition.parameters if p.name not in gone])
     result = dataclasses.replace(definition, parameters=parameters, bound=bound)

@@ -18,13 +18,13 @@ import numpy as np
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.api import broadcasting
-from symgrad.api.definition import Definition
+from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.inlining import inline
 from symgrad.api.matching import by_position, by_slot
 from symgrad.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
-from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers, for_kernel, precision_of
+from symgrad.runtime.arguments import SymbolicArgumentError, for_kernel, precision_of
 from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.sizes import bind_sizes
 
@@ -87,7 +87,7 @@ class Caller:
         numbers, values = {}, [None] * len(nodes)
         try:
             for k, value in given.items():
-                numbers[k] = as_numbers(value, inputs[k].name, nodes[k])
+                numbers[k] = checked_argument(definition, k, value)
             precision = precision_of([*numbers.values(), *definition.bound.values()])
             for k, (value, _) in numbers.items():
                 values[k] = for_kernel(value, nodes[k].dtype, precision)

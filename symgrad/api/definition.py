@@ -13,7 +13,7 @@ from symgrad.errors import InputError
 from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree
 from symgrad.graph import Node, Program, Shape
-from symgrad.runtime.arguments import Numbers
+from symgrad.runtime.arguments import Numbers, as_numbers
 from symgrad.runtime.sizes import size_rules
 
 
@@ -159,6 +159,26 @@ class Definition:
         """The names of its arguments, inputs and sizes."""
         sizes = [size.attr[0] for size in g.sizes_in(self.program.inputs)]
         return {*(p.name for p in self.parameters), *(i.name for i in self.inputs), *sizes}
+
+
+def checked_argument(definition: Definition, k: int, value: Any) -> Numbers:
+    """The checked value for the input at that position."""
+    name, node = definition.inputs[k].name, definition.program.inputs[k]
+    numbers = as_numbers(value, name, node)
+    is_mask = node.dtype == g.INT and numbers.shape and numbers.value.dtype == bool
+    if is_mask and _is_index(node, definition.program):
+        raise InputError(
+            f"{name} is used as an index, but holds Booleans. For the places where a mask is true "
+            f"pass np.flatnonzero({name}); for the indices 0 and 1 pass {name}.astype(int)."
+        )
+    return numbers
+
+
+def _is_index(array: Node, program: Program) -> bool:
+    reads = [node for node in g.walk_steps(program.roots) if node.op == "read"]
+    positions = [at for read in reads for at in read.args[1:]]
+    parts = g.walk(positions, lambda node: node.op == "select")
+    return any(part.op == "read" and part.args[0] is array for part in parts)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

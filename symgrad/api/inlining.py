@@ -11,7 +11,7 @@ from sympy.logic.boolalg import Boolean
 
 from symgrad import graph as g
 from symgrad.api import broadcasting
-from symgrad.api.definition import Definition
+from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.making import repeated_labels
 from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array, as_node
@@ -22,7 +22,7 @@ from symgrad.frontend.shapes import parse_size
 from symgrad.frontend.trees import unflatten
 from symgrad.graph import Node, Shape
 from symgrad.rewrite.requirements import impose
-from symgrad.runtime.arguments import SymbolicArgumentError, as_numbers
+from symgrad.runtime.arguments import SymbolicArgumentError
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -143,7 +143,7 @@ def _lifted(definition: Definition, k: int, value: Any) -> Node:
     """The node for an argument, with the dtype of its input."""
     declared, name = definition.program.inputs[k], definition.inputs[k].name
     try:
-        numbers = as_numbers(value, name, declared).value
+        numbers = checked_argument(definition, k, value).value
         # Integers and SymPy's numbers stay exact.
         is_exact = type(value) is int or (isinstance(value, sp.Expr) and not declared.shape)
         node = as_node(value if is_exact and declared.dtype == g.REAL else numbers)

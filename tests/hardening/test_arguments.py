@@ -65,6 +65,15 @@ def test_indices_of_any_integer_type_work_and_floats_do_not():
             f(DATA, at)
 
 
+def test_a_mask_is_not_taken_for_indices():
+    mask, rows = np.array([True, False, True]), sg.array("rows", (3, "n"))
+    for call in (f, f.jacobian("data"), lambda d, at: f.bind(at=at), lambda d, at: f(rows, at)):
+        with pytest.raises(sg.InputError, match=r"flatnonzero\(at\)"):
+            call(DATA, mask)
+    counts = sg.trace(lambda x, k: x[k + 1] * k, x="n", k=sg.array("k", "m", int))
+    assert counts([1, 2, 3], mask).tolist() == [3, 0, 3]
+
+
 def test_pandas_frames_work_and_missing_values_are_named():
     pandas = pytest.importorskip("pandas")
     assert_array_equal(f(pandas.DataFrame(DATA), pandas.Series(AT, dtype="Int64")), f(DATA, AT))
