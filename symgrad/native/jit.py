@@ -10,10 +10,14 @@ import weakref
 from typing import Any, NamedTuple
 
 from symgrad.native import capi
-from symgrad.native.locks import lasting_lock
+from symgrad.native.locks import fork_waits_for, lasting_lock
 
 #: Held for every use of LLVM: its target machine cannot be shared, nor its work cut by a fork.
 lock = lasting_lock(fork_waits=True)
+# Numba's work holds llvmlite's own lock, which a child needs too.
+fork_waits_for(
+    lambda: getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+)
 _PYTHON_API = (
     "Py_IncRef Py_DecRef PyBool_FromLong PyErr_CheckSignals PyEval_RestoreThread PyEval_SaveThread "
     "PyFloat_FromDouble PyGILState_Ensure PyGILState_Release PyLong_AsLongLongAndOverflow "

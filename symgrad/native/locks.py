@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
+from typing import Any
 
 
 def lasting_lock(fork_waits: bool = False) -> threading.RLock:
@@ -17,3 +19,20 @@ def lasting_lock(fork_waits: bool = False) -> threading.RLock:
         if fork_waits:
             os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)
     return lock
+
+
+def fork_waits_for(find: Callable[[], Any]) -> None:
+    """The same wait for a lock of another library. `find` gives None until that is imported."""
+    held = threading.local()
+
+    def take() -> None:
+        held.lock = find()
+        if held.lock is not None:
+            held.lock.acquire()
+
+    def give_back() -> None:
+        if held.lock is not None:
+            held.lock.release()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=take, after_in_parent=give_back, after_in_child=give_back)

@@ -76,6 +76,28 @@ def test_fork_works_after_use_and_while_other_threads_work():
     """)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_works_while_numba_compiles():
+    run("""
+        import numba
+        from numba.core.compiler_lock import global_compiler_lock
+        inside = threading.Event()
+
+        def compiling():
+            with global_compiler_lock:
+                inside.set()
+                numba.njit(lambda x: x + 1)(1.0)
+
+        threading.Thread(target=compiling).start()
+        inside.wait()
+        if not (pid := os.fork()):
+            signal.alarm(100)
+            box = sg.custom("()->()", numba.njit(lambda x: 3 * x), finite_difference=True)
+            os._exit(0 if sg.trace(lambda x: box(x) + 1)(2.0) == 7 else 1)
+        assert os.waitpid(pid, 0)[1] == 0
+    """)
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
 def test_ctrl_c_stops_calls_and_compilations_and_the_next_call_works():
     run("""
