@@ -73,9 +73,11 @@ class Sweep:
         return self.found
 
     def _send(self, node: Node, edges: Iterable[tuple[Node, Term | None]]) -> None:
+        # A product may run over an index that its factor does not have.
+        indices = node.free.union(node.args[1:]) if node.op == "reduce" else node.free
         for arg, term in edges:
-            if term is not None and node.free and not arg.shape and not node.free <= arg.free:
-                term = self.contractor.summed(term, node.free - arg.free)
+            if term is not None and indices and not arg.shape and not indices <= arg.free:
+                term = self.contractor.summed(term, indices - arg.free)
             if term is None:
                 continue
             self.pending.setdefault(arg, []).append(term)

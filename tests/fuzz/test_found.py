@@ -1,6 +1,7 @@
 """One test for each kind of fault that random programs, or reading for them, have found."""
 
 import numpy as np
+import pytest
 
 import symgrad as sg
 from tests.fuzz.cases import Case
@@ -54,3 +55,10 @@ def test_a_long_formula_keeps_what_the_interior_of_its_loop_reads_later():
     text = "v = xp.pad(xp.pad(y[:, j], (1, 2)), (0, 2), 'reflect')\nreturn (v[:, None] - v[None],)"
     case = Case({"y": ("m", "m"), "j": ("e",)}, text, wrt=("y",))
     assert check(case, {"m": 9, "e": 7}, 100841, ("chunks", "pieces"))
+
+
+@pytest.mark.parametrize("mode", ["grad", "hvp"])
+@pytest.mark.parametrize("shape", ["x.shape", "(2,)", "(x.shape[0], 6)"])
+def test_a_product_counts_a_factor_as_often_as_it_is_repeated(shape, mode):
+    text = f"return (xp.prod(xp.broadcast_to(xp.cos(xp.mean(x)), {shape})),)"
+    assert check(Case({"x": ("n",)}, text, mode, ("x",)), {"n": 3})["differences"]
