@@ -39,7 +39,7 @@ ELEMENTWISE = [
 INDICES = [
     "x[np.minimum(np.maximum(p, 0) + np.maximum(q, 0), 4)]",
     "x[np.maximum(p, 0) * 2 + np.abs(q)]",
-    "x[(p % 5) * 2**62]",
+    "x[(p % 3) * 2**61 * q]",
     "x[p - q]",
     "np.pad(x, 2)[p % 9]",
 ]

@@ -47,7 +47,7 @@ def _without_overflow(formula: Callable[..., Node], operands: Sequence[Node]) ->
     if value.dtype == g.BOOL:
         return value
     if any(not -(2**63) <= c < 2**63 for c in g.terms(value).values()):
-        if value.plain and not value.free:
+        if not value.free:
             return formula(*[_widened(a) if a.dtype == g.INT else a for a in operands])
         value = formula(*map(g.sealed, operands))
     # An array's elements are sealed now, as its readers will not see their formula.
