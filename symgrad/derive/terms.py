@@ -16,6 +16,7 @@ from symgrad.rewrite.deltas import eliminate, equations, exists, masked, solved
 
 #: Indices from this number down are a term's own; rows lie between it and zero.
 _FIRST_LATENT = -1000
+_MOST_TESTS = 8
 
 
 class Term(NamedTuple):
@@ -72,7 +73,17 @@ def restricted(term: Term, condition: Node) -> Term | None:
     rest &= implied
     if term.mask & rest is g.FALSE:
         return None
-    return Term(term.value, pins, term.mask & rest, term.guard & rest, term.latent)
+    mask, guard = _bundled(term.mask) & rest, _bundled(term.guard) & rest
+    return Term(term.value, pins, mask, guard, term.latent)
+
+
+def _bundled(condition: Node) -> Node:
+    """Many tests of data as one, or the masks of nested selects would take quadratic room."""
+    tests = [c for c in g.conjuncts(condition) if not c.plain]
+    if len(tests) <= _MOST_TESTS:
+        return condition
+    # Written as a negation, it is not flattened into the next conjunction.
+    return g.all_of([~g.any_of([~c for c in tests]), *(c for c in condition.args if c.plain)])
 
 
 def scaled(term: Term, factor: Node) -> Term:
