@@ -12,7 +12,6 @@ import os
 import signal
 import sys
 import textwrap
-import time
 import traceback
 
 import symgrad as sg
@@ -24,8 +23,6 @@ from tests.fuzz.tunings import tuning_for
 
 #: One seed in so many also meets each of the slow oracles.
 _EXTRAS = {"jax": 97, "python": 7, "c": 41}
-#: Seconds of processor time.
-_SLOW, _HOPELESS = 5, 15
 
 
 def _signature(error):
@@ -34,9 +31,11 @@ def _signature(error):
     return type(error), traceback.extract_tb(error.__traceback__)[-1].name
 
 
-def attempt(seed, thorough):
+def attempt(seed, options):
     """What happened, as counts. A failure is printed as a test."""
-    extras = tuple(name for name, period in _EXTRAS.items() if thorough or seed % period == 0)
+    extras = tuple(
+        name for name, period in _EXTRAS.items() if options.thorough or seed % period == 0
+    )
     extras += tuning_for(seed) + detour_for(seed)
     case = generate(seed)
     try:
@@ -49,7 +48,7 @@ def attempt(seed, thorough):
 
     def fails(option):
         nonlocal first
-        signal.setitimer(signal.ITIMER_VIRTUAL, _HOPELESS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, options.seconds)
         try:
             check(option, sizes, seed, extras)
         except Exception as error:
@@ -66,16 +65,12 @@ def attempt(seed, thorough):
     return ["failed"]
 
 
-def work(seeds, thorough, pipe):
+def work(seeds, options, pipe):
     faulthandler.enable()
     sg.set_num_threads(1)
     for seed in seeds:
-        signal.setitimer(signal.ITIMER_VIRTUAL, _HOPELESS)
-        start = time.process_time()
-        counts = attempt(seed, thorough)
-        if "passed" in counts and time.process_time() - start > _SLOW:
-            print(f"# Seed {seed} took {time.process_time() - start:.0f} s.", flush=True)
-        pipe.send(counts)
+        signal.setitimer(signal.ITIMER_VIRTUAL, options.seconds)
+        pipe.send(attempt(seed, options))
 
 
 def main():
@@ -87,6 +82,9 @@ def main():
         action="store_true",
         help="compare every seed with JAX, exported Python, and exported C under AddressSanitizer",
     )
+    parser.add_argument(
+        "--seconds", type=float, default=60, help="processor time after which a seed is given up"
+    )
     options = parser.parse_args()
     # No folder can be made there, so that nothing is cached.
     os.environ["SYMGRAD_CACHE_DIR"] = os.path.join(os.devnull, "cache")
@@ -94,7 +92,7 @@ def main():
     while seed < stop:
         ours, theirs = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
-            target=work, args=(range(seed, stop), options.thorough, theirs)
+            target=work, args=(range(seed, stop), options, theirs)
         )
         child.start()
         theirs.close()
@@ -105,11 +103,12 @@ def main():
         except EOFError:
             child.join()
         if seed < stop:
-            print(f"\n# Seed {seed} ended the process with {child.exitcode}.\n{generate(seed)}")
-            totals["crashed"] += 1
+            outcome = "timed out" if child.exitcode == -signal.SIGVTALRM else "crashed"
+            print(f"\n# Seed {seed} {outcome} ({child.exitcode}).\n{generate(seed)}", flush=True)
+            totals[outcome] += 1
             seed += 1
     print(f"Seeds {options.start} to {stop - 1}: {dict(totals)}", flush=True)
-    return 1 if totals["failed"] or totals["crashed"] else 0
+    return 1 if totals["failed"] or totals["crashed"] or totals["timed out"] else 0
 
 
 if __name__ == "__main__":

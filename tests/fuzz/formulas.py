@@ -164,7 +164,7 @@ class _Evaluator:
         raise ValueError(f"No rule for {kind}.")
 
     def read(self, array, position):
-        is_numpy = self.xp.where is np.where
+        is_numpy, array = getattr(self.xp, "module", np) is np, self.xp.asarray(array)
         for x, length in zip(position, array.shape if is_numpy else ()):
             if np.any(self.live & ((x < -length) | (x >= length))):
                 raise IndexError

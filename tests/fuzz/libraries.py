@@ -81,7 +81,7 @@ class Reference(Library):
     def __init__(self, shifts=(), stopped=()):
         super().__init__()
         self.shifts, self.stopped = dict(shifts), stopped
-        #: What the calls back into Python will cost, in elements.
+        #: What is computed besides the values that have names, in elements.
         self.work = 0
 
     def name(self, a, label):
@@ -161,6 +161,14 @@ class NumPy(Reference):
     def stop(self, a):
         self.tape.append(a)
         return next(self.replay, a)
+
+    def where(self, *arguments):
+        self.work = max(self.work, np.broadcast(*arguments).size)
+        return np.where(*arguments)
+
+    def convolve(self, a, v, *mode):
+        self.work += np.size(a) * np.size(v) // 10
+        return np.convolve(a, v, *mode)
 
     def set(self, array, index, value):
         copy = np.array(array, np.result_type(array, value))
