@@ -13,13 +13,31 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.api import broadcasting
 from symgrad.api.calling import Caller
-from symgrad.api.definition import Definition
+from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.matching import by_position, by_slot
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.interop.operation import Operation, Positions, operation_of
 from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers, ragged
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
+
+
+def refuse_mask(definition: Definition, k: int) -> None:
+    """For an array of Booleans that is none of NumPy's: raises if a plain call would."""
+    checked_argument(definition, k, np.zeros(1, bool))
+
+
+def refuse_beyond_32_bits(array: np.ndarray, name: str) -> None:
+    """JAX would keep the low half of each integer."""
+    if (
+        array.dtype.kind in "iu"
+        and array.size
+        and not -(2**31) <= array.min() <= array.max() < 2**31
+    ):
+        raise InputError(
+            f"{name} holds an integer beyond 32 bits, which is all that JAX keeps by default. "
+            'Set jax.config.update("jax_enable_x64", True).'
+        )
 
 
 class Bridge(ABC):
@@ -77,11 +95,11 @@ class Bridge(ABC):
 
         operands, sizes = [], []
         for k, value in sorted(values.items()):
+            name = definition.inputs[k].name
             if nodes[k] in self._in_shapes:
-                name = definition.inputs[k].name
                 sizes.append((k, self.whole(value, name) if self.owns(value) else int(value)))
                 continue
-            value = self.lift(value, precision if nodes[k].dtype == g.REAL else None)
+            value = self._lifted(value, name, precision if nodes[k].dtype == g.REAL else None)
             if k in leads:
                 core = shapes[k][len(leads[k]) :]
                 value = value if leads[k] == lead else self.xp.broadcast_to(value, lead + core)
@@ -104,38 +122,47 @@ class Bridge(ABC):
         for k, value in given.items():
             node, name = definition.program.inputs[k], definition.inputs[k].name
             if self._holds_own(value):
-                values[k] = value = self._stacked(value, name)
+                values[k] = value = self._stacked(value, name, node.dtype)
                 kind, asked = self.kind(value, name)
                 kinds, words = _ACCEPTED[node.dtype]
                 if kind not in kinds:
                     raise InputError(f"{name} must hold {words}, but has the dtype {value.dtype}.")
                 if kind == "b" and node.dtype == g.INT:
+                    if value.ndim:
+                        refuse_mask(definition, k)
                     values[k] = self.lift(value, np.dtype(np.int64))
                 (arrays if value.ndim else scalars).append(asked)
             else:
-                numbers = as_numbers(value, name, node)
+                numbers = checked_argument(definition, k, value)
                 values[k] = np.asarray(numbers.value)
                 arrays.append(numbers.precision)
         # As in a plain call, except that arrays without axes have a say when no others do.
         wishes = {*arrays} - {None} or {*scalars} - {None}
         return values, SINGLE if wishes == {SINGLE} else self.widest()
 
+    def _lifted(self, value: Any, name: str, dtype: np.dtype[Any] | None) -> Any:
+        if dtype is None and not self.owns(value) and self.widest() == SINGLE:
+            refuse_beyond_32_bits(value, name)
+        return self.lift(value, dtype)
+
     def _holds_own(self, value: Any, depth: int = 0) -> bool:
         if isinstance(value, list | tuple) and depth < 8:
             return any(self._holds_own(item, depth + 1) for item in value)
         return self.owns(value)
 
-    def _stacked(self, value: Any, name: str) -> Any:
+    def _stacked(self, value: Any, name: str, wanted: g.DType) -> Any:
         """A list of the framework's arrays is one array, and keeps their derivatives."""
         if self.owns(value):
             return value
-        rows = {k: self._stacked(v, name) for k, v in enumerate(value) if self._holds_own(v)}
+        rows = {
+            k: self._stacked(v, name, wanted) for k, v in enumerate(value) if self._holds_own(v)
+        }
         wishes = {self.kind(row, name)[1] for row in rows.values()}
-        dtype = SINGLE if wishes == {SINGLE} else None
+        dtype = None if wanted != g.REAL else SINGLE if wishes == {SINGLE} else self.widest()
         for k, item in enumerate(value):
             if k not in rows:
-                as_numbers(item, name, g.variable(0))
-                rows[k] = self.lift(np.asarray(item), dtype)
+                numbers = as_numbers(item, name, g.variable(0, wanted))
+                rows[k] = self._lifted(np.asarray(numbers.value), name, dtype)
         if any(row.shape != rows[0].shape for row in rows.values()):
             raise ragged(name)
         return self.xp.stack([rows[k] for k in range(len(value))])

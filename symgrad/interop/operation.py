@@ -20,7 +20,7 @@ from symgrad.derive.reverse import pullback
 from symgrad.graph import Node, Program
 from symgrad.graph.opaque import Type
 from symgrad.rewrite.requirements import program_of
-from symgrad.runtime.arguments import for_kernel
+from symgrad.runtime.arguments import as_numbers, for_kernel
 from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.progress import stage, waiting
 from symgrad.runtime.sizes import bind_sizes
@@ -66,6 +66,8 @@ class Operation:
         values = [self.held.get(k) for k in range(len(self.inputs))]
         for k, operand in zip(self.slots, operands, strict=True):
             dtype = self.inputs[k].dtype
+            if operand.dtype == np.uint64:  # the one kind that a cast could change
+                as_numbers(operand, self.names[k], self.inputs[k])
             values[k] = (
                 for_kernel(operand, dtype, self.precision) if operand.ndim else operand.item()
             )

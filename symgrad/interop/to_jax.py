@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from symgrad.errors import InputError
 from symgrad.frontend.trees import unflatten
 from symgrad.function import Function
-from symgrad.interop.bridge import Bridge
+from symgrad.interop.bridge import Bridge, refuse_beyond_32_bits
 from symgrad.interop.operation import Operation
 from symgrad.runtime.arguments import DOUBLE, SINGLE
 
@@ -35,7 +35,14 @@ def _types(*operands: Any, operation: Operation) -> list[Any]:
 
 
 def _eagerly(*operands: Any, operation: Operation) -> list[Any]:
-    return [jax.device_put(result) for result in operation.run([*map(np.asarray, operands)])]
+    results = operation.run([*map(np.asarray, operands)])
+    return [jax.device_put(_narrowed(x, jax.dtypes.canonicalize_dtype(x.dtype))) for x in results]
+
+
+def _narrowed(result: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    if dtype == np.int32:
+        refuse_beyond_32_bits(result, "A result")
+    return result.astype(dtype, copy=False)
 
 
 def _by_callback(*operands: Any, operation: Operation) -> list[Any]:
@@ -52,7 +59,7 @@ def _by_callback(*operands: Any, operation: Operation) -> list[Any]:
             np.ascontiguousarray(array).view(dtype)[..., 0] if flag else np.asarray(array)
             for array, dtype, flag in zip(arrays, dtypes, wide)
         ]
-        results = [x.astype(t.dtype, copy=False) for x, t in zip(operation.run(joined), types)]
+        results = [_narrowed(x, t.dtype) for x, t in zip(operation.run(joined), types)]
         return [
             x[..., None].view(np.uint32) if is_split and x.itemsize == 8 else x for x in results
         ]

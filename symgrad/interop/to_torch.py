@@ -165,11 +165,16 @@ class _Tensors(Bridge):
 @torch.compiler.allow_in_graph
 def _outputs(token: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """`torch.compile` does not read this code: it records the operators that the code runs."""
-    return _by_token[token].outputs([*map(_plain, args)], {k: _plain(v) for k, v in kwargs.items()})
+    return _by_token[token].outputs(_plain(args), _plain(kwargs))
 
 
-def _plain(value: Any) -> Any:
-    """A number that `torch.compile` has made symbolic."""
+def _plain(value: Any, depth: int = 0) -> Any:
+    """With numbers for those that `torch.compile` has made symbolic."""
+    if isinstance(value, dict) and depth < 8:
+        return {key: _plain(part, depth + 1) for key, part in value.items()}
+    if isinstance(value, list | tuple) and depth < 8:
+        parts = [_plain(part, depth + 1) for part in value]
+        return getattr(value, "_make", list if isinstance(value, list) else tuple)(parts)
     if isinstance(value, torch.SymFloat):
         return float(value)
     return int(value) if isinstance(value, torch.SymInt) else value

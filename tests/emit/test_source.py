@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import platform
 import re
 import shutil
 from fractions import Fraction
@@ -206,6 +207,34 @@ def test_a_long_sum_keeps_its_digits_in_every_arrangement_of_loops():
     found = run_c(sg.trace(sums, A=("m", "n"), w="m"), A, w, flags=["-O2"])
     for actual, expected in zip(found, exact):
         assert_allclose(actual, float(expected), rtol=2e-15)
+
+
+def test_integers_wrap_and_compare_as_in_numpy_at_the_ends_of_int64():
+    low, high, odd = -(2**63), 2**63 - 1, 6364136223846793005
+
+    def integers(x, p, q, steps):
+        compared = p < q, p + q > 0, p < q + 1, p > high, q < low + 1, -p == low
+        chosen = np.minimum(p, high) - np.maximum(q, low), np.stack([p, q]).max(0), p.min()
+        picked = x[p % 5], x[(q * odd) % 5], x[(steps * odd) % 5]
+        return *compared, *chosen, *picked, (p * 6 + q) // 3, p + high + high, p.sum() > 0
+
+    ends = [low, low + 1, -(2**62) - 1, -1, 0, 3, 2**62, high - 1, high]
+    args = np.arange(5.0), *np.array(list(itertools.product(ends, repeat=2))).T
+    kinds = {name: sg.array(name, "m", int) for name in "pq"}
+    f = sg.trace(lambda x, p, q: integers(x, p, q, sg.arange("n")), x="n", **kinds)
+    found = [run_python(f, *args, jit=True)]
+    found += [run_c(f, *args, flags=(*SANITIZED, "-O2"))] if shutil.which("cc") else []
+    for results in found:
+        for actual, expected in zip(results, integers(*args, np.arange(5)), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
+@needs_cc
+def test_a_c_compiler_fuses_no_product_whose_rounding_matters():
+    f = sg.trace(lambda x, y, z: np.sqrt(x * y - x * z), x="n", y="n", z="n")
+    x, y = np.random.default_rng(0).normal(size=(2, 20))
+    native = ["-march=native"] * (platform.machine() == "x86_64")
+    assert not run_c(f, x, y, y, flags=["-O2", "-std=gnu99", *native]).any()
 
 
 def test_a_deep_formula_becomes_short_lines():

@@ -91,7 +91,7 @@ def test_python_converts_arguments_but_takes_no_float_for_an_index():
     assert run_python(LOSS, (True, 2), swapped, np.arange(6)[::-2]) == LOSS([1, 2], X, [5, 3, 1])
     pick = load_python(sg.trace(lambda x, i: x[i], x="n", i=sg.array("i", "m", int)))
     assert pick([1, 2], []).shape == (0,)
-    for wrong in ([1.0], np.array([2**64 - 1], np.uint64)):
+    for wrong in ([1.0], [True, False], np.array([2**64 - 1], np.uint64)):
         with pytest.raises(ValueError, match="i must hold integers"):
             pick([1, 2], wrong)
 

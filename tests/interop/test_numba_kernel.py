@@ -45,6 +45,16 @@ def test_strided_integer_and_tuple_arguments_are_converted():
     check(SLOPE.kernel((1, 0.5, -2), whole, Y[::-3]), np.array([1, 0.5, -2]), whole, Y[::-3])
 
 
+def test_a_tuple_of_mixed_types_keeps_its_values():
+    f = sg.trace(lambda x, i: 2 * x[i], x="n", i=sg.array("i", "m", int))
+    for x in (1, np.int32(2)), (np.float32(1), np.int8(2)):
+        assert f.kernel(x, (1, np.int32(0))).tolist() == [4, 2]
+    with pytest.raises(sg.InputError, match="x must be a real number"):
+        f.kernel((1.0, 2j), (0,))
+    with pytest.raises(sg.InputError, match="i is used as an index, but holds Booleans"):
+        f.kernel(Y, Y > 0)
+
+
 def test_float32_arrays_give_float32():
     arguments = [a.astype(np.float32) for a in (np.ones(3), X, Y)]
     result = SLOPE.kernel(*arguments)

@@ -157,3 +157,17 @@ def test_an_index_out_of_range_fails_the_call():
         f(*args)
     with pytest.raises(jax.errors.JaxRuntimeError, match="OutOfRangeError"):
         jax.block_until_ready(jax.jit(f)(*args))
+
+
+def test_an_integer_is_never_cut_to_32_bits():
+    pick = sg.trace(lambda x, i: x[i], x="n", i=sg.array("i", "m", int)).to_jax()
+    large = sg.trace(lambda k: k * 2**20, k=sg.array("k", (), int)).to_jax()
+    with jax.enable_x64(False):
+        for at in np.array([2**32 + 1]), [jnp.array(0), 2**32 + 1]:
+            with pytest.raises(sg.InputError, match="i holds an integer beyond 32 bits"):
+                pick(W, at)
+        with pytest.raises(sg.InputError, match="beyond 32 bits"):
+            large(2**12)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="beyond 32 bits"):
+            jax.jit(large)(2**12).block_until_ready()
+        assert pick([jnp.array(1.0), 2**40], [1]).tolist() == [2**40]

@@ -222,3 +222,19 @@ def test_a_module_can_be_copied_and_pickled():
     model, data = Model(LAYER.to_torch(), WAVE.to_torch()), torch.ones(2, 3)
     for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         close(twin(data, 0.5), model(data, 0.5))
+
+
+def test_an_index_is_no_mask_and_does_not_turn_negative():
+    pick = sg.trace(lambda x, i: x[i], x="n", i=sg.array("i", "m", int)).to_torch()
+    for mask in W > 0, torch.tensor(W > 0):
+        with pytest.raises(sg.InputError, match="holds Booleans"):
+            pick(W, mask)
+    with pytest.raises(sg.InputError, match="does not fit"):
+        pick(W, torch.tensor([2**64 - 1], dtype=torch.uint64))
+
+
+def test_compiled_code_follows_numbers_inside_a_dict():
+    torch.compiler.reset()
+    f = sg.trace(lambda p: p["a"] * p["x"], p={"a": (), "x": "n"}).to_torch()
+    scaled = torch.compile(lambda a, x: f({"a": a, "x": x}), backend="aot_eager", fullgraph=True)
+    assert [scaled(a, torch.ones(1)).item() for a in (1.0, 2.0, 3.0)] == [1, 2, 3]

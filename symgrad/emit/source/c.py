@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from symgrad import graph as g
 from symgrad.emit.source.c_helpers import HELPERS
 from symgrad.emit.source.dialect import WORD, Binds, Dialect, Names, Text
 from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.plain import LIBRARY, PlainLoops
+from symgrad.emit.source.serial import LIBRARY, SerialLoops
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
@@ -112,9 +112,11 @@ class C(Dialect):
         is_lowest = type(value) is int and value == -(2**63)
         return Text("INT64_MIN") if is_lowest else super().literal(value)
 
-    def wrapping(self, total: Callable[[str], Text]) -> Text:
-        # Signed overflow is undefined, and unsigned arithmetic wraps as NumPy's does.
-        return Text(f"(int64_t)({total('(uint64_t)')})", Binds.SIGN)
+    def unsigned(self, factors: Sequence[str]) -> str:
+        return "(uint64_t)" + "*".join(factors)
+
+    def signed(self, total: Text) -> Text:
+        return Text(f"(int64_t)({total})", Binds.SIGN)
 
     def define(self, dtype: g.DType, name: str, value: Any) -> str:
         return f"{TYPES[dtype]} {name} = {value};"
@@ -171,7 +173,7 @@ def function_body(
 
     `f` knows the names of the sizes. `lengths` has the shapes of the inputs that are constants.
     """
-    d, plan = f.dialect, PlainLoops(program)
+    d, plan = f.dialect, SerialLoops(program)
     assert isinstance(d, C)
     wrong: list[Node] = []
     tests = [f"{f.known[size]} < 0" for size in g.sizes_in(program.inputs) if not size.attr[1]]
@@ -197,7 +199,9 @@ def function_body(
         else:
             # In floating point, a product that is too large does not wrap.
             f.prepare(buffer.size.args if buffer.size.op == "poly" else [buffer.size])
-            size = f.polynomial(g.terms(buffer.size), cast="(double)")
+            size = f.polynomial(
+                g.terms(buffer.size), cast=lambda parts: "(double)" + "*".join(parts)
+            )
             f.line(f"{kind} *{name} = {d.call('allocate', size, f'sizeof({kind})')};")
             heap.append(name)
 

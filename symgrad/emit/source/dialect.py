@@ -129,9 +129,13 @@ class Dialect(ABC):
         closing = [self.words["close"]] if self.words["close"] else []
         return [header, *indented(body), *closing]
 
-    def wrapping(self, total: Callable[[str], Text]) -> Text:
-        """A sum of integers that may overflow. `total` writes it with a cast before each term."""
-        return total("")
+    @abstractmethod
+    def unsigned(self, factors: Sequence[str]) -> str:
+        """A product of integers that wraps around."""
+
+    @abstractmethod
+    def signed(self, total: Text) -> Text:
+        """A sum of such products as an ordinary integer."""
 
     @abstractmethod
     def names(self) -> Names: ...

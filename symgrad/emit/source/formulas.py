@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from symgrad import graph as g
 from symgrad.emit.source.dialect import Binds, Text
 from symgrad.emit.source.scopes import Facts, Scopes, assuming, undecided
 from symgrad.graph import Node
 from symgrad.graph.integers import Terms
+
+#: Writes a product of integers in another type.
+Cast: TypeAlias = Callable[[Sequence[str]], str]
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 _BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
@@ -32,7 +35,7 @@ class Formulas(Scopes):
             return self.text(arg, facts)
 
         if op == "const":
-            return d.literal(node.value)
+            return d.literal(_wrapped(node.value) if node.dtype == g.INT else node.value)
         if op == "load":
             return self._load(node, facts)
         if op == "select":
@@ -87,8 +90,9 @@ class Formulas(Scopes):
         name = self.known[buffer]
         if buffer in self.variables:
             return name
-        if address.op == "poly" and address not in self.known:
-            # An address that is used lies inside its array, so it does not overflow.
+        # An address that is used lies inside its array. Only the terms of a remainder may overflow.
+        is_remainder = any(atom.op == "floordiv" and not atom.plain for atom in address.args)
+        if address.op == "poly" and address not in self.known and not is_remainder:
             return f"{name}[{self.polynomial(g.terms(address), facts)}]"
         return f"{name}[{self.text(address, facts)}]"
 
@@ -140,17 +144,18 @@ class Formulas(Scopes):
         )
 
     def _integer(self, terms: Terms, facts: Facts) -> Text:
-        """A polynomial, which may overflow if the user's data is in it."""
-        is_atom = [(len(monomial), c) for monomial, c in terms.items()] == [(1, 1)]
-        if is_atom or all(atom.plain for monomial in terms for atom in monomial):
+        """A polynomial. Signed overflow is undefined in C and in Numba, and unsigned wraps."""
+        if not _may_overflow(terms, facts):
             return self.polynomial(terms, facts)
-        return self.dialect.wrapping(lambda cast: self.polynomial(terms, facts, cast))
+        return self.dialect.signed(self.polynomial(terms, facts, self.dialect.unsigned))
 
     def _depth(self, monomial: Sequence[Node]) -> int:
         return max([self._levels.get(i, 0) for atom in monomial for i in atom.free], default=0)
 
-    def polynomial(self, terms: Terms, facts: Facts | None = None, cast: str = "") -> Text:
-        """A sum of products of integers, with `cast` before each product."""
+    def polynomial(
+        self, terms: Terms, facts: Facts | None = None, cast: Cast | None = None
+    ) -> Text:
+        """A sum of products of integers."""
         parts = []
         for monomial, coefficient in sorted(
             terms.items(), key=lambda t: (t[1] < 0, not t[0], -len(t[0]), self._depth(t[0]) or 99)
@@ -158,31 +163,53 @@ class Formulas(Scopes):
             factors = [
                 self.text(atom, facts) for atom in sorted(monomial, key=lambda a: not a.free)
             ]
-            # Integers wrap at 64 bits, and the lowest one has no opposite.
-            c = (coefficient + 2**63) % 2**64 - 2**63
-            minus = -(2**63) < c < 0
+            c = _wrapped(coefficient)
+            minus = -(2**63) < c < 0  # the lowest has no opposite
             if abs(c) != 1 or not factors:
                 factors.insert(0, self.dialect.literal(-c if minus else c))
             if len(terms) == len(factors) == 1 and not minus and not cast:
                 return factors[0]
-            product = "*".join(factor.within(Binds.SIGN) for factor in factors)
-            parts.append(f"{'+-'[minus]} {cast * bool(monomial)}{product}")
+            texts = [factor.within(Binds.SIGN) for factor in factors]
+            parts.append(f"{'+-'[minus]} {cast(texts) if cast else '*'.join(texts)}")
         text = " ".join(parts) or "+ 0"
         return Text("-" * (text[0] == "-") + text[2:], Binds.SUM if parts[1:] else Binds.PRODUCT)
 
     def _comparison(self, node: Node, facts: Facts) -> Text:
-        """With one term alone on the left: the user's data if any, else the inner index."""
-        terms = dict(g.terms(node.args[0]))
+        """With the user's data on the left if there is any, else the inner index."""
+        terms = g.terms(node.args[0])
         subject = max(terms, key=lambda m: (not all(a.plain for a in m), self._depth(m), len(m)))
-        scale = terms.pop(subject)
-        rest = {monomial: -c if scale > 0 else c for monomial, c in terms.items()}
-        sign = "==" if node.op == "eq0" else ">=" if scale > 0 else "<="
-        is_off_by_one = node.op == "ge0" and rest.get(()) == (1 if scale > 0 else -1)
-        if is_off_by_one and (len(rest) > 1 or scale < 0):
-            del rest[()]
+        direction = 1 if terms[subject] > 0 else -1
+        data = {m: c for m, c in terms.items() if not all(a.plain for a in m)}
+        # Two of the user's integers face each other. More, as in a remainder, fit only together.
+        is_pair = len(data) == 2 and sorted(data.values()) == [-1, 1]
+        left = {m: direction * terms[m] for m in (data if data and not is_pair else [subject])}
+        right = {m: -direction * c for m, c in terms.items() if m not in left}
+        sign, bound = (
+            "==" if node.op == "eq0" else ">=" if direction > 0 else "<=",
+            right.get((), 0),
+        )
+        if node.op == "ge0" and not any(right) and bound != _wrapped(bound):
+            return self.dialect.literal(direction * bound < 0)
+        if node.op == "ge0" and bound == direction and (len(right) > 1 or direction < 0):
+            del right[()]
             sign = sign[0]
-        sides = [self._integer(side, facts) for side in ({subject: abs(scale)}, rest)]
-        return Text(f" {sign} ".join(side.within(Binds.SUM) for side in sides), Binds.COMPARISON)
+        sides = [self._integer(side, facts).within(Binds.SUM) for side in (left, right)]
+        return Text(f" {sign} ".join(sides), Binds.COMPARISON)
+
+
+def _may_overflow(terms: Terms, facts: Facts) -> bool:
+    """Sizes and positions are small. The user's data and constants may be anything."""
+    data = {m: c for m, c in terms.items() if not all(atom.plain for atom in m)}
+    if [(len(m), c) for m, c in data.items()] == [(1, 1)]:
+        [(atom,)] = data
+        # A negative index plus the length of its axis.
+        is_wrap = not undecided(atom < 0, facts) and g.nonnegative(g.from_terms(terms) - atom)
+        return len(terms) > 1 and not is_wrap
+    return bool(data) or (any(terms) and max(map(abs, terms.values())) >= 2**31)
+
+
+def _wrapped(integer: int) -> int:
+    return (integer + 2**63) % 2**64 - 2**63
 
 
 def _negated(a: Text) -> Text:

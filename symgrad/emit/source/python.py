@@ -12,38 +12,16 @@ from typing import Any, ClassVar
 from symgrad import graph as g
 from symgrad.emit.source.dialect import Binds, Dialect, Names, Text, indented
 from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.plain import LIBRARY, PlainLoops
 from symgrad.emit.source.python_helpers import HELPERS
+from symgrad.emit.source.serial import LIBRARY, SerialLoops
 from symgrad.emit.source.statements import body_lines
 from symgrad.graph import Node
 
-_RESERVED = {
-    "np",
-    "numpy",
-    "math",
-    "numba",
-    "scipy",
-    "base64",
-    "collections",
-    "ctypes",
-    "jit",
-    *keyword.kwlist,
-}
-#: The built-in names that the kernel and its helpers use.
-_RESERVED |= {"abs", "min", "max", "float", "int", "range", "len", "bool", "isinstance"}
-_RESERVED |= {
-    "set",
-    "list",
-    "tuple",
-    "dict",
-    "zip",
-    "any",
-    "map",
-    "enumerate",
-    "str",
-    "hasattr",
-    "object",
-}
+#: The modules and the built-in names that the kernel and its helpers use.
+_USED = """np numpy math numba scipy base64 collections ctypes jit
+abs min max float int range len bool isinstance set list tuple dict zip any map enumerate str
+hasattr object"""
+_RESERVED = {*_USED.split(), *keyword.kwlist}
 _RESERVED |= {name for name in dir(builtins) if name.endswith(("Error", "Exception"))}
 _NUMPY = "exp expm1 log log1p sin cos tan sqrt floor ceil trunc rint copysign fmod isnan"
 DTYPES = {g.REAL: "np.float64", g.INT: "np.int64", g.BOOL: "np.bool_"}
@@ -75,6 +53,12 @@ class Python(Dialect):
 
     def names(self) -> Names:
         return Names(_spelled, _RESERVED.__contains__)
+
+    def unsigned(self, factors: Sequence[str]) -> str:
+        return "*".join(self.call("unsigned", factor).text for factor in factors)
+
+    def signed(self, total: Text) -> Text:
+        return Text(f"np.int64({total})")
 
     def define(self, dtype: g.DType, name: str, value: Any) -> str:
         return f"{name} = {value}"
@@ -187,7 +171,7 @@ def kernel_body(
 
     `f` has names for the sizes. `constants` has the shapes of the inputs that are flat globals.
     """
-    d, plan = f.dialect, PlainLoops(program)
+    d, plan = f.dialect, SerialLoops(program)
     arrays = {k: x for k, x in enumerate(program.inputs) if x.shape and k not in constants}
     lengths = {
         k: [f"{inputs[k]}.shape[{a}]" for a in range(len(x.shape))] for k, x in arrays.items()

@@ -14,8 +14,21 @@ def _add(total, lost, term):
     return new, lost + error if np.isfinite(error) else lost
 
 @jit
+def _unsigned(a):
+    """Numba takes it that signed integers never overflow. These wrap, as NumPy's do."""
+    return np.uint64(np.int64(a))
+
+@jit
+def _integer_sum(a, b):
+    return np.int64(_unsigned(a) + _unsigned(b))
+
+@jit
+def _integer_prod(a, b):
+    return np.int64(_unsigned(a)*_unsigned(b))
+
+@jit
 def _floor_divide(a, b):
-    return a * b if -1 <= b <= 0 else a // b
+    return _integer_prod(a, b) if -1 <= b <= 0 else a // b
 
 @jit
 def _to_int(x):
@@ -195,9 +208,9 @@ def _array(value, name, dtype, rank=None):
     if rank is not None and array.ndim != rank:
         wanted = f"have {rank} axes" if rank else "be one number: it does not broadcast here"
         raise ValueError(f"{name} must {wanted}, but has shape {array.shape}.")
-    is_float = array.size > 0 and array.dtype.kind == "f"
-    if dtype == "int64" and (is_float or (array.astype(dtype) != array).any()):
-        raise ValueError(f"{name} must hold integers of at most 64 bits.")
+    is_other = array.size > 0 and array.dtype.kind in ("fb" if rank else "f")
+    if dtype == "int64" and (is_other or (array.astype(dtype) != array).any()):
+        raise ValueError(f"{name} must hold integers of at most 64 bits, not floats or a mask.")
     if dtype == "bool" and (array.astype(dtype) != array).any():
         raise ValueError(f"{name} must hold Booleans.")
     return np.require(array, dtype, "CAE")[()]

@@ -10,8 +10,8 @@ from symgrad import graph as g
 from symgrad import mathlib
 from symgrad.emit.source.dialect import Dialect
 from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.plain import PlainCall, PlainLoops
 from symgrad.emit.source.scopes import undecided
+from symgrad.emit.source.serial import HelperCall, SerialLoops
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 from symgrad.lower.loops import Loop, Store
@@ -20,7 +20,7 @@ _JOINS = {"max": "maximum", "min": "minimum"}
 _INTEGER_JOINS = {"max": "most", "min": "least"}
 
 
-def body_lines(f: Formulas, plan: PlainLoops, checks: Sequence[g.Check], *last: str) -> list[str]:
+def body_lines(f: Formulas, plan: SerialLoops, checks: Sequence[g.Check], *last: str) -> list[str]:
     """The lines that fill the outputs, then the last. `f` has names for buffers and sizes."""
     _Statements(f, plan, checks).write(plan.body)
     f.line(*last)
@@ -41,7 +41,7 @@ def helper_sources(dialect: Dialect) -> list[str]:
 
 
 class _Statements:
-    def __init__(self, f: Formulas, plan: PlainLoops, checks: Sequence[g.Check]) -> None:
+    def __init__(self, f: Formulas, plan: SerialLoops, checks: Sequence[g.Check]) -> None:
         self.f, self.d, self.plan, self.checks = f, f.dialect, plan, checks
         #: For each open reduction, its variable, and for a long sum that of its rounding errors.
         self.totals: dict[Store, tuple[str, ...]] = {}
@@ -192,13 +192,13 @@ class _Statements:
             )
         elif kind == "any":
             line = d.assign(place, value, "=" if value == d.words["true"] else "|=")
-        elif not is_real and f"integer_{kind}" in d.helpers:
+        elif not is_real and value != "1":  # a count cannot overflow
             line = d.assign(place, d.call(f"integer_{kind}", place, value))
         else:
             line = d.assign(place, value, "+=" if kind == "sum" else "*=")
         self.f.line(line)
 
-    def _call(self, call: PlainCall, depth: int) -> None:
+    def _call(self, call: HelperCall, depth: int) -> None:
         f, d = self.f, self.d
         if depth < len(call.loops):
             with self._loop(call.loops[depth]):

@@ -29,6 +29,16 @@ Arrays are contiguous and row-major. The caller provides the memory of the resul
 overlap each other or an input, and which hold no meaning unless the status is 0. There is no
 global state, so threads may call this at once. Link with -lm. Do not compile with -ffast-math,
 which breaks NaN, infinity and long sums."""
+_PREAMBLE = """\
+#include <math.h>
+#include <stdlib.h>
+
+/* A product that is fused into a sum is not rounded, so that a*b - a*b would not be 0. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#elif !defined(_MSC_VER)
+#pragma STDC FP_CONTRACT OFF
+#endif"""
 
 #: Its name, its type, its role and its shape.
 _Parameter = tuple[str, str, str, g.Shape]
@@ -69,15 +79,9 @@ def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str
     # Inside the function, a constant's name cannot clash with the library's.
     lines = [line for constant in data for line in constant] + body
     function = "\n".join([signature, "{", *[x if x == "done:" else f"    {x}" for x in lines], "}"])
-    includes = [f'#include "{include}"\n'] if include else []
-    includes.append("#include <math.h>\n#include <stdlib.h>\n")
-    code = (
-        "\n".join(includes)
-        + "\n"
-        + "\n\n".join([*_called(helper_sources(d), function), function])
-        + "\n"
-    )
-    return _header(e, d, parameters, signature), code
+    includes = [f'#include "{include}"'] if include else []
+    parts = [*includes, _PREAMBLE, *_called(helper_sources(d), function), function]
+    return _header(e, d, parameters, signature), "\n\n".join(parts) + "\n"
 
 
 def _called(helpers: Sequence[str], function: str) -> list[str]:

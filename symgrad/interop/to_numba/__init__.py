@@ -13,13 +13,11 @@ import itertools
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numba
 import numpy as np
-from numba import types
 from numba.extending import overload, register_jitable
-from numba.np.numpy_support import as_dtype
 
 from symgrad import graph as g
 from symgrad.api.definition import Definition
@@ -27,11 +25,13 @@ from symgrad.emit.source.dialect import indented
 from symgrad.emit.source.formulas import Formulas
 from symgrad.emit.source.python import DTYPES, Python, as_tuple, bind_sizes
 from symgrad.emit.source.statements import helper_sources
-from symgrad.errors import InputError, ShapeError, UnsupportedError
-from symgrad.frontend.trees import Tree, tree_text
+from symgrad.errors import InputError, UnsupportedError
+from symgrad.frontend.trees import Tree
 from symgrad.graph.functions.external import failure
+from symgrad.interop.bridge import refuse_mask
 from symgrad.interop.standalone import standalone
-from symgrad.interop.to_numba.calls import body_caller, entries
+from symgrad.interop.to_numba.arguments import Argument, argument_of, leaves_of
+from symgrad.interop.to_numba.calls import body_caller
 from symgrad.runtime import sizes as sizing
 from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
 from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
@@ -60,17 +60,6 @@ class _Failure(Exception):
                 # Numba drops an exception on one of its own threads, and goes on.
                 log.error("A kernel failed in a parallel loop, whose results are void: %r", error)
             raise
-
-
-class _Argument(NamedTuple):
-    """What the caller passes for one input."""
-
-    text: str
-    dtype: np.dtype[Any]
-    rank: int
-    #: Whether it is an array already, and whether a C-contiguous one.
-    is_array: bool
-    is_contiguous: bool
 
 
 def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
@@ -125,11 +114,16 @@ class _Shell:
     ) -> None:
         self.definition, self.program, self.bound = definition, program, bound
         self.names = [own.name for own in definition.inputs]
-        self.arguments: dict[int, _Argument] = {}
+        self.arguments: dict[int, Argument] = {}
         for k, (parameter, kind) in enumerate(zip(definition.parameters, kinds)):
-            leaves = _leaves(parameter.tree, f"args[{k}]", kind, parameter.name)
+            leaves = leaves_of(parameter.tree, f"args[{k}]", kind, parameter.name)
             for slot, (text, leaf) in zip(parameter.slots, leaves):
-                self.arguments[slot] = _argument(text, leaf, self.names[slot], program.inputs[slot])
+                self.arguments[slot] = argument_of(
+                    text, leaf, self.names[slot], program.inputs[slot]
+                )
+        for k, argument in self.arguments.items():
+            if argument.rank and argument.dtype == bool:
+                refuse_mask(definition, k)
         asked = [
             Numbers(None, SINGLE if a.dtype == SINGLE else DOUBLE)
             for a in self.arguments.values()
@@ -187,9 +181,9 @@ class _Shell:
         else:
             text = text if argument.is_array else f"np.array({text})"
             own = text if argument.is_contiguous else f"np.ascontiguousarray({text})"
-            lines = [
-                f"{name} = {own}" + f".astype({self.spelled[dtype]})" * (argument.dtype != wanted)
-            ]
+            # What Numba makes of a tuple of mixed types is its own affair.
+            is_ready = argument.is_array and argument.dtype == wanted
+            lines = [f"{name} = {own}" + f".astype({self.spelled[dtype]})" * (not is_ready)]
         if dtype == g.BOOL and argument.dtype != wanted:
             lost = f"{name} != {text}"
         elif dtype == g.INT and argument.dtype == np.uint64:
@@ -266,50 +260,3 @@ def _named_tuple(keys: tuple[Any, ...]) -> Any:
         )
     except ValueError:
         return tuple
-
-
-def _leaves(tree: Tree, text: str, kind: Any, name: str) -> list[tuple[str, Any]]:
-    """The text and the type of each part of an argument."""
-    if tree is None:
-        return [(text, kind)]
-    _, keys, children = tree
-    parts = entries(kind, keys) if keys else None
-    is_ordered = isinstance(kind, types.BaseTuple) and not (keys and hasattr(kind, "fields"))
-    if parts is None and is_ordered and len(kind) == len(children):
-        parts = [(f"[{k}]", own) for k, own in enumerate(kind)]
-    if parts is None:
-        raise InputError(
-            f"{name} must be like {tree_text(tree)}, but has the type {kind}. f.kernel takes "
-            "a tuple in that order, or a named tuple or one of Numba's dicts with those keys."
-        )
-    return [
-        leaf
-        for child, (at, own) in zip(children, parts)
-        for leaf in _leaves(child, text + at, own, name)
-    ]
-
-
-def _argument(text: str, kind: Any, name: str, node: g.Node) -> _Argument:
-    element, rank, is_array = types.unliteral(kind), 0, isinstance(kind, types.Array)
-    if is_array:
-        element, rank = kind.dtype, kind.ndim
-    elif isinstance(element, types.Tuple) and all(isinstance(t, types.Number) for t in element):
-        element, rank = types.float64, 1
-    while not is_array and isinstance(element, types.UniTuple | types.List):
-        element, rank = element.dtype, rank + 1
-    if not isinstance(element, types.Float | types.Integer | types.Boolean):
-        raise InputError(
-            f"{name} must be a real number or an array of them, but has the type {kind}."
-        )
-    if node.dtype == g.INT and isinstance(element, types.Float):
-        raise InputError(
-            f"{name} is used as an index or a size, so it must hold integers, but holds floats. "
-            "Convert it with int() or .astype(np.int64)."
-        )
-    if rank != len(node.shape):
-        found = f"has {rank} {'axis' if rank == 1 else 'axes'}" if rank else "is a scalar"
-        hint = " f.kernel does not broadcast: loop over it, or use batch." * (
-            rank > len(node.shape)
-        )
-        raise ShapeError(f"{name} must have shape {g.shape_text(node.shape)}, but {found}.{hint}")
-    return _Argument(text, as_dtype(element), rank, is_array, not is_array or kind.layout == "C")

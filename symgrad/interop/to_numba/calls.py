@@ -60,17 +60,3 @@ def body_caller(
         return types.Tuple([types.int32, *results])(arrays, sizes), generate
 
     return intrinsic(call)
-
-
-def entries(kind: Any, keys: Sequence[Any]) -> list[tuple[str, Any]] | None:
-    """If the type is a dict or named tuple with these keys: each entry's suffix and type."""
-    if isinstance(kind, types.DictType):
-        is_plain = all(type(key) in (str, int) for key in keys)
-        return [(f"[{key!r}]", kind.value_type) for key in keys] if is_plain else None
-    fields = list(getattr(kind, "fields", ()))
-    if not fields or set(fields) != set(keys):
-        return None
-    kinds = [kind.types[fields.index(key)] for key in keys]
-    if isinstance(kind, types.LiteralStrKeyDict):
-        return [(f"[{key!r}]", own) for key, own in zip(keys, kinds)]
-    return [(f"[{fields.index(key)}]", own) for key, own in zip(keys, kinds)]

@@ -1,4 +1,4 @@
-"""A program's loops, without what source code can do without: views, batched calls, dead stores."""
+"""A program's loops for one thread and one lane, without views, batched calls or dead stores."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _WORK_ARRAYS = {"cofactors_0": 3}
 _TITLES = {"cofactors": "A second derivative of det", "eigh": "np.linalg.eigh"}
 
 
-class PlainCall(NamedTuple):
+class HelperCall(NamedTuple):
     """A helper that is called with lengths and then arrays, once for each point of the loops."""
 
     #: What the helper may be called, the more special name first.
@@ -48,13 +48,13 @@ class PlainCall(NamedTuple):
     arrays: tuple[Place, ...]
 
 
-class PlainLoops:
+class SerialLoops:
     """The schedule of a program without tables."""
 
     def __init__(self, program: g.Program) -> None:
         plan = schedule(program, Target(library=LIBRARY))
         self.inputs, self.outputs = plan.inputs, plan.outputs
-        self.calls: dict[ir.Call, PlainCall] = {}
+        self.calls: dict[ir.Call, HelperCall] = {}
         #: For the sums that go on from block to block, where their rounding errors are kept.
         self.lost: dict[Store, Place] = {}
         self._views: dict[Buffer, Place] = {}
@@ -196,7 +196,7 @@ class PlainLoops:
         places += [
             (self._scratch(g.REAL, cores[0]), _ZERO) for _ in range(_WORK_ARRAYS.get(name, 0))
         ]
-        self.calls[call] = PlainCall(
+        self.calls[call] = HelperCall(
             () if is_box else (special, name),
             f"The black box {routine.name}" if is_box else _TITLES.get(routine.name, routine.name),
             _loops(point),
