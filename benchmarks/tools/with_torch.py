@@ -4,16 +4,8 @@ from functools import partial
 
 import torch
 
+from benchmarks.tools.eager import scan
 from benchmarks.workload import namespace
-
-
-def scan(step, carry, xs):
-    ys = []
-    for x in xs:
-        carry, y = step(carry, x)
-        ys.append(y)
-    return carry, torch.stack(ys)
-
 
 xp = namespace(
     torch,
@@ -23,7 +15,7 @@ xp = namespace(
     cross=torch.linalg.cross,
     arange=torch.arange,
     eye=partial(torch.eye, dtype=torch.float64),
-    scan=scan,
+    scan=partial(scan, torch.stack),
 )
 
 

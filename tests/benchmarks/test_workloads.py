@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -12,16 +12,8 @@ from numpy.testing import assert_allclose
 from benchmarks import tools
 from benchmarks.measure import BY_NAME, agree, fingerprint, leaves
 from benchmarks.process import isolated
+from benchmarks.tools.eager import scan
 from benchmarks.workload import namespace
-
-
-def scan(step, carry, xs):
-    ys = []
-    for x in xs:
-        carry, y = step(carry, x)
-        ys.append(y)
-    return carry, np.array(ys)
-
 
 NUMPY = namespace(
     np,
@@ -31,7 +23,7 @@ NUMPY = namespace(
     cross=np.cross,
     arange=np.arange,
     eye=np.eye,
-    scan=scan,
+    scan=partial(scan, np.stack),
 )
 
 
