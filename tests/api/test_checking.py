@@ -260,3 +260,12 @@ def test_a_wrong_fdiff_is_caught_though_sympy_repeats_it():
 
     report = sg.function([x], Mine(x)).grad().check()
     assert not report.ok and not report.proved
+
+
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_a_formula_must_be_right_on_both_sides_of_a_scalar_switch(dtype):
+    u, switch = sg.array("u", ()), sg.array("switch", (), dtype)
+    slope = sg.function([u, switch], np.where(switch == 1, u**2, u**3)).grad("u")
+    assert slope.check(against=np.where(switch == 1, 2 * u, 3 * u**2)).ok
+    assert not slope.check(against=2 * u).ok
+    assert not slope.check(against=3 * u**2).ok

@@ -90,6 +90,12 @@ class Sampler:
                 found[k] = values.astype(g.NUMPY_DTYPES[node.dtype])
         return found
 
+    def others(self, k: int, value: np.ndarray) -> list[np.ndarray]:
+        """More values for a scalar Boolean or integer input, which may choose a branch."""
+        wanted = [False, True] if value.dtype == bool else [0, 1, 2, -1]
+        allowed = self._assumed(k, np.array(wanted)).astype(value.dtype)
+        return [np.array(other) for other in dict.fromkeys(allowed) if other != value]
+
     def reals(
         self, attempt: int, landmarks: Sequence[float], branches: bool
     ) -> dict[int, np.ndarray]:

@@ -48,6 +48,8 @@ class Search:
             tally.notes.append("The arguments in at= are too large for mpmath, and were cut short.")
         if small:
             self._guarded(lambda: self._at_found(small), 0.6 * seconds)
+        if small and tally.points and not tally.wrong:
+            self._guarded(lambda: self._at_other_switches(small), 0.2 * seconds)
         if small and small.sizes and tally.points and not tally.wrong:
             self._guarded(self._at_long, 0.4 * seconds)
         return small
@@ -125,6 +127,18 @@ class Search:
             return  # a large matrix would leave only slow differences in floating point
         if trial := self.trial(long=True):
             self._compare(trial, 1)
+
+    def _at_other_switches(self, small: Trial) -> None:
+        """An array holds several values at once. A single Boolean or integer needs more trials."""
+        sampler = Sampler(self._definition, small.sizes)
+        for k, value in small.integers.items():
+            if value.ndim or k in self._fixed or self._nodes[k].op == "size":
+                continue
+            for other in sampler.others(k, value):
+                integers = small.integers | {k: other}
+                trial = Trial(self._definition, small.sizes, integers, self._claims)
+                if g.TRUE not in trial.failures and not self._tally.wrong:
+                    self._compare(trial, 1)
 
     def _at_found(self, trial: Trial) -> None:
         found = self._compare(trial, _POINTS * (1 + trial.has_branches))
