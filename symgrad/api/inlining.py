@@ -177,7 +177,9 @@ def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
     for k, value in enumerate(values):
         declared = definition.program.inputs[k]
         nodes.append(_lifted(definition, k, value))
-        for length in [value] if declared.op == "size" else getattr(value, "shape", None) or ():
+        # The shape of one entry, such as A[i], is that of its base, or an error.
+        shape = getattr(value.base if isinstance(value, sp.Indexed) else value, "shape", None)
+        for length in [value] if declared.op == "size" else shape or ():
             for symbol in getattr(length, "free_symbols", ()):
                 leaves |= {g.size(symbol.name, signed): symbol for signed in (False, True)}
     slots = list(nodes)

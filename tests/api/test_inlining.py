@@ -110,3 +110,8 @@ def test_names_survive_inlining():
     assert_array_equal(f.grad("double")([1, 2]), [4, 8])
     with pytest.raises(sg.InputError, match="'double'"):
         sg.trace(lambda s: block(block(s)))
+
+
+@pytest.mark.parametrize("base", [sp.IndexedBase("u"), sp.IndexedBase("u", shape=(n,))])
+def test_an_entry_is_a_scalar_argument_whether_or_not_its_base_has_a_shape(base):
+    assert product(base[i], base[0]) == base[i] ** 2 * base[0]
