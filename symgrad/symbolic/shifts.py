@@ -84,7 +84,8 @@ def _agree(these: Sequence[Node], untried: set[int], those: Sequence[Node]) -> b
                 array[place] = g.convert(generator.randrange(2), node.dtype)
 
     def keep_numbers(node: Node, value: Node, _: object) -> Node:
-        return g.name(value, node.attr) if node.op == "name" and type(node.attr) is int else value
+        is_numbered = node.op == "name" and type(node.attr) is int
+        return g.rebuild(node, [value]) if is_numbered else value
 
     expansion, pairs = Expansion(300_000, inputs=variables, visit=keep_numbers), []
     try:

@@ -81,7 +81,8 @@ class PlainText(Notation):
         rows = []
         for k, (condition, terms) in enumerate(cases):
             texts = self.wrapped(terms, 80, first=not k)
-            if condition and len(terms) > 1 and len(cases) + len(texts) > 2:  # it is for all of them
+            # The condition is for all the terms.
+            if condition and len(terms) > 1 and len(cases) + len(texts) > 2:
                 minus, whole = self.grouped(terms)
                 texts = self.wrapped([(minus, Text(self.bracketed(whole.text)))], 80, not k)
             note = f"if {condition.text}{', else 0' * (len(cases) == 1)}" if condition else ""

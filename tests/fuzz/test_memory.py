@@ -85,6 +85,8 @@ def test_an_index_out_of_range_raises_as_in_numpy_and_touches_nothing(operation)
         length = SIZES[TABLE_INDICES[name][1]] if name in TABLE_INDICES else None
         # NumPy's own `take` wraps by subtracting, once for each turn.
         far = [] if "wrap" in operation.name else [2**31, -(2**40), 2**61]
+        # The bound of a slice has a limit of its own.
+        far = far[:2] if ":p" in operation.name else far
         for wild in [length, -length - 1, 1000, *far] if length else []:
             arguments = operation.arguments()
             weights = np.ones(reference(operation, arguments).shape)

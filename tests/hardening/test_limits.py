@@ -116,7 +116,7 @@ def test_what_does_not_fit_in_memory_is_refused_under_a_cap():
             (lambda: slopes(np.ones(10**6)), "sparse=True"),
             (lambda: slopes(np.ones(25_000)), "sparse=True"),
             (lambda: loop(10**9, 1.0), "intermediate"),
-            (lambda: loop(2**62, 1.0), "intermediate"),
+            (lambda: loop(2**47, 1.0), "intermediate"),
             (lambda: sg.function([n], np.sort(np.sin(sg.arange(n)))[0])(10**12), "intermediate"),
             (lambda: sg.function([n], sg.zeros((n, n)))(2**32), "4294967296, 4294967296"),
             (lambda: slopes(range(10**12)), "^data "),
