@@ -116,3 +116,11 @@ def test_matrices_that_cannot_be_compiled_are_named():
         sg.function([A], sp.sin(A, evaluate=False))
     with pytest.raises(sg.ShapeError, match="Use a tuple"):
         sg.frontend.expressions.from_sympy([x, [x, y]])
+
+
+def test_a_size_may_be_met_as_a_bound_before_it_is_met_in_a_shape():
+    k = sp.Symbol("k", integer=True)
+    short, (_, b, w, _) = sp.MatrixSymbol("s", k, 1), VALUES
+    repeated = sg.function([B, v], sp.Sum(sp.DotProduct(v, B[:, :1]), (i, 0, n - 1)))
+    assert_allclose(repeated(b, w), 3 * w @ b[:, 0])
+    assert_allclose(sg.function([B, short], short.T * B[:k, :1])(b, w[:2]), [w[:2] @ b[:2, 0]])

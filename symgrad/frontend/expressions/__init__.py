@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.errors import ShapeError
 from symgrad.frontend.expressions import calculus, conditions, matrices, scalars, sums  # noqa: F401
 from symgrad.frontend.expressions.leaves import Leaves, is_leaf, leaf
 from symgrad.frontend.expressions.messages import excerpt
@@ -35,7 +36,13 @@ def from_sympy_all(
     """
     leaves = Leaves(known or {})
     while True:
-        results = convert(values, Context(leaves))
-        # A symbol that was taken for a real number may turn out to be an index or a size.
+        # A symbol that was taken for a real number may turn out to be an index or a size. Until
+        # the next pass it has two nodes, so that sizes which are equal may seem to differ.
+        try:
+            results = convert(values, Context(leaves))
+        except ShapeError:
+            if leaves.restart():
+                continue
+            raise
         if not leaves.restart():
             return [finished(value, result) for value, result in zip(values, results)]
