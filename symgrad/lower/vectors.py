@@ -17,6 +17,8 @@ from symgrad.lower.recompute import with_reads_of
 _LANES = 8
 # What an access costs, in vector operations.
 _STRIDED_LOAD, _STRIDED_STORE, _SCATTER, _ACROSS_LANES = 8, 12, 24, 8
+#: No processor gathers or scatters bytes, so Booleans go lane by lane.
+_STRIDED_FLAG = 24
 #: An array is copied into a better layout if the nest reads each element this often.
 _WORTH_REPACKING = 12
 
@@ -151,7 +153,7 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
             repack.append((array, axis))
             cost += 2 * _STRIDED_LOAD / reuse
         else:
-            cost += _STRIDED_LOAD
+            cost += _STRIDED_FLAG if array.dtype == g.BOOL else _STRIDED_LOAD
     for write in nest.writes:
         kept = nest.kept_by(write)
         share = points(kept, sizes) / total
@@ -163,6 +165,8 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
             cost += _ACROSS_LANES / max(rows, 1)
         elif layouts.is_contiguous(write.array, write.position, index):
             cost += share
+        elif write.array.dtype == g.BOOL:
+            cost += share * _STRIDED_FLAG
         else:
             cost += share * (_SCATTER if write.continues else _STRIDED_STORE)
     length = max(guess(g.extent(index), sizes), 1)

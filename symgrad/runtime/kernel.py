@@ -58,7 +58,7 @@ def loops_for(program: g.Program, single: bool) -> loops.Schedule:
 
 
 def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool) -> Unit:
-    unit = Unit(single, jit.processor().fused)
+    unit = Unit(single, jit.processor().fused, jit.processor().wide)
     inputs, sizes = program.inputs[:passed], all_sizes(program)
     write_body(unit, plan, sizes)
     write_entry(unit, plan, inputs, sizes, size_rules(inputs))

@@ -106,9 +106,17 @@ def evaluate(xp, text, values):
     return result[:, 0] if formula.shape[1] == 1 else result
 
 
+def _product(a, b):
+    if not (np.ndim(a) and np.ndim(b)):
+        return a * b
+    if len(a) * np.size(b) > 10**7:
+        raise MemoryError
+    return a @ b
+
+
 _FOLDS = {"Add": operator.add, "MatAdd": operator.add, "Mul": operator.mul, "And": operator.and_}
 _FOLDS |= {"HadamardProduct": operator.mul, "Or": operator.or_, "Mod": operator.mod}
-_FOLDS |= {"MatMul": lambda a, b: a @ b if np.ndim(a) and np.ndim(b) else a * b}
+_FOLDS |= {"MatMul": _product}
 _FOLDS |= {"Pow": lambda a, b: (1.0 * a) ** b, "KroneckerDelta": lambda a, b: 1.0 * (a == b)}
 _FOLDS |= {"DotProduct": lambda a, b: (a * b).sum(), "HadamardPower": operator.pow}
 _NAMES = {"Max": "maximum", "Min": "minimum", "Abs": "abs", "atan": "arctan", "ITE": "where"}

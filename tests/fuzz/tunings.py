@@ -25,6 +25,7 @@ TUNINGS = {
         "_SHORTEST_SIDE": 2,
         "_LONGEST_CHOICE": 1,
         "_MOST_BANDS": 1,
+        "MOST_INLINED": 1,
     },
 }
 _COMPILER = tuple(f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "emit.llvm"))

@@ -120,3 +120,19 @@ def test_large_product_runs_in_register_tiles():
     tile = max((s for s in statements if isinstance(s, ir.Nest)), key=lambda nest: len(nest.stores))
     assert len(tile.stores) >= 4 and tile.vector is not None
     assert tile.loops[-1].index not in tile.stores[0].address.free
+
+
+@pytest.mark.parametrize("dtype", [float, bool])
+def test_many_strided_reads_are_right_and_are_not_all_spelled_out(dtype):
+    def chain(X, t):
+        for k in range(0, 200, 2):
+            t = np.sin(t + X[:, k])
+        return t
+
+    f = sg.trace(chain, X=sg.array("X", ("n", 200), dtype), t="n")
+    X, t = np.random.default_rng(0).integers(2, size=(21, 200)).astype(dtype), np.arange(21.0)
+    np.testing.assert_allclose(f(X, t), chain(X, t), atol=1e-12)
+    program = f._definition.program
+    text = str(llvm_for(program, loops_for(program, False), 2, False).module)
+    if dtype is bool or not jit.processor().wide:
+        assert 0 < len(re.findall(r"call .*@llvm.masked.gather", text)) < 60

@@ -178,7 +178,7 @@ class _NestWriter:
 
         def body(is_whole: bool) -> Value:
             f.vector, f.lanes, f.first, f.stop = loop.index, lanes, w.load(counter, I64), stop
-            steps = sequence(range(lanes), I64)
+            f.scattered, steps = 0, sequence(range(lanes), I64)
             w.remember(loop.index, w.binary("add", f.first, steps))
             f.mask = (
                 TRUE if is_whole else w.binary("icmp slt", steps, w.binary("sub", stop, f.first))

@@ -11,6 +11,7 @@ from typing import Any
 from symgrad import graph as g
 from symgrad import mathlib
 from symgrad.emit.llvm import lanes as by_lane
+from symgrad.emit.llvm import masked
 from symgrad.emit.llvm.operations import operation
 from symgrad.emit.llvm.pieces import LONGEST, WORDS, Pieces
 from symgrad.emit.llvm.writer import (
@@ -44,6 +45,8 @@ class Unit:
     single: bool
     #: Whether the machine has a fused multiply-add.
     fused: bool
+    #: Whether it has AVX-512, which gathers and scatters all but bytes in one instruction.
+    wide: bool
     module: Module = field(default_factory=Module)
     #: What the kernel finds by position in its context: `External`s, and `Call`s.
     links: list[Any] = field(default_factory=list)
@@ -104,6 +107,8 @@ class Formulas:
         self.first = self.stop = TRUE
         self.lanes = 1
         self.mask = TRUE
+        #: How many gathers and scatters its body has so far.
+        self.scattered = 0
         #: No load is hoisted out of this scope, since memory changes between its passes.
         self.floor = 0
         #: Whether the routines of the current nest are called and not inlined.
@@ -232,13 +237,8 @@ class Formulas:
         if mask == TRUE and pointer.lanes == 1:
             loaded = w.load(pointer, element, lanes, level)
         else:
-            zeros = Value("zeroinitializer", element, lanes)
-            mask = w.splat(mask, lanes)
-            kind = "load" if pointer.lanes == 1 else "gather"
-            name = f"llvm.masked.{kind}.{zeros.suffix}.{pointer.suffix}"
-            w.module.declare(name, zeros.type, [pointer.type, "i32", mask.type, zeros.type])
-            text = f"call {zeros.type} @{name}({pointer}, i32 1, {mask}, {zeros})"
-            loaded = w.now(text, element, lanes, level)
+            inline = self._inlines(pointer, element)
+            loaded = masked.load(w, pointer, element, w.splat(mask, lanes), level, inline)
         return w.shuffle(loaded, loaded, flip) if stride == -1 else loaded
 
     def store_lanes(self, buffer: Buffer, address: Node, value: Value, mask: Value) -> None:
@@ -256,9 +256,14 @@ class Formulas:
         if mask == TRUE and pointer.lanes == 1:
             w.store(value, pointer)
         else:
-            kind = "store" if pointer.lanes == 1 else "scatter"
-            name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
-            w.call(name, "void", value, pointer, literal(1, "i32"), w.splat(mask, lanes))
+            inline = self._inlines(pointer, value.element)
+            masked.store(w, value, pointer, w.splat(mask, lanes), inline)
+
+    def _inlines(self, pointer: Value, element: str) -> bool:
+        if pointer.lanes == 1 or (self.unit.wide and element != I8):
+            return True
+        self.scattered += 1
+        return self.scattered <= masked.MOST_INLINED
 
 
 @functools.cache
