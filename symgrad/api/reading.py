@@ -24,10 +24,10 @@ from symgrad.rewrite.simplify import simplify
 from symgrad.symbolic import expression
 from symgrad.symbolic.budget import within
 from symgrad.symbolic.formula import Formula, Head, Label, Sheet, left_side
-from symgrad.symbolic.plain import on_paper, plain
 from symgrad.symbolic.scalars import TooLargeError
 from symgrad.symbolic.text import PlainText
 from symgrad.symbolic.unfolding import running_totals
+from symgrad.symbolic.unguarded import on_paper, plain
 
 #: SymPy takes exponential time over some small formulas, such as conditions on conditions.
 _MOST_SECONDS = 60.0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import FUNCTIONS
-from symgrad.lower.tiles import Target
+from symgrad.lower.machine import Machine
 from symgrad.mathlib.expand import expand
 
 #: Above this exponent, repeated squaring loses more digits than `pow` does.
@@ -22,12 +22,12 @@ _EDGY |= {"fmod", "extern"}
 _KEEPS_ZERO = {"neg", "abs", "mul", "div", "powi", "select", "choose", "read", "build"}
 
 
-def to_primitives(roots: Sequence[Node], target: Target) -> list[Node]:
+def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
     """The roots with functions expanded, powers multiplied out and products fused into sums.
 
     Fusing here, before any choice of storage, gives a formula the same bits in every loop.
     """
-    order, single, kept = g.walk(roots), target.single, target.library
+    order, single, kept = g.walk(roots), machine.single, machine.library
     if any(node.op in FUNCTIONS for node in order):
         done: dict[Node, Node] = {}
         for node in order:
@@ -55,7 +55,7 @@ def to_primitives(roots: Sequence[Node], target: Target) -> list[Node]:
             done[node] = args[0] * (1 / args[1].value)
         elif node.op == "add" and node not in exact:
             done[node] = _fused(*args)
-        elif node.op == "fma" and not target.fused and _is_product_error(node):
+        elif node.op == "fma" and not machine.fused and _is_product_error(node):
             done[node] = _product_error(args[0], args[1], args[2], single)
         elif node.op == "choose" and node.args[0].op != "index":
             done[node] = _selects(args[0], args[1:])

@@ -14,7 +14,8 @@ from symgrad.lower import loops as ir
 from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER
 from symgrad.lower.definitions import Arrays
 from symgrad.lower.loops import Buffer, Loop, Nest, Statement, Store, least, most, quotient
-from symgrad.lower.tiles import Target, jammed
+from symgrad.lower.machine import Machine
+from symgrad.lower.tiles import jammed
 
 #: With four vectors across, or two on a narrow machine, six rows fill the registers.
 _TILE_ROWS = 6
@@ -34,11 +35,11 @@ def _ceiling(a: Node, b: Node | int) -> Node:
 
 
 def product_loops(
-    a: Buffer, b: Buffer, c: Buffer, transposed: tuple[bool, bool], target: Target, arrays: Arrays
+    a: Buffer, b: Buffer, c: Buffer, transposed: tuple[bool, bool], machine: Machine, arrays: Arrays
 ) -> tuple[list[Statement], Node]:
     """Statements that set `c = a @ b`, and their work."""
     (height, width), depth = c.shape, a.shape[not transposed[0]]
-    lanes, work = target.lanes * (4 if target.wide else 1), height * width * depth
+    lanes, work = machine.lanes * (4 if machine.wide else 1), height * width * depth
 
     # Parts decide the order of the sums, so only bands and groups may follow the threads.
     bands, groups = most(_ceiling(height, _ROWS), 1), most(_ceiling(width, _COLUMNS), 1)
@@ -51,7 +52,7 @@ def product_loops(
     # A small product is one chunk, which takes all the pieces.
     share = most(quotient(pieces, most(quotient(work, _GRAIN), 1)), 1)
 
-    peeled = not target.wide
+    peeled = not machine.wide
 
     def portion(number: Node, count: Node, length: Node, unit: int) -> tuple[Node, Node]:
         units = _ceiling(length, unit)
@@ -99,5 +100,5 @@ def product_loops(
     loops = Loop(_I, _ZERO, g.select(parts > 1, c.size, 0)), Loop(_J, _ZERO, parts - 1)
     return [
         ir.Parallel(CHUNK, WORKER, _ceiling(pieces, share), work, (chunk,)),
-        Nest(loops, (gather,), _I, target.lanes, compensated=False),
+        Nest(loops, (gather,), _I, machine.lanes, compensated=False),
     ], work

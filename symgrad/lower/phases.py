@@ -15,7 +15,8 @@ from symgrad.lower.bounding import bounded
 from symgrad.lower.definitions import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
 from symgrad.lower.loops import Loop, Nest, Statement, Store, least, most, quotient
-from symgrad.lower.tiles import Target, tiled
+from symgrad.lower.machine import Machine
+from symgrad.lower.tiles import tiled
 from symgrad.lower.vectors import Fused
 
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
@@ -42,10 +43,10 @@ class PhaseLowering:
         nests: Sequence[Fused],
         addresses: Addresses,
         arrays: Arrays,
-        target: Target,
+        machine: Machine,
     ) -> None:
         self.phase, self.nests, self.addresses = phase, nests, addresses
-        self.arrays, self.target, self.flow = arrays, target, addresses.layouts.flow
+        self.arrays, self.machine, self.flow = arrays, machine, addresses.layouts.flow
         self.length = g.extent(nests[0].loops[0])
         self.work = sum((g.volume(map(g.extent, n.loops)) * n.price for n in nests), g.integer(0))
         self.written = {w.array: w for nest in nests for w in nest.writes}
@@ -71,7 +72,7 @@ class PhaseLowering:
         )
         is_small = self.work.op == "const" and self.work.attr < 2 * _GRAIN
         is_minor = sum(nest.share for nest in self.nests) < _NOT_WORTH_THREADS
-        if not self.target.threads or is_small or is_minor or is_read:
+        if not self.machine.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
 
         rows, count = self._chunks()
@@ -118,7 +119,7 @@ class PhaseLowering:
                 Nest((), (dataclasses.replace(clear, address=first),)),
                 Nest((chunks,), (add,)),
             )
-        lanes = self.target.lanes
+        lanes = self.machine.lanes
         span = Loop(at, g.integer(0), g.select(others > 0, size, 0))
         return binding, Nest((span,), (clear,), at, lanes), Nest((span, chunks), (add,), at, lanes)
 
@@ -147,7 +148,7 @@ class PhaseLowering:
         return [ir.For(Loop(BLOCK, start, stop, rows), tuple(body))]
 
     def _block_rows(self) -> Node:
-        if not self.target.vectors:
+        if not self.machine.vectors:
             return g.integer(32)  # Source code reads better with a plain number.
         touched = [
             array
@@ -161,7 +162,7 @@ class PhaseLowering:
             if touched.count(array) > 1 and (axis := self._block_axis(array, True)) is not None:
                 footprint += g.volume(n for k, n in enumerate(array.shape) if k != axis)
         runs_down = any(nest.vector is nest.loops[0] and nest.loops[1:] for nest in self.nests)
-        unit = self.target.lanes * (4 if runs_down else 1)
+        unit = self.machine.lanes * (4 if runs_down else 1)
         return most(least(unit * quotient(_BLOCK_FOOTPRINT // unit, footprint), _MOST_ROWS), unit)
 
     def _fill(self, write: Write, rows: tuple[Node, Node] | None) -> Statement:
@@ -186,7 +187,7 @@ class PhaseLowering:
         return Nest(tuple(loops), (store,), *self._vectors(loops[-1].index if loops else None))
 
     def _vectors(self, index: Node | None) -> tuple[Node | None, int]:
-        return index if self.target.vectors else None, self.target.lanes
+        return index if self.machine.vectors else None, self.machine.lanes
 
     def _nest(self, nest: Fused, start: Node, stop: Node) -> list[Statement]:
         """The nest on these rows, after the fills of reductions that it does not simply store."""
@@ -209,7 +210,7 @@ class PhaseLowering:
         is_long = _has_long_sum(nest, in_blocks=start is BLOCK)
         result = dataclasses.replace(result, stores=tuple(stores), compensated=is_long)
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
-        return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.target)]
+        return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.machine)]
 
 
 def _has_long_sum(nest: Fused, in_blocks: bool) -> bool:

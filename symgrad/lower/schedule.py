@@ -16,11 +16,11 @@ from symgrad.lower.definitions import Arrays, Definition
 from symgrad.lower.fusion import Dataflow, Phase, fuse
 from symgrad.lower.gemm import product_loops
 from symgrad.lower.loops import Nest, Schedule, Statement
+from symgrad.lower.machine import Machine
 from symgrad.lower.phases import PhaseLowering
 from symgrad.lower.products import MatrixProduct, with_products
 from symgrad.lower.recompute import recomputed
 from symgrad.lower.scans import lower_scan
-from symgrad.lower.tiles import Target
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.linalg import unroll_matrices
@@ -42,7 +42,7 @@ def without_tables(program: g.Program) -> tuple[g.Program, list[g.Table]]:
     return program.with_roots(roots, [*program.inputs, *inputs]), [node.attr for node in tables]
 
 
-def schedule(program: g.Program, target: Target) -> Schedule:
+def schedule(program: g.Program, machine: Machine) -> Schedule:
     """The loops of a program that has no tables."""
     arrays = Arrays()
     inputs = [
@@ -55,7 +55,7 @@ def schedule(program: g.Program, target: Target) -> Schedule:
     )
     sizes = typical_sizes(inputs, roots)
     largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)
-    lowering = _Lowering(arrays, target, sizes, max(4 * largest, 2**16))
+    lowering = _Lowering(arrays, machine, sizes, max(4 * largest, 2**16))
     body, work = lowering.statements(roots[: len(outputs)], outputs, roots[len(outputs) :])
     return Schedule(
         [None if x.op == "size" else x.attr for x in inputs],
@@ -67,8 +67,10 @@ def schedule(program: g.Program, target: Target) -> Schedule:
 
 
 class _Lowering:
-    def __init__(self, arrays: Arrays, target: Target, sizes: dict[Node, int], limit: int) -> None:
-        self.arrays, self.target, self.sizes, self.limit = arrays, target, sizes, limit
+    def __init__(
+        self, arrays: Arrays, machine: Machine, sizes: dict[Node, int], limit: int
+    ) -> None:
+        self.arrays, self.machine, self.sizes, self.limit = arrays, machine, sizes, limit
         self.depth = 0
 
     def statements(
@@ -80,17 +82,17 @@ class _Lowering:
     ) -> tuple[list[Statement], Node]:
         """Statements that put the roots in the targets, and about how much work they are."""
         nodes = [*roots, *failures]
-        target, has_loops = self.target, not is_straight(nodes)
+        machine, has_loops = self.machine, not is_straight(nodes)
         if has_loops:
             split = split_short_axes(nodes)
             nodes = nodes if split == nodes else inline_cheap(split)
-            nodes = with_products(nodes) if target.vectors else nodes
-        nodes = to_primitives(nodes, target)
+            nodes = with_products(nodes) if machine.vectors else nodes
+        nodes = to_primitives(nodes, machine)
         if has_loops:
             nodes = inline_views(nodes)
             if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):
                 # The interpreter runs one thread at a time, and keeps an exception for that thread.
-                target = dataclasses.replace(target, threads=False)
+                machine = dataclasses.replace(machine, threads=False)
         definitions = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays, totals)
         phases, layouts = self._arranged(definitions, targets)
 
@@ -102,7 +104,7 @@ class _Lowering:
             if first.opaque:
                 own, cost = self._opaque(first, addresses)
             elif first.loops:
-                lowering = PhaseLowering(phase, nests, addresses, self.arrays, target)
+                lowering = PhaseLowering(phase, nests, addresses, self.arrays, machine)
                 own, cost = lowering.statements(), lowering.work
                 addresses.places.clear()
             else:
@@ -121,7 +123,7 @@ class _Lowering:
         if changed := recomputed(flow, phases, self.limit, self.arrays):
             flow = Dataflow(changed, targets, self.sizes)
             phases = fuse(flow)
-        may_repack = self.target.vectors
+        may_repack = self.machine.vectors
         while True:
             nests = [[fused(flow, group) for group in phase.groups] for phase in phases]
             every = [nest for own in nests for nest in own]
@@ -143,7 +145,7 @@ class _Lowering:
         if isinstance(node.attr.routine, MatrixProduct):
             a, b = operands
             return product_loops(
-                a, b, outputs[0], node.attr.routine.transposed, self.target, self.arrays
+                a, b, outputs[0], node.attr.routine.transposed, self.machine, self.arrays
             )
         work = sum((buffer.size for buffer in operands), g.integer(1000)) * _CALL_PRICE
         return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work

@@ -3,34 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower.loops import Loop, Nest, Store, least
-
-
-@dataclass(frozen=True)
-class Target:
-    """What loops are made for. The defaults give plain loops, for source code."""
-
-    #: Whether reals are float32.
-    single: bool = False
-    #: Whether the emitter uses vectors, and so gains from tiles and from repacked copies.
-    vectors: bool = False
-    #: Whether there are 32 registers of 512 bits.
-    wide: bool = False
-    #: Whether `fma` rounds only once.
-    fused: bool = False
-    threads: bool = False
-    #: The scalar functions that the emitter calls by name, which are not expanded.
-    library: frozenset[str] = frozenset()
-
-    @property
-    def lanes(self) -> int:
-        """One logical vector, which narrower machines hold in several registers."""
-        return 16 if self.single else 8
-
+from symgrad.lower.machine import Machine
 
 #: Up to this price a nest is a contraction, which loads limit and not arithmetic.
 _CONTRACTION = 20
@@ -42,19 +19,19 @@ _ALWAYS_MASKED = 120
 _MINOR = 0.02
 
 
-def tiled(nest: Nest, price: int, length: int, share: float, target: Target) -> Nest:
+def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -> Nest:
     """The nest with its lanes chosen, and several sums at once where they share loads.
 
     `length` is a guess at the vector loop's extent, and `share` at the nest's part of all the work.
     """
-    if not target.vectors or nest.vector is None:
+    if not machine.vectors or nest.vector is None:
         return dataclasses.replace(nest, vector=None)
-    lanes = target.lanes
+    lanes = machine.lanes
     if share < _MINOR:
         return dataclasses.replace(nest, lanes=lanes)
     # With mask registers, masks cost only where a short innermost loop must keep making them.
     is_inner = nest.vector is nest.loops[-1].index
-    if target.wide:
+    if machine.wide:
         peeled = price <= _ALWAYS_MASKED and is_inner and share > 4 * _MINOR
     else:
         peeled = price <= 8 * _ALWAYS_MASKED
@@ -64,15 +41,15 @@ def tiled(nest: Nest, price: int, length: int, share: float, target: Target) -> 
     sharing = _sharing(nest) if price <= _CONTRACTION else []
     if not sharing:
         is_long = length >= 512 or (fills_two and nest.vector in kept)
-        is_light = price <= (_TWO_IN_FLIGHT if target.wide else _CONTRACTION)
+        is_light = price <= (_TWO_IN_FLIGHT if machine.wide else _CONTRACTION)
         return dataclasses.replace(nest, lanes=lanes * (2 if is_long and is_light else 1))
 
     if nest.vector in kept:
         nest = dataclasses.replace(nest, compensated=False)
-        lanes *= 2 if target.wide and fills_two else 1
-    for loop, most in zip(sharing, [4, 3] if target.wide and nest.vector not in kept else [4]):
+        lanes *= 2 if machine.wide and fills_two else 1
+    for loop, most in zip(sharing, [4, 3] if machine.wide and nest.vector not in kept else [4]):
         nest = jammed(nest, loop, _dividing(loop, most))
-    return dataclasses.replace(nest, lanes=lanes, peeled=peeled and not target.wide)
+    return dataclasses.replace(nest, lanes=lanes, peeled=peeled and not machine.wide)
 
 
 def _sharing(nest: Nest) -> list[Loop]:

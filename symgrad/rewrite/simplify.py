@@ -41,12 +41,12 @@ def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
     if is_straight(roots):
         return list(roots)
     roots = inline_elementwise(roots) if inline_all else inline_cheap(inline_views(roots))
-    done: dict[Node, Node] = {}
-    for node in g.walk(roots):
-        new = g.rebuild(node, [done[arg] for arg in node.args])
-        new = g.in_step(new, lambda nodes: _flattened(nodes, inline_all))
-        done[node] = without_deltas(_without_idle_guards(new))
-    return [done[root] for root in roots]
+
+    def rule(node: Node) -> Node:
+        node = g.in_step(node, lambda nodes: _flattened(nodes, inline_all))
+        return without_deltas(_without_idle_guards(node))
+
+    return g.transform(roots, rule, in_steps=False)
 
 
 def _unmarked(node: Node) -> Node:

@@ -22,8 +22,8 @@ from symgrad.errors import Error, OutOfMemoryError, OutOfRangeError, ShapeError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
+from symgrad.lower.machine import Machine
 from symgrad.lower.schedule import schedule, without_tables
-from symgrad.lower.tiles import Target
 from symgrad.native import capi, jit
 from symgrad.runtime import cache, state, threads
 from symgrad.runtime.identity import Identity
@@ -53,7 +53,7 @@ def all_sizes(program: g.Program) -> list[Node]:
 def loops_for(program: g.Program, single: bool) -> loops.Schedule:
     host = jit.processor()
     return schedule(
-        program, Target(single, vectors=True, wide=host.wide, fused=host.fused, threads=True)
+        program, Machine(single, vectors=True, wide=host.wide, fused=host.fused, threads=True)
     )
 
 

@@ -19,8 +19,8 @@ from symgrad.graph import Node
 from symgrad.graph.functions import row_of
 from symgrad.symbolic.indicators import without_cases
 from symgrad.symbolic.integers import extremum, with_wrap_nodes
-from symgrad.symbolic.plain import is_nan_test
 from symgrad.symbolic.scalars import Expansion, TooLargeError, fixed_shape
+from symgrad.symbolic.unguarded import is_nan_test
 
 #: SymPy walks an expression as a tree, and by recursion: beyond these it is of no use.
 MOST_TERMS, _MOST_DEPTH = 300_000, 120

@@ -12,8 +12,8 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 from symgrad.lower.loops import Buffer, Loop, Store
+from symgrad.lower.machine import Machine
 from symgrad.lower.schedule import schedule
-from symgrad.lower.tiles import Target
 
 #: A buffer, and the position in it of an array's first element.
 Place = tuple[Buffer, Node]
@@ -52,7 +52,7 @@ class SerialLoops:
     """The schedule of a program without tables."""
 
     def __init__(self, program: g.Program) -> None:
-        plan = schedule(program, Target(library=LIBRARY))
+        plan = schedule(program, Machine(library=LIBRARY))
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.calls: dict[ir.Call, HelperCall] = {}
         #: For the sums that go on from block to block, where their rounding errors are kept.
