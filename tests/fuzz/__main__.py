@@ -15,6 +15,7 @@ import textwrap
 import traceback
 
 import symgrad as sg
+from symgrad import graph as g
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.detours import detour_for
 from tests.fuzz.generator import generate
@@ -31,6 +32,12 @@ def _signature(error):
     return type(error), traceback.extract_tb(error.__traceback__)[-1].name
 
 
+def _size(case):
+    f = case.function()
+    definition = f._sparse.carrier if "sparse" in case.mode else f._definition
+    return len(g.walk_steps(definition.program.roots))
+
+
 def attempt(seed, options):
     """What happened, as counts. A failure is printed as a test."""
     extras = tuple(
@@ -39,6 +46,8 @@ def attempt(seed, options):
     extras += tuning_for(seed) + detour_for(seed)
     case = generate(seed)
     try:
+        if options.nodes and _size(case) > options.nodes:
+            return ["passed over"]
         return ["passed", *tuning_for(seed), *check(case, None, seed, extras)]
     except Exception as error:
         first = error
@@ -84,6 +93,9 @@ def main():
     )
     parser.add_argument(
         "--seconds", type=float, default=60, help="processor time after which a seed is given up"
+    )
+    parser.add_argument(
+        "--nodes", type=int, help="pass over larger graphs, which take most of the time to compile"
     )
     options = parser.parse_args()
     # No folder can be made there, so that nothing is cached.
