@@ -82,8 +82,9 @@ def _bundled(condition: Node) -> Node:
     tests = [c for c in g.conjuncts(condition) if not c.plain]
     if len(tests) <= _MOST_TESTS:
         return condition
-    # Written as a negation, it is not flattened into the next conjunction.
-    return g.all_of([~g.any_of([~c for c in tests]), *(c for c in condition.args if c.plain)])
+    # By De Morgan, so that neither this bundle nor one inside it is flattened again.
+    bundle = ~g.any_of([~g.all_of(tests[:2]), ~g.all_of(tests[2:])])
+    return g.all_of([bundle, *(c for c in condition.args if c.plain)])
 
 
 def scaled(term: Term, factor: Node) -> Term:

@@ -11,6 +11,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
+from symgrad.runtime.kernel import llvm_for, loops_for
 from tests.hardening.process import run
 
 AT = np.array([2, 0, 1])
@@ -74,3 +75,17 @@ def test_a_deep_chain_is_freed_on_a_small_stack():
         thread.start()
         thread.join()
     """)
+
+
+def test_the_gradient_of_nested_selects_grows_linearly():
+    def size(depth):
+        def chain(v):
+            u = v
+            for k in range(depth):
+                u = np.where(v > k, v * k, u)
+            return np.sum(u)
+
+        program = sg.trace(chain, v="n").grad()._definition.program
+        return str(llvm_for(program, loops_for(program, False), 1, False).module).count("\n")
+
+    assert size(800) < 2.3 * size(400)
