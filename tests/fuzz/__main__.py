@@ -23,7 +23,7 @@ from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
 #: One seed in so many also meets each of the slow oracles.
-_EXTRAS = {"jax": 97, "python": 7, "c": 41}
+_EXTRAS = {"jax": 29, "python": 1, "c": 13}
 
 
 def _signature(error):

@@ -200,4 +200,11 @@ def jax_library():
         module = jax.numpy
         scan, stop = staticmethod(jax.lax.scan), staticmethod(jax.lax.stop_gradient)
 
+        # NumPy repeats a vector into a square, and JAX refuses it.
+        def tril(self, a, k=0):
+            return a * np.tril(np.ones(a.shape), k)
+
+        def triu(self, a, k=0):
+            return a * np.triu(np.ones(a.shape), k)
+
     return Jax

@@ -62,3 +62,9 @@ def test_a_long_formula_keeps_what_the_interior_of_its_loop_reads_later():
 def test_a_product_counts_a_factor_as_often_as_it_is_repeated(shape, mode):
     text = f"return (xp.prod(xp.broadcast_to(xp.cos(xp.mean(x)), {shape})),)"
     assert check(Case({"x": ("n",)}, text, mode, ("x",)), {"n": 3})["differences"]
+
+
+def test_exported_source_sets_a_shared_condition_before_it_is_used():
+    text = "v = x[xp.arange(x.shape[0]) // 2]\nreturn (xp.sum(xp.sin(xp.outer(v, v))),)"
+    case = Case({"x": ("m", 5)}, text, "hessian", ("x",))
+    assert check(case, {"m": 5}, extras=["python", "pieces"])["python"]

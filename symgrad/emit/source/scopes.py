@@ -128,7 +128,9 @@ class Scopes(ABC):
             return levels[node] if node in levels else self._levels.get(node, 0)
 
         for node in order:
-            own = max([self.floor * (node.op == "load"), *map(level, _operands(node))])
+            # Not the operands: the walk does not reach the parts of a condition that has a name.
+            args = () if node.op in _LEAVES else node.args
+            own = max([self.floor * (node.op == "load"), *map(level, args)])
             levels[node] = top if under and own == top - under else own
 
         uses, cheap = Counter(roots), self._cheap(order)
