@@ -103,7 +103,8 @@ def _affordable(case, sizes, arguments, budget):
     axes, height = takes(case.mode).count(False), sum(map(np.size, outputs))
     # A sparse result may be full, and its rows are summed from many more entries than it keeps.
     dense = width**axes * height * rows ** (1 + axes * (case.mapping == "inner"))
-    if sum(a.size for a in arguments) > budget or ("ian" in case.mode and dense > budget):
+    held = sum(a.size for a in arguments), height * rows // 4, dense * ("ian" in case.mode)
+    if max(held) > budget:
         raise MemoryError
     return outputs
 

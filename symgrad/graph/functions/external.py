@@ -79,6 +79,10 @@ class External:
 
 declare("extern", None)
 
+#: Its spellings in SciPy's signatures. Older releases have `long`, which is too short on Windows.
+_INT64 = (
+    "(Py_ssize_t|int64_t|long)" if ctypes.sizeof(ctypes.c_long) == 8 else "(Py_ssize_t|int64_t)"
+)
 _IN_LIBM = {"gamma": "tgamma", "gammaln": "lgamma"}
 
 
@@ -119,7 +123,7 @@ class SciPy(External):
 @functools.cache
 def _scipy_address(routine: SciPy) -> int:
     # A function of several types has a capsule for each, and only its C signature tells which.
-    args = ["double" if kind == "d" else "(Py_ssize_t|int64_t)" for kind in routine.kinds]
+    args = ["double" if kind == "d" else _INT64 for kind in routine.kinds]
     if routine.results == 1:
         wanted = rf"double \({', '.join(args)}(, int __pyx_skip_dispatch)?\)"
     else:
