@@ -13,7 +13,7 @@ from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, 
 from symgrad.api.inputs import leaf_names, usable_name
 from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take
 from symgrad.derive.forward import pushforward
-from symgrad.derive.jacobian import jacobian
+from symgrad.derive.jacobian import picked_jacobian
 from symgrad.derive.repeated import scalar_derivative
 from symgrad.derive.reverse import pullback, pullback_by_edge
 from symgrad.errors import DerivativeError
@@ -174,8 +174,7 @@ class _Derivative:
         return pushforward(outputs, self.bases, tangents)
 
     def blocks(self, outputs: Sequence[Node]) -> list[Any]:
-        rows = jacobian(outputs, self.bases)
-        return [self.nest(self.taken(row, out.shape)) for row, out in zip(rows, outputs)]
+        return [self.nest(row) for row in picked_jacobian(outputs, self.bases, self.taken)]
 
     def directions(self, word: str) -> list[Node]:
         """New inputs, one for each target. A dict of targets takes one dict."""

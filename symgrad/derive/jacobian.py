@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
 from symgrad.derive.forward import transposed
 from symgrad.derive.reverse import axes_of
 from symgrad.derive.sweep import OverBudgetError, Sweep, Target
 from symgrad.derive.terms import Term, as_arrays, restricted, rows_over, solution
-from symgrad.graph import Node
+from symgrad.graph import Node, Shape
 from symgrad.graph.cost import elements, points, work
 from symgrad.rewrite.deltas import masked
+
+#: Takes the wanted entries from one array for each target, behind leading axes of the given shape.
+Pick: TypeAlias = Callable[[Sequence[Node], Shape], list[Node]]
 
 
 def _terms(
@@ -29,17 +32,19 @@ def _terms(
 def _reverse(
     outputs: Sequence[Node], wrt: Sequence[Target], budget: float = math.inf
 ) -> list[Node]:
-    columns = [axes_of(target, outputs) for target in wrt]
+    axes = [axes_of(target, outputs) for target in wrt]
     blocks = []
     for output in outputs:
         rows, found = _terms(output, wrt, budget=budget / len(outputs))
-        blocks += [as_arrays(found[t], [*rows, *own])[0] for t, own in zip(wrt, columns)]
+        blocks += [as_arrays(found[t], [*rows, *own])[0] for t, own in zip(wrt, axes)]
     return blocks
 
 
-def _forward(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
+def _forward(
+    outputs: Sequence[Node], wrt: Sequence[Target], pick: Pick | None = None
+) -> list[Node]:
     def differentiate(pulled: list[Node], cotangents: list[Node]) -> list[Node]:
-        found = [_terms(column, cotangents) for column in pulled]
+        found = [_terms(column, cotangents) for column in (pick(pulled, ()) if pick else pulled)]
         return [
             as_arrays(terms[ct], [*g.axes(ct.shape), *rows])[0]
             for ct in cotangents
@@ -59,15 +64,34 @@ def _cheaper(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
         blocks = _reverse(outputs, wrt, budget=(3 + 3 * min(width, 50)) * len(g.walk(outputs)))
     except OverBudgetError:
         return _forward(outputs, wrt)
-    if work(blocks) <= 4 * work(outputs) + 2 * height * width:
+    return _or_forward(blocks, outputs, wrt)
+
+
+def _or_forward(
+    blocks: list[Node], outputs: Sequence[Node], wrt: Sequence[Target], pick: Pick | None = None
+) -> list[Node]:
+    if work(blocks) <= 4 * work(outputs) + 2 * sum(map(elements, blocks)):
         return blocks
-    return min(blocks, _forward(outputs, wrt), key=work)
+    return min(blocks, _forward(outputs, wrt, pick), key=work)
+
+
+def _in_rows(blocks: list[Node], count: int) -> list[list[Node]]:
+    width = len(blocks) // max(count, 1)
+    return [blocks[k * width : (k + 1) * width] for k in range(count)]
 
 
 def jacobian(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[list[Node]]:
     """For each output and target the array of shape `output.shape + target.shape`."""
-    blocks = _cheaper(outputs, wrt)
-    return [blocks[k * len(wrt) : (k + 1) * len(wrt)] for k in range(len(outputs))]
+    return _in_rows(_cheaper(outputs, wrt), len(outputs))
+
+
+def picked_jacobian(outputs: Sequence[Node], wrt: Sequence[Target], pick: Pick) -> list[list[Node]]:
+    """The parts of `jacobian` that `pick` takes. A few columns need not cost as much as all."""
+    rows = jacobian(outputs, wrt)
+    blocks = [block for row, out in zip(rows, outputs) for block in pick(row, out.shape)]
+    if 2 * sum(map(elements, blocks)) <= sum(elements(block) for row in rows for block in row):
+        blocks = _or_forward(blocks, outputs, wrt, pick)
+    return _in_rows(blocks, len(outputs))
 
 
 class Stream(NamedTuple):
