@@ -79,7 +79,7 @@ def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
 def _with_distinct_names(definition: Definition) -> list[Node]:
     """A derivative may compute a named value twice. Then the name says nothing, and is dropped."""
     outputs = list(definition.original.outputs)
-    repeated = set(repeated_labels(outputs)) if definition.origin else set()
+    repeated = set(repeated_labels(definition.program.outputs))
     if not repeated:
         return outputs
     return g.transform(outputs, lambda n: n.args[0] if n.op == "name" and n.attr in repeated else n)

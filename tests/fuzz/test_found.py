@@ -1,5 +1,7 @@
 """One test for each kind of fault that random programs, or reading for them, have found."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -68,3 +70,34 @@ def test_exported_source_sets_a_shared_condition_before_it_is_used():
     text = "v = x[xp.arange(x.shape[0]) // 2]\nreturn (xp.sum(xp.sin(xp.outer(v, v))),)"
     case = Case({"x": ("m", 5)}, text, "hessian", ("x",))
     assert check(case, {"m": 5}, extras=["python", "pieces"])["python"]
+
+
+@pytest.mark.parametrize("part", [0, slice(2), slice(-2, None), [5, 1, 5]], ids=str)
+@pytest.mark.parametrize(
+    "total",
+    [np.cumsum, lambda v: sg.scan(lambda c, t: (c + t, c + t), 0.0, v)[1]],
+    ids=["cumsum", "scan"],
+)
+def test_a_few_columns_of_a_jacobian_do_not_need_room_for_all(total, part):
+    x, values = sg.array("x", "n"), np.linspace(0, 1, 10**6)
+    found = sg.function([x], total(np.sin(x))).jacobian(x[part])(values)
+    rows = np.arange(len(values))
+    np.testing.assert_allclose(
+        found, np.greater_equal.outer(rows, rows[part]) * np.cos(values[part])
+    )
+
+
+@pytest.mark.parametrize("mode", ["jacobian", "sparse jacobian", "sparse hessian"])
+@pytest.mark.parametrize("before", ["", "pickle"])
+def test_a_derivative_that_computes_a_named_value_twice_can_be_called_in_a_formula(mode, before):
+    def step(carry, row):
+        picked = sg.name(row[np.array([1, 0, 1])], "picked")
+        return 0.5 * carry + np.sin(np.sum(picked)), picked
+
+    z, values = sg.array("z", (4, 2)), np.arange(8.0).reshape(4, 2)
+    f = sg.function([z], np.sum(sg.scan(step, z[0], z)[0]))
+    derivative = getattr(f, mode.split()[-1])(z, sparse="sparse" in mode)
+    if before:
+        derivative = pickle.loads(pickle.dumps(derivative))
+    expected = getattr(f, mode.split()[-1])(z)(values)
+    np.testing.assert_allclose(np.ravel(sg.function([z], derivative(z))(values)), expected.ravel())
