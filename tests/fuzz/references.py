@@ -103,5 +103,5 @@ def by_jax(case, arguments, directions=(), via=()):
         along = lambda step: slopes(stopped, _moved(at, directions[0], step), directions[1:])
         return jax.jvp(along, [0.0], [1.0])[1]
 
-    with jax.enable_x64():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
         return _through(via, lambda own: jax.jit(slopes, static_argnums=0)(own, reals, directions))

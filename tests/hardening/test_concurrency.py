@@ -122,6 +122,8 @@ def test_ctrl_c_stops_calls_and_compilations_and_the_next_call_works():
             assert stopped(lambda: f(10**13))
             assert f(10**6) == before
 
+        # Python reports and drops an interrupt that lands in a finaliser.
+        sys.unraisablehook = lambda e: e.exc_type is KeyboardInterrupt or sys.__unraisablehook__(e)
         for k, after in enumerate([0.002, 0.005, 0.01, 0.02, 0.04], 2):
             f = sg.trace(lambda u: np.sum(np.exp(k * u) * u), u="n")
             stopped(lambda: f.grad()([0.0]), after)

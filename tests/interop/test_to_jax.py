@@ -11,6 +11,7 @@ from tests.interop.bridged import LAYER, LOSS, WAVE, C, W, X
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 loss, layer, wave = (partial(f, jnp) for f in (bridged.loss, bridged.layer, bridged.wave))
 
 
@@ -80,11 +81,10 @@ def test_transformations_compose(name, x64):
 
 
 def test_64_bits_for_one_block_lose_nothing_on_other_threads():
-    enable = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
     data = np.tile(X, (200, 1))
     # With enough work around it, the callback runs on one of XLA's threads.
     busy = lambda f: jax.jit(jax.value_and_grad(lambda w, X: f(w, jnp.sin(X @ X.T) @ X / 500, 0.7)))
-    with enable(True):
+    with enable_x64(True):
         close(busy(LOSS.to_jax())(W, data), busy(loss)(W, data))
 
 
@@ -162,7 +162,7 @@ def test_an_index_out_of_range_fails_the_call():
 def test_an_integer_is_never_cut_to_32_bits():
     pick = sg.trace(lambda x, i: x[i], x="n", i=sg.array("i", "m", int)).to_jax()
     large = sg.trace(lambda k: k * 2**20, k=sg.array("k", (), int)).to_jax()
-    with jax.enable_x64(False):
+    with enable_x64(False):
         for at in np.array([2**32 + 1]), [jnp.array(0), 2**32 + 1]:
             with pytest.raises(sg.InputError, match="i holds an integer beyond 32 bits"):
                 pick(W, at)

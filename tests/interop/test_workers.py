@@ -48,6 +48,8 @@ def test_a_cluster_finds_what_one_process_does_and_each_worker_compiles_once():
     assert_allclose([found.fun, *found.x], [expected.fun, *expected.x], rtol=1e-9)
 
 
+# JAX warns at any fork, if another test has used it, and older versions of joblib fork.
+@pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 def test_joblib_runs_a_function_with_a_black_box(backend):
     joblib = pytest.importorskip("joblib")

@@ -30,7 +30,12 @@ CODE = [
     "np.convolve(a, b), np.correlate(a, b, 'same')",
     "[np.linalg.matrix_power(a.reshape(2, 2), k) for k in (0, 1, 5)]",
     "np.linspace(a, b, 3, dtype=bool), np.linspace(a, b, 3, dtype=int)",
-    "np.insert(a, np.array([True, False, True, False]), a[0])",
+    pytest.param(
+        "np.insert(a, np.array([True, False, True, False]), a[0])",
+        marks=pytest.mark.skipif(
+            np.lib.NumpyVersion(np.__version__) < "2.1.2", reason="NumPy reads the mask as 0 and 1"
+        ),
+    ),
     "np.nanvar(a / b, ddof=1), np.nanstd(a / 1, ddof=4)",
 ]
 
