@@ -130,7 +130,7 @@ def _interp(
     if len(knots.shape) != 1:
         raise fit.error("xp and fp must be vectors")
     [count] = fit.same_shape([knots.shape, values.shape])
-    fit.need(count > 0, "it needs at least one point")
+    fit.need((count > 0) | g.equal(g.volume(points.shape), 0), "it needs at least one point")
     if period is not None:
         return fit.checked(_periodic_interp(Array(points), Array(knots), Array(values), period))
     first, last = g.read(values, [0]), g.read(values, [count - 1])
@@ -161,8 +161,8 @@ def _periodic_interp(x: Array, xp: Array, fp: Array, period: Any) -> Node:
     span = abs(asarray(period))
     order = np.argsort(xp % span)
     knots, values = (xp % span)[order], fp[order]
-    knots = np.hstack([knots[-1] - span, knots, knots[0] + span])
-    return _interp(x % span, knots, np.hstack([values[-1], values, values[0]]))
+    knots = np.hstack([knots[-1:] - span, knots, knots[:1] + span])
+    return _interp(x % span, knots, np.hstack([values[-1:], values, values[:1]]))
 
 
 @implements(np.polyval)

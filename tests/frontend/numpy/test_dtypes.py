@@ -92,3 +92,14 @@ def test_a_quantile_that_falls_on_a_value_has_the_slope_of_a_segment():
     assert slopes.tolist() == [4, 4, 12, 12]
     assert f([7], 0.5) == (7, 0)
     assert f([inf, 1, 3], 0.5)[0] == 3
+
+
+@pytest.mark.parametrize("period", [None, 2.0])
+@pytest.mark.parametrize("length", [0, "m"])
+def test_interp_needs_knots_only_if_there_are_points(period, length):
+    interp = lambda x, knots: np.interp(x, knots, knots, period=period)
+    f = sg.trace(interp, x="n", knots=length)
+    assert f([], []).shape == (0,)
+    assert f.jacobian("knots")([], []).shape == (0, 0)
+    with pytest.raises(sg.ShapeError, match="at least one point"):
+        f([1.0], [])
