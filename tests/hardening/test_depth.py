@@ -70,7 +70,8 @@ def test_a_deep_chain_is_freed_on_a_small_stack():
             for _ in range(30_000):
                 u = np.sin(u)
 
-        threading.stack_size(512 << 10)
+        # Python 3.13 needs this much to free any long chain of objects.
+        threading.stack_size(1 << 20)
         thread = threading.Thread(target=work)
         thread.start()
         thread.join()
