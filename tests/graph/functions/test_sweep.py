@@ -73,7 +73,7 @@ _WITH_UFUNC = [
 
 @pytest.mark.parametrize("case", _WITH_UFUNC, ids=repr)
 def test_extreme_arguments_give_what_numpy_and_scipy_give(case):
-    if case.name == "rel_entr" and np.isinf(load("sc.rel_entr")(1e300, 1e-300)):
+    if case.name == "rel_entr" and np.isinf(load("scipy.special.rel_entr")(1e300, 1e-300)):
         pytest.skip("this SciPy lets the ratio overflow")
     arguments = np.array(list(itertools.product(_EXTREMES, repeat=len(case.inputs)))).T
     with np.errstate(all="ignore"):
