@@ -11,7 +11,7 @@ from symgrad import graph as g
 from symgrad import limits
 from symgrad.api.definition import Definition, Input, Origin, Parameter, Share, Target, unused_name
 from symgrad.api.inputs import leaf_names, usable_name
-from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take
+from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take, take_all
 from symgrad.derive.forward import pushforward
 from symgrad.derive.jacobian import picked_jacobian
 from symgrad.derive.repeated import scalar_derivative
@@ -136,8 +136,7 @@ class _Derivative:
         return unflatten(self.origin.wrt_tree, results)
 
     def taken(self, results: Sequence[Node], lead: Shape = ()) -> list[Node]:
-        by_base = dict(zip(self.bases, results))
-        return [take(target, by_base, lead) for target in self.targets]
+        return take_all(self.targets, results, lead)
 
     def seed(self) -> list[Node]:
         """The cotangent 1, for an output of one element."""

@@ -102,6 +102,12 @@ def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -
     return g.build(lead + target.shape, body)
 
 
+def take_all(targets: Sequence[Target], results: Sequence[Node], lead: Shape = ()) -> list[Node]:
+    """`take` for each target, from one result for each of `bases_of(targets)`."""
+    by_base = dict(zip(bases_of(targets), results))
+    return [take(target, by_base, lead) for target in targets]
+
+
 def _located(scalar: Node) -> tuple[Node, tuple[Node, ...]] | None:
     """The input or named value that a scalar is an element of, and its position there."""
     scalar = g.peek(scalar)

@@ -101,3 +101,10 @@ def test_a_derivative_that_computes_a_named_value_twice_can_be_called_in_a_formu
         derivative = pickle.loads(pickle.dumps(derivative))
     expected = getattr(f, mode.split()[-1])(z)(values)
     np.testing.assert_allclose(np.ravel(sg.function([z], derivative(z))(values)), expected.ravel())
+
+
+def test_a_few_sparse_columns_in_a_formula_do_not_need_room_for_all():
+    x, values = sg.array("x", "n"), np.linspace(0, 1, 10**6)
+    columns = sg.function([x], np.cumsum(np.sin(x))).jacobian(x[:2], sparse=True)
+    expected = np.tri(len(values), 2) * np.cos(values[:2])
+    np.testing.assert_allclose(sg.function([x], columns(x))(values), expected)

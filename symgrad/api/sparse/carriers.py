@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from symgrad import graph as g
 from symgrad.api import derivatives, packing
 from symgrad.api.definition import Definition, Origin, Piece, Target
-from symgrad.api.targets import bases_of, take
-from symgrad.derive.jacobian import jacobian
+from symgrad.api.targets import bases_of, take_all
+from symgrad.derive.jacobian import picked_jacobian
 from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program
@@ -104,10 +105,9 @@ def dense(carrier: Definition, layout: Layout) -> Definition:
     """The derivative with an array of two axes for each matrix."""
     values, outputs, targets = parts(carrier, layout)
     bases, roots = bases_of(targets), list(values)
-    for output, row in zip(outputs, jacobian(outputs, bases)):
-        for target in targets:
-            block = Array(take(target, dict(zip(bases, row)), output.shape))
-            roots.append(block.reshape(Array(g.volume(output.shape)), Array(*target.shape))._node)
+    for output, row in zip(outputs, picked_jacobian(outputs, bases, partial(take_all, targets))):
+        height = Array(g.volume(output.shape))
+        roots += [Array(b).reshape(height, Array(*t.shape))._node for b, t in zip(row, targets)]
     roots = g.transform(roots, lambda n: n.args[0] if (n.op, n.attr) == ("name", _PACKED) else n)
     program = program_of(carrier.program.inputs, roots, carrier.program.checks)
     return _with(carrier, program, layout.tree)
