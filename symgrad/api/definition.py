@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -84,6 +84,15 @@ class Packing(NamedTuple):
     shapes: tuple[Shape, ...]
 
 
+class Code(NamedTuple):
+    """The Python function that was traced."""
+
+    #: Runs it on a value for each parameter, in a dict.
+    call: Callable[[Mapping[str, Any]], Any]
+    #: Reads it anew, with the data that it captures as they are now.
+    retrace: Callable[[], Definition]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Definition:
     program: Program
@@ -108,6 +117,8 @@ class Definition:
     origin: Origin | None = None
     #: For `check`: each output as the user wrote it, where that was in SymPy. Else None.
     formulas: tuple[Any, ...] = field(default=(), metadata={"stored": False})
+    #: For `check` too, if this was traced.
+    code: Code | None = field(default=None, metadata={"stored": False})
     #: Kernels, shared with all that is made from this. `f.bind(x=data)(w)` must not take its
     #: kernel with it when it goes.
     compiled: dict[Any, Any] = field(default_factory=dict, metadata={"stored": False})

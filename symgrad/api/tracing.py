@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import numbers
 import re
@@ -14,7 +15,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad import limits
-from symgrad.api.definition import Definition
+from symgrad.api.definition import Code, Definition
 from symgrad.api.making import define
 from symgrad.api.matching import listed, short_text
 from symgrad.errors import Error, InputError, ShapeError
@@ -52,18 +53,10 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     }
     keys = Counter(_keys(declared))
     inputs = {name: _symbolic(name, name, shape, keys) for name, shape in declared.items()}
-    # Copies, since the code may change the dicts that it is given.
-    values = {name: _copied(value) for name, value in inputs.items()}
-    placed = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
-    while placed and placed[-1].name not in values:
-        placed.pop()
-    args = [values.pop(p.name, p.default) for p in placed]
-    is_starred = bool(placed) and placed[-1].name == _starred(code)
-    if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "shape", None)):
-        args.extend(args.pop())
+    call = functools.partial(_call, code, parameters)
     try:
         with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
-            outputs = code(*args, **values)
+            outputs = call(inputs)
     except Exception as error:
         if advice := libraries.foreign_advice(error):
             raise NoValueError(advice) from error
@@ -74,10 +67,24 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     return dataclasses.replace(
         definition,
+        code=Code(call, functools.partial(traced, code, shapes)),
         parameters=tuple(
             [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
         ),
     )
+
+
+def _call(code: Any, parameters: Sequence[_Parameter], inputs: Mapping[str, Any]) -> Any:
+    # Copies, since the code may change the dicts that it is given.
+    values = {name: _copied(value) for name, value in inputs.items()}
+    placed = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
+    while placed and placed[-1].name not in values:
+        placed.pop()
+    args = [values.pop(p.name, p.default) for p in placed]
+    is_starred = bool(placed) and placed[-1].name == _starred(code)
+    if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "shape", None)):
+        args.extend(args.pop())
+    return code(*args, **values)
 
 
 def _explain(error: Exception, left_out: Sequence[_Parameter], names: set[str]) -> None:
