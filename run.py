@@ -1,6 +1,6 @@
 """Sets up a virtual environment, with nothing but Python, and runs something in it.
 
-    python run.py example [FILE]      the main example, on its own data or on a two-column file
+    python run.py example [FILE]      the main example, on its own data or on a file of x and y
     python run.py test [OPTIONS]      the tests; the options go to pytest
 
 The environment is .venv beside this file, or the folder that SYMGRAD_VENV names.

@@ -1,14 +1,22 @@
-"""Reads two columns of numbers from a text file, as people and spreadsheets save them."""
+"""Reads x and y from the columns of a text file, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import math
 import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 DELIMITERS = "\t;,| "
+COMMENT = re.compile(r'[\s"]*(#(?![A-Z/0]+[!?]|N/A)|%|//)+(\s*\w+:)?')  # But not "#N/A".
+# A quoted note may go on over further lines. Not over data, which a stray quote would swallow.
+LINE = re.compile(r'(?:(?<=[\t;,|])"(?:[^"\n]|""|\n(?!.*\d.*[\t;,| ].*\d))*"|.)*\n')
+# Typographic minus signs and spaces, and the end-of-file mark of DOS.
+PLAIN = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0x1A: ""}
 # Spaces or apostrophes may group thousands, and so may the mark that is not the decimal one.
 NUMBER = {
     mark: re.compile(
@@ -18,44 +26,76 @@ NUMBER = {
     for mark, other in (".,", ",.")
 }
 # What a damaged or missing value looks like, as opposed to a word of a title or a header.
-NEARLY_A_NUMBER = re.compile(r"(?i).*\d.*|[-+]?(nan?|n/a|inf|null|none|#.*|\?|-)")
+NEARLY_A_NUMBER = re.compile(r"(?i).*\d.*|[-+]?(nan?|n/a|inf|null|none|#.*|\?|-|)")
+# Headings such as "Y", "y_mean", "ydata", "y (mV)" and "signal (y)".
+AXIS = re.compile(r"(?i)^\W*([xy])(?:s|data|obs|val[a-z]*)?(?![a-z])| [(\[]([xy])[)\]]$")
 
 
 class DataFileError(Exception):
-    """The file cannot be read as two columns. The message names the line and the cause."""
+    """The file cannot be read as x and y. The message names the line and the cause."""
 
 
-def read_columns(path: Path, decimal: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The two columns. `decimal` is "." or ","; left out, it is found from the numbers."""
-    lines = {
-        number: line
-        for number, line in enumerate(re.split("\r\n|\r|\n", _text_of(path)), start=1)
-        if not re.match(r'[\s"]*(#(?![A-Z/0]+[!?]|N/A)|%|//)', line)  # Comments, but not "#N/A".
-    }
-    rows = _data_rows(lines)
+class Data(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    #: The columns that they came from, counted from 1.
+    columns: tuple[int, int]
+
+
+def read_columns(
+    path: Path,
+    decimal: str | None = None,
+    columns: Sequence[int] | None = None,
+    encoding: str = "utf-8-sig",
+) -> Data:
+    """`decimal` is "." or ",", and `columns` counts from 1. Left out, the file decides them."""
+    try:
+        # Titles and notes may be in any encoding: a replaced letter can be no part of a number.
+        text = path.read_text(encoding, errors="replace")
+    except (OSError, LookupError, UnicodeError) as error:
+        raise DataFileError(getattr(error, "strerror", error)) from error
+    lines = _lines(text.translate(PLAIN))
+    delimiter, rows = _table(lines)
+    numeric = _numeric_columns(rows)
+    start = next(number for number, cells in rows.items() if _starts_the_data(cells, numeric))
+    rows = {number: cells for number, cells in rows.items() if number >= start}
+    above = [line for number, line in reversed(lines.items()) if number < start]
+    header = _header(above, delimiter, numeric)
+    chosen = [k - 1 for k in columns] if columns else _x_and_y(header, numeric, start)
+
     for number, cells in rows.items():
-        if len(cells) != 2:
-            found = f"{len(cells)} in {lines[number].strip()[:60]!r}"
-            raise DataFileError(f"line {number}: expected 2 values, x and y, but found {found}")
-    mark = decimal or _decimal_mark(rows, lines)
-    values = np.array([[_value(cell, mark, number) for cell in rows[number]] for number in rows])
-    return values[:, 0].copy(), values[:, 1].copy()
+        # A number without a column of its own may be the rest of one that the delimiter has cut.
+        end = max(len(header), numeric[-1] + 1)
+        if _is_number(_cell(cells, end)) or not all(_cell(cells, k) for k in chosen):
+            raise DataFileError(
+                f"line {number}: expected x in column {chosen[0] + 1} and y in column "
+                f"{chosen[1] + 1}, but found {lines[number].strip()[:60]!r}. "
+                "Correct or remove that line"
+            )
+    pairs = {number: [cells[k] for k in chosen] for number, cells in rows.items()}
+    mark = decimal or _decimal_mark(pairs, lines)
+    values = np.array([[_value(cell, mark, number) for cell in pairs[number]] for number in pairs])
+    xs, ys = values.T.copy()
+    is_named = columns or any(_axes(header, numeric).values())
+    if not is_named and len(xs) > 5 and _is_sorted(ys) and not _is_sorted(xs):
+        a, b = (k + 1 for k in chosen)
+        raise DataFileError(
+            f"column {b} is in order and column {a} is not, so x may be the second. "
+            f"Head them x and y, or name them with --columns {b} {a} or --columns {a} {b}"
+        )
+    return Data(xs, ys, (chosen[0] + 1, chosen[1] + 1))
 
 
-def _text_of(path: Path) -> str:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise DataFileError(error.strerror) from error
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only titles can hold other letters, so their encoding does not matter.
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise DataFileError("this is not a text file: save it as CSV, in UTF-8")
-    return text.translate({0xFEFF: "", 0x1A: "", 0x2212: "-", 0xA0: " ", 0x202F: " "})
+def _is_sorted(values: np.ndarray) -> bool:
+    return bool(np.all(np.diff(values) > 0) or np.all(np.diff(values) < 0))
+
+
+def _lines(text: str) -> dict[int, str]:
+    lines, number = {}, 1
+    for line in LINE.findall(text + "\n"):
+        lines[number] = line.replace("\n", " ")
+        number += line.count("\n")
+    return lines
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -65,39 +105,93 @@ def _cells(line: str, delimiter: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         cells = [line]
-    return [cell.strip() for cell in cells if cell.strip()]
+    return [cell.strip() for cell in cells]
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if 0 <= column < len(cells) else ""
 
 
 def _is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
 
 
-def _data_rows(lines: dict[int, str]) -> dict[int, list[str]]:
-    """The cells of each line after the titles and the header, by line number."""
-    last = [line for line in lines.values() if line.strip()][-200:]
+def _table(lines: dict[int, str]) -> tuple[str, dict[int, list[str]]]:
+    """The delimiter, and by line number the cells of each line that is no comment and not empty."""
+    lines = {k: line for k, line in lines.items() if line.strip() and not COMMENT.match(line)}
+    last = list(lines.values())[-200:]
 
-    def merit(delimiter: str) -> tuple[int, int]:
-        rows = [_cells(line, delimiter) for line in last]
-        numeric = [row for row in rows if len(row) > 1 and all(map(_is_number, row))]
-        return len(numeric), sum(len(row) > 1 for row in rows)
+    def merit(delimiter: str) -> list[int]:
+        rows = [list(map(_is_number, _cells(line, delimiter))) for line in last]
+        # Cutting at decimal commas leaves two numbers too, but not side by side.
+        return [
+            sum(any(a and b for a, b in pairwise(row)) for row in rows),
+            sum(sum(row) > 1 for row in rows),
+        ]
 
     delimiter = max(DELIMITERS, key=merit)
-    rows: dict[int, list[str]] = {}
-    for number, line in lines.items():
-        cells = _cells(line, delimiter)
-        if cells and (rows or _starts_the_data(cells)):
-            rows[number] = cells
-    if not rows:
-        raise DataFileError("no line holds two numbers, x and y")
-    return rows
+    rows = {number: _cells(line, delimiter) for number, line in lines.items()}
+    return delimiter, {number: cells for number, cells in rows.items() if any(cells)}
 
 
-def _starts_the_data(cells: list[str]) -> bool:
+def _numeric_columns(rows: dict[int, list[str]]) -> list[int]:
+    """Those that hold a number in most lines of data. The others are labels and notes."""
+    found = [[k for k, cell in enumerate(cells) if _is_number(cell)] for cells in rows.values()]
+    found = [row for row in found if len(row) > 1]
+    if not found:
+        raise DataFileError(
+            "no line holds two numbers, x and y. The file must be text, such as CSV. "
+            "If it is not in UTF-8, name its encoding, as in --encoding utf-16"
+        )
+    counts = Counter(k for row in found[::-1] for k in row).most_common()
+    return sorted(k for rank, (k, count) in enumerate(counts) if rank < 2 or 2 * count > len(found))
+
+
+def _starts_the_data(cells: list[str], numeric: list[int]) -> bool:
     """True of a damaged first row too, which must be reported and not taken for a title."""
-    numbers = sum(map(_is_number, cells))
-    if len(cells) > 2:
-        return 2 * numbers > len(cells) or all(map(_is_number, cells[:2]))
-    return _is_number(cells[0]) or (numbers > 0 and bool(NEARLY_A_NUMBER.fullmatch(cells[0])))
+    own, filled = [_cell(cells, k) for k in numeric], list(filter(None, cells))
+    return (
+        2 * sum(map(_is_number, filled)) > len(filled)
+        or (len(filled) == 2 and _is_number(own[0]))
+        or sum(map(_is_number, own)) > 1
+        or (any(map(_is_number, own)) and all(map(NEARLY_A_NUMBER.fullmatch, own)))
+    )
+
+
+def _axes(header: list[str], numeric: list[int]) -> dict[str, list[int]]:
+    """The columns of numbers that are headed x, and those that are headed y."""
+    found = {k: match for k in numeric if (match := AXIS.search(_cell(header, k)))}
+    return {a: [k for k, m in found.items() if (m[1] or m[2]).lower() == a] for a in "xy"}
+
+
+def _header(above: list[str], delimiter: str, numeric: list[int]) -> list[str]:
+    """The headings, from the lines above the data, the nearest first. A comment may hold them."""
+    fitting = []
+    for line in above:
+        marker = COMMENT.match(line)
+        line = line[marker.end() :] if marker else line
+        for mark in delimiter + DELIMITERS if marker else delimiter:
+            # Where spaces divide the columns, a unit in brackets is still part of its heading.
+            cells = _cells(re.sub(r"\s[(\[].*?[)\]]", "", line) if mark == " " else line, mark)
+            # In a sentence such as "y versus x", the two are not over columns of numbers.
+            named = [k for k, cell in enumerate(cells) if cell.lower() in ("x", "y")]
+            if len(cells) > numeric[-1] and (mark != " " or set(named) <= set(numeric)):
+                fitting.append(cells)
+    named = (cells for cells in fitting if any(_axes(cells, numeric).values()))
+    return next(named, fitting[0] if fitting else [])
+
+
+def _x_and_y(header: list[str], numeric: list[int], start: int) -> list[int]:
+    xs, ys = _axes(header, numeric).values()
+    if len(xs) == len(ys) == 1:
+        return xs + ys
+    if len(numeric) == 2 and numeric[0] not in ys and numeric[1] not in xs:
+        return numeric
+    listed = ", ".join(f"{k + 1} ({header[k]!r})" if header else str(k + 1) for k in numeric[:9])
+    raise DataFileError(
+        f"line {start}: columns {listed} hold numbers, and it is not clear which are x and y."
+        f" Head them x and y, or name them, as in --columns {numeric[0] + 1} {numeric[1] + 1}"
+    )
 
 
 def _decimal_mark(rows: dict[int, list[str]], lines: dict[int, str]) -> str:

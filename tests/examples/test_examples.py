@@ -48,10 +48,48 @@ def test_the_main_example_recovers_the_peak_in_its_own_data(run):
     assert "sympy.lambdify" in printed
 
 
-def test_the_main_example_fits_a_file_as_curve_fit_does(run, tmp_path):
-    def peak(x, height, centre, width, level, slope):
-        return height * np.exp(-0.5 * ((x - centre) / width) ** 2) + level + slope * (x - centre)
+def peak(x, height, centre, width, level, slope):
+    return height * np.exp(-0.5 * ((x - centre) / width) ** 2) + level + slope * (x - centre)
 
+
+U = np.linspace(0, 10, 201)
+NOISE = np.random.default_rng(0).normal(0, 0.05, U.size)
+V = peak(U, 3, 4.2, 0.6, 1, 0.1) + NOISE
+
+
+def as_text(*columns):
+    return "".join(",".join(map(str, row)) + "\n" for row in zip(*columns))
+
+
+@pytest.mark.parametrize(
+    ("x_unit", "x_zero", "y_unit", "y_zero"),
+    [
+        (1, 0, 1e-12, 0),
+        (1e-12, 0, 1e12, 0),
+        (1e12, 0, 1e-12, 1e-6),
+        (1e-3, 2459000.5, 1, 0),
+        (1, 1e12, 1, -1e12),
+    ],
+)
+def test_the_main_example_prints_one_fit_in_any_units(
+    run, tmp_path, x_unit, x_zero, y_unit, y_zero
+):
+    (tmp_path / "data.csv").write_text(as_text(U * x_unit + x_zero, V * y_unit + y_zero))
+    values, errors = fitted(run("fit.py", tmp_path / "data.csv").printed)
+    expected, covariance = curve_fit(peak, U, V, [3, 4.2, 0.6, 1, 0.1])
+    units = np.array([y_unit, x_unit, x_unit, y_unit, y_unit / x_unit])
+    assert np.all(abs(values - [0, x_zero, 0, y_zero, 0] - expected * units) < 0.05 * errors)
+    assert_allclose(errors, np.sqrt(np.diag(covariance)) * units, rtol=0.06)
+
+
+def test_the_main_example_is_not_led_astray_by_an_outlier_or_by_order(run, tmp_path):
+    y, order = V + 8 * (U == 1), np.random.default_rng(0).permutation(U.size)
+    (tmp_path / "data.csv").write_text("y,x,note\n" + as_text(y[order], U[order], ["ok"] * U.size))
+    values, _ = fitted(run("fit.py", tmp_path / "data.csv").printed)
+    assert_allclose(values, curve_fit(peak, U, y, [3, 4.2, 0.6, 1, 0.1])[0], rtol=1e-3)
+
+
+def test_the_main_example_fits_a_file_as_curve_fit_does(run, tmp_path):
     x, truth = np.linspace(400, 700, 80), [-0.5, 589, 12, 0.9, 1e-4]
     y = np.random.default_rng(0).normal(peak(x, *truth), 0.01)
     np.savetxt(tmp_path / "dip.csv", np.column_stack([x, y]), delimiter=",", header="nm,T")
@@ -67,7 +105,14 @@ def test_the_main_example_fits_a_file_as_curve_fit_does(run, tmp_path):
         ("x,y\n1,2\n2,oops\n", "line 3: 'oops' is not a number"),
         ("1,2\n2,3\n", "need more than 2 values of x"),
         ("".join(f"{k},0\n" for k in range(20)), "does not determine"),
+        (as_text(U, 2 * U + 1), "no peak stands out"),
+        (as_text(U, NOISE), "no peak stands out"),
+        (as_text(U, U**2 + NOISE), "does not determine"),
+        (as_text(U, 9 * (U == 5) + NOISE), "does not determine"),
+        (as_text(U, np.sin(3 * U)), "unexplained"),
+        (as_text(U * 1e-200, V), "overflows"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_the_main_example_says_why_it_cannot_fit(run, tmp_path, text, message):
     (tmp_path / "data.csv").write_text(text)
