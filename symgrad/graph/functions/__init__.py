@@ -11,6 +11,7 @@ from symgrad.graph.functions import (  # noqa: F401
     incomplete,
     integrals,
     lambert,
+    legendre,
     normal,
     polygamma,
     polynomials,

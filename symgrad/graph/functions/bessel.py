@@ -19,9 +19,11 @@ from symgrad.graph.functions.table import (
     alias,
     by_precision,
     declare,
+    except_at,
     flat,
     is_whole,
     make,
+    truncated,
     whole,
 )
 
@@ -40,6 +42,10 @@ def _cylinder(kind: str, function: Any, below: int, above: int) -> None:
         value = _call(kind, "", v, x)
         if kind in "yk":
             return g.select((x >= INF) & ~g.isnan(v), 0, value)
+        if kind == "i":
+            # SciPy's pole at 0 is positive for every order.
+            is_pole = (v < 0) & ~is_whole(v) & g.equal(x, 0)
+            value = g.select(is_pole, make("gammasgn", v + 1) * INF, value)
         side = g.select(x < 0, _parity(v), 1)
         return g.select(is_infinite(x) & ~g.isnan(v), side * (INF if kind == "i" else 0), value)
 
@@ -120,8 +126,8 @@ _scaled("i", sp.besseli, -1)
 _scaled("k", sp.besselk, 1)
 alias("jve", "sc.jve", lambda v, x: make("jv", v, x))
 alias("yve", "sc.yve", lambda v, x: make("yv", v, x))
-alias("yn", "sc.yn", lambda n, x: make("yv", make("trunc", n), x))
-alias("kn", "sc.kn", lambda n, x: make("kv", make("trunc", n), x))
+alias("yn", "sc.yn", lambda n, x: make("yv", truncated(n), x))
+alias("kn", "sc.kn", lambda n, x: make("kv", truncated(n), x))
 
 
 def _spherical(kind: str, sympy: Any) -> None:
@@ -138,7 +144,9 @@ def _spherical(kind: str, sympy: Any) -> None:
 
     def slope(f: Node, n: Node, x: Node) -> Node:
         lower = g.select(g.equal(n, 0), 0, n * make(name, n - 1, x))
-        return (lower - (n + 1) * make(name, n + 1, x)) / (2 * n + 1)
+        higher = make(name, n + 1, x)
+        usual = (lower - (n + 1) * higher) / (2 * n + 1)
+        return except_at(g.equal(n, -0.5), n / x * f - higher, usual)
 
     slopes = [Missing(sympy.__name__, "order"), slope]
     declare(name, sympy, f"sp.{sympy.__name__}", compute=compute, slopes=slopes)

@@ -12,7 +12,7 @@ from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
 from symgrad.graph.functions.gamma import is_pole
 from symgrad.graph.functions.precise import or_precisely, partial_in
-from symgrad.graph.functions.table import INF, alias, by_precision, declare, make
+from symgrad.graph.functions.table import INF, NAN, alias, by_precision, declare, make
 
 
 def _gamma_density(a: Node, x: Node) -> Node:
@@ -119,7 +119,9 @@ def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any])
         compute=compute,
         slopes=[partial_in(0), in_x],
         partials={(1, 0): in_a},
-        precise=lambda mp, a, x: mp.gammainc(a, *limits(mp, x)),
+        precise=lambda mp, a, x: (
+            mp.inf if sign < 0 and a <= 0 == x else mp.gammainc(a, *limits(mp, x))
+        ),
     )
 
 
@@ -128,10 +130,23 @@ _unregularised("uppergamma", "gammaincc", -1, lambda mp, x: (x, mp.inf))
 
 alias("chdtr", "sc.chdtr", lambda v, x: make("gammainc", v / 2, x / 2))
 alias("chdtrc", "sc.chdtrc", lambda v, x: make("gammaincc", v / 2, x / 2))
-alias("gdtr", "sc.gdtr", lambda rate, a, x: make("gammainc", a, rate * x))
-alias("gdtrc", "sc.gdtrc", lambda rate, a, x: make("gammaincc", a, rate * x))
-alias("pdtr", "sc.pdtr", lambda k, m: make("gammaincc", make("floor", k) + 1, m))
-alias("pdtrc", "sc.pdtrc", lambda k, m: make("gammainc", make("floor", k) + 1, m))
+
+
+def _unless_negative(x: Node) -> Node:
+    return g.select(x < 0, NAN, x)
+
+
+for _tail, _same, _other in ("", "gammainc", "gammaincc"), ("c", "gammaincc", "gammainc"):
+    alias(
+        f"gdtr{_tail}",
+        f"sc.gdtr{_tail}",
+        lambda rate, a, x, f=_same: make(f, a, rate * _unless_negative(x)),
+    )
+    alias(
+        f"pdtr{_tail}",
+        f"sc.pdtr{_tail}",
+        lambda k, m, f=_other: make(f, make("floor", _unless_negative(k)) + 1, m),
+    )
 
 
 def _beta_density(a: Node, b: Node, x: Node) -> Node:

@@ -8,7 +8,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
 from symgrad.graph.functions.precise import or_precisely, partial_in
-from symgrad.graph.functions.table import NAN, alias, declare, is_whole, make
+from symgrad.graph.functions.table import NAN, alias, declare, is_whole, make, truncated
 
 declare(
     "expi",
@@ -39,13 +39,21 @@ def _simpler_expint(order: Node, x: Node) -> Node | None:
 declare(
     "expint",
     sp.expint,
-    "sp.expint sc.expn",
+    "sp.expint",
     _simpler_expint,
     compute=_expint,
     slopes=[partial_in(0), lambda f, n, x: -make("expint", n - 1, x)],
-    precise=lambda mp, n, x: mp.expint(n, x),
+    precise=lambda mp, n, x: mp.inf if x == 0 and n <= 1 else mp.expint(n, x),
     by_recipe=True,
 )
+
+
+def _expn(n: Node, x: Node) -> Node:
+    order = truncated(n)
+    return make("expint", g.select(order < 0, NAN, order), x)
+
+
+alias("expn", "sc.expn", _expn)
 alias("exp1", "sc.exp1", lambda x: make("expint", 1, x))
 
 

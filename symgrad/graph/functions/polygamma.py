@@ -11,15 +11,15 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
-from symgrad.graph.functions.precise import or_precisely, partial_in
+from symgrad.graph.functions.precise import Precise, or_precisely, partial_in
 from symgrad.graph.functions.table import (
     NAN,
     Missing,
     alias,
     declare,
+    except_at,
     flat,
     horner,
     is_whole,
@@ -56,10 +56,8 @@ def _cot_derivative(n: int, x: Node) -> Node:
 
 def _polygamma(order: Node, x: Node) -> Node:
     n = whole(order)
-    if n is None or n > _MOST_ORDER:
-        return or_precisely(
-            ~((order >= 0) & (order <= 1000) & is_whole(order)), NAN, "polygamma", order, x
-        )
+    if n is None or not 0 <= n <= _MOST_ORDER:
+        return or_precisely(make("abs", order) > 1000, NAN, "polygamma", order, x)
     a = g.select(x < 0, 1 - x, x)
     u = 1 / (a + _SHIFT)
     head = g.add_all([g.powi(1 / (a + k), n + 1) for k in reversed(range(_SHIFT))])
@@ -70,12 +68,22 @@ def _polygamma(order: Node, x: Node) -> Node:
 def _numeric_polygamma(n: np.ndarray, x: np.ndarray) -> np.ndarray:
     import scipy.special
 
+    if np.any((n < 0) | (n % 1 != 0)):
+        return Precise("polygamma", (0, 0)).evaluate(np.where(np.abs(n) > 1000, np.nan, n), x)
     # SciPy's sums a term for each unit of a negative argument.
-    near = np.where(x < -1e6, np.nan, x)
-    return np.where((n >= 0) & (n % 1 == 0), scipy.special.polygamma(n, near), np.nan)
+    return scipy.special.polygamma(n, np.where(x < -1e6, np.nan, x))
+
+
+def _precise_zeta(mp: Any, s: Any, q: Any, order: int = 0) -> Any:
+    # Further out, mpmath would take minutes.
+    return mp.zeta(s, q, order) if q > -1e3 and (q == 1 or abs(s) < 1e3) else mp.nan
 
 
 def _precise_polygamma(mp: Any, order: Any, x: Any) -> Any:
+    if not mp.isnpint(-order):
+        # Espinosa and Moll's function of any order, which is the one that SymPy has.
+        value, slope = (_precise_zeta(mp, order + 1, x, k) for k in (0, 1))
+        return (slope + (mp.euler + mp.digamma(-order)) * value) * mp.rgamma(-order)
     n, part = int(order), x % 1
     if x > 0:
         return mp.psi(n, x)
@@ -84,8 +92,6 @@ def _precise_polygamma(mp: Any, order: Any, x: Any) -> Any:
 
 
 def _simpler_polygamma(n: Node, x: Node) -> Node | None:
-    if n.op == "const" and (whole(n) is None or n.value < 0):
-        raise UnsupportedError(f"polygamma needs an order of 0, 1, 2 and so on, not {n}.")
     return make("digamma", x) if g.is_value(n, 0) else None
 
 
@@ -165,14 +171,20 @@ def _hurwitz(s: Node, q: Node) -> Node:
     return or_precisely(g.equal(q, 1) & (s > -1), SciPy("zetac")(s) + 1, "zeta", s, q)
 
 
+def _hurwitz_slope(f: Node, s: Node, q: Node) -> Node:
+    at_zero = g.equal(s, 0)
+    limit = -make("bernoulli", g.select(at_zero, -s, NAN), q)
+    return except_at(at_zero, limit, -s * make("zeta", s + 1, q))
+
+
 declare(
     "zeta",
     lambda s, q: sp.zeta(s) if q == 1 else sp.zeta(s, q),
     "sp.zeta sc._ufuncs._zeta sc._ufuncs._riemann_zeta",
     lambda s, *q: None if q else make("zeta", s, 1),
     compute=_hurwitz,
-    slopes=[partial_in(0), lambda f, s, q: -s * make("zeta", s + 1, q)],
-    precise=lambda mp, s, q: mp.zeta(s, q) if q > -1e3 and (q == 1 or abs(s) < 1e3) else mp.nan,
+    slopes=[partial_in(0), _hurwitz_slope],
+    precise=_precise_zeta,
     by_recipe=True,
 )
 
@@ -185,3 +197,13 @@ def _harmonic(n: Node, m: Node = g.ONE) -> Node:
 
 
 alias("harmonic", "sp.harmonic", on_reals(_harmonic))
+
+declare(
+    "bernoulli",
+    sp.bernoulli,
+    "sp.bernoulli",
+    lambda n, *x: None if x else make("bernoulli", n, 1),
+    compute=lambda n, x: or_precisely(g.FALSE, NAN, "bernoulli", n, x),
+    slopes=[partial_in(0), lambda f, n, x: (~g.equal(n, 0), n * make("bernoulli", n - 1, x))],
+    precise=lambda mp, n, x: -n * _precise_zeta(mp, 1 - n, x) if n else 1,
+)

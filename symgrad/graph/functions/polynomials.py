@@ -1,4 +1,8 @@
-"""Orthogonal polynomials. SymPy writes out those of a fixed degree itself; SciPy's do not."""
+"""Orthogonal polynomials. SymPy writes out those of a fixed degree itself; SciPy's do not.
+
+Any other degree is the hypergeometric function that continues them. At a negative whole degree
+that can have several limits, and SymPy's is taken.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
+from symgrad.graph.functions.gamma import is_pole
 from symgrad.graph.functions.precise import or_precisely, partial_in
 from symgrad.graph.functions.table import (
     HALF,
@@ -19,6 +24,7 @@ from symgrad.graph.functions.table import (
     declare,
     is_whole,
     make,
+    on_reals,
     whole,
 )
 
@@ -62,10 +68,16 @@ def _family(
     def in_x(f: Node, n: Node, *args: Node) -> Slope:
         return ~g.equal(n, 0), slope(n, g.select(g.equal(n, 0), 0, n - 1), *args)
 
+    spelled = f"sp.{sympy.__name__} sc.eval_{name}"
+    if "laguerre" in name:
+        # SciPy's are 0 below degree 0, as recurrences want. SymPy's are not.
+        spelled, continued = spelled.split()
+        cut = lambda n, *args: g.select(is_pole(n + 1), 0, make(name, n, *args))
+        alias(f"eval_{name}", continued, on_reals(cut))
     declare(
         name,
         sympy,
-        f"sp.{sympy.__name__} sc.eval_{name}",
+        spelled,
         simplify,
         compute=compute,
         slopes=[
@@ -76,6 +88,32 @@ def _family(
         precise=precise,
         by_recipe=True,
     )
+
+
+def _series(mp: Any, n: Any, term: Callable[..., Any], a: Any) -> Any:
+    """A quotient of gamma functions times a series, as its limit in the parameter a.
+
+    mpmath's own polynomials are wrong for some whole parameters that are not positive.
+    """
+    if mp.isnpint(n + 1):
+        return 0
+    return mp.hypercomb(lambda a: [([], [], *term(a))], [a], zeroprec=500)
+
+
+def precise_gegenbauer(mp: Any, n: Any, a: Any, x: Any) -> Any:
+    term = lambda a: ([n + 2 * a], [n + 1, 2 * a], [-n, n + 2 * a], [a + 0.5], (1 - x) / 2)
+    return _series(mp, n, term, a)
+
+
+def _precise_jacobi(mp: Any, n: Any, a: Any, b: Any, x: Any) -> Any:
+    term = lambda a: ([n + a + 1], [n + 1, a + 1], [-n, n + a + b + 1], [a + 1], (1 - x) / 2)
+    return _series(mp, n, term, a)
+
+
+def _precise_laguerre(mp: Any, n: Any, a: Any, x: Any) -> Any:
+    if mp.isnpint(n + 1) and mp.isint(a):
+        return mp.rf(n + 1, a) * _series(mp, 0, lambda a: ([], [a + 1], [-n], [a + 1], x), a)
+    return _series(mp, n, lambda a: ([n + a + 1], [n + 1, a + 1], [-n], [a + 1], x), a)
 
 
 def _jacobi_step(k: int, p: Node, q: Node, a: Node, b: Node, x: Node) -> Node:
@@ -90,29 +128,29 @@ _family(
     "legendre",
     sp.legendre,
     lambda k, p, q, x: ((2 * k - 1) * x * p - (k - 1) * q) / k,
-    lambda n, m, x: make("gegenbauer", m, 3 * HALF, x),
-    lambda mp, n, x: mp.legendre(n, x),
+    lambda n, m, x: make("gegenbauer", g.select(n < 0, -n - 2, m), 3 * HALF, x),
+    lambda mp, n, x: mp.legendre(n, x, zeroprec=500),
 )
 _family(
     "chebyt",
     sp.chebyshevt,
     lambda k, p, q, x: x if k == 1 else 2 * x * p - q,
     lambda n, m, x: n * make("chebyu", m, x),
-    lambda mp, n, x: mp.chebyt(n, x),
+    lambda mp, n, x: mp.chebyt(n, x, zeroprec=500),
 )
 _family(
     "chebyu",
     sp.chebyshevu,
     lambda k, p, q, x: 2 * x * p - q,
-    lambda n, m, x: 2 * make("gegenbauer", m, 2, x),
-    lambda mp, n, x: mp.chebyu(n, x),
+    lambda n, m, x: g.select(n < 0, -2, 2) * make("gegenbauer", g.select(n < 0, -n - 3, m), 2, x),
+    lambda mp, n, x: 0 if n == -1 else mp.chebyu(n, x, zeroprec=500),
 )
 _family(
     "gegenbauer",
     sp.gegenbauer,
     lambda k, p, q, a, x: (2 * (a + (k - 1)) * x * p - (2 * a + (k - 2)) * q) / k,
     lambda n, m, a, x: 2 * a * make("gegenbauer", m, a + 1, x),
-    lambda mp, n, a, x: mp.gegenbauer(n, a, x, zeroprec=500),
+    precise_gegenbauer,
     lowest=(0,),
 )
 _family(
@@ -120,7 +158,7 @@ _family(
     sp.jacobi,
     _jacobi_step,
     lambda n, m, a, b, x: (n + a + b + 1) / 2 * make("jacobi", m, a + 1, b + 1, x),
-    lambda mp, n, a, b, x: mp.jacobi(n, a, b, x, zeroprec=500),
+    _precise_jacobi,
     lowest=(-1, -1),
 )
 _family(
@@ -142,7 +180,7 @@ _family(
     sp.assoc_laguerre,
     lambda k, p, q, a, x: ((a + (2 * k - 1) - x) * p - (a + (k - 1)) * q) / k,
     lambda n, m, a, x: -make("genlaguerre", m, a + 1, x),
-    lambda mp, n, a, x: mp.laguerre(n, a, x, zeroprec=500),
+    _precise_laguerre,
     lowest=(-1,),
 )
 _family(
@@ -150,39 +188,10 @@ _family(
     sp.laguerre,
     lambda k, p, q, x: (((2 * k - 1) - x) * p - (k - 1) * q) / k,
     lambda n, m, x: -make("genlaguerre", m, 1, x),
-    lambda mp, n, x: mp.laguerre(n, 0, x, zeroprec=500),
+    lambda mp, n, x: _precise_laguerre(mp, n, 0, x),
 )
 
 alias("chebyc", "sc.eval_chebyc", lambda n, x: 2 * make("chebyt", n, x / 2))
 alias("chebys", "sc.eval_chebys", lambda n, x: make("chebyu", n, x / 2))
 for _name in ("legendre", "chebyt", "chebyu"):
     alias(f"sh_{_name}", f"sc.eval_sh_{_name}", lambda n, x, f=_name: make(f, n, 2 * x - 1))
-
-
-def _assoc_legendre_slope(f: Node, n: Node, m: Node, x: Node) -> Node:
-    return (n * x * f - (n + m) * make("assoc_legendre", n - 1, m, x)) / -make(
-        "one_minus_square", x
-    )
-
-
-declare(
-    "assoc_legendre",
-    sp.assoc_legendre,
-    "sp.assoc_legendre",
-    lambda n, m, x: make("legendre", n, x) if g.is_value(m, 0) else None,
-    compute=lambda n, m, x: or_precisely(
-        is_whole(n) & is_whole(m) & (m >= 0) & (n >= 0) & (make("abs", x) <= 1),
-        SciPy("lpmv", "ddd")(m, n, x),
-        "assoc_legendre",
-        n,
-        m,
-        x,
-    ),
-    slopes=[
-        Missing("assoc_legendre", "degree"),
-        Missing("assoc_legendre", "order"),
-        _assoc_legendre_slope,
-    ],
-    precise=lambda mp, n, m, x: mp.legenp(n, m, x, zeroprec=500),
-)
-alias("lpmv", "sc.lpmv", lambda m, n, x: make("assoc_legendre", n, m, x))

@@ -182,6 +182,13 @@ def detour(margin: Node) -> Node:
     return make("shift", make("detour", margin)) > 0
 
 
+def except_at(condition: Node, there: Node, usual: Node) -> Node:
+    """A formula, with a detour at the orders where it is 0/0."""
+    if condition.op != "const":
+        condition = detour(g.to_real(condition))
+    return g.select(condition, there, usual)
+
+
 def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
     """A polynomial, from its constant term up."""
     total = g.to_real(coefficients[-1])
@@ -195,6 +202,11 @@ def is_whole(x: Node) -> Node:
     if x.op in ("const", "to_real"):
         return g.boolean(x.op == "to_real" or whole(x) is not None)
     return g.equal(x - make("floor", x), 0)
+
+
+def truncated(n: Node) -> Node:
+    """An order that SciPy turns into an integer. A fixed one stays a constant."""
+    return g.real(int(n.value)) if n.op == "const" and abs(n.value) < 2**53 else make("trunc", n)
 
 
 def derivative(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:

@@ -122,6 +122,7 @@ SPECIAL = [
     ("poch", Span(-10, 60, 1e-3), Span(-5, 20, 1e-3)),
     ("binom", Span(-10, 60, 1e-3), Span(-5, 20, 1e-3)),
     ("zeta", Span(-20, 40, 1e-2), 1),
+    ("bernoulli", Span(-5, 12, 1e-2), Span(0, 5, 1e-2)),
     ("zeta", Span(1, 10, 1e-2), Span(0, 10, 1e-2)),
     *[(name, SHAPE, Span(0, 100, 1e-4)) for name in "gammainc gammaincc lowergamma".split()],
     ("uppergamma", Span(-5, 30, 1e-2), Span(0, 100, 1e-4)),
@@ -174,6 +175,7 @@ _IN_MPMATH = {
     "hermite_prob": lambda n, x: mp.hermite(n, x / mp.sqrt(2)) / mp.sqrt(2) ** n,
     "laguerre": lambda n, x: mp.laguerre(n, 0, x),
     "RisingFactorial": mp.rf,
+    "bernoulli": lambda n, x: -n * mp.zeta(1 - n, x),
     "betainc_regularized": lambda *args: mp.betainc(*args, regularized=True),
     "log_ndtr": lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)),
     "polygamma": lambda n, x: mp.psi(int(n), x),
@@ -181,6 +183,7 @@ _IN_MPMATH = {
 #: Rows whose derivatives in SymPy are no quicker or surer than differences at high precision.
 _BY_DIFFERENCES = {
     "zeta",
+    "bernoulli",
     "ellippi",
     "ellippiinc",
     "lgamma",

@@ -76,8 +76,8 @@ _POINTS = [
     (-1.25, 2, 0.5, 0.125),
 ]
 _LEFT_OUT = {"Piecewise", "KroneckerDelta", "LeviCivita", "DiracDelta", "multigamma"}
-#: SymPy rounds a fractional degree of these down, and has a polygamma of its own for such orders.
-_WHOLE_FIRST = {"assoc_laguerre", "gegenbauer", "jacobi", "polygamma"}
+#: SymPy rounds a fractional degree of these down.
+_WHOLE_FIRST = {"assoc_laguerre", "gegenbauer", "jacobi"}
 #: A negative shape is outside the domain of the distribution.
 _NOT_AT = {"betainc_regularized": -1.25}
 
@@ -230,19 +230,3 @@ def test_a_power_simplifies_when_its_exponent_becomes_known():
     power = make("pow", X, Y)
     assert g.replace([power], {Y: g.real(3)}) == [g.powi(X, 3)]
     assert g.replace([power], {Y: g.real(0.5)}) == [make("sqrt", X)]
-
-
-@pytest.mark.parametrize("name", ["legendre", "chebyt", "chebyu", "laguerre"])
-def test_a_negative_or_fractional_degree_is_the_function_that_mpmath_has(name):
-    import mpmath as mp
-
-    from tests.graph.functions.kernels import d
-
-    reference = (lambda n, x: mp.laguerre(n, 0, x)) if name == "laguerre" else getattr(mp, name)
-    degrees = [-4.0, -3.0, -2.0, -1.0, 0.0, 2.5, -0.5]
-    f = make(name, X, Y)
-    got = computed([f, d(f, Y), d(f, Y, Y)], np.array(degrees), 0.3)
-    expected = [
-        [float(mp.diff(lambda x, n=n: reference(n, x), 0.3, k)) for n in degrees] for k in range(3)
-    ]
-    assert_allclose(got, expected, rtol=1e-13, atol=1e-14)
