@@ -45,7 +45,7 @@ _CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
 #: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
 #: seconds to find. These are compared to 30 digits.
 _BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}
-_BY_IDENTITY |= {"sigmoid_slope", "si", "betaincc"}
+_BY_IDENTITY |= {"sigmoid_slope", "si", "betaincc", "zeta", "bernoulli"}
 
 
 def overrides():
@@ -70,6 +70,7 @@ def test_an_override_is_the_derivative_in_sympy(node, k):
         assert value.attr.orders == tuple(j == k for j in range(len(node.args)))
         return
     function = function.rewrite(sp.gamma) if node.op == "poch" else function
+    function = function.rewrite(sp.zeta) if node.op == "bernoulli" else function
     expected = sp.diff(function, symbols[node.args[k]])
     for form in set(branches(value, symbols)):
         gap = (form - expected).doit()

@@ -11,6 +11,7 @@ from symgrad.errors import UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
 from symgrad.graph.functions.table import (
+    HALF,
     NAN,
     PI,
     alias,
@@ -87,3 +88,12 @@ def _multigamma(x: Node, p: Node) -> Node:
 
 
 alias("multigamma", "sp.multigamma", _multigamma)
+
+
+def _double_factorial(n: Node) -> Node:
+    half = g.to_real(n) / 2
+    odd = g.select(is_whole(half + HALF), g.real(sp.sqrt(2 / sp.pi)), NAN)
+    return g.select(is_whole(half), 1, odd) * make("exp2", half) * make("gamma", half + 1)
+
+
+alias("factorial2", "sp.factorial2", _double_factorial)

@@ -172,9 +172,7 @@ def _hurwitz(s: Node, q: Node) -> Node:
 
 
 def _hurwitz_slope(f: Node, s: Node, q: Node) -> Node:
-    at_zero = g.equal(s, 0)
-    limit = -make("bernoulli", g.select(at_zero, -s, NAN), q)
-    return except_at(at_zero, limit, -s * make("zeta", s + 1, q))
+    return except_at(g.equal(s, 0), -make("bernoulli", -s, q), -s * make("zeta", s + 1, q))
 
 
 declare(

@@ -75,7 +75,15 @@ _POINTS = [
     (2, 1.5, 0.75, 0.875),
     (-1.25, 2, 0.5, 0.125),
 ]
-_LEFT_OUT = {"Piecewise", "KroneckerDelta", "LeviCivita", "DiracDelta", "multigamma"}
+_LEFT_OUT = {
+    "Piecewise",
+    "KroneckerDelta",
+    "LeviCivita",
+    "DiracDelta",
+    "multigamma",
+    "isnan",
+    "isinf",
+}
 #: SymPy rounds a fractional degree of these down.
 _WHOLE_FIRST = {"assoc_laguerre", "gegenbauer", "jacobi"}
 #: A negative shape is outside the domain of the distribution.
