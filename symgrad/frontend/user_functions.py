@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import numbers
 import threading
@@ -24,16 +26,17 @@ from symgrad.graph.functions.table import is_sympys
 from symgrad.graph.functions.template import Template
 from symgrad.native.locks import lasting_lock
 
+_MOST_CLASSES = 16
 _rewriting = threading.local()
 #: `evalf` changes mpmath's one global precision while it runs.
 _evaluating = lasting_lock()
 
 
-def constructor(func: Any) -> Callable[..., Node] | None:
+def constructor(func: Any, met: dict[Any, UserFunction]) -> Callable[..., Node] | None:
     """What applies a function class of the user's to nodes. None for any other class."""
     if not isinstance(func, sp.FunctionClass) or is_sympys(func):
         return None
-    return functools.partial(_apply, func)
+    return functools.partial(_apply, func, met)
 
 
 def _own(func: Any, prefix: str) -> list[str]:
@@ -42,9 +45,18 @@ def _own(func: Any, prefix: str) -> list[str]:
     return [name for kind in classes for name in vars(kind) if name.startswith(prefix)]
 
 
-def _apply(func: Any, *args: Node) -> Node:
-    function, reals = UserFunction(func, len(args)), [g.to_real(arg) for arg in args]
-    body = _body(function)
+def _methods(func: Any) -> tuple[Any, ...]:
+    """What tells an edit of the class from a copy of it, such as cloudpickle makes."""
+    names = [name for prefix in ("_imp_", "_eval_", "fdiff") for name in _own(func, prefix)]
+    methods = {name: getattr(func, name) for name in sorted(names)}
+    return tuple([(name, getattr(method, "__code__", None)) for name, method in methods.items()])
+
+
+def _apply(func: Any, met: dict[Any, UserFunction], *args: Node) -> Node:
+    if (func, len(args)) not in met:
+        met[func, len(args)] = UserFunction(func, len(args))
+    function, reals = met[func, len(args)], [g.to_real(arg) for arg in args]
+    body = function.body
     if body is not None and not (_own(func, "fdiff") or _own(func, "_eval_derivative")):
         return Template(body)(reals)
     if body is None and not (hasattr(func, "_imp_") or _evaluates(func)):
@@ -79,12 +91,11 @@ def _rewrites(func: Any, dummies: list[sp.Dummy]) -> Iterator[Any]:
         yield from (kind(*dummies) for kind in func.__mro__ if for_sympy(kind))
 
 
-@functools.lru_cache(256)
-def _body(function: UserFunction) -> Node | None:
+def _body(func: Any, arity: int) -> Node | None:
     """The function as a formula in numbered inputs, if it has one that can be compiled."""
     from symgrad.frontend.expressions import from_sympy
 
-    func, dummies = function.func, [sp.Dummy(real=True) for _ in range(function.arity)]
+    function, dummies = (func, arity), [sp.Dummy(real=True) for _ in range(arity)]
     given = getattr(func, "_imp_", None)
     active = _rewriting.__dict__.setdefault("functions", set())
     if function in active or not (given is None or isinstance(given, sp.Lambda)):
@@ -106,31 +117,58 @@ def _body(function: UserFunction) -> Node | None:
     return None
 
 
-@dataclasses.dataclass(frozen=True)
+def _slopes(func: Any, arity: int) -> list[Any]:
+    # New dummies get past SymPy's cache, and fixed ones make the results comparable.
+    dummies = [sp.Dummy(real=True) for _ in range(arity)]
+    fixed = dict(zip(dummies, sp.symbols(f"slot:{arity}", real=True)))
+    slopes = []
+    for dummy in dummies:
+        # A slope that fails is reported when it is asked for.
+        with contextlib.suppress(Exception):
+            slopes.append(sp.diff(func(*dummies), dummy).xreplace(fixed).as_dummy())
+    return slopes
+
+
+def _meaning(func: Any, arity: int) -> list[Any]:
+    """What the class gives today for its value and slopes, and so the classes that those use."""
+    reached, meaning = [(func, arity)], list[Any]()
+    for kind, count in reached:
+        if len(meaning) > _MOST_CLASSES:
+            return [object()]  # Each slope makes a new class.
+        slopes = _slopes(kind, count)
+        given = getattr(kind, "_imp_", None)
+        meaning.append((kind, count, given, _methods(kind), _body(kind, count), slopes))
+        for part in itertools.chain(*map(sp.preorder_traversal, slopes)):
+            if constructor(part.func, {}) and (part.func, len(part.args)) not in reached:
+                reached.append((part.func, len(part.args)))
+    return meaning
+
+
+@dataclasses.dataclass(eq=False)
 class UserFunction:
-    """The `attr` of a `user` node."""
+    """The `attr` of a `user` node.
+
+    Two are equal only if the class meant the same when each was made. So nothing that was derived
+    from it is used again after an edit to it, or to anything that its methods read.
+    """
 
     func: Any
     arity: int
 
-    @property
-    def name(self) -> str:
-        return str(self.func.__name__)
-
-    @property
-    def key(self) -> int | None:
-        """A changed formula under the same name is another function."""
-        body = _body(self)
-        return None if body is None else body.key
-
-    @functools.cached_property
-    def row(self) -> ScalarFunction:
-        body, call = _body(self), _Implementation(self.func, self.arity)
+    def __post_init__(self) -> None:
+        func = self.func
+        self.name = str(func.__name__)
+        self.body = body = _body(func, self.arity)
+        self._meaning = _meaning(func, self.arity)
+        self.key = None if body is None else body.key
+        call = _Implementation(func, self.arity, getattr(func, "_imp_", None), _methods(func))
         compute = call if body is None else lambda *args: Template(body)(args)
-        return ScalarFunction(self.name, (), (), None, self.func, compute)
+        self.row = ScalarFunction(self.name, (), (), None, call.unedited, compute)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserFunction) and self._meaning == other._meaning
 
     def __hash__(self) -> int:
-        # Hashing an undefined function imports a module, which fails while Python shuts down.
         return hash((self.name, self.arity))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,6 +179,9 @@ class UserFunction:
 class _Implementation(Callback):
     func: Any
     count: int
+    #: `_imp_` and the other methods, as they were when the formula was read.
+    given: Any
+    methods: tuple[Any, ...]
 
     @property
     def name(self) -> str:
@@ -151,14 +192,24 @@ class _Implementation(Callback):
         return self.count
 
     def __hash__(self) -> int:
+        # Hashing an undefined function imports a module, which fails while Python shuts down.
         return hash((self.name, self.count))
 
+    def unedited(self, *args: Any) -> Any:
+        """The class, applied. An old value must not go with a new slope, nor the other way."""
+        if _methods(self.func) != self.methods:
+            raise InputError(
+                f"The class {self.func.__name__} has been edited since this Function was made. "
+                "Make the Function again."
+            )
+        return self.func(*args)
+
     def run(self, *args: float) -> float:
-        if not hasattr(self.func, "_imp_"):
+        if self.given is None:
             return self._by_evalf(args)
         try:
             with np.errstate(all="ignore"):
-                value = self.func._imp_(*map(np.float64, args))
+                value = self.given(*map(np.float64, args))
         except ValueError as error:
             # Branches that are not taken are computed too, so leaving the domain is no error.
             if not str(error).startswith(("math domain error", "expected a ")):
@@ -174,7 +225,7 @@ class _Implementation(Callback):
         if any(map(math.isnan, args)):
             return math.nan
         with _evaluating:
-            value = self.func(*[sp.Float(arg, 20) for arg in args]).evalf(20)
+            value = self.unedited(*[sp.Float(arg, 20) for arg in args]).evalf(20)
         if value.has(self.func):
             raise UnsupportedError(f"{self.func.__name__}{args} does not evaluate to a number.")
         return as_real(lambda: value)

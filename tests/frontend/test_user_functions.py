@@ -99,6 +99,63 @@ def test_two_functions_of_one_name_stay_apart():
     assert sg.function([x], [first(x), second(x)])(0.5).tolist() == [math.sin(0.5), math.cos(0.5)]
 
 
+def test_a_class_that_is_edited_in_place_is_read_again():
+    class Gain(sp.Function):
+        factor = 2
+        _imp_ = staticmethod(lambda u: Gain.factor * u)
+
+        def fdiff(self, argindex=1):
+            return sp.Integer(self.factor)
+
+    class Formula(sp.Function):
+        def _eval_rewrite_as_Mul(self, u, **hints):
+            return Gain.factor * u
+
+    class Outer(sp.Function):
+        _imp_ = staticmethod(lambda u: Gain.factor * u * u / 2)
+
+        def fdiff(self, argindex=1):
+            return Gain(self.args[0])
+
+    def made():
+        f = sg.function([x], [Gain(x), Formula(x), Outer(x)])
+        return f, f.jacobian(), f.jacobian().jacobian()
+
+    alive = []  # As in a notebook.
+    for Gain.factor in (2, 3):
+        alive.append(made())
+        expected = Gain.factor * np.array([[1, 1, 0.5], [1, 1, 1], [0, 0, 1]])
+        assert_array_equal([f(1.0) for f in alive[-1]], expected)
+    Gain._imp_, Gain.fdiff = staticmethod(lambda u: 7 * u), lambda self, argindex=1: sp.Integer(7)
+    assert sg.function([x], Gain(x)).value_and_grad()(1.0) == (7, 7)
+
+
+def test_a_class_that_is_not_edited_is_the_same_function_each_time():
+    named, scale = sg.name(Logistic(x), "h"), sg.array("scale")
+    assert sg.function([x, scale], scale * named + scale**2 * named).grad("h")(0.0, 2.0) == 6
+
+
+def test_each_slope_may_be_a_new_class():
+    def sine(turns):
+        methods = {"fdiff": lambda self, argindex=1: sine(turns + 1)(*self.args)}
+        value = staticmethod(lambda u: math.sin(u + turns * math.pi / 2))
+        return type(f"sine{turns}", (sp.Function,), {"_imp_": value, **methods})
+
+    assert_allclose(three_orders(sine(0)(x)), [np.sin(POINTS), np.cos(POINTS), -np.sin(POINTS)])
+
+
+def test_a_function_from_before_an_edit_never_mixes_old_and_new():
+    class Gain(sp.Function):
+        _imp_ = staticmethod(lambda u: 2 * u)
+        fdiff = lambda self, argindex=1: sp.Integer(2)
+
+    value = sg.function([x], Gain(x))
+    Gain._imp_, Gain.fdiff = staticmethod(lambda u: 3 * u), lambda self, argindex=1: sp.Integer(3)
+    assert value(1.0) == 2
+    with pytest.raises(sg.InputError, match="Gain has been edited"):
+        value.grad()(1.0)
+
+
 def test_a_slope_is_needed_only_in_the_arguments_that_vary():
     class Scaled(sp.Function):
         _imp_ = staticmethod(lambda a, z: a * z)

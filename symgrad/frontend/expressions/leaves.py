@@ -66,6 +66,8 @@ class Leaves:
         self._roles: dict[Any, Role] = {}
         self._ranks: dict[Any, int] = {}
         self._changed = False
+        #: The user's function classes, as they were when this conversion met them.
+        self.functions: dict[Any, Any] = {}
         shapes = [length for node in self.known.values() for length in node.shape]
         self._sizes = {node.attr[0] for node in g.walk(shapes) if node.op == "size"}
 

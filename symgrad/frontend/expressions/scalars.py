@@ -249,7 +249,9 @@ def _function(context: Context, expr: sp.Basic) -> Steps:
         if not is_dynamic(expr):
             raise undefined(expr)
         return g.to_real(look_up(context, expr, Role.REAL))
-    make = functions.for_sympy(expr.func) or user_functions.constructor(expr.func)
+    make = functions.for_sympy(expr.func) or user_functions.constructor(
+        expr.func, context.leaves.functions
+    )
     if make is None:
         return (yield _rewritten(expr))
     operands = []
