@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sympy.codegen.matrix_nodes import MatrixSolve
+from sympy.codegen.numpy_nodes import amax, amin, maximum
 from sympy.matrices import expressions as me
+from sympy.tensor.array.expressions import ArrayContraction, ArrayTensorProduct
 
 import symgrad as sg
 
@@ -124,3 +127,19 @@ def test_a_size_may_be_met_as_a_bound_before_it_is_met_in_a_shape():
     repeated = sg.function([B, v], sp.Sum(sp.DotProduct(v, B[:, :1]), (i, 0, n - 1)))
     assert_allclose(repeated(b, w), 3 * w @ b[:, 0])
     assert_allclose(sg.function([B, short], short.T * B[:k, :1])(b, w[:2]), [w[:2] @ b[:2, 0]])
+
+
+def test_the_nodes_of_codegen_and_array_expressions_have_derivatives_at_any_size():
+    size = sp.Symbol("size", integer=True)
+    M, u = sp.MatrixSymbol("M", size, size), sp.MatrixSymbol("u", size, 1)
+    matrix, vector = np.array([[1.0, 2], [7, 5]]), np.array([3.0, -1])
+    slope = lambda formula, wrt: sg.function([M, u], formula).jacobian(wrt)(matrix, vector)
+    assert slope(amax(M), M).tolist() == [[0, 0], [1, 0]]
+    assert slope(amin(M, 1), M).sum(axis=0).tolist() == [[1, 0], [0, 1]]
+    assert slope(maximum(u, 0), u).squeeze().tolist() == [[1, 0], [0, 0]]
+    assert np.allclose(slope(MatrixSolve(M, u), u), np.linalg.inv(matrix))
+    assert np.allclose(slope(ArrayContraction(ArrayTensorProduct(M, u), (1, 2)), u)[:, 0], matrix)
+    with pytest.raises(sg.ShapeError, match="at least one"):
+        sg.function([M], amax(M))(np.zeros((0, 0)))
+    with pytest.raises(sg.UnsupportedError, match="one number"):
+        sg.function([size], amax(size))

@@ -11,7 +11,14 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.errors import ShapeError
-from symgrad.frontend.expressions import calculus, conditions, matrices, scalars, sums  # noqa: F401
+from symgrad.frontend.expressions import (  # noqa: F401
+    arrays,
+    calculus,
+    conditions,
+    matrices,
+    scalars,
+    sums,
+)
 from symgrad.frontend.expressions.leaves import Leaves, is_leaf, leaf
 from symgrad.frontend.expressions.messages import excerpt
 from symgrad.frontend.expressions.tensors import finished

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.codegen.matrix_nodes import MatrixSolve
 from sympy.matrices import expressions as me
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 
@@ -32,7 +33,7 @@ from symgrad.frontend.markers import MarkedMatrix
 
 
 @VALUE.rule(list, tuple, sp.Tuple)
-def _list(_: Context, items: Any) -> Steps:
+def listed(_: Context, items: Any) -> Steps:
     values = yield from each(items)
     return stacked([flattened(item, value) for item, value in zip(items, values)])
 
@@ -51,7 +52,7 @@ def _explicit(_: Context, expr: Any) -> Steps:
     return as_value(from_entries(shape, entries))
 
 
-def _agree(expr: sp.Expr, a: g.Shape, b: g.Shape) -> None:
+def agree(expr: sp.Expr, a: g.Shape, b: g.Shape) -> None:
     if a != b:
         raise ShapeError(
             f"The sizes {g.shape_text(a)} and {g.shape_text(b)} must be equal in {excerpt(expr)}. "
@@ -59,11 +60,11 @@ def _agree(expr: sp.Expr, a: g.Shape, b: g.Shape) -> None:
         )
 
 
-def _entrywise(function: Callable[..., g.Node], values: list[Any], expr: sp.Expr) -> Tensor:
+def entrywise(function: Callable[..., g.Node], values: list[Any], expr: sp.Expr) -> Tensor:
     """The function of the entries of tensors of one shape, and of scalars."""
     shapes = [value.shape for value in values if isinstance(value, Tensor)]
     for shape in shapes:
-        _agree(expr, shapes[0], shape)
+        agree(expr, shapes[0], shape)
 
     def element(*at: g.Node) -> g.Node:
         return function(*[g.to_real(v.at(*at) if isinstance(v, Tensor) else v) for v in values])
@@ -79,12 +80,12 @@ def _times(*factors: g.Node) -> g.Node:
 def _elementwise(_: Context, expr: sp.MatrixExpr) -> Steps:
     values = yield from each(expr.args)
     if isinstance(expr, me.MatAdd):
-        return _entrywise(lambda *terms: g.add_all(terms), values, expr)
-    return _entrywise(_times if isinstance(expr, me.HadamardProduct) else power, values, expr)
+        return entrywise(lambda *terms: g.add_all(terms), values, expr)
+    return entrywise(_times if isinstance(expr, me.HadamardProduct) else power, values, expr)
 
 
 def _matmul(a: Tensor, b: Tensor, expr: sp.Expr) -> Tensor:
-    _agree(expr, a.shape[1:], b.shape[:1])
+    agree(expr, a.shape[1:], b.shape[:1])
 
     def element(i: g.Node, j: g.Node) -> g.Node:
         [k] = g.fresh(a.shape[1:], i, j, *a.outer, *b.outer)
@@ -124,10 +125,10 @@ def _product(_: Context, expr: me.MatMul) -> Steps:
         elif not solves:
             result = _matmul(result, value, expr) if from_left else _matmul(value, result, expr)
         else:
-            _agree(expr, value.shape[:1], result.shape[from_left : from_left + 1])
+            agree(expr, value.shape[:1], result.shape[from_left : from_left + 1])
             turn = _transposed if from_left else lambda a: a
             result = turn(_linalg("solve", turn(value), turn(result)))
-    return _entrywise(_times, [*scales, result], expr) if scales else result
+    return entrywise(_times, [*scales, result], expr) if scales else result
 
 
 @VALUE.rule(me.Transpose, me.Adjoint)
@@ -137,7 +138,7 @@ def _transpose(_: Context, expr: sp.MatrixExpr) -> Steps:
 
 def _square(expr: sp.Expr) -> Steps:
     matrix = yield expr.args[0]
-    _agree(expr, matrix.shape[:1], matrix.shape[1:])
+    agree(expr, matrix.shape[:1], matrix.shape[1:])
     return matrix
 
 
@@ -146,11 +147,18 @@ def _power(_: Context, expr: me.MatPow) -> Steps:
     matrix = yield from _square(expr)
     exponent = scalar((yield expr.exp), expr)
     if g.fixed(matrix.shape[0]) == 1:
-        return _entrywise(power, [matrix, exponent], expr)
+        return entrywise(power, [matrix, exponent], expr)
     if exponent.op != "const" or not exponent.value.is_integer():
         raise unsupported(expr, "the exponent of a matrix must be a fixed integer. Use sg.scan.")
     count = int(exponent.value)
     return _linalg("inv", matrix) if count == -1 else _linalg("matrix_power", matrix, n=count)
+
+
+@VALUE.rule(MatrixSolve)
+def _solve(_: Context, expr: MatrixSolve) -> Steps:
+    matrix, right = (yield from _square(expr)), (yield expr.vector)
+    agree(expr, matrix.shape[:1], right.shape[:1])
+    return _linalg("solve", matrix, right)
 
 
 @VALUE.rule(me.Determinant)
@@ -217,7 +225,7 @@ def _slice(context: Context, expr: me.MatrixSlice) -> Steps:
 
 def _joined(blocks: list[Tensor], axis: int, expr: sp.Expr) -> Tensor:
     def pair(a: Tensor, b: Tensor) -> Tensor:
-        _agree(expr, a.shape[1 - axis : 2 - axis], b.shape[1 - axis : 2 - axis])
+        agree(expr, a.shape[1 - axis : 2 - axis], b.shape[1 - axis : 2 - axis])
         cut = a.shape[axis]
 
         def element(i: g.Node, j: g.Node) -> g.Node:
@@ -249,7 +257,7 @@ def _kronecker(_: Context, expr: me.KroneckerProduct) -> Steps:
 
 
 @VALUE.rule(ElementwiseApplyFunction, me.FunctionMatrix)
-def _applied(context: Context, expr: sp.MatrixExpr) -> Steps:
+def applied(context: Context, expr: sp.MatrixExpr) -> Steps:
     shape = yield from shape_of(context, expr)
     outer = [value for _, value in context.bound]
     own = g.fresh(shape, *outer)
@@ -268,7 +276,7 @@ def _marked(_: Context, expr: MarkedMatrix) -> Steps:
     value = yield expr.value
     if expr.args[1:]:
         return labelled(expr, value, expr.args[1].name)
-    return _entrywise(g.stop, [value], expr)
+    return entrywise(g.stop, [value], expr)
 
 
 @VALUE.rule(sp.MatrixExpr)

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.codegen.abstract_nodes import List
+from sympy.codegen.numpy_nodes import amax, amin
+from sympy.matrices.expressions import DotProduct
 
 from symgrad import graph as g
 from symgrad.api.definition import unused_name
@@ -18,6 +21,9 @@ from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array
 from symgrad.frontend.expressions import excerpt, from_sympy_all, is_leaf
 from symgrad.function import Function, function
+from symgrad.interop.lambdify.axes import Axes, Axis, as_numpy, as_sparse, axes_of, parts_of
+from symgrad.interop.lambdify.labels import Alignment, broadcast_axes, by_label, is_labelled
+from symgrad.interop.lambdify.stages import stage_of
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
@@ -36,7 +42,7 @@ def lambdify(
     cse: Any = False,
     docstring_limit: int | None = 1000,
 ) -> Callable[..., Any]:
-    """`sympy.lambdify(args, expr, "numpy")` for real input, compiled.
+    """`sympy.lambdify` for real input, compiled.
 
     Common terms are always shared and any name is safe, so `cse` and `dummify` change nothing.
     A string is parsed by `sympy.sympify`, which evaluates it.
@@ -47,8 +53,10 @@ def lambdify(
     array([[6.],
            [5.]])
     """
+    has_scipy = False
     for module in modules if isinstance(modules, list | tuple) else [modules]:
         name = getattr(module, "__name__", module)
+        has_scipy |= module is None or name == "scipy"
         if not (module is None or module == {} or (isinstance(name, str) and name in _MODULES)):
             what = "a dict of functions" if isinstance(module, Mapping) else repr(name)
             raise UnsupportedError(
@@ -60,7 +68,7 @@ def lambdify(
             "lambdify prints no code and always uses implemented functions, so it takes no printer "
             "and no use_imps=False. Leave them out, or use sympy.lambdify."
         )
-    return _Lambdified(args, expr)
+    return _Lambdified(args, expr, has_scipy)
 
 
 def _pattern(item: Any, depth: int = 0) -> Any:
@@ -106,9 +114,16 @@ def _layout(expr: Any, formulas: list[Any], names: dict[str, Any], depth: int = 
         return {key: _layout(value, formulas, names, depth + 1) for key, value in expr.items()}
     if isinstance(expr, list | tuple | sp.Tuple):
         items = [_layout(item, formulas, names, depth + 1) for item in expr]
-        return items if isinstance(expr, list) else tuple(items)
-    formulas.append(expr)
+        return items if isinstance(expr, list | List) else tuple(items)
+    formulas.append(_immutable(expr))
     return len(formulas) - 1
+
+
+def _immutable(expr: Any) -> Any:
+    if isinstance(expr, amax | amin):  # These keep a list or a mutable matrix as it is.
+        array = sp.Tuple(*expr.array) if isinstance(expr.array, list) else expr.array
+        return expr.func(_immutable(array), expr.axis)
+    return expr.as_immutable() if isinstance(expr, sp.MatrixBase) else expr
 
 
 def _filled(layout: Any, results: Sequence[Any]) -> Any:
@@ -137,10 +152,18 @@ class _Group(NamedTuple):
     results: list[int]
 
 
+def _names(expr: sp.Basic) -> set[str]:
+    return set(map(str, expr.free_symbols))
+
+
+def _replaced(formulas: list[Any], stand_ins: Mapping[Any, Any]) -> list[Any]:
+    return [f.xreplace(stand_ins) if stand_ins and hasattr(f, "xreplace") else f for f in formulas]
+
+
 class _Lambdified:
     __name__ = "_lambdifygenerated"
 
-    def __init__(self, args: Any, expr: Any) -> None:
+    def __init__(self, args: Any, expr: Any, has_scipy: bool = False) -> None:
         if isinstance(args, str):
             args = [word for word in re.split(r"[,\s]+", args) if word]
         self._pattern = pattern = _pattern(args)
@@ -153,18 +176,38 @@ class _Lambdified:
         self._formulas: list[Any] = []
         names = {s.name: s for s in symbols if isinstance(s, sp.Symbol | sp.IndexedBase)}
         self._layout = _layout(expr, self._formulas, names)
-        if stand_ins := {s: sp.Dummy() for s in symbols if not is_leaf(s)}:
-            symbols = [stand_ins.get(s, s) for s in symbols]
-            self._formulas = [
-                getattr(f, "xreplace", lambda _, f=f: f)(stand_ins) for f in self._formulas
-            ]
+        stand_ins = {s: sp.Dummy() for s in symbols if not is_leaf(s)}
+        symbols = [stand_ins.get(s, s) for s in symbols]
+        self._formulas = _replaced(self._formulas, stand_ins)
+        self._is_sparse = [
+            has_scipy and isinstance(f, sp.ImmutableSparseMatrix) for f in self._formulas
+        ]
+
+        parts = parts_of(self._formulas)
+        stand_ins = {}
+        self._stages: list[tuple[Callable[..., Any], _Lambdified]] = []
+        for part in parts:
+            # One that holds the index of a sum stays in the kernel.
+            if (stage := stage_of(part)) and _names(part) <= _names(sp.Tuple(*symbols)):
+                operands = tuple(_replaced(list(stage.operands), stand_ins))
+                self._stages.append((stage.routine, _Lambdified(symbols, operands)))
+                stand_ins[part] = stage.stand_in
+                symbols = [*symbols, stage.stand_in]
+        self._formulas = _replaced(self._formulas, stand_ins)
+        self._has_matrices = any(isinstance(p, sp.MatrixSymbol | DotProduct) for p in parts)
+        self._axes: dict[tuple[int, ...], list[tuple[Axes, list[Axis]]]] = {}
+
         self._nodes = from_sympy_all(self._formulas)
         self._sources, self._needs = _dependencies(self._nodes, symbols)
         self._has_arrays = any(source.rank or source.entry is not None for source in self._sources)
+        self._matrices = [
+            j for j, s in enumerate(self._sources) if isinstance(s.symbol, sp.MatrixSymbol)
+        ]
         self._plans: dict[int, list[_Group]] = {}
         groups = self._plan(0)
         is_scalar = all(node.dtype == g.REAL and not node.shape for node in self._nodes)
-        self._scalar = groups[0].function if groups and is_scalar and not self._has_arrays else None
+        is_scalar &= not (self._has_arrays or self._has_matrices)
+        self._scalar = groups[0].function if groups and is_scalar else None
         self._positions = [source.position for source in self._sources]
 
     def _plan(self, wide: int) -> list[_Group]:
@@ -188,6 +231,8 @@ class _Lambdified:
         if kwargs or len(args) != len(self._pattern):
             args = self.__signature__.bind(*args, **kwargs).args
         given = args if self._is_flat else _unpack(self._pattern, args, [])
+        for routine, operands in self._stages:
+            given = [*given, routine(*operands(*given))]
         if self._scalar is not None:
             # A solver calls with plain numbers, many times over.
             numbers = [given[k] for k in self._positions]
@@ -196,30 +241,58 @@ class _Lambdified:
                 if self._layout == 0:
                     return np.float64(outputs[0])
                 return _filled(self._layout, [np.float64(output) for output in outputs])
-        values, wide, has_vector = [], 0, False
+        values, wide, labelled = [], 0, {}
         for j, (symbol, position, entry, rank) in enumerate(self._sources):
             value = given[position] if entry is None else _entry(symbol, given[position], entry)
             if rank or not isinstance(value, _NUMBERS):
-                shape = _shape(symbol, value)
-                if rank == 1 and isinstance(symbol, sp.MatrixSymbol):
-                    has_vector |= len(shape) == 1
-                    value = np.asarray(value)[:, 0] if shape[1:] == (1,) else value
-                elif len(shape) > rank and not isinstance(symbol, sp.MatrixSymbol):
+                is_matrix = isinstance(symbol, sp.MatrixSymbol)
+                if type(value) is not np.ndarray and is_labelled(value):
+                    if rank and not is_matrix:
+                        value = by_label(symbol, value)
+                    else:
+                        labelled[j] = value
+                if len(_shape(symbol, value)) > rank and not is_matrix:
                     wide |= 1 << j
             values.append(value)
 
         results: list[Any] = [None] * len(self._nodes)
+        axes = self._axes_for(values) if self._has_matrices else None
         for group in self._plans.get(wide) or self._plan(wide):
-            own = [values[j] for j in group.sources]
-            if self._has_arrays and any(
-                wide >> j & 1 and self._sources[j].rank for j in group.sources
-            ):
-                outputs = _over_trailing_axes(group, [self._sources[j] for j in group.sources], own)
-            else:
-                outputs = group.function(*own)
-            for k, output in zip(group.results, outputs):
-                results[k] = _as_numpy(output, self._formulas[k], self._nodes[k], has_vector)
+            own, alignment = [values[j] for j in group.sources], None
+            if labelled and (mine := {j: labelled[j] for j in group.sources if j in labelled}):
+                broadcast = broadcast_axes({j: v for j, v in mine.items() if wide >> j & 1})
+                met = [a for k in group.results for a in (*axes[k][0], *axes[k][1])] if axes else []
+                alignment = Alignment(mine, [*broadcast, *met])
+                own = [alignment.arrays.get(j, values[j]) for j in group.sources]
+            for k, output in zip(group.results, self._run(group, own, wide)):
+                own_axes = axes[k][0] if axes else None
+                output = as_numpy(output, self._formulas[k], self._nodes[k], own_axes)
+                if self._is_sparse[k] and output.ndim == 2:
+                    output = as_sparse(output, self._formulas[k])
+                elif alignment and (own_axes or not self._nodes[k].shape):
+                    output = alignment.labelled(output, own_axes or broadcast)
+                results[k] = output
         return _filled(self._layout, results)
+
+    def _axes_for(self, values: list[Any]) -> list[tuple[Axes, list[Axis]]]:
+        matrices = self._matrices
+        ranks = tuple([np.ndim(values[j]) for j in matrices])
+        if ranks not in self._axes:
+            passed = {
+                self._sources[j].symbol: tuple([frozenset([(j, axis)]) for axis in range(rank)])
+                for j, rank in zip(matrices, ranks)
+            }
+            self._axes[ranks] = [axes_of(formula, passed) for formula in self._formulas]
+        return self._axes[ranks]
+
+    def _run(self, group: _Group, values: list[Any], wide: int) -> Any:
+        if not self._has_arrays:
+            return group.function(*values)
+        sources = [self._sources[j] for j in group.sources]
+        values = list(map(_as_declared, sources, values))
+        if any(wide >> j & 1 and self._sources[j].rank for j in group.sources):
+            return _over_trailing_axes(group, sources, values)
+        return group.function(*values)
 
     def __repr__(self) -> str:
         return f"<symgrad.lambdify{self.__signature__}>"
@@ -275,7 +348,7 @@ def _dependencies(nodes: list[g.Node], symbols: list[Any]) -> tuple[list[_Source
 def _entry(symbol: Any, vector: Any, position: int) -> Any:
     try:
         return vector[position]
-    except (TypeError, IndexError):
+    except (TypeError, LookupError):
         raise ShapeError(f"The argument has no entry for {symbol}. Pass a longer vector.") from None
 
 
@@ -284,6 +357,17 @@ def _shape(symbol: Any, value: Any) -> tuple[int, ...]:
         return np.shape(value)
     except ValueError:
         raise InputError(f"The rows of the argument {symbol} must all have one length.") from None
+
+
+def _as_declared(source: _Source, value: Any) -> Any:
+    """A row or a column may be passed with one axis or with two."""
+    if isinstance(source.symbol, sp.MatrixSymbol):
+        shape, as_array = np.shape(value), np.asanyarray if hasattr(value, "mask") else np.asarray
+        if source.rank == 1 and shape[1:] == (1,):
+            return as_array(value)[:, 0]
+        if source.rank == 2 and len(shape) == 1 and source.symbol.shape[0] == 1:
+            return as_array(value)[None]
+    return value
 
 
 def _over_trailing_axes(group: _Group, sources: list[_Source], values: list[Any]) -> list[Any]:
@@ -303,20 +387,3 @@ def _over_trailing_axes(group: _Group, sources: list[_Source], values: list[Any]
             values[k] = np.broadcast_to(leading, shape + core).reshape(math.prod(shape), *core)
     mapped = group.function.batch(*[name for name, extra in zip(names, extras) if extra])
     return [output.reshape(shape + output.shape[1:]) for output in mapped(*values)]
-
-
-def _as_numpy(output: Any, formula: Any, node: g.Node, has_vector: bool) -> Any:
-    """A result as SymPy's code gives it: the broadcast axes come last, and a column stays one."""
-    rank = len(node.shape)
-    if not rank:
-        if isinstance(output, float | bool):
-            return np.float64(output) if isinstance(output, float) else np.bool_(output)
-        return output
-    if not isinstance(output, np.ndarray):
-        return output
-    output = np.moveaxis(output, range(-rank, 0), range(rank))
-    # A product with a column that was passed as a vector is a vector.
-    is_column = isinstance(formula, sp.MatrixBase) or (
-        isinstance(formula, sp.MatrixExpr) and not has_vector
-    )
-    return np.ascontiguousarray(output[:, None] if rank == 1 and is_column else output)
