@@ -12,7 +12,8 @@ from symgrad.api.inlining import inlined
 from symgrad.api.inputs import usable_name
 from symgrad.api.matching import short_text
 from symgrad.errors import InputError, ShapeError
-from symgrad.frontend.blackbox import Backward, Box, Callback, Forward, Jacobian
+from symgrad.frontend.blackbox import Backward, Forward, Jacobian
+from symgrad.frontend.blackbox.callback import Box, Callback
 from symgrad.frontend.blackbox.signature import parse_signature
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.trees import flatten

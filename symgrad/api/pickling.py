@@ -21,7 +21,7 @@ from symgrad.api.definition import Definition
 from symgrad.api.sparse.carriers import Layout
 from symgrad.errors import UnsupportedError
 from symgrad.frontend import blackbox, user_functions
-from symgrad.frontend.blackbox import signature
+from symgrad.frontend.blackbox import callback, differences, signature
 from symgrad.frontend.linalg import cofactors, lapack
 from symgrad.frontend.numpy import ordering
 from symgrad.graph import Node
@@ -47,11 +47,13 @@ RECORDS: dict[str, Any] = {
     "layout": Layout,
     "user": user_functions.UserFunction,
     "partial": precise.Partial,
-    "box": blackbox.Box,
+    "box": callback.Box,
     "box.signature": signature.Signature,
     "box.forward": blackbox.Forward,
     "box.vjp": blackbox.Backward,
     "box.jacobian": blackbox.Jacobian,
+    "box.probe": differences.Probe,
+    "box.search": differences.Search,
     "lu": lapack.Factorise,
     "solve": lapack.Solve,
     "slogdet": lapack.Slogdet,

@@ -72,6 +72,7 @@ def matrix_function(node: Node) -> str | None:
 def call_name(site: g.Site) -> str:
     """A black box shares its name with its derivative, which a reader must tell from it."""
     rules: dict[type, str] = {blackbox.Backward: "_vjp", blackbox.Jacobian: "_jacobian"}
+    rules[blackbox.differences.Search] = "_differences"
     return site.name + rules.get(type(site.routine), "")
 
 

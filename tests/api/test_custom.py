@@ -123,7 +123,7 @@ def test_the_vjp_is_one_call_and_differences_move_only_what_is_asked():
     assert calls == [backward]
     calls.clear()
     sg.custom(SIGNATURE, counted(forward), finite_difference=True).jacobian("arg0")(X, Y, C)
-    assert len(calls) == 2 * len(X)
+    assert len(calls) == 1 + 5 * len(X)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
 if TYPE_CHECKING:
-    from symgrad.frontend.blackbox import Callback
+    from symgrad.frontend.blackbox.callback import Callback
 
 
 @functools.lru_cache(maxsize=256)
