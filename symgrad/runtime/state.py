@@ -12,9 +12,11 @@ from symgrad.emit.llvm import entry
 from symgrad.emit.llvm.state import Word
 from symgrad.errors import UnsupportedError
 from symgrad.native import capi
+from symgrad.native.locks import lasting_lock
 
 #: The place of `PyArray_NewFromDescr` in NumPy's table of C functions.
 _NEW_FROM_DESCR = 94
+_lock = lasting_lock()
 
 
 def numpy_function(place: int) -> int:
@@ -36,12 +38,14 @@ def _check_layout() -> None:
         return int(kind.from_address(id(array) + offset).value)  # type: ignore[attr-defined]
 
     found = (
+        at(entry.TYPE),
         at(entry.DATA),
         at(entry.RANK, ctypes.c_int32),
         at(entry.DESCRIPTOR),
         at(entry.FLAGS, ctypes.c_int32),
     )
     if ctypes.sizeof(ctypes.c_void_p) != 8 or found != (
+        id(np.ndarray),
         array.ctypes.data,
         2,
         id(array.dtype),
@@ -50,8 +54,13 @@ def _check_layout() -> None:
         raise UnsupportedError("symgrad needs a 64-bit CPython with the arrays of NumPy 2.")
 
 
-@functools.cache
 def shared() -> ctypes.Array[ctypes.c_int64]:
+    with _lock:  # A cache alone may give two threads a value each.
+        return _shared()
+
+
+@functools.cache
+def _shared() -> ctypes.Array[ctypes.c_int64]:
     _check_layout()
     words = lasting_words(len(Word))
     words[Word.THREADS] = 1

@@ -35,6 +35,25 @@ def test_threads_may_trace_compile_and_call_at_once():
     """)
 
 
+def test_threads_never_get_each_others_large_results():
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        f, data = sg.trace(lambda u, c: c * u, u="n"), np.ones(40_000)
+        start = threading.Barrier(4)
+
+        def work(k):
+            start.wait()
+            for _ in range(2000):
+                results = [f(data, k + 0.25 * j) for j in range(3)]
+                assert [result[-1] for result in results] == [k, k + 0.25, k + 0.5]
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+        # Python turns the GIL back on for an extension that cannot do without it.
+        assert "free-threading" not in sys.version or not sys._is_gil_enabled()
+    """)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_works_after_use_and_while_other_threads_work():
     run("""

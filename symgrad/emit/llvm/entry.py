@@ -23,7 +23,7 @@ from symgrad.lower.loops import Fail, Schedule
 #: Byte offsets of the fields of NumPy's array, after the object's header. They are part of its ABI.
 HEADER = object.__basicsize__
 DATA, RANK, DIMENSIONS, DESCRIPTOR, FLAGS = (HEADER + offset for offset in (0, 8, 16, 40, 48))
-_TYPE = HEADER - 8
+TYPE = HEADER - 8
 _CONTIGUOUS_AND_ALIGNED = 0x101
 #: Shorter work keeps the GIL, since giving it up would cost more than the work.
 _WORTH_RELEASING = 50_000
@@ -99,7 +99,7 @@ class _Entry:
     def _array(self, node: Node, argument: Value) -> Value:
         w = self.w
         self.refuse_if(
-            w.binary("icmp ne", self.field(argument, _TYPE), self.shared(Word.ARRAY_TYPE))
+            w.binary("icmp ne", self.field(argument, TYPE), self.shared(Word.ARRAY_TYPE))
         )
         wanted = self.shared(_DESCRIPTORS[self.unit.stored(node.dtype)])
         flags = w.binary("and", self.field(argument, FLAGS, I32), _CONTIGUOUS_AND_ALIGNED)
@@ -114,7 +114,7 @@ class _Entry:
 
     def _integer(self, argument: Value) -> Value:
         w, overflow = self.w, self.w.slot(I32)
-        self.refuse_if(w.binary("icmp ne", self.field(argument, _TYPE), self.shared(Word.INT_TYPE)))
+        self.refuse_if(w.binary("icmp ne", self.field(argument, TYPE), self.shared(Word.INT_TYPE)))
         value = w.call("PyLong_AsLongLongAndOverflow", I64, argument, overflow)
         self.refuse_if(w.binary("icmp ne", w.load(overflow, I32), 0))
         return value
@@ -131,7 +131,7 @@ class _Entry:
             self.refuse_if(w.binary("icmp eq", yes, no))
             w.store(w.cast("zext", yes, I8), cell)
         else:
-            kind = self.field(argument, _TYPE)
+            kind = self.field(argument, TYPE)
             matches = [
                 w.binary("icmp eq", kind, self.shared(x))
                 for x in (Word.FLOAT_TYPE, Word.NUMPY_FLOAT_TYPE)

@@ -12,7 +12,7 @@ import enum
 import platform
 
 from symgrad.emit.llvm.state import interrupted
-from symgrad.emit.llvm.writer import I1, I32, I64, PTR, Module, Value, Writer, literal
+from symgrad.emit.llvm.writer import I32, I64, PTR, Module, Value, Writer, literal
 
 #: Words to a cache line, and to a worker's record: its mailbox, its lock, its number.
 LINE = 16
@@ -51,19 +51,6 @@ def _at(w: Writer, slot: Value | int) -> Value:
     return w.offset(w.known["pool"], I64, slot)
 
 
-def _get(w: Writer, pointer: Value) -> Value:
-    return w.now(f"load atomic i64, {pointer} acquire, align 8", I64)
-
-
-def _put(w: Writer, pointer: Value, value: Value) -> None:
-    w.line(f"store atomic {value}, {pointer} release, align 8")
-
-
-def _swap_if(w: Writer, pointer: Value, old: int, new: int) -> Value:
-    pair = w.now(f"cmpxchg {pointer}, i64 {old}, i64 {new} acq_rel acquire", "{i64, i1}")
-    return w.now(f"extractvalue {pair}, 1", I1)
-
-
 def _pause(w: Writer, spins: Value) -> None:
     """Wait a moment. Now and then let another thread have the core."""
     with w.when(w.binary("icmp eq", w.binary("and", spins, 127), 127)):
@@ -85,7 +72,7 @@ def _write_chunks(module: Module) -> None:
     with w.when(w.binary("icmp ne", Value("%polls", I64), 0)):
         w.leave_if(interrupted(w), "stopped")
     w.line("br label %again\nstopped:")
-    _put(w, following, count)
+    w.release(count, following)
     w.line("ret i32 1\ndone:\nret i32 0")
     parameters = "ptr %function, ptr %environment, i64 %count, ptr %next, i64 %worker, i64 %polls"
     module.definitions["chunks"] = w.finish(f"internal i32 @chunks({parameters})", "noinline")
@@ -98,15 +85,15 @@ def _write_dispatch(module: Module) -> None:
     own = w.slot(I64)
     w.store(literal(0), own)
     w.leave_if(w.binary("icmp sle", workers, 1), "alone")
-    w.leave_if(w.binary("xor", _swap_if(w, _at(w, Slot.BUSY), 0, 1), True), "alone")
+    w.leave_if(w.binary("xor", w.swap_if(_at(w, Slot.BUSY), 0, 1), True), "alone")
     for slot, value in zip(
         (Slot.FUNCTION, Slot.ENVIRONMENT, Slot.COUNT, Slot.NEXT), (*job, literal(0))
     ):
         w.store(value, _at(w, slot))
     wanted = w.intrinsic("smin", workers, job[2])
-    with w.when(w.binary("icmp sgt", wanted, _get(w, _at(w, Slot.STARTED)))):
+    with w.when(w.binary("icmp sgt", wanted, w.acquire(_at(w, Slot.STARTED)))):
         w.call(w.load(_at(w, Slot.GROW), PTR), "void", wanted)
-    used = w.intrinsic("smin", wanted, _get(w, _at(w, Slot.STARTED)))
+    used = w.intrinsic("smin", wanted, w.acquire(_at(w, Slot.STARTED)))
 
     def record(k: Value) -> Value:
         return _at(w, w.binary("add", w.binary("mul", k, LINE), Slot.WORKERS))
@@ -117,12 +104,12 @@ def _write_dispatch(module: Module) -> None:
             w.call("PyThread_release_lock", "void", w.load(w.offset(record(k), I64, LOCK), PTR))
     status = w.call("chunks", I32, *job, _at(w, Slot.NEXT), *caller)
     with w.counting(literal(1), used, literal(1)) as k:
-        _swap_if(w, record(k), _POSTED, _IDLE)
+        w.swap_if(record(k), _POSTED, _IDLE)
         with w.counting(literal(0), literal(2**62), literal(1)) as spins:
-            w.leave_if(w.binary("icmp ne", _get(w, record(k)), _RUNNING), "finished")
+            w.leave_if(w.binary("icmp ne", w.acquire(record(k)), _RUNNING), "finished")
             _pause(w, spins)
         w.label("finished")
-    _put(w, _at(w, Slot.BUSY), literal(0))
+    w.release(literal(0), _at(w, Slot.BUSY))
     w.line(f"ret {status}\nalone:")
     w.line(f"ret {w.call('chunks', I32, *job, own, *caller)}")
     parameters = "ptr %function, ptr %environment, i64 %count, i64 %workers, i64 %polls"
@@ -135,16 +122,16 @@ def _write_worker(module: Module) -> None:
     job = [_at(w, slot) for slot in (Slot.FUNCTION, Slot.ENVIRONMENT, Slot.COUNT, Slot.NEXT)]
     w.label("wait")
     with w.counting(literal(0), literal(_SPINS), literal(1)) as spins:
-        with w.when(w.binary("icmp eq", _get(w, mailbox), _POSTED)):
-            w.leave_if(_swap_if(w, mailbox, _POSTED, _RUNNING), "work")
+        with w.when(w.binary("icmp eq", w.acquire(mailbox), _POSTED)):
+            w.leave_if(w.swap_if(mailbox, _POSTED, _RUNNING), "work")
         _pause(w, spins)
-    with w.when(_swap_if(w, mailbox, _IDLE, _ASLEEP)):
+    with w.when(w.swap_if(mailbox, _IDLE, _ASLEEP)):
         w.call(
             "PyThread_acquire_lock", I32, w.load(w.offset(mailbox, I64, LOCK), PTR), literal(1, I32)
         )
     w.line("br label %wait\nwork:")
     given = [w.load(place, element) for place, element in zip(job, (PTR, PTR, I64))]
     w.call("chunks", I32, *given, job[3], w.load(w.offset(mailbox, I64, NUMBER), I64), literal(0))
-    _put(w, mailbox, literal(_IDLE))
+    w.release(literal(_IDLE), mailbox)
     w.line("br label %wait")
     module.definitions["worker"] = w.finish("void @worker(ptr %record)", "noinline optnone")

@@ -1,8 +1,10 @@
 """A NumPy allocator that keeps a few freed results for the next call.
 
 A fresh large array costs a page fault for each page, which took longer than most kernels. Arrays
-from here are ordinary: they own their memory, which came from NumPy's default allocator. Both
-functions run under the GIL.
+from here are ordinary: they own their memory, which came from NumPy's default allocator.
+
+There may be no GIL. A thread that finds another at work here goes to the default allocator, so
+nobody waits, not even in a forked child.
 """
 
 from __future__ import annotations
@@ -26,8 +28,9 @@ class Field(enum.IntEnum):
     HANDLER = 4
     HELD = 5
     OLDEST = 6
+    BUSY = 7
     #: Pairs of a pointer and its size; the size of an empty place is 0.
-    BLOCKS = 7
+    BLOCKS = 8
 
 
 def write_recycler(module: Module) -> None:
@@ -63,14 +66,27 @@ def _hold(w: Writer, op: str, size: Value) -> Value:
     return held
 
 
+def _lock(w: Writer, otherwise: str) -> None:
+    w.leave_if(w.binary("xor", w.swap_if(_at(w, Field.BUSY), 0, 1), True), otherwise)
+
+
+def _unlock(w: Writer) -> None:
+    w.release(literal(0), _at(w, Field.BUSY))
+
+
 def _take(w: Writer) -> None:
+    _lock(w, "fresh")
     with w.counting(literal(0), literal(_MOST_BLOCKS), literal(1)) as k:
         block, size = _place(w, k)
         found = w.binary("icmp eq", w.load(size, I64), w.intrinsic("smax", _SIZE, literal(1)))
         with w.when(found):
             w.store(literal(0), size)
             _hold(w, "sub", _SIZE)
-            w.line(f"ret {w.load(block, PTR)}\nunreached:")
+            taken = w.load(block, PTR)
+            _unlock(w)
+            w.line(f"ret {taken}\nunreached:")
+    _unlock(w)
+    w.label("fresh")
     w.line(f"ret {w.call(w.load(_at(w, Field.DEFAULT_MALLOC), PTR), PTR, _CONTEXT, _SIZE)}")
 
 
@@ -79,6 +95,7 @@ def _keep(w: Writer) -> None:
     w.leave_if(
         w.binary("icmp ugt", w.binary("sub", _SIZE, SMALLEST), _MOST_BYTES - SMALLEST), "unfit"
     )
+    _lock(w, "unfit")
     _hold(w, "add", _SIZE)
     # Places are emptied in turn, until there is room.
     w.label("evict")
@@ -92,6 +109,7 @@ def _keep(w: Writer) -> None:
     w.leave_if(w.binary("icmp sgt", _hold(w, "sub", old), _MOST_BYTES), "evict")
     w.store(new, block)
     w.store(_SIZE, size)
+    _unlock(w)
     w.line("ret void\nunfit:")
     w.call(free, "void", _CONTEXT, new, _SIZE)
     w.line("ret void")

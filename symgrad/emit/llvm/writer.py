@@ -228,6 +228,18 @@ class Writer:
     def store(self, value: Value, pointer: Value) -> None:
         self.line(f"store {value}, {pointer}, align {BYTES[value.element]}")
 
+    def acquire(self, pointer: Value) -> Value:
+        """A word that other threads write, with all that they wrote before it."""
+        return self.now(f"load atomic i64, {pointer} acquire, align 8", I64)
+
+    def release(self, value: Value, pointer: Value) -> None:
+        self.line(f"store atomic {value}, {pointer} release, align 8")
+
+    def swap_if(self, pointer: Value, old: int, new: int) -> Value:
+        """Replaces a word atomically if it is `old`, and gives whether it was."""
+        pair = self.now(f"cmpxchg {pointer}, i64 {old}, i64 {new} acq_rel acquire", "{i64, i1}")
+        return self.now(f"extractvalue {pair}, 1", I1)
+
     def call(self, callee: str | Value, result: str, *args: Value) -> Value:
         """A call of a function by name, declared if need be, or through a pointer."""
         if isinstance(callee, str):
