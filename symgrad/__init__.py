@@ -8,7 +8,7 @@ from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
 from symgrad.frontend.scan import scan
 from symgrad.function import Function, custom, function, trace
 from symgrad.interop.lambdify import lambdify
-from symgrad.runtime.threads import set_num_threads
+from symgrad.runtime.thread_count import set_num_threads
 
 __all__ = [
     "Array",

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
+from symgrad import cgroups
 from symgrad.errors import UnsupportedError
 
 #: Operations on Arrays that each need the one before; and the pieces that one call may write out.
@@ -85,11 +86,9 @@ def refuse_long_chain(count: int, what: str) -> None:
 
 @functools.cache
 def memory() -> int:
-    """The bytes of the machine, or of the container. Asking for more can get the process killed."""
-    found = [2**44]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        found.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            found.append(int(Path("/sys/fs/cgroup", name).read_bytes()))
-    return min(size for size in found if size > 0)
+    """The bytes of the machine, or of the job. Asking for more can get the process killed."""
+    if sys.platform == "win32":
+        import psutil  # Elsewhere it would only add 15 ms to a first call.
+
+        return int(psutil.virtual_memory().total)
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroups.memory_limits()])

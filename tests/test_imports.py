@@ -9,6 +9,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "symgrad"
 LAYERS = [
     "errors",
+    "cgroups",
     "limits",
     "native",
     "graph",

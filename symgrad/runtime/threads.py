@@ -3,58 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 import os
 import sys
-from typing import Any
 
 from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.pool import Slot
 from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.state import Word
 from symgrad.emit.llvm.writer import Module
-from symgrad.errors import InputError
 from symgrad.native import capi, jit
-from symgrad.runtime import cache, recycling, state
-
-_MOST_THREADS = 256
-_chosen: int | None = None
-
-
-def set_num_threads(n: int) -> None:
-    """Use up to `n` threads for large calls. The results are the same bits for any `n`.
-
-    The default is `SYMGRAD_NUM_THREADS`, or else the cores that the process may use.
-
-    >>> import os, symgrad as sg
-    >>> sg.set_num_threads(os.cpu_count() or 1)
-    """
-    global _chosen
-    _chosen = _checked(n, "set_num_threads")
-    state.shared()[Word.THREADS] = _chosen
-
-
-def _checked(n: Any, source: str) -> int:
-    try:
-        count = int(n) if isinstance(n, str) and source.isupper() else operator.index(n)
-    except (TypeError, ValueError):
-        count = 0
-    if count < 1:
-        raise InputError(f"{source} needs a whole number of threads, at least 1, but got {n!r}.")
-    return min(count, _MOST_THREADS)
-
-
-def _default() -> int:
-    if setting := os.environ.get("SYMGRAD_NUM_THREADS", "").strip():
-        return _checked(setting, "SYMGRAD_NUM_THREADS")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+from symgrad.runtime import cache, recycling, state, thread_count
 
 
 class _Pool:
     def __init__(self, code: bytes) -> None:
         self.library = jit.Library(code)
-        self.words = state.lasting_words(Slot.WORKERS + pool.LINE * _MOST_THREADS)
+        self.words = state.lasting_words(Slot.WORKERS + pool.LINE * thread_count.MOST)
         self._worker = self.library.address("worker")
         self._callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._grow)
         self._reset()
@@ -94,7 +58,7 @@ class _Pool:
 
 def _install() -> None:
     words = state.shared()
-    words[Word.THREADS] = _chosen or _default()
+    thread_count.settled()
     code = cache.load("threads")
     if code is None:
         module = Module()
