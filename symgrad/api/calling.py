@@ -24,6 +24,7 @@ from symgrad.api.matching import by_position, by_slot
 from symgrad.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
+from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime.arguments import SymbolicArgumentError, for_kernel, precision_of
 from symgrad.runtime.kernel import Kernel, kernel_for, refusal
 from symgrad.runtime.sizes import bind_sizes
@@ -64,6 +65,7 @@ class Caller:
                 pass
         return by_position(self.definition, args, kwargs)
 
+    @in_default_mode
     def slowly(self, args: tuple[Any, ...]) -> Any:
         """The call, for any arguments."""
         for shortcut in self.shortcuts:

@@ -20,6 +20,7 @@ from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.numpy.reductions import Reduction, settled
 from symgrad.graph import Node
 from symgrad.graph.functions import make
+from symgrad.native.float_mode import in_default_mode
 
 
 def _peak(values: Node, axis: Any) -> Node:
@@ -45,6 +46,7 @@ def _is_sympy_scalar(a: Any) -> bool:
     return isinstance(a, sp.Expr) and not a.is_Matrix
 
 
+@in_default_mode
 def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """`log(sum(exp(a), axis))`, without overflow. Of no elements it is -inf.
 
@@ -63,6 +65,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     return Array(r.result(shift + make("log", total)))
 
 
+@in_default_mode
 def softmax(a: Any, axis: Any = None) -> Any:
     """`exp(a) / sum(exp(a), axis)`, without overflow. As in SciPy, None is all the axes.
 
@@ -83,6 +86,7 @@ def softmax(a: Any, axis: Any = None) -> Any:
     return Array(elementwise("softmax", g.div, weights, r.result(_summed(r, r.term))))
 
 
+@in_default_mode
 def softplus(a: Any) -> Any:
     """`log(1 + exp(a))`, without overflow.
 
@@ -96,6 +100,7 @@ def softplus(a: Any) -> Any:
     return Array(elementwise("softplus", functools.partial(make, "softplus"), a))
 
 
+@in_default_mode
 def sigmoid(a: Any) -> Any:
     """`1 / (1 + exp(-a))`, without overflow.
 

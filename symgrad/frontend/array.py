@@ -23,6 +23,7 @@ from symgrad.frontend.fitting import describe
 from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
 from symgrad.frontend.shapes import parse_shape
 from symgrad.graph import Node
+from symgrad.native.float_mode import in_default_mode
 
 __all__ = ["Array", "array", "as_node", "asarray", "implements", "wrap"]
 
@@ -83,6 +84,7 @@ def _watched(a: Any) -> aliasing.Memory | None:
     return memory
 
 
+@in_default_mode
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function's result, which remembers what it may be a view of."""
     is_view = function in aliasing.VIEWS
@@ -254,6 +256,7 @@ class Array(Symbolic, CantSympify):
     ) -> Any:
         return _call(function, args, kwargs)
 
+    @in_default_mode
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return wrap(RULES[np.ufunc](ufunc, method, args, kwargs))
 
@@ -393,10 +396,12 @@ class _Updater:
             "updates out, as in a.at[index].set(a[index] * v), if no index repeats."
         )
 
+    @in_default_mode
     def set(self, value: Any) -> Array:
         """A copy with these entries replaced. Where an index repeats, the last value stays."""
         return Array(RULES[operator.setitem](self._target, self._index, value))
 
+    @in_default_mode
     def add(self, value: Any) -> Array:
         """A copy with the value added to these entries, once for each time that one is named."""
         return Array(RULES[operator.iadd](self._target, self._index, value))
@@ -418,6 +423,7 @@ def wrap(result: Any) -> Any:
     return result
 
 
+@in_default_mode
 def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
     """A symbolic input. A size is an int, a name, or an expression in names.
 
@@ -432,6 +438,7 @@ def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
     return Array(g.variable(name, parse_dtype(dtype), parse_shape(shape)))
 
 
+@in_default_mode
 def asarray(value: Any) -> Array:
     """A NumPy array, a SymPy value or nested lists, as an `Array`.
 

@@ -15,8 +15,10 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import SYMPY_VALUES, as_node
 from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.trees import flatten, unflatten
+from symgrad.native.float_mode import in_default_mode
 
 
+@in_default_mode
 def name(value: Any, label: str) -> Any:
     """The value under a name, which `wrt` and `via` can refer to and `by_edge` reports.
 
@@ -35,6 +37,7 @@ def name(value: Any, label: str) -> Any:
     return Array(g.name(as_node(value), label))
 
 
+@in_default_mode
 def stop_gradient(value: Any) -> Any:
     """The value, with zero derivative. A tuple or dict is taken part by part.
 

@@ -17,6 +17,7 @@ from symgrad.frontend.lifting import as_node
 from symgrad.frontend.shapes import parse_size
 from symgrad.frontend.trees import Tree, flatten, leaves_like, tree_text, unflatten
 from symgrad.graph import Node
+from symgrad.native.float_mode import in_default_mode
 
 _WIDTH = (g.BOOL, g.INT, g.REAL).index
 
@@ -45,6 +46,7 @@ class _Trace(NamedTuple):
     ys: _Parts
 
 
+@in_default_mode
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
 ) -> tuple[Any, Any]:

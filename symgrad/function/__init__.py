@@ -18,6 +18,7 @@ from symgrad.api.sparse import Sparse, carriers
 from symgrad.api.tracing import traced
 from symgrad.errors import InputError
 from symgrad.frontend.array import Array, implements
+from symgrad.native.float_mode import in_default_mode
 
 if TYPE_CHECKING:
     import os
@@ -68,6 +69,7 @@ class Function:
         except MemoryError as error:
             caller.out_of_memory(args, error)
 
+    @in_default_mode
     def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
         """The Function without these inputs. It holds a copy of the data, and shares its kernels.
 
@@ -76,6 +78,7 @@ class Function:
         """
         return Function(binding.bind(self._definition, values, by_name))
 
+    @in_default_mode
     def batch(self, *inputs: Any) -> Function:
         """The Function mapped over a new leading axis of these inputs. The others are shared.
 
@@ -84,6 +87,7 @@ class Function:
         """
         return Function(binding.batch(self._definition, inputs))
 
+    @in_default_mode
     def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
         """The Function with these inputs, of these shapes, joined into one flat first argument.
 
@@ -95,10 +99,12 @@ class Function:
         """
         return Function(packing.pack(self._definition, shapes, by_name))
 
+    @in_default_mode
     def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
         """After `pack`: the flat argument for these values of the packed inputs."""
         return packing.ravel(self._definition, args, kwargs)
 
+    @in_default_mode
     def unravel(self, z: Any) -> Any:
         """After `pack`: the values of the packed inputs, in a tuple if there are several."""
         return packing.unravel(self._definition, z)
@@ -183,6 +189,7 @@ class Function:
         """
         return self._derive("hvp", wrt, value)
 
+    @in_default_mode
     def to_sympy(self, /, **sizes: int) -> Any:
         """Plain SymPy in the user's own objects: an `Expr`, a `Matrix`, or else an `Array`.
 
@@ -195,6 +202,7 @@ class Function:
 
         return to_sympy(self._definition, sizes)
 
+    @in_default_mode
     def formula(self) -> Formula:
         """The closed form for all sizes. It prints as text, has `.latex()`, and renders in Jupyter.
 
@@ -205,6 +213,7 @@ class Function:
 
         return formula(self._definition)
 
+    @in_default_mode
     def check(self, *, against: Any = None, at: Any = None) -> Report:
         """Proves a derivative equal to SymPy's, and compares its kernel with mpmath.
 
@@ -221,12 +230,14 @@ class Function:
 
         return check(self._definition, self._caller.run, against, at)
 
+    @in_default_mode
     def draw(self, /, *args: Any, **kwargs: Any) -> Any:
         """The graph as a `graphviz.Digraph`. Given arguments, each edge shows its gradient."""
         from symgrad.api.drawing import draw
 
         return draw(self._definition, args, kwargs)
 
+    @in_default_mode
     def source(self, language: str = "python") -> str:
         """The kernel's loops as readable Numba source, or as C99 for `"c"`. It defines `f`.
 
@@ -237,6 +248,7 @@ class Function:
 
         return source(self._definition, language)
 
+    @in_default_mode
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Writes a stand-alone `.py`, or a `.c` with its `.h`. The file gives the function's name.
 
@@ -287,9 +299,10 @@ class Function:
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._made:
-            self._made[key] = make()
+            self._made.setdefault(key, in_default_mode(make)())
         return self._made[key]
 
+    @in_default_mode
     def _derive(self, method: str, wrt: Any, *options: Any, sparse: bool = False) -> Function:
         if not isinstance(sparse, int | np.bool_ | None):
             raise InputError(
@@ -313,6 +326,7 @@ class Function:
     def __repr__(self) -> str:
         return describe(self._definition)
 
+    @in_default_mode
     def __reduce__(self) -> tuple[Any, ...]:
         from symgrad.api.pickling import dump
 
@@ -325,6 +339,7 @@ class Function:
         return self
 
 
+@in_default_mode
 def _restore(version: int, state: Any) -> Function:
     """Stored pickles refer to this by its module and its name, so neither may change."""
     from symgrad.api.pickling import load
@@ -334,6 +349,7 @@ def _restore(version: int, state: Any) -> Function:
     return Function(definition) if layout is None else SparseFunction(Sparse(definition, layout))
 
 
+@in_default_mode
 def custom(
     signature: str,
     forward: Callable[..., Any],
@@ -357,6 +373,7 @@ def custom(
     return Function(define_box(signature, forward, vjp_rule, jacobian_rule, finite_difference))
 
 
+@in_default_mode
 def function(inputs: Any, outputs: Any) -> Function:
     """A Function from SymPy formulas or symbolic arrays.
 
@@ -377,6 +394,7 @@ def _value_of(constant: Array) -> Any:
     return function([], constant)()
 
 
+@in_default_mode
 def trace(fn: Callable[..., Any], /, **shapes: Any) -> Function:
     """A Function from NumPy-style code, which runs once, on symbolic arrays.
 

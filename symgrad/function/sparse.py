@@ -15,6 +15,7 @@ from symgrad.api.describing import describe
 from symgrad.api.sparse import Sparse, carriers
 from symgrad.errors import UnsupportedError
 from symgrad.function import Function, _restore
+from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime.arguments import SymbolicArgumentError
 
 if TYPE_CHECKING:
@@ -52,25 +53,32 @@ class SparseFunction(Function):
             pass
         return self._caller.slowly(args)
 
+    @in_default_mode
     def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._sparse.sparsity(self._sparse.caller.positional(args, kwargs))
 
+    @in_default_mode
     def bind(self, values: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
         return SparseFunction(self._sparse.bind(values, by_name), self._twin)
 
+    @in_default_mode
     def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
         sparse, twin, given = self._sparse.pack(shapes, by_name), self._twin, dict(shapes or {})
         return SparseFunction(sparse, twin and (lambda: packing.pack(twin(), given, by_name)))
 
+    @in_default_mode
     def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
         return packing.ravel(self._sparse.carrier, args, kwargs)
 
+    @in_default_mode
     def unravel(self, z: Any) -> Any:
         return packing.unravel(self._sparse.carrier, z)
 
+    @in_default_mode
     def formula(self) -> Formula:
         return Function(self._twin()).formula() if self._twin else super().formula()
 
+    @in_default_mode
     def check(self, *, against: Any = None, at: Any = None) -> Report:
         from symgrad.api.checking import check_sparse
 
@@ -89,6 +97,7 @@ class SparseFunction(Function):
         outline = carriers.outline(self._sparse.carrier, self._sparse.layout)
         return describe(outline).replace("<", "<sparse ", 1)
 
+    @in_default_mode
     def __reduce__(self) -> tuple[Any, ...]:
         from symgrad.api.pickling import dump
 

@@ -17,6 +17,7 @@ from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.matching import by_position, by_slot
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.interop.operation import Operation, Positions, operation_of
+from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers, ragged
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
@@ -182,6 +183,7 @@ class Bridge(ABC):
         fixed = {k: tuple(map(int, lead)) for k, lead in leads.items()}
         return broadcasting.common_shape(definition, fixed)
 
+    @in_default_mode
     def _new_operation(
         self,
         precision: np.dtype[Any],

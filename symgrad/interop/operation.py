@@ -19,6 +19,7 @@ from symgrad.derive.forward import pushforward
 from symgrad.derive.reverse import pullback
 from symgrad.graph import Node, Program
 from symgrad.graph.opaque import Type
+from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.arguments import as_numbers, for_kernel
 from symgrad.runtime.kernel import Kernel, kernel_for, refusal
@@ -56,11 +57,13 @@ class Operation:
     def __repr__(self) -> str:
         return f"({', '.join(self.names[k] for k in self.slots)})"
 
+    @in_default_mode
     def prepare(self) -> Kernel:
         if self._kernel is None:
             self._kernel = kernel_for(self._program(), self.precision)
         return self._kernel
 
+    @in_default_mode
     def run(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Fresh results. An operand is copied only if a kernel cannot read it as it is."""
         values = [self.held.get(k) for k in range(len(self.inputs))]
@@ -158,6 +161,7 @@ class Operation:
 
         return Operation(inputs, names, results, make, self.held, self.precision)
 
+    @in_default_mode
     def batch(self, mapped: Positions) -> Operation:
         """These operands, and all results, have a new first axis."""
         key = "batch", mapped

@@ -24,7 +24,8 @@ from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.machine import Machine
 from symgrad.lower.schedule import schedule, without_tables
-from symgrad.native import capi, jit
+from symgrad.native import capi, float_mode, jit
+from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime import cache, state, threads
 from symgrad.runtime.identity import Identity
 from symgrad.runtime.progress import stage, waiting
@@ -170,7 +171,7 @@ class Kernel:
     """A compiled program.
 
     `call` takes one argument for each input, exactly in the form that the kernel reads, and else
-    returns NotImplemented. `body` and `context` are the addresses for a native caller.
+    returns NotImplemented. `body`, `context` and `swap_mode` are addresses for a native caller.
     """
 
     call: Callable[..., Any]
@@ -198,6 +199,7 @@ class Kernel:
         method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
         context.keeps = (code, links, complain, self.tables, method)
         self.body, self.context = library.address("body"), context.ctypes.data
+        self.swap_mode = library.address(float_mode.SWAP)
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
         self.call = _new_function(method, context, (method,), None)
         self.calls_python = any(getattr(link, "python_callback", False) for link in callees)
@@ -249,6 +251,7 @@ _recent_kernels: deque[Kernel] = deque(maxlen=32)
 _MOST_BYTES_KEPT = 2**20
 
 
+@in_default_mode
 def kernel_for(program: g.Program, precision: np.dtype[Any]) -> Kernel:
     key = (program, np.dtype(precision))
     # Linking may take Numba's lock, under which `f.kernel` takes ours: so ours is not held here.

@@ -6,6 +6,7 @@ import pytest
 from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.writer import Module
+from symgrad.native import float_mode, jit
 from tests.hardening.process import run
 from tests.lower.test_speed_guards import fit, lennard_jones, llvm_of
 
@@ -19,6 +20,8 @@ def test_kernels_and_the_pool_compile_for_arm(triple, monkeypatch):
     except RuntimeError:
         pytest.skip("this llvmlite cannot target ARM")
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr(jit, "processor", lambda: jit.Processor(triple, "generic", ""))
+    assert "FPCR" in machine.emit_assembly(llvm.parse_assembly(float_mode.swap_definition()))
     pool.write_pool(module := Module())
     write_recycler(module)
     for text in (str(module), llvm_of(fit), llvm_of(lennard_jones, single=True)):

@@ -21,6 +21,7 @@ from symgrad.derive.sparse import plan
 from symgrad.errors import ShapeError
 from symgrad.frontend.trees import flatten, unflatten
 from symgrad.graph import Check, Node, Program
+from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.requirements import discharge
 from symgrad.runtime.assembly import assembled
 from symgrad.runtime.patterns import Pattern, matches
@@ -83,6 +84,7 @@ class Sparse:
     def dense(self) -> Definition:
         return carriers.dense(self.carrier, self.layout)
 
+    @in_default_mode
     def call(self, args: tuple[Any, ...]) -> Any:
         precision, values = self.caller.checked(by_slot(self.carrier, args))
         return unflatten(self.layout.tree, self._run(values, precision))

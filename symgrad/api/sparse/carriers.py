@@ -15,6 +15,7 @@ from symgrad.derive.jacobian import picked_jacobian
 from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program
+from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.progress import stage, waiting
 
@@ -101,6 +102,7 @@ def outline(carrier: Definition, layout: Layout) -> Definition:
     return _with(carrier, Program(carrier.program.inputs, (*values, *zeros)), layout.tree)
 
 
+@in_default_mode
 def dense(carrier: Definition, layout: Layout) -> Definition:
     """The derivative with an array of two axes for each matrix."""
     values, outputs, targets = parts(carrier, layout)

@@ -19,6 +19,7 @@ from symgrad.emit.llvm.values import Formulas, Unit
 from symgrad.emit.llvm.writer import BYTES, F32, F64, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower.loops import Fail, Schedule
+from symgrad.native import float_mode
 
 #: Byte offsets of the fields of NumPy's array, after the object's header. They are part of its ABI.
 HEADER = object.__basicsize__
@@ -42,11 +43,25 @@ def write_entry(
     _Entry(unit, schedule).write(inputs, sizes, rules)
 
 
+def _again_in_default_mode(w: Writer) -> None:
+    """In any other mode the entry calls itself, since LLVM may move arithmetic past a swap."""
+    w.module.definitions[float_mode.SWAP] = float_mode.swap_definition()
+    w.module.definitions["entry"] = ""
+    mode = w.call(float_mode.SWAP, I64, literal(0))
+    with w.when(w.binary("icmp ne", mode, 0)):
+        result = w.call(
+            "entry", PTR, Value("%self", PTR), Value("%args", PTR), Value("%count", I64)
+        )
+        w.call(float_mode.SWAP, I64, mode)
+        w.line(f"ret {result}\nunreached:")
+
+
 class _Entry:
     def __init__(self, unit: Unit, schedule: Schedule) -> None:
         self.unit, self.schedule = unit, schedule
         self.w = w = Writer(unit.module)
         self.f = Formulas(unit, w)
+        _again_in_default_mode(w)
         self.context = self.field(Value("%self", PTR), DATA)
         self.state = w.load(self.context, PTR)
 

@@ -24,6 +24,7 @@ from symgrad.function import Function, function
 from symgrad.interop.lambdify.axes import Axes, Axis, as_numpy, as_sparse, axes_of, parts_of
 from symgrad.interop.lambdify.labels import Alignment, broadcast_axes, by_label, is_labelled
 from symgrad.interop.lambdify.stages import stage_of
+from symgrad.native.float_mode import in_default_mode
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
@@ -32,6 +33,7 @@ _NUMBERS = (float, int, np.generic)
 _FLOATS = frozenset([float, np.float64])
 
 
+@in_default_mode
 def lambdify(
     args: Any,
     expr: Any,

@@ -32,6 +32,7 @@ from symgrad.interop.bridge import refuse_mask
 from symgrad.interop.standalone import standalone
 from symgrad.interop.to_numba.arguments import Argument, argument_of, leaves_of
 from symgrad.interop.to_numba.calls import body_caller
+from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime import sizes as sizing
 from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
 from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
@@ -76,7 +77,7 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
         raise UnsupportedError("f.kernel needs Numba's compiler, but NUMBA_DISABLE_JIT is set.")
 
     overload(run, jit_options={"error_model": "numpy"})(
-        lambda *args: _Shell(definition, *program, args).compiled(f"{name}_run")
+        in_default_mode(lambda *args: _Shell(definition, *program, args).compiled(f"{name}_run"))
     )
 
     # Raised from here, where nothing is allocated: Numba leaks what an exception passes by.
@@ -211,7 +212,7 @@ class _Shell:
                 lines.append(f"out{k} = {self.spelled[output.dtype]}(0)")
                 scalars[len(inputs) + len(self.kernel.tables) + k] = self.dtype(output.dtype)
                 found.append(f"out{k}")
-        self.scope["body"] = body_caller(self.kernel.body, self.kernel.context, fixed, scalars)
+        self.scope["body"] = body_caller(self.kernel, fixed, scalars)
         call = f"{as_tuple(found)} = body({as_tuple(passed)}, {as_tuple(sizes)})"
         lines += ["if status == 0:", f"    {call}"]
         if self.kernel.calls_python:

@@ -11,12 +11,15 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symgrad.runtime.kernel import Kernel
+
 _WORD, _STATUS = ir.IntType(64), ir.IntType(32)
 _BODY = ir.FunctionType(_STATUS, [_WORD.as_pointer(), cgutils.voidptr_t, _STATUS])
+_SWAP = ir.FunctionType(_WORD, [_WORD])
 
 
 def body_caller(
-    body: int, words: int, fixed: Mapping[int, int], scalars: Mapping[int, np.dtype[Any]]
+    kernel: Kernel, fixed: Mapping[int, int], scalars: Mapping[int, np.dtype[Any]]
 ) -> Any:
     """A Numba function `call(arrays, sizes)`, which gives the status and then the scalar results.
 
@@ -51,8 +54,12 @@ def body_caller(
         arguments = cgutils.alloca_once(builder, _WORD, size=len(values) + 1)
         for k, value in enumerate(values):
             builder.store(value, builder.gep(arguments, [_WORD(k)]))
-        function = builder.bitcast(address(body), _BODY.as_pointer())
-        status = builder.call(function, [arguments, address(words), _STATUS(0)])
+        function = builder.bitcast(address(kernel.body), _BODY.as_pointer())
+        swap_mode = builder.bitcast(address(kernel.swap_mode), _SWAP.as_pointer())
+        mode = builder.call(swap_mode, [_WORD(0)])
+        status = builder.call(function, [arguments, address(kernel.context), _STATUS(0)])
+        with builder.if_then(cgutils.is_not_null(builder, mode), likely=False):
+            builder.call(swap_mode, [mode])
         found = [context.unpack_value(builder, kind, c) for kind, c in zip(results, cells.values())]
         return context.make_tuple(builder, signature.return_type, [status, *found])
 
