@@ -32,7 +32,7 @@ USE_PRODUCTS = (
     "zeros. Write long formulas with arrays, Sum or sg.scan, which stay loops."
 )
 NO_ROOM = (
-    "An intermediate array of this call does not fit in memory. Call it on parts of the data, or "
+    "A result or an intermediate array does not fit in memory. Pass the data in parts, or "
     "use vjp, jvp, hvp or sparse=True in place of a whole Jacobian or Hessian."
 )
 

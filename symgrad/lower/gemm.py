@@ -87,7 +87,8 @@ def product_loops(
     total = arrays.new("view", g.REAL, c.shape).attr
     in_c = _I * width + _LEFT + _J
     add = Store(total, in_c, left * right, "sum", resumes=first < BLOCK)
-    tiles = jammed(Nest((rows, across, sums), (add,), _J, lanes, False, peeled), rows, _TILE_ROWS)
+    whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)
+    tiles = jammed(whole, rows, _TILE_ROWS)
     # Even with nothing to sum there is one slab, which writes zeros.
     slabs = Loop(BLOCK, first, most(last, first + 1), g.integer(_SLAB))
     piece = (

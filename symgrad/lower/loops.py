@@ -85,6 +85,8 @@ class Nest:
     compensated: bool = True
     #: Whether it is worth writing twice: without masks for whole vectors, and with them.
     peeled: bool = False
+    #: The work of one point. Where it is 0, a call is not stopped inside the nest.
+    price: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,6 @@ from symgrad.lower.vectors import Fused
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
 _GRAIN = 300_000
 _MOST_CHUNKS = 1024
-#: Ctrl-C is seen between chunks, so a call that takes minutes has more of them.
-_LONGEST_CHUNK = 1 << 30
 _NOT_WORTH_THREADS = 0.002
 #: The elements that all the chunks' own accumulators may take, beyond four copies.
 _MOST_PRIVATE = 1 << 20
@@ -87,7 +85,6 @@ class PhaseLowering:
     def _chunks(self) -> tuple[Node, Node]:
         """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
         count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
-        count = most(count, least(quotient(self.work, _LONGEST_CHUNK), _MOST_CHUNKS**2))
         private = sum((array.attr.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)
@@ -208,7 +205,9 @@ class PhaseLowering:
                 fills.append(self._fill(write, (start, stop)))
             stores.append(dataclasses.replace(store, overwrite=starts and is_inside))
         is_long = _has_long_sum(nest, in_blocks=start is BLOCK)
-        result = dataclasses.replace(result, stores=tuple(stores), compensated=is_long)
+        result = dataclasses.replace(
+            result, stores=tuple(stores), compensated=is_long, price=nest.price
+        )
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
         return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.machine)]
 

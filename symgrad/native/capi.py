@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from typing import Any
 
 
@@ -30,14 +29,25 @@ def pointer_in(capsule: Any) -> int:
     return int(get(capsule, name_of(capsule)))
 
 
-class Failure(threading.local):
-    """Where generated code leaves an exception that Python raised under it, for its thread."""
+#: Not `threading.get_ident`, which gevent replaces.
+thread_ident = function("PyThread_get_thread_ident", ctypes.c_ulong)
 
-    ATTRIBUTE = "error"
+
+class Failure:
+    """Where generated code leaves an exception that Python raised under it, for its thread.
+
+    Not a `threading.local`: one of Numba's threads loses that each time it leaves the interpreter.
+    """
+
+    def __init__(self) -> None:
+        self.by_thread: dict[int, BaseException] = {}
 
     def is_pending(self) -> bool:
-        return self.ATTRIBUTE in self.__dict__
+        return bool(self.by_thread) and thread_ident() in self.by_thread
+
+    def put(self, error: BaseException) -> None:
+        self.by_thread[thread_ident()] = error
 
     def take(self) -> BaseException:
         """The pending exception, which is then forgotten."""
-        return self.__dict__.pop(self.ATTRIBUTE)
+        return self.by_thread.pop(thread_ident())

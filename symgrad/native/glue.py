@@ -6,6 +6,7 @@ Addresses and Python's objects are held as words.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from llvmlite import ir
 from symgrad.native import capi
 
 VOID, I8, I32, I64 = ir.VoidType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
-DOUBLE = ir.DoubleType()
+DOUBLE, LONG = ir.DoubleType(), ir.IntType(8 * ctypes.sizeof(ctypes.c_long))
 
 
 def word(builder: ir.IRBuilder, base: ir.Value, k: ir.Value | int) -> ir.Value:
@@ -83,8 +84,9 @@ def interpret(
             exception, frames = builder.load(error), builder.load(traceback)
             with builder.if_then(builder.icmp_signed("!=", frames, I64(0))):
                 api("PyException_SetTraceback", I32, exception, frames)
-            api("PyObject_SetAttr", I32, I64(id(failure)), I64(id(failure.ATTRIBUTE)), exception)
-            for owned in (builder.load(kind), exception, frames):
+            thread = api("PyLong_FromUnsignedLong", I64, api("PyThread_get_thread_ident", LONG))
+            api("PyDict_SetItem", I32, I64(id(failure.by_thread)), thread, exception)
+            for owned in (builder.load(kind), exception, frames, thread):
                 api("Py_DecRef", VOID, owned)
         with returned:
             if value is not None:

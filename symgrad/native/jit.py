@@ -22,7 +22,9 @@ _PYTHON_API = (
     "Py_IncRef Py_DecRef PyBool_FromLong PyErr_CheckSignals PyEval_RestoreThread PyEval_SaveThread "
     "PyFloat_FromDouble PyGILState_Ensure PyGILState_Release PyLong_AsLongLongAndOverflow "
     "PyLong_FromLongLong PyObject_CallOneArg PyThread_acquire_lock PyThread_release_lock "
-    "PyTuple_New PyTuple_SetItem PyErr_Fetch PyErr_Restore"
+    "PyTuple_New PyTuple_SetItem PyErr_Fetch PyErr_Restore PyErr_Occurred PyDict_Size "
+    "PyDict_Contains PyLong_FromUnsignedLong PyThread_get_thread_ident PyThread_start_new_thread "
+    "PyThread_allocate_lock PyThread_free_lock"
 )
 #: The loader forgets to reserve room for its table of calls, and aborts. This gets it a page.
 _SLACK = "\n@loader_slack = global i64 0"

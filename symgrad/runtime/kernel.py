@@ -38,7 +38,8 @@ class Code(NamedTuple):
     object: bytes
     #: What it calls: an `External`, or a routine's site with its types.
     links: tuple[Any, ...]
-    uses_threads: bool
+    #: Whether it needs `threads.prepare`.
+    may_be_long: bool
 
 
 def refusal() -> Error:
@@ -76,8 +77,7 @@ def compile_program(program: g.Program, passed: int, single: bool) -> Code:
         unit = llvm_for(program, plan, passed, single)
     with stage("generating machine code"):
         code = jit.compile_object(str(unit.module))
-    uses_threads = any(isinstance(s, loops.Parallel) for s in loops.each(plan.body))
-    return Code(code, tuple(unit.links), uses_threads)
+    return Code(code, tuple(unit.links), unit.may_be_long)
 
 
 @dataclass(eq=False)
@@ -87,7 +87,7 @@ class _Loaded:
     library: jit.Library
     #: As `Identity` names them, so that no program's callables are kept alive here.
     links: list[Any]
-    uses_threads: bool
+    may_be_long: bool
 
 
 _loaded: weakref.WeakValueDictionary[str, _Loaded] = weakref.WeakValueDictionary()
@@ -104,10 +104,10 @@ def _load(program: g.Program, passed: int, single: bool) -> tuple[_Loaded, tuple
     if loaded is None:
         code = compile_program(program, passed, single)
         names = identity.name_links(code.links) if key else None
-        loaded = _Loaded(jit.Library(code.object), names or [], code.uses_threads)
+        loaded = _Loaded(jit.Library(code.object), names or [], code.may_be_long)
         if names is None:
             return loaded, code.links
-        header = json.dumps([names, code.uses_threads, _scipy_version(names)])
+        header = json.dumps([names, code.may_be_long, _scipy_version(names)])
         cache.store(f"kernel {key}", header.encode() + b"\n" + code.object)
     assert key
     _loaded[key] = loaded
@@ -120,10 +120,10 @@ def _from_disk(key: str) -> _Loaded | None:
     if entry is None:
         return None
     header, _, code = entry.partition(b"\n")
-    names, uses_threads, scipy_version = json.loads(header)
+    names, may_be_long, scipy_version = json.loads(header)
     if scipy_version != _scipy_version(names):
         return None
-    return _Loaded(jit.Library(code), names, uses_threads)
+    return _Loaded(jit.Library(code), names, may_be_long)
 
 
 def _scipy_version(names: Sequence[Any]) -> str | None:
@@ -180,7 +180,7 @@ class Kernel:
         bare, tables = without_tables(program)
         with jit.lock:
             code, callees = _load(bare, len(program.inputs), precision == np.float32)
-        if code.uses_threads:
+        if code.may_be_long:
             threads.prepare()
         library = code.library
         self.tables = [
@@ -202,9 +202,6 @@ class Kernel:
         self.swap_mode = library.address(float_mode.SWAP)
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
         self.call = _new_function(method, context, (method,), None)
-        self.calls_python = any(getattr(link, "python_callback", False) for link in callees)
-        if self.calls_python:
-            self.call = _raising_lost_errors(self.call)
 
 
 def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
@@ -220,29 +217,14 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
 
 def _complainer(complaints: Sequence[g.Complaint]) -> Callable[[int], None]:
     def complain(status: int) -> None:
-        if status == Status.ROUTINE_FAILED:
-            from symgrad.runtime.routines import take_error
-
-            raise take_error()
+        if status == Status.RAISED:
+            raise failure.take()
         if status == Status.TOO_LARGE:
             raise OutOfMemoryError(limits.NO_ROOM)
         kind, message = complaints[status - Status.CHECK]
         raise (OutOfRangeError if kind == "index" else ShapeError)(message)
 
     return complain
-
-
-def _raising_lost_errors(call: Callable[..., Any]) -> Callable[..., Any]:
-    """A scalar callback cannot stop a kernel, so its exception waits until the end."""
-
-    def checked(*args: Any) -> Any:
-        try:
-            return call(*args)
-        finally:
-            if failure.is_pending():
-                raise failure.take()
-
-    return checked
 
 
 _kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 
 import numpy as np
@@ -10,14 +9,20 @@ from llvmlite import ir
 
 from symgrad.frontend.linalg.lapack import Lapack
 from symgrad.native import capi
-from symgrad.native.glue import I8, I32, I64, VOID, call, loop, product, python, word
+from symgrad.native.glue import I8, I32, I64, LONG, VOID, call, loop, product, python, word
 from symgrad.runtime.point import Point
 
 #: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
 _SERIAL_WORK = 40_000
 #: The spellings of LAPACK's integer. SciPy can be built with either width.
-_INTEGERS = {"int": I32, "int32_t": I32, "int64_t": I64, "PY_LONG_LONG": I64, "long long": I64}
-_INTEGERS["long"] = ir.IntType(8 * ctypes.sizeof(ctypes.c_long))
+_INTEGERS = {
+    "int": I32,
+    "int32_t": I32,
+    "int64_t": I64,
+    "long": LONG,
+    "PY_LONG_LONG": I64,
+    "long long": I64,
+}
 
 
 def _find(name: str) -> tuple[int, ir.IntType | None]:

@@ -1,12 +1,12 @@
-"""How a kernel calls a routine: through a C function `int32 fn(void **arrays, int64 *dims)`.
+"""How a kernel calls a routine: through a C function `int32 fn(void **arrays, int64 *dims, watch)`.
 
 `arrays` holds the C-contiguous operands, then the results. `dims` holds the shape of the batch,
 then the full shape of each of them. The function is called without the GIL. It returns 0, or 1
-after storing an exception for `take_error`.
+if it has left an exception in `failure` or the call's watch says to stop.
 
-`Routine.native` may give such a function for one point of the batch: as an object with its
-`address`, as a `Lapack`, or as a callable that writes the body of a `Point`. Where that returns
-anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
+`Routine.native` may give such a function, without a watch, for one point of the batch: as an object
+with its `address`, as a `Lapack`, or as a callable that writes the body of a `Point`. Where that
+returns anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
 """
 
 from __future__ import annotations
@@ -22,10 +22,12 @@ import numpy as np
 from llvmlite import ir
 
 from symgrad import graph as g
-from symgrad.errors import Error
+from symgrad.emit.llvm.state import Word
+from symgrad.emit.llvm.watch import Field
 from symgrad.frontend.linalg.lapack import Lapack
+from symgrad.graph.functions.external import failure
 from symgrad.native import capi, jit
-from symgrad.native.glue import I32, I64, interpret, loop, product, word
+from symgrad.native.glue import I32, I64, VOID, interpret, loop, product, word
 from symgrad.runtime import lapack
 from symgrad.runtime.point import SIGNATURE, Point
 
@@ -33,14 +35,8 @@ _WRITABLE = 0x200
 _memory = capi.function(
     "PyMemoryView_FromMemory", ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
 )
-_failure = capi.Failure()
-
-
-def take_error() -> BaseException:
-    """The exception of the routine that just failed on this thread, which is then forgotten."""
-    return (
-        _failure.take() if _failure.is_pending() else Error("A routine failed on another thread.")
-    )
+#: The most points between two polls. It is a mask, too.
+_LONGEST_STRIDE = 63
 
 
 class _Interpreted:
@@ -52,7 +48,7 @@ class _Interpreted:
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.arrays, self.dims = ctypes.c_uint64 * len(ranks), ctypes.c_int64 * ends[-1]
 
-    def __call__(self, arrays: int, dims: int) -> None:
+    def __call__(self, arrays: int, dims: int, watch: int) -> None:
         # No variable may hold a view: a traceback would keep it after the kernel has freed it.
         lengths = tuple(self.dims.from_address(dims)[:]) if dims else ()
         batch = lengths[: self.site.rank]
@@ -89,14 +85,14 @@ class EntryPoint:
         self._native = site.routine.native(precision)
 
         module = ir.Module()
-        function = ir.Function(module, SIGNATURE, "routine")
+        function = ir.Function(module, ir.FunctionType(I32, [I64.as_pointer()] * 3), "routine")
         builder = ir.IRBuilder(function.append_basic_block())
         leading = [*site.leading, *[tuple(range(site.rank))] * (len(types) - len(site.leading))]
         if self._native is not None:
             ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
             callee = _callee(builder, self._native, dtypes, ranks)
             _loop_natively(builder, callee, self._interpreted, leading)
-        builder.ret(builder.zext(interpret(builder, self._interpreted, _failure), I32))
+        builder.ret(builder.zext(interpret(builder, self._interpreted, failure), I32))
         self._library = jit.load(str(module))
         self.address = self._library.address("routine")
 
@@ -125,7 +121,7 @@ def _loop_natively(
     builder: ir.IRBuilder, callee: ir.Value, layout: _Interpreted, leading: Sequence[Sequence[int]]
 ) -> None:
     """Returns 0 if the callee succeeds at every point of the batch; else goes on."""
-    arrays, dims = builder.function.args
+    arrays, dims, watch = builder.function.args
     lengths = [builder.load(word(builder, dims, k)) for k in range(layout.spans[-1].stop)]
     batch = lengths[: layout.site.rank]
     cores = [lengths[span][len(own) :] for span, own in zip(layout.spans, leading)]
@@ -151,5 +147,27 @@ def _loop_natively(
         status = builder.call(callee, [point_arrays, point_dims])
         with builder.if_then(builder.icmp_signed("!=", status, I32(0))):
             builder.branch(failed)
+        _poll_now_and_then(builder, watch)
     builder.ret(I32(0))
     builder.position_at_end(failed)
+
+
+def _poll_now_and_then(builder: ir.IRBuilder, watch: ir.Value) -> None:
+    """A point may take nanoseconds or seconds, so polls grow rarer while the clock stands still."""
+    left, stride, tick = (word(builder, watch, k) for k in (Field.LEFT, Field.STRIDE, Field.TICK))
+    builder.store(points := builder.sub(builder.load(left), I64(1)), left)
+    with builder.if_then(builder.icmp_signed("<", points, I64(0)), likely=False):
+        state = builder.inttoptr(builder.load(word(builder, watch, Field.STATE)), watch.type)
+        kind, before = ir.FunctionType(VOID, [watch.type, I64]), builder.load(tick)
+        poll = builder.inttoptr(builder.load(word(builder, state, Word.POLL)), kind.as_pointer())
+        builder.call(poll, [watch, I64(1)])
+        with builder.if_then(builder.icmp_signed("!=", builder.load(watch), I64(0))):
+            builder.ret(I32(1))
+        doubled = builder.and_(
+            builder.add(builder.shl(builder.load(stride), I64(1)), I64(1)), I64(_LONGEST_STRIDE)
+        )
+        points = builder.select(
+            builder.icmp_signed("==", builder.load(tick), before), doubled, I64(0)
+        )
+        builder.store(points, stride)
+        builder.store(points, left)

@@ -1,77 +1,64 @@
-"""The threads that run the chunks of large kernels. `emit.llvm.pool` is their native side."""
+"""What long calls need: worker threads, a look at Ctrl-C, and recycled results."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
+import threading
 
 from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.pool import Slot
 from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.state import Word
+from symgrad.emit.llvm.watch import write_poll
 from symgrad.emit.llvm.writer import Module
+from symgrad.graph.functions.external import failure
 from symgrad.native import capi, jit
 from symgrad.runtime import cache, recycling, state, thread_count
 
 
-class _Pool:
-    def __init__(self, code: bytes) -> None:
-        self.library = jit.Library(code)
-        self.words = state.lasting_words(Slot.WORKERS + pool.LINE * thread_count.MOST)
-        self._worker = self.library.address("worker")
-        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._grow)
-        self._reset()
-        pointer = ctypes.c_void_p.from_address(self.library.address("pool"))
-        pointer.value = ctypes.addressof(self.words)
-        # Workers outlive the interpreter's objects, so their code must never be unloaded.
-        capi.function("Py_IncRef", None, ctypes.py_object)(self)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        """No workers, as at the start and in a forked child."""
-        ctypes.memset(self.words, 0, ctypes.sizeof(self.words))
-        if sys.platform == "win32":
-            self.words[Slot.YIELD] = capi.address_of(ctypes.windll.kernel32.SwitchToThread)
-        else:
-            self.words[Slot.YIELD] = capi.address_of(ctypes.CDLL(None).sched_yield)
-        self.words[Slot.GROW] = capi.address_of(self._callback)
-        self.words[Slot.STARTED] = 1
-
-    def _grow(self, wanted: int) -> None:
-        """Start threads with no Python state. Only the caller that has the pool gets here."""
-        start = capi.function(
-            "PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
-        )
-        for k in range(self.words[Slot.STARTED], wanted):
-            lock = capi.function("PyThread_allocate_lock", ctypes.c_void_p)()
-            capi.function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-                lock, 1
-            )
-            record = Slot.WORKERS + k * pool.LINE
-            self.words[record + pool.LOCK], self.words[record + pool.NUMBER] = lock, k
-            if start(self._worker, ctypes.addressof(self.words) + 8 * record) == -1:
-                return
-            self.words[Slot.STARTED] = k + 1
+def _c_function(posix: str, windows_library: str, windows: str) -> int:
+    library, name = (windows_library, windows) if sys.platform == "win32" else (None, posix)
+    return capi.address_of(ctypes.CDLL(library)[name])
 
 
 def _install() -> None:
-    words = state.shared()
     thread_count.settled()
     code = cache.load("threads")
     if code is None:
         module = Module()
         pool.write_pool(module)
+        write_poll(module)
         write_recycler(module)
         cache.store("threads", code := jit.compile_object(str(module)))
-    library = _Pool(code).library
+    library = jit.Library(code)
+    # Workers outlive the interpreter's objects, so their code must never be unloaded.
+    capi.function("Py_IncRef", None, ctypes.py_object)(library)
+    words, slots = state.shared(), state.lasting_words(Slot.WORKERS + pool.LINE * thread_count.MOST)
+    ctypes.c_void_p.from_address(library.address("pool")).value = ctypes.addressof(slots)
+    give_way = _c_function("sched_yield", "kernel32", "SwitchToThread")
+
+    def reset(main_thread: int) -> None:
+        """No workers, as at the start and in a forked child."""
+        ctypes.memset(slots, 0, ctypes.sizeof(slots))
+        slots[Slot.YIELD], slots[Slot.STARTED] = give_way, 1
+        words[Word.MAIN_THREAD] = main_thread
+
+    reset(threading.main_thread().ident or 0)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: reset(capi.thread_ident()))
+        os.register_at_fork(after_in_child=failure.by_thread.clear)
     recycling.install(library)
+    words[Word.CLOCK] = _c_function("timespec_get", "ucrtbase", "_timespec64_get")
+    words[Word.FAILURES] = id(failure.by_thread)
+    words[Word.POLL] = library.address("look")
+    words[Word.POLL_AMID_VECTORS] = library.address("look_amid_vectors")
     words[Word.DISPATCH] = library.address("dispatch")
 
 
 def prepare() -> None:
-    """Make ready what large calls need. Threads start when they are first used."""
+    """Make ready what long calls need. Threads start when they are first used."""
     with jit.lock:
         if not state.shared()[Word.DISPATCH]:
             _install()

@@ -15,6 +15,8 @@ TUNINGS = {
         "_NOT_WORTH_THREADS": 0.0,
         "_BLOCK_FOOTPRINT": 64,
         "_SMALL_CARRY": 1,
+        "_PATIENCE": 30,
+        "_CHEAP": 10,
         "_WORTH_REPACKING": 2,
         "_MINOR": 0.0,
         "recomputed": lambda flow, phases, _, *rest: recomputed(flow, phases, 0, *rest),

@@ -5,6 +5,7 @@ import pytest
 
 from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.recycler import write_recycler
+from symgrad.emit.llvm.watch import write_poll
 from symgrad.emit.llvm.writer import Module
 from symgrad.native import float_mode, jit
 from tests.hardening.process import run
@@ -24,6 +25,7 @@ def test_kernels_and_the_pool_compile_for_arm(triple, monkeypatch):
     assert "FPCR" in machine.emit_assembly(llvm.parse_assembly(float_mode.swap_definition()))
     pool.write_pool(module := Module())
     write_recycler(module)
+    write_poll(module)
     for text in (str(module), llvm_of(fit), llvm_of(lennard_jones, single=True)):
         assert "llvm.x86" not in text
         assert "ret" in machine.emit_assembly(llvm.parse_assembly(text))

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 from sympy.utilities.lambdify import implemented_function
 
 import symgrad as sg
+from symgrad.runtime import state
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 3)), RNG.normal(size=9)
@@ -83,16 +84,9 @@ del kernel, loss
 gc.collect()
 junk = [np.full(X.shape, np.nan) for _ in range(20)]
 np.testing.assert_allclose(slopes(W), 2 * X[:, 0] @ (X @ W - y[:, None]))
-try:
-    slopes(W[:2])
-except (SystemError, sg.ShapeError) as error:
-    assert "must have shape" in str(error.__cause__ or error)
-else:
-    raise AssertionError
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert numba.config.NUMBA_NUM_THREADS == 1 or "failed in a parallel loop" in done.stderr
 
 
 def test_wrong_shapes_and_indices_raise_the_usual_errors():
@@ -180,6 +174,29 @@ def test_an_exception_in_python_code_reaches_the_caller():
         with pytest.raises(KeyError, match="negative"):
             f.kernel(-1.0)
         assert f.kernel(2.0) == 4
+
+
+def test_an_exception_that_jitted_code_catches_is_gone():
+    box = sg.custom("()->()", lambda x: 1 / float(x), finite_difference=True)
+    kernel = box.kernel
+
+    @numba.njit
+    def guarded(x):
+        try:
+            return kernel(x)
+        except Exception:
+            return -1.0
+
+    assert (guarded(0.0), guarded(2.0), box(4.0)) == (-1, 0.5, 0.25)
+
+
+def test_a_result_beyond_the_memory_is_refused(monkeypatch):
+    state.shared()  # It must not take up the limit below.
+    monkeypatch.setattr(sg.limits, "memory", lambda: 10**6)
+    kernel = sg.trace(lambda x: x[:, None] - x, x="n").kernel
+    assert kernel(np.ones(300)).shape == (300, 300)
+    with pytest.raises(MemoryError, match="does not fit in memory"):
+        kernel(np.ones(400))
 
 
 def test_a_pickled_kernel_holds_no_address():

@@ -9,6 +9,7 @@ import scipy.special
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.emit.llvm.watch import watched_depth
 from symgrad.lower import loops as ir
 from symgrad.lower.schedule import without_tables
 from symgrad.native import jit
@@ -100,6 +101,17 @@ def test_pairwise_sums_store_no_square_array(formula):
         args = [values[arg] for arg in node.args]
         values[node] = bounds[node.op](*args) if node.op in bounds else g.rebuild(node, args)
     assert values[scratch].attr < 1000 * n
+
+
+@each_formula
+def test_no_innermost_loop_looks_for_ctrl_c_but_loops_over_pairs_do(formula):
+    def depth(nest):
+        nodes = g.walk([node for store in nest.stores for node in store.formulas])
+        return watched_depth(nest, [node for node in nodes if node.free])
+
+    nests = nests_of(formula)
+    assert all(depth(nest) < len(nest.loops) for nest in nests if nest.price < 400)
+    assert any(map(depth, nests)) == (formula in (lennard_jones, kernel_matrix))
 
 
 def test_triangular_mask_becomes_a_loop_bound():

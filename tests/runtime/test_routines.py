@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.emit.llvm.watch import Field
 from symgrad.frontend.linalg.lapack import Cholesky, Determinant, Factorise, Slogdet, Solve
-from symgrad.runtime.routines import entry_point, take_error
+from symgrad.graph.functions.external import failure
+from symgrad.runtime import state, threads
+from symgrad.runtime.routines import entry_point
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_int64)] * 2)
 
@@ -59,7 +62,10 @@ def run(routine, x, factor):
 def enter(entry, batch, arrays):
     dims = [*batch, *(n for a in arrays for n in a.shape)]
     words = [(ctypes.c_int64 * len(v))(*v) for v in ([a.ctypes.data for a in arrays], dims)]
-    return SIGNATURE(entry.address)(*words)
+    threads.prepare()
+    watch = (ctypes.c_int64 * len(Field))()
+    watch[Field.STATE] = ctypes.addressof(state.shared())
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)(entry.address)(*words, watch)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -94,11 +100,11 @@ def test_an_exception_is_kept_for_its_thread_and_then_released(base):
 
     assert run(Scale(Failure), np.ones((1, 1)), np.ones(1))[0] == 1
     elsewhere = []
-    thread = threading.Thread(target=lambda: elsewhere.append(take_error()))
+    thread = threading.Thread(target=lambda: elsewhere.append(failure.is_pending()))
     thread.start()
     thread.join()
-    assert not isinstance(elsewhere[0], Failure)
-    error = take_error()
+    assert elsewhere == [False]
+    error = failure.take()
     assert type(error) is Failure
     assert traceback.extract_tb(error.__traceback__)[-1].name == "evaluate"
     reference = weakref.ref(error)

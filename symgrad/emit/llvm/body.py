@@ -1,8 +1,8 @@
-"""A schedule as the function `int32 body(words *arguments, words *context, int32 polls)`.
+"""A schedule as the function `int32 body(words *arguments, words *context)`.
 
 `arguments` holds a pointer for each input that is no size and for each output, then the value of
 each size. `context` holds the address of the shared state, one word for the entry, then the links.
-`polls` says whether to run Python's signal handlers now and then. It returns a `Status`.
+It returns a `Status`.
 """
 
 from __future__ import annotations
@@ -16,15 +16,14 @@ from symgrad.emit.llvm import pieces
 from symgrad.emit.llvm.comparisons import by_sides
 from symgrad.emit.llvm.nests import write_nest
 from symgrad.emit.llvm.scratch import Scratch
-from symgrad.emit.llvm.state import Status, Word, interrupted, word
+from symgrad.emit.llvm.state import Status, Word, word
 from symgrad.emit.llvm.values import Formulas, Unit, has_many_routines
-from symgrad.emit.llvm.writer import I1, I8, I32, I64, PTR, RARELY, Value, Writer, literal
+from symgrad.emit.llvm.watch import Patience, new_watch, poll
+from symgrad.emit.llvm.writer import I1, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 
 FIRST_LINK = 2
-#: The work between two looks at Ctrl-C: some tens of milliseconds.
-_PATIENCE = 1 << 28
 
 
 def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None:
@@ -47,23 +46,31 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
         w.remember(pieces.WORDS, w.load(Value("@spilled", PTR), I64))
 
     scratch = Scratch(f, schedule, state, "refused")
-    statements = _Statements(f, state, w.slot(I32))
+    watch = w.remember("watch", new_watch(w, state))
+    calls_python = any(node.op == "extern" and node.attr.python_callback for node in nodes)
+    calls_out = any(isinstance(s, ir.Parallel | ir.Call) for s in ir.each(schedule.body))
+    unit.may_be_long = calls_out or calls_python
+    statements = _Statements(f, state, w.slot(I32), calls_python)
     statements.write(schedule.body)
     w.store(literal(Status.DONE, I32), statements.status)
     w.label("leave")
     scratch.release()
-    w.line(f"ret {w.load(statements.status, I32)}")
+    if calls_python:
+        poll(w, watch, calls_python)
+    stop = w.load(watch, I32)
+    w.line(f"ret {w.select(w.binary('icmp ne', stop, 0), stop, w.load(statements.status, I32))}")
     w.line(f"refused:\nret i32 {Status.TOO_LARGE:d}")
     if unit.pieces:
         words = 8 * (unit.pieces.size // 64 + 1)
         unit.module.definitions["spilled"] = f"@spilled = internal constant i64 {words}"
-    signature = "i32 @body(ptr %arguments, ptr %context, i32 %polls)"
+    signature = "i32 @body(ptr %arguments, ptr %context)"
     unit.module.definitions["body"] = w.finish(signature, "noinline")
 
 
 class _Statements:
-    def __init__(self, f: Formulas, state: Value, status: Value) -> None:
+    def __init__(self, f: Formulas, state: Value, status: Value, calls_python: bool) -> None:
         self.f, self.w, self.state, self.status = f, f.w, state, status
+        self.patience = Patience(f, calls_python)
 
     def write(self, statements: Sequence[ir.Statement]) -> None:
         f, w = self.f, self.w
@@ -71,7 +78,7 @@ class _Statements:
             match statement:
                 case ir.Nest():
                     f.prepare([statement])
-                    write_nest(f, statement)
+                    write_nest(f, statement, self.patience)
                 case ir.For():
                     self._for(statement)
                 case ir.Parallel():
@@ -92,30 +99,16 @@ class _Statements:
         self.w.store(literal(status, I32), self.status)
         self.w.leave_if(condition, "leave")
 
-    def _polls(self) -> Value:
-        return self.w.binary("icmp ne", Value("%polls", I32), 0)
-
     def _for(self, statement: ir.For) -> None:
         f, w, loop, floor = self.f, self.w, statement.loop, self.f.floor
-        if statement.work is not None and "patience" not in w.known:
-            w.remember("patience", slot := w.slot(I64))
-            w.entry.append(f"store i64 {_PATIENCE}, {slot}")
         with w.counting(f(loop.start), f(loop.stop), f(loop.step)) as i:
             w.remember(loop.index, i)
+            work = None
             if statement.work is not None:
-                f.floor = w.level
-                self._be_patient(f(statement.work * 8 + 32))
-            self.write(statement.body)
+                f.floor, work = w.level, f(statement.work * 8 + 32)
+            with self.patience.in_pass(work):
+                self.write(statement.body)
         f.floor = floor
-
-    def _be_patient(self, work: Value) -> None:
-        w, slot = self.w, self.w.known["patience"]
-        left = w.binary("sub", w.load(slot, I64), work)
-        w.store(left, slot)
-        with w.when(w.binary("icmp slt", left, 0), RARELY):
-            w.store(literal(_PATIENCE), slot)
-            with w.when(self._polls()):
-                self._fail_if(interrupted(w), Status.INTERRUPTED)
 
     def _words(self, values: Sequence[Value]) -> Value:
         words = self.w.slot(f"[{len(values) + 1} x i64]")
@@ -130,8 +123,9 @@ class _Statements:
         ]
         routine = f.linked((call.site, *kinds))
         arrays = self._words([f.given(buffer) for buffer in ir.buffers(call)])
-        status = w.call(routine, I32, arrays, self._words(f.all(ir.expressions(call))))
-        self._fail_if(w.binary("icmp ne", status, 0), Status.ROUTINE_FAILED)
+        dims = self._words(f.all(ir.expressions(call)))
+        status = w.call(routine, I32, arrays, dims, f.given("watch"))
+        self._fail_if(w.binary("icmp ne", status, 0), Status.RAISED)
 
     def _parallel(self, statement: ir.Parallel) -> None:
         """The body becomes a function, with what it needs from here in an environment."""
@@ -151,7 +145,8 @@ class _Statements:
         name = module.fresh_name("chunk")
         formulas = Formulas(f.unit, inner, capture)
         formulas.worker = inner.known[statement.worker]
-        _Statements(formulas, self.state, self.status).write(statement.body)
+        _Statements(formulas, self.state, self.status, False).write(statement.body)
+        inner.label("leave")
         inner.line("ret void")
         signature = f"internal void @{name}(ptr %environment, i64 %chunk, i64 %worker)"
         module.definitions[name] = inner.finish(signature, "noinline")
@@ -164,9 +159,6 @@ class _Statements:
         with w.when(w.binary("icmp eq", count, 1)):
             w.call(function, "void", environment, literal(0), literal(0))
         with w.when(w.binary("icmp sgt", count, 1)):
-            is_long = w.both(self._polls(), w.binary("icmp sgt", f(statement.work), 4 * _PATIENCE))
             dispatch = word(w, self.state, Word.DISPATCH)
-            arguments = function, environment, count, f(ir.WORKERS), w.cast("zext", is_long, I64)
-            self._fail_if(
-                w.binary("icmp ne", w.call(dispatch, I32, *arguments), 0), Status.INTERRUPTED
-            )
+            w.call(dispatch, "void", function, environment, count, f.given("watch"), f(ir.WORKERS))
+        w.leave_if(w.binary("icmp ne", w.load(f.given("watch"), I64), 0), "leave")

@@ -193,7 +193,7 @@ class _Entry:
         is_long, thread = w.binary("icmp ugt", f(self.schedule.work), _WORTH_RELEASING), w.slot(PTR)
         with w.when(is_long):
             w.store(w.call("PyEval_SaveThread", PTR), thread)
-        w.store(outcome := w.call("body", I32, words, self.context, literal(1, I32)), status)
+        w.store(outcome := w.call("body", I32, words, self.context), status)
         with w.when(is_long):
             w.call("PyEval_RestoreThread", "void", w.load(thread, PTR))
         w.leave_if(w.binary("icmp ne", outcome, 0), "failed")

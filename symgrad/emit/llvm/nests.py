@@ -8,14 +8,15 @@ from symgrad import graph as g
 from symgrad.emit.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.emit.llvm.rows import write_rows
 from symgrad.emit.llvm.values import Formulas, has_many_routines
+from symgrad.emit.llvm.watch import Patience, watched_depth
 from symgrad.emit.llvm.writer import BYTES, I1, I8, I64, RARELY, TRUE, Value, literal, sequence
 from symgrad.graph import Node
 from symgrad.lower.loops import Loop, Nest, Store, assuming
 
 
-def write_nest(f: Formulas, nest: Nest) -> None:
+def write_nest(f: Formulas, nest: Nest, patience: Patience) -> None:
     if not _is_clearing(nest):
-        _NestWriter(f, nest).loops(0, nest.stores)
+        _NestWriter(f, nest, patience).loops(0, nest.stores)
         return
     [loop] = nest.loops
     for store in nest.stores:
@@ -44,8 +45,8 @@ def _factors(store: Store) -> list[Node]:
 
 
 class _NestWriter:
-    def __init__(self, f: Formulas, nest: Nest) -> None:
-        self.f, self.w, self.nest = f, f.w, nest
+    def __init__(self, f: Formulas, nest: Nest, patience: Patience) -> None:
+        self.f, self.w, self.nest, self.patience = f, f.w, nest, patience
         indices = [loop.index for loop in nest.loops]
         #: For each store, how many loops its place depends on. It reduces over the rest.
         self.depths = [
@@ -64,9 +65,12 @@ class _NestWriter:
         formulas = [node for store in nest.stores for node in store.formulas]
         self.inside = [n for n in g.walk(formulas, lambda n: bool(n.free)) if n.free]
         f.calls_routines = has_many_routines(self.inside)
+        self.watched = watched_depth(nest, self.inside) if nest.price else None
 
     def loops(self, depth: int, stores: Sequence[Store]) -> None:
         f, nest = self.f, self.nest
+        if depth == self.watched:
+            self.patience.enter(nest, depth)
         if depth == len(nest.loops):
             self._innermost(stores)
             return

@@ -9,8 +9,17 @@ from symgrad.emit.llvm.writer import I64, PTR, Value, Writer
 
 class Word(enum.IntEnum):
     THREADS = 0
-    #: `int32 (function, environment, chunks, workers, poll)`: see `runtime.threads`.
+    #: `void (function, environment, chunks, watch, workers)`: see `pool`.
     DISPATCH = enum.auto()
+    #: `void (watch, calls_python)`: see `watch`.
+    POLL = enum.auto()
+    #: The same, for a caller whose vector registers are all in use.
+    POLL_AMID_VECTORS = enum.auto()
+    MAIN_THREAD = enum.auto()
+    #: C's `timespec_get`.
+    CLOCK = enum.auto()
+    #: The dict of `capi.Failure`.
+    FAILURES = enum.auto()
     #: Scratch memory that no call is using, or null.
     ARENA = enum.auto()
     #: The bytes beyond which a call is refused.
@@ -35,7 +44,8 @@ class Status(enum.IntEnum):
     """What a kernel's body returns."""
 
     DONE = 0
-    ROUTINE_FAILED = 1
+    #: Python code under the kernel raised, and the exception is in `failure`.
+    RAISED = 1
     #: A signal handler raised, and the exception is set.
     INTERRUPTED = 2
     TOO_LARGE = 3
@@ -45,11 +55,3 @@ class Status(enum.IntEnum):
 
 def word(w: Writer, state: Value, which: Word, element: str = PTR) -> Value:
     return w.load(w.offset(state, I64, which), element)
-
-
-def interrupted(w: Writer) -> Value:
-    """Run Python's signal handlers, and say whether one raised."""
-    held = w.call("PyGILState_Ensure", "i32")
-    status = w.call("PyErr_CheckSignals", "i32")
-    w.call("PyGILState_Release", "void", held)
-    return w.binary("icmp ne", status, 0)

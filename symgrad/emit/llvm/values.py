@@ -54,6 +54,8 @@ class Unit:
     pieces: Pieces | None = None
     #: Whether routines outside loops over arrays are called and not inlined.
     calls_routines: bool = False
+    #: Whether it polls, or hands out chunks.
+    may_be_long: bool = False
 
     def element(self, dtype: g.DType) -> str:
         return I64 if dtype == g.INT else I1 if dtype == g.BOOL else F32 if self.single else F64

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 I1, I8, I32, I64, F32, F64, PTR = "i1", "i8", "i32", "i64", "float", "double", "ptr"
+LONG = I64 if struct.calcsize("l") == 8 else I32
 BYTES = {I1: 1, I8: 1, I32: 4, I64: 8, F32: 4, F64: 8, PTR: 8}
 _SUFFIX = {F32: "f32", F64: "f64", PTR: "p0"}
 #: Branch weights that say "almost never".

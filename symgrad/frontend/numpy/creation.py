@@ -18,6 +18,7 @@ from symgrad.frontend.numpy.elementwise import apply, astype, elementwise
 from symgrad.frontend.numpy.shaping import broadcast_to, moveaxis, ravel
 from symgrad.frontend.shapes import as_size, parse_size, whole
 from symgrad.graph import Node, functions
+from symgrad.native.float_mode import in_default_mode
 
 
 @implements(np.full)
@@ -63,6 +64,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
 
 
 @implements(np.arange)
+@in_default_mode
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """Evenly spaced values, as in NumPy. Integer bounds may be symbolic.
 

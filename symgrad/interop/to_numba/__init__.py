@@ -10,7 +10,6 @@ import collections
 import ctypes
 import hashlib
 import itertools
-import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -20,7 +19,9 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from symgrad import graph as g
+from symgrad import limits
 from symgrad.api.definition import Definition
+from symgrad.emit.llvm.state import Status
 from symgrad.emit.source.dialect import indented
 from symgrad.emit.source.formulas import Formulas
 from symgrad.emit.source.python import DTYPES, Python, as_tuple, bind_sizes
@@ -30,24 +31,24 @@ from symgrad.frontend.trees import Tree
 from symgrad.graph.functions.external import failure
 from symgrad.interop.bridge import refuse_mask
 from symgrad.interop.standalone import standalone
+from symgrad.interop.to_numba import parallel
 from symgrad.interop.to_numba.arguments import Argument, argument_of, leaves_of
-from symgrad.interop.to_numba.calls import body_caller
+from symgrad.interop.to_numba.calls import body_caller, pass_on_if
+from symgrad.native import capi
 from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime import sizes as sizing
 from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
 from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
 
-log = logging.getLogger("symgrad")
-
 #: Statuses of the shell's own. Below the last, the input at `_BAD_ENTRIES - status` is to blame.
-_MISMATCH, _CALLBACK_FAILED, _BAD_ENTRIES = -1, -2, -3
+_MISMATCH, _BAD_ENTRIES = -1, -2
 
 #: Every shell that Numba has compiled. Machine code that calls one may run at any later time.
 _compiled: list[_Shell] = []
 
-
-#: Whether a scalar function in Python has left an exception for this thread.
-_has_failed = ctypes.CFUNCTYPE(ctypes.c_int)(failure.is_pending)
+#: Jitted code may catch an error, which must then not stay pending for the next kernel.
+_aside = capi.Failure()
+_set_aside = ctypes.CFUNCTYPE(None)(lambda: _aside.put(failure.take()))
 
 
 class _Failure(Exception):
@@ -56,10 +57,9 @@ class _Failure(Exception):
     def __init__(self, shell: int, status: int, lengths: Sequence[int]) -> None:
         try:
             _compiled[shell].complain(status, iter(lengths))
-        except Exception as error:
+        except BaseException as error:
             if sys._getframe().f_back is None:
-                # Numba drops an exception on one of its own threads, and goes on.
-                log.error("A kernel failed in a parallel loop, whose results are void: %r", error)
+                parallel.keep(error)
             raise
 
 
@@ -69,7 +69,7 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
     keys = repr([node.key for node in (*program.program.inputs, *program.program.roots)])
     name = f"symgrad_{hashlib.blake2b(keys.encode(), digest_size=8).hexdigest()}"
     names = Python().names()
-    names.taken |= {name, "run", "status", "lengths", "shell", "result"}
+    names.taken |= {name, "run", "status", "lengths", "shell", "result", "pass_on_if"}
     parameters = [names.near(parameter.name) for parameter in definition.parameters]
     listed = ", ".join(parameters)
 
@@ -85,10 +85,11 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
         f"def {name}({listed}):",
         f"    shell, status, lengths, result = run({listed})",
         "    if status:",
+        f"        pass_on_if(status == {Status.INTERRUPTED:d})",
         "        raise _Failure(shell, status, lengths)",
         "    return result",
     ]
-    shell = _defined(lines, name, run=run, _Failure=_Failure)
+    shell = _defined(lines, name, run=run, _Failure=_Failure, pass_on_if=pass_on_if)
     defaults = [parameter.default for parameter in reversed(definition.parameters)]
     numbers = itertools.takewhile(lambda default: type(default) in (bool, int, float), defaults)
     shell.__defaults__ = tuple(numbers)[::-1]
@@ -203,6 +204,14 @@ class _Shell:
         fixed |= {k: table.ctypes.data for k, table in enumerate(self.kernel.tables, len(inputs))}
         passed = [f"in{k}" for k in inputs if k not in self.data]
         lines, scalars, found = [], {}, ["status"]
+        needed = [
+            " * ".join([f"{self.dtype(o.dtype).itemsize}.0", *(f"({f(n)})" for n in o.shape)])
+            for o in self.program.outputs
+            if o.shape
+        ]
+        if needed:
+            lines.append(f"if status == 0 and {' + '.join(needed)} > {limits.memory()}:")
+            lines.append(f"    status = {Status.TOO_LARGE:d}")
         for k, output in enumerate(self.program.outputs):
             if output.shape:
                 shape = [f"0 if status else {f(length)}" for length in output.shape]
@@ -215,10 +224,8 @@ class _Shell:
         self.scope["body"] = body_caller(self.kernel, fixed, scalars)
         call = f"{as_tuple(found)} = body({as_tuple(passed)}, {as_tuple(sizes)})"
         lines += ["if status == 0:", f"    {call}"]
-        if self.kernel.calls_python:
-            self.scope["has_failed"] = _has_failed
-            lines += ["    if has_failed():", f"        status = {_CALLBACK_FAILED}"]
-        return lines
+        self.scope["set_aside"] = _set_aside
+        return [*lines, f"    if status == {Status.RAISED:d}:", "        set_aside()"]
 
     def _nested(self, tree: Tree, leaves: Iterator[str]) -> str:
         """A dict becomes a tuple, and a named one if its keys can be names."""
@@ -243,8 +250,8 @@ class _Shell:
                     given[node] = g.integer(next(lengths))
             sizing.bind_sizes(inputs, self.names, shapes, given)
             raise refusal()
-        if status == _CALLBACK_FAILED:
-            raise failure.take()
+        if status == Status.RAISED:
+            raise _aside.take()
         if status <= _BAD_ENTRIES:
             k = _BAD_ENTRIES - status
             wanted = (

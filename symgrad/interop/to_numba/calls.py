@@ -1,4 +1,4 @@
-"""All that depends on Numba's lower-level interfaces: calling a kernel's body by its address."""
+"""Calling a kernel's body by its address, through Numba's lower-level interfaces."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from symgrad.runtime.kernel import Kernel
 
 _WORD, _STATUS = ir.IntType(64), ir.IntType(32)
-_BODY = ir.FunctionType(_STATUS, [_WORD.as_pointer(), cgutils.voidptr_t, _STATUS])
+_BODY = ir.FunctionType(_STATUS, [_WORD.as_pointer(), cgutils.voidptr_t])
 _SWAP = ir.FunctionType(_WORD, [_WORD])
 
 
@@ -57,7 +57,7 @@ def body_caller(
         function = builder.bitcast(address(kernel.body), _BODY.as_pointer())
         swap_mode = builder.bitcast(address(kernel.swap_mode), _SWAP.as_pointer())
         mode = builder.call(swap_mode, [_WORD(0)])
-        status = builder.call(function, [arguments, address(kernel.context), _STATUS(0)])
+        status = builder.call(function, [arguments, address(kernel.context)])
         with builder.if_then(cgutils.is_not_null(builder, mode), likely=False):
             builder.call(swap_mode, [mode])
         found = [context.unpack_value(builder, kind, c) for kind, c in zip(results, cells.values())]
@@ -67,3 +67,15 @@ def body_caller(
         return types.Tuple([types.int32, *results])(arrays, sizes), generate
 
     return intrinsic(call)
+
+
+@intrinsic
+def pass_on_if(typing: Any, condition: Any) -> tuple[Any, Callable[..., Any]]:
+    """Leaves the calling function with the exception that is set in Python."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Any]) -> Any:
+        with builder.if_then(args[0], likely=False):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
+
+    return types.none(types.boolean), generate
