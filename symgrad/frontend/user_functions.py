@@ -24,12 +24,10 @@ from symgrad.graph.functions.external import Callback
 from symgrad.graph.functions.precise import as_real
 from symgrad.graph.functions.table import is_sympys
 from symgrad.graph.functions.template import Template
-from symgrad.native.locks import lasting_lock
+from symgrad.graph.scalar import evaluating
 
 _MOST_CLASSES = 16
 _rewriting = threading.local()
-#: `evalf` changes mpmath's one global precision while it runs.
-_evaluating = lasting_lock()
 
 
 def constructor(func: Any, met: dict[Any, UserFunction]) -> Callable[..., Node] | None:
@@ -224,7 +222,7 @@ class _Implementation(Callback):
     def _by_evalf(self, args: tuple[float, ...]) -> float:
         if any(map(math.isnan, args)):
             return math.nan
-        with _evaluating:
+        with evaluating:
             value = self.unedited(*[sp.Float(arg, 20) for arg in args]).evalf(20)
         if value.has(self.func):
             raise UnsupportedError(f"{self.func.__name__}{args} does not evaluate to a number.")

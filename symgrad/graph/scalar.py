@@ -17,6 +17,15 @@ import sympy as sp
 from symgrad.graph.integers import FALSE, TRUE, eq0, floordiv, ge0, integer, mod, plus, times
 from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
 from symgrad.graph.node import BOOL, INT, OPERATORS, REAL, REBUILD, DType, Node, Operand, intern
+from symgrad.native.locks import lasting_lock
+
+#: `evalf` changes mpmath's one global precision while it runs.
+evaluating = lasting_lock()
+
+
+def evalf(expression: sp.Expr, digits: int) -> sp.Expr:
+    with evaluating:
+        return expression.evalf(digits)
 
 
 def real(value: float | int | sp.Expr) -> Node:
@@ -30,7 +39,7 @@ def real(value: float | int | sp.Expr) -> Node:
         except OverflowError:
             rounded = math.inf if exact.p > 0 else -math.inf
     else:
-        rounded = float(exact.evalf(30))
+        rounded = float(evalf(exact, 30))
     return intern("const", (), (rounded.hex(), exact), REAL)
 
 

@@ -35,6 +35,21 @@ def test_threads_may_trace_compile_and_call_at_once():
     """)
 
 
+def test_threads_may_work_out_exact_constants_at_once():
+    run("""
+        import mpmath, scipy.special
+        from concurrent.futures import ThreadPoolExecutor
+        x, points = sp.Symbol("x"), range(1, 150)
+        formulas = [x * sp.zeta(2 + sp.Rational(k, 151)) for k in points]
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(4) as pool:
+            arrays = list(pool.map(sg.asarray, formulas))
+        assert mpmath.mp.prec == 53
+        expected = scipy.special.zeta(2 + np.array(points) / 151)
+        np.testing.assert_allclose(sg.function([x], arrays)(1.0), expected, 1e-14)
+    """)
+
+
 def test_threads_never_get_each_others_large_results():
     run("""
         from concurrent.futures import ThreadPoolExecutor

@@ -21,6 +21,7 @@ from symgrad.frontend.expressions.tensors import Tensor, as_tensor, as_value, sc
 from symgrad.frontend.expressions.walk import VALUE, Ask, Context, Reading, Steps, each
 from symgrad.frontend.markers import Named, StopGradient
 from symgrad.graph import functions
+from symgrad.graph.scalar import evalf
 
 #: As `VALUE`, but `x/49` is a division, so that `floor(x/49)` steps exactly at 49.
 SHARP = Reading()
@@ -132,7 +133,7 @@ def _exactly(expr: sp.Expr, operands: Sequence[g.Node]) -> g.Node | None:
     if not is_small(expr, 40) or expr.has(StopGradient):
         return None
     try:
-        value = expr.evalf(30)
+        value = evalf(expr, 30)
         if value.is_Number:
             return g.real(expr)
     except (ArithmeticError, ValueError, TypeError, MemoryError):
@@ -267,7 +268,7 @@ def _rewritten(expr: sp.Basic) -> sp.Expr:
         return expr.as_expr()
     if isinstance(expr, sp.Expr) and is_small(expr) and expr.is_number:
         try:
-            value = expr.evalf(30)
+            value = evalf(expr, 30)
         except (ArithmeticError, ValueError, TypeError):
             value = expr
         if value.is_Number and not isinstance(expr, tuple(_ADVICE)):
