@@ -16,6 +16,8 @@ from symgrad.lower.vectors import Layouts
 UNBOUNDED = g.integer(2**40)
 #: The chunk, the thread, and the first row of the block. They are numbered above any nest's loops.
 CHUNK, WORKER, BLOCK = (g.index(number, UNBOUNDED) for number in (100, 101, 102))
+#: The step of the chunk.
+STEP = g.index(105, UNBOUNDED)
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,6 @@ def product_loops(
     gather = Store(c, _I, ir.load(others, _J * c.size + _I), "sum")
     loops = Loop(_I, _ZERO, g.select(parts > 1, c.size, 0)), Loop(_J, _ZERO, parts - 1)
     return [
-        ir.Parallel(CHUNK, WORKER, _ceiling(pieces, share), work, (chunk,)),
+        ir.Parallel(CHUNK, WORKER, _ceiling(pieces, share), (chunk,)),
         Nest(loops, (gather,), _I, machine.lanes, compensated=False),
     ], work

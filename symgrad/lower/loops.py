@@ -87,6 +87,8 @@ class Nest:
     peeled: bool = False
     #: The work of one point. Where it is 0, a call is not stopped inside the nest.
     price: int = 0
+    #: The index whose loop covers only one step of a `Parallel`.
+    stepped: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -101,13 +103,17 @@ class For:
 
 @dataclass(frozen=True)
 class Parallel:
-    """Statements for each chunk below `count`, in any order. `worker` is the thread's number."""
+    """Statements for each chunk below `count`, in any order. `worker` is the thread's number.
+
+    A chunk runs them for each `step` below `steps`, in order, and may be stopped in between.
+    """
 
     chunk: Node
     worker: Node
     count: Node
-    work: Node
     body: tuple[Statement, ...]
+    step: Node | None = None
+    steps: Node = g.integer(1)  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -210,7 +216,7 @@ def expressions(statement: Statement) -> list[Node]:
         case For(loop):
             return [loop.start, loop.stop, loop.step]
         case Parallel():
-            return [statement.count, statement.work]
+            return [statement.count, statement.steps]
         case View():
             return [statement.offset]
         case Call(_, batch, operands, results):

@@ -10,7 +10,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.cost import guess
 from symgrad.lower import loops as ir
-from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER, Addresses, Place
+from symgrad.lower.addresses import BLOCK, CHUNK, STEP, UNBOUNDED, WORKER, Addresses, Place
 from symgrad.lower.bounding import bounded
 from symgrad.lower.definitions import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
@@ -22,6 +22,8 @@ from symgrad.lower.vectors import Fused
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
 _GRAIN = 300_000
 _MOST_CHUNKS = 1024
+#: The work between two chances to stop: about 0.1 s. A longer chunk runs in steps.
+_LONGEST_STEP = 1 << 30
 _NOT_WORTH_THREADS = 0.002
 #: The elements that all the chunks' own accumulators may take, beyond four copies.
 _MOST_PRIVATE = 1 << 20
@@ -73,18 +75,22 @@ class PhaseLowering:
         if not self.machine.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
 
-        rows, count = self._chunks()
-        start = CHUNK * rows
+        (rows, count), stride = self._chunks(), self._step_rows()
+        start = CHUNK * rows + STEP * stride
+        stop = least(start + stride, least(CHUNK * rows + rows, self.length))
         private = [self._private(array, count) for array in self.shared]
         views, fills, totals = ([own[k] for own in private] for k in range(3))
-        blocks = self._blocks(start, least(start + rows, self.length), WORKER)
+        blocks = self._blocks(start, stop, WORKER)
         body = (*views, *_joined(fills), *blocks)
-        parallel = ir.Parallel(CHUNK, WORKER, count, self.work, body)
+        parallel = ir.Parallel(
+            CHUNK, WORKER, count, body, STEP, quotient(rows + stride - 1, stride)
+        )
         return [*_joined(before), parallel, *_joined(totals)]
 
     def _chunks(self) -> tuple[Node, Node]:
         """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
         count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
+        count = most(count, least(quotient(self.work, _LONGEST_STEP), _MOST_CHUNKS**2))
         private = sum((array.attr.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)
@@ -95,6 +101,17 @@ class PhaseLowering:
         rows = unit * most(quotient(self.length + count * unit - 1, count * unit), 1)
         return rows, quotient(self.length + rows - 1, rows)
 
+    def _step_rows(self) -> Node:
+        row = g.integer(0)
+        for nest in self.nests:
+            row += g.volume(map(g.extent, nest.loops[1:])) * nest.price
+        unit = 2 * self.machine.lanes if self._runs_down() else 4
+        return unit * most(quotient(_LONGEST_STEP // unit, most(row, 1)), 1)
+
+    def _runs_down(self) -> bool:
+        """Whether a nest with further loops has its vectors across the rows."""
+        return any(nest.vector is nest.loops[0] and nest.loops[1:] for nest in self.nests)
+
     def _private(self, array: Node, count: Node) -> tuple[Statement, Statement, Statement]:
         """An accumulator for each chunk but the first, its clearing, and their sum in order."""
         kind, size = self.written[array].kind or "sum", array.attr.size
@@ -104,7 +121,8 @@ class PhaseLowering:
         view = self.arrays.new("view", array.dtype, array.shape).attr
         self.addresses.places[array] = Place(view, array.shape)
         at, chunk = g.index(0, UNBOUNDED), g.index(1, UNBOUNDED)
-        clear = Store(view, at, g.identity(kind, array.dtype), valid=CHUNK > 0)
+        is_new = (CHUNK > 0) & g.equal(STEP, 0)
+        clear = Store(view, at, g.identity(kind, array.dtype), valid=is_new)
         add = Store(array.attr, at, ir.load(copies, chunk * stride + at), kind)
         chunks, span = Loop(chunk, g.integer(0), others), Loop(at, g.integer(0), size)
         binding = ir.View(view, copies, (CHUNK - 1) * stride, array.attr)
@@ -122,7 +140,7 @@ class PhaseLowering:
 
     def _blocks(self, start: Node, stop: Node, worker: Node) -> list[Statement]:
         if len(self.nests) == 1 and self.nests[0].order[0] is self.nests[0].loops[0]:
-            return self._nest(self.nests[0], start, stop)
+            return self._nest(self.nests[0], start, stop, worker)
         local = {
             array: axis
             for array in self.written
@@ -141,7 +159,9 @@ class PhaseLowering:
             buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).attr
             self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
         end = least(BLOCK + rows, stop)
-        body = [statement for nest in self.nests for statement in self._nest(nest, BLOCK, end)]
+        body = [
+            statement for nest in self.nests for statement in self._nest(nest, BLOCK, end, worker)
+        ]
         return [ir.For(Loop(BLOCK, start, stop, rows), tuple(body))]
 
     def _block_rows(self) -> Node:
@@ -158,8 +178,7 @@ class PhaseLowering:
         for array in dict.fromkeys(touched):
             if touched.count(array) > 1 and (axis := self._block_axis(array, True)) is not None:
                 footprint += g.volume(n for k, n in enumerate(array.shape) if k != axis)
-        runs_down = any(nest.vector is nest.loops[0] and nest.loops[1:] for nest in self.nests)
-        unit = self.machine.lanes * (4 if runs_down else 1)
+        unit = self.machine.lanes * (4 if self._runs_down() else 1)
         return most(least(unit * quotient(_BLOCK_FOOTPRINT // unit, footprint), _MOST_ROWS), unit)
 
     def _fill(self, write: Write, rows: tuple[Node, Node] | None) -> Statement:
@@ -186,7 +205,7 @@ class PhaseLowering:
     def _vectors(self, index: Node | None) -> tuple[Node | None, int]:
         return index if self.machine.vectors else None, self.machine.lanes
 
-    def _nest(self, nest: Fused, start: Node, stop: Node) -> list[Statement]:
+    def _nest(self, nest: Fused, start: Node, stop: Node, worker: Node) -> list[Statement]:
         """The nest on these rows, after the fills of reductions that it does not simply store."""
         if not nest.writes:
             return []
@@ -208,6 +227,8 @@ class PhaseLowering:
         result = dataclasses.replace(
             result, stores=tuple(stores), compensated=is_long, price=nest.price
         )
+        if worker is WORKER:
+            result = dataclasses.replace(result, stepped=nest.loops[0])
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
         return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.machine)]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+# Its hook then runs after ours. A fork must not hold its lock while it waits for a thread.
+import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Callable

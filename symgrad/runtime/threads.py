@@ -53,7 +53,6 @@ def _install() -> None:
     words[Word.CLOCK] = _c_function("timespec_get", "ucrtbase", "_timespec64_get")
     words[Word.FAILURES] = id(failure.by_thread)
     words[Word.POLL] = library.address("look")
-    words[Word.POLL_AMID_VECTORS] = library.address("look_amid_vectors")
     words[Word.DISPATCH] = library.address("dispatch")
 
 

@@ -15,6 +15,7 @@ TUNINGS = {
         "_NOT_WORTH_THREADS": 0.0,
         "_BLOCK_FOOTPRINT": 64,
         "_SMALL_CARRY": 1,
+        "_LONGEST_STEP": 1000,
         "_PATIENCE": 30,
         "_CHEAP": 10,
         "_WORTH_REPACKING": 2,

@@ -113,13 +113,16 @@ def test_fork_works_after_use_and_while_other_threads_work():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_works_while_numba_compiles():
     run("""
-        import numba
+        import logging, numba, time
+        signal.alarm(100)
         from numba.core.compiler_lock import global_compiler_lock
         inside = threading.Event()
 
         def compiling():
             with global_compiler_lock:
                 inside.set()
+                time.sleep(0.1)  # Now the fork waits, and must not hold the lock of `logging`.
+                logging.getLogger("compiling")
                 numba.njit(lambda x: x + 1)(1.0)
 
         threading.Thread(target=compiling).start()

@@ -81,8 +81,11 @@ def test_calls_of_other_code_stop_and_so_do_calls_from_numba():
 def test_a_handler_that_returns_changes_nothing():
     run("""
         f = sg.trace(lambda a: np.sum(np.exp(-((a[:, None] - a) ** 2))), a="n").grad()
+        # Long enough for chunks of several steps, which all add to the same copies of the result.
         a, seen = np.linspace(0, 9, 20_000), []
-        expected = f(a)
+        expected, gaps = f(a), a[::500, None] - a
+        assert np.allclose(expected[::500], np.sum(-4 * gaps * np.exp(-(gaps**2)), axis=1))
+        sg.set_num_threads(3)
         signal.signal(signal.SIGALRM, lambda *_: seen.append(f(a[:999]).sum()))
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
         found = f(a)

@@ -104,14 +104,12 @@ def test_pairwise_sums_store_no_square_array(formula):
 
 
 @each_formula
-def test_no_innermost_loop_looks_for_ctrl_c_but_loops_over_pairs_do(formula):
+def test_usual_loops_leave_ctrl_c_to_the_pool(formula):
     def depth(nest):
         nodes = g.walk([node for store in nest.stores for node in store.formulas])
         return watched_depth(nest, [node for node in nodes if node.free])
 
-    nests = nests_of(formula)
-    assert all(depth(nest) < len(nest.loops) for nest in nests if nest.price < 400)
-    assert any(map(depth, nests)) == (formula in (lennard_jones, kernel_matrix))
+    assert not any(depth(nest) for nest in nests_of(formula))
 
 
 def test_triangular_mask_becomes_a_loop_bound():

@@ -142,23 +142,22 @@ class _Statements:
 
         inner.remember(statement.chunk, Value("%chunk", I64))
         inner.remember(statement.worker, Value("%worker", I64))
+        inner.remember(statement.step, Value("%step", I64))
         name = module.fresh_name("chunk")
         formulas = Formulas(f.unit, inner, capture)
         formulas.worker = inner.known[statement.worker]
         _Statements(formulas, self.state, self.status, False).write(statement.body)
         inner.label("leave")
         inner.line("ret void")
-        signature = f"internal void @{name}(ptr %environment, i64 %chunk, i64 %worker)"
+        signature = f"internal void @{name}(ptr %environment, i64 %chunk, i64 %step, i64 %worker)"
         module.definitions[name] = inner.finish(signature, "noinline")
 
-        function, environment, count = (
-            Value(f"@{name}", PTR),
-            self._words(captured),
-            f(statement.count),
-        )
-        with w.when(w.binary("icmp eq", count, 1)):
-            w.call(function, "void", environment, literal(0), literal(0))
-        with w.when(w.binary("icmp sgt", count, 1)):
-            dispatch = word(w, self.state, Word.DISPATCH)
-            w.call(dispatch, "void", function, environment, count, f.given("watch"), f(ir.WORKERS))
+        function, environment = Value(f"@{name}", PTR), self._words(captured)
+        count, steps = f.all([statement.count, statement.steps])
+        calls = w.binary("mul", count, steps)
+        with w.when(w.binary("icmp eq", calls, 1)):
+            w.call(function, "void", environment, *[literal(0)] * 3)
+        with w.when(w.binary("icmp sgt", calls, 1)):
+            job = function, environment, count, steps, f.given("watch")
+            w.call(word(w, self.state, Word.DISPATCH), "void", *job, f(ir.WORKERS))
         w.leave_if(w.binary("icmp ne", w.load(f.given("watch"), I64), 0), "leave")

@@ -29,9 +29,10 @@ class Slot(enum.IntEnum):
     FUNCTION = 2
     ENVIRONMENT = 3
     COUNT = 4
-    WATCH = 5
+    STEPS = 5
+    WATCH = 6
     #: A C function that gives up the processor.
-    YIELD = 6
+    YIELD = 7
     NEXT = LINE
     #: Worker k's record starts k lines from here.
     WORKERS = LINE
@@ -41,6 +42,7 @@ _JOB = {
     Slot.FUNCTION: Value("%function", PTR),
     Slot.ENVIRONMENT: Value("%environment", PTR),
     Slot.COUNT: Value("%count", I64),
+    Slot.STEPS: Value("%steps", I64),
     Slot.WATCH: Value("%watch", PTR),
 }
 _PARAMETERS = ", ".join(map(str, _JOB.values()))
@@ -76,13 +78,14 @@ def _pause(w: Writer, spins: Value, watch: Value | None = None) -> None:
 def _write_chunks(module: Module) -> None:
     """The function that runs chunks until none is left, or the call is to stop."""
     w = Writer(module)
-    function, environment, count, watch = _JOB.values()
+    function, environment, count, steps, watch = _JOB.values()
     w.label("again")
     chunk = w.now("atomicrmw add ptr %next, i64 1 monotonic", I64)
     w.leave_if(w.binary("icmp sge", chunk, count), "done")
-    w.call(function, "void", environment, chunk, Value("%worker", I64))
-    w.branch(poll(w, watch), "done", "again")
-    w.line("done:\nret void")
+    with w.counting(literal(0), steps, literal(1)) as step:
+        w.call(function, "void", environment, chunk, step, Value("%worker", I64))
+        w.leave_if(poll(w, watch), "done")
+    w.line("br label %again\ndone:\nret void")
     signature = f"internal void @chunks({_PARAMETERS}, ptr %next, i64 %worker)"
     module.definitions["chunks"] = w.finish(signature, "noinline optnone")
 

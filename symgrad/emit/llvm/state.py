@@ -9,12 +9,10 @@ from symgrad.emit.llvm.writer import I64, PTR, Value, Writer
 
 class Word(enum.IntEnum):
     THREADS = 0
-    #: `void (function, environment, chunks, watch, workers)`: see `pool`.
+    #: `void (function, environment, chunks, steps, watch, workers)`: see `pool`.
     DISPATCH = enum.auto()
     #: `void (watch, calls_python)`: see `watch`.
     POLL = enum.auto()
-    #: The same, for a caller whose vector registers are all in use.
-    POLL_AMID_VECTORS = enum.auto()
     MAIN_THREAD = enum.auto()
     #: C's `timespec_get`.
     CLOCK = enum.auto()

@@ -1,8 +1,9 @@
 """Stopping a long call: for Ctrl-C, or after Python code under it has raised.
 
-Each call has a *watch*, a few words that all its threads see. Loops count down the work they have
-done, and then call `poll`. That costs a look at the clock on the main thread, which runs Python's
-signal handlers several times a second. Other threads only read whether they are to stop.
+Each call has a *watch*, a few words that all its threads see. The pool polls it after each step of
+a chunk. Loops that steps do not keep short count down the work they have done, and then poll too.
+That costs a look at the clock on the main thread, which runs Python's signal handlers several times
+a second. Other threads only read whether they are to stop.
 """
 
 from __future__ import annotations
@@ -22,8 +23,6 @@ from symgrad.lower.loops import Loop, Nest
 _PATIENCE = 1 << 22
 #: Below this price, one pass over an array in memory is as soon over as one of NumPy's.
 _CHEAP = 400
-#: For x86. An ordinary call, however rare, takes registers from the loops around it: 12% slower.
-_KEEPS_REGISTERS = '"no_caller_saved_registers"'
 
 
 class Field(enum.IntEnum):
@@ -45,17 +44,15 @@ def new_watch(w: Writer, state: Value) -> Value:
     return watch
 
 
-def poll(w: Writer, watch: Value, calls_python: bool = False, amid_vectors: bool = False) -> Value:
+def poll(w: Writer, watch: Value, calls_python: bool = False) -> Value:
     """Whether the call is to stop. A worker must not say `calls_python`, which may take the GIL."""
     state = w.load(w.offset(watch, I64, Field.STATE), PTR)
-    callee = word(w, state, Word.POLL_AMID_VECTORS if amid_vectors else Word.POLL)
-    arguments = f"{watch}, {literal(calls_python)}"
-    w.line(f"call void {callee.text}({arguments}) {_KEEPS_REGISTERS * amid_vectors}")
+    w.call(word(w, state, Word.POLL), "void", watch, literal(calls_python))
     return w.binary("icmp ne", w.acquire(watch), 0)
 
 
 def write_poll(module: Module) -> None:
-    """The functions `void (watch, i64 calls_python)` that may set `STOP`."""
+    """The function `void (watch, i64 calls_python)` that may set `STOP`."""
     w, watch = Writer(module), Value("%watch", PTR)
     state = w.load(w.offset(watch, I64, Field.STATE), PTR)
     w.leave_if(w.binary("icmp ne", w.acquire(watch), 0), "done")
@@ -87,11 +84,8 @@ def write_poll(module: Module) -> None:
     w.call("PyGILState_Release", "void", held)
     w.label("done")
     w.line("ret void")
-    parameters = "(ptr %watch, i64 %calls_python)"
-    module.definitions["look"] = w.finish(f"void @look{parameters}", "noinline optnone")
-    (w := Writer(module)).line(f"call void @look{parameters}\nret void")
-    signature = f"void @look_amid_vectors{parameters}"
-    module.definitions["look_amid_vectors"] = w.finish(signature, _KEEPS_REGISTERS)
+    signature = "void @look(ptr %watch, i64 %calls_python)"
+    module.definitions["look"] = w.finish(signature, "noinline optnone")
 
 
 class Patience:
@@ -110,12 +104,12 @@ class Patience:
             w.entry.append(f"store i64 {_PATIENCE}, {self._left}")
         w.store(w.binary("sub", w.load(self._left, I64), work), self._left)
 
-    def check(self, amid_vectors: bool = False) -> None:
+    def check(self) -> None:
         assert self._left is not None
         w = self.w
         with w.when(w.binary("icmp slt", w.load(self._left, I64), 0), RARELY):
             w.store(literal(_PATIENCE), self._left)
-            w.leave_if(poll(w, self.f.given("watch"), self.calls_python, amid_vectors), "leave")
+            w.leave_if(poll(w, self.f.given("watch"), self.calls_python), "leave")
         self.f.unit.may_be_long = True
 
     @contextlib.contextmanager
@@ -134,7 +128,7 @@ class Patience:
 
     def enter(self, nest: Nest, depth: int) -> None:
         """Before a nest's loops from that depth on. Their actual bounds count: a band is narrow."""
-        if not depth and self._owed is None:
+        if not depth and (self._owed is None or nest.stepped):
             return
         f, w, price = self.f, self.w, nest.price
         for loop in nest.loops[:depth]:
@@ -145,18 +139,26 @@ class Patience:
             work = w.binary("mul", work, length)
         self.spend(work)
         if depth:
-            self.check(nest.vector is not None)
+            self.check()
         else:
             self._owed = True
 
 
 def watched_depth(nest: Nest, inside: Sequence[Node]) -> int:
-    """How many of its loops are too long to run unwatched. The rest stay as fast as they can be."""
+    """How many of its loops are too long to run unwatched.
+
+    As few as possible: a call, however rare, takes registers from the loops around it, and cost
+    sums over pairs up to 15%.
+    """
     addresses = [s.address for s in nest.stores if s.valid is g.TRUE]
     addresses += [n.args[0] for n in inside if n.op == "load" and n.args[1] is g.TRUE]
+    is_priced = all(node.op != "extern" for node in inside)  # A call may take any time.
     price, long = nest.price, list[Loop]()
     for depth, loop in reversed(list(enumerate(nest.loops, 1))):
-        if any(loop.index in x.start.free | x.stop.free for x in nest.loops[depth:]):
+        is_bound = any(loop.index in x.start.free | x.stop.free for x in nest.loops[depth:])
+        if loop.index is nest.stepped and is_priced and (depth == 1 or not is_bound):
+            continue
+        if is_bound:
             return depth
         length = g.fixed(g.extent(loop.index)) or _PATIENCE + 1
         if price * length <= (_CHEAP if long else _PATIENCE):
