@@ -12,64 +12,74 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from symgrad.native import jit
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-#: `i64 (i64 mode)` sets this thread's mode and gives the old one. The default is 0.
-SWAP = "swap_mode"
 
-# By architecture: declarations, the code that reads `%old`, and the code that writes `%mode`.
+class Code(NamedTuple):
+    """LLVM IR for this thread's mode, as an integer that is 0 for the default."""
+
+    declarations: str
+    #: Defines `%mode`. It belongs in a function's first block.
+    read: str
+    #: Sets the mode to `{mode}`. `{name}` is a free name.
+    write: str
+
+
 # MXCSR is 0x1F80 by default, and its low six bits are flags.
-_X86 = (
+_X86 = Code(
     "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
-    """%word = alloca i64
-    call void @llvm.x86.sse.stmxcsr(ptr %word)
-    %half = load i32, ptr %word
-    %all = zext i32 %half to i64
-    %controls = and i64 %all, 65472
-    %old = xor i64 %controls, 8064""",
-    """%new = xor i64 %mode, 8064
-    store i64 %new, ptr %word
-    call void @llvm.x86.sse.ldmxcsr(ptr %word)""",
+    """%mxcsr = alloca i64
+    call void @llvm.x86.sse.stmxcsr(ptr %mxcsr)
+    %mxcsr.bits = load i32, ptr %mxcsr
+    %mxcsr.wide = zext i32 %mxcsr.bits to i64
+    %mxcsr.controls = and i64 %mxcsr.wide, u0xFFC0
+    %mode = xor i64 %mxcsr.controls, u0x1F80""",
+    """{name} = xor i64 {mode}, u0x1F80
+    store i64 {name}, ptr %mxcsr
+    call void @llvm.x86.sse.ldmxcsr(ptr %mxcsr)""",
 )
-_ARM = (
+_ARM = Code(
     "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
-    "%old = call i64 @llvm.aarch64.get.fpcr()",
-    "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+    "%mode = call i64 @llvm.aarch64.get.fpcr()",
+    "call void @llvm.aarch64.set.fpcr(i64 {mode})",
 )
-_CODE = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}
+_OTHER = Code("", "%mode = add i64 0, 0", "")
+_kept: list[jit.Library] = []
 
 
-def swap_definition() -> str:
-    """`SWAP` in LLVM IR. POWER and RISC-V cannot flush, and are left as they are."""
+def code() -> Code:
+    """Processors of other kinds are left in the mode that they are in."""
     architecture = jit.processor().triple.split("-")[0]
-    declarations, read, write = _CODE.get(architecture, ("", "%old = add i64 0, 0", ""))
-    return f"""{declarations}
-    define i64 @{SWAP}(i64 %mode) noinline nounwind {{
-    {read}
-    %same = icmp eq i64 %old, %mode
-    br i1 %same, label %done, label %change
-    change:
-    {write}
-    br label %done
-    done:
-    ret i64 %old
-    }}"""
+    return {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(architecture, _OTHER)
 
 
 @functools.cache
-def _library() -> tuple[jit.Library, Callable[[int], int]]:
-    library = jit.load(swap_definition())
-    return library, ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.address(SWAP))
+def swap_address() -> int:
+    """Of `swap`, for native callers."""
+    declarations, read, write = code()
+    library = jit.load(f"""{declarations}
+        define i64 @swap(i64 %wanted) {{
+        {read}
+        %same = icmp eq i64 %mode, %wanted
+        br i1 %same, label %done, label %change
+        change:
+        {write.format(mode="%wanted", name="%new")}
+        br label %done
+        done:
+        ret i64 %mode
+        }}""")
+    _kept.append(library)
+    return library.address("swap")
 
 
 def swap(mode: int) -> int:
-    _alive, function = _library()
-    return function(mode)
+    """Sets this thread's mode, and gives the old one."""
+    return int(ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(swap_address())(mode))
 
 
 _SUBNORMAL, _NEGLIGIBLE = *struct.unpack("d", struct.pack("q", 1)), 1e-30

@@ -24,7 +24,7 @@ from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.machine import Machine
 from symgrad.lower.schedule import schedule, without_tables
-from symgrad.native import capi, float_mode, jit
+from symgrad.native import capi, jit
 from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime import cache, state, threads
 from symgrad.runtime.identity import Identity
@@ -171,7 +171,8 @@ class Kernel:
     """A compiled program.
 
     `call` takes one argument for each input, exactly in the form that the kernel reads, and else
-    returns NotImplemented. `body`, `context` and `swap_mode` are addresses for a native caller.
+    returns NotImplemented. `body` and `context` are the addresses for a native caller, which must
+    be in the default floating-point mode.
     """
 
     call: Callable[..., Any]
@@ -199,7 +200,6 @@ class Kernel:
         method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
         context.keeps = (code, links, complain, self.tables, method)
         self.body, self.context = library.address("body"), context.ctypes.data
-        self.swap_mode = library.address(float_mode.SWAP)
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
         self.call = _new_function(method, context, (method,), None)
 

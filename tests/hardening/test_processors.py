@@ -7,7 +7,7 @@ from symgrad.emit.llvm import pool
 from symgrad.emit.llvm.recycler import write_recycler
 from symgrad.emit.llvm.watch import write_poll
 from symgrad.emit.llvm.writer import Module
-from symgrad.native import float_mode, jit
+from symgrad.native import jit
 from tests.hardening.process import run
 from tests.lower.test_speed_guards import fit, lennard_jones, llvm_of
 
@@ -22,7 +22,7 @@ def test_kernels_and_the_pool_compile_for_arm(triple, monkeypatch):
         pytest.skip("this llvmlite cannot target ARM")
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     monkeypatch.setattr(jit, "processor", lambda: jit.Processor(triple, "generic", ""))
-    assert "FPCR" in machine.emit_assembly(llvm.parse_assembly(float_mode.swap_definition()))
+    assert "FPCR" in machine.emit_assembly(llvm.parse_assembly(llvm_of(fit)))
     pool.write_pool(module := Module())
     write_recycler(module)
     write_poll(module)

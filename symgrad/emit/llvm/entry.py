@@ -44,15 +44,15 @@ def write_entry(
 
 
 def _again_in_default_mode(w: Writer) -> None:
-    """In any other mode the entry calls itself, since LLVM may move arithmetic past a swap."""
-    w.module.definitions[float_mode.SWAP] = float_mode.swap_definition()
-    w.module.definitions["entry"] = ""
-    mode = w.call(float_mode.SWAP, I64, literal(0))
-    with w.when(w.binary("icmp ne", mode, 0)):
-        result = w.call(
-            "entry", PTR, Value("%self", PTR), Value("%args", PTR), Value("%count", I64)
-        )
-        w.call(float_mode.SWAP, I64, mode)
+    """In any other mode the entry calls itself, since LLVM may move arithmetic past a change."""
+    code = float_mode.code()
+    w.module.definitions |= {"float_mode": code.declarations, "entry": ""}
+    w.line(code.read)
+    with w.when(w.binary("icmp ne", Value("%mode", I64), 0)):
+        w.line(code.write.format(mode=0, name=w.name()))
+        arguments = Value("%self", PTR), Value("%args", PTR), Value("%count", I64)
+        result = w.call("entry", PTR, *arguments)
+        w.line(code.write.format(mode="%mode", name=w.name()))
         w.line(f"ret {result}\nunreached:")
 
 

@@ -11,6 +11,7 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symgrad.native import float_mode
 from symgrad.runtime.kernel import Kernel
 
 _WORD, _STATUS = ir.IntType(64), ir.IntType(32)
@@ -55,7 +56,7 @@ def body_caller(
         for k, value in enumerate(values):
             builder.store(value, builder.gep(arguments, [_WORD(k)]))
         function = builder.bitcast(address(kernel.body), _BODY.as_pointer())
-        swap_mode = builder.bitcast(address(kernel.swap_mode), _SWAP.as_pointer())
+        swap_mode = builder.bitcast(address(float_mode.swap_address()), _SWAP.as_pointer())
         mode = builder.call(swap_mode, [_WORD(0)])
         status = builder.call(function, [arguments, address(kernel.context)])
         with builder.if_then(cgutils.is_not_null(builder, mode), likely=False):
