@@ -118,6 +118,19 @@ def test_workers_and_the_disk_cache_keep_no_mode(tmp_path):
         run(script, MODE=str(mode), SYMGRAD_CACHE_DIR=str(tmp_path))
 
 
+def test_symgrad_may_be_imported_in_another_mode():
+    run(f"""
+        swap = sg.native.float_mode.swap
+        for name in [name for name in sys.modules if name.startswith("symgrad")]:
+            del sys.modules[name]
+        swap({MODES["flush"]})
+        import symgrad as sg
+        found = sg.trace(lambda u: np.exp(u))(-720.0)
+        assert swap(0) == {MODES["flush"]} and sg.native.float_mode.is_default()
+        assert abs(found / np.exp(-720.0) - 1) < 1e-9
+    """)
+
+
 def test_pytorchs_mode_is_one_of_these():
     torch = pytest.importorskip("torch")
 
