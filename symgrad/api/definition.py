@@ -89,6 +89,8 @@ class Code(NamedTuple):
 
     #: Runs it on a value for each parameter, in a dict.
     call: Callable[[Mapping[str, Any]], Any]
+    #: How the inputs nest in that dict.
+    tree: Tree
     #: Reads it anew, with the data that it captures as they are now.
     retrace: Callable[[], Definition]
 

@@ -166,13 +166,13 @@ def heads(definition: Definition) -> list[Head]:
     return [*inner, *found] if origin.value else found
 
 
-def entry_name(definition: Definition, k: int, at: tuple[int, ...]) -> str:
-    """Such as `df/dx[2]`. By edge, `k` counts the sums over the edges."""
+def entry_name(definition: Definition, k: int, at: tuple[int, ...] | None) -> str:
+    """Such as `df/dx[2]`, or all of `df/dx`. By edge, `k` counts the sums over the edges."""
     origin = definition.origin
     if origin and origin.by_edge:
         definition = dataclasses.replace(definition, origin=origin._replace(by_edge=False))
     head, notation = heads(definition)[k], PlainText({}, lambda *_: "")
-    return left_side(notation, head, g.as_shape(at))
+    return output_name(head) if at is None else left_side(notation, head, g.as_shape(at))
 
 
 def output_name(head: Head) -> str:

@@ -67,7 +67,7 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     return dataclasses.replace(
         definition,
-        code=Code(call, functools.partial(traced, code, shapes)),
+        code=Code(call, flatten(inputs)[1], functools.partial(traced, code, shapes)),
         parameters=tuple(
             [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
         ),

@@ -220,7 +220,8 @@ class Function:
         A Function that is no derivative is checked together with its first derivatives. `against`
         is your own formula for the result, or a function that makes it from the arguments. `at`
         gives the arguments to compare at, in a tuple or by name in a dict; without it, points
-        inside the formula's domain are found.
+        and sizes are taken from the formula's own constants. A traced function is also called on
+        numbers, to see that it was read rightly.
 
         >>> report = trace(lambda x: np.log(1 + np.exp(x))).grad().check()
         >>> report.ok, report.proved

@@ -14,7 +14,7 @@ import mpmath
 T = TypeVar("T")
 
 #: Work is abandoned only on entering these, which keep no state that could be left half made.
-_INTERRUPTIBLE = ("sympy.", "mpmath.", "symgrad.symbolic.")
+_INTERRUPTIBLE = ("sympy.", "mpmath.", "symgrad.symbolic.", "symgrad.api.checking.")
 
 
 class _Expired(BaseException):
@@ -30,15 +30,20 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     """What `work` returns. Raises `TimeoutError` once the time is up.
 
     Signals reach the main thread only, and a second thread could not be stopped, so a trace
-    function watches the clock.
+    function watches the clock. It hands each call on to that of a debugger or of coverage.
     """
     deadline, calls = clock() + seconds, 0
 
-    def watch(frame: FrameType, event: str, argument: Any) -> None:
+    def watch(frame: FrameType, event: Any, argument: Any) -> Any:
         nonlocal calls
         calls += 1
         if not calls % 61 and clock() > deadline and _can_stop(frame, start):
             raise _Expired
+        if previous is None:
+            return None
+        local = previous(frame, event, argument)
+        sys.settrace(watch)  # coverage's installs itself whenever it is called
+        return local
 
     start, previous, precision = sys._getframe(), sys.gettrace(), mpmath.mp.prec
     sys.settrace(watch)

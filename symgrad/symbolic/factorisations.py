@@ -22,17 +22,16 @@ _LARGEST = 8
 def written_out(
     routine: g.Routine, operands: Sequence[list[Node]], shapes: Sequence[tuple[int, ...]]
 ) -> list[list[Node]]:
-    """The entries of each result. Where there is no formula, they are `opaque` nodes."""
+    """The entries of each result. Where there is no formula, they are `outcome`s of one call."""
     rule = _RULES.get(type(routine))
     if rule and 0 < (n := shapes[0][0]) <= _LARGEST:
         matrices = [tuple(zip(*[iter(entries)] * n)) for entries in operands]
         return rule(routine, _minors(), *matrices)
     given = tuple([entry for operand in operands for entry in operand])
-    results = []
+    call, results = g.intern("opaque", given, (routine, tuple(shapes)), g.TUPLE), []
     for k, (dtype, shape) in enumerate(routine.result_types([g.as_shape(s) for s in shapes])):
         count = g.volume(shape).attr
-        place = (routine, tuple(shapes), k)
-        results.append([g.intern("opaque", given, (*place, j), dtype) for j in range(count)])
+        results.append([g.intern("outcome", (call,), (k, j), dtype) for j in range(count)])
     return results
 
 

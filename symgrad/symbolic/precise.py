@@ -1,24 +1,27 @@
 """What `Expansion` made, evaluated in mpmath, with derivatives by differences.
 
 At hundreds of bits a difference quotient is exact to far more digits than a float has, and it
-shares no rule with the derivatives that it judges. A `partial` node is the derivative of its first
+shares no rule with the derivatives that it judges. A `derivative` node is that of its first
 argument in its second, which is a variable.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import mpmath
 import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.frontend.blackbox.meter import metered
 from symgrad.graph import Node
-from symgrad.graph.functions import row_of
+from symgrad.graph.functions import FUNCTIONS, row_of
 
 #: How far each variable is moved, in steps.
 _Shifts: TypeAlias = tuple[tuple[Node, int], ...]
@@ -34,8 +37,12 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "log1p": lambda mp, x: mp.log1p(x),
     "norm_root": lambda mp, x: mp.sqrt(x),
 }
-#: Central differences of second and of sixth order, as pairs of a step and its weight.
-_FINE, _ROUGH = ((1, 30),), ((1, 45), (2, -9), (3, 1))
+_EXACT = FLAT | {"select", "choose", "neg", "abs", "maximum", "minimum", "to_real", "name"}
+#: The functions that look alike at every scale.
+_SCALE_FREE = {"log", "log2", "log10", "log_abs", "sqrt", "norm_root", "cbrt", "pow", "hypot"}
+_SCALE_FREE |= {"copysign", "mod", "fmod", "atan2", "rounded", "shift", "detour", "gap", "fma"}
+#: Beyond this argument, any other may be 0, 1 or infinite to all digits.
+EXTREME = 30.0
 
 _PLAIN: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -64,12 +71,18 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 
 def partial(value: Node, variable: Node) -> Node:
-    return g.intern("partial", (value, variable), None, g.REAL)
+    return g.intern("derivative", (value, variable), None, g.REAL)
+
+
+def has_scale(node: Node) -> bool:
+    """Whether it is a smooth function that shows its shape at arguments of order 1."""
+    is_function = node.op in FUNCTIONS and node.dtype == g.REAL
+    return is_function and node.op not in _SCALE_FREE and node.op not in _EXACT
 
 
 def is_rough(node: Node) -> bool:
     """Whether only floating point can compute it: a black box, or a function given as Python."""
-    if node.op == "opaque":
+    if node.op in ("opaque", "outcome"):
         return True
     if node.dtype != g.REAL or not hasattr(node.attr, "row"):
         return False
@@ -79,10 +92,40 @@ def is_rough(node: Node) -> bool:
     return given or bool(form.evalf().atoms(sp.Function))
 
 
+class Shake(NamedTuple):
+    """Rounding errors, made up: the nodes that are `chosen` err by about this share."""
+
+    chosen: Callable[[Node], bool]
+    seed: int = 0
+    share: float = 2.0**-52
+
+    def factor(self, key: int) -> float:
+        """Never near 0, and the same in every process."""
+        turn = (hash((key, self.seed)) * 0x9E3779B97F4A7C15 >> 20) % 1024 / 1024
+        return self.share * (turn + 0.25 if turn > 0.5 else turn - 1)
+
+
+def is_rounded(node: Node) -> bool:
+    """Whether floating point may not give it exactly."""
+    if node.op == "const":
+        return node.dtype == g.REAL and not (abs(node.value) < 2**53 and node.value % 1 == 0)
+    return node.dtype == g.REAL and node.op not in _EXACT
+
+
+class _Thread(threading.local):
+    """Contexts of our own, since the precision of `mpmath.mp` is global. One is slow to make."""
+
+    def __init__(self) -> None:
+        self.context = functools.lru_cache(32)(lambda bits: mpmath.MPContext())
+
+
+_thread = _Thread()
+
+
 class Point:
     """The values of scalars where each variable has the given number.
 
-    With `rough` nodes in play, steps are those that floating point can resolve.
+    A variable moves by `step` times its magnitude, or times `least` if that is more.
     """
 
     def __init__(
@@ -91,21 +134,49 @@ class Point:
         bits: int = 400,
         step: float = 2.0**-70,
         rough: frozenset[Node] = frozenset(),
+        shake: Shake | None = None,
+        least: float = 0.0,
     ) -> None:
-        self._mp = mpmath.MPContext()  # of its own, since the precision of `mpmath.mp` is global
+        self._mp = _thread.context(bits)
         self._mp.prec = bits
-        self._rough, self._step = rough, step
+        self._rough, self._step, self._shake, self._least = rough, step, shake, least
         self._here = {n: self._mp.mpf(v) if n.dtype == g.REAL else v for n, v in numbers.items()}
         self._moved: dict[_Shifts, dict[Node, Any]] = {}
         self._users: dict[Node, list[Node]] = {}
         self._calls: dict[tuple[Any, ...], Any] = {}
 
+    def leaves_range(self, scalar: Node) -> bool:
+        """Whether a value on the way to it would overflow or underflow in a kernel."""
+        self.value(scalar)
+        for node in g.walk([scalar], lambda node: node.op != "derivative"):
+            value = self._here[node]
+            if node.dtype == g.REAL and value and 970 < abs(self._mp.mag(value)) < math.inf:
+                return True
+            if node.dtype == g.INT and abs(value) >= 2**63:
+                return True
+        return False
+
+    def has_tie(self, scalar: Node) -> bool:
+        """Whether it is exactly at a kink, as it may be everywhere behind a stop or a floor."""
+        for node in g.walk([scalar]):
+            if node.op in ("maximum", "minimum"):
+                if [*map(self.value, node.args)].count(self.value(node)) > 1:
+                    return True
+            elif node.op in ("abs", "norm_root", "hypot") and self.value(node) == 0:
+                return True
+        return False
+
+    def is_calm(self) -> bool:
+        """Whether no function so far has had an argument at which it may have saturated."""
+        functions = [node for node in self._here if has_scale(node)]
+        return not any(EXTREME < abs(self._here[a]) < math.inf for f in functions for a in f.args)
+
     def value(self, scalar: Node, shifts: _Shifts = ()) -> Any:
         """An mpf, which is NaN outside the real domain; or an int or a bool."""
         here = self._here
         if not shifts:
-            for node in g.walk([scalar], lambda node: node.op != "partial", here):
-                if node.op == "partial":  # this recurses only as deep as the order
+            for node in g.walk([scalar], lambda node: node.op != "derivative", here):
+                if node.op == "derivative":  # this recurses only as deep as the order
                     here[node] = self._quotient(node.args[0], node.args[1], shifts)
                 else:
                     here[node] = self._apply(node, [here[arg] for arg in node.args])
@@ -113,10 +184,10 @@ class Point:
         if shifts not in self._moved:
             self._moved[shifts] = {x: here[x] + k * self._stride(x) for x, k in shifts}
         done, moving = self._moved[shifts], self._moving(scalar, [x for x, _ in shifts])
-        for node in g.walk([scalar], lambda n: n in moving and n.op != "partial", done):
+        for node in g.walk([scalar], lambda n: n in moving and n.op != "derivative", done):
             if node not in moving:
                 done[node] = here[node] if node in here else self.value(node)
-            elif node.op == "partial":
+            elif node.op == "derivative":
                 done[node] = self._quotient(node.args[0], node.args[1], shifts)
             else:
                 done[node] = self._apply(node, [done[arg] for arg in node.args])
@@ -126,7 +197,7 @@ class Point:
         """The nodes that change with the variables: of a long sum, only a few terms do."""
         for node in g.walk([scalar], done=self._users):
             self._users[node] = []
-            for arg in node.args if node.dtype == g.REAL and node.op not in FLAT else ():
+            for arg in node.args if node.dtype in (g.REAL, g.TUPLE) and node.op not in FLAT else ():
                 self._users[arg].append(node)
         found, stack = set(variables), list(variables)
         while stack:
@@ -136,8 +207,7 @@ class Point:
         return found
 
     def _stride(self, variable: Node) -> Any:
-        size = abs(self._here[variable])
-        return self._mp.mpf(self._step) * (max(size, 0.1) if self._rough else size or 1)
+        return self._mp.mpf(self._step) * (max(abs(self._here[variable]), self._least) or 1)
 
     def _quotient(self, value: Node, variable: Node, shifts: _Shifts) -> Any:
         def at(steps: int) -> Any:
@@ -146,12 +216,25 @@ class Point:
             ordered = sorted(moved.items(), key=lambda pair: pair[0].key)
             return self.value(value, tuple([pair for pair in ordered if pair[1]]))
 
-        if not self._mp.isfinite(at(0) if value.op != "partial" else 0):
+        if not self._mp.isfinite(at(0) if value.op != "derivative" else 0):
             return self._mp.nan
-        weighted = [weight * (at(k) - at(-k)) for k, weight in (_ROUGH if self._rough else _FINE)]
-        return sum(weighted) / (60 * self._stride(variable))
+        return (at(1) - at(-1)) / (2 * self._stride(variable))
 
     def _apply(self, node: Node, args: list[Any]) -> Any:
+        shake = self._shake
+        if not shake or not shake.chosen(node):
+            return self._exactly(node, args)
+        if node in self._rough:  # it is given floats, which are rounded anew at every call
+            args = [self._shaken(a) for a in args]
+        value = self._exactly(node, args)
+        return self._shaken(value, None if node in self._rough else node.key)
+
+    def _shaken(self, value: Any, key: int | None = None) -> Any:
+        if not self._shake or not isinstance(value, self._mp.mpf) or not self._mp.isfinite(value):
+            return value
+        return value + value * self._shake.factor(hash(value) if key is None else key)
+
+    def _exactly(self, node: Node, args: list[Any]) -> Any:
         mp, op = self._mp, node.op
         if op == "const":
             exact = node.attr[1] if node.dtype == g.REAL else None
@@ -164,6 +247,9 @@ class Point:
             return mp.mpf(args[0])
         if op == "opaque":
             return self._called(node, args)
+        if op == "outcome":
+            value = args[0][node.attr[0]][node.attr[1]]
+            return mp.mpf(value) if node.dtype == g.REAL else value
         try:
             if op in _PLAIN:
                 return _PLAIN[op](*args)
@@ -172,7 +258,7 @@ class Point:
             if op in ("maximum", "minimum"):
                 return (max if op == "maximum" else min)(args)
             # Beyond the range of floats, mpmath may compute for hours in one call.
-            if op not in ("log", "sqrt") and any(1100 < mp.mag(a) < math.inf for a in args):
+            if op not in ("log", "sqrt", "powi") and any(1100 < mp.mag(a) < math.inf for a in args):
                 return mp.nan
             if op in ("powi", "pow"):
                 result = args[0] ** (node.attr if op == "powi" else args[1])
@@ -181,7 +267,7 @@ class Point:
             elif op in _COMPOSED:
                 result = _COMPOSED[op](mp, *args)
             elif node in self._rough:
-                result = mp.mpf(float(row_of(node).evaluate(*[np.float64(a) for a in args])))
+                result = mp.mpf(float(metered(row_of(node).evaluate)(*map(np.float64, args))))
             else:
                 result = self._evaluated(row_of(node).sympy(*map(self._exact, args)))
         except (ArithmeticError, ValueError, mpmath.libmp.NoConvergence):
@@ -202,7 +288,7 @@ class Point:
         return self._mp.mpf(float(value)) if value.is_Number else self._mp.nan
 
     def _called(self, node: Node, args: Sequence[Any]) -> Any:
-        routine, shapes, result, entry = node.attr
+        routine, shapes = node.attr
         flat = tuple(map(float, args))
         if (routine, shapes, flat) not in self._calls:
             operands: list[np.ndarray] = []
@@ -213,9 +299,9 @@ class Point:
                 operands.append(np.array(flat[start:end], dtype).reshape(shape))
                 start = end
             with np.errstate(all="ignore"):
-                self._calls[routine, shapes, flat] = routine.evaluate((), operands)
-        value = np.ravel(self._calls[routine, shapes, flat][result])[entry].item()
-        return self._mp.mpf(value) if node.dtype == g.REAL else value
+                results = routine.evaluate((), operands)
+            self._calls[routine, shapes, flat] = [np.ravel(own).tolist() for own in results]
+        return self._calls[routine, shapes, flat]
 
 
 def as_variables(inputs: Sequence[Node], prefix: str = "") -> list[np.ndarray]:

@@ -17,7 +17,7 @@ class Report:
     (True, True, True)
     """
 
-    #: Whether anything could be compared with mpmath, and all of it agreed.
+    #: Whether it was compared where it could have been wrong, and all of that agreed.
     ok: bool
     #: Whether algebra has shown the formulas to be equal, at small sizes and away from kinks.
     proved: bool

@@ -1,4 +1,4 @@
-"""From scalars with `partial` nodes to SymPy, which differentiates them, and on to the prover."""
+"""From scalars with `derivative` nodes to SymPy, which takes those, and on to the prover."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Translator:
     def _translated(self, scalars: Sequence[Node], free_shifts: bool) -> list[Any]:
         def special(node: Node, args: list[Any]) -> Any:
             op = node.op
-            if op == "partial":
+            if op == "derivative":
                 return sp.diff(*args)
             if op in _REAL_FORMS:
                 return _REAL_FORMS[op](*args)

@@ -1,8 +1,10 @@
 """`Function.check`: a proof at small sizes, and the kernel beside mpmath.
 
 `reference` says what should be computed, and a `trial` writes that out at one set of sizes.
-`search` and `sampling` find sizes and points, `comparison` judges the numbers there, and `proofs`
-the formulas. `claims` reads the user's own derivation, and `summary` words the report.
+`search` goes through the `sizes`, and the points from `points`, `exploring` and `scales`.
+`comparison` judges the numbers there, or `rough` beside a black box, and `screening` picks entries
+for them. `proofs` judges the formulas, and `written` the reading of what the user wrote. `claims`
+reads the user's own derivation, and `summary` words the report.
 """
 
 from __future__ import annotations
@@ -18,37 +20,53 @@ from symgrad import graph as g
 from symgrad.api import derivatives
 from symgrad.api.calling import Caller
 from symgrad.api.checking.claims import claimed
-from symgrad.api.checking.comparison import Run, Tally
 from symgrad.api.checking.proofs import why_unproved
-from symgrad.api.checking.sampling import size_choices
 from symgrad.api.checking.search import Search
+from symgrad.api.checking.sizes import size_choices
 from symgrad.api.checking.summary import report
+from symgrad.api.checking.tally import Run, Tally
 from symgrad.api.checking.written import compare_with_written
 from symgrad.api.definition import Definition
 from symgrad.api.matching import by_position, by_slot
-from symgrad.api.reading import first_of
 from symgrad.api.sparse import Sparse
 from symgrad.errors import Error, InputError, UnsupportedError
+from symgrad.frontend.blackbox import Forward
+from symgrad.frontend.blackbox.meter import Meter
 from symgrad.runtime.arguments import DOUBLE, SymbolicArgumentError, for_kernel
 from symgrad.symbolic.report import Report
 
-#: For the proof, the comparisons, and the user's own expression. Compiling comes on top.
-PROOF_SECONDS, NUMERIC_SECONDS, WRITTEN_SECONDS = 6.0, 6.0, 1.0
+#: For the proof, the comparisons, and what the user wrote. Compiling comes on top.
+PROOF_SECONDS, NUMERIC_SECONDS, WRITTEN_SECONDS = 6.0, 6.0, 2.0
 #: With more outputs than this, one product with the Jacobian stands in for all of it.
 _MOST_ROWS = 64
 
 
+@np.errstate(all="ignore")
 def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
     """`run` gives the kernel's outputs for a value of each input."""
     claims = None if against is None else claimed(definition, against)
     given = None if at is None else _arguments(definition, at)
-    tally, jobs = Tally(), [(definition, run)]
+    tally, jobs = Tally(Meter(NUMERIC_SECONDS)), [(definition, run)]
     if against is None and not _is_derivative(definition):
         jobs += [(own, Caller(own).run) for own in _first_derivatives(definition, tally.notes)]
-    searches = [Search(*job, claims, given, tally) for job in jobs]
-    trials = [search.compare(NUMERIC_SECONDS / len(jobs)) for search in searches]
-    if tally.points and not tally.wrong:
-        compare_with_written(first_of(definition), tally, WRITTEN_SECONDS)
+    trials = []
+    with tally.meter.running():
+        for k, job in enumerate(jobs):
+            is_value = k == 0 < len(jobs) - 1
+            is_repeat = k > 1 and _wrt(job[0]) == _wrt(jobs[k - 1][0])
+            # A slow box must leave time for the later kernels.
+            kept = tally.meter.left * (0.9 if is_value else 0.2) * (k < len(jobs) - 1)
+            before, tally.meter.left = tally.entries, tally.meter.left - kept
+            search = Search(*job, claims, given, tally)
+            trials.append(search.compare(NUMERIC_SECONDS / min(len(jobs), 2), is_repeat))
+            tally.meter.left += kept
+            is_spared = (is_value or is_repeat) and tally.is_slow
+            tally.is_partial |= tally.entries == before and not is_spared
+            if tally.wrong:
+                break
+    tally.wrong = tally.wrong or tally.faint
+    if tally.points + tally.blanks and not tally.wrong:
+        compare_with_written(definition, trials[0], given, tally, WRITTEN_SECONDS)
     reason = why_unproved(trials, tally, PROOF_SECONDS)
     return report(tally, reason, trials[0], checked_derivatives=len(jobs) > 1)
 
@@ -65,6 +83,10 @@ def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any)
     return check(twin, functools.partial(sparse.densely, twin), against, at)
 
 
+def _wrt(definition: Definition) -> Any:
+    return definition.origin and definition.origin.wrt
+
+
 def _is_derivative(definition: Definition) -> bool:
     while definition.origin and not definition.origin.wrt:
         definition = definition.origin.parent
@@ -79,9 +101,15 @@ def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definit
     is_scalar = len(outputs) == 1 and not outputs[0].shape
     method = "grad" if is_scalar else "jacobian" if rows <= _MOST_ROWS else "vjp"
 
+    # A Jacobian hands a vjp only zeros and ones, which would let it forget its cotangent.
+    routines = [node.attr.routine for node in g.walk_steps(outputs) if node.op == "call"]
+    has_vjp = any(isinstance(own, Forward) and own.box.rule == "vjp" for own in routines)
+    methods = dict.fromkeys([method, *["vjp"] * has_vjp])
+
     def derived(wrt: str | None) -> list[Definition]:
         try:
-            return [derivatives.derive(*derivatives.request(definition, method, wrt, False))]
+            requests = [derivatives.request(definition, own, wrt, False) for own in methods]
+            return [derivatives.derive(*request) for request in requests]
         except Error:
             notes.extend([f"There is no derivative by {wrt} to check."] if wrt else [])
             return []

@@ -11,10 +11,11 @@ from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.trees import flatten, tree_text, unflatten
 from symgrad.graph import Node
+from symgrad.rewrite.requirements import program_of
 
 
-def claimed(definition: Definition, against: Any) -> list[Node]:
-    """A node for each output, in the program's inputs and of the output's shape."""
+def claimed(definition: Definition, against: Any) -> g.Program:
+    """With the Function's inputs, and outputs of the same shapes."""
     outputs = definition.program.outputs
     if definition.origin and definition.origin.by_edge:
         raise InputError("against cannot judge single edges. Check the gradient without by_edge.")
@@ -44,7 +45,7 @@ def claimed(definition: Definition, against: Any) -> list[Node]:
             f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
             f"{len(outputs)}, as {tree_text(definition.tree)}."
         )
-    return [_shaped(node, output) for node, output in zip(nodes, outputs)]
+    return program_of(definition.program.inputs, [_shaped(*pair) for pair in zip(nodes, outputs)])
 
 
 def _is_code(value: Any) -> bool:

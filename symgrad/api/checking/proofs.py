@@ -9,8 +9,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.api import broadcasting, derivatives
-from symgrad.api.checking.comparison import Tally
 from symgrad.api.checking.reference import Entries, as_written
+from symgrad.api.checking.tally import Tally
 from symgrad.api.checking.trial import Trial
 from symgrad.api.definition import Definition
 from symgrad.api.reading import entry_name
@@ -27,7 +27,9 @@ def why_unproved(trials: Sequence[Trial | None], tally: Tally, seconds: float) -
     """Why there is no proof, or None if there is one."""
     if tally.wrong and tally.wrong.culprit not in ("kernel", "rounding"):
         return "the formulas differ"
-    if not tally.points or None in trials:
+    if tally.doubt:
+        return tally.doubt
+    if tally.is_partial or not tally.points + tally.blanks or None in trials:
         return "no small sizes and no point inside the domain were found"
 
     def work() -> str | None:

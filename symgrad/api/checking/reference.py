@@ -1,6 +1,6 @@
 """What a Function should compute, entry by entry, from nothing but what the user wrote.
 
-Derivatives are left as `partial` nodes, for SymPy or a difference quotient to take. Nothing here
+Derivatives are left as `derivative` nodes, for SymPy or a difference quotient to take. Nothing here
 goes through the stable forms, the derivative rules or the simplifier: those are what it judges.
 """
 

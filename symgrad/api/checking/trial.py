@@ -46,11 +46,12 @@ class Trial:
         definition: Definition,
         sizes: Mapping[Node, Node],
         integers: Values,
-        claims: Sequence[Node] | None = None,
+        claims: g.Program | None = None,
         most: int = MOST_COMPARED,
     ) -> None:
         self.definition, self.sizes, self.integers = definition, sizes, dict(integers)
         self._most = most
+        self._checks = (*definition.program.checks, *(claims.checks if claims else ()))
         nodes = g.replace(definition.program.inputs, sizes)
         if sum([g.volume(node.shape).attr for node in nodes]) > _MOST_VARIABLES:
             raise TooLargeError
@@ -64,12 +65,11 @@ class Trial:
             arguments[k] = np.vectorize(g.constant, otypes=[object])(integers[k].astype(object))
         self._setting, self.reference = Setting(sizes, arguments), Reference()
         self.wanted = self.reference.outputs(definition, self._setting)
-        self.claims = None if claims is None else self.written(claims)
-        order = g.walk_steps([*first_of(definition).original.outputs, *(claims or ())])
+        self.claims = None if claims is None else self.written(claims.outputs)
+        order = g.walk_steps(
+            [*first_of(definition).original.outputs, *(claims.outputs if claims else ())]
+        )
         self.has_branches = any(node.op in _BRANCHES and not node.plain for node in order)
-        constants = {abs(n.value) for n in order if n.op == "const" and n.dtype == g.REAL}
-        #: A domain or a branch often starts at one of the formula's own numbers.
-        self.landmarks = sorted([c for c in constants if 1e-30 < c < 1e30], reverse=True) or [1.0]
 
     def written(self, roots: Sequence[Node]) -> list[Entries]:
         inputs = self.definition.program.inputs
@@ -100,8 +100,7 @@ class Trial:
     @cached_property
     def failures(self) -> list[Node]:
         """The conditions under which a call is refused."""
-        failed = [check.failed for check in self.definition.program.checks]
-        return [entries.at(()) for entries in self.written(failed)]
+        return [own.at(()) for own in self.written([check.failed for check in self._checks])]
 
     @property
     def count(self) -> int:
@@ -131,8 +130,8 @@ class Trial:
         """The sample, what it is a derivative of, and so on down to the user's own values."""
         layers = [list(self.sample.values())]
         while True:
-            top = g.walk(layers[-1], lambda node: node.op != "partial")
-            below = list(dict.fromkeys(node.args[0] for node in top if node.op == "partial"))
+            top = g.walk(layers[-1], lambda node: node.op != "derivative")
+            below = list(dict.fromkeys(node.args[0] for node in top if node.op == "derivative"))
             if not below:
                 return layers
             layers.append(below)
@@ -140,11 +139,14 @@ class Trial:
     @cached_property
     def rough(self) -> frozenset[Node]:
         """The nodes that only floating point can compute."""
-        order = g.walk(self.sample.values())
+        claims = [self.claims[k].at(at) for k, at in self.sample] if self.claims else []
+        order = g.walk([*self.sample.values(), *claims])
         own = {node.attr: node for node in order if hasattr(node.attr, "row")}
         given = {attr for attr, node in own.items() if is_rough(node)}
         return frozenset(
-            n for n in order if n.op == "opaque" or (hasattr(n.attr, "row") and n.attr in given)
+            n
+            for n in order
+            if n.op in ("opaque", "outcome") or (hasattr(n.attr, "row") and n.attr in given)
         )
 
     def numbers(self, values: Values) -> dict[Node, Any]:
@@ -154,12 +156,13 @@ class Trial:
             found |= zip(variables.flat, values[k].ravel().tolist())
         return found
 
-    def by_name(self, values: Values) -> dict[str, Any]:
-        named: dict[str, Any] = {}
-        for k, value in sorted(values.items()):
-            entries = entry_names(self.definition, k)
-            if entries is None:
-                named[input_name(self.definition, k)] = value if value.ndim else value.item()
-            else:
-                named |= zip(entries.flat, value.ravel().tolist())
-        return named
+
+def by_name(definition: Definition, values: Values) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for k, value in sorted(values.items()):
+        entries = entry_names(definition, k)
+        if entries is None:
+            named[input_name(definition, k)] = value if value.ndim else value.item()
+        else:
+            named |= zip(entries.flat, value.ravel().tolist())
+    return named
