@@ -105,6 +105,9 @@ class _Cutter:
                 self._opaque(node, new)
             elif node.op == "result":
                 new = self.done[node]
+            elif node in stored and node.op == "reduce" != new.op:
+                # Its new arguments let it simplify, into a formula that may hold other reductions.
+                [new] = g.transform([new], self._reduced, in_steps=False)
             elif node in stored:
                 indices = g.by_number(node.free)
                 array = self._home(shared.get(node, node), [g.extent(i) for i in indices])
@@ -116,6 +119,14 @@ class _Cutter:
             self.done[node] = new
             for k in [k for k, failure in enumerate(failures) if failure is node]:
                 self.definitions.append(Definition((), [], (new, k)))
+
+    def _reduced(self, node: Node) -> Node:
+        if node.op != "reduce":
+            return node
+        indices = g.by_number(node.free)
+        array = self.arrays.new("scratch", node.dtype, [g.extent(i) for i in indices])
+        self.define(array, indices, node, whole=True)
+        return g.read(array, indices)
 
     def _opaque(self, node: Node, new: Node) -> None:
         first = 1 if node.op == "scan" else node.attr.rank

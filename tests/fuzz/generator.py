@@ -12,7 +12,7 @@ from tests.fuzz.libraries import NumPy
 from tests.fuzz.shrinking import tidied, words
 
 # $a, $b and $c are values, $k and $l axes of $a, and $s, $t slices. $d is a small shift.
-# Capitals have at least two axes, and $P is positive definite. $r is the rule of a black box.
+# Capitals have at least two axes, and $P and $K are positive definite. $r is a black box's rule.
 ELEMENTWISE = """
 $a + $b; $a - $b; $a * $b; $a * $b + $c; $a * $b; $a / (1.5 + $b * $b); -$a; 0.5 * $a; $a + 0.25
 $a**2; $a * $a * $b; xp.sin($a); xp.tanh($a); xp.exp(-$a * $a); xp.sqrt(1 + $a**2); xp.abs($a)
@@ -78,6 +78,7 @@ xp.einsum('...ij,...kj->...ik', $A, $B); xp.einsum('ij,ij->j', $A, $B); xp.tenso
 xp.einsum('i,ij,j', $a, $B, $c); xp.convolve($a, np.array([1, -2, 0.5]), 'same')
 xp.convolve($a, $b); $a[:, None] - $b[None]; $a[..., None] * $b; $a[:, None] - $a; xp.cross($a, $b)
 xp.linalg.solve($P, $b); xp.linalg.inv($P); xp.linalg.cholesky($P); xp.log(xp.linalg.det($P))
+xp.diag(xp.linalg.cholesky($K)); xp.linalg.solve($K, $b); xp.linalg.norm($A, axis=-1)
 """
 SHAPES = """
 $A.T; xp.swapaxes($A, $k, $l); $a.reshape(-1); $A.reshape($A.shape[::-1]); $a[None]; $a[..., None]
@@ -99,6 +100,10 @@ FAMILIES = [
     re.split(r"; |\n", text.strip())
     for text in (ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES, MARKED)
 ]
+# Its diagonal is a kink, so the masks of its derivatives depend on the data.
+_KERNEL_MATRIX = (
+    "xp.eye($A.shape[0]) + xp.exp(-xp.linalg.norm(($A[:, None] - $A[None]) * $b, axis=-1))"
+)
 _SLICES = "1: :-1 ::2 1::2 ::-1 ::-2 2:-1 :2 -2: 1::3 -2::-3 3:1 : 1:-1 :1 4:0:-1".split()  # noqa: SIM905
 _CARRIES = ["0.5 * $c + 0.3 * xp.sin($y)", "$c + 0.1 * xp.tanh($y)", "0.9 * xp.tanh($y) + 0 * $c"]
 _INPUTS = [
@@ -150,6 +155,7 @@ class _Writer:
         for _ in range(20):
             template = rng.choice(rng.choices(FAMILIES, self.weights)[0])
             template = template.replace("$P", "xp.eye($A.shape[-1]) + $A.mT @ $A / 9")
+            template = template.replace("$K", _KERNEL_MATRIX)
             for _ in range(4):
                 holes = {c: self.pick(2 if c.isupper() else rng.random() < 0.8) for c in "abcABC"}
                 if rng.random() < 0.5:

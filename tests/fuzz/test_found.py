@@ -108,3 +108,19 @@ def test_a_few_sparse_columns_in_a_formula_do_not_need_room_for_all():
     columns = sg.function([x], np.cumsum(np.sin(x))).jacobian(x[:2], sparse=True)
     expected = np.tri(len(values), 2) * np.cos(values[:2])
     np.testing.assert_allclose(sg.function([x], columns(x))(values), expected)
+
+
+def test_a_reduction_that_simplifies_while_it_is_cut_into_loops():
+    def half_log_determinant(p, X, eye=sg.eye):
+        r = np.linalg.norm((X[:, None] - X[None]) / np.exp(p[:3]), axis=-1)
+        K = np.exp(p[3]) * ((1 + r) * np.exp(-r)) + np.exp(p[4]) * eye(X.shape[0])
+        return np.log(np.diag(np.linalg.cholesky(K))).sum()
+
+    X, steps = np.eye(3), 1e-4 * np.eye(5)
+    value = lambda p: half_log_determinant(p, X, np.eye)
+    expected = [
+        [(value(a + b) - value(a - b) - value(b - a) + value(-a - b)) / 4e-8 for a in steps]
+        for b in steps
+    ]
+    hessian = sg.trace(half_log_determinant, p=5, X=("n", 3)).hessian("p")
+    np.testing.assert_allclose(hessian(np.zeros(5), X), expected, atol=1e-6)
