@@ -14,11 +14,14 @@ from symgrad.api.inputs import leaf_names, usable_name
 from symgrad.api.targets import bases_of, is_whole, named_values, resolve, take, take_all
 from symgrad.derive.forward import pushforward
 from symgrad.derive.jacobian import picked_jacobian
+from symgrad.derive.marking import Marker, with_order_raised
 from symgrad.derive.repeated import scalar_derivative
 from symgrad.derive.reverse import pullback, pullback_by_edge
 from symgrad.errors import DerivativeError
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Shape
+from symgrad.graph.functions.marks import unmarked
+from symgrad.rewrite.careful.constancy import MOST_APART
 from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.progress import stage, waiting
 
@@ -44,6 +47,7 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     if origin.value:
         nested = unflatten(parent.tree, parent.program.outputs), nested
     outputs, tree = flatten(nested)
+    outputs = with_order_raised(outputs, work.bases, steps_of(origin))
     first = len(parent.program.outputs) if origin.value else 0
     sums = dict(parent.sums) if origin.value else {}
     sums |= {first + k: shares for k, shares in enumerate(work.sums) if shares}
@@ -59,6 +63,11 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
         sums=sums,
         origin=origin,
     )
+
+
+def steps_of(origin: Origin) -> int:
+    """By how much it raises the order."""
+    return 2 if origin.method in ("hessian", "hvp") else 1
 
 
 def differentiated(origin: Origin) -> tuple[list[Node], Tree]:
@@ -98,8 +107,8 @@ class _Derivative:
         seed, origin = self.seed(), self.origin
         is_plain = len(self.bases) == 1 and not (origin.via or origin.by_edge)
         base = self.bases[0] if is_plain and _order(origin) > 2 else None
-        if isinstance(base, Node) and (found := scalar_derivative(self.outputs[0], base)):
-            return self.nest(self.taken([found]))
+        if isinstance(base, Node) and (found := scalar_derivative(unmarked(self.outputs[0]), base)):
+            return self.nest(self.marked(self.taken([found]), Marker(self.outputs)))
         return self.nest(self.pulled(seed))
 
     def vjp(self) -> Any:
@@ -129,7 +138,8 @@ class _Derivative:
         # One reverse pass is cheaper, but gives the transpose: that needs a symmetric Hessian.
         by_inputs = all(isinstance(base, Node) and base.op == "input" for base in self.bases)
         if by_inputs and not any(node.op == "stop" for node in g.walk_steps(self.outputs)):
-            return self.nest(self.taken(pullback(gradients, vectors, self.bases)))
+            products = self.taken(pullback([*map(unmarked, gradients)], vectors, self.bases))
+            return self.nest(self.marked(products, Marker(gradients)))
         return self.nest(self.pushed(gradients, vectors))
 
     def nest(self, results: Sequence[Any]) -> Any:
@@ -137,6 +147,10 @@ class _Derivative:
 
     def taken(self, results: Sequence[Node], lead: Shape = ()) -> list[Node]:
         return take_all(self.targets, results, lead)
+
+    def marked(self, results: Sequence[Node], marker: Marker) -> list[Node]:
+        """The results, one for each target."""
+        return [marker(r, bases_of([target])) for r, target in zip(results, self.targets)]
 
     def seed(self) -> list[Node]:
         """The cotangent 1, for an output of one element."""
@@ -152,15 +166,21 @@ class _Derivative:
         )
 
     def pulled(self, cotangents: Sequence[Node]) -> list[Any]:
-        via = self.origin.via
+        via, bases, marker = self.origin.via, self.bases, Marker(self.outputs)
+        outputs = [*map(unmarked, self.outputs)]
         if not self.origin.by_edge:
-            return list(self.taken(pullback(self.outputs, cotangents, self.bases, via)))
-        bases = self.bases
+            return self.marked(self.taken(pullback(outputs, cotangents, bases, via)), marker)
         names = {node: own.name for node, own in zip(self.nodes, self.inputs)}
         for leaf, value in self.parent.leaves.items():
             names.setdefault(value, str(leaf))
-        edges = dict(zip(bases, pullback_by_edge(self.outputs, cotangents, bases, via, names)))
-        return [_edges_of(target, edges) for target in self.targets]
+        edges = dict(zip(bases, pullback_by_edge(outputs, cotangents, bases, via, names)))
+        return [
+            {
+                key: marker(edge, bases_of([target]))
+                for key, edge in _edges_of(target, edges).items()
+            }
+            for target in self.targets
+        ]
 
     def pushed(self, outputs: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
         if len(self.bases) < len(self.targets) or not all(map(is_whole, self.targets)):
@@ -170,10 +190,16 @@ class _Derivative:
             }
             wholes = [g.placeholder(g.REAL, shapes[base]) for base in self.bases]
             tangents = pullback(self.taken(wholes), tangents, wholes)
-        return pushforward(outputs, self.bases, tangents)
+        marker = Marker(outputs)
+        pushed = pushforward([*map(unmarked, outputs)], self.bases, tangents)
+        return [marker(tangent, self.bases) for tangent in pushed]
 
     def blocks(self, outputs: Sequence[Node]) -> list[Any]:
-        return [self.nest(row) for row in picked_jacobian(outputs, self.bases, self.taken)]
+        rows = picked_jacobian([*map(unmarked, outputs)], self.bases, self.taken)
+        # The rows of a Hessian are derivatives by different targets.
+        is_hessian = self.origin.method == "hessian" and len(outputs) <= MOST_APART
+        markers = [Marker([o]) for o in outputs] if is_hessian else [Marker(outputs)] * len(outputs)
+        return [self.nest(self.marked(row, marker)) for row, marker in zip(rows, markers)]
 
     def directions(self, word: str) -> list[Node]:
         """New inputs, one for each target. A dict of targets takes one dict."""

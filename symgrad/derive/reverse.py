@@ -58,6 +58,13 @@ def pullback_by_edge(
     `names` gives the text for inputs in the keys of edges that have no name.
     """
     nodes, names = [target for target in wrt if isinstance(target, Node)], names or {}
+    if any(node.op == "seldom" for node in g.walk_steps(outputs)):
+        # Edges are those that the user wrote, without the copies in rare branches.
+        old = [*outputs, *via, *nodes]
+        new = dict(zip(old, g.transform(old, lambda n: g.ZERO if n.op == "seldom" else n)))
+        outputs, via = ([new[node] for node in own] for own in (outputs, via))
+        targets = [new[target] if isinstance(target, Node) else target for target in wrt]
+        return pullback_by_edge(outputs, cotangents, targets, via, names)
     found: dict[Target, dict[str, Node]] = {}
     if nodes:
         found.update(zip(nodes, _by_edge(outputs, cotangents, nodes, via, names)))

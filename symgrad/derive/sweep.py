@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from symgrad import graph as g
 from symgrad.derive import opaque, reductions
-from symgrad.derive.slopes import slope
 from symgrad.derive.terms import Contractor, Term, collected, merged, restricted, scaled, solution
 from symgrad.graph import Node
+from symgrad.rewrite.slopes import slope
 
 #: A closed node, or the label of a name inside a scan.
 Target: TypeAlias = Node | str

@@ -35,7 +35,8 @@ def elements(array: Node, sizes: dict[Node, int] | None = None) -> int:
 
 
 _FREE = {"const", "input", "data", "index", "size", "build", "name", "stop", "rounded"}
-_FREE |= {"neg", "poly", "to_real"}
+_FREE |= {"neg", "poly", "to_real", "shift", "detour", "seldom", "rare", "order", "derived"}
+_FREE |= {"reach"}
 _ONE_STEP = {"add", "mul", "fma", "select", "choose", "read", "load", "abs", "copysign", "sign"}
 _ONE_STEP |= {"lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "pos", "maximum", "minimum"}
 _ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int"}

@@ -44,6 +44,7 @@ def real(value: float | int | sp.Expr) -> Node:
 
 
 ZERO, ONE = real(0), real(1)
+_PLUS_ZERO = real(0.0)
 
 
 def constant(value: Operand) -> Node:
@@ -143,8 +144,9 @@ def add(left: Operand, right: Operand) -> Node:
     if a.op == "const" or b.op == "const":
         if a.op == b.op:
             return _fold(operator.add, a, b)
-        if is_value(a, 0) or is_value(b, 0):
-            return b if a.op == "const" else a
+        # The exact 0 is no term at all. The float turns -0.0 into 0.0, as it does in NumPy.
+        if is_value(own := a if a.op == "const" else b, 0) and own is not _PLUS_ZERO:
+            return b if own is a else a
     return _commuted("add", a, b)
 
 

@@ -16,8 +16,10 @@ from symgrad import graph as g
 from symgrad.api.broadcasting import refuse_mapped_sizes, widened
 from symgrad.api.definition import unused_name
 from symgrad.derive.forward import pushforward
+from symgrad.derive.marking import Marker, with_order_raised
 from symgrad.derive.reverse import pullback
 from symgrad.graph import Node, Program
+from symgrad.graph.functions.marks import unmarked
 from symgrad.graph.opaque import Type
 from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.requirements import program_of
@@ -126,6 +128,7 @@ class Operation:
             self._derived[key] = self._derivative(
                 [self.results[k][1] for k in results],
                 [(g.REAL, target.shape) for target in targets],
+                targets,
                 lambda outputs, new: pullback([outputs[k] for k in results], new, targets),
             )
         return self._derived[key]
@@ -138,6 +141,7 @@ class Operation:
             derivative = self._derivative(
                 [target.shape for target in targets],
                 [self.results[k] for k in real],
+                targets,
                 lambda outputs, new: pushforward([outputs[k] for k in real], targets, new),
             )
             derivative.tangent_of = self, wrt
@@ -148,6 +152,7 @@ class Operation:
         self,
         shapes: Sequence[g.Shape],
         results: Sequence[Type],
+        targets: Sequence[Node],
         rule: Callable[[Sequence[Node], Sequence[Node]], list[Node]],
     ) -> Operation:
         new = [g.variable(k, g.REAL, shape) for k, shape in enumerate(shapes, len(self.inputs))]
@@ -157,7 +162,9 @@ class Operation:
         @stage("deriving")
         def make() -> Program:
             program = self._program()
-            return program_of(inputs, rule(program.outputs, new), program.checks)
+            marker, found = Marker(program.outputs), rule([*map(unmarked, program.outputs)], new)
+            outputs = with_order_raised([marker(one, targets) for one in found], targets, 1)
+            return program_of(inputs, outputs, program.checks)
 
         return Operation(inputs, names, results, make, self.held, self.precision)
 

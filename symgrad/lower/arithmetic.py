@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import FUNCTIONS
+from symgrad.graph.functions.marks import is_rare
 from symgrad.lower.machine import Machine
 from symgrad.mathlib.expand import expand
 
@@ -32,6 +33,9 @@ def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
         done: dict[Node, Node] = {}
         for node in order:
             new = g.rebuild(node, [done[arg] for arg in node.args])
+            if machine.vectors and (condition := _rare(node, done)):
+                done[node] = g.intern("rare", (condition,), None, g.BOOL)
+                continue
             is_row = new.op in FUNCTIONS or new.op == "user"
             done[node] = expand(new, single) if is_row and new.op not in kept else new
         roots = [done[root] for root in roots]
@@ -62,6 +66,16 @@ def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
         else:
             done[node] = g.rebuild(node, args)
     return [done[root] for root in roots]
+
+
+def _rare(node: Node, done: dict[Node, Node]) -> Node | None:
+    """The new form of the condition that `rarely` was given, if it made this node."""
+    if not is_rare(node):
+        return None
+    flag = done[node.args[1].args[0].args[0]]
+    if flag.op == "select" and {*flag.args[1:]} == {g.ONE, g.ZERO}:
+        return flag.args[0] if flag.args[1] is g.ONE else ~flag.args[0]
+    return flag > 0
 
 
 def _is_shared_inverse(quotient: Node, inverted: Counter[Node]) -> bool:

@@ -8,6 +8,7 @@ primitives of `mathlib.expand`, they may hold:
 | load | address, guard | an element of the `Buffer` in attr; 0, unread, where the guard fails |
 | least, most | two integers | the smaller, the larger |
 | quotient | two integers | `a // b`, for a >= 0 and b > 0 |
+| rare | condition | the condition, which seldom holds |
 | workers | | how many threads this call may use |
 
 A nest never loads from a buffer that it stores to. Within one pass through a list of statements, a

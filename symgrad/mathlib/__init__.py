@@ -21,6 +21,7 @@ from symgrad.mathlib.exponential import exp, expm1
 from symgrad.mathlib.gamma import digamma, lgamma
 from symgrad.mathlib.logarithm import log, log1p
 from symgrad.mathlib.power import power
+from symgrad.mathlib.scaling import exponent, scaled
 from symgrad.mathlib.trigonometric import cos, sin, tan
 
 __all__ = ["ROUTINES", "routine"]
@@ -35,6 +36,8 @@ _BUILDERS: dict[str, tuple[Callable[..., g.Node], int]] = {
     "digamma": (digamma, 1),
     "atan2": (atan2, 2),
     "pow": (power, 2),
+    "exponent": (exponent, 1),
+    "scaled": (scaled, 2),
 }
 ROUTINES: frozenset[str] = frozenset(_BUILDERS)
 

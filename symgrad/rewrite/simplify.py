@@ -17,8 +17,9 @@ def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     Do not differentiate the result: it has forgotten `stop`.
     """
     ops = {node.op for node in g.walk_steps(roots)}
-    if not ops.isdisjoint(("name", "stop", "require")):
-        roots = g.transform(roots, _unmarked)
+    if not ops.isdisjoint(("name", "stop", "require", "derived", "order")):
+        roots = g.transform(roots, without_mark)
+        ops = {node.op for node in g.walk_steps(roots)}
     if "scan" in ops:
         roots = prune_scans(merge_scans(roots))
     return _flattened(roots, inline_all) if "build" in ops or "reduce" in ops else list(roots)
@@ -49,8 +50,11 @@ def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
     return g.transform(roots, rule, in_steps=False)
 
 
-def _unmarked(node: Node) -> Node:
-    return node.args[-1] if node.op in ("name", "stop", "require") else node
+def without_mark(node: Node) -> Node:
+    """The node's value, where the node only tells derivatives something."""
+    if node.op in ("name", "stop", "derived", "order"):
+        return node.args[0]
+    return node.args[1] if node.op == "require" else node
 
 
 def _without_idle_guards(node: Node) -> Node:

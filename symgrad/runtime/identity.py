@@ -36,13 +36,13 @@ class Identity:
     Programs with one `key` have interchangeable code. None says that the code is not to be shared.
     """
 
-    def __init__(self, program: g.Program, passed: int, single: bool) -> None:
+    def __init__(self, program: g.Program, passed: int, single: bool, care: int = 0) -> None:
         self._single = single
         self._places: dict[Any, int] = {}
         self._writer = Writer(self._outline)
         self.key: str | None = None
         try:
-            described = self._described(program), passed, single
+            described = self._described(program), passed, single, care
         except _UnknownError:
             return
         finally:

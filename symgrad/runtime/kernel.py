@@ -16,9 +16,10 @@ from symgrad import graph as g
 from symgrad import limits
 from symgrad.emit.llvm.body import write_body
 from symgrad.emit.llvm.entry import write_entry
+from symgrad.emit.llvm.rare import result_buffers
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.llvm.values import Unit
-from symgrad.errors import Error, OutOfMemoryError, OutOfRangeError, ShapeError
+from symgrad.errors import Error, OutOfMemoryError, OutOfRangeError, ShapeError, UnsupportedError
 from symgrad.graph import Node
 from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
@@ -26,6 +27,7 @@ from symgrad.lower.machine import Machine
 from symgrad.lower.schedule import schedule, without_tables
 from symgrad.native import capi, jit
 from symgrad.native.float_mode import in_default_mode
+from symgrad.rewrite.careful import Doubts, with_care
 from symgrad.runtime import cache, state, threads
 from symgrad.runtime.identity import Identity
 from symgrad.runtime.progress import stage, waiting
@@ -59,8 +61,16 @@ def loops_for(program: g.Program, single: bool) -> loops.Schedule:
     )
 
 
-def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool) -> Unit:
+def llvm_for(
+    program: g.Program,
+    plan: loops.Schedule,
+    passed: int,
+    single: bool,
+    doubts: Doubts = Doubts(),  # noqa: B008
+) -> Unit:
     unit = Unit(single, jit.processor().fused, jit.processor().wide)
+    unit.doubted = result_buffers(plan) if doubts.nan else set()
+    unit.doubts_infinity, unit.doubt_check = doubts.infinite, doubts.check
     inputs, sizes = program.inputs[:passed], all_sizes(program)
     write_body(unit, plan, sizes)
     write_entry(unit, plan, inputs, sizes, size_rules(inputs))
@@ -69,12 +79,13 @@ def llvm_for(program: g.Program, plan: loops.Schedule, passed: int, single: bool
 
 @waiting("compiling")
 @limits.budget(limits.MOST_NODES_COMPILING, "Compiling this Function", limits.USE_PRODUCTS)
-def compile_program(program: g.Program, passed: int, single: bool) -> Code:
+def compile_program(program: g.Program, passed: int, single: bool, care: int) -> Code:
     """The code of a program without tables, of whose inputs the caller passes the first ones."""
     with stage("scheduling loops"):
+        program, doubts = with_care(program, care)
         plan = loops_for(program, single)
     with stage("writing LLVM IR"):
-        unit = llvm_for(program, plan, passed, single)
+        unit = llvm_for(program, plan, passed, single, doubts)
     with stage("generating machine code"):
         code = jit.compile_object(str(unit.module))
     return Code(code, tuple(unit.links), unit.may_be_long)
@@ -95,14 +106,16 @@ _loaded: weakref.WeakValueDictionary[str, _Loaded] = weakref.WeakValueDictionary
 _recent_code: deque[_Loaded] = deque(maxlen=48)
 
 
-def _load(program: g.Program, passed: int, single: bool) -> tuple[_Loaded, tuple[Any, ...]]:
+def _load(
+    program: g.Program, passed: int, single: bool, care: int
+) -> tuple[_Loaded, tuple[Any, ...]]:
     """The program's code, from memory, the disk or the compiler, and its links."""
     with stage("looking in the cache"):
-        identity = Identity(program, passed, single)
+        identity = Identity(program, passed, single, care)
         key = identity.key
         loaded = (_loaded.get(key) or _from_disk(key)) if key else None
     if loaded is None:
-        code = compile_program(program, passed, single)
+        code = compile_program(program, passed, single, care)
         names = identity.name_links(code.links) if key else None
         loaded = _Loaded(jit.Library(code.object), names or [], code.may_be_long)
         if names is None:
@@ -177,10 +190,10 @@ class Kernel:
 
     call: Callable[..., Any]
 
-    def __init__(self, program: g.Program, precision: np.dtype[Any]) -> None:
+    def __init__(self, program: g.Program, precision: np.dtype[Any], care: int = 0) -> None:
         bare, tables = without_tables(program)
         with jit.lock:
-            code, callees = _load(bare, len(program.inputs), precision == np.float32)
+            code, callees = _load(bare, len(program.inputs), precision == np.float32, care)
         if code.may_be_long:
             threads.prepare()
         library = code.library
@@ -191,15 +204,17 @@ class Kernel:
             for table in tables
         ]
         links = [_linked(link, precision) for link in callees]
-        self.complain = complain = _complainer([check.complaint for check in program.checks])
+        self.complain = complain = _Complainer(bare, precision, care)
+        self.body = library.address("body")
         addresses = [ctypes.addressof(state.shared()), id(complain)]
+        addresses += [self.body, ctypes.addressof(complain.careful)]
         addresses += [address for address, _ in links] + [
             table.ctypes.data for table in self.tables
         ]
         context = np.array(addresses, np.uint64).view(_Context)
         method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
         context.keeps = (code, links, complain, self.tables, method)
-        self.body, self.context = library.address("body"), context.ctypes.data
+        self.context = complain.own = context.ctypes.data
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
         self.call = _new_function(method, context, (method,), None)
 
@@ -215,16 +230,33 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
     return point.address, point
 
 
-def _complainer(complaints: Sequence[g.Complaint]) -> Callable[[int], None]:
-    def complain(status: int) -> None:
+class _Complainer:
+    """What a kernel calls with a `Status`. It raises, or for a doubt makes the next kernel."""
+
+    def __init__(self, program: g.Program, precision: np.dtype[Any], care: int) -> None:
+        self.program, self.precision, self.care = program, precision, care
+        #: The addresses of the two contexts.
+        self.own, self.careful = 0, ctypes.c_uint64()
+        self._kernels: list[Kernel] = []
+
+    def __call__(self, status: int) -> None:
+        if status == Status.DOUBT:
+            return self._compile_careful()
         if status == Status.RAISED:
             raise failure.take()
         if status == Status.TOO_LARGE:
             raise OutOfMemoryError(limits.NO_ROOM)
-        kind, message = complaints[status - Status.CHECK]
+        kind, message = self.program.checks[status - Status.CHECK].complaint
         raise (OutOfRangeError if kind == "index" else ShapeError)(message)
 
-    return complain
+    def _compile_careful(self) -> None:
+        try:
+            self._kernels.append(Kernel(self.program, self.precision, self.care + 1))
+            self.careful.value = self._kernels[-1].context
+        except UnsupportedError:
+            self.careful.value = self.own
+        except BaseException as error:  # One of Numba's threads would lose it.
+            failure.put(error)
 
 
 _kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()

@@ -160,7 +160,7 @@ class Expansion:
             return self._named(task, (yield part(args[0])))
         if op == "stop":
             return self._visit(node, (yield part(args[0])), ())
-        if op in ("build", "rounded"):
+        if op in ("build", "rounded", "derived"):
             return (yield part(args[0]))
         if op == "require":
             return (yield part(args[1]))

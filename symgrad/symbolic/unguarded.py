@@ -27,7 +27,7 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     Tests for equality stay if the user has made any: one may patch a point that matters.
     """
     own = g.walk_steps(written)
-    roots = g.transform(roots, _step)
+    roots = g.transform(roots, lambda n: n.args[0] if n.op == "derived" else _step(n))
     if all(_without_nan(node) is node or _marks_failure(node, own) for node in own):
         roots = g.transform(roots, _without_nan)
     roots = on_paper(without_shifts(on_paper(roots)))
@@ -106,6 +106,8 @@ def _on_paper(node: Node) -> Node:
     if op == "select" and args[2] is g.ZERO and args[0].plain:
         needed = [c for c in g.conjuncts(args[0]) if c.free or not _vanishes(args[1], c)]
         return g.select(g.all_of(needed), *args[1:])
+    if op == "add" and g.is_value(args[0], 0):
+        return args[1]
     if op == "add" and all(arg.op == "select" for arg in args):
         return _one_choice(node)
     if op in ("exp", "log") and args[0] is (g.ZERO if op == "exp" else g.ONE):

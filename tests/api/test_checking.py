@@ -221,7 +221,7 @@ def test_arguments_can_be_given_in_many_ways(at):
 
 
 def test_lost_digits_at_a_given_point_are_told_from_a_bug():
-    report = sg.function([x], sp.atan(x + 1) - sp.atan(x)).grad().check(at=9.1e8)
+    report = sg.function([x], sp.exp(1 / x) - sp.exp(1 / (x + 1))).grad().check(at=9.1e8)
     assert not report.ok and "rounding" in str(report)
 
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.derive.slopes import slope
 from symgrad.graph.functions import FUNCTIONS, make, row_of
 from symgrad.graph.functions.table import Missing, flat
+from symgrad.rewrite.slopes import slope
 from tests.graph.functions.kernels import X, Y, Z, computed, d
 
 inf, nan = math.inf, math.nan
@@ -42,6 +42,7 @@ def branches(node, symbols):
 
 #: Kinks and steps, where SymPy has no derivative to compare with. The tests below have them.
 _CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
+_CONVENTIONS |= {"derived", "series", "reach"}
 #: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
 #: seconds to find. These are compared to 30 digits.
 _BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}

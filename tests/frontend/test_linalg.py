@@ -321,3 +321,10 @@ def test_each_routine_does_what_numpy_does():
     ]:
         for ours, expected in zip(routine.evaluate((), operands), results):
             assert_allclose(ours, expected, rtol=1e-11)
+
+
+def test_a_small_determinant_close_to_rank_two_is_as_good_as_numpys():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(4, 2)) @ rng.normal(size=(2, 4)) + 1e-9 * rng.normal(size=(4, 4))
+    exact = float(sp.Matrix(4, 4, list(map(sp.Rational, a.flat))).det())
+    assert sg.trace(np.linalg.det, a=(4, 4))(a) == pytest.approx(exact, rel=1e-5, abs=0)

@@ -251,9 +251,17 @@ class _Trial:
             return
         known = {name: a for name, a in zip(self.case.inputs, arguments) if name == "p"}
 
-        def expect(noise):
+        def run(arguments, noise):
             given = [*self.noisy(arguments, noise), *self.further]
             return [np.asarray(x, float) for x in interpreter.run(program, given, known)]
+
+        def expect(noise):
+            found = run(arguments, noise)
+            if arguments is self.arguments or self.case.mode == "value":
+                return found
+            # A NaN that meets only an exact zero in a derivative leaves it as it would have been.
+            triples = zip(_leaves(result), found, run(self.arguments, noise))
+            return [np.where(np.isnan(b) & np.isfinite(a), clean, b) for a, b, clean in triples]
 
         self.compare(oracle, _leaves(result), expect, self.tolerance)
 

@@ -154,6 +154,9 @@ class _Writer:
         rng, name = self.rng, self.new()
         for _ in range(20):
             template = rng.choice(rng.choices(FAMILIES, self.weights)[0])
+            # The oracles take a tie as linear, which its second derivative is not.
+            if self.order > 1 and re.search("tied.'(maximum|minimum|abs|clip)", template):
+                continue
             template = template.replace("$P", "xp.eye($A.shape[-1]) + $A.mT @ $A / 9")
             template = template.replace("$K", _KERNEL_MATRIX)
             for _ in range(4):

@@ -118,7 +118,7 @@ def ulps(value, exact, single):
 
 
 @variants
-@pytest.mark.parametrize("name", sorted(mathlib.ROUTINES))
+@pytest.mark.parametrize("name", sorted(mathlib.ROUTINES - {"exponent", "scaled"}))
 def test_routine_is_accurate_over_the_whole_range(name, single, fused):
     arguments, exact = sweep(name, single)
     values = evaluate(name, arguments, single, fused)
@@ -163,7 +163,7 @@ def special_values(single):
 
 
 @variants
-@pytest.mark.parametrize("name", sorted(mathlib.ROUTINES))
+@pytest.mark.parametrize("name", sorted(mathlib.ROUTINES - {"exponent", "scaled"}))
 def test_zeros_infinities_and_nan_follow_the_c_library(name, single, fused):
     inputs, _ = mathlib.routine(name, single, fused)
     arguments = [axis.ravel() for axis in np.meshgrid(*[special_values(single)] * len(inputs))]
@@ -205,3 +205,14 @@ def test_powers_that_fit_a_float_are_exact(single, fused):
     pairs = [(b, p) for b in range(-150, 150) for p in range(53) if abs(b**p) < most]
     values = evaluate("pow", list(zip(*pairs)), single, fused)
     assert values.tolist() == [b**p for b, p in pairs]
+
+
+def test_a_number_splits_into_its_exponent_and_a_value_that_scales_back():
+    x = np.array([5e-324, -3e-310, 2.0**-1022, 0.75, 1, -1e300, 1.7e308])
+    exponents = evaluate("exponent", [x], False, True)
+    assert list(exponents) == list(np.frexp(x)[1] - 1)
+    assert list(evaluate("scaled", [x, -exponents], False, True)) == list(2 * np.frexp(x)[0])
+    assert list(evaluate("scaled", [2 * np.frexp(x)[0], exponents], False, True)) == list(x)
+    assert not evaluate("exponent", [np.array([0, np.inf, np.nan])], False, True).any()
+    far = evaluate("scaled", [np.ones(2), np.array([1e30, -1e30])], False, True)
+    assert list(far) == [np.inf, 0]

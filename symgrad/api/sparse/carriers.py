@@ -12,9 +12,11 @@ from symgrad.api import derivatives, packing
 from symgrad.api.definition import Definition, Origin, Piece, Target
 from symgrad.api.targets import bases_of, take_all
 from symgrad.derive.jacobian import picked_jacobian
+from symgrad.derive.marking import Marker, with_order_raised
 from symgrad.frontend.array import Array
 from symgrad.frontend.trees import Tree, flatten, unflatten
 from symgrad.graph import Check, Node, Program
+from symgrad.graph.functions.marks import unmarked
 from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.requirements import program_of
 from symgrad.runtime.progress import stage, waiting
@@ -51,6 +53,7 @@ def carried(origin: Origin, checks: Sequence[Check]) -> tuple[Definition, Layout
             roots += [g.build(shape, i) for i in (g.integer(0), *position)]
             own.append((None if isinstance(base, Node) else base, len(position)))
         pieces.append(tuple(own))
+    roots = with_order_raised(roots, bases_of(origin.wrt), derivatives.steps_of(origin))
     program = program_of(parent.program.inputs, roots, [*parent.program.checks, *checks])
     sums = parent.sums if origin.value else {}
     blocks = unflatten(tree, [unflatten(origin.wrt_tree, [0] * len(pieces))] * len(outputs))
@@ -107,9 +110,14 @@ def dense(carrier: Definition, layout: Layout) -> Definition:
     """The derivative with an array of two axes for each matrix."""
     values, outputs, targets = parts(carrier, layout)
     bases, roots = bases_of(targets), list(values)
-    for output, row in zip(outputs, picked_jacobian(outputs, bases, partial(take_all, targets))):
+    rows = picked_jacobian([*map(unmarked, outputs)], bases, partial(take_all, targets))
+    marker = Marker(outputs)
+    for output, row in zip(outputs, rows):
         height = Array(g.volume(output.shape))
-        roots += [Array(b).reshape(height, Array(*t.shape))._node for b, t in zip(row, targets)]
+        roots += [
+            marker(Array(block).reshape(height, Array(*target.shape))._node, bases)
+            for block, target in zip(row, targets)
+        ]
     roots = g.transform(roots, lambda n: n.args[0] if (n.op, n.attr) == ("name", _PACKED) else n)
     program = program_of(carrier.program.inputs, roots, carrier.program.checks)
     return _with(carrier, program, layout.tree)

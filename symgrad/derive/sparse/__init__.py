@@ -16,12 +16,14 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.derive.jacobian import streams
+from symgrad.derive.marking import Marker
 from symgrad.derive.reverse import axes_of
 from symgrad.derive.sparse.entries import Columns, Entries, Join, entries, join_of, listed
 from symgrad.derive.sparse.structure import Structure
 from symgrad.derive.sweep import Target
 from symgrad.graph import Node, Program, Shape
 from symgrad.graph.cost import guess
+from symgrad.graph.functions.marks import unmarked
 from symgrad.rewrite.deltas import masked
 
 #: Entries of a target: `base[position]` at each of `axes(shape)`.
@@ -72,7 +74,7 @@ def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
         return listed(found, join, points[join])
 
     blocks = []
-    for output, by_base in zip(program.outputs, streams(program.outputs, bases)):
+    for output, by_base in zip(program.outputs, streams([*map(unmarked, program.outputs)], bases)):
         own = dict(zip(bases, by_base))
         for pieces in targets:
             wanted, width = _columns(pieces)
@@ -83,10 +85,11 @@ def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
                     loops.setdefault(found.indices, []).append(found)
             blocks.append((g.volume(output.shape), width, [_merged(x) for x in loops.values()]))
 
-    matrices = []
+    matrices, marker = [], Marker(program.outputs)
     for height, width, groups in blocks:
         places = tuple([_places(group, width) for group in groups])
-        values = tuple([_side_by_side(x[0].indices, [found.value for found in x]) for x in groups])
+        arrays = [_side_by_side(x[0].indices, [found.value for found in x]) for x in groups]
+        values = tuple([marker(array, bases) for array in arrays])
         inputs.append(length := size("non-zeros"))
         runs = new_input([size("runs")])
         matrices.append(Matrix(height, width, places, values, runs, length))

@@ -1,8 +1,7 @@
 """A schedule as the function `int32 body(words *arguments, words *context)`.
 
 `arguments` holds a pointer for each input that is no size and for each output, then the value of
-each size. `context` holds the address of the shared state, one word for the entry, then the links.
-It returns a `Status`.
+each size. `context` is laid out as `Context` says. It returns a `Status`.
 """
 
 from __future__ import annotations
@@ -15,15 +14,14 @@ from symgrad import graph as g
 from symgrad.emit.llvm import pieces
 from symgrad.emit.llvm.comparisons import by_sides
 from symgrad.emit.llvm.nests import write_nest
+from symgrad.emit.llvm.rare import doubt_if, run_carefully
 from symgrad.emit.llvm.scratch import Scratch
-from symgrad.emit.llvm.state import Status, Word, word
+from symgrad.emit.llvm.state import Context, Status, Word, word
 from symgrad.emit.llvm.values import Formulas, Unit, has_many_routines
 from symgrad.emit.llvm.watch import Patience, new_watch, poll
 from symgrad.emit.llvm.writer import I1, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
-
-FIRST_LINK = 2
 
 
 def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None:
@@ -35,12 +33,13 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     for k, key in enumerate([*buffers, *sizes]):
         w.remember(key, w.load(w.offset(arguments, I64, k), PTR if k < len(buffers) else I64))
     state = w.load(context, PTR)
-    w.remember("links", w.offset(context, I64, FIRST_LINK))
+    w.remember("links", w.offset(context, I64, Context.FIRST_LINK))
     w.remember(ir.WORKERS, word(w, state, Word.THREADS, I64))
 
     roots = [node for s in ir.each(schedule.body) for node in ir.expressions(s)]
     nodes = g.walk(roots)
     unit.calls_routines = has_many_routines(node for node in nodes if not node.free)
+    unit.has_rare_branches = any(node.op == "rare" for node in nodes)
     if len(nodes) > pieces.LONGEST:
         unit.pieces = pieces.Pieces(nodes, roots)
         w.remember(pieces.WORDS, w.load(Value("@spilled", PTR), I64))
@@ -58,7 +57,10 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     if calls_python:
         poll(w, watch, calls_python)
     stop = w.load(watch, I32)
-    w.line(f"ret {w.select(w.binary('icmp ne', stop, 0), stop, w.load(statements.status, I32))}")
+    status = w.select(w.binary("icmp ne", stop, 0), stop, w.load(statements.status, I32))
+    if unit.doubted or unit.doubt_check is not None:
+        run_carefully(w, watch, status)
+    w.line(f"ret {status}")
     w.line(f"refused:\nret i32 {Status.TOO_LARGE:d}")
     if unit.pieces:
         words = 8 * (unit.pieces.size // 64 + 1)
@@ -92,6 +94,8 @@ class _Statements:
                     w.remember(buffer, pointer)
                 case ir.Call():
                     self._call(statement)
+                case ir.Fail(condition, f.unit.doubt_check):
+                    doubt_if(f, [f(condition)])
                 case ir.Fail(condition, check):
                     self._fail_if(f(condition), Status.CHECK + check)
 

@@ -1,8 +1,7 @@
 """The function that Python calls: it checks arguments, binds sizes and allocates results.
 
 Written as a built-in function, a call costs less than one through a dispatcher, and a first call
-does not wait for Numba to start. Its `self` is a NumPy array of words: the context of `body`, whose
-second word is a Python callable that raises for a status, then the addresses of constant arrays.
+does not wait for Numba to start. Its `self` is a NumPy array of words: the context of `body`.
 """
 
 from __future__ import annotations
@@ -12,9 +11,8 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.emit.llvm import recycler
-from symgrad.emit.llvm.body import FIRST_LINK
 from symgrad.emit.llvm.scratch import real_size
-from symgrad.emit.llvm.state import Status, Word, word
+from symgrad.emit.llvm.state import Context, Status, Word, word
 from symgrad.emit.llvm.values import Formulas, Unit
 from symgrad.emit.llvm.writer import BYTES, F32, F64, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node
@@ -102,7 +100,9 @@ class _Entry:
         for condition in wrong:
             self.refuse_if(condition)
         for k in range(len(schedule.inputs) - len(inputs)):
-            pointers.append(self.field(self.context, 8 * (FIRST_LINK + len(self.unit.links) + k)))
+            pointers.append(
+                self.field(self.context, 8 * (Context.FIRST_LINK + len(self.unit.links) + k))
+            )
         self._run(pointers, sizes)
 
         w.label("mismatch", False)
@@ -166,7 +166,11 @@ class _Entry:
             w.store(_NULL, place)
         # Checks of sizes come before any allocation: where one fails, a shape may be negative.
         for check in self.schedule.body:
-            if isinstance(check, Fail) and check.condition.plain:
+            if (
+                isinstance(check, Fail)
+                and check.condition.plain
+                and check.check != self.unit.doubt_check
+            ):
                 w.store(literal(Status.CHECK + check.check, I32), status)
                 w.leave_if(f(check.condition), "failed")
         w.store(literal(Status.TOO_LARGE, I32), status)
@@ -214,7 +218,9 @@ class _Entry:
         outcome = w.load(status, I32)
         with w.when(w.binary("icmp ne", outcome, Status.INTERRUPTED)):
             number = w.call("PyLong_FromLongLong", PTR, w.cast("sext", outcome, I64))
-            w.call("PyObject_CallOneArg", PTR, self.field(self.context, 8), number)
+            w.call(
+                "PyObject_CallOneArg", PTR, self.field(self.context, 8 * Context.COMPLAIN), number
+            )
             w.call("Py_DecRef", "void", number)
         w.label("raised")
         for place in objects:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
+from symgrad.emit.llvm.rare import doubt_if, evaluate_lazily, is_doubtful
 from symgrad.emit.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.emit.llvm.rows import write_rows
 from symgrad.emit.llvm.values import Formulas, has_many_routines
@@ -94,15 +95,29 @@ class _NestWriter:
                 self.loops(depth + 1, stores)
 
         self.countdowns.pop(depth, None)
-        for k in own:
-            self._write(stores[k], self.sums.pop(k).total(), TRUE)
+        totals = [(stores[k], self.sums.pop(k).total(), TRUE) for k in own]
+        for total in totals:
+            self._write(*total)
         self._scatter()
+        self._watch(totals)
+
+    def _watch(self, written: Sequence[tuple[Store, Value, Value]]) -> None:
+        """Look at the results among the values, where their guards hold."""
+        f, w = self.f, self.w
+        doubts = [
+            w.both(w.both(guard, f(store.valid)), is_doubtful(f, value))
+            for store, value, guard in written
+            if store.buffer in f.unit.doubted and not store.value.plain
+        ]
+        doubt_if(f, doubts)
 
     def _innermost(self, stores: Sequence[Store]) -> None:
         f, w = self.f, self.w
         direct = [s for k, s in enumerate(stores) if k not in self.sums]
         factors = {k: _factors(stores[k]) for k in self.sums}
-        f.all([*(s.value for s in direct), *(node for own in factors.values() for node in own)])
+        values = [*(s.value for s in direct), *(node for own in factors.values() for node in own)]
+        evaluate_lazily(f, [*values, *(store.guard for store in stores)])
+        f.all(values)
         for k, accumulator in self.sums.items():
             # Lanes past the end matter only if they are summed into the others.
             mask = TRUE if f.vector in stores[k].address.free else f.mask
@@ -110,6 +125,7 @@ class _NestWriter:
         for store in write_rows(f, direct):
             self._write(store, f(store.value), f(store.guard))
         self._scatter()
+        self._watch([(store, f(store.value), f(store.guard)) for store in direct])
         for countdown in self.countdowns.values():
             countdown.tick()
 

@@ -45,7 +45,7 @@ def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
         return functools.reduce(functools.partial(w.binary, op), sorted(args, key=_outer_first))
     if op in ("ge0", "eq0", "not"):
         return w.binary({"ge0": "icmp sge", "eq0": "icmp eq", "not": "xor"}[op], a, op == "not")
-    if op in ("rounded", "group"):
+    if op in ("rounded", "group", "rare"):
         return a
     if op == "pos":
         return w.intrinsic("smax", a, literal(0))

@@ -38,6 +38,19 @@ class Word(enum.IntEnum):
     NOT_IMPLEMENTED = enum.auto()
 
 
+class Context(enum.IntEnum):
+    """The first words that a kernel's body is called with."""
+
+    STATE = 0
+    #: A Python callable that takes a `Status`, and raises for it.
+    COMPLAIN = 1
+    BODY = 2
+    #: The address of a word that holds the context of the careful kernel, or 0.
+    CAREFUL = 3
+    #: The links follow, and then the addresses of the constant arrays.
+    FIRST_LINK = 4
+
+
 class Status(enum.IntEnum):
     """What a kernel's body returns."""
 
@@ -47,8 +60,10 @@ class Status(enum.IntEnum):
     #: A signal handler raised, and the exception is set.
     INTERRUPTED = 2
     TOO_LARGE = 3
+    #: Never returned: it asks `Context.COMPLAIN` for the careful kernel.
+    DOUBT = 4
     #: Plus the number of the check that failed.
-    CHECK = 4
+    CHECK = 5
 
 
 def word(w: Writer, state: Value, which: Word, element: str = PTR) -> Value:

@@ -56,6 +56,12 @@ class Unit:
     calls_routines: bool = False
     #: Whether it polls, or hands out chunks.
     may_be_long: bool = False
+    has_rare_branches: bool = False
+    #: The buffers in which NaN calls for the careful program; and infinity, with the flag.
+    doubted: set[Buffer] = field(default_factory=set)
+    doubts_infinity: bool = False
+    #: The number of the check whose failure calls for it.
+    doubt_check: int | None = None
 
     def element(self, dtype: g.DType) -> str:
         return I64 if dtype == g.INT else I1 if dtype == g.BOOL else F32 if self.single else F64

@@ -34,6 +34,8 @@ class Field(enum.IntEnum):
     #: For `runtime.routines`: the points left before it polls, and how many that was.
     LEFT = 3
     STRIDE = 4
+    #: Set if the results are to be computed again, by the careful program.
+    DOUBT = 5
 
 
 def new_watch(w: Writer, state: Value) -> Value:

@@ -113,6 +113,8 @@ class Writer:
         self.known: dict[Any, Value] = {}
         #: The places in memory of nodes that other functions computed: see `pieces`.
         self.spilled: dict[Hashable, Any] = {}
+        #: Nothing is hoisted out of this scope, which is seldom entered.
+        self.lowest = 0
         self._count = 0
 
     @property
@@ -139,7 +141,8 @@ class Writer:
 
     def now(self, text: str, element: str, lanes: int = 1, level: int | None = None) -> Value:
         """An instruction that must stay where it is."""
-        value = Value(self.name(), element, lanes, self.level if level is None else level)
+        level = self.level if level is None else max(level, self.lowest)
+        value = Value(self.name(), element, lanes, level)
         self.scopes[value.level].lines.append(f"{value.text} = {text}")
         return value
 
@@ -282,6 +285,15 @@ class Writer:
             self.label(yes, False)
             yield
             self.label(end)
+
+    @contextmanager
+    def seldom(self, condition: Value) -> Iterator[None]:
+        """A branch that keeps all its work to itself."""
+        outer = self.lowest
+        with self.when(condition, RARELY):
+            self.lowest = self.level
+            yield
+            self.lowest = outer
 
     def leave_if(self, condition: Value, to: str) -> None:
         rest = self.name("on")

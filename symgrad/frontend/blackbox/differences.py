@@ -21,7 +21,8 @@ from symgrad.frontend.blackbox.callback import Box, Callback, Evaluation, Length
 from symgrad.frontend.blackbox.meter import SlowCodeError
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision, detour
+from symgrad.graph.functions.marks import detour
+from symgrad.graph.functions.table import by_precision
 
 _STEP, _TIGHT = by_precision(ladder.FIRST, 5e-3), by_precision(steps.TIGHT, 3e-4)
 _SLIGHT, _ROUNDING = by_precision(steps.SLIGHT, 1e-4), by_precision(ladder.EPSILON, 2.0**-24)

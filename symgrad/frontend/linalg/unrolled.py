@@ -6,12 +6,15 @@ Rows are exchanged by selects. Only `det` and `cholesky`, which exchange none, a
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.frontend.linalg.matrices import is_noise, part, poison
 from symgrad.graph import Node, Shape
 from symgrad.graph.functions import make
+from symgrad.graph.functions.marks import rarely
+from symgrad.graph.functions.table import by_precision, is_whole
 
 Rows = list[list[Node]]
 
@@ -54,7 +57,19 @@ def det(a: Node) -> Node:
     """A polynomial, so that derivatives of any order are exact at singular matrices too."""
     batch = a.shape[:-2]
     rows = _entries(a, g.axes(batch))
-    return g.build(batch, _minor(rows, tuple(range(len(rows)))))
+    terms = _minors(rows, tuple(range(len(rows))))
+    total = g.add_all(terms)
+    if len(rows) == 4:
+        # Close to rank 2 its terms cancel, and unless they are exact, elimination is better.
+        size = g.add_all(make("abs", term) for term in terms)
+        is_exact = g.all_of(map(is_whole, itertools.chain(*rows))) & (
+            size < by_precision(2**53, 2**24)
+        )
+        upper, sign, _ = _eliminate(rows)
+        error = math.prod([row[k] for k, row in enumerate(upper)], start=sign) - total
+        better = g.select(is_exact | g.isnan(error), g.ZERO, error)
+        total += g.select(rarely(make("abs", total) < size / 1024), make("shift", better), g.ZERO)
+    return g.build(batch, total)
 
 
 def cholesky(a: Node) -> Node:
@@ -107,20 +122,20 @@ def _eliminate(given: Rows) -> tuple[Rows, Node, Node]:
     return rows, sign, g.any_of(failures)
 
 
-def _minor(rows: Rows, columns: tuple[int, ...]) -> Node:
-    """Laplace's expansion along the upper half of the rows."""
+def _minors(rows: Rows, columns: tuple[int, ...]) -> list[Node]:
+    """The terms of Laplace's expansion along the upper half of the rows."""
     if len(rows) == 1:
-        return rows[0][columns[0]]
+        return [rows[0][columns[0]]]
     if len(rows) == 2:
-        return _cross(*[row[j] for row in rows for j in columns])
+        return [_cross(*[row[j] for row in rows for j in columns])]
     half = len(rows) // 2
     terms = []
     for chosen in itertools.combinations(range(len(rows)), half):
         left = tuple([columns[k] for k in chosen])
         right = tuple([j for j in columns if j not in left])
-        term = _minor(rows[:half], left) * _minor(rows[half:], right)
+        term = g.add_all(_minors(rows[:half], left)) * g.add_all(_minors(rows[half:], right))
         terms.append(-term if (sum(chosen) - sum(range(half))) % 2 else term)
-    return g.add_all(terms)
+    return terms
 
 
 def _cross(a: Node, b: Node, c: Node, d: Node) -> Node:

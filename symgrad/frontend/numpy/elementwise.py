@@ -20,6 +20,7 @@ from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.shapes import fixed_int
 from symgrad.graph import Node, functions
 from symgrad.graph.functions.table import by_precision
+from symgrad.graph.functions.zeros import masked_out, plus_zero
 
 
 def elementwise(operation: str, formula: Callable[..., Node], *values: Any) -> Node:
@@ -63,20 +64,29 @@ def _widened(a: Node) -> Node:
 
 
 def add(a: Node, b: Node) -> Node:
-    return a | b if a.dtype == b.dtype == g.BOOL else g.add(a, b)
+    if a.dtype == b.dtype == g.BOOL:
+        return a | b
+    for zero, other in ((a, b), (b, a)):
+        if g.is_value(zero, 0) and math.copysign(1, zero.value) > 0 and other.dtype == g.REAL:
+            return plus_zero(other)
+    return g.add(a, b)
+
+
+def subtract(a: Node, b: Node) -> Node:
+    return add(a, -b) if b.dtype == g.REAL and g.is_value(a, 0) else g.sub(a, b)
 
 
 def multiply(a: Node, b: Node) -> Node:
-    """A product. A Boolean factor is a mask: what it does not select counts as exactly 0."""
+    """A product. A Boolean factor is a mask: what it does not select has no slope."""
     if a.dtype == b.dtype == g.BOOL:
         return a & b
     if g.BOOL in (a.dtype, b.dtype):
         mask, value = (a, b) if a.dtype == g.BOOL else (b, a)
-        return g.select(mask, value, g.zero(value.dtype))
+        return g.select(mask, value, masked_out(value) if value.dtype == g.REAL else 0)
     return g.mul(a, b)
 
 
-_SAME_WHEN_WRAPPED = {add, g.sub, multiply, g.neg, g.equal}
+_SAME_WHEN_WRAPPED = {add, subtract, g.sub, multiply, g.neg, g.equal}
 
 maximum, minimum, absolute = (
     functools.partial(functions.make, name) for name in ("maximum", "minimum", "abs")
@@ -114,7 +124,7 @@ def _bitwise(formula: Callable[..., Node]) -> Callable[..., Node]:
 #: The ufuncs that are not in the table of scalar functions.
 FORMULAS: dict[np.ufunc, Callable[..., Node]] = {
     np.add: add,
-    np.subtract: g.sub,
+    np.subtract: subtract,
     np.multiply: multiply,
     np.divide: g.div,
     np.negative: g.neg,

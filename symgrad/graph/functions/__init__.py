@@ -12,10 +12,12 @@ from symgrad.graph.functions import (  # noqa: F401
     integrals,
     lambert,
     legendre,
+    marks,
     normal,
     polygamma,
     polynomials,
     powers,
+    series,
     steps,
     trigonometric,
 )

@@ -11,6 +11,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
+from symgrad.graph.functions.marks import except_at
 from symgrad.graph.functions.steps import is_infinite
 from symgrad.graph.functions.table import (
     INF,
@@ -19,7 +20,6 @@ from symgrad.graph.functions.table import (
     alias,
     by_precision,
     declare,
-    except_at,
     flat,
     is_whole,
     make,

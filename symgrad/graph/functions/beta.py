@@ -10,16 +10,9 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
 from symgrad.graph.functions.gamma import is_pole, rgamma_slope
+from symgrad.graph.functions.marks import detour
 from symgrad.graph.functions.polygamma import digamma_step
-from symgrad.graph.functions.table import (
-    alias,
-    declare,
-    detour,
-    is_whole,
-    make,
-    on_reals,
-    whole,
-)
+from symgrad.graph.functions.table import alias, declare, is_whole, make, on_reals, whole
 
 declare(
     "beta",

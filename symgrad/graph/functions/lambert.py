@@ -83,3 +83,22 @@ declare(
     slopes=[_slope],
 )
 alias("lambertw_branch", "sp.LambertW sc._ufuncs._lambertw", _branch)
+
+
+def _omega(z: Node) -> Node:
+    """The w with w + log(w) = z. Where exp(z) would overflow, by Newton's method."""
+    log = make("log", z)
+    w = z - log + log / z
+    for _ in range(2):
+        w = w - ((w - z) + make("log", w)) * (w / (1 + w))
+    return g.select(z > 60, g.select(z < INF, w, z), make("lambertw", make("exp", z)))
+
+
+declare(
+    "wrightomega",
+    lambda z: sp.LambertW(sp.exp(z)),
+    "sc.wrightomega",
+    compute=_omega,
+    # The slopes of w/(1 + w), as SymPy writes it, cancel for a large w.
+    slopes=[lambda f, z: make("saturation", f, 1, 1)],
+)

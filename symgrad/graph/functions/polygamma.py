@@ -13,13 +13,13 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions.external import SciPy
+from symgrad.graph.functions.marks import except_at
 from symgrad.graph.functions.precise import Precise, or_precisely, partial_in
 from symgrad.graph.functions.table import (
     NAN,
     Missing,
     alias,
     declare,
-    except_at,
     flat,
     horner,
     is_whole,

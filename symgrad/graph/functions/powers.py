@@ -142,6 +142,40 @@ declare(
 )
 
 
+def _saturation(x: Node, c: Node, k: Node) -> Node:
+    value = x / (k + c * x)
+    return g.select(is_infinite(x) & g.isnan(value), 1 / c + 0 * k, value)
+
+
+# By the quotient rule its slope in x is a difference, which cancels as it levels off.
+declare(
+    "saturation",
+    lambda x, c, k: x / (k + c * x),
+    compute=_saturation,
+    slopes=[
+        lambda f, x, c, k: k * (1 / (k + c * x)) * (1 / (k + c * x)),
+        lambda f, x, c, k: -g.powi(f, 2),
+        lambda f, x, c, k: -f * (1 / (k + c * x)),
+    ],
+)
+
+
+def _inverse_root(x: Node, c: Node, k: Node) -> Node:
+    return 1 / make("sqrt", k + c * g.powi(x, 2))
+
+
+declare(
+    "root_saturation",
+    lambda x, c, k: x / sp.sqrt(k + c * x**2),
+    compute=lambda x, c, k: x / make("sqrt", k + c * g.powi(x, 2)),
+    slopes=[
+        lambda f, x, c, k: k * _inverse_root(x, c, k) * g.powi(_inverse_root(x, c, k), 2),
+        lambda f, x, c, k: -g.powi(f, 3) / 2,
+        lambda f, x, c, k: -f * g.powi(_inverse_root(x, c, k), 2) / 2,
+    ],
+)
+
+
 def scaled_squares(x: Node, y: Node) -> tuple[Node, Node, Node]:
     """A power of two s that keeps (s*x)**2 + (s*y)**2 in range, 1/s, and that sum."""
     size = make("abs", x) + make("abs", y)

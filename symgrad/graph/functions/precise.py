@@ -27,6 +27,10 @@ from symgrad.graph.functions.table import (
 
 #: From here on the result is NaN: mpmath's series can take hours.
 _LARGEST = 1e15
+#: Where distribution functions are 0 or 1 whatever their parameters. Differences would step beyond.
+_ENDS: dict[str, tuple[float, ...]] = dict.fromkeys(["gammainc", "gammaincc"], (0, math.inf))
+_ENDS |= dict.fromkeys(["betainc", "betaincc"], (0, 1))
+_ENDS |= {"lowergamma": (0,), "uppergamma": (math.inf,)}
 _own = threading.local()
 
 
@@ -54,6 +58,8 @@ class Precise(Callback):
         return len(self.orders)
 
     def run(self, *args: float) -> float:
+        if args[-1] in _ENDS.get(self.function, ()) and args[0] > 0 and any(self.orders):
+            return 0.0 if args[-1] == math.inf or not self.orders[-1] else math.nan
         if not all(abs(arg) < _LARGEST for arg in args):
             return math.nan
         # The precision of mpmath's own context is the user's, and shared between threads.

@@ -1,4 +1,4 @@
-"""Kinks, steps and remainders, and the operations that only floating point has."""
+"""Kinks, steps and remainders."""
 
 from __future__ import annotations
 
@@ -49,6 +49,13 @@ declare(
     "sp.Abs np.absolute np.fabs",
     _abs,
     slopes=[lambda f, x: make("sign", x)],
+)
+# `abs`, with the given slope at 0.
+declare(
+    "abs_from",
+    lambda x, side: sp.Abs(x),
+    compute=lambda x, side: make("abs", x),
+    slopes=[lambda f, x, side: g.select(g.equal(x, 0), side, make("sign", x)), flat],
 )
 declare(
     "sign",
@@ -237,12 +244,6 @@ declare(
     numeric=_fused,
     slopes=[lambda f, a, b, c: b, lambda f, a, b, c: a, lambda f, a, b, c: g.ONE],
 )
-# A product under it is not contracted into a fused multiply-add.
-declare("rounded", lambda x: x, numeric=lambda x: x, slopes=[lambda f, x: g.ONE])
-# A number that a stable form needs in floating point, and that may as well be 0 on paper.
-declare("shift", lambda x: sp.S.Zero, compute=lambda x: x, numeric=lambda x: x, slopes=[flat])
-# Positive where floating point takes a way of its own, such as a series. A proof takes it as 0.
-declare("detour", lambda x: sp.S.Zero, compute=lambda x: x, numeric=lambda x: x, slopes=[flat])
 
 alias("identity", "sp.re sp.conjugate sp.adjoint sp.transpose np.conjugate", lambda x: x)
 alias("imag", "sp.im", lambda x: make("dirac", x))

@@ -177,18 +177,6 @@ def by_precision(double: float, single: float) -> Node:
     return g.apply("by_precision", double, single)
 
 
-def detour(margin: Node) -> Node:
-    """The condition that a margin is positive. Closed forms and proofs take it as false."""
-    return make("shift", make("detour", margin)) > 0
-
-
-def except_at(condition: Node, there: Node, usual: Node) -> Node:
-    """A formula, with a detour at the orders where it is 0/0."""
-    if condition.op != "const":
-        condition = detour(g.to_real(condition))
-    return g.select(condition, there, usual)
-
-
 def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
     """A polynomial, from its constant term up."""
     total = g.to_real(coefficients[-1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,16 +57,20 @@ def evaluate(row: ScalarFunction, arrays: Sequence[Any]) -> Any:
         for k, array in enumerate(arrays)
     ]
     result = row.compute(*args)
-    values: dict[Node, Any] = {}
+    given = {x: np.asarray(array, float) for x, array in zip(args, arrays) if x.op == "input"}
+    return values_of([result], given)[result]
+
+
+def values_of(roots: Sequence[Node], given: Mapping[Node, Any]) -> dict[Node, Any]:
+    """The value of every node of some scalar formulas, by NumPy."""
+    values = dict(given)
     with np.errstate(all="ignore"):
-        for node in g.walk([result]):
+        for node in g.walk(roots, done=given):
             operands = [values[arg] for arg in node.args]
-            if node.op == "input":
-                values[node] = np.asarray(arrays[node.attr], float)
-            elif node.op == "const":
+            if node.op == "const":
                 values[node] = np.asarray(node.value)
             elif node.op == "powi":
                 values[node] = operands[0] ** float(node.attr)
             else:
                 values[node] = (_NUMPY.get(node.op) or row_of(node).evaluate)(*operands)
-    return values[result]
+    return values

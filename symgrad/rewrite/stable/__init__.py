@@ -7,30 +7,39 @@ the test that picks between two equal forms. `rounded` keeps a form from being m
 
 from __future__ import annotations
 
+import decimal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node
+from symgrad.rewrite.stable.coincidences import poles_of_product, poles_of_sum
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
+from symgrad.rewrite.stable.gaps import LEVELLING, gap
 from symgrad.rewrite.stable.kinds import LENGTHS, PRODUCT_OPS
+from symgrad.rewrite.stable.kinks import KINKS, averaged, in_kinks, with_steepness
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
-from symgrad.rewrite.stable.logarithms import in_base, logarithm
+from symgrad.rewrite.stable.logarithms import in_base, lambert_of_exponential, logarithm
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
+from symgrad.rewrite.stable.origins import even_at_zero
 from symgrad.rewrite.stable.patterns import Patterns
-from symgrad.rewrite.stable.plateaus import double_exponential, power_of_zero, switched_off
+from symgrad.rewrite.stable.plateaus import power_of_logarithm, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
 from symgrad.rewrite.stable.removable import cancelling_sum, removable
+from symgrad.rewrite.stable.saturations import saturation
+from symgrad.rewrite.stable.series import DIGITS
 
 #: A rule gives the better form of a node, or None.
 Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 
+_HIDDEN_KINKS: Mapping[str, Sequence[Rule]] = {"sqrt": [in_kinks], "copysign": [in_kinks]}
 # First, while the formulas are as they were written. They stay, as the branch away from 0.
 _SERIES: Mapping[str, Sequence[Rule]] = {
-    "add": [cancelling_sum],
-    **{op: [removable] for op in PRODUCT_OPS},
+    "add": [cancelling_sum, poles_of_sum],
+    **{op: [removable, poles_of_product] for op in PRODUCT_OPS},
+    "exp": [power_of_logarithm],
     **{op: [removable] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
 }
 _FORMS: Mapping[str, Sequence[Rule]] = {
@@ -48,11 +57,12 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
 }
 # Last, since the logarithms of these have simpler forms.
 _RANGES: Mapping[str, Sequence[Rule]] = {
-    **{op: [gamma_ratio, balanced, switched_off] for op in PRODUCT_OPS},
+    **{op: [gamma_ratio, balanced, switched_off, saturation] for op in PRODUCT_OPS},
+    "add": [gap],
     "powi": [balanced],
     "sqrt": [power_of_zero],
     "pow": [variable_power, power_of_zero],
-    **{op: [double_exponential] for op in ("exp", "expm1")},
+    "lambertw": [lambert_of_exponential],
 }
 _TRIGGERS = {*COMPLEMENTS, *GROWING, *LENGTHS, "log", "log1p", "log2", "log10", "sqrt", "pow"}
 _TRIGGERS |= {"exp2", "exp10", "heaviside"}
@@ -62,8 +72,10 @@ _MOST_ROUNDS = 4
 _CHAINS: Mapping[Rule, tuple[str, ...]] = {
     difference: ("add", "neg"),
     **dict.fromkeys(
-        [removable, squared, quotient, balanced, switched_off, gamma_ratio], PRODUCT_OPS
+        [removable, squared, quotient, balanced, switched_off, gamma_ratio, saturation], PRODUCT_OPS
     ),
+    **dict.fromkeys([gap, poles_of_sum], ("add",)),
+    poles_of_product: PRODUCT_OPS,
 }
 
 
@@ -71,17 +83,25 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     """The roots in stable forms. What needs none stays the node that it was."""
     nodes = g.walk_steps(roots)
     ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
+    divides = "div" in ops or any(node.op == "powi" and node.attr < 0 for node in nodes)
     result = list(roots)
-    if not ops.isdisjoint(CALLS):
-        result = _rewrite(patterns, result, _SERIES)
-    if ops.isdisjoint(_TRIGGERS):
-        return result
+    if not ops.isdisjoint(_HIDDEN_KINKS):
+        result = _rewrite(patterns, result, _HIDDEN_KINKS)
+    if result != list(roots) or not ops.isdisjoint(KINKS):
+        result = averaged(Patterns(len(nodes)), result)
+    if divides or not ops.isdisjoint(CALLS):
+        with decimal.localcontext(DIGITS):
+            result = _rewrite(Patterns(len(nodes)), result, _SERIES)
     # One form can uncover another, as the square of a length of lengths does.
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(0 if ops.isdisjoint(_TRIGGERS) else _MOST_ROUNDS):
         before, result = result, _rewrite(patterns, result, _FORMS)
         if result == before:
             break
-    return _rewrite(patterns, result, _RANGES)
+    if divides or not ops.isdisjoint(_TRIGGERS | LEVELLING):
+        result = _rewrite(patterns, result, _RANGES)
+    if result == list(roots) and ops.isdisjoint(LENGTHS):
+        return result
+    return even_at_zero(g.transform(result, with_steepness))
 
 
 def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
@@ -102,7 +122,9 @@ def _rewrite(
         chain: {*roots, *(arg for node in order if node.op not in chain for arg in node.args)}
         for chain in set(_CHAINS.values())
     }
-    settled = _without_series(patterns, order) if rules is _SERIES else ()
+    settled = _without_series(patterns, order) if rules is _SERIES else set()
+    # A derivative that is called in a formula has its stable forms.
+    settled |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
     done: dict[Node, Node] = {}
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])

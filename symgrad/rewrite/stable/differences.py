@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import detour
+from symgrad.graph.functions.marks import detour
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns, signature
 

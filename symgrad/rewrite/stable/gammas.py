@@ -8,7 +8,8 @@ from collections import Counter
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision, detour, horner
+from symgrad.graph.functions.marks import detour
+from symgrad.graph.functions.table import by_precision, horner
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
 

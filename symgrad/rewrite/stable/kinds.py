@@ -92,7 +92,7 @@ def _subtracts_its_maximum(value: Node, subtracted: Node) -> bool:
     return top.op == "maximum" and source(value) in map(source, top.args)
 
 
-def _kind_of_exp(node: Node) -> str:
+def kind_of_exp(node: Node) -> str:
     exponent = head(node.args[0])
     if exponent.op == "select" and exponent.args[1].op == "const":
         exponent = head(exponent.args[2])
@@ -156,7 +156,7 @@ def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
     if op == "sqrt":
         return _PLAIN
     if op in _NOTABLE:
-        kind = _kind_of_exp(node) if op in ("exp", "expm1") else op
+        kind = kind_of_exp(node) if op in ("exp", "expm1") else op
         if op == "expm1":
             return Kinds(frozenset([op])) if kind == "exp" else _PLAIN
         return Kinds(frozenset([kind]))

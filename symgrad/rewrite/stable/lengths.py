@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import detour, is_whole
+from symgrad.graph.functions.marks import detour
+from symgrad.graph.functions.table import is_whole
 from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, PRODUCT_OPS, alternatives, fold, head
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_zero

@@ -8,7 +8,8 @@ from symgrad import graph as g
 from symgrad.frontend.linalg import slogdet
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import HALF, by_precision, detour
+from symgrad.graph.functions.marks import detour, rarely
+from symgrad.graph.functions.table import HALF, by_precision
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.kinds import (
     DETERMINANT,
@@ -24,7 +25,7 @@ from symgrad.rewrite.stable.kinds import (
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
 from symgrad.rewrite.stable.patterns import Patterns, kept, log_of_constant
-from symgrad.rewrite.stable.shifts import split, two_exponentials
+from symgrad.rewrite.stable.shifts import exponent_of, split, two_exponentials
 
 #: How many products and absolute values within each other are taken apart.
 _DEEPEST = 3
@@ -184,3 +185,14 @@ def in_base(patterns: Patterns, node: Node) -> Node | None:
     size = make("abs", plain) * math.log(base)
     is_fine = (size > 0.3) & (size < by_precision(700.0, 85.0))
     return g.select(detour(g.to_real(~is_fine)), better / log_of_constant(g.real(base)), plain)
+
+
+def lambert_of_exponential(patterns: Patterns, node: Node) -> Node | None:
+    """`LambertW(c*exp(x))` from the logarithm of its argument, where that is large."""
+    if "exp" not in patterns.kinds(node.args[0]).factors:
+        return None
+    product = patterns.product(node.args[0])
+    exps = [pair for pair in product.factors if patterns.kind(pair[0]) == "exp"]
+    x, c = exponent_of(patterns, exps), product.node([p for p in product.factors if p not in exps])
+    far = make("wrightomega", x + make("log", make("rounded", c)))
+    return g.select(rarely((x > 40) & (c > 0)), far, node) if exps else None

@@ -10,7 +10,8 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision, detour
+from symgrad.graph.functions.marks import detour
+from symgrad.graph.functions.table import by_precision
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
 
@@ -37,7 +38,7 @@ def normal_argument(patterns: Patterns, x: Node) -> Node:
     return product._replace(sign=1, constants=[(scale, 1)]).node()
 
 
-def _where_extreme(patterns: Patterns, kind: str, node: Node) -> tuple[Node, Parts]:
+def where_extreme(patterns: Patterns, kind: str, node: Node) -> tuple[Node, Parts]:
     if kind == "const":
         exact = node.attr[1]
         return g.TRUE, Parts(g.real(sp.log(abs(exact))), g.real(sp.sign(exact)))
@@ -72,7 +73,7 @@ def beyond_range(patterns: Patterns, factor: Node) -> Parts | None:
     kind = patterns.kind(factor)
     if kind is None or kind not in {*_UNBOUNDED, *_TAILS, "pow", "tanh_slope"}:
         return None
-    condition, parts = _where_extreme(patterns, kind, patterns.peek(factor))
+    condition, parts = where_extreme(patterns, kind, patterns.peek(factor))
     large = detour(g.to_real(condition))
     return Parts(g.select(large, parts.log, g.ZERO), g.select(large, parts.rest, factor))
 

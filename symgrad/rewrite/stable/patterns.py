@@ -75,6 +75,8 @@ class Patterns:
         self._products: dict[Node, Product] = {}
         #: What the rules keep: outlines, terms that may cancel, squares, and split sums.
         self.outlines: dict[Node, Any] = {}
+        self.mixes: dict[Node, Any] = {}
+        self.levelling: dict[Node, bool] = {}
         self.offers: dict[Node, Any] = {}
         self.squares: dict[Node, bool] = {}
         self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}

@@ -5,13 +5,12 @@ from __future__ import annotations
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import HALF, detour, is_whole
+from symgrad.graph.functions.marks import detour, order_in
+from symgrad.graph.functions.table import HALF, NAN, is_whole
+from symgrad.graph.functions.zeros import masked_out
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
-
-#: The exponential of less than this is 0, even times the largest float.
-_UNDERFLOW = -2000.0
 
 
 def _held(condition: Node, value: Node) -> Node:
@@ -19,30 +18,40 @@ def _held(condition: Node, value: Node) -> Node:
     return g.select(detour(g.to_real(condition)), g.stop(value), value)
 
 
+def _is_first(factor: Node, product: Node) -> Node:
+    """Whether no mixed derivative can have been taken, by this factor and by another."""
+    return (order_in(factor) < 1) | (order_in(product) < 2)
+
+
 def power_of_zero(patterns: Patterns, node: Node) -> Node | None:
-    """A power of a product: at `x = 0`, `(x/c)**p` is the same for every `c`."""
+    """A power of a product: at `x = 0`, `(x/c)**p` is the same for every `c`.
+
+    That spares most derivatives the careful program.
+    """
     base, p = node.args[0], node.args[1] if node.op == "pow" else HALF
     product = patterns.product(base)
     varying = [factor for factor, _ in product.factors if not head(factor).plain]
     if len(set(varying)) < 2 or any(is_patched(head(factor)) for factor in varying):
         return None
-    has_zero = g.any_of([g.equal(factor, 0) for factor, _ in product.factors])
-    stuck = has_zero & ~g.isnan(base) & ~g.equal(p, 0)
+    zeros = [g.equal(factor, 0) & _is_first(factor, base) for factor, _ in product.factors]
+    stuck = g.any_of(zeros) & ~g.isnan(base) & ~g.equal(p, 0)
     # A whole power of 0 is smooth, and has mixed derivatives that are not 0.
     rough = stuck & ~(g.equal(base, 0) & (p > 0) & is_whole(p))
     held = product.node([(_held(rough & ~g.equal(f, 0), f), e) for f, e in product.factors])
     return make("pow", held, _held(stuck, p))
 
 
-def double_exponential(patterns: Patterns, node: Node) -> Node | None:
-    """An exponential that has long underflowed where its exponent overflows: `exp(-exp(x))`."""
-    exponent = node.args[0]
-    above, _, terms = patterns.kinds(exponent)
-    if patterns.kind(node) != node.op or is_patched(head(exponent)):
+def power_of_logarithm(patterns: Patterns, node: Node) -> Node | None:
+    """`exp(p*log(y))` as a power, which knows its slope at y = 0."""
+    product = patterns.product(node.args[0])
+    logs = [pair for pair in product.factors if head(pair[0]).op == "log"]
+    if len(logs) != 1 or logs[0][1] != 1:
         return None
-    if (above | terms).isdisjoint(["exp", "expm1", "cosh", "sinh"]):
+    base = patterns.argument(logs[0][0])
+    if patterns.kinds(base).factors:
         return None
-    return make(node.op, _held(exponent < _UNDERFLOW, exponent))
+    power = make("pow", base, product.node([p for p in product.factors if p not in logs]))
+    return g.select(detour(g.to_real(base < 0)), NAN, power)
 
 
 def switched_off(patterns: Patterns, node: Node) -> Node | None:
@@ -56,4 +65,4 @@ def switched_off(patterns: Patterns, node: Node) -> Node | None:
         return None
     is_off = g.any_of([g.equal(step, 0) for step, _ in steps])
     on = product.node([*rest, *[(make("rounded", step), e) for step, e in steps]])
-    return g.select(detour(g.to_real(is_off)), g.ZERO, on)
+    return g.select(detour(g.to_real(is_off)), masked_out(product.node(rest)), on)

@@ -7,15 +7,17 @@ or a length, such as `cos(sqrt(s))`, whose series has no root in it.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.functions import make
-from symgrad.graph.functions.table import detour, horner
+from symgrad.graph.functions.marks import detour, order_in
 from symgrad.rewrite.stable.differences import two_terms
 from symgrad.rewrite.stable.expansions import (
     Monomial,
@@ -30,9 +32,9 @@ from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.patterns import Factors, Patterns
 from symgrad.rewrite.stable.series import POLES, Series
 
-#: The terms that are kept where digits cancel, and where only the point itself is wrong.
-_TERMS, _KINK_TERMS = 18, 8
-#: Further terms, for those that cancel and for the error; and enough to tell a form by.
+#: The terms that are kept. A kernel uses as many as the order of its derivative needs.
+_TERMS = 96
+#: Further terms, for those that cancel; and enough to tell a form by.
 _SPARE, _PROBE = 10, 6
 _ROOTS = LENGTHS | {"sqrt", "pow"}
 
@@ -70,38 +72,39 @@ def _square(patterns: Patterns, group: _Group) -> Node:
 
 
 def _polynomial(
-    patterns: Patterns, group: _Group, terms: Sequence[Fraction], count: int
+    patterns: Patterns, group: _Group, terms: Sequence[Decimal]
 ) -> tuple[Node, Node] | None:
-    """The sum of the first terms over the very first, and what is positive where that is enough."""
-    terms = [term / terms[0] for term in terms[: count + 2]]
-    if len(terms) < count + 2 or max(map(abs, terms)) > 1e30:
+    """The sum of the terms over the first, and what is positive where that is to be used."""
+    ratios = [float(term / terms[0]) for term in terms[:_TERMS]]
+    if len(ratios) < _TERMS or max(map(abs, ratios[:20])) > 1e30:
         return None
-    # What is left out stays below the rounding of the second derivative.
-    left_out = [(k, float(abs(terms[k]))) for k in (count, count + 1)]
-    reach = min([0.5, *[(2e-16 / (k * k * size)) ** (1 / (k - 2)) for k, size in left_out if size]])
-    square, parts = _square(patterns, group), []
+    # Where the terms grow quickly, the later ones leave the range.
+    ratios = list(itertools.takewhile(lambda ratio: abs(ratio) < 1e200, ratios))
+    square, order = _square(patterns, group), order_in(group.argument)
+    parts, reaches = [], []
     for parity in (0, 1):
-        if used := [k for k in range(parity, count, 2) if terms[k]]:
-            coefficients = [_number(term) for term in terms[used[0] : used[-1] + 1 : 2]]
-            parts.append(g.powi(group.argument, used[0]) * horner(square, coefficients))
-    return g.add_all(parts), reach - make("abs", group.argument)
+        if used := [k for k in range(parity, 20, 2) if ratios[k]]:
+            own = ratios[used[0] :: 2]
+            parts.append(g.powi(group.argument, used[0]) * make("series", order, 0, square, *own))
+            reaches.append(make("reach", order, *own))
+    return g.add_all(parts), make("minimum", *reaches) - make("abs", group.argument)
 
 
 def _patched(
-    patterns: Patterns, node: Node, groups: Sequence[_Group], others: Factors, count: int
+    patterns: Patterns, node: Node, groups: Sequence[_Group], others: Factors
 ) -> Node | None:
     """The product of the groups and the other factors, by series where all the groups have one."""
     product = patterns.product(node)
     scale, factors, margins = Fraction(1), [], []
     powers = {base: Fraction() for group in groups for base in group.u.powers}
     for group in groups:
-        series = group.series(patterns, count + _SPARE)
-        found = series and _polynomial(patterns, group, series.terms, count)
+        series = group.series(patterns, _TERMS + _SPARE)
+        found = series and _polynomial(patterns, group, series.terms)
         if not series or not found:
             return None
         factors.append((found[0], 1))
         margins.append(found[1])
-        scale *= series.terms[0] * group.u.scale**series.order
+        scale *= Fraction(series.terms[0]) * group.u.scale**series.order
         for base, p in group.u.powers.items():
             powers[base] += p * series.order
     for factor, exponent in others:
@@ -126,7 +129,7 @@ def cancelling_sum(patterns: Patterns, node: Node) -> Node | None:
     first = u and expansion(patterns, node, u, 1)
     if not (argument and u and first) or first.terms or two_terms(patterns, node):
         return None
-    return _patched(patterns, node, [_Group(argument, u, [(node, 1)])], [], _TERMS)
+    return _patched(patterns, node, [_Group(argument, u, [(node, 1)])], [])
 
 
 def _groups(patterns: Patterns, factors: Factors) -> list[_Group]:
@@ -196,7 +199,6 @@ def removable(patterns: Patterns, node: Node) -> Node | None:
         for group, own in zip(groups, zeros)
         if any((base, not is_zero) in everywhere for base, is_zero in own)
     ]
-    count = _TERMS if chosen else _KINK_TERMS
     chosen = chosen or [group for group in groups if _is_kinked(patterns, group)]
     others = [pair for pair in factors if all(pair not in group.members for group in chosen)]
-    return _patched(patterns, node, chosen, others, count) if chosen else None
+    return _patched(patterns, node, chosen, others) if chosen else None

@@ -1,11 +1,13 @@
-"""Power series at 0 with exact coefficients, so that what cancels on paper cancels here."""
+"""Power series at 0 with many digits, so that what cancels on paper cancels here. Use `DIGITS`."""
 
 from __future__ import annotations
 
+import decimal
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -13,28 +15,44 @@ from typing import TypeAlias
 Taylor: TypeAlias = Callable[[int], Fraction]
 
 
+#: Enough digits that only the rounding of the user's own constants shows.
+DIGITS = decimal.Context(prec=50, traps=[])
+#: Among the first terms, what is this small beside its parts has cancelled: `sqrt(5)**2` is 5.
+_CANCELLED, _FIRST = Decimal("1e-14"), 10
+_ZERO = Decimal()
+
+
+def _number(value: Fraction) -> Decimal:
+    return Decimal(value.numerator) / value.denominator
+
+
+def _total(parts: Sequence[Decimal], place: int) -> Decimal:
+    total = sum(parts, _ZERO)
+    is_noise = total and place < _FIRST and abs(total) < _CANCELLED * max(map(abs, parts))
+    return _ZERO if is_noise else total
+
+
 @dataclass(frozen=True)
 class Series:
     """`x**order*(terms[0] + terms[1]*x + ...)`. The first is not 0; later ones are unknown."""
 
     order: int
-    terms: tuple[Fraction, ...]
+    terms: tuple[Decimal, ...]
 
     def __add__(self, other: Series) -> Series:
         low = min(self.order, other.order)
-        total = [Fraction()] * (min(s.order + len(s.terms) for s in (self, other)) - low)
-        for series in (self, other):
-            for k, term in zip(range(series.order - low, len(total)), series.terms):
-                total[k] += term
+        count = min(s.order + len(s.terms) for s in (self, other)) - low
+        a, b = ((_ZERO,) * (s.order - low) + s.terms for s in (self, other))
+        total = [_total(pair, k) for k, pair in enumerate(zip(a[:count], b))]
         zeros = next((k for k, term in enumerate(total) if term), len(total))
         return Series(low + zeros, tuple(total[zeros:]))
 
     def __mul__(self, other: Series) -> Series:
-        total = [Fraction()] * min(len(self.terms), len(other.terms))
-        for j, a in enumerate(self.terms):
-            for k, b in zip(range(j, len(total)), other.terms) if a else ():
-                if b:
-                    total[k] += a * b
+        a, b = self.terms, other.terms
+        used = [j for j, term in enumerate(a) if term]
+        total = [
+            _total([a[j] * b[k - j] for j in used if j <= k], k) for k in range(min(len(a), len(b)))
+        ]
         return Series(self.order + other.order, tuple(total))
 
     def __pow__(self, n: int) -> Series:
@@ -45,26 +63,31 @@ class Series:
         a, b = self.terms, [self.terms[0] ** n]
         for k in range(1, len(a)):
             parts = [(j * (n + 1) - k) * a[j] * b[k - j] for j in range(1, k + 1) if a[j]]
-            b.append(sum(parts, Fraction()) / (k * a[0]))
+            b.append(_total(parts, k) / (k * a[0]))
         return Series(self.order * n, tuple(b))
 
 
 def monomial(scale: Fraction, power: int, count: int) -> Series:
-    return Series(power, (scale, *[Fraction()] * (count - 1)))
+    return Series(power, (_number(scale), *[_ZERO] * (count - 1)))
 
 
 def composed(taylor: Taylor, scale: Fraction, power: int, count: int) -> Series:
     """A function of `scale*x**power`, to `count` terms."""
     first = next(k for k in range(MOST_ORDER + 1) if taylor(k))
-    terms = [Fraction()] * count
+    terms, factor = [_ZERO] * count, _number(scale)
     for k, at in enumerate(range(0, count, power), first):
-        terms[at] = taylor(k) * scale**k
+        terms[at] = _number(taylor(k)) * factor**k
     return Series(first * power, tuple(terms))
 
 
 def binomial(p: Fraction) -> Taylor:
     """Of `(1 + x)**p`."""
-    return lambda k: math.prod([(p - j) / (j + 1) for j in range(k)], start=Fraction(1))
+
+    @functools.cache
+    def taylor(k: int) -> Fraction:
+        return taylor(k - 1) * (p - k + 1) / k if k else Fraction(1)
+
+    return taylor
 
 
 def bessel(n: int, sign: int) -> Taylor:
@@ -89,9 +112,12 @@ def _integral(even: Taylor, sign: int) -> Taylor:
 
 
 def _over(above: Taylor, below: Taylor) -> Taylor:
+    """Of a quotient by an even function."""
+
     @functools.cache
     def taylor(k: int) -> Fraction:
-        return (above(k) - sum(taylor(j) * below(k - j) for j in range(k))) / below(0)
+        earlier = [taylor(j) * below(k - j) for j in range(k % 2, k, 2) if taylor(j)]
+        return (above(k) - sum(earlier)) / below(0)
 
     return taylor
 

@@ -49,10 +49,12 @@ def exponent_of(patterns: Patterns, factors: Sequence[tuple[Node, int]]) -> Node
 def _weighted(weight: Node, part: Exponentials) -> Exponentials:
     if g.is_value(weight, 1):
         return part
-    level = part.level
+    # The largest term decides, and its weight may be far from 1.
+    is_modest = weight.op == "const" and 1e-8 < abs(weight.value) < 1e8
+    level = part.level if is_modest else part.level + make("exponent", weight) * math.log(2)
     if weight.op != "const":
         # A term of weight 0 must not push the others out of range, nor overflow itself.
-        idle = make("minimum", level - _HEADROOM, g.ZERO)
+        idle = make("minimum", part.level - _HEADROOM, g.ZERO)
         level = g.select(g.equal(weight, g.ZERO), idle, level)
     return part._replace(level=level, scaled=lambda m: weight * part.scaled(m), pure=False)
 

@@ -117,4 +117,5 @@ def test_every_smooth_row_is_in_the_sweep_or_is_the_slope_of_one():
         reached |= {node.op for node in g.walk(nodes)}
     steps = "abs sign copysign floor ceil trunc rint heaviside dirac fmod mod floor_divide gammasgn"
     others = "maximum minimum fma rounded by_precision extern user shift detour"
+    others += " seldom order derived exponent scaled series reach abs_from"
     assert FUNCTIONS.keys() - reached <= {*steps.split(), *others.split()}

@@ -1,0 +1,57 @@
+"""What a derivative leaves in the graph about itself: by what it is, and of which order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from symgrad import graph as g
+from symgrad.derive.sweep import Target, active_nodes
+from symgrad.graph import Node
+
+
+class Marker:
+    """For the derivatives of these outputs, which may be derivatives themselves."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.outputs = outputs
+        inner = [node for node in g.walk(outputs) if node.op == "derived"]
+        self.order = 1 + max([int(node.args[1].value) for node in inner], default=0)
+        self.inherited = [probe for node in inner for probe in node.args[2:] if not probe.free]
+
+    def __call__(self, result: Node, wrt: Iterable[Target]) -> Node:
+        body = g.element(result)
+        if body.plain:
+            return result
+        # A name inside a scan can depend on anything that the outputs do.
+        nodes = [n for base in wrt for n in ([base] if isinstance(base, Node) else self.outputs)]
+        probes = sorted({*self.inherited, *map(_probe, nodes)}, key=lambda node: node.key)
+        return g.build(result.shape, g.apply("derived", body, self.order, *probes))
+
+
+def _probe(node: Node) -> Node:
+    """A scalar that depends on all of the node, whatever is put in its place."""
+    body = g.to_real(g.element(node))
+    return g.reduce("sum", g.by_number(body.free), body)
+
+
+def with_order_raised(roots: Sequence[Node], wrt: Sequence[Target], by: int) -> list[Node]:
+    """The roots, once their `order` nodes count that many more derivatives by these targets."""
+    if all(node.op != "order" for node in g.walk_steps(roots)):
+        return list(roots)
+    order = g.walk(roots)
+    active = active_nodes(order, wrt)
+    done: dict[Node, Node] = {}
+    for node in order:
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        if node in active and node.op == "order":
+            new = g.apply("order", new.args[0] + by, new.args[1])
+        elif node in active and node.op == "scan":
+            step = node.attr
+            varying = [x for x, arg in zip(step.inputs, node.args[1:]) if arg in active]
+            varying += step.inputs[: step.carries]
+            named = [n for n in g.walk(step.outputs) if n.op == "name" and n.attr in wrt]
+            inner = [*varying, *named, *(label for label in wrt if isinstance(label, str))]
+            new = g.in_step(new, functools.partial(with_order_raised, wrt=inner, by=by))
+        done[node] = new
+    return [done[root] for root in roots]

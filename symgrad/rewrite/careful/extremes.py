@@ -1,0 +1,176 @@
+"""Finding where a number beyond the range of floats could decide a result that is within it.
+
+That takes a source, such as an exponential or the tail of a distribution, and something that brings
+its number back: a logarithm, a division, or a product with another such number.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.graph.functions.steps import is_infinite
+from symgrad.graph.functions.table import by_precision
+from symgrad.rewrite.careful.constancy import is_end
+from symgrad.rewrite.careful.tails import SOURCES
+from symgrad.rewrite.stable.kinds import SHIFTED, head, kind_of_exp
+
+_PASSING = {"add", "neg", "mul", "div", "powi", "sqrt", "abs", "select", "choose", "maximum"}
+_PASSING |= {"minimum", "read", "build", "reduce", "name", "stop", "rounded", "saturation"}
+_PASSING |= {"monomial", "log_power"}
+#: The argument that each of these brings back into range.
+_RETURNING = {"log": 0, "log1p": 0, "log2": 0, "log10": 0, "log_abs": 0, "lambertw": 0, "div": 1}
+_RETURNING |= {"xlogy": 1, "xlog1py": 1, "xlogx": 0, "monomial": 1, "saturation": 0}
+#: The decimal exponents that are safe, in float64 and float32.
+_DECADES = 290, 36
+
+
+class Extremes:
+    def __init__(self, roots: Sequence[Node], strict: bool = False) -> None:
+        """If `strict`, any overflow or underflow is a doubt: such a zero is not exact."""
+        self._strict = strict
+        order = g.walk_steps(roots)
+        #: That of the highest derivative among them.
+        self.order = max([int(n.args[1].value) for n in order if n.op == "derived"], default=0)
+        #: Whether such a number can decide a result; and make it infinite, where it should not be.
+        self.matter = self.amplified = False
+        #: Whether the carry of a loop can be such a number by itself, as a running product can.
+        self.in_carries = False
+        is_simple = all(n.op not in SOURCES and n.op not in _OTHER_SOURCES for n in order)
+        #: Holds if one has come so close to the ends that a finite result may be wrong.
+        self.doubt = g.FALSE if is_simple else self._watch(roots, ())[0]
+
+    def _watch(self, roots: Sequence[Node], given: Iterable[Node]) -> tuple[Node, list[bool]]:
+        """The doubt about some roots, and which of them may be extreme, if the `given` ones are."""
+        extreme, conditions = set(given), []
+        for node in g.walk(roots):
+            if node.op == "scan":
+                conditions.append(self._in_scan(node, extreme))
+            elif node.dtype == g.REAL:
+                condition = self._at(node, extreme)
+                if self._strict and node.op in SOURCES and not node.plain:
+                    condition |= is_end(node) & g.all_of(
+                        ~is_end(arg) for arg in node.args if not arg.plain
+                    )
+                conditions.append(condition)
+        return _anywhere(conditions), [root in extreme for root in roots]
+
+    def _at(self, node: Node, extreme: set[Node]) -> Node:
+        op, args = node.op, node.args
+        is_reached = not extreme.isdisjoint(args[:1] if op == "derived" else args)
+        if _is_source(node) or (is_reached and (op in _PASSING or op == "derived")):
+            extreme.add(node)
+        if op in ("sqrt", "norm_root") and _has_squares(args[0]):
+            self.matter = self.amplified = True
+            return self._about_length(node)
+        if op == "saturation" and head(args[0]).op in ("powi", "mul"):
+            self.matter = True
+        if op == "mul" and extreme.issuperset(args):
+            self.matter = True
+        k = 0 if op == "powi" and node.attr < 0 else _RETURNING.get(op)
+        operand = None if k is None else args[k]
+        if op == "saturation" and is_reached:
+            operand = args[2] + args[0] * args[1]
+        elif operand not in extreme:
+            self.matter |= is_reached and op in ("sqrt", "pow") and self.order > 0
+            return g.FALSE
+        assert operand is not None
+        self.matter = True
+        self.amplified |= op not in ("div", "powi", "saturation") or args[0] in extreme
+        size = make("abs", operand)
+        low, high = _limits(1 / (self.order + 1))
+        # A result that is 0 or infinite shows by itself, unless it is a quotient by infinity.
+        is_hidden = op in ("div", "saturation") and args[0] in extreme
+        is_high = (size > high) & (g.TRUE if is_hidden else ~is_infinite(operand))
+        return ((size < low) & (size > 0)) | is_high
+
+    def _about_length(self, root: Node) -> Node:
+        squares = root.args[0]
+        low, high = _limits(min(1, 2 / max(2 * self.order - 1, 1)))
+        if root.op == "sqrt":
+            return squares > high
+        return (squares > high) | ((squares < low) & (_sum_of_sizes(squares) > 0))
+
+    def _in_scan(self, node: Node, extreme: set[Node]) -> Node:
+        step = node.attr
+        products = [
+            head(g.element(out)).op in ("mul", "div", "reduce")
+            for out in step.outputs[: step.carries]
+        ]
+        given = [slot for slot, is_product in zip(step.inputs, products) if is_product]
+        self.in_carries |= bool(given)
+        pairs = list(zip(step.inputs, node.args[1:]))[step.carries :]
+        given += [slot for slot, operand in pairs if operand in extreme]
+        doubt, found = self._watch(step.outputs, given)
+        extreme.update(result for result, is_found in zip(g.results(node), found) if is_found)
+        if doubt is g.FALSE:
+            return doubt
+        watching = dataclasses.replace(step, outputs=(*step.outputs, doubt))
+        steps = g.scan_of(watching, node.args[0], node.args[1:])[-1]
+        return g.element(steps)
+
+
+_OTHER_SOURCES = {"sqrt", "norm_root", "reduce", "scan", "saturation"}
+
+
+def _anywhere(conditions: Iterable[Node]) -> Node:
+    """Whether any holds at any of its indices, with one loop for each set of those."""
+    groups: dict[frozenset[Node], list[Node]] = {}
+    for condition in conditions:
+        groups.setdefault(condition.free, []).append(condition)
+    return g.any_of(
+        g.reduce("max", g.by_number(free), g.to_real(g.any_of(own))) > 0
+        for free, own in groups.items()
+    )
+
+
+def _limits(share: float) -> tuple[Node, Node]:
+    low, high = ([10 ** (side * share * n) for n in _DECADES] for side in (-1, 1))
+    return by_precision(*low), by_precision(*high)
+
+
+def _is_source(node: Node) -> bool:
+    if node.op == "mul":
+        # A sum of shifted exponentials is in range, unless they have weights.
+        return any(head(a).op == "exp" and kind_of_exp(head(a)) == SHIFTED for a in node.args)
+    if node.op in ("exp", "expm1"):
+        return not node.plain and kind_of_exp(node) == "exp"
+    if node.op == "partial":
+        return node.attr.function in SOURCES
+    return (node.op in SOURCES and not node.plain) or (node.op, node.attr) == ("reduce", "prod")
+
+
+def squares_under(total: Node) -> list[Node]:
+    """The operations of a sum of squares, down to the squares."""
+
+    def enter(node: Node) -> bool:
+        return node.dtype == g.REAL and node.op in _SUMMING and not _is_square(node)
+
+    return g.walk([total], enter)
+
+
+_SUMMING = {"add", "neg", "mul", "div", "select", "choose", "read", "build", "reduce", "rounded"}
+
+
+def _is_square(node: Node) -> bool:
+    if node.op == "powi":
+        return bool(node.attr > 1)
+    return node.op == "mul" and node.args[0] is node.args[1]
+
+
+def _has_squares(total: Node) -> bool:
+    return any(_is_square(node) and not node.plain for node in squares_under(total))
+
+
+def _sum_of_sizes(total: Node) -> Node:
+    """The sum of squares with absolute values in their place: 0 only if every term is."""
+    done: dict[Node, Node] = {}
+    for node in squares_under(total):
+        if _is_square(node):
+            done[node] = make("abs", node.args[0])
+        else:
+            done[node] = g.rebuild(node, [done.get(arg, arg) for arg in node.args])
+    return done[total]

@@ -1,0 +1,97 @@
+"""Following kinks through the operations above them, to where they may have cancelled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.rewrite.stable.regions import operands
+
+#: The most operations between a kink and the place where it is resolved; less if there are many.
+_MOST, _FEWEST, _IN_ALL = 64, 8, 4000
+_NO_CONE: frozenset[Node] = frozenset()
+_UNSLOPED = ("derived", "shift", "stop", "order")
+_FREE = ("read", "build", "name")
+
+
+def sloped(roots: Sequence[Node], enters: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+    """The nodes that a derivative passes. One in the formula has its kinks resolved."""
+    return g.walk(roots, lambda node: node.op not in _UNSLOPED and enters(node))
+
+
+def exits(
+    roots: Sequence[Node],
+    order: Sequence[Node],
+    kinks: Container[Node],
+    count: int,
+    is_curved: Callable[[Node, Sequence[frozenset[Node]]], bool],
+    follows: Callable[[Node], Sequence[Node]] = operands,
+) -> dict[Node, frozenset[Node]]:
+    """The last operations that are not linear in some kinks, each with all that lies between.
+
+    Beyond them an average of parts is the average of the whole. `is_curved` gets a node and the
+    cones of its operands.
+    """
+    most = max(min(_MOST, _IN_ALL // count), _FEWEST)
+    cones: dict[Node, frozenset[Node]] = {}
+    curved: set[Node] = set()
+    exposed = set(roots)
+    for node in order:
+        parts = follows(node)
+        below = [cones.get(part, _NO_CONE) for part in parts]
+        cone = _NO_CONE.union(*below)
+        if len(cone) > most and sum(n.op not in _FREE for n in cone) > most:
+            exposed.update(parts)
+            cone = _NO_CONE
+        exposed.update(arg for arg in node.args if arg not in operands(node))
+        if node.dtype == g.BOOL and node.op in ("lt", "le", "eq") and node not in kinks:
+            continue
+        if cone or node in kinks:
+            cones[node] = cone | {node}
+            if cone and node.dtype == g.REAL and is_curved(node, below):
+                curved.add(node)
+    found = {}
+    for node in reversed(order):
+        if node in exposed and node in curved:
+            found[node] = cones[node]
+        elif node in exposed:
+            exposed.update(follows(node))
+    return found
+
+
+def is_linear(node: Node, below: Sequence[frozenset[Node]]) -> bool:
+    """Whether it is linear in the operands that have a cone, or made of linear pieces."""
+    if node.op == "mul":
+        return not all(below)
+    if node.op == "div":
+        return not below[1]
+    return node.op in _LINEAR
+
+
+_LINEAR = {*_FREE, "add", "neg", "select", "choose", "rounded", "require", "maximum", "minimum"}
+_LINEAR |= {"abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
+
+
+def with_exits(
+    roots: Sequence[Node],
+    found: Container[Node],
+    resolved: Callable[[Node], tuple[Node, Node] | None],
+    in_step: Callable[[Sequence[Node]], Sequence[Node]],
+) -> list[Node]:
+    """The roots with another formula at each exit, where a condition holds.
+
+    `resolved` gives the condition and the formula, in the old nodes.
+    """
+    done: dict[Node, Node] = {}
+
+    def rebuilt(nodes: Sequence[Node], has_exits: bool) -> list[Node]:
+        for node in g.walk(nodes, done=done):
+            new = g.in_step(g.rebuild(node, [done[arg] for arg in node.args]), in_step)
+            done[node] = new
+            if has_exits and node in found and (parts := resolved(node)):
+                where, value = rebuilt(parts, False)
+                done[node] = g.select(where, value, new)
+        return [done[node] for node in nodes]
+
+    return rebuilt(roots, True)

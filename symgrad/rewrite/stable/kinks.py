@@ -1,0 +1,281 @@
+"""At a kink, a derivative is the average of the one-sided derivatives of the whole formula.
+
+Part by part, `max(x, 0) + log1p(exp(-abs(x)))` has no curvature at 0. So the last operation that is
+not linear in the kinks gets a second branch, for the points at which one of them is met:
+
+    log1p(exp(-abs(x)))   becomes, at x = 0,   (log1p(exp(-x)) + log1p(exp(x)))/2
+
+A `where` whose tests all put the point on one side has a one-sided derivative already, and stays.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.errors import UnsupportedError
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.graph.functions.marks import order_in, rarely
+from symgrad.graph.functions.table import HALF, by_precision
+from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
+from symgrad.rewrite.stable.expansions import is_patched
+from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.lengths import is_squares, root
+from symgrad.rewrite.stable.patterns import Patterns, linear
+from symgrad.rewrite.stable.regions import Region, Side, at, nearest, opened
+from symgrad.rewrite.tangents import tangent
+
+KINKS = frozenset(["abs", "sign", "heaviside", "maximum", "minimum", "lt", "le", "eq", "copysign"])
+_CONTINUOUS = ("abs", "maximum", "minimum")
+#: Whether each of three groups of kinks is approached from above. Any two meet in all four ways.
+_SIDES = [g.variable(Side(k), g.BOOL) for k in range(3)]
+_WAYS = [(True, True, True), (False, True, False), (True, False, False), (False, False, True)]
+_MOST_OPENED = 48
+_ODD = {"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "expm1", "log1p"}
+
+
+class _Kink(NamedTuple):
+    """An operation that switches where some quantity is 0."""
+
+    #: The same for all that switch together.
+    surface: Hashable
+    #: Whether its first side minus its second rises with that quantity.
+    rises: bool
+    #: Whether the point belongs to the side above. None if it belongs to neither.
+    owner: bool | None
+    #: Whether it patches a single point, or the quantity is never negative.
+    has_one_side: bool
+
+
+def _compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
+    if op in ("abs", "sign", "heaviside", "copysign"):
+        return args[op == "copysign"], g.ZERO
+    return args[0], args[1]
+
+
+def _kink(patterns: Patterns, node: Node) -> _Kink | None:
+    if node.op not in KINKS or node.plain or len(node.args) > 2:
+        return None
+    a, b = _compared(node.op, node.args)
+    ends = [(side, sign) for side, sign in ((a, 1.0), (b, -1.0)) if not g.is_value(side, 0)]
+    while len(ends) == 1 and _keeps_sign(head(ends[0][0])):
+        ends = [(patterns.peek(ends[0][0]).args[0], ends[0][1])]
+    if a is b or any(head(side).op in ("shift", "stop") for side, _ in ends):
+        return None
+    terms = linear(patterns, ends)
+    if not terms or not all(map(math.isfinite, terms.values())):
+        return None
+    lead = terms[max(terms, key=lambda key: (bool(key), sum(f.key * e for f, _, e in key)))]
+    surface = frozenset((key, c / lead) for key, c in terms.items())
+    rises = lead > 0
+    (size, sign), *others = ends
+    if not others and (head(size).op in LENGTHS or _is_length(patterns, size)):
+        return _Kink(surface, sign > 0, None, True)
+    if node.op in ("lt", "le"):
+        return _Kink(surface, rises, rises == (node.op == "lt"), False)
+    at_zero = node.args[1] if node.op == "heaviside" else HALF
+    if node.op == "copysign" or g.is_value(at_zero, 0) or g.is_value(at_zero, 1):
+        return _Kink(surface, rises, rises != g.is_value(at_zero, 0), False)
+    return _Kink(surface, rises, None, node.op == "eq")
+
+
+def _keeps_sign(node: Node) -> bool:
+    """Whether it rises through 0 where its argument does."""
+    return node.op in _ODD or (node.op == "powi" and node.attr > 0 and node.attr % 2 == 1)
+
+
+def _is_length(patterns: Patterns, node: Node) -> bool:
+    top = head(node)
+    return is_squares(patterns, top.args[0] if top.op == "sqrt" else node)
+
+
+def _unsettled(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
+    """The kinks, without those that agree on the side to which their point belongs."""
+    kinks = {node: kink for node in order if (kink := _kink(patterns, node))}
+    owners: dict[Hashable, set[bool | None]] = {}
+    for kink in kinks.values():
+        owners.setdefault(kink.surface, set()).add(kink.owner)
+    return {n: k for n, k in kinks.items() if k.owner is None or len(owners[k.surface]) > 1}
+
+
+def _is_step(node: Node) -> bool:
+    """Whether it is constant on each side, and has no slope of its own to correct."""
+    node = head(node)
+    if node.op == "select":
+        return all(arg.op == "const" for arg in node.args[1:])
+    return node.op in ("heaviside", "sign", "copysign")
+
+
+def in_kinks(patterns: Patterns, node: Node) -> Node | None:
+    """`copysign` and the root of one square, in terms of `abs` and a step."""
+    if node.op == "copysign" and node.args[0] is not g.ONE:
+        size, sign = make("abs", node.args[0]), node.args[1]
+        if sign.op == "const":
+            return math.copysign(1, sign.value) * size
+        return size * make("copysign", 1, sign)
+    return root(patterns, node) if node.op == "sqrt" and head(node.args[0]).op == "powi" else None
+
+
+def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
+    # The branches of a stable form hold no kink of the user's.
+    order = sloped(roots, lambda node: not is_patched(node))
+    kinks = _unsettled(patterns, order)
+
+    def surfaces(cone: frozenset[Node]) -> set[Hashable]:
+        return {kinks[node].surface for node in cone if node in kinks}
+
+    def is_partial(factor: Node, cone: frozenset[Node]) -> bool:
+        """Whether it is a step, or has a patch on a pole, that another factor may make good."""
+        own = [node for node in cone if node in kinks and node.op not in _CONTINUOUS]
+        is_lopsided = _is_step(factor) and any(node.op != "sign" for node in own)
+        return is_lopsided or any(kinks[node].has_one_side for node in own)
+
+    def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
+        if node.op == "select":
+            return node.args[0].dtype == g.BOOL and bool(below[0]) and not _is_step(node)
+        if node.op == "mul" and not surfaces(below[0]).isdisjoint(surfaces(below[1])):
+            return True
+        if node.op == "mul":
+            # A matrix product must stay one.
+            is_elementwise = any(arg.free == node.free for arg in node.args)
+            is_scaling = node.args[0].op == "const"
+            return is_elementwise and not is_scaling and any(map(is_partial, node.args, below))
+        return not is_linear(node, below)
+
+    found = exits(roots, order, kinks, len(kinks), is_curved) if kinks else {}
+    if not found and all(node.op != "scan" for node in order):
+        return list(roots)
+
+    def resolved(node: Node) -> tuple[Node, Node]:
+        cone = found[node]
+        own = {n: kinks[n] for n in g.walk([node], cone.__contains__) if n in cone and n in kinks}
+        jumps = any(n.op not in _CONTINUOUS for n in own)
+        inside = set(cone)
+        if jumps:
+            inside |= nearest(node, _MOST_OPENED, lambda n: n in cone or n not in found)
+        return _Exit(node, inside, own).resolved(jumps)
+
+    return with_exits(roots, found, resolved, lambda step: averaged(patterns, step))
+
+
+class _Exit:
+    """The formula of one exit, with a variable for the side from which each kink is approached."""
+
+    def __init__(self, node: Node, inside: set[Node], kinks: dict[Node, _Kink]) -> None:
+        self.kinks = kinks
+        free = dict.fromkeys(kink.surface for kink in kinks.values() if not kink.has_one_side)
+        self.sides = {surface: _SIDES[k % 3] for k, surface in enumerate(free)}
+        self.region = Region(*opened(node, inside, self._sided))
+
+    def _sided(self, old: Node, args: Sequence[Node]) -> Node:
+        """A `sided` node holds the operation as it is, as it is on a side, and what it compares."""
+        kink, new = self.kinks.get(old), g.rebuild(old, args)
+        if kink is None:
+            return new
+        a, b = _compared(old.op, args)
+        side = g.TRUE if kink.has_one_side else self.sides[kink.surface]
+        above = side if kink.rises else ~side
+        is_above, op = g.select(above, b <= a, b < a), old.op
+        if op == "abs":
+            value = make("abs_from", a, g.select(above, g.ONE, -g.ONE))
+        elif op in ("maximum", "minimum"):
+            chosen = g.select(is_above, a, b) if op == "maximum" else g.select(is_above, b, a)
+            value = g.select(g.equal(a, b), chosen, new)
+        elif op in ("lt", "le", "eq"):
+            value = g.FALSE if op == "eq" else g.select(above, a < b, a <= b)
+        else:
+            step = g.select(above, g.ONE, g.ZERO if op == "heaviside" else -g.ONE)
+            value = g.select(g.equal(a, 0), step, new)
+        return g.intern("sided", (new, value, a, b), None, new.dtype)
+
+    def _formula(self, way: Sequence[bool] | None) -> Node:
+        """On one side of each kink; or, with None, as it was written."""
+        sides = dict(zip(_SIDES, map(g.boolean, way or _WAYS[0])))
+        [formula] = g.transform(
+            [self.region.formula], lambda n: n.args[way is not None] if n.op == "sided" else n
+        )
+        return at(formula, sides)
+
+    def resolved(self, jumps: bool) -> tuple[Node, Node]:
+        count = len(self.sides)
+        written = self._formula(None)
+        sides = [self._formula(way) for way in _WAYS[: 2 ** min(count, 2)]]
+        sided = [node for node in g.walk([self.region.formula]) if node.op == "sided"]
+        ends = g.transform(
+            [end for node in sided for end in node.args[2:]],
+            lambda n: n.args[0] if n.op == "sided" else n,
+        )
+        met = [
+            g.equal(a, b) & (order_in(a - b) > (0 if jumps else 1))
+            for a, b in zip(ends[::2], ends[1::2])
+        ]
+        value = self._across_jumps(written, sides, ends) if jumps else _mean(sides)
+        where, value = self.region.restored(g.any_of(met), value)
+        return rarely(where), value
+
+    def _across_jumps(self, written: Node, sides: Sequence[Node], ends: Sequence[Node]) -> Node:
+        """The mean of the sides that are continuous at the point, and have a finite slope there.
+
+        They correct only how the formula changes with what is compared. Along the kink it stays as
+        it was written: two branches may meet at one point by chance.
+        """
+        leaves = self.region.leaves
+        compared = set().union(*[_sources(leaves[n]) for n in g.walk(ends) if n in leaves])
+        moving = [v for v, n in leaves.items() if v.dtype == g.REAL and _overlap(n, compared)]
+        held = {variable: g.stop(variable) for variable in moving}
+        is_halfway = _is_close(_mean(sides), written)
+        fitting = [
+            (is_halfway | _is_close(side, written))
+            & (make("abs", g.intern("steepness", (side, *moving), None, g.REAL)) < math.inf)
+            for side in sides
+        ]
+        changes = [g.select(fits, s - at(s, held), g.ZERO) for fits, s in zip(fitting, sides)]
+        count = g.add_all(map(g.to_real, fitting))
+        return g.select(count > 0, at(written, held) + g.add_all(changes) / count, written)
+
+
+def _mean(values: Sequence[Node]) -> Node:
+    return g.add_all(values) / len(values)
+
+
+def _is_close(a: Node, b: Node) -> Node:
+    slack = by_precision(1e-12, 1e-5)
+    return make("abs", a - b) <= slack * (make("abs", b) + 1e-3)
+
+
+def _sources(node: Node) -> set[tuple[Node, Node | None]]:
+    """The inputs that a value comes from, each with its read if that is of one fixed entry."""
+
+    def is_entry(n: Node) -> bool:
+        return n.op == "read" and not n.free and n.args[0].op in ("input", "data")
+
+    found = g.walk([node], lambda n: n.dtype in (g.REAL, g.TUPLE) and not is_entry(n))
+    return {(n.args[0], n) for n in found if is_entry(n)} | {
+        (n, None) for n in found if n.op in ("input", "data") and n.dtype == g.REAL
+    }
+
+
+def _overlap(node: Node, sources: set[tuple[Node, Node | None]]) -> bool:
+    wholes = {array for array, entry in sources if entry is None}
+    arrays = {array for array, _ in sources}
+    return any(
+        array in wholes or (array, entry) in sources or (entry is None and array in arrays)
+        for array, entry in _sources(node)
+    )
+
+
+def with_steepness(node: Node) -> Node:
+    """The slope that `steepness` stands for, now that the formula has its stable form."""
+    if node.op != "steepness":
+        return node
+    side, *moving = node.args
+    slopes = []
+    for leaf in moving:
+        # If it has no slope in some value, such as an order, no derivative will be by that.
+        with contextlib.suppress(UnsupportedError):
+            slopes.append(make("abs", tangent(side, leaf)))
+    return make("shift", g.add_all(slopes))

@@ -1,0 +1,85 @@
+"""A function of a length, where the length is 0: its even part, which is smooth in the squares.
+
+    f(r)   becomes, at s = r**2 = 0,   f(0) + f''(0)*s/2 + f''''(0)*s**2/24
+
+That is the average of the one-sided derivatives along any line through the point.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+from symgrad.graph.functions.marks import is_rare, order_in, rarely
+from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
+from symgrad.rewrite.stable.expansions import is_patched
+from symgrad.rewrite.stable.regions import Region, at, opened, operands
+from symgrad.rewrite.tangents import tangent
+
+ROOTS = frozenset(["norm_root", "hypot"])
+_MOST_LENGTHS = 3
+#: The fourth derivative of a larger formula costs more to write down than it is likely worth.
+_SMALL = 24
+
+
+def _follows(node: Node) -> Sequence[Node]:
+    """A series has taken care of its formula, and the squares under a root are a leaf."""
+    has_series = is_patched(node) and not is_rare(node.args[0])
+    return () if has_series or node.op in ROOTS else operands(node)
+
+
+def _is_resolved(node: Node) -> bool:
+    return node.op == "select" and node.args[1].op == "rounded" and is_rare(node.args[0])
+
+
+def even_at_zero(roots: Sequence[Node]) -> list[Node]:
+    order = sloped(roots, lambda node: not _is_resolved(node))
+    lengths = {node for node in order if node.op in ROOTS and not node.plain}
+
+    def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
+        return not is_linear(node, below)
+
+    found = exits(roots, order, lengths, len(lengths), is_curved, _follows) if lengths else {}
+    if not found and all(node.op != "scan" for node in order):
+        return list(roots)
+    return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_zero)
+
+
+def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
+    region = Region(*opened(node, {n for n in cone if n.op not in ROOTS}))
+    formula, conditions = region.formula, []
+    lengths = [(r, root) for r, root in region.leaves.items() if root.op in ROOTS]
+    for r, root in lengths[:_MOST_LENGTHS]:
+        if _has_pole(region.formula, r):
+            continue
+        squares = g.variable(("squares", r.attr))
+        region.leaves[squares] = (
+            root.args[0] if root.op == "norm_root" else g.add_all(x * x for x in root.args)
+        )
+        second = tangent(tangent(formula, r), r)
+        terms = [formula, second * squares / 2]
+        if len(g.walk([formula])) <= _SMALL:
+            terms.append(tangent(tangent(second, r), r) * g.powi(squares, 2) / 24)
+        even = at(g.add_all(terms), {r: g.ZERO})
+        conditions.append(g.equal(squares, 0) & (order_in(squares) > 1))
+        formula = g.select(conditions[-1] & (make("abs", even) < math.inf), even, formula)
+    if not conditions:
+        return None
+    where, value = region.restored(g.any_of(conditions), formula)
+    return rarely(where), make("rounded", value)
+
+
+def _has_pole(formula: Node, r: Node) -> bool:
+    """Whether it divides by the length, or takes its logarithm, as most potentials do."""
+
+    def is_multiple(node: Node) -> bool:
+        return r in g.walk([node], lambda n: n.op in ("mul", "neg", "powi", "div"))
+
+    return any(
+        is_multiple(node.args[node.op == "div"])
+        for node in g.walk([formula])
+        if node.op in ("div", "log", "pow", "sqrt") or (node.op == "powi" and node.attr < 0)
+    )

@@ -1,0 +1,120 @@
+"""A few elementwise operations as one small formula, which a rule can copy and differentiate."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Container, Mapping, Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node
+from symgrad.graph.functions import make
+
+_ENDS = {"input", "data", "const", "reduce", "result", "stop", "shift", "derived", "to_real"}
+_ENDS |= {"order"}
+
+
+def operands(node: Node) -> Sequence[Node]:
+    """The reals and conditions that each element of the node is computed from."""
+    if node.op in _ENDS or node.dtype not in (g.REAL, g.BOOL):
+        return ()
+    if node.op == "name" and node.dtype != g.REAL:
+        return ()
+    if node.op in ("read", "build"):
+        is_open = node.op == "build" or node.args[0].op in ("build", "name")
+        return node.args[:is_open]
+    return [arg for arg in node.args if arg.dtype != g.INT]
+
+
+def nearest(
+    node: Node,
+    most: int,
+    enters: Callable[[Node], bool],
+    follows: Callable[[Node], Sequence[Node]] = operands,
+) -> set[Node]:
+    """That many of the operations below the node. Reads and arrays are not counted."""
+    found: set[Node] = set()
+    waiting = deque([node])
+    while waiting and most > 0:
+        node = waiting.popleft()
+        if node not in found and operands(node) and enters(node):
+            found.add(node)
+            if node.op in ("read", "build", "name"):
+                waiting.extendleft(operands(node))
+            else:
+                waiting.extend(follows(node))
+                most -= 1
+    return found
+
+
+def opened(
+    node: Node,
+    inside: Container[Node],
+    rule: Callable[[Node, Sequence[Node]], Node] = g.rebuild,
+) -> tuple[Node, set[Node]]:
+    """The node without the arrays and names among the operations inside, and its new operations.
+
+    `rule` makes each operation from its new arguments.
+    """
+    bodies: dict[Node, Node] = {}
+    edge: set[Node] = set()
+    for old in g.walk([node], inside.__contains__):
+        if old not in inside:
+            edge.add(old)
+        elif old.op == "build":
+            bodies[old] = bodies.get(old.args[0], old.args[0])
+        elif old.op == "name":
+            # This is 0, and keeps the gradient at the name what it was.
+            edge.add(zero := make("rounded", g.element(old) - g.element(old.args[0])))
+            bodies[old] = (bodies.get(old.args[0]) or g.element(old.args[0])) + zero
+        elif old.op == "read":
+            moves = dict(zip(g.axes(old.args[0].shape), old.args[1:]))
+            body = bodies.get(old.args[0])
+            if body is None:
+                edge.add(old)
+                continue
+            leaves = [
+                n for n in g.walk([body], lambda n: n not in edge) if n in edge and not n.shape
+            ]
+            bodies[old], *moved = g.substitute_all([body, *leaves], moves)
+            edge.update(moved)
+        else:
+            bodies[old] = rule(old, [bodies.get(arg, arg) for arg in old.args])
+    result = bodies.get(node, node)
+
+    def is_inside(new: Node) -> bool:
+        return new not in edge and new.op != "read" and bool(operands(new))
+
+    return result, set(filter(is_inside, g.walk([result], is_inside)))
+
+
+class Region:
+    """An opened formula in variables of its own, one for each value that comes from outside."""
+
+    def __init__(self, formula: Node, inside: Container[Node]) -> None:
+        #: What each variable stands for.
+        self.leaves: dict[Node, Node] = {}
+        done: dict[Node, Node] = {}
+        for node in g.walk([formula], inside.__contains__):
+            if node in inside:
+                done[node] = g.rebuild(node, [done[arg] for arg in node.args])
+            elif node.op == "const" or (node.op == "input" and isinstance(node.attr, Side)):
+                done[node] = node
+            else:
+                done[node] = g.variable(("leaf", len(self.leaves)), node.dtype)
+                self.leaves[done[node]] = node
+        self.formula = done[formula]
+
+    def restored(self, *formulas: Node) -> list[Node]:
+        """Formulas in the variables, as formulas in what those stand for."""
+        return g.replace(formulas, self.leaves)
+
+
+class Side(int):
+    """The identity of a variable that a rule puts into a formula, and that a `Region` keeps."""
+
+    __slots__ = ()
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
+def at(formula: Node, values: Mapping[Node, Node]) -> Node:
+    return g.replace([formula], values)[0]

@@ -1,0 +1,166 @@
+"""A smooth function has its true derivatives however it is spelled; a kink has their average."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+from sympy import Abs, Eq, Heaviside, Max, Min, Piecewise, cos, exp, log, sign, sin, sqrt
+
+import symgrad as sg
+from tests.rewrite.exact import assert_right
+
+x, y, z = sp.symbols("x y z")
+_R = sqrt(5) * Abs(x - y) / z
+
+SMOOTH = [
+    Max(x, 0) + log(1 + exp(-Abs(x))),
+    Max(2 * x, 0) + log(1 + exp(-2 * Abs(x))),
+    -Min(-x, 0) + log(1 + exp(-sqrt(x**2))),
+    Piecewise((x, x > 0), (0, True)) + log(1 + exp(-Abs(x))),
+    Piecewise((1 / (1 + exp(-Abs(x))), x >= 0), (exp(-Abs(x)) / (1 + exp(-Abs(x))), True)),
+    Piecewise((x, x > 0), (0, True)) + Piecewise((x, x < 0), (0, True)),
+    Piecewise((sin(x), x > 0), (sin(x), x < 0), (0, True)),
+    sign(x) * Abs(x),
+    sign(x) * (1 - exp(-2 * Abs(x))) / (1 + exp(-2 * Abs(x))),
+    x * Heaviside(x) + log(1 + exp(-Abs(x))),
+    x * Heaviside(x, 0) + log(1 + exp(-Abs(x))),
+    Max(x, 0) ** 2 + Min(x, 0) ** 2,
+    exp(Min(x, 0)) / (1 + exp(-Abs(x))),
+    sin(Max(x, 0) + log(1 + exp(-Abs(x)))) ** 3,
+    sp.tanh(Abs(x)) * Abs(x),
+    log(sp.cosh(Abs(x))),
+    sign(x) * Abs(sin(x)) + Abs(sp.tanh(Abs(x))) * sign(x),
+    Piecewise((1, Eq(x, 0)), ((exp(x) - 1) / x, True)),
+    Piecewise((sin(x) / x, sp.Ne(x, 0)), (1, True)),
+    Piecewise((sin(Abs(x)) / Abs(x), Abs(x) > 0), (1, True)),
+    sin(x) * x / Piecewise((1, Eq(x, 0)), (x, True)),
+]
+
+
+@pytest.mark.parametrize("formula", SMOOTH, ids=str)
+def test_a_smooth_function_has_its_derivatives_at_the_kinks_of_its_parts(formula):
+    assert_right(formula, [x], [(0,), (0.7,), (-0.7,)], atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("formula", "point"),
+    [
+        (Max(x, y) + log(1 + exp(-Abs(y - x))) * z**0, (0.5, 0.5, 1)),
+        (Max(x, y) * Min(x, y) * z, (2, 2, 3)),
+        ((1 + _R + _R**2 / 3) * exp(-_R), (0.5, 0.5, 2)),
+        ((1 + _R + 5 * (x - y) ** 2 / 3 / z**2) * exp(-_R), (0.5, 0.5, 2)),
+        (exp(sum(Max(s, 0) + log(1 + exp(-Abs(s))) for s in (x, y, z, x + y))), (0, 0, 0)),
+        (Piecewise((exp(x), Eq(x, y)), ((exp(x) - exp(y)) / (x - y), True)) * z, (1, 1, 2)),
+        (Piecewise((log(y), Eq(x, 0)), ((y**x - 1) / x, True)) * z, (0, 3, 2)),
+        (Piecewise((y, Eq(x, 1)), ((1 - x**y) / (1 - x), True)) * z, (1, 4.5, 2)),
+    ],
+    ids=str,
+)
+def test_so_has_one_of_several_variables(formula, point):
+    assert_right(formula, [x, y, z], [point], atol=1e-13)
+
+
+_S = x**2 + y**2 + z**2
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        (1 + sqrt(5 * _S) + 5 * _S / 3) * exp(-sqrt(5 * _S)),
+        (1 + sqrt(3) * sqrt(_S)) * exp(-sqrt(3) * sqrt(_S)),
+        Max(1 - sqrt(_S), 0) ** 4 * (4 * sqrt(_S) + 1),
+        log(sp.cosh(sqrt(_S))),
+        sqrt(_S) * sp.erf(sqrt(_S)),
+        sqrt(_S) + 2 * log(1 + exp(-sqrt(_S))),
+        sin(sqrt(_S)) * x / Piecewise((1, Eq(sqrt(_S), 0)), (sqrt(_S), True)),
+        Piecewise(((1 - cos(sqrt(_S))) / _S, _S > 0), (sp.S.Half, True)),
+    ],
+    ids=str,
+)
+def test_an_even_function_of_a_length_is_smooth_at_the_origin(formula):
+    assert_right(formula, [x, y, z], [(0, 0, 0), (0.1, 0.2, 0.3)], atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "formula", [Abs(x), Max(x, 0), Max(x, 0) ** 2, exp(Abs(x)), exp(Max(x, 2 * x))], ids=str
+)
+def test_a_true_kink_has_the_average_of_the_one_sided_derivatives(formula):
+    assert_right(formula, [x], [(0,)], sides=(1, -1))
+
+
+@pytest.mark.parametrize(
+    ("formula", "slope"),
+    [
+        (Piecewise((x, x > 0), (0, True)), 0),
+        (Piecewise((x, x >= 0), (0, True)), 1),
+        (Piecewise((sqrt(Max(x, 0)), x > 0), (3 * x, True)), 3),
+        (Piecewise((1 + Abs(x), x > 0), (3 * x, True)), 3),
+        (Piecewise((0, Eq(x, 0)), (sqrt(x), True)), 0),
+        (Piecewise((0, Eq(x, 0)), (x * log(Abs(x)), True)), 0),
+        (Piecewise((5 + 2 * x, Eq(x, 0)), (x, True)), 2),
+    ],
+    ids=str,
+)
+def test_a_jump_or_an_infinite_slope_leaves_the_point_to_its_own_branch(formula, slope):
+    assert sg.function([x], formula).grad()(0.0) == slope
+
+
+def test_branches_that_meet_by_chance_keep_their_own_slopes_along_the_kink():
+    zero_inflated = Piecewise(
+        (log(x + (1 - x) * exp(-z)), Eq(y, 0)), (log(1 - x) + y * log(z) - z, True)
+    )
+    slopes = sg.function([x, y, z], zero_inflated).grad()(0.0, 0.0, 2.0)
+    assert_allclose([slopes[0], slopes[2]], [np.expm1(2.0), -1])
+
+
+X, T = np.array([[1.0, 2], [1, -1], [1, 3]]), np.array([1.0, 0, 1])
+_TAIL = lambda u: np.log1p(np.exp(-abs(u)))
+
+
+@pytest.mark.parametrize(
+    "softplus",
+    [
+        lambda u: np.sum(np.maximum(u, 0) + _TAIL(u)),
+        lambda u: np.sum(np.maximum(u, 0)) + np.sum(_TAIL(u)),
+        lambda u: np.sum(np.where(u > 0, u, 0)) + np.sum(_TAIL(u)),
+        lambda u: np.sum((u > 0) * u + _TAIL(-u)),
+        lambda u: np.sum(np.clip(u, 0, None) + _TAIL(u)),
+        lambda u: np.sum((u + abs(u)) / 2 + sg.name(_TAIL(u), "tail")),
+        lambda u: np.sum(np.maximum(u, 0) + np.log1p(np.exp(-sg.name(abs(u), "size")))),
+        lambda u: np.sum(u * np.heaviside(u, 1) + _TAIL(u)),
+        lambda u: np.sum(np.maximum(u, 0) + np.log1p(np.exp(np.copysign(u, -1)))),
+        lambda u: -np.sum(np.log(np.where(u <= 0, 1, np.exp(-abs(u))) / (1 + np.exp(-abs(u))))),
+        lambda u: sg.scan(lambda c, v: (c + np.maximum(v, 0) + _TAIL(v), None), 0.0, u)[0],
+    ],
+)
+def test_logistic_regression_has_its_derivatives_at_zero_weights(softplus):
+    f = sg.trace(lambda w, X, t: softplus(X @ w) - t @ (X @ w), w="d", X=("n", "d"), t="n")
+    w, v, hessian = np.zeros(2), np.array([1.0, 2]), X.T @ X / 4
+    assert_allclose(f.grad("w")(w, X, T), X.T @ (0.5 - T))
+    assert_allclose(f.hessian("w")(w, X, T), hessian)
+    assert_allclose(f.hvp("w")(w, X, T, v), hessian @ v)
+
+
+def test_every_route_to_a_second_derivative_agrees():
+    f = sg.trace(lambda u: np.sum(np.maximum(u, 0) + _TAIL(u)), u=2)
+    u, expected = np.array([0, 1.5]), np.diag([0.25, float(mp.diff(mp.sigmoid, 1.5))])
+    assert_allclose(f.hessian(sparse=True)(u).toarray(), expected)
+    assert_allclose(f.grad().jacobian()(u), expected)
+    assert_allclose(sg.trace(lambda u: f.grad()(u), u=2).jacobian()(u), expected)
+    assert_allclose(f.grad().jvp()(u, [1, 0]), expected[0])
+    assert_allclose(f.grad().batch("u").jacobian()([u])[0, :, 0], expected)
+
+
+def test_a_name_hides_no_curvature_and_keeps_its_gradient():
+    f = sg.function([x], exp(sg.name(Abs(x), "r") ** 2) + 3 * sg.name(Abs(x), "r"))
+    assert f.hessian(x)(0.0) == 2
+    assert f.grad((x, "r"))(0.0) == (0, 3)
+    f = sg.trace(lambda v: np.cos(sg.name(np.linalg.norm(v), "r")), v=2)
+    assert_allclose(f.hessian("v")([0, 0]), -np.eye(2))
+
+
+def test_the_edges_of_a_kink_are_those_that_were_written():
+    f = sg.function([x], sg.name(Max(x, 0), "ramp") + sg.name(exp(-Abs(x)), "tail"))
+    assert_allclose(list(f.grad(x, by_edge=True)(1.0).values()), [1, -np.exp(-1)])
+    assert set(f.grad(x, by_edge=True)(1.0)) == {"ramp", "tail"}
