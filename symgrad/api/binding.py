@@ -21,7 +21,7 @@ from symgrad.api.definition import (
 from symgrad.api.matching import parameters_for, parts_of, short_text
 from symgrad.errors import InputError
 from symgrad.graph import Node
-from symgrad.runtime.arguments import DOUBLE, Numbers, for_kernel
+from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, for_kernel, is_integer
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -65,7 +65,8 @@ def frozen(numbers: Numbers, node: Node) -> Numbers:
     if not isinstance(value, np.ndarray):
         return numbers
     value = np.asarray(value)  # joblib unpickles a large array as a memory map
-    own = for_kernel(value, node.dtype, precision or DOUBLE)
+    dtype = g.INT if is_integer(value) else node.dtype
+    own = for_kernel(value, dtype, SINGLE if precision is SINGLE else DOUBLE)
     own = own.copy() if np.may_share_memory(own, value) or own is value else own
     own.flags.writeable = False
     return Numbers(own, precision)

@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.api.definition import Definition, Share, unused_name
+from symgrad.api.modes import Mode
 from symgrad.errors import ShapeError
 from symgrad.graph import Node, Program
 from symgrad.runtime.sizes import wrong_rank
@@ -27,6 +28,39 @@ def leading(definition: Definition, k: int, shape: tuple[Any, ...]) -> tuple[Any
             raise ShapeError(f"{error} For a single column or row, pass {own.name}.ravel().")
         raise error
     return shape[:extra]
+
+
+def _no_array(name: str, shape: Sequence[Any], reason: str) -> ShapeError:
+    sizes = '"n"' if len(shape) == 1 else str(tuple(f"n{k}" for k in range(len(shape))))
+    return ShapeError(
+        f"{name} was traced with no shape, and cannot take an array of shape "
+        f"{g.shape_text(shape)}: {reason}, so the result might not be the Python function's. "
+        f"Declare its shape, as in sg.trace(fn, {name}={sizes}), or declare {name}=() to get one "
+        "result for each element."
+    )
+
+
+def refuse_unshaped(
+    definition: Definition,
+    leads: Mapping[int, Sequence[Any]],
+    is_unit: Callable[[Any], Any] = lambda length: length == 1,
+) -> None:
+    """Raises unless a traced function would give each result all these axes, by broadcasting."""
+    inputs = definition.inputs
+    for k, lead in leads.items():
+        if inputs[k].use:
+            raise _no_array(inputs[k].name, lead, f"the code uses it in {inputs[k].use}")
+        for output in inputs[k].misses:
+            # Tangents and cotangents have no symbol, and the traced function never sees them.
+            others = [
+                own[::-1]
+                for j, own in leads.items()
+                if output not in inputs[j].misses and inputs[j].symbol is not None
+            ]
+            for back, length in enumerate(lead[::-1]):
+                beside = [own[back] for own in others if len(own) > back]
+                if not beside or (all(map(is_unit, beside)) and not is_unit(length)):
+                    raise _no_array(inputs[k].name, lead, "a result does not depend on it")
 
 
 def common_shape(definition: Definition, leads: Mapping[int, Lead]) -> Lead:
@@ -74,16 +108,17 @@ def widened(program: Program, positions: Sequence[int], length: Node) -> Program
     return program.with_roots([*roots[:count], *failed], inputs)
 
 
-def variant(definition: Definition, positions: Sequence[int]) -> Program:
+def variant(definition: Definition, mode: Mode, positions: Sequence[int]) -> Program:
     """The program for a call whose broadcast axes, at these inputs, are flattened into one.
 
     A VJP that is summed over all of them is summed here. Sizes stay scalars: see `by_size`.
     """
     arrays = [k for k in positions if definition.program.inputs[k].op != "size"]
+    program = mode.apply(definition.program)
     if not arrays:
-        return definition.program
+        return program
     length = g.size(unused_name("points", definition.names()))
-    program = widened(definition.program, arrays, length)
+    program = widened(program, arrays, length)
     outputs = list(program.outputs)
     for k, shares in definition.sums.items():
         if is_total(shares, positions):

@@ -21,18 +21,28 @@ from symgrad.api import broadcasting
 from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.inlining import inline
 from symgrad.api.matching import by_position, by_slot
+from symgrad.api.modes import Mode, Modes, split
 from symgrad.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.frontend.trees import Tree, unflatten
 from symgrad.graph import Node, Program
 from symgrad.native.float_mode import in_default_mode
-from symgrad.runtime.arguments import SymbolicArgumentError, for_kernel, precision_of
-from symgrad.runtime.kernel import Kernel, kernel_for, refusal
+from symgrad.runtime.arguments import (
+    DOUBLE,
+    PROMOTING,
+    SINGLE,
+    Numbers,
+    SymbolicArgumentError,
+    as_numbers,
+    for_kernel,
+)
+from symgrad.runtime.kernel import kernel_for, refusal
 from symgrad.runtime.sizes import bind_sizes
 
 
 class _Route(NamedTuple):
     program: Program
-    kernel: Kernel
+    #: A kernel's `call`, after that of the prelude if there is one.
+    call: Callable[..., Any]
 
 
 def _no_route(*args: Any) -> Any:
@@ -42,19 +52,23 @@ def _no_route(*args: Any) -> Any:
 class Caller:
     """The kernels of one Function. Threads may race here: the loser only repeats some work."""
 
-    __slots__ = ("bound", "definition", "names", "recent", "routes", "shortcuts", "size_slots")
+    __slots__ = (
+        "bound", "checking", "definition", "modes", "names", "recent", "routes", "shortcuts",
+        "size_slots",
+    )  # fmt: skip
 
     def __init__(self, definition: Definition) -> None:
-        self.definition = definition
+        self.definition, self.modes = definition, Modes(definition)
         self.names = tuple([parameter.name for parameter in definition.parameters])
         nodes = definition.program.inputs
         self.size_slots = {k for k, node in enumerate(nodes) if node.op == "size"}
         #: Takes the user's arguments, and gives the finished result or NotImplemented.
         self.recent: Callable[..., Any] = _no_route
         self.shortcuts: tuple[Callable[..., Any], ...] = ()
-        #: By precision, and the positions of the inputs that are broadcast.
-        self.routes: dict[tuple[Any, tuple[int, ...]], _Route] = {}
-        self.bound: dict[Any, dict[int, Any]] = {}
+        #: By mode, and the positions of the inputs that are broadcast.
+        self.routes: dict[tuple[Mode, tuple[int, ...]], _Route] = {}
+        self.bound: dict[tuple[int, g.DType, np.dtype[Any]], Any] = {}
+        self.checking: Caller | None = None
 
     def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         rest = self.names[len(args) :]
@@ -75,41 +89,45 @@ class Caller:
         definition = self.definition
         given = by_slot(definition, args)
         try:
-            precision, values = self.checked(given)
+            mode, values = self.checked(given)
         except SymbolicArgumentError:
             pass
         else:
-            return unflatten(definition.tree, self.run(values, precision))
+            return unflatten(definition.tree, self.run_in(mode, values))
         return inline(definition, given)
 
-    def checked(self, given: Mapping[int, Any]) -> tuple[np.dtype[Any], list[Any]]:
-        """The precision, and a kernel's form of the argument for each input, bound ones too."""
+    def checked(self, given: Mapping[int, Any]) -> tuple[Mode, list[Any]]:
+        """The mode, and a kernel's form of the argument for each input, bound ones too."""
         definition = self.definition
         nodes, inputs = definition.program.inputs, definition.inputs
         numbers, values = {}, [None] * len(nodes)
         try:
             for k, value in given.items():
                 numbers[k] = checked_argument(definition, k, value)
-            precision = precision_of([*numbers.values(), *definition.bound.values()])
+            mode = self.modes.of(numbers)
             for k, (value, _) in numbers.items():
-                values[k] = for_kernel(value, nodes[k].dtype, precision)
+                values[k] = for_kernel(value, mode.dtype(k, nodes[k]), mode.precision)
         except MemoryError:
             raise OutOfMemoryError(
                 f"{inputs[k].name} does not fit in memory as a contiguous array. Pass it in parts."
             ) from None
         if definition.bound:
-            for k, value in self.bound_in(precision).items():
+            for k, value in self.bound_in(mode).items():
                 values[k] = value
-        return precision, values
+        return mode, values
 
-    def bound_in(self, precision: np.dtype[Any]) -> dict[int, Any]:
-        if precision not in self.bound:
-            nodes = self.definition.program.inputs
-            self.bound[precision] = {
-                k: for_kernel(value, nodes[k].dtype, precision)
-                for k, (value, _) in self.definition.bound.items()
-            }
-        return self.bound[precision]
+    def bound_in(self, mode: Mode) -> dict[int, Any]:
+        nodes, found = self.definition.program.inputs, {}
+        for k, (value, _) in self.definition.bound.items():
+            key = k, mode.dtype(k, nodes[k]), mode.precision
+            if key not in self.bound:
+                self.bound[key] = for_kernel(value, *key[1:])
+            found[k] = self.bound[key]
+        return found
+
+    def converted(self, values: Sequence[Any], precision: np.dtype[Any]) -> list[Any]:
+        pairs = zip(values, self.definition.program.inputs)
+        return [for_kernel(value, node.dtype, precision) for value, node in pairs]
 
     def leads(self, values: Sequence[Any]) -> dict[int, tuple[int, ...]]:
         """The broadcast axes of the arguments that have any."""
@@ -121,19 +139,30 @@ class Caller:
         return found
 
     def run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
+        """For `check`: every real is in this precision, and any scalar input takes an array."""
+        # Another Caller, so that the user's calls get no shortcut to such a kernel.
+        self.checking = own = self.checking or Caller(self.definition)
+        return own.mapped(Mode(precision), self.converted(values, precision), self.leads(values))
+
+    def run_in(self, mode: Mode, values: list[Any]) -> Sequence[Any]:
         """The outputs, for what `checked` gave."""
-        definition, leads = self.definition, self.leads(values)
+        if leads := self.leads(values):
+            broadcasting.refuse_unshaped(self.definition, leads)
+        return self.mapped(mode, values, leads)
+
+    def mapped(self, mode: Mode, values: list[Any], leads: Mapping[int, Any]) -> Sequence[Any]:
+        definition = self.definition
         if not leads:
-            return self.launch(values, precision, ())
+            return self.launch(values, mode, ())
         shape = broadcasting.common_shape(definition, leads)
         flat = list(values)
         for k, lead in leads.items():
             flat[k] = broadcasting.flattened(values[k], lead, shape)
         positions = tuple(leads)
         if self.size_slots.isdisjoint(positions):
-            results = list(self.launch(flat, precision, positions))
+            results = list(self.launch(flat, mode, positions))
         else:
-            call = functools.partial(self.launch, precision=precision, positions=positions)
+            call = functools.partial(self.launch, mode=mode, positions=positions)
             results = broadcasting.by_size(definition, call, flat, positions)
         for k, result in enumerate(results):
             shares = definition.sums.get(k)
@@ -150,38 +179,52 @@ class Caller:
                 results[k] = broadcasting.as_passed(result, len(shape), kept, lengths)
         return results
 
-    def launch(
-        self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
-    ) -> Sequence[Any]:
-        route = self.routes.get((precision, positions))
+    def launch(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> Sequence[Any]:
+        route = self.routes.get((mode, positions))
         if route is None:
-            route = self.compile(values, precision, positions)
-        result = route.kernel.call(*values)
+            route = self.compile(values, mode, positions)
+        result = route.call(*values)
         if result is NotImplemented:
             self.sizes(values)
             raise refusal()
         return (result,) if len(route.program.outputs) == 1 else result
 
-    def compile(
-        self, values: list[Any], precision: np.dtype[Any], positions: tuple[int, ...]
-    ) -> _Route:
+    def compile(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> _Route:
         definition = self.definition
-        key = definition.program, tuple(definition.sums.items()), precision, positions
+        key = definition.program, tuple(definition.sums.items()), mode, positions
         route = definition.compiled.get(key)
         if route is None:
             # Wrong or hopeless arguments should not have to wait for a compilation.
-            self.refuse_above(limits.memory(), values, precision)
-            program = broadcasting.variant(definition, positions)
-            route = definition.compiled[key] = _Route(program, kernel_for(program, precision))
+            self.refuse_above(limits.memory(), values, mode.precision)
+            program = broadcasting.variant(definition, mode, positions)
+            route = definition.compiled[key] = _Route(program, _compiled(program, mode.precision))
         is_finished = self.size_slots.isdisjoint(positions) and all(
             len(shares) == 1 or broadcasting.is_total(shares, positions)
             for shares in definition.sums.values()
         )
-        self.routes[precision, positions] = route
-        if is_finished:
-            self.recent = _shortcut(definition, route.kernel.call, self.bound_in(precision))
+        self.routes[mode, positions] = route
+        if is_finished and (call := self.guarded(route, mode)):
+            self.recent = _shortcut(definition, call, self.bound_in(mode))
             self.shortcuts += (self.recent,)
         return route
+
+    def guarded(self, route: _Route, mode: Mode) -> Callable[..., Any] | None:
+        """The kernel, if all the arguments that it accepts have its mode, or can be told apart."""
+        usual, wide = {}, {}
+        for k, node in enumerate(route.program.inputs):
+            if k not in self.definition.bound:
+                dtype = g.numpy_dtype(node.dtype, mode.precision)
+                value = np.zeros(1, dtype) if node.shape else dtype.type(0).item()
+                usual[k] = as_numbers(value, "", self.definition.program.inputs[k])
+                wide[k] = Numbers(value, PROMOTING) if type(value) is float else usual[k]
+        if self.modes.of(usual) == mode:
+            is_sure = mode.precision is SINGLE or not mode.asked or self.modes.of(wide) == mode
+            return route.call if is_sure else None
+        if mode.asked or self.modes.of(wide) != mode:
+            return None
+        # Bound data are float32, and only NumPy's scalars make the call float64.
+        call = route.call
+        return lambda *values: call(*values) if np.float64 in map(type, values) else NotImplemented
 
     def sizes(self, values: Sequence[Any]) -> dict[Node, Node]:
         """The named sizes of a call, or the error that says which arguments disagree."""
@@ -217,8 +260,8 @@ class Caller:
 
     def out_of_memory(self, args: tuple[Any, ...], error: MemoryError) -> NoReturn:
         """Names the result that is to blame, if one is."""
-        precision, values = self.checked(by_slot(self.definition, args))
-        self.refuse_above(_WORTH_BLAMING, values, precision)
+        mode, values = self.checked(by_slot(self.definition, args))
+        self.refuse_above(_WORTH_BLAMING, values, mode.precision)
         nodes = g.walk_steps(self.definition.program.roots)
         if isinstance(error, Error) or any(node.op in ("call", "user") for node in nodes):
             raise error  # It may be the user's own, which must arrive unchanged.
@@ -226,6 +269,24 @@ class Caller:
 
 
 _WORTH_BLAMING = 2**27
+
+
+def _compiled(program: Program, precision: np.dtype[Any]) -> Callable[..., Any]:
+    scalars = [k for k, x in enumerate(program.inputs) if x.op == "input" and not x.shape]
+    prelude, rest = split(program, scalars if precision is SINGLE else ())
+    main = kernel_for(rest, precision).call
+    if prelude is None:
+        return main
+    first, count = kernel_for(prelude.program, DOUBLE).call, len(program.inputs)
+    slots, is_one = prelude.slots, len(prelude.program.outputs) == 1
+    pick = operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)])
+
+    def call(*values: Any) -> Any:
+        if len(values) != count or (more := first(*pick(values))) is NotImplemented:
+            return NotImplemented
+        return main(*values, more) if is_one else main(*values, *more)
+
+    return call
 
 
 def _shortcut(

@@ -26,6 +26,10 @@ class Input(NamedTuple):
     symbol: Any = None
     #: Like a cotangent, it may lead with the broadcast axes, and adds none of its own.
     follows: bool = False
+    #: If it was traced with no shape: the use that rules out an array, if there is one, and the
+    #: outputs of the Python function that would not have that array's axes.
+    use: str = ""
+    misses: tuple[int, ...] = ()
 
 
 class Parameter(NamedTuple):
@@ -117,6 +121,8 @@ class Definition:
     sums: Mapping[int, tuple[Share, ...]] = field(default_factory=dict)
     packing: Packing | None = None
     origin: Origin | None = None
+    #: Whether NumPy would use float64 for this code, even on float32 arguments.
+    meets_double: bool = False
     #: For `check`: each output as the user wrote it, where that was in SymPy. Else None.
     formulas: tuple[Any, ...] = field(default=(), metadata={"stored": False})
     #: For `check` too, if this was traced.
@@ -162,7 +168,7 @@ class Definition:
             for size in g.sizes_in(self.program.inputs)
             if size.attr[0] in self.size_symbols
         }
-        for node, (name, symbol, _) in zip(self.program.inputs, self.inputs):
+        for node, (name, symbol, *_) in zip(self.program.inputs, self.inputs):
             if symbol is None:
                 symbol = Array(g.variable(name, node.dtype, node.shape)).to_sympy()
             leaves[node] = symbol

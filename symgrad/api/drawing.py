@@ -108,12 +108,10 @@ def _evaluated(
     tree = flatten(own.outputs)[1]
     caller = Caller(dataclasses.replace(definition, program=own, original=own, tree=tree, sums={}))
     try:
-        precision, given = caller.checked(
-            by_slot(definition, by_position(definition, args, kwargs))
-        )
+        mode, given = caller.checked(by_slot(definition, by_position(definition, args, kwargs)))
     except SymbolicArgumentError:
         raise InputError("draw takes numbers for its arguments, or no arguments.") from None
-    results = caller.run(given, precision)
+    results = caller.run_in(mode, given)
     return dict(zip(diagram.vertices, results)), dict(zip(edges, results[len(diagram.vertices) :]))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,14 +17,19 @@ from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.making import repeated_labels
 from symgrad.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.expressions import leaf
 from symgrad.frontend.fitting import Fit, is_unit
+from symgrad.frontend.lifting import known
 from symgrad.frontend.markers import Embedded, named, stopped
+from symgrad.frontend.numpy.elementwise import astype
 from symgrad.frontend.shapes import parse_size
+from symgrad.frontend.tracking import with_leading_axes
 from symgrad.frontend.trees import unflatten
-from symgrad.graph import Node, Shape
+from symgrad.frontend.unshaped import parameters_of
+from symgrad.graph import Node, Shape, exact
 from symgrad.rewrite.requirements import impose
-from symgrad.runtime.arguments import SymbolicArgumentError
+from symgrad.runtime.arguments import SymbolicArgumentError, magnitude
 from symgrad.runtime.sizes import bind_sizes
 
 
@@ -30,14 +37,41 @@ def inline(definition: Definition, given: Mapping[int, Any]) -> Any:
     """The outputs for these arguments, by input: as `Array`s if any is one, else as SymPy."""
     arguments = {k: bound.value for k, bound in definition.bound.items()} | dict(given)
     values = [arguments[k] for k in range(len(arguments))]
-    if any(map(_holds_array, given.values())):
-        nodes = [_lifted(definition, k, value) for k, value in enumerate(values)]
-        return unflatten(definition.tree, map(Array, inlined(definition, nodes)))
-    return unflatten(definition.tree, _as_sympy(definition, values))
+    holds_array = any(map(_holds_array, given.values()))
+    return unflatten(
+        definition.tree, (_as_arrays if holds_array else _as_sympy)(definition, values)
+    )
+
+
+def _as_arrays(definition: Definition, values: Sequence[Any]) -> list[Any]:
+    inputs, nodes = definition.program.inputs, []
+
+    def run(arguments: Sequence[Any], _: Any) -> list[Array]:
+        nodes.extend([_lifted(definition, k, a) for k, a in enumerate(arguments)])
+        return list(map(Array, inlined(definition, nodes)))
+
+    def broadcasts(led: Sequence[Any], *_: Any) -> bool:
+        """Whether a call on real arrays would put the same axes first."""
+        slots = [k for k, value in enumerate(values) if parameters_of(value)]
+        rank = max([len(node.shape) - len(x.shape) for node, x in zip(nodes, inputs)])
+        return len(slots) == len(led) and not definition.sums and all(maps(k, rank) for k in slots)
+
+    def maps(k: int, rank: int) -> bool:
+        own = definition.inputs[k]
+        is_free = not (inputs[k].shape or own.use or own.misses or own.follows)
+        return is_free and len(nodes[k].shape) == rank
+
+    results = with_leading_axes(lambda: "a call of another Function", broadcasts, run, values, {})
+    operands = Operands([value for value, x in zip(values, inputs) if x.dtype == g.REAL])
+    operands.met_double |= definition.meets_double or Operands(values).met_double
+    for result in results:
+        operands.give(result)
+    return list(results)
 
 
 def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
     """The outputs, given a node for each of the program's inputs."""
+    definition, arguments = _with_integers(definition, arguments)
     program, names = definition.original, [own.name for own in definition.inputs]
     leads = {k: broadcasting.leading(definition, k, a.shape) for k, a in enumerate(arguments)}
     leads = {k: lead for k, lead in leads.items() if lead}
@@ -76,6 +110,29 @@ def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
     return outputs
 
 
+def _with_integers(definition: Definition, nodes: Sequence[Node]) -> tuple[Definition, list[Node]]:
+    """Integers that are given to real inputs become real, unless they may be too large for that."""
+    program, nodes = definition.original, list(nodes)
+    slots = [
+        k for k, x in enumerate(program.inputs) if (x.dtype, nodes[k].dtype) == (g.REAL, g.INT)
+    ]
+
+    def size(node: Node) -> float:
+        values = known(node)
+        return magnitude(values) if values is not None else -1 if node.plain else math.inf
+
+    limits = exact.limits(program, slots) if any(size(nodes[k]) > 1 for k in slots) else {}
+    if any(size(nodes[k]) > limit for k, limit in limits.items()):
+        # A derivative by a named value would miss what passes it by.
+        program = exact.on_integers(program, sorted(limits), barred=["name"])
+        definition = dataclasses.replace(definition, original=program)
+    for k in slots:
+        if program.inputs[k].dtype == g.REAL:
+            is_table = nodes[k].op == "data"
+            nodes[k] = g.data(nodes[k].attr.values * 1.0) if is_table else astype(nodes[k], float)
+    return definition, nodes
+
+
 def _with_distinct_names(definition: Definition) -> list[Node]:
     """A derivative may compute a named value twice. Then the name says nothing, and is dropped."""
     outputs = list(definition.original.outputs)
@@ -91,6 +148,7 @@ def _common_shape(
     scalars = [k for k in leads if not definition.inputs[k].follows]
     fit = Fit("A call", *[arguments[k] for k in scalars])
     shape = fit.broadcast(leads[k] for k in scalars)
+    broadcasting.refuse_unshaped(definition, leads, is_unit)
     for k, lead in leads.items():
         if len(lead) > len(shape):
             raise broadcasting.stray_axes(definition, k, lead, shape)
@@ -160,7 +218,7 @@ def _lifted(definition: Definition, k: int, value: Any) -> Node:
         if node.shape:
             raise ShapeError(f"{name} is a size, so inside a formula it must be one integer.")
         return parse_size(node, declared.attr[1])
-    if node.dtype == declared.dtype:
+    if node.dtype == declared.dtype or (node.dtype, declared.dtype) == (g.INT, g.REAL):
         return node
     if node.dtype == g.REAL and _holds_array(value):
         raise InputError(
@@ -177,6 +235,8 @@ def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
     for k, value in enumerate(values):
         declared = definition.program.inputs[k]
         nodes.append(_lifted(definition, k, value))
+        if declared.dtype == g.REAL and nodes[k].op != "data":
+            nodes[k] = astype(nodes[k], float)
         # The shape of one entry, such as A[i], is that of its base, or an error.
         shape = getattr(value.base if isinstance(value, sp.Indexed) else value, "shape", None)
         for length in [value] if declared.op == "size" else shape or ():

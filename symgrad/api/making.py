@@ -16,6 +16,7 @@ from symgrad.api.matching import listed
 from symgrad.errors import InputError, ShapeError, UndefinedFunctionError
 from symgrad.frontend import expressions
 from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.frontend.trees import flatten
 from symgrad.graph import Node, Program
@@ -28,7 +29,7 @@ from symgrad.runtime.progress import stage
 def define(inputs: Any, outputs: Any) -> Definition:
     declared, parameters = parse_inputs(inputs)
     values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
-    roots = _lifted(values)
+    roots = lifted(values)
     numbering = _Numbering(declared, roots)
     original = program_of(
         numbering.inputs, g.replace(roots, numbering.mapping), _moderate(numbering.inputs)
@@ -50,7 +51,14 @@ def define(inputs: Any, outputs: Any) -> Definition:
         sizes=numbering.sizes,
         size_symbols=numbering.size_symbols,
         formulas=tuple([_unchanging(value) for value in values]),
+        meets_double=meets_double(values),
     )
+
+
+def meets_double(outputs: Sequence[Any]) -> bool:
+    """Whether NumPy would have used float64 for some output, even on float32 arguments."""
+    tables = [v.dtype for v in outputs if isinstance(v, np.ndarray) and v.ndim]
+    return Operands(outputs).met_double or np.dtype(np.float64) in tables
 
 
 def _moderate(inputs: Sequence[Node]) -> list[g.Check]:
@@ -82,7 +90,7 @@ def repeated_labels(roots: Sequence[Node]) -> list[str]:
     return [node.attr for node in names if first.setdefault(node.attr, node) is not node]
 
 
-def _lifted(values: Sequence[Any]) -> list[Node]:
+def lifted(values: Sequence[Any]) -> list[Node]:
     """Formulas are converted together, since they share terms. Their numbers are floats."""
     is_formula = [
         isinstance(value, SYMPY_VALUES)

@@ -88,6 +88,7 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
         },
         packing=Packing(0, tuple([_renumbered(p, place) for p in packed]), tuple(given.values())),
         origin=Origin(definition, "pack"),
+        meets_double=definition.meets_double,
         compiled=definition.compiled,
     )
 

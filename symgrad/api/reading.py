@@ -94,7 +94,7 @@ def entry_names(definition: Definition, k: int) -> np.ndarray | None:
 
 
 def input_name(definition: Definition, k: int) -> str:
-    name, symbol, _ = definition.inputs[k]
+    name, symbol, *_ = definition.inputs[k]
     return name if symbol is None or isinstance(symbol, sp.NDimArray) else _shown(symbol)
 
 

@@ -9,20 +9,24 @@ import numbers
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
 from symgrad import limits
+from symgrad.api.branching import by_dtype
 from symgrad.api.definition import Code, Definition
-from symgrad.api.making import define
+from symgrad.api.making import define, meets_double
 from symgrad.api.matching import listed, short_text
 from symgrad.errors import Error, InputError, ShapeError
-from symgrad.frontend import aliasing, libraries
+from symgrad.frontend import aliasing, dtypes, libraries
 from symgrad.frontend.array import Array, NoValueError
 from symgrad.frontend.shapes import parse_shape
-from symgrad.frontend.trees import flatten, unflatten
+from symgrad.frontend.tracking import released
+from symgrad.frontend.trees import Tree, flatten, unflatten
+from symgrad.frontend.unshaped import Leading, Unshaped, passed_on
 
 _Parameter = inspect.Parameter
 _MANY = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
@@ -53,25 +57,68 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     }
     keys = Counter(_keys(declared))
     inputs = {name: _symbolic(name, name, shape, keys) for name, shape in declared.items()}
+    unshaped = {name: Unshaped() for name in inputs if name not in shapes}
     call = functools.partial(_call, code, parameters)
     try:
-        with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
-            outputs = call(inputs)
+        trace = _run(call, inputs, unshaped, np.float64)
     except Exception as error:
         if advice := libraries.foreign_advice(error):
             raise NoValueError(advice) from error
         names = {str(a._node.attr) for a in flatten(inputs)[0]}
-        _explain(error, [p for p in parameters if p.name in inputs.keys() - shapes], names)
+        _explain(error, [p for p in parameters if p.name in unshaped], names)
         raise
-    definition = define(inputs, outputs)
+    outputs, single = trace.outputs, trace
+    if trace.questions:
+        try:
+            single = _run(call, inputs, unshaped, np.float32)
+        except Exception:
+            single = trace._replace(outputs=[])
+        singles = single.outputs if single.tree == trace.tree else []
+        outputs = by_dtype(outputs, singles, trace.questions | single.questions)
+    definition = define(inputs, unflatten(trace.tree, outputs))
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
+    marked = list(definition.inputs)
+    for name, slots, *_ in definition.parameters:
+        if own := unshaped.get(name):
+            misses = tuple([k for k, leading in enumerate(trace.leading) if own not in leading])
+            marked[slots[0]] = marked[slots[0]]._replace(use=own.use, misses=misses)
     return dataclasses.replace(
         definition,
+        inputs=tuple(marked),
+        meets_double=meets_double(single.outputs),
         code=Code(call, flatten(inputs)[1], functools.partial(traced, code, shapes)),
         parameters=tuple(
             [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
         ),
     )
+
+
+class _Trace(NamedTuple):
+    outputs: list[Any]
+    tree: Tree
+    #: For each output, the parameters whose axes it would have.
+    leading: list[frozenset[Unshaped]]
+    #: The sets of inputs whose common dtype the code asked for.
+    questions: set[frozenset[g.Node]]
+
+
+def _run(
+    call: Callable[[Mapping[str, Any]], Any],
+    inputs: Mapping[str, Any],
+    unshaped: Mapping[str, Unshaped],
+    precision: type,
+) -> _Trace:
+    leaves, tree = flatten(inputs)
+    nodes = [a._node for a in leaves]
+    arguments = unflatten(tree, map(Array, nodes))
+    for name, parameter in unshaped.items():
+        arguments[name]._leading = Leading(frozenset([parameter]))
+    budget = limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN)
+    with budget, dtypes.assuming(precision) as questions:
+        outputs, tree = flatten(call(arguments))
+    leading = [passed_on(output) for output in outputs]
+    own = {asked.intersection(nodes) for asked in questions}
+    return _Trace(list(map(released, outputs)), tree, leading, own)
 
 
 def _call(code: Any, parameters: Sequence[_Parameter], inputs: Mapping[str, Any]) -> Any:

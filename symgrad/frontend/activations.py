@@ -18,6 +18,7 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.numpy.reductions import Reduction, settled
+from symgrad.frontend.tracking import acts_like
 from symgrad.graph import Node
 from symgrad.graph.functions import make
 from symgrad.native.float_mode import in_default_mode
@@ -47,6 +48,7 @@ def _is_sympy_scalar(a: Any) -> bool:
 
 
 @in_default_mode
+@acts_like(np.sum, "sg.logsumexp")
 def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """`log(sum(exp(a), axis))`, without overflow. Of no elements it is -inf.
 
@@ -66,6 +68,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 @in_default_mode
+@acts_like(np.sum, "sg.softmax")
 def softmax(a: Any, axis: Any = None) -> Any:
     """`exp(a) / sum(exp(a), axis)`, without overflow. As in SciPy, None is all the axes.
 
@@ -87,6 +90,7 @@ def softmax(a: Any, axis: Any = None) -> Any:
 
 
 @in_default_mode
+@acts_like(np.exp, "sg.softplus")
 def softplus(a: Any) -> Any:
     """`log(1 + exp(a))`, without overflow.
 
@@ -101,6 +105,7 @@ def softplus(a: Any) -> Any:
 
 
 @in_default_mode
+@acts_like(np.exp, "sg.sigmoid")
 def sigmoid(a: Any) -> Any:
     """`1 / (1 + exp(-a))`, without overflow.
 

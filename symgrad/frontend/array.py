@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import sympy as sp
@@ -17,16 +17,16 @@ from sympy.core.sympify import CantSympify
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend import aliasing, dispatch, libraries
+from symgrad.frontend import aliasing, dispatch, dtypes, libraries, unshaped
 from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.fitting import describe
 from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
 from symgrad.frontend.shapes import parse_shape
+from symgrad.frontend.tracking import released, tracked, twin_of
 from symgrad.graph import Node
 from symgrad.native.float_mode import in_default_mode
 
 __all__ = ["Array", "array", "as_node", "asarray", "implements", "wrap"]
-
 
 _LIFT_LISTS = "To give NumPy a list or object array of symbolic scalars, lift it with sg.asarray."
 
@@ -53,7 +53,7 @@ def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
         if function is np.multiply and isinstance(others[0], list | tuple):
             _refuse_repetition(self)
         operands = (*others, self) if reflected else (self, *others)
-        return self.__array_ufunc__(function, "__call__", *operands)
+        return _ufunc(function, "__call__", operands, {}, is_operator=True)
 
     return method
 
@@ -65,6 +65,8 @@ def _operators(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
 def _in_place(plain: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
         result = plain(self, other)
+        if self._leading:
+            self._leading = self._leading._replace(lost="another name for an array that += changes")
         if memory := _watched(self):
             caller = sys._getframe(1)
             memory.update(f"line {caller.f_lineno}, in {caller.f_code.co_name}")
@@ -76,7 +78,7 @@ def _in_place(plain: Callable[..., Any]) -> Callable[..., Any]:
 def _watched(a: Any) -> aliasing.Memory | None:
     """Its memory in this trace. A scalar has none, since NumPy's cannot be changed either."""
     trace = aliasing.current.trace
-    if trace is None or not isinstance(a, Array) or not a.ndim:
+    if trace is None or not isinstance(a, Array) or not a._node.shape:
         return None
     memory = a._memory
     if memory is None or memory.trace is not trace:
@@ -84,29 +86,43 @@ def _watched(a: Any) -> aliasing.Memory | None:
     return memory
 
 
+def _wrapping(rule: Callable[..., Any], *first: Any) -> Callable[[Any, Any], Any]:
+    return lambda args, kwargs: wrap(rule(*first, args, kwargs))
+
+
 @in_default_mode
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function's result, which remembers what it may be a view of."""
     is_view = function in aliasing.VIEWS
     base = _watched(args[0]) if args and (is_view or function in aliasing.LIKES) else None
+    run = _wrapping(dispatch.call, function)
     if base is None:
-        return wrap(dispatch.call(function, args, kwargs))
+        return tracked(function, run, args, kwargs)
     # These may leave the updated entries alone, so they get a twin that can be read.
-    first, rest = Array(args[0]._node), tuple(args[1:])
-    result = wrap(dispatch.call(function, (first, *rest), kwargs))
+    first, rest = twin_of(args[0]), tuple(args[1:])
+    result = tracked(function, run, (first, *rest), kwargs)
     parts = [(None, result)] if isinstance(result, Array) else enumerate(result)
     for k, part in parts if is_view else ():
         recipe = aliasing.recipe(function, rest, kwargs, k)
         if base.log:
             base.check_taking(recipe)
-        if part.ndim:
+        if part._node.shape:
             part._memory = aliasing.Memory(part._node.shape, (base, recipe))
     return result
 
 
+@in_default_mode
+def _ufunc(
+    ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Any, is_operator: bool = False
+) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    run = _wrapping(RULES[np.ufunc], ufunc, method)
+    return tracked(function, run, args, kwargs, is_operator)
+
+
 def _refuse_matrix_operator(a: Array, function: Any, other: Any) -> None:
     is_matrix = isinstance(other, np.matrix) or getattr(other, "is_Matrix", False)
-    if is_matrix and (a.ndim or function is np.power):
+    if is_matrix and (a._node.shape or function is np.power):
         kind = "an np.matrix" if isinstance(other, np.matrix) else "a SymPy matrix"
         raise UnsupportedError(
             f"* and ** mean one thing for {kind} and another for an array. "
@@ -115,7 +131,7 @@ def _refuse_matrix_operator(a: Array, function: Any, other: Any) -> None:
 
 
 def _refuse_repetition(a: Array) -> None:
-    if not a.ndim and a._node.dtype == g.INT:
+    if not a._node.shape and a._node.dtype == g.INT:
         raise UnsupportedError(
             "A list cannot be repeated a symbolic number of times. Use sg.zeros(n) or "
             "np.tile(sg.asarray(items), n), or np.array(items) * n to multiply the entries."
@@ -148,27 +164,31 @@ class Array(Symbolic, CantSympify):
         limits.refuse_long_chain(node.height, "This formula")
         if not isinstance(node, Node):
             raise InputError("Make an Array with sg.array(name, shape) or sg.asarray(value).")
-        self._node, self._memory = node, None
+        self._node, self._memory, self._leading = node, None, None
+        self._dtype, self._met_double = None, False
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """An int for each fixed size, and an integer scalar Array for each other."""
+        unshaped.tie(self, ".shape")
         return tuple([_number(n) for n in self._node.shape])
 
     @property
     def size(self) -> Any:
         """The number of elements."""
+        unshaped.tie(self, ".size")
         return _number(g.volume(self._node.shape))
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
+        unshaped.tie(self, ".ndim")
         return len(self._node.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """float64, int64 or bool. The arguments of a call decide the precision that is used."""
-        return np.dtype(g.NUMPY_DTYPES[self._node.dtype])
+        """As in NumPy. Where the arguments decide it, `sg.trace` runs the code for each answer."""
+        return dtypes.answer(self)
 
     @property
     def at(self) -> _Updater:
@@ -217,7 +237,9 @@ class Array(Symbolic, CantSympify):
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, str | None) else np.equal(self, asarray(other))
+        if isinstance(other, str | None):
+            return NotImplemented
+        return _ufunc(np.equal, "__call__", (self, other), {}, is_operator=True)
 
     def __ne__(self, other: object) -> Any:
         return NotImplemented if isinstance(other, str | None) else ~(self == other)
@@ -256,13 +278,13 @@ class Array(Symbolic, CantSympify):
     ) -> Any:
         return _call(function, args, kwargs)
 
-    @in_default_mode
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return wrap(RULES[np.ufunc](ufunc, method, args, kwargs))
+        return _ufunc(ufunc, method, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         # On an object array, np.exp calls the method `exp` of each element.
-        if not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc) and not self.ndim:
+        is_ufunc = not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc)
+        if is_ufunc and not self._node.shape:
             return lambda *others: getattr(np, name)(self, *others)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             hint = f". Use np.{name}(a)." if isinstance(vars(np).get(name), np.ufunc) else ""
@@ -273,6 +295,8 @@ class Array(Symbolic, CantSympify):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         caller = sys._getframe().f_back
+        # What NumPy then does with its array of objects cannot be seen.
+        unshaped.tie(self, "np.asarray, np.array or a NumPy function of a list")
         # Given an object that is no array, a sparse matrix leaves `@` to `__rmatmul__`.
         if self.ndim and not (caller and libraries.is_sparse_product(caller)):
             advice = (
@@ -336,6 +360,7 @@ class Array(Symbolic, CantSympify):
         return operator.index(self._value("A Python index or size", advice, UnsupportedError))
 
     def __len__(self) -> int:
+        unshaped.tie(self, "len or a loop")
         if not self.ndim:
             raise NoValueError("A symbolic scalar has no length and cannot be iterated over.")
         length = g.fixed(self._node.shape[0])
@@ -363,7 +388,8 @@ class Array(Symbolic, CantSympify):
         )
 
     def __copy__(self) -> Array:
-        return Array(as_node(self))
+        as_node(released(self))
+        return twin_of(self)
 
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
@@ -373,7 +399,8 @@ class Array(Symbolic, CantSympify):
         if node.dtype == g.INT and node.plain and not node.shape:
             return g.brief(node)
         body = g.brief(node.args[0] if node.op == "build" else node, 3)
-        return f"Array({body}, shape={g.shape_text(node.shape)}, dtype={self.dtype})"
+        with dtypes.assuming(np.float64):
+            return f"Array({body}, shape={g.shape_text(node.shape)}, dtype={self.dtype})"
 
 
 class _Updater:
@@ -399,12 +426,16 @@ class _Updater:
     @in_default_mode
     def set(self, value: Any) -> Array:
         """A copy with these entries replaced. Where an index repeats, the last value stays."""
-        return Array(RULES[operator.setitem](self._target, self._index, value))
+        return self._changed(operator.setitem, value)
 
     @in_default_mode
     def add(self, value: Any) -> Array:
         """A copy with the value added to these entries, once for each time that one is named."""
-        return Array(RULES[operator.iadd](self._target, self._index, value))
+        return self._changed(operator.iadd, value)
+
+    def _changed(self, function: Any, value: Any) -> Array:
+        run = _wrapping(dispatch.call, function)
+        return cast(Array, tracked(function, run, (self._target, self._index, value), {}))
 
 
 def _number(length: Node) -> Any:
@@ -445,4 +476,6 @@ def asarray(value: Any) -> Array:
     >>> asarray([10.0, 20.0, 30.0])[array("idx", "n", int)].shape
     (n,)
     """
-    return value if isinstance(value, Array) else Array(as_node(value))
+    if isinstance(value, Array):
+        return value
+    return cast(Array, tracked(np.asarray, lambda args, _: Array(as_node(*args)), [value], {}))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ _ADVICE = {
         ["put", "putmask", "place", "copyto", "fill_diagonal", "put_along_axis", "at"], _IN_PLACE
     ),
 }
+_OPERATORS = {operator.getitem: "indexing", operator.setitem: "a.at", operator.iadd: "a.at"}
 _BLACK_BOX = "Write it with other operations, or wrap it with sg.custom."
 _NO_OUT = (
     "A symbolic result cannot be written into an existing array. Use the value returned: "
@@ -63,6 +65,8 @@ def implements(*functions: Any) -> Callable[[_Rule], _Rule]:
 def numpy_name(function: Any) -> str:
     """What a user calls it: `np.linalg.norm`, `scipy.special.erf`."""
     name = str(function.__name__)
+    if function in _OPERATORS:
+        return _OPERATORS[function]
     if isinstance(getattr(function, "__self__", None), np.ufunc):
         return f"{numpy_name(function.__self__)}.{name}"
     if isinstance(function, np.ufunc):

@@ -15,6 +15,7 @@ from symgrad import graph as g
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.frontend.aliasing import Memory
 from symgrad.frontend.fitting import Fit
+from symgrad.frontend.unshaped import Leading
 from symgrad.graph import Node
 
 SYMPY_VALUES = (sp.Basic, sp.MatrixBase, sp.NDimArray)
@@ -24,9 +25,14 @@ _DEEPEST = 32
 class Symbolic:
     """What holds a node. `Array` is the one subclass."""
 
-    __slots__ = ("_memory", "_node")
+    __slots__ = ("_dtype", "_leading", "_memory", "_met_double", "_node")
     _node: Node
     _memory: Memory | None
+    _leading: Leading | None
+    #: See `frontend.dtypes`. None is the default for its node.
+    _dtype: Any
+    #: Whether NumPy would have used float64 on the way here, even for float32 arguments.
+    _met_double: bool
 
 
 def as_node(value: Any) -> Node:
@@ -38,6 +44,8 @@ def _lift(value: Any, depth: int) -> Node:
     if isinstance(value, Symbolic):
         if value._memory is not None:
             value._memory.check()
+        if value._leading is not None:
+            value._leading.tie("a list, or an operation on whole arrays")
         return value._node
     if isinstance(value, Node | int | float):
         return g.constant(value)

@@ -14,11 +14,13 @@ from symgrad.frontend import markers
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import SYMPY_VALUES, as_node
 from symgrad.frontend.numpy.elementwise import elementwise
+from symgrad.frontend.tracking import acts_like
 from symgrad.frontend.trees import flatten, unflatten
 from symgrad.native.float_mode import in_default_mode
 
 
 @in_default_mode
+@acts_like(np.copy, "sg.name")
 def name(value: Any, label: str) -> Any:
     """The value under a name, which `wrt` and `via` can refer to and `by_edge` reports.
 
@@ -48,6 +50,7 @@ def stop_gradient(value: Any) -> Any:
     return unflatten(tree, map(_stopped, leaves))
 
 
+@acts_like(np.copy, "sg.stop_gradient")
 def _stopped(value: Any) -> Any:
     if isinstance(value, SYMPY_VALUES):
         return markers.stopped(value)

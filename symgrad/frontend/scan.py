@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.errors import Error, InputError, ShapeError
-from symgrad.frontend import aliasing
+from symgrad.frontend import aliasing, dtypes
 from symgrad.frontend.array import Array
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.shapes import parse_size
+from symgrad.frontend.tracking import released
 from symgrad.frontend.trees import Tree, flatten, leaves_like, tree_text, unflatten
+from symgrad.frontend.unshaped import Leading, Unshaped, passed_on, tie
 from symgrad.graph import Node
 from symgrad.native.float_mode import in_default_mode
 
@@ -28,21 +30,32 @@ class _Parts(NamedTuple):
     nodes: list[Node]
     tree: Tree
     present: list[bool]
+    #: What each node was made from.
+    values: list[Any]
 
     @staticmethod
     def of(value: Any) -> _Parts:
         leaves, tree = flatten(value)
-        nodes = [as_node(leaf) for leaf in leaves if leaf is not None]
-        return _Parts(nodes, tree, [leaf is not None for leaf in leaves])
+        values = [leaf for leaf in leaves if leaf is not None]
+        nodes = [as_node(released(value)) for value in values]
+        return _Parts(nodes, tree, [leaf is not None for leaf in leaves], values)
 
-    def filled(self, nodes: Sequence[Node]) -> Any:
-        rest = iter(nodes)
-        return unflatten(self.tree, [Array(next(rest)) if here else None for here in self.present])
+    def filled(self, nodes: Sequence[Node], leading: Sequence[Leading | None] = ()) -> Any:
+        """The same nest with other nodes, which take the dtypes of the values."""
+        arrays = list(map(Array, nodes))
+        for a, value in zip(arrays, self.values):
+            dtypes.Operands([value]).give(a)
+        for a, own in zip(arrays, leading):
+            a._leading = own
+        rest = iter(arrays)
+        return unflatten(self.tree, [next(rest) if here else None for here in self.present])
 
 
 class _Trace(NamedTuple):
     slots: list[Node]
-    following: list[Node]
+    #: What stands for the axes that lead each slot, which are known only after the step.
+    marks: list[Unshaped]
+    following: _Parts
     ys: _Parts
 
 
@@ -64,19 +77,21 @@ def scan(
         raise InputError("sg.scan takes the step first: sg.scan(step, init, xs).")
     _check_arity(step)
     start, rows = _Parts.of(init), _Parts.of(xs)
+    for value in rows.values:
+        tie(value, "the xs of sg.scan")
     fit = Fit("sg.scan", *rows.nodes)
     count = _count(rows.nodes, length, fit)
     row_slots = [g.placeholder(a.dtype, a.shape[1:]) for a in rows.nodes]
 
-    def settle(dtypes: Sequence[g.DType]) -> _Trace:
+    def settle(kinds: Sequence[g.DType]) -> _Trace:
         # A carry that starts as 0 and has reals added is real. Each round widens at least one.
         while True:
-            slots = [g.placeholder(dtype, a.shape) for dtype, a in zip(dtypes, start.nodes)]
-            trace = _Trace(slots, *_run(step, start, slots, rows.filled(row_slots)))
-            wider = [max(d, new.dtype, key=_WIDTH) for d, new in zip(dtypes, trace.following)]
-            if wider == list(dtypes):
+            slots = [g.placeholder(dtype, a.shape) for dtype, a in zip(kinds, start.nodes)]
+            trace = _run(step, start, slots, rows.filled(row_slots))
+            wider = [max(d, new.dtype, key=_WIDTH) for d, new in zip(kinds, trace.following.nodes)]
+            if wider == list(kinds):
                 return trace
-            dtypes = wider
+            kinds = wider
 
     trace = settle([a.dtype for a in start.nodes])
     written = [type(leaf) is int for leaf in flatten(init)[0] if leaf is not None]
@@ -89,11 +104,47 @@ def scan(
     carries = [
         (slot, _resized(a, a.shape, slot.dtype)) for slot, a in zip(trace.slots, start.nodes)
     ]
-    following = [_conformed(new, slot, fit) for new, slot in zip(trace.following, trace.slots)]
+    following = [
+        _conformed(new, slot, fit) for new, slot in zip(trace.following.nodes, trace.slots)
+    ]
     sources = [_resized(a, (count, *a.shape[1:]), a.dtype) for a in rows.nodes]
     done = g.scan(count, carries, list(zip(row_slots, sources)), following + trace.ys.nodes)
     done = [fit.checked(result) for result in done]
-    return start.filled(done[: len(carries)]), trace.ys.filled(done[len(carries) :])
+    last, stacked = _leading_axes(start, trace)
+    results = (
+        trace.following.filled(done[: len(carries)], last),
+        trace.ys.filled(done[len(carries) :], stacked),
+    )
+    met_double = dtypes.Operands([*start.values, *trace.following.values]).met_double
+    for a in flatten(results)[0]:
+        if a is not None:
+            a._met_double |= met_double
+    return results
+
+
+def _leading_axes(start: _Parts, trace: _Trace) -> tuple[list[Leading | None], ...]:
+    """What leads the last carries and the `ys`. The use of a slot is one of all that reaches it."""
+
+    def reaching(parameters: frozenset[Unshaped]) -> frozenset[Unshaped]:
+        found, waiting = set(), list(parameters)
+        while waiting:
+            if (parameter := waiting.pop()) not in found:
+                found.add(parameter)
+                waiting += sources.get(parameter, ())
+        return frozenset(found.difference(sources))
+
+    def leading(value: Any, lost: str = "") -> Leading | None:
+        parameters = reaching(passed_on(value))
+        return Leading(parameters, lost) if parameters else None
+
+    triples = zip(trace.marks, start.values, trace.following.values)
+    sources = {mark: passed_on(first, following) for mark, first, following in triples}
+    for mark in trace.marks:
+        if mark.use:
+            Leading(reaching(sources[mark])).tie(mark.use)
+    # The axis of the steps would come before those of the parameters.
+    stacked = [leading(value, "the ys of sg.scan") for value in trace.ys.values]
+    return list(map(leading, trace.following.values)), stacked
 
 
 def _check_arity(step: Callable[..., Any]) -> None:
@@ -125,9 +176,10 @@ def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
 
 
 @aliasing.watching()
-def _run(step: Any, start: _Parts, slots: Sequence[Node], x: Any) -> tuple[list[Node], _Parts]:
+def _run(step: Any, start: _Parts, slots: list[Node], x: Any) -> _Trace:
+    marks = [Unshaped() for _ in slots]
     with limits.inside_scan():
-        result = step(start.filled(slots), x)
+        result = step(start.filled(slots, [Leading(frozenset([mark])) for mark in marks]), x)
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(
             "The step of sg.scan must return a pair (carry, y). Give None for y to keep nothing."
@@ -139,14 +191,14 @@ def _run(step: Any, start: _Parts, slots: Sequence[Node], x: Any) -> tuple[list[
             f"must be built like init, {tree_text(start.tree)}. A list is one array, and a tuple "
             "is several."
         )
-    return [as_node(leaf) for leaf in leaves if leaf is not None], _Parts.of(result[1])
+    return _Trace(slots, marks, _Parts.of(unflatten(start.tree, leaves)), _Parts.of(result[1]))
 
 
 def _grows(trace: _Trace, k: int) -> bool:
     """Whether an integer carry is multiplied, or added to another, with no remainder taken."""
     if trace.slots[k].dtype != g.INT:
         return False
-    order = g.walk([trace.following[k]], lambda node: node.dtype == g.INT)
+    order = g.walk([trace.following.nodes[k]], lambda node: node.dtype == g.INT)
     carried = g.dependents(order, [slot for slot in trace.slots if slot.dtype == g.INT])
     if any(node.op == "floordiv" for node in carried):
         return False

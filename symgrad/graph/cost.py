@@ -39,7 +39,7 @@ _FREE |= {"neg", "poly", "to_real", "shift", "detour", "seldom", "rare", "order"
 _FREE |= {"reach"}
 _ONE_STEP = {"add", "mul", "fma", "select", "choose", "read", "load", "abs", "copysign", "sign"}
 _ONE_STEP |= {"lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "pos", "maximum", "minimum"}
-_ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int"}
+_ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int", "to_float32"}
 _SLOW = {"powi": 2, "div": 8, "sqrt": 8, "floordiv": 30, "extern": 400, "fmod": 100, "pow": 60}
 _MOST_FREE_NODES = 128
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from symgrad.api import broadcasting
 from symgrad.api.calling import Caller
 from symgrad.api.definition import Definition, checked_argument
 from symgrad.api.matching import by_position, by_slot
+from symgrad.api.modes import Mode, split
 from symgrad.errors import InputError, UnsupportedError
 from symgrad.interop.operation import Operation, Positions, operation_of
 from symgrad.native.float_mode import in_default_mode
-from symgrad.runtime.arguments import DOUBLE, SINGLE, as_numbers, ragged
+from symgrad.runtime.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
 
@@ -83,7 +84,7 @@ class Bridge(ABC):
         given = by_slot(
             definition, by_position(definition, (*args,), kwargs) if kwargs else (*args,)
         )
-        values, precision = self._checked(given)
+        values, precision, mode = self._checked(given)
         shapes = {
             k: tuple(value.shape) for k, value in (*values.items(), *definition.bound.items())
         }
@@ -100,25 +101,35 @@ class Bridge(ABC):
             if nodes[k] in self._in_shapes:
                 sizes.append((k, self.whole(value, name) if self.owns(value) else int(value)))
                 continue
-            value = self._lifted(value, name, precision if nodes[k].dtype == g.REAL else None)
+            is_real = mode.dtype(k, nodes[k]) == g.REAL
+            value = self._lifted(value, name, mode.precision if is_real else None)
             if k in leads:
                 core = shapes[k][len(leads[k]) :]
                 value = value if leads[k] == lead else self.xp.broadcast_to(value, lead + core)
                 value = value if len(lead) == 1 else value.reshape((math.prod(lead), *core))
             operands.append(value)
         stretched = None if definition.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
-        operation = self._operation(precision, tuple(leads), stretched, tuple(sizes))
+        plain = {k: v.item() for k, v in values.items() if not (shapes[k] or self.owns(v))}
+        plain |= {k: value for k, (value, _) in definition.bound.items() if not shapes[k]}
+        scalars = tuple([k for k in plain if nodes[k].op == "input" and mode.precision is SINGLE])
+        prelude, operation = self._operation(mode, tuple(leads), stretched, tuple(sizes), scalars)
+        if prelude:
+            found = map(np.asarray, prelude(plain))
+            operands += [self.lift(x, SINGLE if x.dtype == DOUBLE else None) for x in found]
         results = list(self.apply(operation, operands))
+        for k in operation.real_results if precision != mode.precision else ():
+            results[k] = self.lift(results[k], precision)
         if leads:
             for k, result in enumerate(results):
                 results[k] = self._unflattened(k, result, lead, leads, shapes, sizes)
         return results
 
-    def _checked(self, given: Mapping[int, Any]) -> tuple[dict[int, Any], np.dtype[Any]]:
-        """The arguments as the framework's arrays or NumPy's, and the precision of the work."""
+    def _checked(self, given: Mapping[int, Any]) -> tuple[dict[int, Any], np.dtype[Any], Mode]:
+        """The arguments as the framework's arrays or NumPy's, the results' precision, the mode."""
         definition = self.definition
         values: dict[int, Any] = {}
-        arrays = [numbers.precision for numbers in definition.bound.values()]
+        every = dict(definition.bound)
+        arrays = [numbers.precision for numbers in every.values() if numbers.shape]
         scalars: list[np.dtype[Any] | None] = []
         for k, value in given.items():
             node, name = definition.program.inputs[k], definition.inputs[k].name
@@ -133,13 +144,17 @@ class Bridge(ABC):
                         refuse_mask(definition, k)
                     values[k] = self.lift(value, np.dtype(np.int64))
                 (arrays if value.ndim else scalars).append(asked)
+                # The framework may be tracing, so its integers are taken to be large.
+                every[k] = Numbers(2**62 if kind == "i" else 0.0, asked)
             else:
-                numbers = checked_argument(definition, k, value)
+                every[k] = numbers = checked_argument(definition, k, value)
                 values[k] = np.asarray(numbers.value)
-                arrays.append(numbers.precision)
-        # As in a plain call, except that arrays without axes have a say when no others do.
-        wishes = {*arrays} - {None} or {*scalars} - {None}
-        return values, SINGLE if wishes == {SINGLE} else self.widest()
+                arrays += [numbers.precision] if numbers.shape else []
+        # The framework's rule: only floating arrays have a say, those without axes if no others do.
+        wishes = {*arrays} - {None, PROMOTING} or {*scalars} - {None}
+        precision = SINGLE if wishes == {SINGLE} else self.widest()
+        modes, work = self._caller.modes, self.widest() if definition.meets_double else precision
+        return values, precision, Mode(work, modes.integers(every), modes.asked(every, work))
 
     def _lifted(self, value: Any, name: str, dtype: np.dtype[Any] | None) -> Any:
         if dtype is None and not self.owns(value) and self.widest() == SINGLE:
@@ -176,6 +191,7 @@ class Bridge(ABC):
                     f"{definition.inputs[k].name} is a size, so here it must be one integer. "
                     "Call the function once for each value."
                 )
+        broadcasting.refuse_unshaped(definition, leads)
         # Lengths may be symbolic, and stay so unless they have to be stretched.
         own = [lead for k, lead in leads.items() if not definition.inputs[k].follows] or [()]
         if all(lead == own[0] for lead in leads.values()):
@@ -186,20 +202,23 @@ class Bridge(ABC):
     @in_default_mode
     def _new_operation(
         self,
-        precision: np.dtype[Any],
+        mode: Mode,
         positions: Positions,
         stretched: tuple[int, ...] | None,
         sizes: tuple[tuple[int, int], ...],
-    ) -> Operation:
+        scalars: Positions,
+    ) -> tuple[Callable[[Mapping[int, Any]], Sequence[Any]] | None, Operation]:
         """Bound data stays with NumPy, so that no call copies it into the framework."""
         definition = self.definition
-        held: dict[int, Any] = self._caller.bound_in(precision) | dict(sizes)
+        held: dict[int, Any] = self._caller.bound_in(mode) | dict(sizes)
         for k in held.keys() & positions:
             assert stretched is not None
             lead = broadcasting.leading(definition, k, held[k].shape)
             held[k] = broadcasting.flattened(held[k], lead, stretched)
-        names = tuple([own.name for own in definition.inputs])
-        return operation_of(broadcasting.variant(definition, positions), names, held, precision)
+        prelude, program = split(broadcasting.variant(definition, mode, positions), scalars)
+        names = [own.name for own in definition.inputs]
+        names += ["a scalar"] * (len(program.inputs) - len(names))
+        return prelude and prelude.run, operation_of(program, tuple(names), held, mode.precision)
 
     def _unflattened(
         self,

@@ -12,8 +12,10 @@ from symgrad.api import broadcasting
 from symgrad.api.binding import bound_sizes
 from symgrad.api.definition import Definition
 from symgrad.api.inlining import inlined
+from symgrad.api.modes import Mode, Modes
 from symgrad.errors import UnsupportedError
 from symgrad.rewrite.requirements import program_of
+from symgrad.runtime.arguments import DOUBLE
 
 
 class Standalone(NamedTuple):
@@ -24,7 +26,7 @@ class Standalone(NamedTuple):
 
 def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     """With `fix_sizes`, the sizes that bound data decide become numbers."""
-    program = definition.program
+    program = Mode(DOUBLE, Modes(definition).integers(definition.bound)).apply(definition.program)
     constants = {k: np.asarray(value) for k, (value, _) in definition.bound.items()}
     leads = {k: broadcasting.leading(definition, k, value.shape) for k, value in constants.items()}
     leads = {k: lead for k, lead in leads.items() if lead}

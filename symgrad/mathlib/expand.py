@@ -25,6 +25,7 @@ PRIMITIVES = frozenset(
         "fma",
         "fmod",
         "rounded",
+        "to_float32",
         "extern",
     }
 )

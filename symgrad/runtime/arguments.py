@@ -17,6 +17,9 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.expressions.messages import is_small
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+#: For what is no floating array, yet makes NumPy promote float32 to float64: a list, a float64
+#: scalar, integers of 32 bits or more.
+PROMOTING = np.dtype(object)
 _STORED = {g.INT: np.dtype(np.int64), g.BOOL: np.dtype(np.bool_)}
 _PYTHON: dict[g.DType, type] = {g.REAL: float, g.INT: int, g.BOOL: bool}
 _PLAIN = frozenset({float, int, bool, np.float64})
@@ -29,9 +32,9 @@ _UNTYPED = (list, tuple, *_SYMPY_ARRAYS)
 class Numbers(NamedTuple):
     """An argument that has been checked."""
 
-    #: A Python number, or an array with at least one axis. A real array may have any numeric dtype.
+    #: A Python number, or an array with at least one axis. Reals may have any numeric type.
     value: Any
-    #: The precision that it asks for. Only floating arrays ask.
+    #: SINGLE, DOUBLE or PROMOTING. It is None for what takes the dtype that it meets.
     precision: np.dtype[Any] | None = None
 
     @property
@@ -56,28 +59,53 @@ def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
         raise InputError(f"{name} must hold real numbers, but holds {found}.")
     if dtype != g.REAL:
         array = _as_whole(array, name, dtype)
-    if array.ndim == 0:
-        return Numbers(_PYTHON[dtype](array))
-    if array.dtype.kind != "f" or isinstance(value, _UNTYPED):
-        return Numbers(array)
-    return Numbers(array, {2: None, 4: SINGLE}.get(array.dtype.itemsize, DOUBLE))
+        return Numbers(array if array.ndim else _PYTHON[dtype](array))
+    if array.dtype.kind == "u" and magnitude(array) >= 2**63:
+        array = array.astype(np.float64)
+    precision = asked_by(array.dtype)
+    if precision is DOUBLE and (not array.ndim or isinstance(value, _UNTYPED)):
+        precision = PROMOTING
+    if array.ndim:
+        return Numbers(array, precision)
+    number = int(array) if array.dtype.kind in "iu" else float(array)
+    return Numbers(number, precision if isinstance(value, np.generic | np.ndarray) else None)
+
+
+def asked_by(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """`Numbers.precision`, for an array that is given to a real input."""
+    if dtype.itemsize < 4:
+        return None
+    return PROMOTING if dtype.kind != "f" else SINGLE if dtype.itemsize == 4 else DOUBLE
 
 
 def precision_of(arguments: Iterable[Numbers]) -> np.dtype[Any]:
-    """float32 if some argument is a float32 array and none is a float64 array."""
+    """float32 if some argument is a float32 array, and NumPy would promote it with none."""
     found: np.dtype[Any] = DOUBLE
-    for _, precision in arguments:
-        if precision is DOUBLE:
+    for value, precision in arguments:
+        if precision is DOUBLE or precision is PROMOTING:
             return DOUBLE
-        if precision is SINGLE:
+        if precision is SINGLE and type(value) is not float:
             found = SINGLE
     return found
+
+
+def is_integer(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, np.ndarray) and value.dtype.kind in "iu")
+
+
+def magnitude(integers: Any) -> int:
+    """The largest absolute value."""
+    if type(integers) is int:
+        return abs(integers)
+    # NumPy takes microseconds to start a reduction.
+    ends = integers.ravel().tolist() if integers.size < 64 else [integers.min(), integers.max()]
+    return max(int(max(ends)), -int(min(ends))) if ends else 0
 
 
 def for_kernel(value: Any, dtype: g.DType, precision: np.dtype[Any]) -> Any:
     """A checked value in the dtype and layout that kernels take, copied only if need be."""
     if type(value) is not np.ndarray:
-        return value
+        return float(value) if dtype == g.REAL else value
     wanted = _STORED.get(dtype, precision)
     if value.dtype == wanted and (flags := value.flags).c_contiguous and flags.aligned:
         # An array from a pickle has an equal dtype that is another object.

@@ -20,7 +20,7 @@ from symgrad.emit.llvm.rare import result_buffers
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.llvm.values import Unit
 from symgrad.errors import Error, OutOfMemoryError, OutOfRangeError, ShapeError, UnsupportedError
-from symgrad.graph import Node
+from symgrad.graph import Node, exact
 from symgrad.graph.functions.external import External, failure
 from symgrad.lower import loops
 from symgrad.lower.machine import Machine
@@ -73,7 +73,9 @@ def llvm_for(
     unit.doubts_infinity, unit.doubt_check = doubts.infinite, doubts.check
     inputs, sizes = program.inputs[:passed], all_sizes(program)
     write_body(unit, plan, sizes)
-    write_entry(unit, plan, inputs, sizes, size_rules(inputs))
+    reals = [k for k, node in enumerate(inputs) if node.dtype == g.REAL]
+    largest = exact.limits(program, reals) if any(not inputs[k].shape for k in reals) else {}
+    write_entry(unit, plan, inputs, sizes, size_rules(inputs), largest)
     return unit
 
 

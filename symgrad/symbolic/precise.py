@@ -31,6 +31,8 @@ FLAT = frozenset({"stop", "floor", "ceil", "trunc", "rint", "sign", "heaviside",
 _DIRECT = frozenset({"exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "atan", "erf", "erfc"})
 #: Common in long sums, where going through SymPy's `evalf` would take most of the time.
 _COMPOSED: dict[str, Callable[..., Any]] = {
+    "to_float32": lambda mp, x: mp.mpf(float(np.float32(float(x)))),
+    "to_float16": lambda mp, x: mp.mpf(float(np.float16(float(x)))),
     "softplus": lambda mp, x: mp.log1p(mp.exp(x)),
     "sigmoid": lambda mp, x: 1 / (1 + mp.exp(-x)),
     "logaddexp": lambda mp, a, b: mp.log(mp.exp(a) + mp.exp(b)),

@@ -160,6 +160,9 @@ class Expansion:
             return self._named(task, (yield part(args[0])))
         if op == "stop":
             return self._visit(node, (yield part(args[0])), ())
+        if op in ("to_float32", "to_float16"):  # What rounding adds has no derivative.
+            value = yield part(args[0])
+            return value + self._visit(g.stop(node), g.rebuild(node, [value]) - value, ())
         if op in ("build", "rounded", "derived"):
             return (yield part(args[0]))
         if op == "require":

@@ -52,7 +52,7 @@ def test_bound_values_count_as_arguments():
     assert_array_equal(f(1.0), [11, 21])
     assert_array_equal(f([[1], [2]]), [[11, 21], [12, 22]])
     single = np.ones(2, np.float32)
-    assert f(single).dtype == np.float32
+    assert f(single).dtype == (single + np.array([1, 2])).dtype
     assert linear.bind(X=np.eye(2))(single).dtype == np.float64
     assert linear.bind(X=np.eye(2, dtype=np.float32))(single).dtype == np.float32
     with pytest.raises(sg.ShapeError, match=r"X must have shape \(n, d\).*d is 3 in w"):

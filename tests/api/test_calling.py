@@ -164,18 +164,6 @@ def test_results_are_fresh_and_arguments_untouched():
     assert_array_equal(weighted(u, u), 1)
 
 
-def test_work_is_float32_when_no_array_is_float64():
-    single, double = np.ones(2, np.float32), np.ones(2)
-    for _ in range(2):
-        assert weighted(single, single).dtype == np.float32
-        assert weighted(single, double).dtype == np.float64
-        assert weighted(single, [1.0, 2.0]).dtype == np.float32
-        assert weighted(single, np.ones(2, int)).dtype == np.float32
-        assert weighted([1, 2], [1, 2]).dtype == np.float64
-        assert scalars(single, np.float64(1)).dtype == np.float32
-        assert scalars(single, double).dtype == np.float64
-
-
 def test_scalar_inputs_broadcast_against_each_other():
     column, row = np.arange(3.0)[:, None], np.arange(4.0)
     for first, second in [

@@ -132,8 +132,8 @@ def test_a_wrong_kernel_is_caught_and_blamed(monkeypatch, only_long):
 
 
 def test_a_misread_expression_is_caught(monkeypatch):
-    lifted = making._lifted
-    monkeypatch.setattr(making, "_lifted", lambda values: [2 * root for root in lifted(values)])
+    lifted = making.lifted
+    monkeypatch.setattr(making, "lifted", lambda values: [2 * root for root in lifted(values)])
     for f in (wave(), programs.gaussian()):
         report = f.grad().check()
         assert not report.ok and not report.proved and "reading" in str(report)

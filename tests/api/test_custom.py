@@ -14,7 +14,7 @@ import symgrad as sg
 
 SIGNATURE = "(a),(b),()->(2)"
 X, Y, C = np.array([0.5, -1.0, 2.0]), np.array([1.5, 0.25]), 0.75
-DECLARED = {"x": "n", "y": "m"}
+DECLARED = {"x": "n", "y": "m", "c": ()}
 
 
 def forward(x, y, c):
@@ -297,7 +297,7 @@ def jitted_backward(x, c, ct):
 @pytest.fixture(scope="module")
 def jitted():
     box = sg.custom("(n),()->(2)", jitted_forward, vjp=jitted_backward)
-    return sg.trace(lambda x, c: np.sum(box(x, c)), x="n").value_and_grad()
+    return sg.trace(lambda x, c: np.sum(box(x, c)), x="n", c=()).value_and_grad()
 
 
 def test_a_jitted_box_runs_without_the_interpreter(jitted):

@@ -62,7 +62,7 @@ def test_loaded_function_knows_the_users_symbols_and_names(functions):
 
 
 def test_bound_data_keeps_its_precision():
-    f = sg.trace(lambda w, u: w * u, u="n")
+    f = sg.trace(lambda w, u: w * u, w=(), u="n")
     assert again(f.bind(u=np.ones(2, np.float32)))(1.0).dtype == np.float32
     assert again(f.bind(u=np.ones(2)))(np.ones(1, np.float32)).dtype == np.float64
 

@@ -229,7 +229,7 @@ def test_changing_a_result_changes_no_other():
 
 
 def test_empty_and_constant_outputs_and_float32():
-    jacobian = sg.trace(lambda x: (x[2:] ** 2, np.ones(2)), x="n").jacobian(sparse=True)
+    jacobian = sg.trace(lambda x: (x[2:] ** 2, np.ones(2, x.dtype)), x="n").jacobian(sparse=True)
     for n in (0, 2, 4):
         squares, constant = jacobian(np.ones(n, np.float32))
         assert_matches(squares, 2 * np.eye(n)[2:])

@@ -42,7 +42,7 @@ def branches(node, symbols):
 
 #: Kinks and steps, where SymPy has no derivative to compare with. The tests below have them.
 _CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
-_CONVENTIONS |= {"derived", "series", "reach"}
+_CONVENTIONS |= {"derived", "series", "reach", "is_single"}
 #: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
 #: seconds to find. These are compared to 30 digits.
 _BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}

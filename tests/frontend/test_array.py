@@ -62,10 +62,12 @@ def test_a_constant_is_copied():
     assert sg.function([u], product)([1, 1, 1]) == 6
 
 
-def test_integers_stay_integers_except_under_powers_and_division():
+def test_integers_stay_integers_where_numpys_do():
     for value in (i + 1, i * i - k, i // 2, i % 2, abs(i), np.maximum(i, 0), i.sum(), i.cumsum()):
         assert value.dtype == np.int64
-    for value in (i / 2, i**2, 2**i, np.square(i), i + 0.5, i.prod(), i.cumprod(), i.mean()):
+    for value in (i**2, 2**i, np.square(i), i.prod(), i.cumprod()):
+        assert value.dtype == np.int64
+    for value in (i / 2, i**-1, i + 0.5, i.mean()):
         assert value.dtype == np.float64
 
 
@@ -76,7 +78,7 @@ def test_a_real_formula_in_integers_does_not_overflow():
 
 def test_an_integer_input_is_a_size():
     f = sg.function([k], (sg.arange(1, k + 1).prod(), sg.ones(k**2).sum(), sg.eye(k).trace()))
-    assert f(25) == pytest.approx((math.factorial(25), 625, 25), 1e-14)
+    assert f(20) == (math.factorial(20), 400, 20)
     with pytest.raises(sg.ShapeError, match="k must not be negative"):
         f(-1)
 

@@ -15,6 +15,7 @@ from symgrad.api import binding, broadcasting
 from symgrad.api.calling import Caller
 from symgrad.api.definition import Definition, Input
 from symgrad.api.matching import by_slot
+from symgrad.api.modes import Mode
 from symgrad.api.sparse import carriers
 from symgrad.api.sparse.carriers import Layout
 from symgrad.derive.sparse import plan
@@ -86,12 +87,12 @@ class Sparse:
 
     @in_default_mode
     def call(self, args: tuple[Any, ...]) -> Any:
-        precision, values = self.caller.checked(by_slot(self.carrier, args))
-        return unflatten(self.layout.tree, self._run(values, precision))
+        mode, values = self.caller.checked(by_slot(self.carrier, args))
+        return unflatten(self.layout.tree, self._run(values, mode))
 
-    def _run(self, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
-        found, first = self._patterns(values, precision), self.layout.values
-        results = self._stages.data.run(values + found.hidden, precision)
+    def _run(self, values: list[Any], mode: Mode) -> list[Any]:
+        found, first = self._patterns(values, mode), self.layout.values
+        results = self._stages.data.run_in(mode, values + found.hidden)
         return [*results[:first], *map(Pattern.matrix, found.patterns, results[first:])]
 
     def densely(self, twin: Definition, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
@@ -101,18 +102,21 @@ class Sparse:
         own._found = []
         if own.caller.leads(values):
             return list(Caller(twin).run(values, precision))
-        results, first = own._run(values, precision), self.layout.values
+        results, first = (
+            own._run(own.caller.converted(values, precision), Mode(precision)),
+            self.layout.values,
+        )
         shapes = g.replace(twin.program.outputs[first:], own.caller.sizes(values))
         pairs = zip(results[first:], shapes)
         return results[:first] + [m.toarray().reshape([n.attr for n in a.shape]) for m, a in pairs]
 
     def sparsity(self, args: tuple[Any, ...]) -> Any:
-        precision, values = self.caller.checked(by_slot(self.carrier, args))
+        mode, values = self.caller.checked(by_slot(self.carrier, args))
         copies = math.prod(broadcasting.common_shape(self.carrier, self.caller.leads(values)))
-        patterns = self._patterns(values, precision).patterns
+        patterns = self._patterns(values, mode).patterns
         return unflatten(self.layout.matrices, [one.coordinates(copies) for one in patterns])
 
-    def _patterns(self, values: list[Any], precision: np.dtype[Any]) -> _Found:
+    def _patterns(self, values: list[Any], mode: Mode) -> _Found:
         deciding = self._stages.deciding
         for k, lead in self.caller.leads(values).items():
             if k in deciding:
@@ -130,19 +134,19 @@ class Sparse:
                 return found
         # Copies, since the user may write new indices into the same array. Bound ones are ours.
         kept = [v if k in self.carrier.bound else np.copy(v) for k, v in zip(deciding, contents)]
-        found = _Found(shapes, kept, *self._find(values, precision))
+        found = _Found(shapes, kept, *self._find(values, mode))
         self._found[:] = [found, *self._found[: _KEPT - 1]]
         return found
 
-    def _find(self, values: list[Any], precision: np.dtype[Any]) -> tuple[list[Pattern], list[Any]]:
+    def _find(self, values: list[Any], mode: Mode) -> tuple[list[Pattern], list[Any]]:
         stages, sizes = self._stages, self.caller.sizes(values)
-        arrays = iter(stages.joins.run(values, precision) if stages.plan.joins else ())
+        arrays = iter(stages.joins.run_in(mode, values) if stages.plan.joins else ())
         hidden: list[Any] = [
             matches(join, [next(arrays) for _ in join.arrays]) for join in stages.plan.joins
         ]
         program = stages.places.definition.program
         if program.checks or any(node.op != "data" for node in program.outputs):
-            arrays = iter(stages.places.run(values + hidden, precision))
+            arrays = iter(stages.places.run_in(mode, values + hidden))
         else:
             arrays = (node.attr.values for node in program.outputs)
         patterns = []

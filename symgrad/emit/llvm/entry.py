@@ -6,7 +6,7 @@ does not wait for Numba to start. Its `self` is a NumPy array of words: the cont
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad import graph as g
@@ -36,9 +36,13 @@ def write_entry(
     inputs: Sequence[Node],
     sizes: Sequence[Node],
     rules: Sequence[Any],
+    largest: Mapping[int, int],
 ) -> None:
-    """`inputs` are those that the caller passes; the schedule's others are constant arrays."""
-    _Entry(unit, schedule).write(inputs, sizes, rules)
+    """`inputs` are those that the caller passes; the schedule's others are constant arrays.
+
+    `largest` gives, for some real scalars, the magnitude up to which they accept a Python int.
+    """
+    _Entry(unit, schedule, largest).write(inputs, sizes, rules)
 
 
 def _again_in_default_mode(w: Writer) -> None:
@@ -55,8 +59,8 @@ def _again_in_default_mode(w: Writer) -> None:
 
 
 class _Entry:
-    def __init__(self, unit: Unit, schedule: Schedule) -> None:
-        self.unit, self.schedule = unit, schedule
+    def __init__(self, unit: Unit, schedule: Schedule, largest: Mapping[int, int]) -> None:
+        self.unit, self.schedule, self.largest = unit, schedule, largest
         self.w = w = Writer(unit.module)
         self.f = Formulas(unit, w)
         _again_in_default_mode(w)
@@ -86,7 +90,7 @@ class _Entry:
             elif node.op == "size":
                 w.remember(node, self._integer(argument))
             else:
-                pointers.append(self._scalar(node.dtype, argument))
+                pointers.append(self._scalar(node.dtype, argument, self.largest.get(k)))
         for rule in rules:
             # A quotient of an unknown sign, with the interpreter's meaning.
             length = g.variable(rule, g.INT)
@@ -134,7 +138,7 @@ class _Entry:
         self.refuse_if(w.binary("icmp ne", w.load(overflow, I32), 0))
         return value
 
-    def _scalar(self, dtype: g.DType, argument: Value) -> Value:
+    def _scalar(self, dtype: g.DType, argument: Value, largest: int | None) -> Value:
         w, element = self.w, self.unit.stored(dtype)
         cell = w.slot(element)
         if dtype == g.INT:
@@ -147,15 +151,18 @@ class _Entry:
             w.store(w.cast("zext", yes, I8), cell)
         else:
             kind = self.field(argument, TYPE)
-            matches = [
-                w.binary("icmp eq", kind, self.shared(x))
-                for x in (Word.FLOAT_TYPE, Word.NUMPY_FLOAT_TYPE)
-            ]
-            is_float = w.binary("or", *matches)
+            is_float = w.binary("icmp eq", kind, self.shared(Word.FLOAT_TYPE))
+            if element == F64:  # NumPy's float64 would make a float32 call a float64 one.
+                is_numpys = w.binary("icmp eq", kind, self.shared(Word.NUMPY_FLOAT_TYPE))
+                is_float = w.binary("or", is_float, is_numpys)
             with w.when(is_float):
                 w.store(w.cast("fptrunc", self.field(argument, HEADER, F64), element), cell)
             with w.when(w.binary("xor", is_float, True)):
-                w.store(w.cast("sitofp", self._integer(argument), element), cell)
+                integer = self._integer(argument)
+                if largest is not None:
+                    self.refuse_if(w.binary("icmp sgt", integer, largest))
+                    self.refuse_if(w.binary("icmp slt", integer, -largest))
+                w.store(w.cast("fptrunc", w.cast("sitofp", integer, F64), element), cell)
         return cell
 
     def _run(self, pointers: list[Value], sizes: Sequence[Node]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.emit.llvm import lanes as by_lane
 from symgrad.emit.llvm.writer import (
+    F32,
     I1,
     I64,
     Value,
@@ -47,6 +48,8 @@ def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
         return w.binary({"ge0": "icmp sge", "eq0": "icmp eq", "not": "xor"}[op], a, op == "not")
     if op in ("rounded", "group", "rare"):
         return a
+    if op == "to_float32":
+        return w.cast("fpext", w.cast("fptrunc", a, F32), real)
     if op == "pos":
         return w.intrinsic("smax", a, literal(0))
     if op in ("shift_left", "shift_right"):

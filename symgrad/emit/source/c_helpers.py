@@ -37,6 +37,8 @@ static int64_t sg_floor_divide(int64_t a, int64_t b)
 
 static int64_t sg_to_int(double x) { return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN; }
 
+static double sg_to_float32(double x) { return (float)x; }
+
 static int64_t sg_bits(double x)
 {
     union { double real; int64_t integer; } both;

@@ -35,6 +35,10 @@ def _to_int(x):
     return int(x) if abs(x) < 2.0**63 else -9223372036854775808
 
 @jit
+def _to_float32(x):
+    return np.float64(np.float32(x))
+
+@jit
 def _bits(x):
     return np.float64(x).view(np.int64)
 

@@ -12,8 +12,10 @@ from symgrad import graph as g
 from symgrad.errors import InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
+from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import apply, astype, elementwise
 from symgrad.frontend.numpy.shaping import broadcast_to, moveaxis, ravel
 from symgrad.frontend.shapes import as_size, parse_size, whole
@@ -31,6 +33,13 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
     )
 
 
+def _new(node: Node, dtype: Any) -> Array:
+    """As in NumPy, an array of float64 makes what it meets float64."""
+    array = Array(node)
+    Operands().give(array, np.dtype(g.NUMPY_DTYPES[node.dtype] if dtype is None else dtype))
+    return array
+
+
 @implements(np.zeros, np.empty)
 def zeros(shape: Any, dtype: Any = float) -> Array:
     """An array of zeros. Its sizes may be symbolic.
@@ -38,7 +47,7 @@ def zeros(shape: Any, dtype: Any = float) -> Array:
     >>> zeros(("n", 3)).shape
     (n, 3)
     """
-    return Array(full(shape, 0, float if dtype is None else dtype))
+    return _new(full(shape, 0, float if dtype is None else dtype), dtype)
 
 
 @implements(np.ones)
@@ -48,7 +57,7 @@ def ones(shape: Any, dtype: Any = float) -> Array:
     >>> ones("2*n").shape
     (2*n,)
     """
-    return Array(full(shape, 1, float if dtype is None else dtype))
+    return _new(full(shape, 1, float if dtype is None else dtype), dtype)
 
 
 @implements(np.eye)
@@ -60,7 +69,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     """
     fit, kind, offset = Fit("eye"), parse_dtype(dtype), parse_size(k, signed=True)
     shape = fit.shape((N, N if M is None else M))
-    return Array(fit.tabulate(shape, lambda i, j: g.convert(g.equal(i + offset, j), kind)))
+    return _new(fit.tabulate(shape, lambda i, j: g.convert(g.equal(i + offset, j), kind)), dtype)
 
 
 @implements(np.arange)
@@ -80,7 +89,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
         raise fit.error("the step must not be 0")
     if any(node.dtype == g.REAL for node in nodes):
         if all(node.op == "const" and np.isfinite(node.value) for node in nodes):
-            return Array(astype(np.arange(*[float(node.value) for node in nodes]), dtype))
+            return _new(astype(np.arange(*[float(node.value) for node in nodes]), dtype), dtype)
         dtype = float if dtype is None else dtype
         first, last, gap = (
             g.to_int(node) if node.op == "const" and node.value % 1 == 0 else node for node in nodes
@@ -94,7 +103,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     fit.need(~g.equal(stride, 0), "the step must not be 0")
     count = (span + stride - 1) // stride if g.nonnegative(stride) else -(-span // stride)
     kind = g.INT if dtype is None else parse_dtype(dtype)
-    return Array(fit.tabulate([g.pos(count)], lambda i: g.convert(first + stride * i, kind)))
+    return _new(fit.tabulate([g.pos(count)], lambda i: g.convert(first + stride * i, kind)), dtype)
 
 
 def _bound(value: Any) -> Node:
@@ -201,6 +210,8 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Node:
 
     def power(i: Node, j: Node) -> Node:
         base, exponent = g.read(array, [i]), j if increasing else count - 1 - j
+        if base.dtype != g.REAL:
+            return integers.power(base, exponent)
         if count.op == "const" and 0 < count.attr <= 32:
             return g.choose(exponent, [g.powi(base, k) for k in range(count.attr)])
         return functions.make("pow", base, exponent)

@@ -12,12 +12,14 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend import dispatch
-from symgrad.frontend.array import asarray
+from symgrad.frontend import dispatch, dtypes, unshaped
+from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.numpy import integers
 from symgrad.frontend.shapes import fixed_int
+from symgrad.frontend.tracking import released
 from symgrad.graph import Node, functions
 from symgrad.graph.functions.table import by_precision
 from symgrad.graph.functions.zeros import masked_out, plus_zero
@@ -39,9 +41,8 @@ def _without_overflow(formula: Callable[..., Node], operands: Sequence[Node]) ->
     """Integers wrap as in NumPy. In Python `1 / (n*n*n)` cannot overflow, so here it must not."""
     value = formula(*operands)
     if value.dtype == g.REAL:
-        if not any(map(g.may_overflow, operands)):
-            return value
-        return formula(*[_widened(a) if g.may_overflow(a) else a for a in operands])
+        wide = [_widened(a) if g.may_overflow(a) else integers.as_real(a) for a in operands]
+        return value if wide == list(operands) else formula(*wide)
     if formula not in _SAME_WHEN_WRAPPED:
         atoms = list(map(g.sealed, operands))
         return value if atoms == list(operands) else formula(*atoms)
@@ -121,13 +122,16 @@ def _bitwise(formula: Callable[..., Node]) -> Callable[..., Node]:
     return on_booleans
 
 
-#: The ufuncs that are not in the table of scalar functions.
+#: The ufuncs that are not in the table of scalar functions, or that differ from it on integers.
 FORMULAS: dict[np.ufunc, Callable[..., Node]] = {
     np.add: add,
     np.subtract: subtract,
     np.multiply: multiply,
     np.divide: g.div,
     np.negative: g.neg,
+    np.power: integers.power,
+    np.square: lambda a: integers.power(a, g.integer(2)),
+    np.reciprocal: lambda a: 1 / a if a.dtype == g.REAL else g.to_int(1 / a),
     np.positive: lambda a: a,
     np.less: g.less,
     np.less_equal: g.less_equal,
@@ -218,15 +222,44 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
 
 
 @implements(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Node:
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Array:
     conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
-    pieces = [f(asarray(x), *args, **kwargs) if callable(f) else f for f in funclist]
+    whole = asarray(x)
+    pieces = [_on_each(f, whole, args, kwargs) if callable(f) else f for f in funclist]
+    met_double = dtypes.Operands(pieces).met_double
     if len(pieces) - len(conditions) not in (0, 1):
         raise InputError("np.piecewise takes a function for each condition, and at most one more.")
     default = pieces.pop() if len(pieces) > len(conditions) else 0
     # Here the last condition that holds decides, and in np.select the first.
     chosen = select(conditions[::-1], pieces[::-1], default)
-    return elementwise("np.piecewise", lambda value, own: g.promote(value, own)[0], chosen, x)
+    result = Array(
+        elementwise("np.piecewise", lambda value, _: value, cast_like(chosen, whole._node), x)
+    )
+    result._met_double = met_double
+    return result
+
+
+def _on_each(function: Any, whole: Array, args: Sequence[Any], kwargs: Any) -> Array:
+    """NumPy gives a function of np.piecewise the selected entries, whose number is not known."""
+    array, part = as_node(whole), unshaped.Unshaped()
+    slots = [array, *(g.placeholder(array.dtype, array.shape[k + 1 :]) for k in range(whole.ndim))]
+    entry = Array(slots[-1])
+    entry._leading, entry._dtype = unshaped.Leading(frozenset([part])), dtypes.dtype_of(whole)
+    value = function(entry, *args, **kwargs)
+    unshaped.passed_on(value)
+    others = unshaped.parameters_of(value) - {part}
+    unshaped.Leading(others).tie("a function of np.piecewise")
+    node = as_node(released(value))
+    if part.use or node.shape:
+        raise UnsupportedError(
+            "The functions of np.piecewise must act on each element alone, but one uses "
+            f"{part.use or 'another array'}. Write it with np.where, and where= in a reduction."
+        )
+    for k in reversed(range(whole.ndim)):
+        [node] = g.batch([node], {slots[k + 1]: slots[k]}, array.shape[k])
+    result = Array(node)
+    result._met_double = dtypes.Operands([value]).met_double
+    return result
 
 
 @implements(np.choose)
@@ -271,11 +304,32 @@ def _round(a: Any, decimals: Any = 0) -> Node:
 
 @implements(np.astype)
 def astype(x: Any, dtype: Any) -> Node:
-    """The values as another kind of number. With no dtype, as they are."""
+    """The values in another dtype, rounded or wrapped around. With none, as they are."""
     if dtype is None:
         return as_node(x)
-    kind = parse_dtype(dtype)
-    return elementwise("astype", lambda a: g.convert(a, kind), x)
+    return elementwise("astype", lambda a: converted(a, dtype), x)
+
+
+_NEGATIVE = g.Complaint("shape", "A uint64 value is 2**63 or more, or was negative. Use int64.")
+
+
+def converted(a: Node, dtype: Any) -> Node:
+    value, own = g.convert(a, parse_dtype(dtype)), np.dtype(dtype)
+    bits = 8 * own.itemsize
+    if own.kind == "f" and bits < 64 and not dtypes.follows_arguments(dtype):
+        return functions.make(f"to_float{bits}", value)
+    if not dtypes.is_narrow_integer(own) or a.dtype == g.BOOL:
+        return value
+    if bits == 64:
+        return g.require(value >= 0, value, _NEGATIVE)
+    low = int(np.iinfo(own).min)
+    return g.sealed(value - low) % 2**bits + low
+
+
+def cast_like(value: Any, array: Node) -> Node:
+    """A value that NumPy puts into an array, which keeps its kind of number."""
+    node = as_node(value)
+    return node if node.dtype == array.dtype else astype(node, g.NUMPY_DTYPES[array.dtype])
 
 
 @implements(np.nan_to_num)

@@ -15,7 +15,7 @@ from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node, known
-from symgrad.frontend.numpy.elementwise import astype
+from symgrad.frontend.numpy.elementwise import astype, cast_like
 from symgrad.frontend.numpy.indexing import along, as_indices
 from symgrad.frontend.numpy.shaping import (
     at_least_3d,
@@ -177,7 +177,8 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Node:
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Node:
     array, axis = flat_or_along(arr, axis)
     fit = Fit("np.insert", array)
-    place, new = _one_place(array, axis, obj, fit, 1), with_rank(values, len(array.shape))
+    place = _one_place(array, axis, obj, fit, 1)
+    new = with_rank(cast_like(values, array), len(array.shape))
     if place is None:
         length, places = _fixed_places("np.insert", array, axis, obj)
         if isinstance(places, slice):

@@ -13,6 +13,7 @@ from symgrad.errors import UnsupportedError
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node, known
+from symgrad.frontend.numpy.elementwise import cast_like
 from symgrad.frontend.numpy.indexing import along, as_indices
 from symgrad.frontend.numpy.shaping import flat_or_along, ravel, reshape, swapaxes, with_rank
 from symgrad.frontend.shapes import as_size, fixed_int, parse_axes, parse_axis, parse_size, replaced
@@ -133,11 +134,7 @@ def _padded(
     length = array.shape[axis]
     if mode != "constant":
         fit.need((length > 0) | g.equal(before + after, 0), "an empty axis has nothing to copy")
-    # NumPy would round a real fill to suit integers. Ours widens the result instead.
-    values = [as_node(fill) for fill in fills]
-    values = [
-        g.convert(v, array.dtype) if v.op == "const" and v.value in (0, 1) else v for v in values
-    ]
+    values = [cast_like(fill, array) for fill in fills]
     if any(value.shape for value in values):
         raise fit.error("each constant value must be a scalar")
 

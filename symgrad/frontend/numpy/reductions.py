@@ -12,6 +12,7 @@ from symgrad import graph as g
 from symgrad.frontend.dispatch import call_rule, implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import astype, elementwise, isclose, multiply
 from symgrad.frontend.shapes import parse_axes
 from symgrad.graph import Node, functions
@@ -88,7 +89,8 @@ def total(
 ) -> Node:
     r = Reduction("np.sum", a, axis, keepdims, where)
     [term] = g.promote(_converted(r.term, dtype))
-    return r.result(_converted(r.reduce("sum", term) + r.scalar(initial, "initial"), dtype))
+    start = g.convert(r.scalar(initial, "initial"), term.dtype)
+    return r.result(_converted(r.reduce("sum", term) + start, dtype))
 
 
 @implements(np.prod)
@@ -102,8 +104,11 @@ def product(
     where: Any = True,
 ) -> Node:
     r = Reduction("np.prod", a, axis, keepdims, where)
-    # Real even for integers, whose products would overflow in silence.
-    value = r.reduce("prod", g.to_real(_converted(r.term, dtype))) * r.scalar(initial, "initial")
+    [term] = g.promote(_converted(r.term, dtype))
+    start = g.convert(r.scalar(initial, "initial"), term.dtype)
+    value = r.reduce("prod", g.to_real(term)) * start
+    if term.dtype == g.INT:
+        value = integers.checked(g.sealed(r.reduce("prod", term) * start), value)
     return r.result(_converted(value, dtype))
 
 
@@ -117,8 +122,8 @@ def _extreme(kind: str) -> Callable[..., Node]:
                 raise r.fit.error("where= needs initial=, for when it selects nothing")
             r.need_elements()
             return r.result(r.reduce(kind, r.term))
-        term, start = g.promote(r.term, r.scalar(initial, "initial"), least=g.BOOL)
-        return r.result(functions.make(f"{kind}imum", r.reduce(kind, term), start))
+        start = g.convert(r.scalar(initial, "initial"), r.term.dtype)
+        return r.result(functions.make(f"{kind}imum", r.reduce(kind, r.term), start))
 
     return extreme
 

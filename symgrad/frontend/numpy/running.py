@@ -11,7 +11,9 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
+from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.lifting import as_node
+from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import astype, elementwise, maximum, minimum
 from symgrad.frontend.numpy.joining import concatenate
 from symgrad.frontend.numpy.shaping import flat_or_along, moveaxis
@@ -44,8 +46,19 @@ def _accumulation(
 
 
 cumsum = implements(np.cumsum)(_accumulation(g.add, g.zero))
-# Real even for integers, whose products would overflow in silence.
-cumprod = implements(np.cumprod)(_accumulation(g.mul, lambda _: g.ONE))
+_products = _accumulation(g.mul, functools.partial(g.identity, "prod"))
+
+
+@implements(np.cumprod)
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, *, include_initial: bool = False) -> Node:
+    values = astype(a, dtype)
+    products = _products(values, axis, dtype, include_initial=include_initial)
+    if products.dtype != g.INT:
+        return products
+    rough = _products(astype(values, float), axis, include_initial=include_initial)
+    return elementwise("np.cumprod", integers.checked, products, rough)
+
+
 if hasattr(np, "cumulative_sum"):
     implements(np.cumulative_sum)(cumsum)
     implements(np.cumulative_prod)(cumprod)
@@ -67,13 +80,18 @@ for _ufunc, _rule in [
 
 
 @implements(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Node:
+def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Array:
     axis = parse_axis(axis, len(as_node(arr).shape))
     array = moveaxis(arr, axis, -1)
     rank = len(array.shape)
     slots = [array, *(g.placeholder(array.dtype, array.shape[k:]) for k in range(1, rank))]
-    result = as_node(func1d(Array(slots[-1]), *args, **kwargs))
+    row = Array(slots[-1])
+    Operands([arr]).give(row)
+    value = func1d(row, *args, **kwargs)
+    result = as_node(value)
     own = len(result.shape)
     for k in reversed(range(1, rank)):
         [result] = g.batch([result], {slots[k]: slots[k - 1]}, array.shape[k - 1])
-    return moveaxis(result, range(-own, 0), range(axis, axis + own))
+    whole = Array(moveaxis(result, range(-own, 0), range(axis, axis + own)))
+    Operands([value]).give(whole)
+    return whole

@@ -13,6 +13,7 @@ from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
+from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import apply, astype, elementwise, isinf
 from symgrad.frontend.numpy.indexing import along
 from symgrad.frontend.numpy.joining import concatenate
@@ -167,22 +168,33 @@ def _periodic_interp(x: Array, xp: Array, fp: Array, period: Any) -> Node:
 
 @implements(np.polyval)
 def _polyval(p: Any, x: Any) -> Node:
-    coefficients, points = astype(p, float), astype(x, float)
+    rough = _horner(astype(p, float), astype(x, float))
+    if g.REAL in (as_node(p).dtype, as_node(x).dtype):
+        return rough
+    return elementwise(
+        "np.polyval", integers.checked, _horner(astype(p, int), astype(x, int)), rough
+    )
+
+
+def _horner(coefficients: Node, points: Node) -> Node:
+    kind = points.dtype
     fit = Fit("np.polyval", coefficients, points)
     if not coefficients.shape:
         raise fit.error("the coefficients must be an array")
     length, *row = coefficients.shape
     shape = fit.broadcast([tuple(row), points.shape])
     if length.op != "const" or length.attr > _MOST_UNROLLED:
-        carry, c = g.placeholder(g.REAL, shape), g.placeholder(g.REAL, tuple(row))
+        carry, c = g.placeholder(kind, shape), g.placeholder(kind, tuple(row))
         step = elementwise("np.polyval", lambda y, t, k: y * t + k, carry, points, c)
-        return g.scan(length, [(carry, g.build(shape, g.ZERO))], [(c, coefficients)], [step])[0]
+        return g.scan(length, [(carry, g.build(shape, g.zero(kind)))], [(c, coefficients)], [step])[
+            0
+        ]
 
     def horner(*at: Node) -> Node:
-        value, own = g.ZERO, at[len(at) - len(row) :]
+        value, own = g.zero(kind), at[len(at) - len(row) :]
         for k in range(length.attr):
             term = spread(coefficients, [g.integer(k), *own])
-            value = value * spread(points, at) + term if k else term
+            value = g.sealed(value * spread(points, at) + term) if k else term
         return value
 
     return fit.tabulate(shape, horner)

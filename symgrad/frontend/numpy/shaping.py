@@ -88,6 +88,9 @@ def squeeze(a: Any, axis: Any = None) -> Node:
     if axis is None:
         gone = tuple([k for k in gone if g.fixed(array.shape[k]) == 1])
         gone += tuple([k for k, n in enumerate(array.shape) if n.op != "const" and is_unit(n)])
+        for n in [n for k, n in enumerate(array.shape) if k not in gone]:
+            reason = f"the size {g.brief(n)} is 1 in this call, and its axis was kept. Give axis="
+            fit.need(~g.equal(n, 1), reason + " to say which axes go")
     for k in gone:
         fit.same(array.shape[k], g.integer(1))
 

@@ -17,7 +17,7 @@ from symgrad.errors import InputError, UnsupportedError
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.fitting import Fit, describe, is_unit, spread
 from symgrad.frontend.lifting import as_node, known
-from symgrad.frontend.numpy.elementwise import add, elementwise
+from symgrad.frontend.numpy.elementwise import add, cast_like, elementwise
 from symgrad.frontend.numpy.indexing import Pick, along, as_indices, gather, select
 from symgrad.frontend.numpy.shaping import flat_or_along
 from symgrad.frontend.shapes import parse_size, replaced
@@ -65,9 +65,23 @@ class _Update:
         return g.build(self.array.shape, self.fit.checked(body))
 
 
+def _operands(a: Any, value: Any) -> tuple[Node, Node]:
+    """NumPy's `a[i] = 0.5` cuts the value to suit integers, and its derivative would be lost."""
+    array, new = as_node(a), as_node(value)
+    if array.dtype in (g.REAL, new.dtype) or new.dtype == g.BOOL:
+        return array, new
+    values, dtype = known(new), np.dtype(g.NUMPY_DTYPES[array.dtype])
+    if values is not None and np.isfinite(values).all() and (values.astype(dtype) == values).all():
+        return array, cast_like(new, array)
+    raise InputError(
+        f"An array of {dtype} cannot hold {np.dtype(g.NUMPY_DTYPES[new.dtype])} values. Convert "
+        "the array first, as in a.astype(float).at[index], or the value, as in v.astype(int)."
+    )
+
+
 @implements(operator.setitem)
 def set_at(a: Any, index: Any, value: Any) -> Node:
-    array, new = as_node(a), as_node(value)
+    array, new = _operands(a, value)
     if (mask := _symbolic_mask(array, index, new)) is not None:
         return elementwise("a.at[mask].set", g.select, mask, new, array)
     update = _Update("a.at[index].set", array, index, new)
@@ -83,15 +97,15 @@ def set_at(a: Any, index: Any, value: Any) -> Node:
 
 @implements(operator.iadd)
 def add_at(a: Any, index: Any, value: Any) -> Node:
-    array, new = as_node(a), as_node(value)
+    array, new = _operands(a, value)
     if (mask := _symbolic_mask(array, index, new)) is not None:
         return elementwise("a.at[mask].add", lambda m, x: g.select(m, add(x, new), x), mask, array)
     update = _Update("a.at[index].add", array, index, new)
     [term] = g.promote(update.new(update.over))
     if all(i.op == "const" for i in update.over):
-        return update.result(g.element(array) + term, update.named)
+        return update.result(g.convert(g.element(array) + term, array.dtype), update.named)
     total = g.reduce("sum", update.over, g.select(update.named, term, g.zero(term.dtype)))
-    return update.result(g.element(array) + total, g.TRUE)
+    return update.result(g.convert(g.element(array) + total, array.dtype), g.TRUE)
 
 
 def _symbolic_mask(array: Node, index: Any, value: Node) -> Node | None:

@@ -105,7 +105,7 @@ declare(
         lambda f, k, b, p: make("log_power", k + 1, b, p),
     ],
 )
-alias("square", "np.square", lambda x: g.powi(x, 2))  # Real for integers too, like every power.
+alias("square", "np.square", lambda x: g.powi(x, 2))
 alias("reciprocal", "np.reciprocal", lambda x: 1 / x)
 
 declare("sqrt", sp.sqrt, "sp.Sqrt np.sqrt", slopes=[lambda f, x: HALF * (1 / f)])

@@ -20,6 +20,7 @@ from symgrad.graph.functions.table import (
     PI,
     Slope,
     alias,
+    by_precision,
     declare,
     flat,
     make,
@@ -244,6 +245,46 @@ declare(
     numeric=_fused,
     slopes=[lambda f, a, b, c: b, lambda f, a, b, c: a, lambda f, a, b, c: g.ONE],
 )
+# 1 if the arguments behind these values are float32. A call in mixed dtypes decides it beforehand.
+declare(
+    "is_single",
+    lambda *xs: sp.S.Zero,
+    compute=lambda *xs: by_precision(0, 1),
+    numeric=lambda *xs: 0.0,
+    slopes=lambda f, k: None,
+)
+
+
+def _to_float16(x: Node) -> Node:
+    # Numba has no such type. Adding and taking away a large number leaves only the upper bits.
+    size = make("minimum", make("abs", x), 2.0**16)
+    scaled = make("rounded", size * by_precision(2.0**52 + 1, 2.0**23 + 1))
+    binade = scaled - make("rounded", scaled * by_precision(1 - 2.0**-53, 1 - 2.0**-24))
+    step = make("maximum", binade * 2.0**-10, 2.0**-24)
+    rounded = make("rint", size / step) * step
+    return make("copysign", g.select(rounded > 65504, INF, rounded), x)
+
+
+def _narrowing(dtype: type, compute: Callable[[Node], Node] | None = None) -> None:
+    name = f"to_{dtype.__name__}"
+
+    def numeric(x: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return np.asarray(x).astype(dtype).astype(float)
+
+    def simplify(x: Node) -> Node | None:
+        if x.op == "select" and all(side.op == "const" for side in x.args[1:]):
+            return g.select(x.args[0], make(name, x.args[1]), make(name, x.args[2]))
+        if x.op == "const":
+            return x if (value := float(numeric(x.value))) == x.value else g.real(value)
+        return x if x.op == name else None
+
+    slopes = [lambda f, x: g.ONE]
+    declare(name, lambda x: x, "", simplify, compute=compute, numeric=numeric, slopes=slopes)
+
+
+_narrowing(np.float32)
+_narrowing(np.float16, _to_float16)
 
 alias("identity", "sp.re sp.conjugate sp.adjoint sp.transpose np.conjugate", lambda x: x)
 alias("imag", "sp.im", lambda x: make("dirac", x))

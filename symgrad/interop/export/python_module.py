@@ -49,7 +49,11 @@ class _Module:
             has_axes or definition.sums or any(own.follows for own in definition.inputs)
         )
         #: The inputs that broadcast.
-        self.scalars = scalars if is_plain else []
+        self.scalars = [
+            k
+            for k in scalars
+            if is_plain and not (definition.inputs[k].use or definition.inputs[k].misses)
+        ]
 
     def text(self) -> str:
         parts = [self._kernel(), self._function(), *([self._each()] if self.scalars else [])]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import dataclasses
 import hashlib
 import itertools
 import sys
@@ -21,6 +22,7 @@ from numba.extending import overload, register_jitable
 from symgrad import graph as g
 from symgrad import limits
 from symgrad.api.definition import Definition
+from symgrad.api.modes import Mode, Modes, computed_from
 from symgrad.emit.llvm.state import Status
 from symgrad.emit.source.dialect import indented
 from symgrad.emit.source.formulas import Formulas
@@ -37,7 +39,7 @@ from symgrad.interop.to_numba.calls import body_caller, pass_on_if
 from symgrad.native import capi
 from symgrad.native.float_mode import in_default_mode
 from symgrad.runtime import sizes as sizing
-from symgrad.runtime.arguments import DOUBLE, SINGLE, Numbers, precision_of
+from symgrad.runtime.arguments import DOUBLE, Numbers, asked_by
 from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
 
 #: Statuses of the shell's own. Below the last, the input at `_BAD_ENTRIES - status` is to blame.
@@ -104,6 +106,25 @@ def _defined(lines: Sequence[str], name: str, **scope: Any) -> Any:
     return scope[name]
 
 
+def _specialised(
+    definition: Definition, program: g.Program, arguments: dict[int, Argument]
+) -> tuple[np.dtype[Any], g.Program]:
+    """The precision and program of a plain call with such arguments, whose integers are large."""
+    numbers = {}
+    for k, argument in arguments.items():
+        is_real = program.inputs[k].dtype == g.REAL
+        value = np.full([1] * argument.rank, 2**62 if argument.dtype.kind == "i" else 1.0)
+        asked = asked_by(argument.dtype) if is_real and argument.rank else None
+        numbers[k] = Numbers(value if argument.rank else value.item(), asked)
+    modes = Modes(dataclasses.replace(definition, program=program))
+    mode = modes.of(numbers)
+    scalars = [k for k, x in enumerate(program.inputs) if x.op == "input" and not x.shape]
+    # Numba's scalars are float64, and so is what it computes from them.
+    if mode.precision is not DOUBLE and computed_from(program, scalars):
+        mode = Mode(DOUBLE, mode.integers, modes.asked({**numbers, **definition.bound}, DOUBLE))
+    return mode.precision, mode.apply(program)
+
+
 class _Shell:
     """The code between Numba's values of given types and the kernel's body."""
 
@@ -114,7 +135,7 @@ class _Shell:
         bound: dict[int, Any],
         kinds: Sequence[Any],
     ) -> None:
-        self.definition, self.program, self.bound = definition, program, bound
+        self.definition, self.bound = definition, bound
         self.names = [own.name for own in definition.inputs]
         self.arguments: dict[int, Argument] = {}
         for k, (parameter, kind) in enumerate(zip(definition.parameters, kinds)):
@@ -126,12 +147,8 @@ class _Shell:
         for k, argument in self.arguments.items():
             if argument.rank and argument.dtype == bool:
                 refuse_mask(definition, k)
-        asked = [
-            Numbers(None, SINGLE if a.dtype == SINGLE else DOUBLE)
-            for a in self.arguments.values()
-            if a.is_array and a.rank and a.dtype.kind == "f"
-        ]
-        self.precision = precision_of([*asked, *definition.bound.values()])
+        self.precision, self.program = _specialised(definition, program, self.arguments)
+        program = self.program
         self.scope: dict[str, Any] = {
             "np": np,
             "real": self.precision.type,

@@ -154,8 +154,13 @@ def test_bincount_refuses_a_value_past_its_length():
         f([2])
 
 
-def test_an_update_widens_integers_rather_than_truncate():
-    assert sg.function([], sg.arange(2).at[0].set(0.5))().tolist() == [0.5, 1]
+def test_an_update_keeps_the_dtype_and_never_truncates():
+    assert np.asarray(sg.arange(2).at[0].set(3.0)).dtype == np.int64
+    assert np.asarray(sg.zeros(2, bool).at[[0, 0]].add(1)).tolist() == [True, False]
+    for array, value in [(sg.arange(2), 0.5), (sg.arange(2), x[0]), (sg.zeros(2, bool), 2)]:
+        for update in (array.at[0].set, array.at[0].add):
+            with pytest.raises(sg.InputError, match="astype"):
+                update(value)
 
 
 def test_slices_of_one_array_have_sizes_that_are_visibly_equal():
