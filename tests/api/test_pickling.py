@@ -15,7 +15,7 @@ import symgrad as sg
 from symgrad import graph as g
 from symgrad.api import pickling
 from symgrad.frontend.trees import flatten
-from tests.api import pickled
+from tests.api import pickled, pickled_routines
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -40,6 +40,23 @@ def assert_calls_right(loaded):
 @pytest.mark.parametrize("version", range(1, pickling.FORMAT + 1))
 def test_stored_pickle_of_each_format_still_works(version):
     assert_calls_right(pickle.loads((FIXTURES / f"format{version}.pickle").read_bytes()))
+
+
+def central_differences(code, point, h=1e-5):
+    steps = h * np.eye(point.size).reshape(-1, *point.shape)
+    slopes = np.stack([code(point + step) - code(point - step) for step in steps], -1) / (2 * h)
+    return slopes.reshape(slopes.shape[:-1] + point.shape)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("routines_*.pickle")), ids=lambda p: p.stem)
+def test_stored_routines_and_their_derivatives_still_work(path):
+    loaded = pickle.loads(path.read_bytes())
+    for name, (code, point) in pickled_routines.CODE.items():
+        f, gradient, hessian = loaded[name]
+        assert_allclose(f(point), code(point), rtol=1e-12)
+        assert_allclose(gradient(point), central_differences(code, point), rtol=1e-6, atol=1e-7)
+        assert_allclose(hessian(point), central_differences(gradient, point), rtol=1e-5, atol=1e-6)
+    assert_allclose(loaded["differences"]([1, 2]), [3, 12], rtol=1e-7)
 
 
 def test_every_kind_of_function_survives(functions):
