@@ -4,7 +4,8 @@ from symgrad.native.float_mode import default_mode as _default_mode
 
 # Modules work out constants, and Python stores some of those in its .pyc files.
 with _default_mode():
-    from symgrad.errors import DerivativeError, Error, InputError, ShapeError, UnsupportedError
+    from symgrad.backends.cpu.thread_count import set_num_threads
+    from symgrad.base.errors import DerivativeError, Error, InputError, ShapeError, UnsupportedError
     from symgrad.frontend.activations import logsumexp, sigmoid, softmax, softplus
     from symgrad.frontend.array import Array, array, asarray
     from symgrad.frontend.naming import name, stop_gradient
@@ -12,7 +13,6 @@ with _default_mode():
     from symgrad.frontend.scan import scan
     from symgrad.function import Function, custom, function, trace
     from symgrad.interop.lambdify import lambdify
-    from symgrad.runtime.thread_count import set_num_threads
 
 __all__ = [
     "Array",

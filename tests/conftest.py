@@ -1,4 +1,4 @@
-"""Keeps the kernels that the tests compile out of the user's own cache."""
+"""Keeps the kernels that the tests compile out of the user's own cache, and verifies each pass."""
 
 import tempfile
 
@@ -10,5 +10,6 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-", ignore_cleanup_errors=True)
     patch = pytest.MonkeyPatch()
     patch.setenv("SYMGRAD_CACHE_DIR", folder.name)
+    patch.setenv("SYMGRAD_VERIFY_PASSES", "1")
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)

@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.matching import by_slot
-from symgrad.emit.source.c import TYPES, C
-from symgrad.frontend.trees import unflatten
+from symgrad.backends.source.c import TYPES, C
+from symgrad.base.trees import unflatten
+from symgrad.graph import Op
+from symgrad.graph.sizes import solve_sizes
 from symgrad.interop.export.c_files import c_files
 from symgrad.interop.export.names import Exported
-from symgrad.runtime.sizes import solve_sizes
+from symgrad.program.matching import by_slot
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic")
 SANITIZED = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -150,7 +151,7 @@ def _blocks(e, args):
         for k, value in by_slot(e.definition, args).items()
     }
     shapes = [g.as_shape(values[k].shape) for k in range(len(nodes))]
-    given = {x: g.integer(values[k].item()) for k, x in enumerate(nodes) if x.op == "size"}
+    given = {x: g.integer(values[k].item()) for k, x in enumerate(nodes) if x.op is Op.SIZE}
     sizes = solve_sizes(nodes, shapes, given)
     for node, shape in zip(nodes, shapes):
         assert tuple(g.replace(node.shape, sizes)) == shape, "C cannot see the lengths of arrays"

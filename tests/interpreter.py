@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import OutOfRangeError, ShapeError
+from symgrad.base.errors import OutOfRangeError, ShapeError
+from symgrad.graph import Op
 
 _REDUCE = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "any": np.any}
 _ELEMENTWISE = {
@@ -42,7 +43,7 @@ def evaluate(roots, inputs, sizes=None):
     sizes = dict(sizes or {})
     for node, value in inputs.items():
         for length, actual in zip(node.shape, np.shape(value)):
-            if length.op == "size":
+            if length.op is Op.SIZE:
                 sizes.setdefault(length.attr[0], actual)
     values = {n: np.asarray(v, g.NUMPY_DTYPES[n.dtype]) for n, v in inputs.items()}
     with np.errstate(all="ignore"):
@@ -55,9 +56,11 @@ def run(program, arguments, sizes=None):
     """A program's outputs, or the error of its first check that fails."""
     values = evaluate(program.roots, dict(zip(program.inputs, arguments)), sizes)
     count = len(program.outputs)
-    for failed, (_, complaint) in zip(values[count:], program.checks):
+    for failed, (_, diagnostic) in zip(values[count:], program.checks):
         if failed:
-            raise (OutOfRangeError if complaint.kind == "index" else ShapeError)(complaint.message)
+            raise (OutOfRangeError if diagnostic.kind == "index" else ShapeError)(
+                diagnostic.message
+            )
     return values[:count]
 
 
@@ -73,53 +76,53 @@ def _value(node, values, sizes):
     op, args, attr = node.op, node.args, node.attr
     over = g.by_number(node.free)
     grid = tuple(int(values[i.args[0]]) for i in over)
-    if op == "const":
+    if op is Op.CONST:
         return np.asarray(node.value)
-    if op == "size":
+    if op is Op.SIZE:
         return np.asarray(sizes[attr[0]], np.int64)
-    if op == "index":
+    if op is Op.INDEX:
         return np.arange(grid[0])
-    if op == "data":
+    if op is Op.DATA:
         return attr.values
-    if op == "input":
+    if op is Op.INPUT:
         raise KeyError(f"no value for {node}")
-    if op == "result":
+    if op is Op.RESULT:
         return np.asarray(values[args[0]][attr])
-    if op in ("scan", "call"):
-        return (_scan if op == "scan" else _call)(node, values, sizes)
-    if op == "ge0" and not args[0].plain and args[0].op == "poly":
+    if op in (Op.SCAN, Op.CALL):
+        return (_scan if op is Op.SCAN else _call)(node, values, sizes)
+    if op is Op.GE0 and not args[0].plain and args[0].op is Op.POLY:
         # In Python's integers, where a difference cannot wrap.
         atoms = [_spread(atom, over, values).astype(object) for atom in args[0].args]
         gap = sum(c * math.prod(atoms[k] for k in factors) for c, factors in args[0].attr)
         return np.broadcast_to(np.asarray(gap >= 0, bool), grid)
-    if op == "name" and node.shape:
+    if op is Op.NAME and node.shape:
         return values[args[0]]
-    if op == "build":
+    if op is Op.BUILD:
         shape = [int(values[n]) for n in node.shape]
         return np.broadcast_to(_spread(args[0], g.axes(node.shape), values), shape).copy()
-    if op == "reduce":
+    if op is Op.REDUCE:
         shape = grid + tuple(len(values[i]) for i in args[1:])
         body = np.broadcast_to(_spread(args[0], [*over, *args[1:]], values), shape)
         inner = tuple(range(len(over), len(shape)))
         start = {"initial": g.identity(attr, node.dtype).value} if attr in ("max", "min") else {}
         return np.asarray(_REDUCE[attr](body, axis=inner, **start))
-    if op == "read":
+    if op is Op.READ:
         return _read(values[args[0]], [_spread(i, over, values) for i in args[1:]], grid)
     result = _elementwise(node, [_spread(arg, over, values) for arg in args])
     return np.broadcast_to(np.asarray(result, g.NUMPY_DTYPES[node.dtype]), grid)
 
 
 def _elementwise(node, args):
-    if node.op == "poly":
+    if node.op is Op.POLY:
         return sum(c * math.prod(args[k] for k in factors) for c, factors in node.attr)
-    if node.op == "powi":
+    if node.op is Op.POWI:
         return args[0] ** float(node.attr)
-    if node.op == "choose":
+    if node.op is Op.CHOOSE:
         position, *items = np.broadcast_arrays(*args)
         return np.take_along_axis(np.stack(items), np.clip(position, 0, len(items) - 1)[None], 0)[0]
     if node.op in _ELEMENTWISE:
         return _ELEMENTWISE[node.op](*args)
-    from symgrad.graph.functions import row_of
+    from symgrad.functions import row_of
 
     return row_of(node).evaluate(*args)
 

@@ -1,78 +1,92 @@
-"""Imports point one way, towards the graph, and the heavy libraries wait until they are needed."""
+"""Imports point one way, and the heavy libraries wait until they are needed."""
 
 import ast
+import collections
+import graphlib
 import subprocess
 import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1] / "symgrad"
+ROOT = Path(__file__).parents[1]
+#: Each imports only from those before it.
 LAYERS = [
-    "errors",
-    "cgroups",
-    "limits",
-    "native",
-    "graph",
-    "mathlib",
-    "frontend",
-    "rewrite",
-    "derive",
-    "lower",
-    "emit",
-    "runtime",
-    "symbolic",
-    "api",
-    "function",
-    "interop",
-    "__init__",
+    *("base", "native", "graph", "functions", "routines", "rewrite", "derive", "lower", "backends"),
+    *("compile", "show", "proof", "frontend", "program", "interop", "function", "__init__"),
 ]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted((ROOT / "symgrad").rglob("*.py"))
+}
 
 
-def imported_layers(source, package):
-    """(line, layer, whether inside a function) for each import from symgrad that is executed."""
+def imports(source, package):
+    """(line, module, whether only a type checker follows it) for each import from symgrad."""
     found, stack = [], [(ast.parse(source), False)]
     while stack:
-        node, deferred = stack.pop()
-        modules = []
+        node, for_types = stack.pop()
+        names = []
         if isinstance(node, ast.Import):
-            modules = [alias.name for alias in node.names]
+            names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
-            modules = [f"{base}.{alias.name}" for alias in node.names]
-        for module in modules:
-            top, layer, *_ = [*module.split("."), "__init__"]
-            if top == "symgrad":
-                found.append((node.lineno, layer if layer in LAYERS else "__init__", deferred))
-        for_types_only = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
-        children = node.orelse if for_types_only else ast.iter_child_nodes(node)
-        stack += [(child, deferred or isinstance(node, ast.FunctionDef)) for child in children]
+            names = [f"{base}.{alias.name}" for alias in node.names]
+        for name in names:
+            if name.split(".")[0] == "symgrad":
+                module = name if name in MODULES else name.rpartition(".")[0]
+                found.append((node.lineno, module, for_types))
+        for_types |= isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
+        stack += [(child, for_types) for child in ast.iter_child_nodes(node)]
     return sorted(found)
+
+
+def imports_of(module):
+    path = MODULES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    return imports(path.read_text(encoding="utf-8"), package)
+
+
+def height(module):
+    return LAYERS.index([*module.split("."), "__init__"][1])
 
 
 def test_every_spelling_of_an_import_is_seen():
     source = (
-        "import numpy, symgrad.emit.c\nfrom symgrad import graph as g\nfrom ..api import calls\n"
-        "def f():\n import symgrad\nif TYPE_CHECKING:\n import symgrad.interop"
+        "import numpy, symgrad.lower.loops\nfrom symgrad import graph as g\n"
+        "from ..compile import Pass\ndef f():\n import symgrad\n"
+        "if TYPE_CHECKING:\n import symgrad.interop"
     )
-    assert imported_layers(source, "symgrad.derive") == [
-        (1, "emit", False),
-        (2, "graph", False),
-        (3, "api", False),
-        (5, "__init__", True),
+    assert imports(source, "symgrad.derive") == [
+        (1, "symgrad.lower.loops", False),
+        (2, "symgrad.graph", False),
+        (3, "symgrad.compile", False),
+        (5, "symgrad", False),
+        (7, "symgrad.interop", True),
     ]
 
 
-def test_imports_point_towards_the_graph():
-    backwards = []
-    for path in sorted(PACKAGE.rglob("*.py")):
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        assert parts[0] in LAYERS, f"{parts[0]} needs a place among the layers"
-        package = ".".join(["symgrad", *parts[:-1]])
-        for line, layer, deferred in imported_layers(path.read_text(encoding="utf-8"), package):
-            bridge = (parts[0], layer, deferred) == ("function", "interop", True)
-            if LAYERS.index(layer) > LAYERS.index(parts[0]) and not bridge:
-                backwards.append(f"{'/'.join(parts)}.py:{line} imports {layer}")
+def test_no_folder_imports_from_a_later_one_in_any_way():
+    backwards = [
+        f"{module}:{line} imports {imported}"
+        for module in MODULES
+        for line, imported, _ in imports_of(module)
+        if height(imported) > height(module)
+    ]
     assert backwards == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    needs = {m: {n for _, n, for_types in imports_of(m) if not for_types} for m in MODULES}
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(MODULES)
+
+
+def test_no_two_classes_share_a_name():
+    homes = collections.defaultdict(list)
+    for module, path in MODULES.items():
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].append(module)
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 
 def test_importing_symgrad_leaves_the_heavy_libraries_alone():

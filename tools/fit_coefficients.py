@@ -1,4 +1,4 @@
-"""Fits the polynomials of symgrad.mathlib, and writes symgrad/mathlib/coefficients.py.
+"""Fits the polynomials in symgrad/functions/mathlib/coefficients.py.
 
 Run `python tools/fit_coefficients.py`; it takes some seconds. Each fit is Lawson's iteration:
 least squares on Chebyshev points, reweighted until the largest error is nearly the least possible.
@@ -12,7 +12,7 @@ import mpmath as mp
 
 mp.mp.dps = 90
 
-TARGET = Path(__file__).parent.parent / "symgrad" / "mathlib" / "coefficients.py"
+TARGET = Path(__file__).parent.parent / "symgrad" / "functions" / "mathlib" / "coefficients.py"
 ROUNDS = 12
 
 #: Where a routine changes from one formula to another.

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from symgrad.graph.functions import ALIASES, FUNCTIONS
+from symgrad.functions import ALIASES, FUNCTIONS
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 #: Points for an elementary function, a special one, and a special one of several arguments.
@@ -40,7 +40,7 @@ def by_letter(name):
 
 
 def errors_table():
-    from tests.graph.functions.sweep import CASES, compiled, worst_errors
+    from tests.functions.sweep import CASES, compiled, worst_errors
 
     rows = [
         "| function and range | value | slope | second derivative |",

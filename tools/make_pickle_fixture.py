@@ -7,7 +7,7 @@ The file of a released format must never change, since it stands for the pickles
 import pickle
 from pathlib import Path
 
-from symgrad.api.pickling import FORMAT
+from symgrad.program.pickling import FORMAT
 from tests.api.pickled import functions
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from symgrad import graph as g
 from symgrad.derive.opaque import named_in
 from symgrad.derive.sweep import active_nodes
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 
 class Uses:
@@ -24,10 +24,10 @@ class Uses:
             if not node.args or node.args[0] not in self.passing or node in outputs:
                 continue
             source = self.passing[node.args[0]]
-            is_copy = node.op == "build" and node.shape == value.shape and node.args[0] in rounded
+            is_copy = node.op is Op.BUILD and node.shape == value.shape and node.args[0] in rounded
             if node.op == "rounded":
                 self.passing[node] = source
-            elif node.op == "read":
+            elif node.op is Op.READ:
                 self.passing[node] = node
             elif is_copy and source and source.args[1:] == g.axes(node.shape):
                 self.passing[node] = None
@@ -42,7 +42,7 @@ class Uses:
             if node not in self.passing and any(arg in self.passing for arg in node.args):
                 is_pass = not rounded.isdisjoint(node.args)
                 self.operation[node] = later.setdefault(node, node) if is_pass else node
-            if node in later and node.op not in ("name", "stop"):
+            if node in later and node.op not in (Op.NAME, Op.STOP):
                 later |= {arg: later[node] for arg in node.args if arg not in self.passing}
 
 
@@ -62,21 +62,21 @@ def edge_keys(
     for node in reversed(order):
         if node not in active or node not in always:
             continue
-        if node.op == "name":
+        if node.op is Op.NAME:
             always[node], ever[node] = always[node] | {node}, ever[node] | {node}
         for arg in node.args:
             always[arg] = always.get(arg, always[node]) & always[node]
             ever[arg] = ever.get(arg, ever[node]) | ever[node]
 
     crossings = Counter(name for node in operations for name in ever.get(node, ()))
-    taken = {node.attr for node in order if node.op == "name"}
+    taken = {node.label for node in order if node.op is Op.NAME}
     keys: dict[Node | None, str] = {}
     for consumer in [*operations, *[None] * (None in consumers)]:
         own = (
             [name for name in always.get(consumer, ()) if crossings[name] == 1] if consumer else []
         )
         if own:
-            keys[consumer] = min(own, key=place.__getitem__).attr
+            keys[consumer] = min(own, key=place.__getitem__).label
             continue
         key = text = _short(consumer, names) if consumer else "output"
         copies = 1
@@ -99,7 +99,7 @@ def named_apart(
     for node in g.walk(roots):
         done[node] = new = g.rebuild(node, [done[arg] for arg in node.args])
         if named_in(node, label):
-            step = node.attr
+            step = node.step
             words = ["carry"] * step.carries + ["x"] * step.xs
             words += [_short(operand, names) for operand in node.args[1 + len(words) :]]
             inner = dict(zip(step.inputs, words))
@@ -113,7 +113,7 @@ def _split(
     outputs: Sequence[Node], label: str, names: Mapping[Node, str], labels: dict[str, str]
 ) -> Sequence[Node]:
     order = g.walk(outputs)
-    value = next((node for node in order if (node.op, node.attr) == ("name", label)), None)
+    value = next((node for node in order if (node.op is Op.NAME and node.label == label)), None)
     if value is None:
         return outputs
     uses, active = Uses(order, value, outputs), active_nodes(order, [value])
@@ -139,20 +139,20 @@ def _short(node: Node, names: Mapping[Node, str]) -> str:
 
     def text(part: Node, depth: int) -> str:
         op, args = part.op, part.args
-        if part in names or op == "name":
+        if part in names or op is Op.NAME:
             return names.get(part, part.attr)
-        if op in _UNSEEN or (op == "read" and args[1:] == g.axes(args[0].shape)):
-            return text(args[-1] if op == "require" else args[0], depth)
-        if op == "index":
-            return _LETTERS[part.attr] if 0 <= part.attr < len(_LETTERS) else g.brief(part)
-        if op in ("scan", "call"):
-            return getattr(part.attr, "name", "scan")
-        if op == "data":
+        if op in _UNSEEN or (op is Op.READ and args[1:] == g.axes(args[0].shape)):
+            return text(args[-1] if op is Op.REQUIRE else args[0], depth)
+        if op is Op.INDEX:
+            return _LETTERS[part.number] if 0 <= part.number < len(_LETTERS) else g.brief(part)
+        if op in (Op.SCAN, Op.CALL):
+            return getattr(part.site, "name", "scan")
+        if op is Op.DATA:
             return "table"
-        if depth == 0 and args and op != "input":
+        if depth == 0 and args and op is not Op.INPUT:
             return "..."
-        if op in _WORDS or op == "reduce":
-            shown = args[:1] if op == "reduce" else args[op == "choose" :]
+        if op in _WORDS or op is Op.REDUCE:
+            shown = args[:1] if op is Op.REDUCE else args[op is Op.CHOOSE :]
             listed = [_bare(text(arg, depth - 1)) for arg in shown[:_MOST_SHOWN]]
             listed += ["..."] * (len(shown) > _MOST_SHOWN)
             return f"{_WORDS.get(op, part.attr)}({', '.join(listed)})"
@@ -167,6 +167,6 @@ def _bare(text: str) -> str:
     return text[1:-1] if len(text) > 1 and all(depths[:-1]) else text
 
 
-_UNSEEN = {"build", "rounded", "result", "to_real", "group", "stop", "shift", "require"}
-_WORDS = {"select": "where", "choose": "stack", "norm_root": "sqrt", "gap": "subtract"}
+_UNSEEN = {Op.BUILD, "rounded", Op.RESULT, Op.TO_REAL, Op.GROUP, Op.STOP, "shift", Op.REQUIRE}
+_WORDS = {Op.SELECT: "where", Op.CHOOSE: "stack", "norm_root": "sqrt", "gap": "subtract"}
 _LETTERS, _MOST_SHOWN = "ijkl", 3

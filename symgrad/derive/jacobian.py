@@ -11,7 +11,7 @@ from symgrad.derive.forward import transposed
 from symgrad.derive.reverse import axes_of
 from symgrad.derive.sweep import OverBudgetError, Sweep, Target
 from symgrad.derive.terms import Term, as_arrays, restricted, rows_over, solution
-from symgrad.graph import Node, Shape
+from symgrad.graph import Node, Op, Shape
 from symgrad.graph.cost import elements, points, work
 from symgrad.rewrite.deltas import masked
 
@@ -25,7 +25,7 @@ def _terms(
     rows = rows_over(output.shape)
     delta = g.all_of([g.equal(row, axis) for row, axis in zip(rows, g.axes(output.shape))])
     seed = restricted(Term(g.ONE), delta)
-    sweep = Sweep(wrt, [row for row in rows if row.op == "index"], sparse, budget)
+    sweep = Sweep(wrt, [row for row in rows if row.op is Op.INDEX], sparse, budget)
     return rows, sweep.run([(output, [seed] if seed else [])])
 
 
@@ -125,7 +125,7 @@ def streams(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[list[list[St
 def _stream(term: Term, rows: Sequence[Node], columns: Sequence[Node]) -> Stream | None:
     values = solution(term.pins)[1]
     place = [*rows, *columns]
-    loops = [i for i in (*term.latent, *place) if i.op == "index" and i not in values]
+    loops = [i for i in (*term.latent, *place) if i.op is Op.INDEX and i not in values]
     indices = g.axes(map(g.extent, loops))
     nodes = [masked(term.guard, term.value), term.pins & term.mask, *place]
     value, condition, *at = g.substitute_all(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 #: What stands for an operand: for its slice at the lane along an axis, or for all of it (None).
 StandIn: TypeAlias = Callable[[Node, int | None], Node]
@@ -23,7 +23,7 @@ def one_lane(
 
     None if a step mixes the lanes of a carry.
     """
-    step, (length, *operands) = node.attr, node.args
+    step, (length, *operands) = node.step, node.args
     count, first_constant = step.carries, step.carries + step.xs
     if any(k >= count and axis == 0 for k, axis in wanted):
         return None
@@ -98,12 +98,12 @@ class _Slices:
         return self._standing[array, axis]
 
     def define(self, array: Node, axis: int) -> None:
-        formula = self._of_result(array, axis) if array.op == "result" else None
+        formula = self._of_result(array, axis) if array.op is Op.RESULT else None
         if formula is None:
             shape = without(array.shape, axis)
             own = g.axes(shape)
             at = (*own[:axis], self.lane, *own[axis:])
-            if array.op == "build":
+            if array.op is Op.BUILD:
                 body = self._sliced(g.substitute(array.args[0], dict(zip(g.axes(array.shape), at))))
             else:
                 body = g.read(array, at)
@@ -112,12 +112,12 @@ class _Slices:
 
     def _sliced(self, scalar: Node) -> Node:
         done = self._scalars
-        for node in g.walk([scalar], lambda n: not n.shape and n.op != "result", done):
-            if node.shape or node.op == "result":
+        for node in g.walk([scalar], lambda n: not n.shape and n.op is not Op.RESULT, done):
+            if node.shape or node.op is Op.RESULT:
                 done[node] = node
                 continue
             args = [done[arg] for arg in node.args]
-            if node.op == "read" and args[1:].count(self.lane) == 1:
+            if node.op is Op.READ and args[1:].count(self.lane) == 1:
                 axis = args[1:].index(self.lane)
                 done[node] = g.read(self.of(args[0], axis), without(args[1:], axis))
             else:
@@ -126,10 +126,10 @@ class _Slices:
 
     def _of_result(self, result: Node, axis: int) -> Node | None:
         [node] = result.args
-        if node.op == "scan":
-            found = one_lane(node, [(result.attr, axis)], self.lane, self.of)
+        if node.op is Op.SCAN:
+            found = one_lane(node, [(result.number, axis)], self.lane, self.of)
             return found[0] if found else None
-        site = node.attr
+        site = node.site
         if axis >= site.rank:
             return None
         operands = [
@@ -138,7 +138,7 @@ class _Slices:
         ]
         leading = [tuple([k - (k > axis) for k in own if k != axis]) for own in site.leading]
         batch = without(node.args[: site.rank], axis)
-        return g.call(site.routine, operands, batch, leading)[result.attr]
+        return g.call(site.routine, operands, batch, leading)[result.number]
 
     def resolved(self, order: Sequence[Node]) -> dict[Node, Node]:
         """What each placeholder stands for, given the arrays with their arguments first."""

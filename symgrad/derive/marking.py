@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
 from symgrad.derive.sweep import Target, active_nodes
-from symgrad.graph import Node
+from symgrad.functions.table import apply
+from symgrad.graph import Node, Op
 
 
 class Marker:
@@ -26,7 +27,7 @@ class Marker:
         # A name inside a scan can depend on anything that the outputs do.
         nodes = [n for base in wrt for n in ([base] if isinstance(base, Node) else self.outputs)]
         probes = sorted({*self.inherited, *map(_probe, nodes)}, key=lambda node: node.key)
-        return g.build(result.shape, g.apply("derived", body, self.order, *probes))
+        return g.build(result.shape, apply("derived", body, self.order, *probes))
 
 
 def _probe(node: Node) -> Node:
@@ -45,13 +46,13 @@ def with_order_raised(roots: Sequence[Node], wrt: Sequence[Target], by: int) -> 
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])
         if node in active and node.op == "order":
-            new = g.apply("order", new.args[0] + by, new.args[1])
-        elif node in active and node.op == "scan":
-            step = node.attr
+            new = apply("order", new.args[0] + by, new.args[1])
+        elif node in active and node.op is Op.SCAN:
+            step = node.step
             varying = [x for x, arg in zip(step.inputs, node.args[1:]) if arg in active]
             varying += step.inputs[: step.carries]
-            named = [n for n in g.walk(step.outputs) if n.op == "name" and n.attr in wrt]
-            inner = [*varying, *named, *(label for label in wrt if isinstance(label, str))]
+            named = [n for n in g.walk(step.outputs) if n.op is Op.NAME and n.label in wrt]
+            inner: list[Target] = [*varying, *named, *(x for x in wrt if isinstance(x, str))]
             new = g.in_step(new, functools.partial(with_order_raised, wrt=inner, by=by))
         done[node] = new
     return [done[root] for root in roots]

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from symgrad import graph as g
 from symgrad.derive.lanes import one_lane, without
 from symgrad.derive.terms import Contractor, Term, as_arrays, from_arrays, restricted, solution
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
 
 #: A sweep without rows: (seeds, targets) -> the terms of each target.
@@ -24,10 +24,10 @@ _MOST_LANES = 8
 
 def named_in(node: Node, label: str) -> tuple[Node, ...] | None:
     """The shape of a name inside a scan, led by the steps. None if it is not in there."""
-    if node.op != "scan":
+    if node.op is not Op.SCAN:
         return None
-    for inner in g.walk(node.attr.outputs):
-        is_it = inner.op == "name" and inner.attr == label
+    for inner in g.walk(node.step.outputs):
+        is_it = inner.op is Op.NAME and inner.label == label
         shape = target_shape(inner) if is_it else named_in(inner, label)
         if shape is not None:
             return (node.args[0], *shape)
@@ -66,7 +66,7 @@ def through_call(
     rows: Sequence[Node],
     contractor: Contractor,
 ) -> Iterator[tuple[Node, Term | None]]:
-    site, results = node.attr, g.results(node)
+    site, results = node.site, g.results(node)
     shape, operands = node.args[: site.rank], node.args[site.rank :]
     points = g.axes(shape)
 
@@ -87,7 +87,7 @@ def through_call(
         cotangents.append(value if terms else None)
         reached |= g.reduce("any", own[site.rank :], g.read(mask, [*loose, *own]))
 
-    def rule(args: Maybe) -> Maybe:
+    def rule(args: Sequence[Any]) -> Maybe:
         a, b = len(operands), len(operands) + len(results)
         found = site.routine.pullback(args[:a], args[a:b], args[b:], wanted[site.rank :])
         return [value if want else None for value, want in zip(found, wanted[site.rank :])]
@@ -98,14 +98,14 @@ def through_call(
     whole = (*map(g.extent, loose), *shape)
     pulled = _mapped(rule, [*operands, *results, *cotangents], leading, whole)
     pins = g.all_of([g.equal(row, point) for row, point in tied.items()])
-    for operand, own, back in zip(operands, site.leading, pulled):
-        core = g.axes(operand.shape[len(own) :], site.rank)
+    for operand, axes, back in zip(operands, site.leading, pulled):
+        core = g.axes(operand.shape[len(axes) :], site.rank)
         term = back and restricted(Term(g.read(back, [*loose, *points, *core])), reached & pins)
-        unused = [p for k, p in enumerate(points) if k not in own and p.op == "index"]
+        unused = [p for k, p in enumerate(points) if k not in axes and p.op is Op.INDEX]
         if term and unused:
             term = contractor.summed(term, unused)
         if term:
-            rename = dict(zip([*(points[k] for k in own), *core], g.axes(operand.shape)))
+            rename = dict(zip([*(points[k] for k in axes), *core], g.axes(operand.shape)))
             yield operand, term.substituted(rename)
 
 
@@ -147,8 +147,8 @@ def _lanes_of_rows(
 ) -> Iterator[dict[Node, LaneTerms]]:
     """The terms by lane, a formula in the rows, for each axis along which the rows decide it."""
     # A named value must keep its shape, since it can be a target.
-    step = node.attr
-    if not rows or any(inner.op == "name" for inner in g.walk_steps(step.outputs)):
+    step = node.step
+    if not rows or any(inner.op is Op.NAME for inner in g.walk_steps(step.outputs)):
         return
     # A result that no wanted operand reaches, such as the time, needs no lane.
     varying = [slot for slot, v in zip(step.inputs, _varying(step, wanted[1:], ())) if v]
@@ -161,7 +161,7 @@ def _lanes_of_rows(
         tied[k] = {}
         for axis, index in list(enumerate(g.axes(result.shape)))[k >= step.carries :]:
             places = [solution(term.pins)[1].get(index, index) for term in terms]
-            if index.op == "index" and all(at.free.issubset(rows) for at in places):
+            if index.op is Op.INDEX and all(at.free.issubset(rows) for at in places):
                 tied[k].setdefault(g.extent(index), (axis, places))
     for length in sorted(next(iter(tied.values()), ()), key=guess, reverse=True):
         if all(length in own for own in tied.values()):
@@ -249,7 +249,9 @@ def _is_full(mask: Node) -> bool:
 def _varying(step: g.Step, wanted: Sequence[bool], labels: Sequence[str]) -> list[bool]:
     """Which of the step's inputs depend on a wanted operand at some step."""
     order = [node for node in g.walk(step.outputs) if node.dtype in (g.REAL, g.TUPLE)]
-    named = [n for n in order for x in labels if (n.op, n.attr) == ("name", x) or named_in(n, x)]
+    named = [
+        n for n in order for x in labels if (n.op is Op.NAME and n.label == x) or named_in(n, x)
+    ]
     varying = list(wanted)
     while True:
         reached = g.dependents(order, [*named, *(s for s, v in zip(step.inputs, varying) if v)])
@@ -272,7 +274,7 @@ def _reverse_scan(
 
     It recomputes each step from the carries that the forward scan stores.
     """
-    step, (length, *operands) = node.attr, node.args
+    step, (length, *operands) = node.step, node.args
     count, first_constant = step.carries, step.carries + step.xs
     recording = dataclasses.replace(step, outputs=(*step.outputs, *step.inputs[:count]))
     history = g.scan_of(recording, length, operands)[len(step.outputs) :]
@@ -282,7 +284,7 @@ def _reverse_scan(
     xs = list(zip(slots, [*history, *operands[count:first_constant]]))
     varying = _varying(step, wanted, labels)
     inner = g.walk(outputs)
-    named = {x: [n for n in inner if (n.op, n.attr) == ("name", x)] for x in labels}
+    named = {x: [n for n in inner if (n.op is Op.NAME and n.label == x)] for x in labels}
     targets = [slot for slot, v in zip(slots, varying) if v]
     targets_of = {x: named[x][0] if named[x] else x for x in labels}
 

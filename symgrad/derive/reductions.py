@@ -14,12 +14,12 @@ _SHORT_PRODUCT = 4
 def slope(node: Node) -> tuple[Node, Node]:
     """Where the reduction depends on its body, and the slope there."""
     body, *over = node.args
-    if node.attr == "sum":
+    if node.kind == "sum":
         return g.TRUE, g.ONE
-    if node.attr == "prod":
+    if node.kind == "prod":
         return g.TRUE, _others(body, over)
     best = g.stored(node)
-    selected = ~(body < best) if node.attr == "max" else ~(best < body)
+    selected = ~(body < best) if node.kind == "max" else ~(best < body)
     ties = g.reduce("sum", over, g.to_real(selected))
     return selected, g.stop(g.stored(g.select(g.isnan(best), best, 1 / ties)))
 

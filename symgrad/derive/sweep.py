@@ -8,8 +8,8 @@ from typing import TypeAlias
 from symgrad import graph as g
 from symgrad.derive import opaque, reductions
 from symgrad.derive.terms import Contractor, Term, collected, merged, restricted, scaled, solution
-from symgrad.graph import Node
-from symgrad.rewrite.slopes import slope
+from symgrad.functions.slopes import slope
+from symgrad.graph import Node, Op
 
 #: A closed node, or the label of a name inside a scan.
 Target: TypeAlias = Node | str
@@ -29,7 +29,7 @@ def active_nodes(order: Sequence[Node], targets: Iterable[Target]) -> set[Node]:
     labels = [target for target in wanted if isinstance(target, str)]
     active = {target for target in wanted if isinstance(target, Node)}
     for node in order:
-        if node.dtype not in (g.REAL, g.TUPLE) or node.op == "stop":
+        if node.dtype not in (g.REAL, g.TUPLE) or node.op is Op.STOP:
             continue
         if not active.isdisjoint(node.args) or any(opaque.named_in(node, x) for x in labels):
             active.add(node)
@@ -68,13 +68,13 @@ class Sweep:
                 terms = self.pending[node] = list(collected(self.pending[node]))
                 if node in self.found:
                     self.found[node] = terms
-                if node.op != "result":
+                if node.op is not Op.RESULT:
                     self._send(node, self._through(node, self.pending.pop(node)))
         return self.found
 
     def _send(self, node: Node, edges: Iterable[tuple[Node, Term | None]]) -> None:
         # A product may run over an index that its factor does not have.
-        indices = node.free.union(node.args[1:]) if node.op == "reduce" else node.free
+        indices = node.free.union(node.args[1:]) if node.op is Op.REDUCE else node.free
         for arg, term in edges:
             if term is not None and indices and not arg.shape and not indices <= arg.free:
                 term = self.contractor.summed(term, indices - arg.free)
@@ -89,15 +89,15 @@ class Sweep:
 
     def _through(self, node: Node, terms: Sequence[Term]) -> Iterator[tuple[Node, Term | None]]:
         op, args = node.op, node.args
-        if self.active.isdisjoint(args) or op == "stop":
+        if self.active.isdisjoint(args) or op is Op.STOP:
             return
-        if op == "build":
-            unused = [i for i in g.axes(node.shape) if i.op == "index" and i not in args[0].free]
+        if op is Op.BUILD:
+            unused = [i for i in g.axes(node.shape) if i.op is Op.INDEX and i not in args[0].free]
             for term in self._settled(node, terms):
                 yield args[0], self.contractor.summed(term, unused) if unused else term
-        elif op == "read":
+        elif op is Op.READ:
             yield from ((args[0], self.contractor.transposed(term, node)) for term in terms)
-        elif op == "choose":
+        elif op is Op.CHOOSE:
             yield from self._through_choice(node, terms)
         else:
             for arg, mask, factor in self._local(node):
@@ -110,21 +110,21 @@ class Sweep:
         for k, arg in enumerate(node.args):
             if arg not in self.active:
                 continue
-            if local := reductions.slope(node) if node.op == "reduce" else slope(node, k):
+            if local := reductions.slope(node) if node.op is Op.REDUCE else slope(node, k):
                 yield arg, *local
 
     def _settled(self, array: Node, terms: Sequence[Term]) -> list[Term]:
         """An array's adjoint as few stored terms, so that they do not multiply on their way."""
-        if array.args[0].op not in ("choose", "read"):
-            banded = [t for t in terms if any(i.attr < 0 for i in t.pins.free)]
-            plain = [t for t in terms if all(i.attr >= 0 for i in t.pins.free)]
+        if array.args[0].op not in (Op.CHOOSE, Op.READ):
+            banded = [t for t in terms if any(i.number < 0 for i in t.pins.free)]
+            plain = [t for t in terms if all(i.number >= 0 for i in t.pins.free)]
             if len(banded) > _MOST_BANDS and not self.contractor.sparse:
                 banded, plain = [], list(terms)
             if len(plain) > 1 and not self.contractor.sparse:
                 terms = [*banded, merged(plain)]
-        if array.args[0].op == "choose":
+        if array.args[0].op is Op.CHOOSE:
             return list(terms)
-        return [self.contractor.sealed(term) for term in terms]
+        return [self.contractor.stored(term) for term in terms]
 
     def _through_choice(
         self, node: Node, terms: Sequence[Term]
@@ -133,7 +133,7 @@ class Sweep:
         for term in terms:
             known = g.fixed(g.substitute(position, solution(term.pins)[1]))
             if known is None:
-                term = self.contractor.sealed(term)
+                term = self.contractor.stored(term)
             for k in range(len(items)) if known is None else [min(max(known, 0), len(items) - 1)]:
                 if items[k] in self.active:
                     yield items[k], restricted(term, g.equal(position, k))
@@ -143,7 +143,7 @@ class Sweep:
         if not any(adjoints):
             return
         wanted = [arg in self.active for arg in node.args]
-        if node.op == "call":
+        if node.op is Op.CALL:
             yield from opaque.through_call(node, adjoints, wanted, self.rows, self.contractor)
             return
         labels = [x for x in self.targets if isinstance(x, str) and opaque.named_in(node, x)]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import TRUE, Node
+from symgrad.graph import TRUE, Node, Op
 from symgrad.rewrite.deltas import eliminate, equations, exists, masked, solved
 
 #: Indices from this number down are a term's own; rows lie between it and zero.
@@ -43,15 +43,15 @@ def rows_over(shape: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def is_row(index: Node) -> bool:
-    return bool(_FIRST_LATENT < index.attr < 0)
+    return bool(_FIRST_LATENT < index.number < 0)
 
 
 def solution(pins: Node) -> tuple[Node, dict[Node, Node]]:
     """The pins in normal form, and the value of each index that they decide."""
-    if pins.op == "const":
+    if pins.op is Op.CONST:
         return pins, {}
     if pins.memo is None:
-        normal, values = solved(pins, lambda i: bool(i.attr > _FIRST_LATENT))
+        normal, values = solved(pins, lambda i: bool(i.number > _FIRST_LATENT))
         pins.memo = (None if normal is pins else normal), values
     return pins.memo[0] or pins, pins.memo[1]
 
@@ -88,9 +88,9 @@ def _bundled(condition: Node) -> Node:
 
 
 def scaled(term: Term, factor: Node) -> Term:
-    finite = factor.op == "const" and math.isfinite(factor.value)
+    finite = factor.op is Op.CONST and math.isfinite(factor.value)
     guard = term.guard if finite else term.mask
-    if factor.op == "const" and abs(factor.value) == 1:
+    if factor.op is Op.CONST and abs(factor.value) == 1:
         return Term(term.value * factor, term.pins, term.mask, guard, term.latent)
     (a, value), (b, rest) = _coefficient(term.value), _coefficient(factor)
     both = b if a is g.ONE else a if b is g.ONE else a * b
@@ -106,15 +106,15 @@ def scaled(term: Term, factor: Node) -> Term:
 
 def _is_modest(node: Node) -> bool:
     """A factor so near 1 can move through a product without making it overflow."""
-    return node.op == "const" and 2**-8 <= abs(node.value) <= 2**10
+    return node.op is Op.CONST and 2**-8 <= abs(node.value) <= 2**10
 
 
 def _coefficient(node: Node) -> tuple[Node, Node]:
     """A constant and the rest. Kept in front, the constants of a chain fold into one."""
-    if node.op == "neg":
+    if node.op is Op.NEG:
         factor, rest = _coefficient(node.args[0])
         return -factor, rest
-    if node.op == "mul" and _is_modest(node.args[0]):
+    if node.op is Op.MUL and _is_modest(node.args[0]):
         return node.args[0], node.args[1]
     return (node, g.ONE) if _is_modest(node) else (g.ONE, node)
 
@@ -153,10 +153,10 @@ def merged(terms: Sequence[Term]) -> Term:
     by_axis: dict[Node, dict[int, list[Term]]] = {}
     for term in terms:
         for index, value in solution(term.pins)[1].items():
-            if value.op == "const" and g.fixed(g.extent(index)):
-                by_axis.setdefault(index, {}).setdefault(value.attr, []).append(term)
+            if value.op is Op.CONST and g.fixed(g.extent(index)):
+                by_axis.setdefault(index, {}).setdefault(value.literal, []).append(term)
     for index in g.by_number(by_axis):
-        length, found = g.extent(index).attr, by_axis[index]
+        length, found = g.extent(index).literal, by_axis[index]
         if length <= max(16, 4 * len(found)):
             # Entry by entry: a sum of selects would cost every entry the time of all of them.
             taken = {id(term) for group in found.values() for term in group}
@@ -195,7 +195,7 @@ class Contractor:
         return g.substitute_all(nodes, mapping, self._done.setdefault(tuple(mapping.items()), {}))
 
     def _store(self, node: Node) -> Node:
-        if not node.free or node.op == "read":
+        if not node.free or node.op is Op.READ:
             return node
         if (parts := _coefficient(node))[1] is not node:
             return parts[0] * self._store(parts[1])
@@ -204,13 +204,15 @@ class Contractor:
         [body] = self.substitute([node], dict(zip(indices, g.axes(shape))))
         return g.read(g.build(shape, body), indices)
 
-    def sealed(self, term: Term) -> Term:
+    def stored(self, term: Term) -> Term:
         """The term with its arithmetic put in arrays, over only the indices that are not pinned."""
         value, mask, guard = self.substitute(
             [term.value, term.mask, term.guard], solution(term.pins)[1]
         )
         mask, guard = (
-            g.all_of([c if c.op in ("ge0", "eq0") else self._store(c) for c in g.conjuncts(whole)])
+            g.all_of(
+                [c if c.op in (Op.GE0, Op.EQ0) else self._store(c) for c in g.conjuncts(whole)]
+            )
             for whole in (mask, guard)
         )
         return Term(self._store(value), term.pins, mask, guard, term.latent)
@@ -221,13 +223,13 @@ class Contractor:
         own = g.axes(array.shape)
         if position == own:
             return term
-        if not read.free and not term.latent and all(at.op == "const" for at in position):
+        if not read.free and not term.latent and all(at.op is Op.CONST for at in position):
             return restricted(term, g.all_of([g.equal(*pair) for pair in zip(own, position)]))
         # The array's axes have numbers that the term may be using.
         old = g.by_number(read.free)
         new = g.axes(map(g.extent, old), len(own))
         rename = dict(zip(old, new))
-        fields = self.substitute([*self.sealed(term)[:4], *position], rename)
+        fields = self.substitute([*self.stored(term)[:4], *position], rename)
         placed = g.all_of([g.equal(axis, at) for axis, at in zip(own, fields[4:])])
         pins, rest = _parted(fields[1] & placed)
         return self._summed(
@@ -236,12 +238,12 @@ class Contractor:
 
     def summed(self, term: Term, over: Iterable[Node]) -> Term | None:
         """The adjoint that goes to an argument which does not depend on these indices."""
-        return self._summed(self.sealed(term), g.by_number(over), ())
+        return self._summed(self.stored(term), g.by_number(over), ())
 
     def _summed(self, term: Term, over: Sequence[Node], targets: Sequence[Node]) -> Term | None:
         def keeps_sparse(equation: Node) -> bool:
             # Solving `column == row + k` for k would leave every column, under a mask.
-            tied = any(i.attr < 0 for i in equation.free)
+            tied = any(i.number < 0 for i in equation.free)
             return not (self.sparse and tied and not equation.free.isdisjoint(targets))
 
         over, values, condition = eliminate(

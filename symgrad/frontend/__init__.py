@@ -2,4 +2,4 @@
 
 # Importing these registers the NumPy functions that an `Array` answers.
 from symgrad.frontend import activations, numpy  # noqa: F401
-from symgrad.frontend.linalg import numpy as numpy_linalg  # noqa: F401
+from symgrad.frontend.numpy import linalg as numpy_linalg  # noqa: F401

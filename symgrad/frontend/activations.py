@@ -17,10 +17,10 @@ from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.numpy.elementwise import elementwise
-from symgrad.frontend.numpy.reductions import Reduction, settled
+from symgrad.frontend.numpy.reductions import Reduction, materialised
 from symgrad.frontend.tracking import acts_like
+from symgrad.functions import make
 from symgrad.graph import Node
-from symgrad.graph.functions import make
 from symgrad.native.float_mode import in_default_mode
 
 
@@ -59,7 +59,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
         from scipy import special
 
         return special.logsumexp(a, axis, keepdims=keepdims)
-    values = settled(a)
+    values = materialised(a)
     r = Reduction("logsumexp", values, axis, keepdims)
     shift = _shift(r.beside(_peak(values, axis)))
     # With `gap`, infinite peaks tie and need no branch, whose mask every adjoint would carry.
@@ -83,7 +83,7 @@ def softmax(a: Any, axis: Any = None) -> Any:
         from scipy import special
 
         return special.softmax(a, axis)
-    values = settled(a)
+    values = materialised(a)
     weights = elementwise("softmax", weight, values, _peak(values, axis))
     r = Reduction("softmax", weights, axis, keepdims=True)
     return Array(elementwise("softmax", g.div, weights, r.result(_summed(r, r.term))))

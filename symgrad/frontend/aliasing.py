@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
-from symgrad.frontend.shapes import parse_size
+from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Shape
+from symgrad.graph.shapes import parse_size
 
 _VIEWS = (
     "transpose matrix_transpose swapaxes moveaxis reshape ravel squeeze expand_dims atleast_1d "
@@ -111,7 +111,7 @@ class Memory:
             if taken is not None and np.may_share_memory(taken, base.flags):
                 self.sizes, self.flags = base.sizes, taken
                 return
-        names = [size.attr[0] for size in g.sizes_in(self.shape)]
+        names = [size.size_name for size in g.sizes_in(self.shape)]
         for length in _LENGTHS:
             self.sizes = dict.fromkeys(names, length)
             shape = [max(_number(n, self.sizes), 0) for n in self.shape]
@@ -161,5 +161,5 @@ def _sampled(value: Any, sizes: Mapping[str, int]) -> Any:
 
 
 def _number(size: Node, sizes: Mapping[str, int]) -> int:
-    values = {n: g.integer(sizes.get(n.attr[0], _OTHER_SIZES)) for n in g.sizes_in([size])}
-    return int(g.replace([size], values)[0].attr)
+    values = {n: g.integer(sizes.get(n.size_name, _OTHER_SIZES)) for n in g.sizes_in([size])}
+    return int(g.replace([size], values)[0].literal)

@@ -15,18 +15,19 @@ import sympy as sp
 from sympy.core.sympify import CantSympify
 
 from symgrad import graph as g
-from symgrad import limits
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base import limits
+from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.compile import evaluate
 from symgrad.frontend import aliasing, dispatch, dtypes, libraries, unshaped
-from symgrad.frontend.dispatch import RULES, implements
-from symgrad.frontend.fitting import describe
+from symgrad.frontend.dispatch import RULES
 from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
-from symgrad.frontend.shapes import parse_shape
 from symgrad.frontend.tracking import released, tracked, twin_of
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import describe
+from symgrad.graph.shapes import parse_shape
 from symgrad.native.float_mode import in_default_mode
 
-__all__ = ["Array", "array", "as_node", "asarray", "implements", "wrap"]
+__all__ = ["Array", "array", "as_node", "asarray", "wrap"]
 
 _LIFT_LISTS = "To give NumPy a list or object array of symbolic scalars, lift it with sg.asarray."
 
@@ -198,15 +199,15 @@ class Array(Symbolic, CantSympify):
     def to_sympy(self) -> Any:
         """The `Symbol` or `IndexedBase` that stands for this input in SymPy formulas."""
         node = self._node
-        if node.op != "input" or not isinstance(node.attr, str | sp.Basic):
+        if node.op is not Op.INPUT or not isinstance(node.identity, str | sp.Basic):
             raise UnsupportedError(
                 "Only an input made by sg.array has a SymPy symbol. "
                 "For a formula, use sg.function(inputs, value).to_sympy()."
             )
-        if isinstance(node.attr, sp.Basic):
-            return node.attr
+        if isinstance(node.identity, sp.Basic):
+            return node.literal
         kind = {"integer": True} if node.dtype == g.INT else {}
-        return (sp.IndexedBase if node.shape else sp.Symbol)(node.attr, **kind)
+        return (sp.IndexedBase if node.shape else sp.Symbol)(node.identity, **kind)
 
     __add__, __radd__ = _operators(np.add)
     __sub__, __rsub__ = _operators(np.subtract)
@@ -305,7 +306,7 @@ class Array(Symbolic, CantSympify):
             )
             asked = libraries.asking(caller) or ("A NumPy array", advice)
             return np.array(self._value(*asked), dtype)
-        if self._node.op == "const" or not (dtype is None or dtype == np.object_):
+        if self._node.op is Op.CONST or not (dtype is None or dtype == np.object_):
             return np.array(self._value("A NumPy number", _LIFT_LISTS), dtype)
         holder = np.empty(1, object)
         holder[0] = self
@@ -324,8 +325,8 @@ class Array(Symbolic, CantSympify):
         node = as_node(self)
         if (values := known(node)) is not None:
             return values[()]
-        if not g.sizes_in([node]) and all(part.op != "input" for part in g.walk([node])):
-            return RULES[Array](self)
+        if not g.sizes_in([node]) and all(part.op is not Op.INPUT for part in g.walk([node])):
+            return evaluate(node)
         shown = describe(node) if node.shape else g.brief(node, 3)
         raise error(f"{asked} needs the value of {shown}, which is symbolic. {advice}")
 
@@ -398,7 +399,7 @@ class Array(Symbolic, CantSympify):
         node = self._node
         if node.dtype == g.INT and node.plain and not node.shape:
             return g.brief(node)
-        body = g.brief(node.args[0] if node.op == "build" else node, 3)
+        body = g.brief(node.args[0] if node.op is Op.BUILD else node, 3)
         with dtypes.assuming(np.float64):
             return f"Array({body}, shape={g.shape_text(node.shape)}, dtype={self.dtype})"
 
@@ -439,7 +440,7 @@ class _Updater:
 
 
 def _number(length: Node) -> Any:
-    return length.attr if length.op == "const" else Array(length)
+    return length.literal if length.op is Op.CONST else Array(length)
 
 
 def wrap(result: Any) -> Any:

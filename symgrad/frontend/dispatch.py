@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from symgrad.errors import UnsupportedError
+from symgrad.base.errors import UnsupportedError
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 

@@ -18,7 +18,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend import aliasing
 from symgrad.frontend.lifting import SYMPY_VALUES, Symbolic
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 #: A set of real inputs stands for the dtype that their arguments promote to. `int` and `float` are
 #: Python's numbers, which take the dtype of what they meet.
@@ -80,10 +80,10 @@ def dtype_of(a: Symbolic) -> Dtype:
     if a._dtype is not None:
         return a._dtype
     if node.dtype == g.REAL:
-        return frozenset([node]) if node.op == "input" else _ANY
+        return frozenset([node]) if node.op is Op.INPUT else _ANY
     if node.dtype == g.BOOL:
         return _BOOL
-    return int if not node.shape and (node.plain or node.op == "input") else _INT
+    return int if not node.shape and (node.plain or node.op is Op.INPUT) else _INT
 
 
 class Operands:

@@ -8,7 +8,7 @@ import traceback
 from types import FrameType
 from typing import Any
 
-from symgrad.errors import Error
+from symgrad.base.errors import Error
 
 _BLACK_BOX = "Write it with NumPy's operations, or wrap it with sg.custom."
 #: By the start of the function's name. The first that fits is used.

@@ -12,11 +12,11 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.aliasing import Memory
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.unshaped import Leading
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit
 
 SYMPY_VALUES = (sp.Basic, sp.MatrixBase, sp.NDimArray)
 _DEEPEST = 32
@@ -50,7 +50,7 @@ def _lift(value: Any, depth: int) -> Node:
     if isinstance(value, Node | int | float):
         return g.constant(value)
     if isinstance(value, SYMPY_VALUES):
-        from symgrad.frontend.expressions import from_sympy
+        from symgrad.frontend.sympy import from_sympy
 
         return from_sympy(value)
     if isinstance(value, Fraction):
@@ -92,7 +92,7 @@ def _stack(items: Sequence[Any], depth: int) -> Node:
         return g.data(np.array(items))
     formulas = [item for item in items if isinstance(item, SYMPY_VALUES)]
     if formulas:
-        from symgrad.frontend.expressions import from_sympy_all
+        from symgrad.frontend.sympy import from_sympy_all
 
         shared = iter(from_sympy_all(formulas, None))
         items = [next(shared) if isinstance(item, SYMPY_VALUES) else item for item in items]
@@ -109,12 +109,12 @@ def _stack(items: Sequence[Any], depth: int) -> Node:
 
 def known(node: Node) -> np.ndarray | None:
     """The values of a constant."""
-    if node.op == "const":
+    if node.op is Op.CONST:
         return np.asarray(node.value)
-    if node.op == "data":
-        return np.asarray(node.attr.values)
-    if all(n.op == "const" for n in node.shape) and g.integer(0) in node.shape:
-        return np.zeros([n.attr for n in node.shape], g.NUMPY_DTYPES[node.dtype])
+    if node.op is Op.DATA:
+        return np.asarray(node.table.values)
+    if all(n.op is Op.CONST for n in node.shape) and g.integer(0) in node.shape:
+        return np.zeros([n.literal for n in node.shape], g.NUMPY_DTYPES[node.dtype])
     return None
 
 

@@ -9,6 +9,7 @@ import sympy as sp
 from sympy.core.symbol import Str
 
 from symgrad import graph as g
+from symgrad.graph import Op
 
 
 class _Transparent:
@@ -108,7 +109,7 @@ class Embedded(sp.AtomicExpr):
 
     @property
     def free_symbols(self) -> set[sp.Basic]:
-        leaves = [node.attr for node in g.walk([self.node]) if node.op == "input"]
+        leaves = [node.identity for node in g.walk([self.node]) if node.op is Op.INPUT]
         return {s for leaf in leaves if isinstance(leaf, sp.Basic) for s in leaf.free_symbols}
 
     def _eval_is_extended_real(self) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
+from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import markers
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import SYMPY_VALUES, as_node
 from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.tracking import acts_like
-from symgrad.frontend.trees import flatten, unflatten
 from symgrad.native.float_mode import in_default_mode
 
 

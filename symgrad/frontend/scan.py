@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from symgrad import graph as g
-from symgrad import limits
-from symgrad.errors import Error, InputError, ShapeError
+from symgrad.base import limits
+from symgrad.base.errors import Error, InputError, ShapeError
+from symgrad.base.trees import Tree, flatten, leaves_like, tree_text, unflatten
 from symgrad.frontend import aliasing, dtypes
 from symgrad.frontend.array import Array
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.shapes import parse_size
 from symgrad.frontend.tracking import released
-from symgrad.frontend.trees import Tree, flatten, leaves_like, tree_text, unflatten
 from symgrad.frontend.unshaped import Leading, Unshaped, passed_on, tie
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import parse_size
 from symgrad.native.float_mode import in_default_mode
 
 _WIDTH = (g.BOOL, g.INT, g.REAL).index
@@ -200,10 +200,10 @@ def _grows(trace: _Trace, k: int) -> bool:
         return False
     order = g.walk([trace.following.nodes[k]], lambda node: node.dtype == g.INT)
     carried = g.dependents(order, [slot for slot in trace.slots if slot.dtype == g.INT])
-    if any(node.op == "floordiv" for node in carried):
+    if any(node.op is Op.FLOORDIV for node in carried):
         return False
     for node in carried:
-        terms = g.terms(node) if node.op == "poly" else {}
+        terms = g.terms(node) if node.op is Op.POLY else {}
         weights = [abs(c) * len(m) for m, c in terms.items() if not carried.isdisjoint(m)]
         if sum(weights) > 1:
             return True
@@ -228,5 +228,5 @@ def _conformed(new: Node, slot: Node, outer: Fit) -> Node:
         fit.same_shape([slot.shape, new.shape])
     except ShapeError:
         raise ShapeError(message) from None
-    outer.conditions.update(dict.fromkeys(fit.conditions, g.Complaint("shape", message)))
+    outer.conditions.update(dict.fromkeys(fit.conditions, g.Diagnostic("shape", message)))
     return _resized(new, slot.shape, slot.dtype)

@@ -17,13 +17,13 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import InputError, UnsupportedError
-from symgrad.graph import Node
-from symgrad.graph.functions import ScalarFunction, for_sympy
-from symgrad.graph.functions.external import Callback
-from symgrad.graph.functions.precise import as_real
-from symgrad.graph.functions.table import is_sympys
-from symgrad.graph.functions.template import Template
+from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.functions import ScalarFunction, for_sympy
+from symgrad.functions.external import Callback
+from symgrad.functions.precise import as_real
+from symgrad.functions.table import apply, is_sympys
+from symgrad.functions.template import Template
+from symgrad.graph import Node, Op
 from symgrad.graph.scalar import evaluating
 
 _MOST_CLASSES = 16
@@ -63,7 +63,7 @@ def _apply(func: Any, met: dict[Any, UserFunction], *args: Node) -> Node:
             "sympy.utilities.lambdify.implemented_function does), `_eval_evalf` or a rewrite in "
             "terms of other functions, or use sg.custom."
         )
-    return g.apply("user", *reals, attr=function)
+    return apply("user", *reals, attr=function)
 
 
 def _evaluates(func: Any) -> bool:
@@ -91,7 +91,7 @@ def _rewrites(func: Any, dummies: list[sp.Dummy]) -> Iterator[Any]:
 
 def _body(func: Any, arity: int) -> Node | None:
     """The function as a formula in numbered inputs, if it has one that can be compiled."""
-    from symgrad.frontend.expressions import from_sympy
+    from symgrad.frontend.sympy import from_sympy
 
     function, dummies = (func, arity), [sp.Dummy(real=True) for _ in range(arity)]
     given = getattr(func, "_imp_", None)
@@ -108,7 +108,7 @@ def _body(func: Any, arity: int) -> Node | None:
                 body = from_sympy(form, {d: g.variable(k) for k, d in enumerate(dummies)})
             except UnsupportedError:
                 continue
-            if not any(node.shape or node.op == "index" for node in g.walk([body])):
+            if not any(node.shape or node.op is Op.INDEX for node in g.walk([body])):
                 return g.to_real(body)
     finally:
         active.remove(function)
@@ -161,7 +161,9 @@ class UserFunction:
         self.key = None if body is None else body.key
         call = _Implementation(func, self.arity, getattr(func, "_imp_", None), _methods(func))
         compute = call if body is None else lambda *args: Template(body)(args)
-        self.row = ScalarFunction(self.name, (), (), None, call.unedited, compute)
+        from symgrad.frontend.sympy import from_sympy
+
+        self.row = ScalarFunction(self.name, (), (), None, call.unedited, compute, read=from_sympy)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UserFunction) and self._meaning == other._meaning

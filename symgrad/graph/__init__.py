@@ -1,4 +1,4 @@
-"""The graph in index notation that every other part reads or makes. See `node` for its ops."""
+"""The graph in index notation that every other part reads or makes. `ops` has its operations."""
 
 from symgrad.graph.arrays import (
     NUMPY_DTYPES,
@@ -49,20 +49,7 @@ from symgrad.graph.integers import (
     volume,
 )
 from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
-from symgrad.graph.node import (
-    BOOL,
-    INT,
-    REAL,
-    TUPLE,
-    DType,
-    Node,
-    Operand,
-    Shape,
-    dependents,
-    intern,
-    rebuild,
-    walk,
-)
+from symgrad.graph.node import Node, Operand, Shape, dependents, intern, rebuild, walk
 from symgrad.graph.opaque import (
     Routine,
     Site,
@@ -77,24 +64,24 @@ from symgrad.graph.opaque import (
     sizes_in,
     walk_steps,
 )
-from symgrad.graph.overflow import FARTHEST_SIZE, imax, imin, may_overflow, sealed, sides
+from symgrad.graph.ops import BOOL, INT, REAL, TUPLE, DType, Level, Op, Operation
+from symgrad.graph.overflow import FARTHEST_SIZE, as_atom, imax, imin, may_overflow, sides
 from symgrad.graph.printing import brief, listing, node_text, shape_text
 from symgrad.graph.program import (
     Check,
-    Complaint,
+    Diagnostic,
     Program,
+    atomic_index,
     checked_read,
     require,
-    sealed_index,
     wrapped,
 )
-from symgrad.graph.rebuilding import in_step, replace, transform
+from symgrad.graph.rebuilding import in_step, replace, rewrite, transform
 from symgrad.graph.scalar import (
     ONE,
     ZERO,
     add,
     add_all,
-    apply,
     choose,
     constant,
     convert,
@@ -118,3 +105,4 @@ from symgrad.graph.scalar import (
     to_real,
     zero,
 )
+from symgrad.graph.verifier import verify

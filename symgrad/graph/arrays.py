@@ -16,7 +16,8 @@ import numpy as np
 
 from symgrad.graph.integers import FALSE, extent, fixed, index, integer
 from symgrad.graph.logic import all_of, any_of, conjuncts
-from symgrad.graph.node import BOOL, INT, REAL, REBUILD, DType, Node, Shape, intern, rebuild, walk
+from symgrad.graph.node import Node, Shape, intern, rebuild, walk
+from symgrad.graph.ops import BOOL, INT, REAL, DType, Op
 from symgrad.graph.scalar import choose, constant, convert, is_value, real, select, zero
 
 NUMPY_DTYPES: dict[DType, type] = {REAL: np.float64, INT: np.int64, BOOL: np.bool_}
@@ -37,7 +38,7 @@ def as_shape(lengths: Iterable[Node | int]) -> Shape:
 def variable(identity: Hashable, dtype: DType = REAL, shape: Iterable[Node | int] = ()) -> Node:
     """An input. Those of a program or a step are identified by their position."""
     lengths = as_shape(shape)
-    return intern("input", lengths, identity, dtype, lengths)
+    return intern(Op.INPUT, lengths, identity, dtype, lengths)
 
 
 class Table:
@@ -66,7 +67,7 @@ def data(values: Any) -> Node:
     shape = as_shape(values.shape)
     if values.size == 0:
         return build(shape, zero(dtype))
-    return intern("data", shape, Table(values, dtype), dtype, shape)
+    return intern(Op.DATA, shape, Table(values, dtype), dtype, shape)
 
 
 def axes(shape: Iterable[Node], first: int = 0) -> tuple[Node, ...]:
@@ -93,11 +94,11 @@ def unravelled(flat: Node, shape: Shape) -> list[Node]:
 
 def fresh(shape: Iterable[Node], *used: Node) -> tuple[Node, ...]:
     """Indices over a shape that none of the `used` nodes has free."""
-    return axes(shape, max([-1, *(i.attr for node in used for i in node.free)]) + 1)
+    return axes(shape, max([-1, *(i.number for node in used for i in node.free)]) + 1)
 
 
 def by_number(indices: Iterable[Node]) -> list[Node]:
-    return sorted(indices, key=lambda i: (i.attr, i.key))
+    return sorted(indices, key=lambda i: (i.number, i.key))
 
 
 def build(shape: Iterable[Node | int], body: Node) -> Node:
@@ -107,9 +108,9 @@ def build(shape: Iterable[Node | int], body: Node) -> Node:
     assert not body.shape and body.free.issubset(own), "an array binds all the indices of its body"
     if not lengths:
         return body
-    if body.op == "read" and body.args[1:] == own and body.args[0].shape == lengths:
+    if body.op is Op.READ and body.args[1:] == own and body.args[0].shape == lengths:
         return body.args[0]
-    return intern("build", (body, *lengths), None, body.dtype, lengths, binds=own)
+    return intern(Op.BUILD, (body, *lengths), None, body.dtype, lengths, binds=own)
 
 
 def tabulate(shape: Iterable[Node | int], element: Callable[..., Node]) -> Node:
@@ -126,7 +127,7 @@ def array_over(indices: Sequence[Node], body: Node) -> Node:
 
 def stored(value: Node) -> Node:
     """The same scalar, as a read of an array: substituting into it then copies no arithmetic."""
-    if value.op == "read" or _is_transparent(value):
+    if value.op is Op.READ or _is_transparent(value):
         return value
     indices = by_number(value.free)
     return read(array_over(indices, value), indices)
@@ -149,26 +150,26 @@ def read(array: Node, position: Iterable[Node | int]) -> Node:
     assert len(at) == len(array.shape), "a read takes one index for each axis"
     if not at:
         return array
-    if array.op == "data" and all(
-        i.op == "const" and 0 <= i.attr < n.attr for i, n in zip(at, array.shape)
+    if array.op is Op.DATA and all(
+        i.op is Op.CONST and 0 <= i.literal < n.literal for i, n in zip(at, array.shape)
     ):
-        return constant(array.attr.values[tuple([i.attr for i in at])].item())
-    if array.op == "build":
+        return constant(array.table.values[tuple([i.literal for i in at])].item())
+    if array.op is Op.BUILD:
         body, mapping = array.args[0], dict(zip(axes(array.shape), at))
-        while body.op == "choose" and (k := substitute(body.args[0], mapping)).op == "const":
-            body = body.args[1 + min(max(k.attr, 0), len(body.args) - 2)]
-        if _is_transparent(body) or (body is not array.args[0] and body.op == "read"):
+        while body.op is Op.CHOOSE and (k := substitute(body.args[0], mapping)).op is Op.CONST:
+            body = body.args[1 + min(max(k.literal, 0), len(body.args) - 2)]
+        if _is_transparent(body) or (body is not array.args[0] and body.op is Op.READ):
             return substitute(body, mapping)
-    return intern("read", (array, *at), None, array.dtype)
+    return intern(Op.READ, (array, *at), None, array.dtype)
 
 
 def _is_transparent(body: Node) -> bool:
     """Index arithmetic and masks must stay visible: loop bounds and sparsity come from them."""
     if not body.free:
         return True
-    if body.dtype == INT and body.op == "read":
+    if body.dtype == INT and body.op is Op.READ:
         return True
-    if not body.plain or (body.dtype == REAL and body.op not in ("to_real", "select")):
+    if not body.plain or (body.dtype == REAL and body.op not in (Op.TO_REAL, Op.SELECT)):
         return False
     return len(walk([body], lambda node: bool(node.free))) <= _MOST_TRANSPARENT_NODES
 
@@ -184,7 +185,7 @@ def identity(kind: str, dtype: DType) -> Node:
 
 def reduce(kind: str, indices: Iterable[Node], body: Node) -> Node:
     """The "sum", "prod", "max", "min" or "any" of the body over the indices."""
-    over = [i for i in indices if i.op == "index"]
+    over = [i for i in indices if i.op is Op.INDEX]
     empty = identity(kind, body.dtype)
     if not over:
         return body
@@ -198,29 +199,29 @@ def reduce(kind: str, indices: Iterable[Node], body: Node) -> Node:
         nonempty = all_of([extent(i) > 0 for i in idle])
         if kind == "any":
             return nonempty & inner
-        safe = kind == "sum" and inner.op == "const" and math.isfinite(inner.value)
+        safe = kind == "sum" and inner.op is Op.CONST and math.isfinite(inner.value)
         return (
             inner * count
             if safe
             else select(nonempty, inner * count if kind == "sum" else inner, empty)
         )
-    if kind == "any" and body.op == "or":
+    if kind == "any" and body.op is Op.OR:
         return any_of([reduce(kind, over, part) for part in body.args])
-    if kind == "any" and any(part.free.isdisjoint(over) for part in body.args if body.op == "and"):
+    if kind == "any" and any(part.free.isdisjoint(over) for part in body.args if body.op is Op.AND):
         inside = all_of([c for c in conjuncts(body) if not c.free.isdisjoint(over)])
         outside = [c for c in conjuncts(body) if c.free.isdisjoint(over)]
         return all_of([*outside, reduce(kind, over, inside)])
-    if body.op == "reduce" and body.attr == kind:
+    if body.op is Op.REDUCE and body.kind == kind:
         deeper = fresh(map(extent, body.args[1:]), body, *over)
         over, body = [*over, *deeper], substitute(body.args[0], dict(zip(body.args[1:], deeper)))
     own = _binders(over, body.free.difference(over))
     if own != over:
         return reduce(kind, own, substitute(body, dict(zip(over, own))))
-    return intern("reduce", (body, *own), kind, body.dtype, binds=own)
+    return intern(Op.REDUCE, (body, *own), kind, body.dtype, binds=own)
 
 
 def _binders(over: Sequence[Node], free: Iterable[Node]) -> list[Node]:
-    taken = {i.attr for i in free}
+    taken = {i.number for i in free}
     numbers = (k for k in itertools.count() if k not in taken)
     return [index(number, extent(i)) for i, number in zip(over, numbers)]
 
@@ -234,7 +235,7 @@ def substitute_all(
     nodes: Sequence[Node], mapping: Mapping[Node, Node], done: dict[Node, Node] | None = None
 ) -> list[Node]:
     """`substitute` on several nodes. `done` carries results between calls with one mapping."""
-    moved = {old: new for old, new in mapping.items() if old is not new and old.op == "index"}
+    moved = {old: new for old, new in mapping.items() if old is not new and old.op is Op.INDEX}
     if not moved:
         return list(nodes)
     keys = moved.keys()
@@ -243,23 +244,23 @@ def substitute_all(
 
     def decided(node: Node) -> bool:
         # Unrolling a long choice item by item would be quadratic if each step walked them all.
-        is_long = node.op == "choose" and len(node.args) > 16
-        return is_long and moved.get(node.args[0], node).op == "const"
+        is_long = node.op is Op.CHOOSE and len(node.args) > 16
+        return is_long and moved.get(node.args[0], node).op is Op.CONST
 
     def enter(node: Node) -> bool:
-        return not (node.op == "reduce" or keys.isdisjoint(node.free) or decided(node))
+        return not (node.op is Op.REDUCE or keys.isdisjoint(node.free) or decided(node))
 
     for node in walk(nodes, enter, done):
         if keys.isdisjoint(node.free):
             done[node] = node
         elif decided(node):
-            item = node.args[1 + min(max(moved[node.args[0]].attr, 0), len(node.args) - 2)]
+            item = node.args[1 + min(max(moved[node.args[0]].literal, 0), len(node.args) - 2)]
             done[node] = substitute_all([item], moved, done)[0]
-        elif node.op == "reduce":
+        elif node.op is Op.REDUCE:
             outer = {i: moved.get(i, i) for i in node.free}
             own = _binders(node.args[1:], [i for new in outer.values() for i in new.free])
             body = substitute(node.args[0], outer | dict(zip(node.args[1:], own)))
-            done[node] = reduce(node.attr, own, body)
+            done[node] = reduce(node.kind, own, body)
         else:
             done[node] = rebuild(node, [done[arg] for arg in node.args])
     return [done[node] for node in nodes]
@@ -267,7 +268,7 @@ def substitute_all(
 
 def peek(node: Node) -> Node:
     """The formula behind a read of a built array, through any number of views."""
-    while node.op == "read" and node.args[0].op == "build":
+    while node.op is Op.READ and node.args[0].op is Op.BUILD:
         array = node.args[0]
         node = substitute(array.args[0], dict(zip(axes(array.shape), node.args[1:])))
     return node
@@ -279,13 +280,11 @@ def in_range(position: Iterable[Node], shape: Iterable[Node]) -> Node:
 
 
 def is_zeros(array: Node) -> bool:
-    body = array.args[0] if array.op == "build" else array
+    body = array.args[0] if array.op is Op.BUILD else array
     return body is FALSE or is_value(body, 0)
 
 
-REBUILD.update(
-    input=lambda node, args: variable(node.attr, node.dtype, args),
-    build=lambda _, args: build(args[1:], args[0]),
-    read=lambda _, args: read(args[0], args[1:]),
-    reduce=lambda node, args: reduce(node.attr, args[1:], args[0]),
-)
+Op.INPUT.rebuild = lambda node, args: variable(node.identity, node.dtype, args)
+Op.BUILD.rebuild = lambda _, args: build(args[1:], args[0])
+Op.READ.rebuild = lambda _, args: read(args[0], args[1:])
+Op.REDUCE.rebuild = lambda node, args: reduce(node.kind, args[1:], args[0])

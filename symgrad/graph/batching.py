@@ -8,6 +8,7 @@ from symgrad.graph.arrays import array_over, axes, build, read, substitute, tabu
 from symgrad.graph.integers import index
 from symgrad.graph.node import Node, dependents, rebuild, walk
 from symgrad.graph.opaque import Step, call, scan_of
+from symgrad.graph.ops import Op
 from symgrad.graph.scalar import name
 
 
@@ -43,22 +44,22 @@ def _map(roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node) -> l
         return scalars[node] if node.free else read(whole(node) or node, [extra])
 
     for node in walk(roots, done=mapping):
-        if node.op == "result":
-            new = tuples[node.args[0]][node.attr] if node.args[0] in tuples else None
+        if node.op is Op.RESULT:
+            new = tuples[node.args[0]][node.number] if node.args[0] in tuples else None
         elif not any(arg in scalars or arg in arrays for arg in node.args):
             continue
-        elif node.op in ("scan", "call"):
-            rule = _scan if node.op == "scan" else _call
+        elif node.op in (Op.SCAN, Op.CALL):
+            rule = _scan if node.op is Op.SCAN else _call
             tuples[node] = rule(node, [whole(arg) for arg in node.args], length)
             continue
-        elif node.op == "build":
+        elif node.op is Op.BUILD:
             new = array_over([extra, *axes(node.shape)], inside(node.args[0]))
-        elif node.op == "name" and not node.free:
-            new = name(whole(node.args[0]) or node, node.attr)
+        elif node.op is Op.NAME and not node.free:
+            new = name(whole(node.args[0]) or node, node.label)
         else:
-            is_open = bool(node.free) or node.op == "reduce"
+            is_open = bool(node.free) or node.op is Op.REDUCE
             args = [inside(a) if is_open else scalars.get(a, a) for a in node.args]
-            if node.op == "read" and node.args[0] in arrays:
+            if node.op is Op.READ and node.args[0] in arrays:
                 scalars[node] = read(arrays[node.args[0]], [extra if is_open else first, *args[1:]])
             else:
                 scalars[node] = rebuild(node, args)
@@ -73,7 +74,7 @@ def _map(roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node) -> l
 
 
 def _call(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
-    site = node.attr
+    site = node.site
     operands, leading = [], []
     for old, new, own in zip(node.args[site.rank :], mapped[site.rank :], site.leading):
         operands.append(new or old)
@@ -88,7 +89,7 @@ def _swap(array: Node) -> Node:
 
 def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
     """One loop over the steps, each for the whole batch: the batch is what vectorises."""
-    step = node.attr
+    step = node.step
     order = walk(step.outputs)
     varying = {slot for slot, new in zip(step.inputs, mapped[1:]) if new is not None}
     while True:
@@ -99,7 +100,7 @@ def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node 
         varying |= more
 
     inputs = [
-        variable(slot.attr, slot.dtype, (length, *slot.shape)) if slot in varying else slot
+        variable(slot.identity, slot.dtype, (length, *slot.shape)) if slot in varying else slot
         for slot in step.inputs
     ]
     rows = _map(

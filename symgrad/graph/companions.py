@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symgrad.graph.arrays import build, element, read
 from symgrad.graph.node import Node, rebuild, walk
 from symgrad.graph.opaque import placeholder, results, scan
+from symgrad.graph.ops import Op
 
 
 class Pair(NamedTuple):
@@ -59,24 +60,24 @@ class Accompanying(ABC):
         done = dict(given or {})
         tuples: dict[Node, list[Pair]] = {}
         for node in walk(roots, done=done):
-            if node.op == "result":
-                done[node] = tuples[node.args[0]][node.attr]
+            if node.op is Op.RESULT:
+                done[node] = tuples[node.args[0]][node.number]
                 continue
             args = [done[arg] for arg in node.args]
-            if node.op in ("scan", "call"):
-                tuples[node] = (self._scanned if node.op == "scan" else self.called)(node, args)
-            elif node.op == "build":
+            if node.op in (Op.SCAN, Op.CALL):
+                tuples[node] = (self._scanned if node.op is Op.SCAN else self.called)(node, args)
+            elif node.op is Op.BUILD:
                 done[node] = Pair(*[build(node.shape, part) for part in args[0]])
-            elif node.op == "read":
+            elif node.op is Op.READ:
                 done[node] = Pair(*[read(part, [at.value for at in args[1:]]) for part in args[0]])
-            elif node.op in ("input", "data"):
+            elif node.op in (Op.INPUT, Op.DATA):
                 done[node] = self.leaf(node)
             else:
                 done[node] = self.scalar(node, args)
         return [done[root] for root in roots]
 
     def _scanned(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
-        step, operands = node.attr, args[1:]
+        step, operands = node.step, args[1:]
         count, varying = step.carries, step.carries + step.xs
         paired = {k for k in range(count) if self.starts(operands[k])}
         paired |= {k for k in range(count, varying) if self.has_own(operands[k])}

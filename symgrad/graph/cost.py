@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from symgrad.graph.integers import terms
-from symgrad.graph.node import REAL, Node, walk
+from symgrad.graph.node import Node, walk
+from symgrad.graph.ops import REAL, Op
 
 #: What a named size is taken to be, for want of anything better.
 TYPICAL_SIZE = 200
@@ -14,33 +15,37 @@ TYPICAL_SIZE = 200
 
 def guess(length: Node, sizes: dict[Node, int] | None = None) -> int:
     """A size formula's value when the named sizes are typical."""
-    if length.op == "size":
+    if length.op is Op.SIZE:
         return (sizes or {}).get(length, TYPICAL_SIZE)
-    if length.op == "pos":
+    if length.op is Op.POS:
         return max(guess(length.args[0], sizes), 0)
-    if length.op == "floordiv":
+    if length.op is Op.FLOORDIV:
         return guess(length.args[0], sizes) // (guess(length.args[1], sizes) or 1)
-    if length.op in ("const", "poly"):
+    if length.op in (Op.CONST, Op.POLY):
         return sum(c * math.prod(guess(a, sizes) for a in m) for m, c in terms(length).items())
     return TYPICAL_SIZE
 
 
 def points(indices: Iterable[Node], sizes: dict[Node, int] | None = None) -> int:
     """How many values the indices take together."""
-    return math.prod(guess(i.args[0], sizes) for i in indices if i.op == "index")
+    return math.prod(guess(i.args[0], sizes) for i in indices if i.op is Op.INDEX)
 
 
 def elements(array: Node, sizes: dict[Node, int] | None = None) -> int:
     return math.prod(guess(length, sizes) for length in array.shape)
 
 
-_FREE = {"const", "input", "data", "index", "size", "build", "name", "stop", "rounded"}
-_FREE |= {"neg", "poly", "to_real", "shift", "detour", "seldom", "rare", "order", "derived"}
+_FREE = {Op.CONST, Op.INPUT, Op.DATA, Op.INDEX, Op.SIZE, Op.BUILD, Op.NAME, Op.STOP, "rounded"}
+_FREE |= {Op.NEG, Op.POLY, Op.TO_REAL, "shift", "detour", "seldom", Op.RARE, "order", "derived"}
 _FREE |= {"reach"}
-_ONE_STEP = {"add", "mul", "fma", "select", "choose", "read", "load", "abs", "copysign", "sign"}
-_ONE_STEP |= {"lt", "le", "eq", "ge0", "eq0", "and", "or", "not", "pos", "maximum", "minimum"}
-_ONE_STEP |= {"floor", "ceil", "trunc", "rint", "to_int", "to_float32"}
-_SLOW = {"powi": 2, "div": 8, "sqrt": 8, "floordiv": 30, "extern": 400, "fmod": 100, "pow": 60}
+_ONE_STEP = {
+    Op.ADD, Op.MUL, "fma", Op.SELECT, Op.CHOOSE, Op.READ, Op.LOAD, "abs", "copysign", "sign",
+}  # fmt: skip
+_ONE_STEP |= {
+    Op.LT, Op.LE, Op.EQ, Op.GE0, Op.EQ0, Op.AND, Op.OR, Op.NOT, Op.POS, "maximum", "minimum",
+}  # fmt: skip
+_ONE_STEP |= {"floor", "ceil", "trunc", "rint", Op.TO_INT, "to_float32"}
+_SLOW = {Op.POWI: 2, Op.DIV: 8, "sqrt": 8, Op.FLOORDIV: 30, "extern": 400, "fmod": 100, "pow": 60}
 _MOST_FREE_NODES = 128
 
 
@@ -57,7 +62,7 @@ def price_up_to(body: Node, limit: int) -> int:
         if node.free:
             # A little arithmetic on indices alone is free. A linear map's adjoint has no other.
             is_free = node.plain and len(seen) <= _MOST_FREE_NODES
-            total += limit + 1 if node.op == "reduce" else 0 if is_free else price(node)
+            total += limit + 1 if node.op is Op.REDUCE else 0 if is_free else price(node)
             fresh = [arg for arg in node.args if arg not in seen]
             seen.update(fresh)
             stack += fresh
@@ -67,15 +72,15 @@ def price_up_to(body: Node, limit: int) -> int:
 def typical_sizes(inputs: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, int]:
     """A size that only ever leads a shape is long, above all one that is summed away: it counts
     samples. So is one along which neighbours are read: a side of a grid. The others are short."""
-    inner = {s for x in inputs for s in walk(x.shape[1:]) if s.op == "size"}
-    leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op == "size"} - inner
+    inner = {s for x in inputs for s in walk(x.shape[1:]) if s.op is Op.SIZE}
+    leading = {s for x in inputs for s in walk(x.shape[:1]) if s.op is Op.SIZE} - inner
     samples = leading.difference(walk([n for out in outputs for n in out.shape])) or leading
     sides = {
         length
         for node in (walk(outputs) if inner else ())
-        if node.op == "read"
+        if node.op is Op.READ
         for at, length in zip(node.args[1:], node.args[0].shape)
-        if at.op == "poly" and at.plain and len(at.free) == 1
+        if at.op is Op.POLY and at.plain and len(at.free) == 1
     }
     short = {s: 1024 if s in sides else 44 for s in inner}
     return short | {s: 4096 if s in samples else TYPICAL_SIZE for s in leading}
@@ -85,10 +90,10 @@ def work(roots: Sequence[Node]) -> int:
     """The number of arithmetic operations, with every node computed once for all its indices."""
     total = 0
     for node in walk(roots):
-        if node.op == "scan":
-            total += guess(node.args[0]) * work(node.attr.outputs)
-        elif node.op == "call":
+        if node.op is Op.SCAN:
+            total += guess(node.args[0]) * work(node.step.outputs)
+        elif node.op is Op.CALL:
             total += 10 * sum(elements(arg) for arg in node.args)
-        elif node.dtype == REAL and node.op not in ("const", "input", "data", "read", "build"):
-            total += points(node.free) if node.op not in ("select", "choose") else 1
+        elif node.dtype == REAL and node.op not in (Op.CONST, Op.INPUT, Op.DATA, Op.READ, Op.BUILD):
+            total += points(node.free) if node.op not in (Op.SELECT, Op.CHOOSE) else 1
     return total

@@ -7,53 +7,54 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from symgrad.graph.node import BOOL, INT, REBUILD, Node, by_key, intern
+from symgrad.graph.node import Node, by_key, intern
+from symgrad.graph.ops import BOOL, INT, Op
 
 Monomial: TypeAlias = tuple[Node, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
-TRUE = intern("const", (), True, BOOL)
-FALSE = intern("const", (), False, BOOL)
+TRUE = intern(Op.CONST, (), True, BOOL)
+FALSE = intern(Op.CONST, (), False, BOOL)
 
 
-_SMALL = [intern("const", (), k, INT) for k in (*range(64), *range(-8, 0))]
+_SMALL = [intern(Op.CONST, (), k, INT) for k in (*range(64), *range(-8, 0))]
 
 
 def integer(value: Node | int) -> Node:
     if isinstance(value, Node):
         return value
-    return _SMALL[int(value)] if -8 <= value < 64 else intern("const", (), int(value), INT)
+    return _SMALL[int(value)] if -8 <= value < 64 else intern(Op.CONST, (), int(value), INT)
 
 
 def fixed(node: Node) -> int | None:
     """The value of an integer that is known now."""
-    return node.attr if node.op == "const" else None
+    return node.literal if node.op is Op.CONST else None
 
 
 def size(name: str, signed: bool = False) -> Node:
     """An integer that is bound by name at each call. Only a signed one can be negative."""
-    return intern("size", (), (name, signed), INT)
+    return intern(Op.SIZE, (), (name, signed), INT)
 
 
 def index(number: int, extent: Node | int) -> Node:
     """A variable over `range(extent)`. The extent is a formula in sizes, and never negative."""
     extent = integer(extent)
-    return integer(0) if fixed(extent) == 1 else intern("index", (extent,), number, INT)
+    return integer(0) if fixed(extent) == 1 else intern(Op.INDEX, (extent,), number, INT)
 
 
 def extent(variable: Node) -> Node:
     """The extent of what `index` returned."""
-    return variable.args[0] if variable.op == "index" else integer(1)
+    return variable.args[0] if variable.op is Op.INDEX else integer(1)
 
 
 def terms(node: Node) -> Terms:
     """The coefficient of each product of atoms. Do not change the result."""
-    if node.op == "const":
-        return {(): node.attr} if node.attr else {}
-    if node.op != "poly":
+    if node.op is Op.CONST:
+        return {(): node.literal} if node.literal else {}
+    if node.op is not Op.POLY:
         return {(node,): 1}
     if node.memo is None:
-        node.memo = {tuple([node.args[k] for k in factors]): c for c, factors in node.attr}
+        node.memo = {tuple([node.args[k] for k in factors]): c for c, factors in node.monomials}
     return node.memo
 
 
@@ -70,7 +71,7 @@ def from_terms(given: Terms) -> Node:
     atoms = sorted({atom: None for monomial, _ in items for atom in monomial}, key=by_key)
     place = {atom: k for k, atom in enumerate(atoms)}
     rows = sorted(((tuple([place[a] for a in m]), c) for m, c in items), reverse=True)
-    return intern("poly", tuple(atoms), tuple([(c, factors) for factors, c in rows]), INT)
+    return intern(Op.POLY, tuple(atoms), tuple([(c, factors) for factors, c in rows]), INT)
 
 
 def _plus(a: Terms, b: Terms, scale: int = 1) -> Terms:
@@ -101,7 +102,7 @@ _MOST_TERMS = 256
 def times(a: Node, b: Node) -> Node:
     # Nothing is proved about a product of data, so little is gained by expanding one.
     if len(terms(a)) * len(terms(b)) > (_MOST_TERMS if a.plain or b.plain else 3):
-        a, b = (intern("group", (x,), None, INT) if x.op == "poly" else x for x in (a, b))
+        a, b = (intern(Op.GROUP, (x,), None, INT) if x.op is Op.POLY else x for x in (a, b))
     return from_terms(_times(terms(a), terms(b)))
 
 
@@ -166,15 +167,15 @@ def floordiv(a: Node | int, b: Node | int) -> Node:
     if bottom is not None and bottom < 0:
         return floordiv(times(a, integer(-1)), -bottom)
     if not _positive(b, _extents(terms(a))):
-        return intern("floordiv", (a, b), None, INT)
+        return intern(Op.FLOORDIV, (a, b), None, INT)
     quotient, rest = divide(a, b)
     if nonnegative(rest) and nonnegative(plus(plus(b, rest, -1), integer(-1))):
         return quotient
     if bottom is None and not _positive(b, _extents(terms(rest))):
-        return intern("floordiv", (a, b), None, INT)
-    if rest.op == "const" and bottom is not None:
-        return plus(quotient, integer(rest.attr // bottom))
-    return plus(quotient, intern("floordiv", (rest, b), None, INT))
+        return intern(Op.FLOORDIV, (a, b), None, INT)
+    if rest.op is Op.CONST and bottom is not None:
+        return plus(quotient, integer(rest.literal // bottom))
+    return plus(quotient, intern(Op.FLOORDIV, (rest, b), None, INT))
 
 
 def mod(a: Node | int, b: Node | int) -> Node:
@@ -189,9 +190,9 @@ def pos(a: Node) -> Node:
     if nonnegative(times(a, integer(-1))):
         return integer(0)
     rest, constant = offset(a)
-    if rest.op == "pos" and constant < 0:
+    if rest.op is Op.POS and constant < 0:
         return pos(plus(rest.args[0], integer(constant)))
-    return intern("pos", (a,), None, INT)
+    return intern(Op.POS, (a,), None, INT)
 
 
 def _content(p: Terms) -> int:
@@ -205,13 +206,13 @@ def ge0(a: Node) -> Node:
     if nonnegative(plus(integer(-1), a, -1)):
         return FALSE
     common = _content(terms(a))
-    return intern("ge0", (from_terms({m: c // common for m, c in terms(a).items()}),), None, BOOL)
+    return intern(Op.GE0, (from_terms({m: c // common for m, c in terms(a).items()}),), None, BOOL)
 
 
 def eq0(a: Node) -> Node:
     """The condition `a == 0`."""
-    if a.op == "const":
-        return TRUE if a.attr == 0 else FALSE
+    if a.op is Op.CONST:
+        return TRUE if a.literal == 0 else FALSE
     return _remembered_eq0(a) if a.plain else _eq0(a)
 
 
@@ -224,13 +225,13 @@ def _eq0(a: Node) -> Node:
     if nonnegative(a) and nonnegative(times(a, minus_one)):
         return TRUE
     common *= 1 if next(iter(p.values())) > 0 else -1
-    return intern("eq0", (from_terms({m: c // common for m, c in p.items()}),), None, BOOL)
+    return intern(Op.EQ0, (from_terms({m: c // common for m, c in p.items()}),), None, BOOL)
 
 
 def nonnegative(a: Node) -> bool:
     """Whether `a >= 0` can be proved for all sizes, with every index in its range."""
-    if a.op == "const":
-        return bool(a.attr >= 0)
+    if a.op is Op.CONST:
+        return bool(a.literal >= 0)
     # Only plain formulas are remembered, since the others may hold large tables.
     return _remembered(a) if a.plain else _is_provable(a)
 
@@ -252,8 +253,8 @@ def _extents(p: Terms) -> list[Node]:
 
 
 def _positive(b: Node, nonempty: Sequence[Node]) -> bool:
-    if b.op == "const":
-        return bool(b.attr > 0)
+    if b.op is Op.CONST:
+        return bool(b.literal > 0)
     if not b.free and any(fixed(divide(e, b)[1]) == 0 for e in nonempty) and nonnegative(b):
         return True
     return nonnegative(plus(b, integer(-1)))
@@ -261,21 +262,21 @@ def _positive(b: Node, nonempty: Sequence[Node]) -> bool:
 
 def _depth(atom: Node) -> tuple[int, int]:
     """Atoms are bounded from the outside in: formulas of indices, indices, formulas of sizes."""
-    if atom.op == "size":
+    if atom.op is Op.SIZE:
         return 0, atom.key
-    if atom.op == "index":
+    if atom.op is Op.INDEX:
         return 3, atom.key
-    nested = any(a.op not in ("size", "index") for x in atom.args for m in terms(x) for a in m)
+    nested = any(a.op not in (Op.SIZE, Op.INDEX) for x in atom.args for m in terms(x) for a in m)
     return (4 if atom.free else 1) + nested, atom.key
 
 
 def _prove(p: Terms, nonempty: Sequence[Node], steps: list[int]) -> bool:
     atoms = {atom for monomial in p for atom in monomial}
-    if all(atom.op == "size" and not atom.attr[1] for atom in atoms):
+    if all(atom.op is Op.SIZE and not atom.signed for atom in atoms):
         return all(coefficient >= 0 for coefficient in p.values())
     steps[0] -= 1
     atom = max(atoms, key=_depth)
-    if steps[0] < 0 or atom.op not in ("index", "pos", "floordiv", "select"):
+    if steps[0] < 0 or atom.op not in (Op.INDEX, Op.POS, Op.FLOORDIV, Op.SELECT):
         return False
     slope, rest = _split(p, atom)
 
@@ -285,14 +286,14 @@ def _prove(p: Terms, nonempty: Sequence[Node], steps: list[int]) -> bool:
     def at(value: Node) -> bool:
         return holds(_plus(rest, _times(slope, terms(value))))
 
-    if atom.op == "select":
+    if atom.op is Op.SELECT:
         return at(atom.args[1]) and at(atom.args[2])
     if any(atom in monomial for monomial in slope):
-        return atom.op != "floordiv" and holds(slope) and holds(rest)
-    if atom.op == "index":
+        return atom.op is not Op.FLOORDIV and holds(slope) and holds(rest)
+    if atom.op is Op.INDEX:
         last = plus(atom.args[0], integer(-1))
         return at(integer(0)) if holds(slope) else holds(_plus({}, slope, -1)) and at(last)
-    if atom.op == "pos":
+    if atom.op is Op.POS:
         if atom in nonempty:
             return at(atom.args[0])
         if holds(slope):
@@ -316,18 +317,18 @@ def _prove(p: Terms, nonempty: Sequence[Node], steps: list[int]) -> bool:
 
 def _rebuild_poly(node: Node, args: Sequence[Node]) -> Node:
     total: Terms = {}
-    for coefficient, factors in node.attr:
+    for coefficient, factors in node.monomials:
         term = terms(volume([args[k] for k in factors]) if len(factors) != 1 else args[factors[0]])
         total = _plus(total, term, coefficient)
     return from_terms(total)
 
 
-REBUILD.update(
-    poly=_rebuild_poly,
-    group=lambda _, args: args[0] if args[0].op != "poly" else intern("group", (*args,), None, INT),
-    index=lambda node, args: index(node.attr, args[0]),
-    floordiv=lambda _, args: floordiv(*args),
-    pos=lambda _, args: pos(*args),
-    ge0=lambda _, args: ge0(*args),
-    eq0=lambda _, args: eq0(*args),
+Op.POLY.rebuild = _rebuild_poly
+Op.GROUP.rebuild = lambda _, args: (
+    args[0] if args[0].op is not Op.POLY else intern(Op.GROUP, (*args,), None, INT)
 )
+Op.INDEX.rebuild = lambda node, args: index(node.number, args[0])
+Op.FLOORDIV.rebuild = lambda _, args: floordiv(*args)
+Op.POS.rebuild = lambda _, args: pos(*args)
+Op.GE0.rebuild = lambda _, args: ge0(*args)
+Op.EQ0.rebuild = lambda _, args: eq0(*args)

@@ -4,33 +4,7 @@ A node is a scalar formula with free indices, or an array, which has none. Nodes
 interned, so `a is b` means "the same formula". Make them with the constructors of this package,
 which simplify; `intern` alone does not.
 
-| op | args | attr |
-| --- | --- | --- |
-| const | | int, bool, or (hex of a float, its exact SymPy value or None) |
-| size | | (name, whether it may be negative) |
-| index | extent | its number |
-| input | *shape | its position, or the user's name or symbol before there is a Function |
-| data | *shape | `Table` |
-| poly | *atoms | ((coefficient, positions of the factors in args), ...) |
-| floordiv, pos, group | integers; pos(e) is max(e, 0), group(e) is e left unexpanded | |
-| ge0, eq0 | integer | |
-| lt, le, eq | two reals | |
-| not, and, or | Booleans | |
-| to_real, to_int | one scalar | |
-| add, mul, div, neg | reals | |
-| powi | real | the integer exponent |
-| a row of `functions` | reals | |
-| select | condition, if true, if false | |
-| choose | position, *items | |
-| read | array, *position | |
-| reduce | body, *indices | "sum", "prod", "max", "min" or "any" |
-| build | body, *shape | |
-| name | a scalar or an array | the label |
-| stop | scalar | |
-| require | condition, scalar | `Complaint` |
-| scan | length, *carries, *xs, *constants | `Step` |
-| call | *batch shape, *operands | `Site` |
-| result | scan or call | its position |
+`graph.ops` declares the operations.
 """
 
 from __future__ import annotations
@@ -39,27 +13,24 @@ import functools
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from symgrad.limits import LimitError, work
-from symgrad.native.locks import lasting_lock
+from symgrad.base.limits import LimitError, work
+from symgrad.base.locks import lasting_lock
+from symgrad.graph.ops import REAL, DType, Op, Operation
 
-DType: TypeAlias = Literal["real", "int", "bool", "tuple"]
-REAL: DType = "real"
-INT: DType = "int"
-BOOL: DType = "bool"
-TUPLE: DType = "tuple"
+if TYPE_CHECKING:
+    from symgrad.graph.arrays import Table
+    from symgrad.graph.opaque import Site, Step
+    from symgrad.graph.program import Diagnostic
 
 Shape: TypeAlias = "tuple[Node, ...]"
 Operand: TypeAlias = "Node | int | float | bool"
 
-#: For each op, how to make such a node again from new arguments.
-REBUILD: dict[str, Callable[[Node, Sequence[Node]], Node]] = {}
-#: What Python's operators do. The modules above this one fill it, which keeps imports one-way.
+#: What Python's operators do: the constructors of this package.
 OPERATORS: dict[str, Callable[..., Node]] = {}
 
 NO_INDICES: frozenset[Node] = frozenset()
-_HOLDS_DATA = frozenset({"input", "data", "read", "reduce", "result", "name", "require", "load"})
 
 
 class Node:
@@ -70,8 +41,9 @@ class Node:
         "shape",
     )  # fmt: skip
 
-    op: str
+    op: Operation
     args: tuple[Node, ...]
+    #: For passes that treat all operations alike. Any other reads it by its typed name, below.
     attr: Any
     dtype: DType
     shape: Shape
@@ -84,6 +56,45 @@ class Node:
     #: The operations on the longest path down to a leaf.
     height: int
     memo: Any
+
+    # The attribute, under the name that the operation declares for it.
+    literal: Any
+    #: (name, whether it may be negative).
+    named_size: tuple[str, bool]
+    #: Of an index, of a result among its siblings, or of the bits that a shift moves.
+    number: int
+    #: An input's position; before there is a Function, the user's name or symbol.
+    identity: Any
+    table: Table
+    #: (coefficient, the positions of its factors among the arguments) for each.
+    monomials: tuple[tuple[int, tuple[int, ...]], ...]
+    exponent: int
+    #: "sum", "prod", "max", "min" or "any".
+    kind: str
+    #: The user's are strings. What shows a graph adds labels of its own.
+    label: Any
+    diagnostic: Diagnostic
+    step: Step
+    site: Site
+    #: What has the row of a scalar function that is not in the table.
+    function: Any
+    buffer: Any
+    libm: str
+    pair: tuple[Any, Any]
+
+    @property
+    def exact(self) -> Any:
+        """The SymPy number of a real constant, or None if it is only a float."""
+        return self.attr[1]
+
+    @property
+    def size_name(self) -> str:
+        return self.named_size[0]
+
+    @property
+    def signed(self) -> bool:
+        """Whether a size may be negative."""
+        return self.named_size[1]
 
     @property
     def value(self) -> Any:
@@ -148,12 +159,15 @@ class Node:
         return str(OPERATORS["repr"](self))
 
 
+for _field in Node.__annotations__.keys() - set(Node.__slots__):
+    setattr(Node, _field, vars(Node)["attr"])
+
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 _interning = lasting_lock()
 
 
 def intern(
-    op: str,
+    op: Operation,
     args: tuple[Node, ...],
     attr: Any,
     dtype: DType,
@@ -167,14 +181,11 @@ def intern(
         return node
     work.nodes_left = left = work.nodes_left - 1
     if left < 0:
-        raise LimitError(work.complaint)
+        raise LimitError(work.diagnostic)
     node, height = Node(), 0
     node.op, node.args, node.attr, node.dtype, node.shape = op, args, attr, dtype, shape
-    free, plain, keys = (
-        NO_INDICES,
-        op not in _HOLDS_DATA,
-        [_checksum(op), 0 if attr is None else _stable(attr)],
-    )
+    free, plain = NO_INDICES, not op.holds_data
+    keys = [op.checksum, 0 if attr is None else _stable(attr)]
     for arg in args:
         if arg.free is not free and not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
@@ -182,9 +193,9 @@ def intern(
         keys.append(arg.key)
         if arg.height > height:
             height = arg.height
-    node.height = height if op in ("read", "build") else height + 1
+    node.height = height if op in (Op.READ, Op.BUILD) else height + 1
     node.key, node.plain, node.memo = hash(tuple(keys)), plain, None
-    if op == "index":
+    if op is Op.INDEX:
         free = frozenset([node])
     node.free = free if binds is None else free.difference(binds) or NO_INDICES
     with _interning:
@@ -244,7 +255,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other arguments, simplified."""
     if tuple(args) == node.args:
         return node
-    make = REBUILD.get(node.op)
+    make = node.op.rebuild
     return make(node, args) if make else intern(node.op, tuple(args), node.attr, node.dtype)
 
 

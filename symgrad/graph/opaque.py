@@ -11,7 +11,9 @@ import numpy as np
 
 from symgrad.graph.arrays import variable
 from symgrad.graph.integers import size
-from symgrad.graph.node import REBUILD, TUPLE, DType, Node, Shape, dependents, intern, rebuild, walk
+from symgrad.graph.node import Node, Shape, dependents, intern, walk
+from symgrad.graph.ops import TUPLE, DType, Op
+from symgrad.graph.rebuilding import rewrite
 
 Type: TypeAlias = tuple[DType, Shape]
 
@@ -65,7 +67,7 @@ class Routine(ABC):
         """
 
     def native(self, precision: np.dtype[Any]) -> Any:
-        """A compiled form that needs no interpreter, if there is one: see `runtime.routines`."""
+        """A compiled form that needs no interpreter, if any: see `backends.cpu.routines`."""
         return None
 
 
@@ -84,20 +86,20 @@ class Site:
 
 
 def result_types(node: Node) -> list[Type]:
-    if node.op == "scan":
-        step, length = node.attr, node.args[0]
+    if node.op is Op.SCAN:
+        step, length = node.step, node.args[0]
         return [
             (out.dtype, out.shape if k < step.carries else (length, *out.shape))
             for k, out in enumerate(step.outputs)
         ]
-    site = node.attr
+    site = node.site
     batch, operands = node.args[: site.rank], node.args[site.rank :]
     cores = [a.shape[len(leading) :] for a, leading in zip(operands, site.leading)]
     return [(dtype, (*batch, *shape)) for dtype, shape in site.routine.result_types(cores)]
 
 
 def results(node: Node) -> list[Node]:
-    return [intern("result", (node,), k, *kind) for k, kind in enumerate(result_types(node))]
+    return [intern(Op.RESULT, (node,), k, *kind) for k, kind in enumerate(result_types(node))]
 
 
 def call(
@@ -109,12 +111,12 @@ def call(
     """The results of a routine. Unless `leading` says otherwise, each operand has the batch."""
     every = [tuple(range(len(batch)))] * len(operands)
     site = Site(routine, len(batch), tuple(every if leading is None else leading))
-    return results(intern("call", (*batch, *operands), site, TUPLE))
+    return results(intern(Op.CALL, (*batch, *operands), site, TUPLE))
 
 
 def scan_of(step: Step, length: Node, operands: Sequence[Node]) -> list[Node]:
     """The last carries and the `ys` of a step that is closed already."""
-    return results(intern("scan", (length, *operands), step, TUPLE))
+    return results(intern(Op.SCAN, (length, *operands), step, TUPLE))
 
 
 def placeholder(dtype: DType, shape: Shape) -> Node:
@@ -146,10 +148,8 @@ def scan(
     ]
     slots = [slot for slot, _ in pairs] + constants
     inputs = tuple([variable(k, slot.dtype, slot.shape) for k, slot in enumerate(slots)])
-    done = dict(zip(slots, inputs))
-    for node in walk(outputs, done=set(slots)):
-        done[node] = rebuild(node, [done[arg] for arg in node.args])
-    step = Step(inputs, tuple([done[out] for out in outputs]), len(carries), len(xs), reverse)
+    closed = rewrite(outputs, done=dict(zip(slots, inputs)))
+    step = Step(inputs, tuple(closed), len(carries), len(xs), reverse)
     return scan_of(step, length, [value for _, value in pairs] + constants)
 
 
@@ -157,17 +157,17 @@ def walk_steps(roots: Sequence[Node]) -> list[Node]:
     """`walk`, followed by the nodes in the steps of scans. Their inputs are the steps' own."""
     order = walk(roots)
     for node in order:
-        if node.op == "scan":
-            order += walk([*node.attr.inputs, *node.attr.outputs])
+        if node.op is Op.SCAN:
+            order += walk([*node.step.inputs, *node.step.outputs])
     return list(dict.fromkeys(order))
 
 
 def sizes_in(roots: Sequence[Node]) -> list[Node]:
     """The named sizes that the nodes use."""
-    found = [node.attr for node in walk_steps(roots) if node.op == "size"]
+    found = [node.named_size for node in walk_steps(roots) if node.op is Op.SIZE]
     return [size(*attr) for attr in sorted(found)]
 
 
-REBUILD["result"] = lambda node, args: intern(
-    "result", (args[0],), node.attr, *result_types(args[0])[node.attr]
+Op.RESULT.rebuild = lambda node, args: intern(
+    Op.RESULT, (args[0],), node.attr, *result_types(args[0])[node.number]
 )

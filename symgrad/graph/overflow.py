@@ -8,7 +8,8 @@ and they are compared without taking their difference.
 from __future__ import annotations
 
 from symgrad.graph.integers import extent, fixed, from_terms, integer, offset, plus, pos, terms
-from symgrad.graph.node import INT, Node, intern
+from symgrad.graph.node import Node, intern
+from symgrad.graph.ops import INT, Op
 from symgrad.graph.scalar import select
 
 #: The bits of a size or an index that is not fixed: hundreds of millions.
@@ -21,20 +22,22 @@ def may_overflow(a: Node) -> bool:
     """Whether a polynomial could leave int64 with variables of the usual magnitude."""
 
     def bits(atom: Node) -> int:
-        length = fixed(extent(atom)) if atom.op == "index" else None
+        length = fixed(extent(atom)) if atom.op is Op.INDEX else None
         return _USUAL_BITS if length is None else length.bit_length()
 
-    return a.op == "poly" and any(abs(c) << sum(map(bits, m)) >= 2**62 for m, c in terms(a).items())
+    return a.op is Op.POLY and any(
+        abs(c) << sum(map(bits, m)) >= 2**62 for m, c in terms(a).items()
+    )
 
 
-def sealed(a: Node) -> Node:
+def as_atom(a: Node) -> Node:
     """The same integer; as one atom, with the value that NumPy has, if it may have wrapped."""
-    is_doubtful = a.op == "poly" and (not a.plain or (bool(a.free) and may_overflow(a)))
-    return intern("group", (a,), None, INT) if is_doubtful else a
+    is_doubtful = a.op is Op.POLY and (not a.plain or (bool(a.free) and may_overflow(a)))
+    return intern(Op.GROUP, (a,), None, INT) if is_doubtful else a
 
 
 def _is_wide(atom: Node) -> bool:
-    return not atom.plain or (atom.op == "group" and bool(atom.free))
+    return not atom.plain or (atom.op is Op.GROUP and bool(atom.free))
 
 
 def _is_huge(constant: int) -> bool:
@@ -46,7 +49,7 @@ def _is_tame(a: Node) -> bool:
 
 
 def _ordered(a: Node | int, b: Node | int) -> list[Node]:
-    return sorted((integer(a), integer(b)), key=lambda n: (n.op == "const", n.key))
+    return sorted((integer(a), integer(b)), key=lambda n: (n.op is Op.CONST, n.key))
 
 
 def imax(a: Node | int, b: Node | int) -> Node:
@@ -69,7 +72,7 @@ def sides(gap: Node) -> tuple[Node, Node, bool] | None:
     if not wide and _is_huge(constant):
         return rest, integer(-constant), False
     signs = sorted(c * (len(m) == 1) for m, c in wide.items())
-    if signs not in ([1], [-1], [-1, 1]) or gap.op != "poly":
+    if signs not in ([1], [-1], [-1, 1]) or gap.op is not Op.POLY:
         return None
     if signs == [-1]:
         b = -from_terms(wide)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from symgrad.graph.node import OPERATORS, REAL, Node, walk
+from symgrad.graph.node import OPERATORS, Node, walk
+from symgrad.graph.ops import REAL, Op
 
-_INFIX = {"add": "+", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "and": "&"}
-_INFIX |= {"or": "|", "floordiv": "//"}
+_INFIX = {Op.ADD: "+", Op.MUL: "*", Op.DIV: "/", Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.AND: "&"}
+_INFIX |= {Op.OR: "|", Op.FLOORDIV: "//"}
 
 
 def polynomial_text(node: Node, args: Sequence[str]) -> str:
@@ -25,35 +26,35 @@ def polynomial_text(node: Node, args: Sequence[str]) -> str:
 def node_text(node: Node, of: Callable[[Node], str]) -> str:
     """One node, given how to print its arguments."""
     op, attr = node.op, node.attr
-    if op == "const":
+    if op is Op.CONST:
         return str(attr[1] if node.dtype == REAL and attr[1] is not None else node.value)
-    if op == "size":
+    if op is Op.SIZE:
         return str(attr[0])
-    if op == "index":
+    if op is Op.INDEX:
         return f"i{attr}" if attr >= 0 else f"r{-attr}"
-    if op == "input":
+    if op is Op.INPUT:
         return f"arg{attr}" if isinstance(attr, int) else str(attr)
     args = [of(arg) for arg in node.args]
-    tight = [f"({t})" if a.op == "poly" else t for a, t in zip(node.args, args)]
-    if op == "poly":
+    tight = [f"({t})" if a.op is Op.POLY else t for a, t in zip(node.args, args)]
+    if op is Op.POLY:
         return polynomial_text(node, args)
     if op in _INFIX:
         return "(" + f" {_INFIX[op]} ".join(tight) + ")"
-    if op in ("ge0", "eq0"):
-        return f"({args[0]} {'>=' if op == 'ge0' else '=='} 0)"
-    if op == "pos":
+    if op in (Op.GE0, Op.EQ0):
+        return f"({args[0]} {'>=' if op is Op.GE0 else '=='} 0)"
+    if op is Op.POS:
         return f"max({args[0]}, 0)"
-    if op == "neg":
+    if op is Op.NEG:
         return "-" + args[0]
-    if op == "powi":
+    if op is Op.POWI:
         return f"{args[0]}**{attr}"
-    if op == "read":
+    if op is Op.READ:
         return f"{args[0]}[{', '.join(args[1:])}]"
-    if op == "load":
-        return f"{attr.name}[{args[0]}{'' if node.args[1].op == 'const' else ' if ' + args[1]}]"
-    if op == "build":
+    if op is Op.LOAD:
+        return f"{attr.name}[{args[0]}{'' if node.args[1].op is Op.CONST else ' if ' + args[1]}]"
+    if op is Op.BUILD:
         return f"array[{', '.join(args[1:])}]({args[0]})"
-    if op == "reduce":
+    if op is Op.REDUCE:
         ranges = ", ".join(f"{of(i)} < {of(i.args[0])}" for i in node.args[1:])
         return f"{attr}[{ranges}]({args[0]})"
     label = getattr(attr, "name", attr if isinstance(attr, str | int) else None)
@@ -62,9 +63,9 @@ def node_text(node: Node, of: Callable[[Node], str]) -> str:
 
 def brief(node: Node, depth: int = 5) -> str:
     """The top of a formula on one line, without its requirements, which users did not write."""
-    while node.op == "require":
+    while node.op is Op.REQUIRE:
         node = node.args[1]
-    if depth == 0 and node.op not in ("const", "size", "index", "input"):
+    if depth == 0 and node.op not in (Op.CONST, Op.SIZE, Op.INDEX, Op.INPUT):
         return "..."
     return node_text(node, lambda arg: brief(arg, depth - 1))
 
@@ -83,10 +84,10 @@ def listing(roots: Sequence[Node]) -> str:
     lines: list[str] = []
     for node in order:
         text[node] = own = node_text(node, text.__getitem__)
-        if node.op == "scan":
+        if node.op is Op.SCAN:
             own += "\n    " + listing(node.attr.outputs).replace("\n", "\n    ")
         is_long = len(own) > (24 if uses[node] > 1 else 100)
-        if is_long or node.op in ("build", "scan", "call"):
+        if is_long or node.op in (Op.BUILD, Op.SCAN, Op.CALL):
             text[node] = f"%{len(lines)}"
             lines.append(f"{text[node]} = {own}")
     return "\n".join([*lines, "return " + ", ".join(text[root] for root in roots)])

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import sympy as sp
 
+from symgrad.base.errors import UnsupportedError
 from symgrad.graph.arrays import data
-from symgrad.graph.node import REAL, REBUILD, DType, Node, intern, walk
+from symgrad.graph.node import Node, intern, walk
 from symgrad.graph.opaque import Site, Step
-from symgrad.graph.program import Complaint
+from symgrad.graph.ops import BY_NAME, REAL, DType, Op, Operation
+from symgrad.graph.program import Diagnostic
 
 #: The op, the dtype, the rows of the arguments, and the attribute. It refers to earlier rows only.
 Row: TypeAlias = tuple[str, DType, tuple[int, ...], Any]
 
 
-class Writer:
+class RowWriter:
     """`foreign` says what to write for what the graph does not define: routines, tables, symbols.
 
     It may add nodes of its own.
@@ -36,17 +38,17 @@ class Writer:
             if node not in numbers:
                 numbers[node] = len(self.rows)
                 self.rows.append(
-                    (node.op, node.dtype, tuple([numbers[a] for a in node.args]), attr)
+                    (str(node.op), node.dtype, tuple([numbers[a] for a in node.args]), attr)
                 )
         return tuple([numbers[root] for root in roots])
 
     def _attr(self, node: Node) -> Any:
         op, attr = node.op, node.attr
-        if op == "const" and node.dtype == REAL:
+        if op is Op.CONST and node.dtype == REAL:
             text, exact = attr
             is_ratio = isinstance(exact, sp.Rational)
             return text, (int(exact.p), int(exact.q)) if is_ratio else self._foreign(exact)
-        if op == "scan":
+        if op is Op.SCAN:
             return (
                 self.add(attr.inputs),
                 self.add(attr.outputs),
@@ -54,34 +56,45 @@ class Writer:
                 attr.xs,
                 attr.reverse,
             )
-        if op == "call":
+        if op is Op.CALL:
             return self._foreign(attr.routine), attr.rank, attr.leading
-        if op == "data":
+        if op is Op.DATA:
             return self._foreign(attr.values)
-        if op in ("require", "poly", "size"):
+        if op in (Op.REQUIRE, Op.POLY, Op.SIZE):
             return tuple(attr)
         return self._foreign(attr)
 
 
-def read_rows(rows: Iterable[Row], foreign: Callable[[Any], Any], nodes: list[Node]) -> None:
+def read_rows(
+    rows: Iterable[Row],
+    functions: Mapping[str, Operation],
+    foreign: Callable[[Any], Any],
+    nodes: list[Node],
+) -> None:
     """Appends a node for each row. `foreign` undoes the writer's, and may use the nodes so far."""
-    for op, dtype, numbers, attr in rows:
+    for name, dtype, numbers, attr in rows:
+        op = BY_NAME.get(name) or functions.get(name)
+        if op is None:
+            raise UnsupportedError(
+                f"This pickled Function uses {name!r}, which this symgrad does not know. "
+                "Upgrade symgrad."
+            )
         args = tuple([nodes[k] for k in numbers])
-        if op == "data":
+        if op is Op.DATA:
             nodes.append(data(foreign(attr)))
             continue
-        if op == "const" and dtype == REAL:
+        if op is Op.CONST and dtype == REAL:
             text, exact = attr
             attr = text, sp.Rational(*exact) if isinstance(exact, tuple) else foreign(exact)
-        elif op == "scan":
+        elif op is Op.SCAN:
             inputs, outputs = (tuple([nodes[k] for k in own]) for own in attr[:2])
             attr = Step(inputs, outputs, *attr[2:])
-        elif op == "call":
+        elif op is Op.CALL:
             attr = Site(foreign(attr[0]), *attr[1:])
-        elif op == "require":
-            attr = Complaint(*attr)
+        elif op is Op.REQUIRE:
+            attr = Diagnostic(*attr)
         elif attr is not None:
             attr = foreign(attr)
         # Through the constructors, since the writer's normal form may not be today's.
         like: Any = SimpleNamespace(op=op, dtype=dtype, attr=attr)
-        nodes.append(REBUILD[op](like, args) if op in REBUILD else intern(op, args, attr, dtype))
+        nodes.append(op.rebuild(like, args) if op.rebuild else intern(op, args, attr, dtype))

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgrad.base.locks import lasting_lock
 from symgrad.graph.integers import FALSE, TRUE, eq0, floordiv, ge0, integer, mod, plus, times
 from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
-from symgrad.graph.node import BOOL, INT, OPERATORS, REAL, REBUILD, DType, Node, Operand, intern
-from symgrad.native.locks import lasting_lock
+from symgrad.graph.node import OPERATORS, Node, Operand, intern
+from symgrad.graph.ops import BOOL, INT, REAL, DType, Op, Operation
 
 #: `evalf` changes mpmath's one global precision while it runs.
 evaluating = lasting_lock()
@@ -31,7 +32,7 @@ def evalf(expression: sp.Expr, digits: int) -> sp.Expr:
 def real(value: float | int | sp.Expr) -> Node:
     """A real constant. Integers and SymPy numbers keep their exact value for `to_sympy`."""
     if isinstance(value, float | np.floating | sp.Float):
-        return intern("const", (), (float(value).hex(), None), REAL)
+        return intern(Op.CONST, (), (float(value).hex(), None), REAL)
     exact = value if isinstance(value, sp.Basic) else sp.Integer(int(value))
     if exact.is_Rational:
         try:
@@ -40,7 +41,7 @@ def real(value: float | int | sp.Expr) -> Node:
             rounded = math.inf if exact.p > 0 else -math.inf
     else:
         rounded = float(evalf(exact, 30))
-    return intern("const", (), (rounded.hex(), exact), REAL)
+    return intern(Op.CONST, (), (rounded.hex(), exact), REAL)
 
 
 ZERO, ONE = real(0), real(1)
@@ -64,7 +65,7 @@ def zero(dtype: DType) -> Node:
 
 def is_value(node: Node, value: float) -> bool:
     """Whether the node is that constant."""
-    return node.op == "const" and node.value == value
+    return node.op is Op.CONST and node.value == value
 
 
 def to_real(a: Operand) -> Node:
@@ -73,7 +74,7 @@ def to_real(a: Operand) -> Node:
         return a
     if a.dtype == BOOL:
         return select(a, ONE, ZERO)
-    return real(a.attr) if a.op == "const" else intern("to_real", (a,), None, REAL)
+    return real(a.literal) if a.op is Op.CONST else intern(Op.TO_REAL, (a,), None, REAL)
 
 
 def to_int(a: Operand) -> Node:
@@ -83,9 +84,9 @@ def to_int(a: Operand) -> Node:
         return a
     if a.dtype == BOOL:
         return select(a, 1, 0)
-    if a.op == "const" and abs(a.value) < 2**63:
+    if a.op is Op.CONST and abs(a.value) < 2**63:
         return integer(int(a.value))
-    return a.args[0] if a.op == "to_real" else intern("to_int", (a,), None, INT)
+    return a.args[0] if a.op is Op.TO_REAL else intern(Op.TO_INT, (a,), None, INT)
 
 
 def to_bool(a: Operand) -> Node:
@@ -116,7 +117,7 @@ _MOST_EXACT_BITS, _MOST_EXACT_OPERATIONS = 4096, 40
 def _fold(function: Callable[..., Any], *operands: Node) -> Node:
     with np.errstate(all="ignore"):
         rounded = float(function(*[np.float64(a.value) for a in operands]))
-    exact = [a.attr[1] for a in operands]
+    exact = [a.exact for a in operands]
     if all(e is not None and _is_modest(e) for e in exact):
         result = function(*exact)
         if result.is_Rational or (math.isfinite(rounded) and result.is_finite):
@@ -130,8 +131,8 @@ def _is_modest(exact: sp.Expr) -> bool:
     return bool(exact.is_finite and sp.count_ops(exact) < _MOST_EXACT_OPERATIONS)
 
 
-def _commuted(op: str, a: Node, b: Node, dtype: DType = REAL) -> Node:
-    swap = b.op == "const" or (a.op != "const" and b.key < a.key)
+def _commuted(op: Operation, a: Node, b: Node, dtype: DType = REAL) -> Node:
+    swap = b.op is Op.CONST or (a.op is not Op.CONST and b.key < a.key)
     return intern(op, (b, a) if swap else (a, b), None, dtype)
 
 
@@ -141,27 +142,27 @@ def add(left: Operand, right: Operand) -> Node:
     a, b = (left, right) if _reals(left, right) else promote(left, right)
     if a.dtype == INT:
         return plus(a, b)
-    if a.op == "const" or b.op == "const":
+    if a.op is Op.CONST or b.op is Op.CONST:
         if a.op == b.op:
             return _fold(operator.add, a, b)
         # The exact 0 is no term at all. The float turns -0.0 into 0.0, as it does in NumPy.
-        if is_value(own := a if a.op == "const" else b, 0) and own is not _PLUS_ZERO:
+        if is_value(own := a if a.op is Op.CONST else b, 0) and own is not _PLUS_ZERO:
             return b if own is a else a
-    return _commuted("add", a, b)
+    return _commuted(Op.ADD, a, b)
 
 
 @functools.lru_cache(1024)
 def _negative(a: Node) -> Node:
-    return real(-a.value if a.attr[1] is None else -a.attr[1])
+    return real(-a.value if a.exact is None else -a.exact)
 
 
 def neg(a: Operand) -> Node:
     a = a if isinstance(a, Node) and a.dtype == REAL else promote(a)[0]
     if a.dtype == INT:
         return times(a, integer(-1))
-    if a.op == "const":
+    if a.op is Op.CONST:
         return _negative(a)
-    return a.args[0] if a.op == "neg" else intern("neg", (a,), None, REAL)
+    return a.args[0] if a.op is Op.NEG else intern(Op.NEG, (a,), None, REAL)
 
 
 def sub(a: Operand, b: Operand) -> Node:
@@ -169,11 +170,11 @@ def sub(a: Operand, b: Operand) -> Node:
     return plus(a, b, -1) if a.dtype == INT else add(a, neg(b))
 
 
-_SIGNED = frozenset({"neg", "const"})
+_SIGNED = frozenset({Op.NEG, Op.CONST})
 
 
 def _unsigned(a: Node) -> tuple[Node, bool]:
-    return (neg(a), True) if a.op == "neg" or (a.op == "const" and a.value < 0) else (a, False)
+    return (neg(a), True) if a.op is Op.NEG or (a.op is Op.CONST and a.value < 0) else (a, False)
 
 
 def mul(left: Operand, right: Operand) -> Node:
@@ -183,20 +184,20 @@ def mul(left: Operand, right: Operand) -> Node:
     if a.dtype == INT:
         return times(a, b)
     if a.op not in _SIGNED and b.op not in _SIGNED:
-        return _commuted("mul", a, b)
-    if a.op == b.op == "const":
+        return _commuted(Op.MUL, a, b)
+    if a.op == b.op == Op.CONST:
         return _fold(operator.mul, a, b)
     (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
-    product = b if is_value(a, 1) else a if is_value(b, 1) else _commuted("mul", a, b)
+    product = b if is_value(a, 1) else a if is_value(b, 1) else _commuted(Op.MUL, a, b)
     return neg(product) if minus_a != minus_b else product
 
 
 def div(a: Operand, b: Operand) -> Node:
     a, b = to_real(a), to_real(b)
-    if a.op == b.op == "const":
+    if a.op == b.op == Op.CONST:
         return _fold(operator.truediv, a, b)
     (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
-    quotient = a if is_value(b, 1) else intern("div", (a, b), None, REAL)
+    quotient = a if is_value(b, 1) else intern(Op.DIV, (a, b), None, REAL)
     return neg(quotient) if minus_a != minus_b else quotient
 
 
@@ -205,17 +206,12 @@ def powi(a: Operand, exponent: int) -> Node:
     a = to_real(a)
     if exponent in (0, 1, -1):
         return ONE if exponent == 0 else a if exponent == 1 else div(ONE, a)
-    if a.op == "const" and abs(exponent) <= 64:
+    if a.op is Op.CONST and abs(exponent) <= 64:
         return _fold(operator.pow, a, real(exponent))
-    if a.op == "neg":
+    if a.op is Op.NEG:
         power = powi(a.args[0], exponent)
         return neg(power) if exponent % 2 else power
-    return intern("powi", (a,), exponent, REAL)
-
-
-def apply(name: str, *args: Operand, attr: Any = None) -> Node:
-    """A row of the table of scalar functions, on real arguments."""
-    return intern(name, tuple([to_real(arg) for arg in args]), attr, REAL)
+    return intern(Op.POWI, (a,), exponent, REAL)
 
 
 def add_all(values: Iterable[Node]) -> Node:
@@ -229,32 +225,34 @@ def add_all(values: Iterable[Node]) -> Node:
     return total
 
 
-def _compare(op: str, a: Operand, b: Operand) -> Node:
+def _compare(op: Operation, a: Operand, b: Operand) -> Node:
     a, b = promote(a, b)
     if a.dtype == REAL and all(_is_whole(x) for x in (a, b)):
         a, b = to_int(a), to_int(b)
     if a.dtype == INT:
         gap = plus(b, a, -1)
-        return eq0(gap) if op == "eq" else ge0(gap if op == "le" else plus(gap, integer(-1)))
-    if a.op == b.op == "const":
+        return eq0(gap) if op is Op.EQ else ge0(gap if op is Op.LE else plus(gap, integer(-1)))
+    if a.op == b.op == Op.CONST:
         return boolean(getattr(operator, op)(a.value, b.value))
-    return _commuted(op, a, b, BOOL) if op == "eq" else intern(op, (a, b), None, BOOL)
+    return _commuted(op, a, b, BOOL) if op is Op.EQ else intern(op, (a, b), None, BOOL)
 
 
 def _is_whole(a: Node) -> bool:
-    return a.op == "to_real" or (a.op == "const" and abs(a.value) < 2**53 and a.value.is_integer())
+    return a.op is Op.TO_REAL or (
+        a.op is Op.CONST and abs(a.value) < 2**53 and a.value.is_integer()
+    )
 
 
 def less(a: Operand, b: Operand) -> Node:
-    return _compare("lt", a, b)
+    return _compare(Op.LT, a, b)
 
 
 def less_equal(a: Operand, b: Operand) -> Node:
-    return _compare("le", a, b)
+    return _compare(Op.LE, a, b)
 
 
 def equal(a: Operand, b: Operand) -> Node:
-    return _compare("eq", a, b)
+    return _compare(Op.EQ, a, b)
 
 
 def isnan(a: Node) -> Node:
@@ -266,13 +264,13 @@ def select(condition: Node, yes: Operand, no: Operand) -> Node:
     a: Any
     b: Any
     a, b = (yes, no) if _reals(yes, no) else promote(yes, no, least=BOOL)
-    if condition.op == "const":
-        return a if condition.attr else b
-    if condition.op == "not":
+    if condition.op is Op.CONST:
+        return a if condition.literal else b
+    if condition.op is Op.NOT:
         return select(condition.args[0], b, a)
-    if a.op == "select" and set(conjuncts(a.args[0])) <= set(conjuncts(condition)):
+    if a.op is Op.SELECT and set(conjuncts(a.args[0])) <= set(conjuncts(condition)):
         a = a.args[1]
-    if b.op == "select" and b.args[0] is condition:
+    if b.op is Op.SELECT and b.args[0] is condition:
         b = b.args[2]
     if a is b:
         return a
@@ -280,47 +278,45 @@ def select(condition: Node, yes: Operand, no: Operand) -> Node:
         return condition
     if a.dtype == BOOL and a.plain and b.plain:
         return any_of([all_of([condition, a]), all_of([negate(condition), b])])
-    if a.op == "select" and a.args[2] is b and a.args[0].plain:
+    if a.op is Op.SELECT and a.args[2] is b and a.args[0].plain:
         return select(all_of([condition, a.args[0]]), a.args[1], b)
-    return intern("select", (condition, a, b), None, a.dtype)
+    return intern(Op.SELECT, (condition, a, b), None, a.dtype)
 
 
 def choose(position: Node, items: Sequence[Operand]) -> Node:
     """`items[position]`. Out of range it is one of the items."""
     nodes = promote(*items, least=BOOL)
-    if position.op == "const":
-        return nodes[min(max(position.attr, 0), len(nodes) - 1)]
+    if position.op is Op.CONST:
+        return nodes[min(max(position.literal, 0), len(nodes) - 1)]
     if all(node is nodes[0] for node in nodes):
         return nodes[0]
-    return intern("choose", (position, *nodes), None, nodes[0].dtype)
+    return intern(Op.CHOOSE, (position, *nodes), None, nodes[0].dtype)
 
 
 def stop(value: Node) -> Node:
     """The scalar, with zero derivative."""
-    return value if value.dtype != REAL or value.plain else intern("stop", (value,), None, REAL)
+    return value if value.dtype != REAL or value.plain else intern(Op.STOP, (value,), None, REAL)
 
 
 def name(value: Node, label: str) -> Node:
     """The scalar or array, as a node of its own that the user can refer to."""
-    return intern("name", (value,), label, value.dtype, value.shape)
+    return intern(Op.NAME, (value,), label, value.dtype, value.shape)
 
 
-REBUILD.update(
-    add=lambda _, args: add(*args),
-    mul=lambda _, args: mul(*args),
-    div=lambda _, args: div(*args),
-    neg=lambda _, args: neg(*args),
-    powi=lambda node, args: powi(args[0], node.attr),
-    lt=lambda _, args: less(*args),
-    le=lambda _, args: less_equal(*args),
-    eq=lambda _, args: equal(*args),
-    to_real=lambda _, args: to_real(*args),
-    to_int=lambda _, args: to_int(*args),
-    select=lambda _, args: select(*args),
-    choose=lambda _, args: choose(args[0], args[1:]),
-    stop=lambda _, args: stop(*args),
-    name=lambda node, args: name(args[0], node.attr),
-)
+Op.ADD.rebuild = lambda _, args: add(*args)
+Op.MUL.rebuild = lambda _, args: mul(*args)
+Op.DIV.rebuild = lambda _, args: div(*args)
+Op.NEG.rebuild = lambda _, args: neg(*args)
+Op.POWI.rebuild = lambda node, args: powi(args[0], node.exponent)
+Op.LT.rebuild = lambda _, args: less(*args)
+Op.LE.rebuild = lambda _, args: less_equal(*args)
+Op.EQ.rebuild = lambda _, args: equal(*args)
+Op.TO_REAL.rebuild = lambda _, args: to_real(*args)
+Op.TO_INT.rebuild = lambda _, args: to_int(*args)
+Op.SELECT.rebuild = lambda _, args: select(*args)
+Op.CHOOSE.rebuild = lambda _, args: choose(args[0], args[1:])
+Op.STOP.rebuild = lambda _, args: stop(*args)
+Op.NAME.rebuild = lambda node, args: name(args[0], node.label)
 OPERATORS.update(
     add=add, sub=sub, mul=mul, div=div, neg=neg, lt=less, le=less_equal, floordiv=floordiv, mod=mod
 )

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api import broadcasting
-from symgrad.api.calling import Caller
-from symgrad.api.definition import Definition, checked_argument
-from symgrad.api.matching import by_position, by_slot
-from symgrad.api.modes import Mode, split
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.graph import Op
 from symgrad.interop.operation import Operation, Positions, operation_of
 from symgrad.native.float_mode import in_default_mode
-from symgrad.runtime.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
+from symgrad.program import broadcasting
+from symgrad.program.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
+from symgrad.program.calling import Caller
+from symgrad.program.definition import Definition, checked_argument
+from symgrad.program.matching import by_position, by_slot
+from symgrad.program.modes import Mode, split
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
 
@@ -111,7 +112,7 @@ class Bridge(ABC):
         stretched = None if definition.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
         plain = {k: v.item() for k, v in values.items() if not (shapes[k] or self.owns(v))}
         plain |= {k: value for k, (value, _) in definition.bound.items() if not shapes[k]}
-        scalars = tuple([k for k in plain if nodes[k].op == "input" and mode.precision is SINGLE])
+        scalars = tuple([k for k in plain if nodes[k].op is Op.INPUT and mode.precision is SINGLE])
         prelude, operation = self._operation(mode, tuple(leads), stretched, tuple(sizes), scalars)
         if prelude:
             found = map(np.asarray, prelude(plain))
@@ -186,7 +187,7 @@ class Bridge(ABC):
     def _common(self, leads: Mapping[int, tuple[Any, ...]]) -> tuple[Any, ...]:
         definition = self.definition
         for k in leads:
-            if definition.program.inputs[k].op == "size":
+            if definition.program.inputs[k].op is Op.SIZE:
                 raise UnsupportedError(
                     f"{definition.inputs[k].name} is a size, so here it must be one integer. "
                     "Call the function once for each value."
@@ -246,6 +247,6 @@ class Bridge(ABC):
             likes |= {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
             likes |= {j: n.value for j, n in self.definition.bound.items()} | dict(sizes)
             found = self._caller.sizes([likes[j] for j in sorted(likes)])
-            lengths = [n.attr for n in g.replace(lengths, found)]
+            lengths = [n.literal for n in g.replace(lengths, found)]
         kept = [[n != 1 for n in shape] for shape in own]
         return broadcasting.as_passed(result, len(lead), kept, lengths, self.xp.concatenate)

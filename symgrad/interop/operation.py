@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.broadcasting import refuse_mapped_sizes, widened
-from symgrad.api.definition import unused_name
+from symgrad.backends.cpu.kernel import Kernel, refusal
+from symgrad.base.progress import stage, waiting
+from symgrad.compile import derivative_program, kernel_for
 from symgrad.derive.forward import pushforward
 from symgrad.derive.marking import Marker, with_order_raised
 from symgrad.derive.reverse import pullback
-from symgrad.graph import Node, Program
-from symgrad.graph.functions.marks import unmarked
+from symgrad.functions.marks import unmarked
+from symgrad.graph import Node, Op, Program
 from symgrad.graph.opaque import Type
+from symgrad.graph.sizes import bind_sizes
 from symgrad.native.float_mode import in_default_mode
-from symgrad.rewrite.requirements import program_of
-from symgrad.runtime.arguments import as_numbers, for_kernel
-from symgrad.runtime.kernel import Kernel, kernel_for, refusal
-from symgrad.runtime.progress import stage, waiting
-from symgrad.runtime.sizes import bind_sizes
+from symgrad.program.arguments import as_numbers, for_kernel
+from symgrad.program.broadcasting import refuse_mapped_sizes, widened
+from symgrad.program.definition import unused_name
 
 Positions = tuple[int, ...]
 
@@ -99,20 +99,20 @@ class Operation:
         for k, value in self.held.items():
             lengths.update(zip(self.inputs[k].shape, np.shape(value)))
         wanted = [n for _, shape in self.results for n in shape]
-        lengths |= {n: n.attr for n in wanted if n.op == "const"}
+        lengths |= {n: n.literal for n in wanted if n.op is Op.CONST}
         is_concrete = all(type(n) is int for shape in operands for n in shape)
         if is_concrete or not lengths.keys() >= set(wanted):
             sizes = self._sizes([tuple(map(int, shape)) for shape in operands])
-            lengths = {n: value.attr for n, value in zip(wanted, g.replace(wanted, sizes))}
+            lengths = {n: value.literal for n, value in zip(wanted, g.replace(wanted, sizes))}
         return [tuple([lengths[n] for n in shape]) for _, shape in self.results]
 
     def _sizes(self, operands: Sequence[tuple[int, ...]]) -> dict[Node, Node]:
         """The named sizes, or the error that says which arguments disagree."""
         shapes = {k: np.shape(v) for k, v in self.held.items()} | dict(zip(self.slots, operands))
         nodes = self.inputs
-        given = {nodes[k]: g.integer(v) for k, v in self.held.items() if nodes[k].op == "size"}
+        given = {nodes[k]: g.integer(v) for k, v in self.held.items() if nodes[k].op is Op.SIZE}
         # A size that is an operand is in no shape, and only the kernel sees its value.
-        kept = [k for k, node in enumerate(nodes) if node.op != "size" or k in self.held]
+        kept = [k for k, node in enumerate(nodes) if node.op is not Op.SIZE or k in self.held]
         return bind_sizes(
             [nodes[k] for k in kept],
             [self.names[k] for k in kept],
@@ -164,7 +164,7 @@ class Operation:
             program = self._program()
             marker, found = Marker(program.outputs), rule([*map(unmarked, program.outputs)], new)
             outputs = with_order_raised([marker(one, targets) for one in found], targets, 1)
-            return program_of(inputs, outputs, program.checks)
+            return derivative_program(inputs, outputs, program.checks)
 
         return Operation(inputs, names, results, make, self.held, self.precision)
 
@@ -176,7 +176,7 @@ class Operation:
             slots = [self.slots[k] for k in mapped]
             refuse_mapped_sizes(self.inputs, self.names, slots)
             length = g.size(
-                unused_name("batch", [size.attr[0] for size in g.sizes_in(self.inputs)])
+                unused_name("batch", [size.size_name for size in g.sizes_in(self.inputs)])
             )
             program = widened(self._program(), slots, length)
             self._derived[key] = operation_of(program, self.names, self.held, self.precision)

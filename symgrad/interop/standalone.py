@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api import broadcasting
-from symgrad.api.binding import bound_sizes
-from symgrad.api.definition import Definition
-from symgrad.api.inlining import inlined
-from symgrad.api.modes import Mode, Modes
-from symgrad.errors import UnsupportedError
+from symgrad.base.errors import UnsupportedError
+from symgrad.graph import Op
+from symgrad.program import broadcasting
+from symgrad.program.arguments import DOUBLE
+from symgrad.program.binding import bound_sizes
+from symgrad.program.definition import Definition
+from symgrad.program.inlining import inlined
+from symgrad.program.modes import Mode, Modes
 from symgrad.rewrite.requirements import program_of
-from symgrad.runtime.arguments import DOUBLE
 
 
 class Standalone(NamedTuple):
@@ -33,7 +34,7 @@ def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     if not constants or not (leads or fix_sizes):
         return Standalone(program, constants)
 
-    sizes = {size: n for size, n in bound_sizes(definition).items() if n.op == "const"}
+    sizes = {size: n for size, n in bound_sizes(definition).items() if n.op is Op.CONST}
     arguments = g.replace(program.inputs, sizes)
     if leads:
         arguments = _widened(definition, arguments, constants, leads)
@@ -42,7 +43,7 @@ def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     else:
         program = program.with_roots(g.replace(program.roots, sizes))
     # A size that was an input keeps its position, as an integer that nothing reads.
-    inputs = [g.variable(k, g.INT) if x.op == "const" else x for k, x in enumerate(arguments)]
+    inputs = [g.variable(k, g.INT) if x.op is Op.CONST else x for k, x in enumerate(arguments)]
     return Standalone(dataclasses.replace(program, inputs=tuple(inputs)), constants)
 
 
@@ -55,7 +56,7 @@ def _widened(
     """The inputs when arrays are bound to scalars. Cotangents then lead with the same axes."""
     lead, nodes = broadcasting.common_shape(definition, leads), []
     for k, (node, own) in enumerate(zip(arguments, definition.inputs)):
-        if k in leads and node.op == "size":
+        if k in leads and node.op is Op.SIZE:
             raise UnsupportedError(
                 f"The size {own.name} is bound to an array, which needs one call for each value. "
                 "Bind one integer, or leave it as an argument."

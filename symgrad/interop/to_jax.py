@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,12 +12,13 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from symgrad.errors import InputError
-from symgrad.frontend.trees import unflatten
-from symgrad.function import Function
+from symgrad.base.errors import InputError
+from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge, refuse_beyond_32_bits
 from symgrad.interop.operation import Operation
-from symgrad.runtime.arguments import DOUBLE, SINGLE
+from symgrad.program.arguments import DOUBLE, SINGLE
+from symgrad.program.definition import Definition
+from symgrad.program.describing import describe
 
 _primitive = Primitive("symgrad")
 _primitive.multiple_results = True
@@ -175,16 +175,16 @@ class _Arrays(Bridge):
 class JaxFunction:
     """What `Function.to_jax` returns. It takes the Function's arguments, and gives JAX's arrays."""
 
-    def __init__(self, function: Function) -> None:
-        self._function, self._bridge = function, _Arrays(function._definition)
-        self.__signature__ = inspect.signature(function)
+    def __init__(self, definition: Definition, pickled: tuple[Any, ...]) -> None:
+        self._pickled, self._bridge = pickled, _Arrays(definition)
+        self.__signature__ = definition.signature
         self.__name__ = "symgrad_function"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return unflatten(self._bridge.definition.tree, self._bridge.outputs(args, kwargs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function.to_jax, (self._function,)
+        return self._pickled
 
     def __repr__(self) -> str:
-        return f"{self._function!r}.to_jax()"
+        return f"{describe(self._bridge.definition)}.to_jax()"

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend.trees import unflatten
-from symgrad.function import Function
+from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge
 from symgrad.interop.operation import Operation
-from symgrad.runtime.arguments import DOUBLE, SINGLE
+from symgrad.program.arguments import DOUBLE, SINGLE
+from symgrad.program.definition import Definition
+from symgrad.program.describing import describe
 
 _DTYPES = {
     SINGLE: torch.float32,
@@ -183,17 +184,17 @@ def _plain(value: Any, depth: int = 0) -> Any:
 class TorchFunction:
     """What `Function.to_torch` returns. It takes the Function's arguments, and gives tensors."""
 
-    def __init__(self, function: Function) -> None:
-        self._function, self._bridge = function, _Tensors(function._definition)
-        self._token, self._tree = _token(self._bridge), function._definition.tree
-        self.__signature__ = inspect.signature(function)
+    def __init__(self, definition: Definition, pickled: tuple[Any, ...]) -> None:
+        self._pickled, self._bridge = pickled, _Tensors(definition)
+        self._token, self._tree = _token(self._bridge), definition.tree
+        self.__signature__ = definition.signature
         self.__name__ = "symgrad_function"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return unflatten(self._tree, _outputs(self._token, args, kwargs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function.to_torch, (self._function,)
+        return self._pickled
 
     def __repr__(self) -> str:
-        return f"{self._function!r}.to_torch()"
+        return f"{describe(self._bridge.definition)}.to_torch()"

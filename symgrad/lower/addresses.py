@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
-from symgrad.lower.definitions import Write
+from symgrad.lower.computations import Write
 from symgrad.lower.loops import Buffer, Store
 from symgrad.lower.vectors import Layouts
 
@@ -37,17 +37,17 @@ class Addresses:
         self._closed: dict[Node, Node] = {}
 
     def of(self, array: Node, position: Sequence[Node]) -> tuple[Buffer, Node]:
-        place = self.places.get(array) or Place(array.attr, array.shape)
+        place = self.places.get(array) or Place(array.identity, array.shape)
         at = [i - BLOCK if axis == place.axis else i for axis, i in enumerate(position)]
         return place.buffer, place.offset + self.layouts.address(array, at, place.shape)
 
     def loaded(self, roots: Sequence[Node]) -> list[Node]:
         done = self._closed
-        order = g.walk(roots, lambda node: node.op != "input", done)
+        order = g.walk(roots, lambda node: node.op is not Op.INPUT, done)
         for node in order:
-            if node.op == "input":
-                done[node] = node if node.shape else ir.load(node.attr, g.integer(0))
-            elif node.op == "read":
+            if node.op is Op.INPUT:
+                done[node] = node if node.shape else ir.load(node.identity, g.integer(0))
+            elif node.op is Op.READ:
                 array, at = node.args[0], [done[i] for i in node.args[1:]]
                 done[node] = ir.load(*self.of(array, at), g.in_range(at, array.shape))
             else:

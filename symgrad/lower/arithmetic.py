@@ -8,19 +8,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import FUNCTIONS
-from symgrad.graph.functions.marks import is_rare
+from symgrad.functions import FUNCTIONS
+from symgrad.functions.marks import is_rare
+from symgrad.functions.mathlib.expand import expand
+from symgrad.functions.table import apply
+from symgrad.graph import Node, Op
 from symgrad.lower.machine import Machine
-from symgrad.mathlib.expand import expand
 
 #: Above this exponent, repeated squaring loses more digits than `pow` does.
 _HIGHEST_PRODUCT = 64
 #: A difference that feeds one of these may need to be exactly 0, as in `sqrt(r2 - x*x)`.
-_EDGY = {"sqrt", "log", "pow", "lt", "le", "eq", "floor", "ceil", "trunc", "rint", "to_int"}
+_EDGY = {"sqrt", "log", "pow", Op.LT, Op.LE, Op.EQ, "floor", "ceil", "trunc", "rint", Op.TO_INT}
 _EDGY |= {"fmod", "extern"}
 #: So may one that reaches them through these, as in `sqrt(2*g*(top - x*y))`.
-_KEEPS_ZERO = {"neg", "abs", "mul", "div", "powi", "select", "choose", "read", "build"}
+_KEEPS_ZERO = {Op.NEG, "abs", Op.MUL, Op.DIV, Op.POWI, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD}
 
 
 def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
@@ -34,34 +35,34 @@ def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
         for node in order:
             new = g.rebuild(node, [done[arg] for arg in node.args])
             if machine.vectors and (condition := _rare(node, done)):
-                done[node] = g.intern("rare", (condition,), None, g.BOOL)
+                done[node] = g.intern(Op.RARE, (condition,), None, g.BOOL)
                 continue
             is_row = new.op in FUNCTIONS or new.op == "user"
             done[node] = expand(new, single) if is_row and new.op not in kept else new
         roots = [done[root] for root in roots]
         order = g.walk(roots)
 
-    inverted = Counter(node.args[0] for node in order if node.op == "powi" and node.attr < 0)
-    inverted.update(n.args[1] for n in order if n.op == "div" and g.is_value(n.args[0], 1))
+    inverted = Counter(node.args[0] for node in order if node.op is Op.POWI and node.exponent < 0)
+    inverted.update(n.args[1] for n in order if n.op is Op.DIV and g.is_value(n.args[0], 1))
     exact = {arg for node in order if node.op in _EDGY for arg in node.args}
-    exact |= {node.args[1] for node in order if node.op == "div"}
+    exact |= {node.args[1] for node in order if node.op is Op.DIV}
     for node in reversed(order):
         if node.op in _KEEPS_ZERO and node in exact:
             exact.update(node.args)
     done = {}
     for node in order:
         args = [done[arg] for arg in node.args]
-        if node.op == "powi":
-            done[node] = _power(args[0], node.attr, inverted[node.args[0]] > 1)
-        elif node.op == "div" and _is_shared_inverse(node, inverted):
-            done[node] = args[0] * _power(done[node.args[1].args[0]], -node.args[1].attr, True)
-        elif node.op == "div" and _is_power_of_two(args[1]):
+        if node.op is Op.POWI:
+            done[node] = _power(args[0], node.exponent, inverted[node.args[0]] > 1)
+        elif node.op is Op.DIV and _is_shared_inverse(node, inverted):
+            done[node] = args[0] * _power(done[node.args[1].args[0]], -node.args[1].exponent, True)
+        elif node.op is Op.DIV and _is_power_of_two(args[1]):
             done[node] = args[0] * (1 / args[1].value)
-        elif node.op == "add" and node not in exact:
+        elif node.op is Op.ADD and node not in exact:
             done[node] = _fused(*args)
         elif node.op == "fma" and not machine.fused and _is_product_error(node):
             done[node] = _product_error(args[0], args[1], args[2], single)
-        elif node.op == "choose" and node.args[0].op != "index":
+        elif node.op is Op.CHOOSE and node.args[0].op is not Op.INDEX:
             done[node] = _selects(args[0], args[1:])
         else:
             done[node] = g.rebuild(node, args)
@@ -73,7 +74,7 @@ def _rare(node: Node, done: dict[Node, Node]) -> Node | None:
     if not is_rare(node):
         return None
     flag = done[node.args[1].args[0].args[0]]
-    if flag.op == "select" and {*flag.args[1:]} == {g.ONE, g.ZERO}:
+    if flag.op is Op.SELECT and {*flag.args[1:]} == {g.ONE, g.ZERO}:
         return flag.args[0] if flag.args[1] is g.ONE else ~flag.args[0]
     return flag > 0
 
@@ -81,18 +82,18 @@ def _rare(node: Node, done: dict[Node, Node]) -> Node | None:
 def _is_shared_inverse(quotient: Node, inverted: Counter[Node]) -> bool:
     """`4/r**6`, where `1/r` is needed anyway. A large numerator might hide an underflow."""
     top, bottom = quotient.args
-    is_power = bottom.op == "powi" and bottom.attr > 0 and inverted[bottom.args[0]] > 1
-    return is_power and top.op == "const" and 2**-8 <= top.value <= 2**8
+    is_power = bottom.op is Op.POWI and bottom.exponent > 0 and inverted[bottom.args[0]] > 1
+    return is_power and top.op is Op.CONST and 2**-8 <= top.value <= 2**8
 
 
 def _is_power_of_two(node: Node) -> bool:
-    return node.op == "const" and math.frexp(node.value)[0] == 0.5 and 1e-30 < node.value < 1e30
+    return node.op is Op.CONST and math.frexp(node.value)[0] == 0.5 and 1e-30 < node.value < 1e30
 
 
 def _power(base: Node, exponent: int, share_reciprocal: bool) -> Node:
     if abs(exponent) > _HIGHEST_PRODUCT:
-        size = g.apply("pow", g.apply("abs", base), exponent)
-        return g.apply("copysign", size, base) if exponent % 2 else size
+        size = apply("pow", apply("abs", base), exponent)
+        return apply("copysign", size, base) if exponent % 2 else size
     if exponent < 0:
         return (
             _power(1 / base, -exponent, False)
@@ -106,20 +107,20 @@ def _power(base: Node, exponent: int, share_reciprocal: bool) -> Node:
 
 
 def _fused(a: Node, b: Node) -> Node:
-    products = [x.args[0] if x.op == "neg" else x for x in (a, b)]
+    products = [x.args[0] if x.op is Op.NEG else x for x in (a, b)]
     # With two products, rounding only one would make `x*y - y*x` differ from 0.
-    if (products[0].op == "mul") == (products[1].op == "mul"):
+    if (products[0].op is Op.MUL) == (products[1].op is Op.MUL):
         return a + b
-    term, product, rest = (a, products[0], b) if products[0].op == "mul" else (b, products[1], a)
+    term, product, rest = (a, products[0], b) if products[0].op is Op.MUL else (b, products[1], a)
     if product.free < rest.free:
         return a + b
     left, right = product.args
-    return g.apply("fma", left if term is product else -left, right, rest)
+    return apply("fma", left if term is product else -left, right, rest)
 
 
 def _is_product_error(fma: Node) -> bool:
     a, b, c = fma.args
-    return c is -g.apply("rounded", a * b)
+    return c is -apply("rounded", a * b)
 
 
 def _product_error(a: Node, b: Node, minus_product: Node, single: bool) -> Node:

@@ -1,4 +1,4 @@
-"""Cutting a graph into definitions."""
+"""Cutting a graph into computations."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import price, price_up_to
-from symgrad.lower.definitions import Arrays, Definition, Write
+from symgrad.lower.computations import Arrays, Computation, Write
 from symgrad.lower.scatters import conditions, is_scatter, scatters_in, separated
 from symgrad.rewrite.unroll import Unroller
 
@@ -23,7 +23,7 @@ def cut(
     failures: Sequence[Node],
     arrays: Arrays,
     totals: Container[Node] = (),
-) -> list[Definition]:
+) -> list[Computation]:
     """Definitions that put each root in its target, in an order that works.
 
     A root is added to what is there, if its target is among the `totals`.
@@ -41,51 +41,55 @@ def cut(
     for root, target in zip(roots, targets):
         if cutter.done[root] is not target:
             cutter.define(target, g.axes(target.shape), g.element(cutter.done[root]))
-    definitions = [
-        _adding(d) if d.writes and d.arrays[0] in totals else d for d in cutter.definitions
+    computations = [
+        _adding(d) if d.writes and d.arrays[0] in totals else d for d in cutter.computations
     ]
-    return _widened([d for d in definitions if d.writes or d.opaque])
+    return _widened([d for d in computations if d.writes or d.opaque])
 
 
 def _can_add(root: Node, uses: Counter[Node]) -> bool:
     """Whether the root's terms can go straight into a total, as nothing else needs their sum."""
-    if root.op != "build" or uses[root] > 1:
+    if root.op is not Op.BUILD or uses[root] > 1:
         return False
     body = root.args[0]
-    return uses[body] == 1 and (body.op != "reduce" or body.attr == "sum")
+    return uses[body] == 1 and (body.op is not Op.REDUCE or body.kind == "sum")
 
 
-def _adding(definition: Definition) -> Definition:
-    writes = [w for w in definition.writes if not g.is_zeros(w.value)]
-    return Definition(definition.loops, [replace(w, kind="sum", continues=True) for w in writes])
+def _adding(computation: Computation) -> Computation:
+    writes = [w for w in computation.writes if not g.is_zeros(w.value)]
+    return Computation(computation.loops, [replace(w, kind="sum", continues=True) for w in writes])
 
 
-def _widened(definitions: list[Definition]) -> list[Definition]:
+def _widened(computations: list[Computation]) -> list[Computation]:
     """A sum over `n - 1` neighbours as a masked one over n, which can share a gradient's loop."""
     extents = {
-        g.extent(i) for d in definitions if not d.writes or not d.writes[0].kind for i in d.loops
+        g.extent(i) for d in computations if not d.writes or not d.writes[0].kind for i in d.loops
     }
-    for k, definition in enumerate(definitions):
-        if not definition.loops or not definition.writes[0].kind or definition.writes[0].position:
+    for k, computation in enumerate(computations):
+        if (
+            not computation.loops
+            or not computation.writes[0].kind
+            or computation.writes[0].position
+        ):
             continue
-        [write], wide = definition.writes, {}
-        for i in definition.loops:
-            whole, shift = g.offset(g.extent(i).args[0]) if g.extent(i).op == "pos" else (i, 0)
+        [write], wide = computation.writes, {}
+        for i in computation.loops:
+            whole, shift = g.offset(g.extent(i).args[0]) if g.extent(i).op is Op.POS else (i, 0)
             if -8 <= shift < 0 and whole in extents and g.extent(i) not in extents:
-                wide[i] = g.index(i.attr, whole)
+                wide[i] = g.index(i.number, whole)
         if wide:
             value, guard = g.substitute_all([write.value, write.guard], wide)
             guard = g.all_of([guard, *(new < g.extent(old) for old, new in wide.items())])
-            loops = tuple([wide.get(i, i) for i in definition.loops])
-            definitions[k] = Definition(loops, [replace(write, value=value, guard=guard)])
-    return definitions
+            loops = tuple([wide.get(i, i) for i in computation.loops])
+            computations[k] = Computation(loops, [replace(write, value=value, guard=guard)])
+    return computations
 
 
 class _Cutter:
     def __init__(self, arrays: Arrays, homes: dict[Node, Node]) -> None:
         self.arrays, self.homes = arrays, homes
         self.unroller = Unroller()
-        self.definitions: list[Definition] = []
+        self.computations: list[Computation] = []
         #: Each node in terms of the arrays defined so far.
         self.done: dict[Node, Node] = {}
 
@@ -93,7 +97,7 @@ class _Cutter:
         return self.homes.get(node) or self.arrays.new("scratch", node.dtype, shape)
 
     def run(self, order: Sequence[Node], uses: Counter[Node], failures: Sequence[Node]) -> None:
-        builds = [node for node in order if node.op == "build"]
+        builds = [node for node in order if node.op is Op.BUILD]
         stored = _stored_values(order, {s for b in builds for s in scatters_in(b.args[0], uses)})
         # An array that is nothing but a stored value shares its memory.
         shared = {
@@ -103,9 +107,9 @@ class _Cutter:
             new = g.rebuild(node, [self.done[arg] for arg in node.args])
             if node.dtype == g.TUPLE:
                 self._opaque(node, new)
-            elif node.op == "result":
+            elif node.op is Op.RESULT:
                 new = self.done[node]
-            elif node in stored and node.op == "reduce" != new.op:
+            elif node in stored and node.op == Op.REDUCE != new.op:
                 # Its new arguments let it simplify, into a formula that may hold other reductions.
                 [new] = g.transform([new], self._reduced, in_steps=False)
             elif node in stored:
@@ -113,15 +117,15 @@ class _Cutter:
                 array = self._home(shared.get(node, node), [g.extent(i) for i in indices])
                 self.define(array, indices, new, whole=True)
                 new = g.read(array, indices)
-            elif new.op == "build":
+            elif new.op is Op.BUILD:
                 body, new = new.args[0], self._home(node, node.shape)
                 self.define(new, g.axes(node.shape), body)
             self.done[node] = new
             for k in [k for k, failure in enumerate(failures) if failure is node]:
-                self.definitions.append(Definition((), [], (new, k)))
+                self.computations.append(Computation((), [], (new, k)))
 
     def _reduced(self, node: Node) -> Node:
-        if node.op != "reduce":
+        if node.op is not Op.REDUCE:
             return node
         indices = g.by_number(node.free)
         array = self.arrays.new("scratch", node.dtype, [g.extent(i) for i in indices])
@@ -129,10 +133,10 @@ class _Cutter:
         return g.read(array, indices)
 
     def _opaque(self, node: Node, new: Node) -> None:
-        first = 1 if node.op == "scan" else node.attr.rank
+        first = 1 if node.op is Op.SCAN else node.site.rank
         operands = []
         for operand in new.args[first:]:
-            if operand.op != "input":
+            if operand.op is not Op.INPUT:
                 value, operand = operand, self.arrays.new("scratch", operand.dtype, operand.shape)
                 self.define(operand, g.axes(operand.shape), g.element(value))
             operands.append(operand)
@@ -140,15 +144,15 @@ class _Cutter:
         for result in results:
             self.done[result] = self._home(result, result.shape)
         applied = g.rebuild(new, [*new.args[:first], *operands])
-        self.definitions.append(Definition((), [], (applied, [self.done[r] for r in results])))
+        self.computations.append(Computation((), [], (applied, [self.done[r] for r in results])))
 
     def define(self, array: Node, axes: Sequence[Node], body: Node, whole: bool = False) -> None:
         """Make `array[axes]` the body. Unless it is a `whole` value, write out its short axes."""
-        loops = tuple([i for i in axes if i.op == "index"])
-        if body.op == "reduce" and whole and not is_scatter(body):
+        loops = tuple([i for i in axes if i.op is Op.INDEX])
+        if body.op is Op.REDUCE and whole and not is_scatter(body):
             guard, value = conditions(body)
-            write = Write(array, tuple(axes), value, body.attr, guard)
-            self.definitions.append(Definition((*loops, *body.args[1:]), [write]))
+            write = Write(array, tuple(axes), value, body.kind, guard)
+            self.computations.append(Computation((*loops, *body.args[1:]), [write]))
             return
         if not whole:
             loops, axes, body = _as_two_loops(loops, axes, body)
@@ -165,8 +169,8 @@ class _Cutter:
             rest, streams = separated(array, at, part)
             dense.append(Write(array, at, rest))
             sparse += streams
-        self.definitions.append(Definition(tuple([i for i in loops if i not in short]), dense))
-        self.definitions += sparse
+        self.computations.append(Computation(tuple([i for i in loops if i not in short]), dense))
+        self.computations += sparse
 
 
 def _as_two_loops(
@@ -174,17 +178,17 @@ def _as_two_loops(
 ) -> tuple[tuple[Node, ...], Sequence[Node], Node]:
     """A loop over a flattened array as two loops again, which need no division."""
     inside = g.walk([body], lambda node: bool(node.free))
-    if any(node.op in ("reduce", "eq0") and node.free for node in inside):
+    if any(node.op in (Op.REDUCE, Op.EQ0) and node.free for node in inside):
         return loops, position, body
     for node in inside:
-        if node.op == "floordiv" and node.args[0] in loops and not node.args[1].free:
+        if node.op is Op.FLOORDIV and node.args[0] in loops and not node.args[1].free:
             flat, width = node.args
             count, rest = g.divide(g.extent(flat), width)
             if g.fixed(rest) == 0 and width.plain and g.nonnegative(width) and g.nonnegative(count):
                 row, column = g.fresh([count, width], *loops)
                 body, *at = g.substitute_all([body, *position], {flat: row * width + column})
                 own = [i for old in loops for i in ((row, column) if old is flat else (old,))]
-                return _as_two_loops(tuple([i for i in own if i.op == "index"]), at, body)
+                return _as_two_loops(tuple([i for i in own if i.op is Op.INDEX]), at, body)
     return loops, position, body
 
 
@@ -195,19 +199,20 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
     repeated: set[Node] = set()
     for node in reversed(order):
         own = owners.get(node, frozenset())
-        if node.op == "reduce" and node not in absorbed:
+        if node.op is Op.REDUCE and node not in absorbed:
             stored.add(node)
-        elif node.free and node.dtype == g.REAL and node.op not in ("read", "neg", "choose"):
-            operands = [arg.args[0] if arg.op == "neg" else arg for arg in node.args]
+        elif node.free and node.dtype == g.REAL and node.op not in (Op.READ, Op.NEG, Op.CHOOSE):
+            operands = [arg.args[0] if arg.op is Op.NEG else arg for arg in node.args]
             is_deep = price(node) > 1 or any(
-                arg.free == node.free and arg.op != "read" and not arg.plain for arg in operands
+                arg.free == node.free and arg.op is not Op.READ and not arg.plain
+                for arg in operands
             )
             is_dear = node in repeated and price_up_to(node, _WORTH_HOISTING) >= _WORTH_HOISTING
             if is_dear or (len(own) > 1 and is_deep and not node.plain):
                 stored.add(node)
-        if node.op in ("build", "reduce") or node in stored:
+        if node.op in (Op.BUILD, Op.REDUCE) or node in stored:
             own = frozenset([node])
-        scope = node.free.union(node.args[1:]) if node.op == "reduce" else node.free
+        scope = node.free.union(node.args[1:]) if node.op is Op.REDUCE else node.free
         for arg in node.args:
             if arg.free:
                 known = owners.get(arg)

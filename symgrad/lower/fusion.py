@@ -1,6 +1,6 @@
-"""Which definitions share loops.
+"""Which computations share loops.
 
-A *phase* shares one loop, and runs all its definitions on a block of that loop before the next
+A *phase* shares one loop, and runs all its computations on a block of that loop before the next
 block, so that what they pass to each other stays in cache. Threads divide that loop too. Within a
 phase, a *group* shares all its loops, and passes values in registers.
 """
@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, points, price
-from symgrad.lower.definitions import Definition
+from symgrad.lower.computations import Computation
 
-#: For each definition of a cluster, its own loops that the cluster shares, in a common order.
-Cluster: TypeAlias = dict[Definition, tuple[Node, ...]]
+#: For each computation of a cluster, its own loops that the cluster shares, in a common order.
+Cluster: TypeAlias = dict[Computation, tuple[Node, ...]]
 Position: TypeAlias = tuple[Node, ...] | None
 
 
@@ -32,34 +32,34 @@ class Dataflow:
     """Who writes and who reads each array."""
 
     def __init__(
-        self, definitions: Sequence[Definition], targets: Sequence[Node], sizes: dict[Node, int]
+        self, computations: Sequence[Computation], targets: Sequence[Node], sizes: dict[Node, int]
     ) -> None:
-        self.definitions, self.targets, self.sizes = definitions, set(targets), sizes
-        self.writers: dict[Node, list[Definition]] = {}
-        self.readers: dict[Node, list[Definition]] = {}
-        for definition in definitions:
-            for array in definition.arrays:
-                self.writers.setdefault(array, []).append(definition)
+        self.computations, self.targets, self.sizes = computations, set(targets), sizes
+        self.writers: dict[Node, list[Computation]] = {}
+        self.readers: dict[Node, list[Computation]] = {}
+        for computation in computations:
+            for array in computation.arrays:
+                self.writers.setdefault(array, []).append(computation)
         below: dict[Node, frozenset[Node]] = {}
-        for definition in definitions:
-            self._find_reads(definition, below)
-            for array in definition.reads:
-                self.readers.setdefault(array, []).append(definition)
-        self.needs = {d: list(self._needs(d)) for d in definitions}
+        for computation in computations:
+            self._find_reads(computation, below)
+            for array in computation.reads:
+                self.readers.setdefault(array, []).append(computation)
+        self.needs = {d: list(self._needs(d)) for d in computations}
 
-    def _find_reads(self, definition: Definition, below: dict[Node, frozenset[Node]]) -> None:
-        roots = [node for write in definition.writes for node in write.nodes]
-        if definition.opaque:
-            node = definition.opaque[0]
+    def _find_reads(self, computation: Computation, below: dict[Node, frozenset[Node]]) -> None:
+        roots = [node for write in computation.writes for node in write.nodes]
+        if computation.opaque:
+            node = computation.opaque[0]
             roots = list(node.args) if node.dtype == g.TUPLE else [node]
         reads: dict[Node, list[Position]] = {}
-        definition.price = 2 * len(definition.writes)
+        computation.price = 2 * len(computation.writes)
         closed = [root for root in roots if not root.free]
         for node in g.walk(roots, lambda n: bool(n.free)):
             if node.free:
-                definition.price += price(node) + (node.op == "read")
-                closed += [arg for arg in node.args[node.op == "read" :] if not arg.free]
-            if node.free and node.op == "read":
+                computation.price += price(node) + (node.op is Op.READ)
+                closed += [arg for arg in node.args[node.op is Op.READ :] if not arg.free]
+            if node.free and node.op is Op.READ:
                 reads.setdefault(node.args[0], []).append(node.args[1:])
         for node in g.walk(closed, done=below):
             found = frozenset([node] if node in self.writers else ())
@@ -68,19 +68,21 @@ class Dataflow:
                     found if below[arg] <= found else below[arg] | found if found else below[arg]
                 )
             below[node] = found
-            definition.price += 0 if definition.loops else price(node)
+            computation.price += 0 if computation.loops else price(node)
         for array in sorted(
-            frozenset[Node]().union(*[below[node] for node in closed]), key=lambda a: a.attr.key
+            frozenset[Node]().union(*[below[node] for node in closed]), key=lambda a: a.identity.key
         ):
             reads.setdefault(array, []).append(None)
-        definition.reads = reads
+        computation.reads = reads
 
-    def _needs(self, definition: Definition) -> Iterator[tuple[Definition, Node, list[Position]]]:
-        """Each definition that must come first, with the array and this one's positions in it."""
-        for array, positions in definition.reads.items():
+    def _needs(
+        self, computation: Computation
+    ) -> Iterator[tuple[Computation, Node, list[Position]]]:
+        """Each computation that must come first, with the array and this one's positions in it."""
+        for array, positions in computation.reads.items():
             for writer in self.writers.get(array, ()):
                 yield writer, array, positions
-        for write in definition.writes:
+        for write in computation.writes:
             first = self.writers[write.array][0]
             if write.continues and not first.writes[0].continues:
                 yield first, write.array, [write.position]
@@ -92,13 +94,13 @@ class Dataflow:
             array in self.writers and array not in self.targets and not any(d.opaque for d in users)
         )
 
-    def weight(self, definition: Definition) -> int:
-        return points(definition.loops, self.sizes) * definition.price
+    def weight(self, computation: Computation) -> int:
+        return points(computation.loops, self.sizes) * computation.price
 
 
-def positions(definition: Definition, array: Node) -> list[Position]:
-    written: list[Position] = [w.position for w in definition.writes if w.array is array]
-    return written + definition.reads.get(array, [])
+def positions(computation: Computation, array: Node) -> list[Position]:
+    written: list[Position] = [w.position for w in computation.writes if w.array is array]
+    return written + computation.reads.get(array, [])
 
 
 def shared_axis(places: Sequence[Position], loop: Node) -> set[int]:
@@ -109,23 +111,23 @@ def shared_axis(places: Sequence[Position], loop: Node) -> set[int]:
 
 
 class _Clustering:
-    """Divides definitions into clusters that can each run as a unit, and orders those."""
+    """Divides computations into clusters that can each run as a unit, and orders those."""
 
     def __init__(
         self,
         flow: Dataflow,
-        definitions: Sequence[Definition],
-        fits: Callable[[Definition, tuple[Node, ...]], bool],
-        passes: Callable[[Definition], bool],
+        computations: Sequence[Computation],
+        fits: Callable[[Computation, tuple[Node, ...]], bool],
+        passes: Callable[[Computation], bool],
     ) -> None:
-        self.flow, self.definitions, self.fits, self.passes = flow, definitions, fits, passes
-        self.bit = {d: 1 << k for k, d in enumerate(definitions)}
-        self.before = dict.fromkeys(definitions, 0)
-        self.after = dict.fromkeys(definitions, 0)
-        self.links: dict[Definition, list[tuple[Definition, Definition, Node, list[Position]]]] = {
-            d: [] for d in definitions
-        }
-        edges = [(w, d, a, p) for d in definitions for w, a, p in flow.needs[d] if w in self.bit]
+        self.flow, self.computations, self.fits, self.passes = flow, computations, fits, passes
+        self.bit = {d: 1 << k for k, d in enumerate(computations)}
+        self.before = dict.fromkeys(computations, 0)
+        self.after = dict.fromkeys(computations, 0)
+        self.links: dict[
+            Computation, list[tuple[Computation, Computation, Node, list[Position]]]
+        ] = {d: [] for d in computations}
+        edges = [(w, d, a, p) for d in computations for w, a, p in flow.needs[d] if w in self.bit]
         for edge in edges:
             self.before[edge[1]] |= self.before[edge[0]] | self.bit[edge[0]]
             self.links[edge[0]].append(edge)
@@ -133,19 +135,19 @@ class _Clustering:
         for writer, reader, _, _ in reversed(edges):
             self.after[writer] |= self.after[reader] | self.bit[reader]
         self.edges = edges
-        self.divides_phases = definitions is flow.definitions
-        self.free = set(definitions)
+        self.divides_phases = computations is flow.computations
+        self.free = set(computations)
 
-    def grow(self, seed: Definition, loops: tuple[Node, ...]) -> Cluster:
+    def grow(self, seed: Computation, loops: tuple[Node, ...]) -> Cluster:
         cluster = {seed: loops}
         inside, before, after = self.bit[seed], self.before[seed], self.after[seed]
         # Producers and consumers come first; those that only read the same array come last.
-        near: list[tuple[Definition, Definition, Node]] = []
-        far: list[tuple[Definition, Definition, Node]] = []
-        waiting: list[tuple[Definition, Definition, Node]] = []
+        near: list[tuple[Computation, Computation, Node]] = []
+        far: list[tuple[Computation, Computation, Node]] = []
+        waiting: list[tuple[Computation, Computation, Node]] = []
         visited: set[tuple[Node, Position]] = set()
 
-        def offer(member: Definition) -> None:
+        def offer(member: Computation) -> None:
             near.extend((member, w if r is member else r, a) for w, r, a, _ in self.links[member])
             for array in [*member.reads, *member.arrays]:
                 key = (array, positions(member, array)[0])
@@ -177,7 +179,7 @@ class _Clustering:
             offer(other)
         return cluster
 
-    def _legal(self, cluster: Cluster, new: Definition, own: tuple[Node, ...]) -> bool:
+    def _legal(self, cluster: Cluster, new: Computation, own: tuple[Node, ...]) -> bool:
         """Whether each point of the shared loops needs only what the same point wrote."""
         for writer, reader, array, places in self.links[new]:
             if (reader if writer is new else writer) not in cluster:
@@ -190,10 +192,10 @@ class _Clustering:
                 return False
         return True
 
-    def run(self, choose: Callable[[Definition], Cluster]) -> list[Cluster]:
+    def run(self, choose: Callable[[Computation], Cluster]) -> list[Cluster]:
         clusters: list[Cluster] = []
         for seed in sorted(
-            self.definitions, key=lambda d: (d.is_copy, -len(d.loops), -self.flow.weight(d))
+            self.computations, key=lambda d: (d.is_copy, -len(d.loops), -self.flow.weight(d))
         ):
             if seed in self.free:
                 clusters.append(choose(seed) if seed.loops else {seed: ()})
@@ -215,7 +217,7 @@ class _Clustering:
                 self.after[other] |= after | inside
 
     def _ordered(self, clusters: Sequence[Cluster]) -> list[Cluster]:
-        place = {d: k for k, d in enumerate(self.definitions)}
+        place = {d: k for k, d in enumerate(self.computations)}
         ranked = [dict(sorted(c.items(), key=lambda item: place[item[0]])) for c in clusters]
         ranked.sort(key=lambda c: place[next(iter(c))])
         home = {d: k for k, cluster in enumerate(ranked) for d in cluster}
@@ -238,7 +240,7 @@ class _Clustering:
 
 
 def _matching(
-    member: Definition, loops: Sequence[Node], other: Definition, array: Node
+    member: Computation, loops: Sequence[Node], other: Computation, array: Node
 ) -> tuple[Node, ...] | None:
     """The other's loops that run along the same axes of the array as the member's do."""
     found: list[Node] = []
@@ -275,15 +277,15 @@ def _merit(flow: Dataflow, cluster: Cluster) -> float:
     return merit - sum(map(flow.weight, cluster)) / max(length, 1) ** 2 + 1e-3 * length
 
 
-def is_elementwise(definition: Definition) -> bool:
+def is_elementwise(computation: Computation) -> bool:
     """Whether it gives one value for each point of its loops, which a consumer can just use."""
-    return len(definition.writes) == 1 and definition.writes[0].kind is None
+    return len(computation.writes) == 1 and computation.writes[0].kind is None
 
 
 def fuse(flow: Dataflow) -> list[Phase]:
-    outer = _Clustering(flow, flow.definitions, lambda *_: True, lambda _: True)
+    outer = _Clustering(flow, flow.computations, lambda *_: True, lambda _: True)
 
-    def best_phase(seed: Definition) -> Cluster:
+    def best_phase(seed: Computation) -> Cluster:
         options = [outer.grow(seed, (loop,)) for loop in seed.loops]
         return options[0] if len(options) == 1 else max(options, key=lambda c: _merit(flow, c))
 
@@ -293,10 +295,10 @@ def fuse(flow: Dataflow) -> list[Phase]:
 def _groups(flow: Dataflow, members: Cluster) -> list[Cluster]:
     """Each group's loops start with the one that the phase shares."""
 
-    def fits(definition: Definition, loops: tuple[Node, ...]) -> bool:
-        return len(loops) == len(definition.loops) and loops[:1] == members[definition]
+    def fits(computation: Computation, loops: tuple[Node, ...]) -> bool:
+        return len(loops) == len(computation.loops) and loops[:1] == members[computation]
 
-    def passes(writer: Definition) -> bool:
+    def passes(writer: Computation) -> bool:
         return is_elementwise(writer) and len(flow.writers[writer.writes[0].array]) == 1
 
     inner = _Clustering(flow, list(members), fits, passes)

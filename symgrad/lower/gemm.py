@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER
-from symgrad.lower.definitions import Arrays
+from symgrad.lower.computations import Arrays
 from symgrad.lower.loops import Buffer, Loop, Nest, Statement, Store, least, most, quotient
 from symgrad.lower.machine import Machine
 from symgrad.lower.tiles import jammed
@@ -68,7 +68,7 @@ def product_loops(
 
     def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
         """A nest that copies a slab to memory of this thread's own, and a load from there."""
-        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(_SLAB * stride)]).attr
+        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(_SLAB * stride)]).identity
         address = (WORKER * _SLAB + _K - BLOCK) * stride + loop.index - loop.start
         nest = Nest(
             (sums, loop), (Store(buffer, address, source),), loop.index, lanes, False, peeled
@@ -83,8 +83,8 @@ def product_loops(
     in_b = (_LEFT + _J) * depth + _K if transposed[1] else _K * width + _LEFT + _J
     copy, right = copied(ir.load(b, in_b), across, lanes)
 
-    others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).attr
-    total = arrays.new("view", g.REAL, c.shape).attr
+    others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).identity
+    total = arrays.new("view", g.REAL, c.shape).identity
     in_c = _I * width + _LEFT + _J
     add = Store(total, in_c, left * right, "sum", resumes=first < BLOCK)
     whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)

@@ -1,7 +1,7 @@
 """The loop language: what every emitter reads.
 
 Expressions are graph nodes without arrays or reductions. Beside arithmetic, conditions and the
-primitives of `mathlib.expand`, they may hold:
+primitives of `functions.mathlib.expand`, they may hold:
 
 | op | args | meaning |
 | --- | --- | --- |
@@ -22,7 +22,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 
 @dataclass(eq=False)
@@ -139,7 +139,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Fail:
-    """If the condition holds, stop with the complaint of that check of the program."""
+    """If the condition holds, stop with the diagnostic of that check of the program."""
 
     condition: Node
     check: int
@@ -160,31 +160,31 @@ class Schedule:
     work: Node = g.integer(0)  # noqa: RUF009
 
 
-WORKERS = g.intern("workers", (), None, g.INT)
+WORKERS = g.intern(Op.WORKERS, (), None, g.INT)
 
 
 def load(buffer: Buffer, address: Node, guard: Node = g.TRUE) -> Node:
-    return g.intern("load", (address, guard), buffer, buffer.dtype)
+    return g.intern(Op.LOAD, (address, guard), buffer, buffer.dtype)
 
 
-def _integer_op(op: str, a: Node | int, b: Node | int) -> Node:
+def _integer_op(op: g.Operation, a: Node | int, b: Node | int) -> Node:
     a, b = g.integer(a), g.integer(b)
-    if a.op == b.op == "const":
-        x, y = a.attr, b.attr
-        return g.integer(min(x, y) if op == "least" else max(x, y) if op == "most" else x // y)
+    if a.op == b.op == Op.CONST:
+        x, y = a.literal, b.literal
+        return g.integer(min(x, y) if op is Op.LEAST else max(x, y) if op is Op.MOST else x // y)
     return g.intern(op, (a, b), None, g.INT)
 
 
 def least(a: Node | int, b: Node | int) -> Node:
-    return _integer_op("least", a, b)
+    return _integer_op(Op.LEAST, a, b)
 
 
 def most(a: Node | int, b: Node | int) -> Node:
-    return _integer_op("most", a, b)
+    return _integer_op(Op.MOST, a, b)
 
 
 def quotient(a: Node | int, b: Node | int) -> Node:
-    return g.integer(a) if g.fixed(g.integer(b)) == 1 else _integer_op("quotient", a, b)
+    return g.integer(a) if g.fixed(g.integer(b)) == 1 else _integer_op(Op.QUOTIENT, a, b)
 
 
 def assuming(stores: Sequence[Store], decided: dict[Node, Node]) -> list[Store]:
@@ -270,7 +270,7 @@ def used_buffers(statements: Sequence[Statement]) -> list[Buffer]:
     every = list(each(statements))
     found = {buffer for statement in every for buffer in buffers(statement)}
     formulas = g.walk([node for statement in every for node in expressions(statement)])
-    found.update(node.attr for node in formulas if node.op == "load")
+    found.update(node.buffer for node in formulas if node.op is Op.LOAD)
     return sorted(found, key=lambda buffer: buffer.key)
 
 

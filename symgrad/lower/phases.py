@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
 from symgrad.lower import loops as ir
 from symgrad.lower.addresses import BLOCK, CHUNK, STEP, UNBOUNDED, WORKER, Addresses, Place
 from symgrad.lower.bounding import bounded
-from symgrad.lower.definitions import Arrays, Write
+from symgrad.lower.computations import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
 from symgrad.lower.loops import Loop, Nest, Statement, Store, least, most, quotient
 from symgrad.lower.machine import Machine
@@ -70,7 +70,7 @@ class PhaseLowering:
         is_read = any(
             d in self.phase.members for a in self.shared for d in self.flow.readers.get(a, ())
         )
-        is_small = self.work.op == "const" and self.work.attr < 2 * _GRAIN
+        is_small = self.work.op is Op.CONST and self.work.literal < 2 * _GRAIN
         is_minor = sum(nest.share for nest in self.nests) < _NOT_WORTH_THREADS
         if not self.machine.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
@@ -91,7 +91,7 @@ class PhaseLowering:
         """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
         count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
         count = most(count, least(quotient(self.work, _LONGEST_STEP), _MOST_CHUNKS**2))
-        private = sum((array.attr.size for array in self.shared), g.integer(0))
+        private = sum((array.identity.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)
             count = least(count, most(least(quotient(ratio, 40), 4), quotient(ratio, 1500)))
@@ -114,21 +114,21 @@ class PhaseLowering:
 
     def _private(self, array: Node, count: Node) -> tuple[Statement, Statement, Statement]:
         """An accumulator for each chunk but the first, its clearing, and their sum in order."""
-        kind, size = self.written[array].kind or "sum", array.attr.size
+        kind, size = self.written[array].kind or "sum", array.identity.size
         stride = 8 * quotient(size + 7, 8)
         others = most(count - 1, 0)
-        copies = self.arrays.new("scratch", array.dtype, [others, stride]).attr
-        view = self.arrays.new("view", array.dtype, array.shape).attr
+        copies = self.arrays.new("scratch", array.dtype, [others, stride]).identity
+        view = self.arrays.new("view", array.dtype, array.shape).identity
         self.addresses.places[array] = Place(view, array.shape)
         at, chunk = g.index(0, UNBOUNDED), g.index(1, UNBOUNDED)
         is_new = (CHUNK > 0) & g.equal(STEP, 0)
         clear = Store(view, at, g.identity(kind, array.dtype), valid=is_new)
-        add = Store(array.attr, at, ir.load(copies, chunk * stride + at), kind)
+        add = Store(array.identity, at, ir.load(copies, chunk * stride + at), kind)
         chunks, span = Loop(chunk, g.integer(0), others), Loop(at, g.integer(0), size)
-        binding = ir.View(view, copies, (CHUNK - 1) * stride, array.attr)
+        binding = ir.View(view, copies, (CHUNK - 1) * stride, array.identity)
         if not array.shape:
             first = g.integer(0)
-            add = Store(array.attr, first, ir.load(copies, chunk * stride), kind)
+            add = Store(array.identity, first, ir.load(copies, chunk * stride), kind)
             return (
                 binding,
                 Nest((), (dataclasses.replace(clear, address=first),)),
@@ -152,11 +152,11 @@ class PhaseLowering:
         rows = self._block_rows()
         for array, axis in local.items():
             shape = list(array.shape)
-            shape[axis] = rows if rows.op == "const" else least(rows, self.length)
+            shape[axis] = rows if rows.op is Op.CONST else least(rows, self.length)
             shape[axis] += _PADDING * (self.addresses.layouts.order(array)[-1] == axis)
             stride = 16 * quotient(g.volume(shape) + 15, 16)
             copies = [ir.WORKERS] if worker is WORKER else []
-            buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).attr
+            buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).identity
             self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
         end = least(BLOCK + rows, stop)
         body = [
@@ -186,9 +186,9 @@ class PhaseLowering:
         array = write.array
         start = g.identity(write.kind or "sum", array.dtype)
         if rows is None and array.shape:
-            flat = Loop(g.index(0, UNBOUNDED), g.integer(0), array.attr.size)
+            flat = Loop(g.index(0, UNBOUNDED), g.integer(0), array.identity.size)
             return Nest(
-                (flat,), (Store(array.attr, flat.index, start),), *self._vectors(flat.index)
+                (flat,), (Store(array.identity, flat.index, start),), *self._vectors(flat.index)
             )
         at = g.axes(array.shape)
         loops = [
@@ -197,7 +197,7 @@ class PhaseLowering:
                 *(rows if rows and axis == self.axes[array] else (g.integer(0), array.shape[axis])),
             )
             for axis in self.addresses.layouts.order(array)
-            if at[axis].op == "index"
+            if at[axis].op is Op.INDEX
         ]
         store = Store(*self.addresses.of(array, at), start)
         return Nest(tuple(loops), (store,), *self._vectors(loops[-1].index if loops else None))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.rewrite.deltas import equations, masked, unmasked
 
 #: With a fixed side below this, a product is skinny: it fuses with its neighbours instead.
@@ -42,7 +42,7 @@ def with_products(roots: Sequence[Node]) -> list[Node]:
 
 
 def _is_candidate(node: Node) -> bool:
-    if node.op != "reduce" or node.attr != "sum" or len(node.free) != 2 or len(node.args) != 2:
+    if node.op is not Op.REDUCE or node.kind != "sum" or len(node.free) != 2 or len(node.args) != 2:
         return False
     sides = [g.fixed(g.extent(i)) for i in (*node.free, node.args[1])]
     return node.dtype == g.REAL and all(n is None or n >= _SHORTEST_SIDE for n in sides)
@@ -55,9 +55,9 @@ def _as_call(node: Node) -> Node:
     stack = [value]
     while stack:
         part = stack.pop()
-        if part.op == "neg":
+        if part.op is Op.NEG:
             stack += [part.args[0], -g.ONE]
-        elif {i, j} <= part.free and part.op == "mul":
+        elif {i, j} <= part.free and part.op is Op.MUL:
             stack += part.args
         elif {i, j} <= part.free:
             return node
@@ -84,6 +84,6 @@ def _as_call(node: Node) -> Node:
 
 def _operand(value: Node, row: Node, column: Node) -> tuple[Node, bool]:
     """The value as a matrix, in the order that what it reads is stored in."""
-    reads = [n.args[1:] for n in g.walk([value], lambda n: bool(n.free)) if n.op == "read"]
+    reads = [n.args[1:] for n in g.walk([value], lambda n: bool(n.free)) if n.op is Op.READ]
     flipped = reads.count((column, row)) > reads.count((row, column))
     return g.array_over([column, row] if flipped else [row, column], value), flipped

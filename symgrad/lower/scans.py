@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
 from symgrad.lower.addresses import UNBOUNDED
-from symgrad.lower.definitions import Arrays
+from symgrad.lower.computations import Arrays
 from symgrad.lower.loops import Loop, Statement
 from symgrad.rewrite.simplify import summands
 
@@ -40,7 +40,7 @@ def lower_scan(
     lowering: Lowering, node: Node, results: Sequence[Node]
 ) -> tuple[list[Statement], Node]:
     """The statements of a scan whose operands and results are arrays, and their work."""
-    step, (length, *operands) = node.attr, node.args
+    step, (length, *operands) = node.step, node.args
     arrays, count = lowering.arrays, step.carries
     counter = g.index(200 + lowering.depth, UNBOUNDED)
     before: list[Statement] = []
@@ -49,7 +49,7 @@ def lower_scan(
 
     def row(base: Node, position: Node, into: list[Statement]) -> Node:
         part = arrays.new("view", base.dtype, base.shape[1:])
-        into.append(ir.View(part.attr, base.attr, position * part.attr.size))
+        into.append(ir.View(part.identity, base.identity, position * part.identity.size))
         return part
 
     def copy(sources: Sequence[Node], targets: Sequence[Node]) -> list[Statement]:
@@ -60,7 +60,7 @@ def lower_scan(
     # it is. Any other has two halves that swap.
     carries, small, totals, outputs = [], [], [], list(step.outputs)
     for k, result in enumerate(results[:count]):
-        if (g.fixed(result.attr.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
+        if (g.fixed(result.identity.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
             own, new = (arrays.new("scratch", result.dtype, result.shape) for _ in range(2))
             carries.append(_Carry(own, own, new, own))
             small.append(carries[-1])
@@ -93,7 +93,7 @@ def lower_scan(
 def _increment(step: g.Step, k: int) -> Node | None:
     """What a step adds to a carry, if it does nothing else with it."""
     carry, following = step.inputs[k], step.outputs[k]
-    terms = summands(following.args[0]) if following.op == "build" else []
+    terms = summands(following.args[0]) if following.op is Op.BUILD else []
     if g.element(carry) not in terms:
         return None
     terms.remove(g.element(carry))

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.lower.definitions import Definition, Write
+from symgrad.graph import Node, Op
+from symgrad.lower.computations import Computation, Write
 from symgrad.rewrite.deltas import eliminate, equations, masked, solved, unmasked
 from symgrad.rewrite.simplify import summands
 
@@ -15,18 +15,18 @@ from symgrad.rewrite.simplify import summands
 def conditions(reduction: Node) -> tuple[Node, Node]:
     """Where a reduction's body is not its identity, and its value there."""
     body = reduction.args[0]
-    if reduction.attr == "sum":
+    if reduction.kind == "sum":
         return unmasked(body)
-    if reduction.attr == "any":
+    if reduction.kind == "any":
         return body, g.TRUE
-    if body.op == "select" and body.args[2] is g.identity(reduction.attr, body.dtype):
+    if body.op is Op.SELECT and body.args[2] is g.identity(reduction.kind, body.dtype):
         return body.args[0], body.args[1]
     return g.TRUE, body
 
 
 def is_scatter(node: Node) -> bool:
     """Whether each term of a reduction goes to one place that an equation gives."""
-    if node.op != "reduce" or not node.free:
+    if node.op is not Op.REDUCE or not node.free:
         return False
     found = g.all_of(equations(conditions(node)[0]))
     return bool(solved(found, lambda i: i in node.free)[1])
@@ -34,30 +34,32 @@ def is_scatter(node: Node) -> bool:
 
 def scatters_in(body: Node, uses: Counter[Node]) -> Iterator[Node]:
     """Scatters that can add straight into the array, since nothing else needs them."""
-    if body.op == "choose" and body.args[0].op == "index" and uses[body] == 1:
+    if body.op is Op.CHOOSE and body.args[0].op is Op.INDEX and uses[body] == 1:
         for item in body.args[1:]:
             yield from scatters_in(item, uses) if item.free else ()
     private = set(
-        g.walk([body], lambda n: n.op in ("add", "neg", "select") and bool(n.free) and uses[n] == 1)
+        g.walk(
+            [body], lambda n: n.op in (Op.ADD, Op.NEG, Op.SELECT) and bool(n.free) and uses[n] == 1
+        )
     )
-    for part in summands(unmasked(body)[1]) if any(n.op == "reduce" for n in private) else ():
+    for part in summands(unmasked(body)[1]) if any(n.op is Op.REDUCE for n in private) else ():
         inner = unmasked(part)[1]
-        inner = inner.args[0] if inner.op == "neg" else inner
-        if inner in private and uses[inner] == 1 and inner.attr == "sum" and is_scatter(inner):
+        inner = inner.args[0] if inner.op is Op.NEG else inner
+        if inner in private and uses[inner] == 1 and inner.kind == "sum" and is_scatter(inner):
             yield inner
 
 
-def separated(array: Node, at: tuple[Node, ...], body: Node) -> tuple[Node, list[Definition]]:
-    """A body as a dense formula, and definitions that add the terms which fall on few places."""
-    if body.op == "reduce" and body.attr != "sum":
-        stream = _stream(array, at, body.args[1:], *conditions(body), body.attr)
-        return g.identity(body.attr, body.dtype), [stream]
+def separated(array: Node, at: tuple[Node, ...], body: Node) -> tuple[Node, list[Computation]]:
+    """A body as a dense formula, and computations that add the terms which fall on few places."""
+    if body.op is Op.REDUCE and body.kind != "sum":
+        stream = _stream(array, at, body.args[1:], *conditions(body), body.kind)
+        return g.identity(body.kind, body.dtype), [stream]
     outer, value = unmasked(body)
     dense, pinned, scatters = [], [], []
     for part in summands(value) if value.dtype == g.REAL else [value]:
         condition, inner = unmasked(part)
-        total = inner.args[0] if inner.op == "neg" else inner
-        if total.op == "reduce":
+        total = inner.args[0] if inner.op is Op.NEG else inner
+        if total.op is Op.REDUCE:
             over = g.fresh(map(g.extent, total.args[1:]), body, *at)
             guard, term = unmasked(g.substitute(total.args[0], dict(zip(total.args[1:], over))))
             term = term if total is inner else -term
@@ -81,9 +83,9 @@ def _anything(_: Node) -> bool:
 
 def _stream(
     array: Node, at: Sequence[Node], over: Sequence[Node], guard: Node, value: Node, kind: str
-) -> Definition:
-    """The definition that joins the value into the array, with no loop that an equation decides."""
-    axes = [i for i in at if i.op == "index"]
+) -> Computation:
+    """What joins the value into the array, with no loop that an equation decides."""
+    axes = [i for i in at if i.op is Op.INDEX]
     # Positions are solved for last axis first, so that a row's own loop stays.
     found = solved(g.all_of(equations(guard)), lambda i: i in axes)[1]
     guard, value, *position = g.substitute_all([guard, value, *at], found)
@@ -91,4 +93,4 @@ def _stream(
     over, values, guard = eliminate(over, guard, [value, *position], only_exact=True)
     value, *position = g.substitute_all([value, *position], values)
     loops = (*[i for i in axes if i not in found], *over)
-    return Definition(loops, [Write(array, tuple(position), value, kind, guard, continues=True)])
+    return Computation(loops, [Write(array, tuple(position), value, kind, guard, continues=True)])

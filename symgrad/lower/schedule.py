@@ -3,63 +3,58 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, typical_sizes
 from symgrad.lower import loops as ir
 from symgrad.lower.addresses import Addresses
-from symgrad.lower.arithmetic import to_primitives
+from symgrad.lower.computations import Arrays, Computation
 from symgrad.lower.cutting import cut
-from symgrad.lower.definitions import Arrays, Definition
 from symgrad.lower.fusion import Dataflow, Phase, fuse
 from symgrad.lower.gemm import product_loops
 from symgrad.lower.loops import Nest, Schedule, Statement
 from symgrad.lower.machine import Machine
 from symgrad.lower.phases import PhaseLowering
-from symgrad.lower.products import MatrixProduct, with_products
+from symgrad.lower.products import MatrixProduct
 from symgrad.lower.recompute import recomputed
 from symgrad.lower.scans import lower_scan
 from symgrad.lower.vectors import Fused, Layouts, fused, plan, repacked
-from symgrad.rewrite.inline import inline_cheap, inline_views
-from symgrad.rewrite.linalg import unroll_matrices
-from symgrad.rewrite.simplify import is_straight, simplify
-from symgrad.rewrite.unroll import split_short_axes
 
+#: The passes that leave a block only the operations that emitters know.
+Prepare: TypeAlias = Callable[[Sequence[Node]], list[Node]]
 #: What a call is taken to cost for each element of its operands.
 _CALL_PRICE = 20
 
 
 def without_tables(program: g.Program) -> tuple[g.Program, list[g.Table]]:
     """The program with its constant arrays as further inputs, and their contents."""
-    tables = [node for node in g.walk(program.roots) if node.op == "data"]
+    tables = [node for node in g.walk(program.roots) if node.op is Op.DATA]
     if not tables:
         return program, []
     first = len(program.inputs)
     inputs = [g.variable(first + k, node.dtype, node.shape) for k, node in enumerate(tables)]
     roots = g.replace(program.roots, dict(zip(tables, inputs)))
-    return program.with_roots(roots, [*program.inputs, *inputs]), [node.attr for node in tables]
+    return program.with_roots(roots, [*program.inputs, *inputs]), [node.table for node in tables]
 
 
-def schedule(program: g.Program, machine: Machine) -> Schedule:
-    """The loops of a program that has no tables."""
+def schedule(program: g.Program, machine: Machine, prepare: Prepare) -> Schedule:
+    """The loops of a simplified program that has no tables."""
     arrays = Arrays()
     inputs = [
-        x if x.op == "size" else arrays.new("input", x.dtype, x.shape) for x in program.inputs
+        x if x.op is Op.SIZE else arrays.new("input", x.dtype, x.shape) for x in program.inputs
     ]
     outputs = [arrays.new("output", out.dtype, out.shape) for out in program.outputs]
-    roots = g.replace(
-        simplify(unroll_matrices(program.roots)),
-        {a: b for a, b in zip(program.inputs, inputs) if a is not b},
-    )
+    roots = g.replace(program.roots, {a: b for a, b in zip(program.inputs, inputs) if a is not b})
     sizes = typical_sizes(inputs, roots)
     largest = max([elements(x, sizes) for x in (*inputs, *outputs)], default=0)
-    lowering = _Lowering(arrays, machine, sizes, max(4 * largest, 2**16))
+    lowering = _Lowering(arrays, machine, sizes, max(4 * largest, 2**16), prepare)
     body, work = lowering.statements(roots[: len(outputs)], outputs, roots[len(outputs) :])
     return Schedule(
-        [None if x.op == "size" else x.attr for x in inputs],
-        [x.attr for x in outputs],
+        [None if x.op is Op.SIZE else x.identity for x in inputs],
+        [x.identity for x in outputs],
         body,
         [buffer for buffer in ir.used_buffers(body) if buffer.role == "scratch"],
         work,
@@ -68,10 +63,10 @@ def schedule(program: g.Program, machine: Machine) -> Schedule:
 
 class _Lowering:
     def __init__(
-        self, arrays: Arrays, machine: Machine, sizes: dict[Node, int], limit: int
+        self, arrays: Arrays, machine: Machine, sizes: dict[Node, int], limit: int, prepare: Prepare
     ) -> None:
         self.arrays, self.machine, self.sizes, self.limit = arrays, machine, sizes, limit
-        self.depth = 0
+        self.prepare, self.depth = prepare, 0
 
     def statements(
         self,
@@ -81,20 +76,12 @@ class _Lowering:
         totals: Sequence[Node] = (),
     ) -> tuple[list[Statement], Node]:
         """Statements that put the roots in the targets, and about how much work they are."""
-        nodes = [*roots, *failures]
-        machine, has_loops = self.machine, not is_straight(nodes)
-        if has_loops:
-            split = split_short_axes(nodes)
-            nodes = nodes if split == nodes else inline_cheap(split)
-            nodes = with_products(nodes) if machine.vectors else nodes
-        nodes = to_primitives(nodes, machine)
-        if has_loops:
-            nodes = inline_views(nodes)
-            if any(node.op == "extern" and node.attr.python_callback for node in g.walk(nodes)):
-                # The interpreter runs one thread at a time, and keeps an exception for that thread.
-                machine = dataclasses.replace(machine, threads=False)
-        definitions = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays, totals)
-        phases, layouts = self._arranged(definitions, targets)
+        machine, nodes = self.machine, self.prepare([*roots, *failures])
+        if any(node.op == "extern" and node.function.python_callback for node in g.walk(nodes)):
+            # The interpreter runs one thread at a time, and keeps an exception for that thread.
+            machine = dataclasses.replace(machine, threads=False)
+        computations = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays, totals)
+        phases, layouts = self._arranged(computations, targets)
 
         addresses = Addresses(layouts)
         body: list[Statement] = []
@@ -115,10 +102,10 @@ class _Lowering:
         return body, work
 
     def _arranged(
-        self, definitions: Sequence[Definition], targets: Sequence[Node]
+        self, computations: Sequence[Computation], targets: Sequence[Node]
     ) -> tuple[list[tuple[Phase, list[Fused]]], Layouts]:
         """Fuse, and fuse again if that shows arrays to recompute, or to repack."""
-        flow = Dataflow(definitions, targets, self.sizes)
+        flow = Dataflow(computations, targets, self.sizes)
         phases = fuse(flow)
         if changed := recomputed(flow, phases, self.limit, self.arrays):
             flow = Dataflow(changed, targets, self.sizes)
@@ -133,19 +120,21 @@ class _Lowering:
             flow = Dataflow(changed, targets, self.sizes)
             phases, may_repack = fuse(flow), False
 
-    def _opaque(self, definition: Definition, addresses: Addresses) -> tuple[list[Statement], Node]:
-        assert definition.opaque
-        node, results = definition.opaque
+    def _opaque(
+        self, computation: Computation, addresses: Addresses
+    ) -> tuple[list[Statement], Node]:
+        assert computation.opaque
+        node, results = computation.opaque
         if isinstance(results, int):
             return [ir.Fail(addresses.loaded([node])[0], results)], g.integer(0)
-        if node.op == "scan":
+        if node.op is Op.SCAN:
             return lower_scan(self, node, results)
-        rank = node.attr.rank
-        operands, outputs = (tuple([x.attr for x in xs]) for xs in (node.args[rank:], results))
-        if isinstance(node.attr.routine, MatrixProduct):
+        rank = node.site.rank
+        operands, outputs = (tuple([x.identity for x in xs]) for xs in (node.args[rank:], results))
+        if isinstance(node.site.routine, MatrixProduct):
             a, b = operands
             return product_loops(
-                a, b, outputs[0], node.attr.routine.transposed, self.machine, self.arrays
+                a, b, outputs[0], node.site.routine.transposed, self.machine, self.arrays
             )
         work = sum((buffer.size for buffer in operands), g.integer(1000)) * _CALL_PRICE
-        return [ir.Call(node.attr, node.args[:rank], operands, outputs)], work
+        return [ir.Call(node.site, node.args[:rank], operands, outputs)], work

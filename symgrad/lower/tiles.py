@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.lower.loops import Loop, Nest, Store, least
 from symgrad.lower.machine import Machine
 
@@ -64,7 +64,7 @@ def _sharing(nest: Nest) -> list[Loop]:
     ):
         return []
     inside = g.walk([n for s in nest.stores for n in (s.value, s.guard)], lambda n: bool(n.free))
-    loads = [node for node in inside if node.op == "load" and nest.vector in node.free]
+    loads = [node for node in inside if node.op is Op.LOAD and nest.vector in node.free]
     limits = {i for loop in nest.loops for i in loop.start.free | loop.stop.free}
     return [
         loop

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, guess, points, price
-from symgrad.lower.definitions import Arrays, Definition, Write
+from symgrad.lower.computations import Arrays, Computation, Write
 from symgrad.lower.fusion import Cluster, Dataflow, is_elementwise
 from symgrad.lower.recompute import with_reads_of
 
@@ -51,20 +51,20 @@ def fused(flow: Dataflow, group: Cluster) -> Fused:
     done: dict[Node, Node] = {}
     renamings: dict[tuple[Node, ...], dict[Node, Node]] = {}
     writes = []
-    for definition, own in group.items():
-        for write in definition.writes:
+    for computation, own in group.items():
+        for write in computation.writes:
             nodes = g.substitute_all(
                 write.nodes, dict(zip(own, loops)), renamings.setdefault(own, {})
             )
             for node in g.walk(nodes, lambda n: bool(n.free), done) if len(group) > 1 else ():
-                if node.op == "read" and node.args[0] in passed:
+                if node.op is Op.READ and node.args[0] in passed:
                     done[node] = passed[node.args[0]]
                 else:
                     done[node] = (
                         g.rebuild(node, [done[a] for a in node.args]) if node.free else node
                     )
             write = write.with_nodes([done.get(node, node) for node in nodes])
-            if is_elementwise(definition) and len(flow.writers[write.array]) == 1 and loops:
+            if is_elementwise(computation) and len(flow.writers[write.array]) == 1 and loops:
                 passed[write.array] = write.value
                 readers = flow.readers.get(write.array, ())
                 if flow.is_temporary(write.array) and all(d in group for d in readers):
@@ -72,7 +72,7 @@ def fused(flow: Dataflow, group: Cluster) -> Fused:
             writes.append(write)
     roots = [node for write in writes for node in write.nodes]
     inside = [node for node in g.walk(roots, lambda n: bool(n.free)) if node.free]
-    reads = [node for node in inside if node.op == "read"]
+    reads = [node for node in inside if node.op is Op.READ]
     total = sum(price(node) for node in inside if not node.plain) + 2 * (len(reads) + len(writes))
     return Fused(loops, writes, group, reads, total if loops else next(iter(group)).price)
 
@@ -170,7 +170,7 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
         else:
             cost += share * (_SCATTER if write.continues else _STRIDED_STORE)
     length = max(guess(g.extent(index), sizes), 1)
-    unknown = 1.0 if g.extent(index).op == "const" or length > 1000 else 1.4
+    unknown = 1.0 if g.extent(index).op is Op.CONST or length > 1000 else 1.4
     return cost * unknown * math.ceil(length / _LANES) * _LANES / length, repack
 
 
@@ -191,21 +191,21 @@ def _order(nest: Fused, layouts: Layouts) -> tuple[Node, ...]:
     return tuple(order)
 
 
-def repacked(nests: Sequence[Fused], flow: Dataflow, arrays: Arrays) -> list[Definition] | None:
-    """The definitions with the copies that the nests asked for. None if they asked for none."""
+def repacked(nests: Sequence[Fused], flow: Dataflow, arrays: Arrays) -> list[Computation] | None:
+    """The computations with the copies that the nests asked for. None if they asked for none."""
     wishes = {d: nest.repack for nest in nests for d in nest.members if nest.repack}
     copies: dict[tuple[Node, int], Node] = {}
     result = []
-    for definition in flow.definitions:
-        own = [wish for wish in wishes.get(definition, ()) if wish[0] in definition.reads]
+    for computation in flow.computations:
+        own = [wish for wish in wishes.get(computation, ()) if wish[0] in computation.reads]
         for array, axis in own:
             if (array, axis) not in copies:
                 copies[array, axis] = copy = arrays.new("scratch", array.dtype, array.shape)
                 at = g.axes(array.shape)
-                loops = tuple([i for i in at if i.op == "index"])
-                result.append(Definition(loops, [Write(copy, at, g.element(array))]))
+                loops = tuple([i for i in at if i.op is Op.INDEX])
+                result.append(Computation(loops, [Write(copy, at, g.element(array))]))
         mapping = {array: copies[array, axis] for array, axis in own}
         result.append(
-            with_reads_of(definition, mapping) if own else dataclasses.replace(definition)
+            with_reads_of(computation, mapping) if own else dataclasses.replace(computation)
         )
     return result if copies else None

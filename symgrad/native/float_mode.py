@@ -20,7 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Code(NamedTuple):
+class ModeIR(NamedTuple):
     """LLVM IR for this thread's mode, as an integer that is 0 for the default."""
 
     declarations: str
@@ -31,7 +31,7 @@ class Code(NamedTuple):
 
 
 # MXCSR is 0x1F80 by default, and its low six bits are flags.
-_X86 = Code(
+_X86 = ModeIR(
     "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
     """%mxcsr = alloca i64
     call void @llvm.x86.sse.stmxcsr(ptr %mxcsr)
@@ -43,16 +43,16 @@ _X86 = Code(
     store i64 {name}, ptr %mxcsr
     call void @llvm.x86.sse.ldmxcsr(ptr %mxcsr)""",
 )
-_ARM = Code(
+_ARM = ModeIR(
     "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
     "%mode = call i64 @llvm.aarch64.get.fpcr()",
     "call void @llvm.aarch64.set.fpcr(i64 {mode})",
 )
-_OTHER = Code("", "%mode = add i64 0, 0", "")
+_OTHER = ModeIR("", "%mode = add i64 0, 0", "")
 _kept: list[jit.Library] = []
 
 
-def code() -> Code:
+def code() -> ModeIR:
     """Processors of other kinds are left in the mode that they are in."""
     architecture = jit.processor().triple.split("-")[0]
     return {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(architecture, _OTHER)

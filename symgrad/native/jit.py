@@ -9,8 +9,8 @@ import sys
 import weakref
 from typing import Any, NamedTuple
 
+from symgrad.base.locks import fork_waits_for, lasting_lock
 from symgrad.native import capi
-from symgrad.native.locks import fork_waits_for, lasting_lock
 
 #: Held for every use of LLVM: its target machine cannot be shared, nor its work cut by a fork.
 lock = lasting_lock(fork_waits=True)

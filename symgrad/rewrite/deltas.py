@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 
 class Eliminated(NamedTuple):
@@ -19,7 +19,7 @@ class Eliminated(NamedTuple):
 
 def equations(condition: Node) -> list[Node]:
     """The equalities between indices that the condition requires."""
-    return [c for c in g.conjuncts(condition) if c.op == "eq0" and c.free]
+    return [c for c in g.conjuncts(condition) if c.op is Op.EQ0 and c.free]
 
 
 def eliminate(
@@ -33,12 +33,12 @@ def eliminate(
 
     New indices avoid those of `used`. With `only_exact`, no solution needs a division.
     """
-    left = [i for i in over if i.op == "index"]
+    left = [i for i in over if i.op is Op.INDEX]
     values: dict[Node, Node] = {}
     original = set(left)
     while left:
         # Equations with the lowest numbers first: those tie an index to a Jacobian's row.
-        candidates = sorted(equations(condition), key=lambda c: min(i.attr for i in c.free))
+        candidates = sorted(equations(condition), key=lambda c: min(i.number for i in c.free))
         sides = [c.args[0] for c in candidates if usable is None or usable(c)]
         step = next(filter(None, (_solve(side, left, only_exact) for side in sides)), None)
         parts: Sequence[Node] = ()
@@ -47,7 +47,7 @@ def eliminate(
         if step is None:
             break
         index, value = step
-        left = [i for i in (*left, *parts) if i is not index and i.op == "index"]
+        left = [i for i in (*left, *parts) if i is not index and i.op is Op.INDEX]
         condition, *new = g.substitute_all([condition, *values.values()], {index: value})
         condition &= g.in_range([value], [g.extent(index)])
         values = dict(zip(values, new)) | ({index: value} if index in original else {})
@@ -80,7 +80,9 @@ def _split(
 ) -> tuple[tuple[Node, Node] | None, Sequence[Node]]:
     """Write an index that is only seen through `i // m` as `q*m + r`, which undoes a reshape."""
     for side in sides:
-        for atom in {a: None for monomial in g.terms(side) for a in monomial if a.op == "floordiv"}:
+        for atom in {
+            a: None for monomial in g.terms(side) for a in monomial if a.op is Op.FLOORDIV
+        }:
             (i, shift), m = g.offset(atom.args[0]), atom.args[1]
             if i not in over or shift < 0 or not m.plain or m.free or not g.nonnegative(m):
                 continue
@@ -108,7 +110,7 @@ def bounds(index: Node, conditions: Iterable[Node]) -> Bounds:
     """The limits that the conditions put on an index, beside those of its own range."""
     found = Bounds([], [], [])
     for condition in conditions:
-        line = g.affine(condition.args[0], index) if condition.op == "ge0" else None
+        line = g.affine(condition.args[0], index) if condition.op is Op.GE0 else None
         slope = g.fixed(line[0]) if line else None
         if not line or not slope:
             found.rest.append(condition)
@@ -137,12 +139,12 @@ def unmasked(node: Node) -> tuple[Node, Node]:
     """`(condition, value)` such that the node is the value there and zero elsewhere."""
     conditions, negative = [], False
     while True:
-        if node.op == "neg" and node.args[0].op == "select":
+        if node.op is Op.NEG and node.args[0].op is Op.SELECT:
             node, negative = node.args[0], not negative
-        elif node.op == "select" and g.is_zeros(node.args[2]):
+        elif node.op is Op.SELECT and g.is_zeros(node.args[2]):
             conditions.append(node.args[0])
             node = node.args[1]
-        elif node.op == "select" and g.is_zeros(node.args[1]):
+        elif node.op is Op.SELECT and g.is_zeros(node.args[1]):
             conditions.append(~node.args[0])
             node = node.args[2]
         else:
@@ -169,15 +171,15 @@ def solved(condition: Node, unknown: Callable[[Node], bool]) -> tuple[Node, dict
     """
     pending = list(g.conjuncts(condition))
     # Each entry of a scalar formula's Jacobian comes here, with nothing to solve.
-    sides = dict([g.offset(c.args[0]) for c in pending if c.op == "eq0"])
-    if len(sides) == len(pending) and all(i.op == "index" and unknown(i) for i in sides):
+    sides = dict([g.offset(c.args[0]) for c in pending if c.op is Op.EQ0])
+    if len(sides) == len(pending) and all(i.op is Op.INDEX and unknown(i) for i in sides):
         return condition, {i: g.integer(-constant) for i, constant in sides.items()}
     values: dict[Node, Node] = {}
     rest = []
     while pending:
-        pending.sort(key=lambda c: max((i.attr for i in c.free), default=0))
+        pending.sort(key=lambda c: max((i.number for i in c.free), default=0))
         equation = pending.pop()
-        candidates = g.by_number(filter(unknown, equation.free)) if equation.op == "eq0" else []
+        candidates = g.by_number(filter(unknown, equation.free)) if equation.op is Op.EQ0 else []
         steps = (_solve(equation.args[0], [i], only_exact=True) for i in reversed(candidates))
         step = next(filter(None, steps), None)
         if step is None:

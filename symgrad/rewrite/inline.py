@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, points, price_up_to
 
 #: How many operations may be repeated to save storing an element and loading it again.
@@ -23,19 +23,19 @@ def _inline(roots: Sequence[Node], wanted: Callable[[Node, Node], bool]) -> list
     substitutions: dict[tuple[tuple[Node, ...], ...], dict[Node, Node]] = {}
     for node in g.walk(roots):
         args = [done[arg] for arg in node.args]
-        if node.op == "read" and node.args[0] in chosen:
+        if node.op is Op.READ and node.args[0] in chosen:
             own, at = g.axes(args[0].shape), tuple(args[1:])
             known = substitutions.setdefault((own, at), {})
             [done[node]] = g.substitute_all([args[0].args[0]], dict(zip(own, at)), known)
             continue
         done[node] = g.rebuild(node, args)
-        if node.op == "build" and done[node].op == "build" and wanted(node, done[node]):
+        if node.op is Op.BUILD and done[node].op is Op.BUILD and wanted(node, done[node]):
             chosen.add(node)
     return [done[root] for root in roots]
 
 
 def _is_view(body: Node) -> bool:
-    return (body.args[0] if body.op == "neg" else body).op == "read"
+    return (body.args[0] if body.op is Op.NEG else body).op is Op.READ
 
 
 def inline_views(roots: Sequence[Node]) -> list[Node]:
@@ -44,7 +44,7 @@ def inline_views(roots: Sequence[Node]) -> list[Node]:
 
 def inline_elementwise(roots: Sequence[Node]) -> list[Node]:
     """Inline every array but those that are reductions, whatever it costs."""
-    return _inline(roots, lambda _, new: new.args[0].op != "reduce")
+    return _inline(roots, lambda _, new: new.args[0].op is not Op.REDUCE)
 
 
 def inline_cheap(roots: Sequence[Node]) -> list[Node]:
@@ -53,12 +53,12 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
     reads: dict[Node, list[Node]] = {}
     kept = set(roots)
     for node in order:
-        if node.op == "read":
+        if node.op is Op.READ:
             reads.setdefault(node.args[0], []).append(node)
         elif node.dtype == g.TUPLE:
             kept.update(node.args)
     compared, owners = _compared(order), _owners(order)
-    reducing = _Holding(lambda node: node.op == "reduce")
+    reducing = _Holding(lambda node: node.op is Op.REDUCE)
     sharing = _Holding(lambda node: len(owners.get(node, ())) > 1 and price_up_to(node, 8) > 8)
 
     def wanted(old: Node, new: Node) -> bool:
@@ -111,7 +111,7 @@ def _is_deep(body: Node) -> bool:
     stack, seen = [(body, 0)], {body}
     while stack and len(seen) <= _MOST_MOVED:
         node, loops = stack.pop()
-        loops += node.op == "reduce"
+        loops += node.op is Op.REDUCE
         if loops > _DEEPEST_MOVED:
             return True
         fresh = [arg for arg in node.args if arg.free and arg not in seen]
@@ -122,7 +122,7 @@ def _is_deep(body: Node) -> bool:
 
 def _is_permutation(read: Node) -> bool:
     moving = [at for at, n in zip(read.args[1:], read.args[0].shape) if g.fixed(n) != 1]
-    return all(at.op == "index" for at in moving) and len(set(moving)) == len(moving)
+    return all(at.op is Op.INDEX for at in moving) and len(set(moving)) == len(moving)
 
 
 def _passes(read: Node) -> int:
@@ -133,18 +133,18 @@ def _passes(read: Node) -> int:
 
 
 def _has_long_choice(body: Node) -> bool:
-    tops = g.walk([body], lambda node: node.op in ("choose", "neg") and bool(node.free))
-    tops += body.args if body.op in ("add", "select") else ()
-    return any(node.op == "choose" and len(node.args) > _LONGEST_CHOICE + 1 for node in tops)
+    tops = g.walk([body], lambda node: node.op in (Op.CHOOSE, Op.NEG) and bool(node.free))
+    tops += body.args if body.op in (Op.ADD, Op.SELECT) else ()
+    return any(node.op is Op.CHOOSE and len(node.args) > _LONGEST_CHOICE + 1 for node in tops)
 
 
 def _compared(order: Sequence[Node]) -> set[Node]:
     """Arrays that a maximum is taken of. Finding its place needs the very same bits again."""
     found: set[Node] = set()
     for node in reversed(order):
-        is_extreme = node.op == "reduce" and node.attr in ("max", "min") and node.dtype == g.REAL
-        if is_extreme or (node in found and node.op == "read"):
+        is_extreme = node.op is Op.REDUCE and node.kind in ("max", "min") and node.dtype == g.REAL
+        if is_extreme or (node in found and node.op is Op.READ):
             found.add(node.args[0])
-        elif node in found and node.op in ("neg", "select"):
-            found.update(node.args[node.op == "select" :])
+        elif node in found and node.op in (Op.NEG, Op.SELECT):
+            found.update(node.args[node.op is Op.SELECT :])
     return found

@@ -11,22 +11,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Check, Complaint, Node
+from symgrad.graph import Check, Diagnostic, Node, Op
 
 #: Where a node is spoilt, by cause. It is shared between nodes, and never changed.
-Spoilt: TypeAlias = Mapping[Complaint, Node]
+Spoilt: TypeAlias = Mapping[Diagnostic, Node]
 
 _SOUND: Spoilt = {}
 
 
 def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
     """The outputs without `require` nodes, and the checks that take their place."""
-    if not any(node.op == "require" for node in g.walk_steps(outputs)):
+    if not any(node.op is Op.REQUIRE for node in g.walk_steps(outputs)):
         return list(outputs), []
     spread = _Spread(outputs, _always_used(outputs), {})
     for output in outputs:
-        for complaint, where in spread.spoilt.get(output, _SOUND).items():
-            spread.fail(complaint, _anywhere(where))
+        for diagnostic, where in spread.spoilt.get(output, _SOUND).items():
+            spread.fail(diagnostic, _anywhere(where))
     return [spread.clean[output] for output in outputs], spread.checks()
 
 
@@ -41,8 +41,8 @@ def program_of(
 def impose(checks: Sequence[Check], outputs: Sequence[Node]) -> list[Node]:
     """The reverse of `discharge`, for outputs that become part of another formula."""
     result = list(outputs)
-    for failed, complaint in checks:
-        result = [g.require(~failed, output, complaint) for output in result]
+    for failed, diagnostic in checks:
+        result = [g.require(~failed, output, diagnostic) for output in result]
     return result
 
 
@@ -57,11 +57,11 @@ def _always_used(roots: Sequence[Node]) -> set[Node]:
     for node in reversed(g.walk(roots)):
         if node not in used:
             continue
-        if node.op in ("select", "choose"):
+        if node.op in (Op.SELECT, Op.CHOOSE):
             used.add(node.args[0])
-        elif node.op == "scan":
-            inside = _always_used(node.attr.outputs)
-            used.update(a for a, slot in zip(node.args[1:], node.attr.inputs) if slot in inside)
+        elif node.op is Op.SCAN:
+            inside = _always_used(node.step.outputs)
+            used.update(a for a, slot in zip(node.args[1:], node.step.inputs) if slot in inside)
         elif not _guards(node):
             used.update(node.args)
     return used
@@ -69,7 +69,7 @@ def _always_used(roots: Sequence[Node]) -> set[Node]:
 
 def _guards(node: Node) -> list[Node]:
     """The masks in a condition such as `(i < n - 1) & (x[i + 1] > 0)`."""
-    return [part for part in node.args if part.plain] if node.op in ("and", "or") else []
+    return [part for part in node.args if part.plain] if node.op in (Op.AND, Op.OR) else []
 
 
 def _merged(parts: Iterable[Spoilt]) -> Spoilt:
@@ -79,8 +79,8 @@ def _merged(parts: Iterable[Spoilt]) -> Spoilt:
     return {c: g.any_of([p[c] for p in distinct if c in p]) for c in _causes(distinct)}
 
 
-def _causes(parts: Iterable[Spoilt]) -> list[Complaint]:
-    return list(dict.fromkeys(complaint for part in parts for complaint in part))
+def _causes(parts: Iterable[Spoilt]) -> list[Diagnostic]:
+    return list(dict.fromkeys(diagnostic for part in parts for diagnostic in part))
 
 
 def _each(spoilt: Spoilt, change: Callable[[Node], Node]) -> Spoilt:
@@ -98,16 +98,16 @@ class _Spread:
         self.used = used
         self.clean: dict[Node, Node] = {}
         self.spoilt = dict(seeds)
-        self.failures: dict[Complaint, list[Node]] = {}
+        self.failures: dict[Diagnostic, list[Node]] = {}
         self.results: dict[Node, list[Spoilt]] = {}
         for node in g.walk(roots):
             args = [self.clean[arg] for arg in node.args]
-            self.clean[node] = args[1] if node.op == "require" else g.rebuild(node, args)
+            self.clean[node] = args[1] if node.op is Op.REQUIRE else g.rebuild(node, args)
             if spoilt := self.follow(node, args):
                 self.spoilt[node] = spoilt
 
-    def fail(self, complaint: Complaint, condition: Node) -> None:
-        self.failures.setdefault(complaint, []).append(condition)
+    def fail(self, diagnostic: Diagnostic, condition: Node) -> None:
+        self.failures.setdefault(diagnostic, []).append(condition)
 
     def checks(self) -> list[Check]:
         joined = [Check(g.any_of(parts), c) for c, parts in self.failures.items()]
@@ -115,67 +115,71 @@ class _Spread:
 
     def follow(self, node: Node, args: list[Node]) -> Spoilt:
         op = node.op
-        if op == "result":
-            return self.results[node.args[0]][node.attr] if node.args[0] in self.results else _SOUND
+        if op is Op.RESULT:
+            return (
+                self.results[node.args[0]][node.number] if node.args[0] in self.results else _SOUND
+            )
         parts = [self.spoilt.get(arg, _SOUND) for arg in node.args]
-        if op == "scan":
+        if op is Op.SCAN:
             self.results[node] = self.through_scan(node, args, parts)
             return _SOUND
-        if op == "require" and node in self.used:
-            self.fail(node.attr, _anywhere(~args[0]))
-        elif op == "require":
-            parts.append(_each({node.attr: args[0]}, g.negate))
+        if op is Op.REQUIRE and node in self.used:
+            self.fail(node.diagnostic, _anywhere(~args[0]))
+        elif op is Op.REQUIRE:
+            parts.append(_each({node.diagnostic: args[0]}, g.negate))
         if not any(parts):
             return _SOUND
 
-        if op == "select":
+        if op is Op.SELECT:
             (condition, *_), (own, yes, no) = args, parts
             if yes is not no:
                 parts = [own, _each(yes, condition.__and__), _each(no, (~condition).__and__)]
-        elif op == "choose":
+        elif op is Op.CHOOSE:
             chosen = {
                 c: g.choose(args[0], [item.get(c, g.FALSE) for item in parts[1:]])
                 for c in _causes(parts[1:])
             }
             parts = [parts[0], chosen]
-        elif op == "read":
+        elif op is Op.READ:
             parts[0] = _each(parts[0], lambda where: g.read(where, args[1:]))
-        elif op == "build":
+        elif op is Op.BUILD:
             return _each(parts[0], lambda where: g.build(args[1:], where))
-        elif op == "reduce":
+        elif op is Op.REDUCE:
             return _each(parts[0], lambda where: g.reduce("any", args[1:], where))
-        elif op == "call":
+        elif op is Op.CALL:
             self.results[node] = _through_call(self.clean[node], parts)
             return _SOUND
         elif guards := _guards(node):
-            undecided = g.all_of(guards) if op == "and" else g.all_of(map(g.negate, guards))
+            undecided = g.all_of(guards) if op is Op.AND else g.all_of(map(g.negate, guards))
             return _each(_merged(parts), undecided.__and__)
         return _merged(parts)
 
     def through_scan(self, node: Node, args: list[Node], parts: list[Spoilt]) -> list[Spoilt]:
-        step, operands = node.attr, parts[1:]
+        step, operands = node.step, parts[1:]
         inside = _always_used(step.outputs) if node in self.used else set()
         # A first walk finds the causes. Then each input of the step gets a twin for each of them.
         inner = _Spread(step.outputs, inside, {})
         outputs = tuple([inner.clean[out] for out in step.outputs])
         clean = g.Step(step.inputs, outputs, step.carries, step.xs, step.reverse)
-        self.clean[node] = g.intern("scan", tuple(args), clean, g.TUPLE)
-        for failed, complaint in inner.checks():
+        self.clean[node] = g.intern(Op.SCAN, tuple(args), clean, g.TUPLE)
+        for failed, diagnostic in inner.checks():
             flag = g.placeholder(g.BOOL, ())
             [last] = _beside(clean, args, [(flag, g.FALSE, flag | failed)], [], [], [])
-            self.fail(complaint, last)
+            self.fail(diagnostic, last)
 
-        results: list[dict[Complaint, Node]] = [{} for _ in outputs]
-        for complaint in _causes([*operands, *(inner.spoilt.get(o, {}) for o in step.outputs)]):
+        results: list[dict[Diagnostic, Node]] = [{} for _ in outputs]
+        for diagnostic in _causes([*operands, *(inner.spoilt.get(o, {}) for o in step.outputs)]):
             twins = [
-                g.placeholder(g.BOOL, slot.shape) if k < step.carries or complaint in part else None
+                g.placeholder(g.BOOL, slot.shape)
+                if k < step.carries or diagnostic in part
+                else None
                 for k, (slot, part) in enumerate(zip(step.inputs, operands))
             ]
-            seeds = {slot: {complaint: twin} for slot, twin in zip(step.inputs, twins) if twin}
+            seeds = {slot: {diagnostic: twin} for slot, twin in zip(step.inputs, twins) if twin}
             spoilt = _Spread(step.outputs, inside, seeds).spoilt
-            nexts = [spoilt.get(o, _SOUND).get(complaint, _nowhere(o.shape)) for o in step.outputs]
+            nexts = [spoilt.get(o, _SOUND).get(diagnostic, _nowhere(o.shape)) for o in step.outputs]
             pairs = [
-                (twin, part.get(complaint, _nowhere(twin.shape))) if twin else None
+                (twin, part.get(diagnostic, _nowhere(twin.shape))) if twin else None
                 for twin, part in zip(twins, operands)
             ]
             rows = step.carries + step.xs
@@ -192,7 +196,7 @@ class _Spread:
                 nexts[step.carries :],
             )
             for result, where in zip(results, found):
-                result[complaint] = where
+                result[diagnostic] = where
         return list(results)
 
 
@@ -232,7 +236,7 @@ def _beside(
 
 def _through_call(node: Node, parts: Sequence[Spoilt]) -> list[Spoilt]:
     """One spoilt entry of an operand spoils every result at that point of the batch."""
-    site = node.attr
+    site = node.site
     batch = g.axes(node.args[: site.rank])
 
     def at_point(where: Node, leading: tuple[int, ...]) -> Node:

@@ -7,25 +7,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 
 def merge_scans(roots: Sequence[Node]) -> list[Node]:
     """Make one of scans that differ only in their `ys`, as a value and its derivative's do."""
 
     def family(scan: Node) -> Any:
-        step = scan.attr
+        step = scan.step
         return scan.args, dataclasses.replace(step, outputs=step.outputs[: step.carries])
 
     order = g.walk(roots)
     rows: dict[Any, dict[Node, None]] = {}
     for node in order:
-        if node.op == "scan":
-            ys = node.attr.outputs[node.attr.carries :]
+        if node.op is Op.SCAN:
+            ys = node.step.outputs[node.step.carries :]
             rows.setdefault(family(node), {}).update(dict.fromkeys(ys))
 
     def merged(scan: Node, args: list[Node]) -> list[Node]:
-        step, ys = scan.attr, list(rows[family(scan)])
+        step, ys = scan.step, list(rows[family(scan)])
         whole = dataclasses.replace(step, outputs=(*step.outputs[: step.carries], *ys))
         results = g.scan_of(whole, args[0], args[1:])
         own = [results[step.carries + ys.index(y)] for y in step.outputs[step.carries :]]
@@ -40,10 +40,10 @@ def _with_scans(
     done: dict[Node, Any] = {}
     for node in order:
         args = [done.get(arg, arg) for arg in node.args]
-        if node.op == "scan":
+        if node.op is Op.SCAN:
             done[node] = results_of(node, args)
-        elif node.op == "result" and node.args[0].op == "scan":
-            done[node] = args[0][node.attr]
+        elif node.op is Op.RESULT and node.args[0].op is Op.SCAN:
+            done[node] = args[0][node.number]
         else:
             done[node] = g.rebuild(node, args)
     return [done[root] for root in roots]
@@ -52,14 +52,14 @@ def _with_scans(
 def prune_scans(roots: Sequence[Node]) -> list[Node]:
     """Drop the carries, `ys` and operands that no root depends on."""
     order = g.walk(roots)
-    if not any(node.op == "scan" for node in order):
+    if not any(node.op is Op.SCAN for node in order):
         return list(roots)
     live = set(roots)
     plans: dict[Node, tuple[g.Step, list[int], list[int]]] = {}
     for node in reversed(order):
-        if node in live and node.op == "scan":
+        if node in live and node.op is Op.SCAN:
             used = [k for k, result in enumerate(g.results(node)) if result in live]
-            plans[node] = _pruned(node.attr, used)
+            plans[node] = _pruned(node.step, used)
             live.update([node.args[0], *(node.args[1 + k] for k in plans[node][1])])
         elif node in live:
             live.update(node.args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.rewrite.deltas import eliminate, equations, exists, masked_sum, unmasked
 from symgrad.rewrite.inline import inline_cheap, inline_elementwise, inline_views
 from symgrad.rewrite.scans import merge_scans, prune_scans
@@ -17,25 +17,25 @@ def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     Do not differentiate the result: it has forgotten `stop`.
     """
     ops = {node.op for node in g.walk_steps(roots)}
-    if not ops.isdisjoint(("name", "stop", "require", "derived", "order")):
+    if not ops.isdisjoint((Op.NAME, Op.STOP, Op.REQUIRE, "derived", "order")):
         roots = g.transform(roots, without_mark)
         ops = {node.op for node in g.walk_steps(roots)}
-    if "scan" in ops:
+    if Op.SCAN in ops:
         roots = prune_scans(merge_scans(roots))
-    return _flattened(roots, inline_all) if "build" in ops or "reduce" in ops else list(roots)
+    return _flattened(roots, inline_all) if Op.BUILD in ops or Op.REDUCE in ops else list(roots)
 
 
 def is_straight(roots: Sequence[Node]) -> bool:
     """Whether there is only scalar arithmetic, stacked into results, which no loop pass changes."""
     return all(
-        node.op in ("index", "choose")
-        or not (node.free or node.op in ("reduce", "scan") or _reads_built(node))
+        node.op in (Op.INDEX, Op.CHOOSE)
+        or not (node.free or node.op in (Op.REDUCE, Op.SCAN) or _reads_built(node))
         for node in g.walk(roots)
     )
 
 
 def _reads_built(node: Node) -> bool:
-    return node.op == "read" and node.args[0].op == "build"
+    return node.op is Op.READ and node.args[0].op is Op.BUILD
 
 
 def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
@@ -52,20 +52,22 @@ def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
 
 def without_mark(node: Node) -> Node:
     """The node's value, where the node only tells derivatives something."""
-    if node.op in ("name", "stop", "derived", "order"):
+    if node.op in (Op.NAME, Op.STOP, "derived", "order"):
         return node.args[0]
-    return node.args[1] if node.op == "require" else node
+    return node.args[1] if node.op is Op.REQUIRE else node
 
 
 def _without_idle_guards(node: Node) -> Node:
     """Drop "this size is not 0" from a mask, where an empty loop says so already."""
-    if node.op != "select" or not (sizes := [c for c in g.conjuncts(node.args[0]) if not c.free]):
+    if node.op is not Op.SELECT or not (
+        sizes := [c for c in g.conjuncts(node.args[0]) if not c.free]
+    ):
         return node
     condition, value, other = node.args
     loops = list(value.free)
-    total = value.args[0] if value.op == "neg" else value
-    total = total.args[0].args[0] if total.op == "read" and total.args[0].op == "build" else total
-    if total.op == "reduce" and total.attr == "sum" and g.is_zeros(other):
+    total = value.args[0] if value.op is Op.NEG else value
+    total = total.args[0].args[0] if total.op is Op.READ and total.args[0].op is Op.BUILD else total
+    if total.op is Op.REDUCE and total.kind == "sum" and g.is_zeros(other):
         loops += total.args[1:]
     idle = {g.extent(i) > 0 for i in loops}.intersection(sizes)
     return g.select(g.all_of(c for c in g.conjuncts(condition) if c not in idle), value, other)
@@ -73,10 +75,10 @@ def _without_idle_guards(node: Node) -> Node:
 
 def without_deltas(node: Node) -> Node:
     """A reduction with no loop over an index that an equation decides."""
-    if node.op != "reduce" or node.attr not in ("sum", "any"):
+    if node.op is not Op.REDUCE or node.kind not in ("sum", "any"):
         return node
     body, *over = node.args
-    if node.attr == "any":
+    if node.kind == "any":
         return exists(over, body)
     condition, value = unmasked(body)
     parts = [unmasked(part) for part in summands(value)]
@@ -92,9 +94,9 @@ def summands(node: Node, most: int = 4096) -> list[Node]:
     stack = [(node, False)]
     while stack:
         part, negative = stack.pop()
-        if part.op == "neg":
+        if part.op is Op.NEG:
             stack.append((part.args[0], not negative))
-        elif part.op == "add" and part.free and len(found) + len(stack) < most:
+        elif part.op is Op.ADD and part.free and len(found) + len(stack) < most:
             stack += [(arg, negative) for arg in part.args[::-1]]
         else:
             found.append(-part if negative else part)

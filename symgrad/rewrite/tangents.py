@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.rewrite.slopes import slope
+from symgrad.functions.slopes import slope
+from symgrad.graph import Node, Op
 
 #: What is not looked into: it is a variable of its own.
-OPAQUE = frozenset({"read", "reduce", "result", "choose", "stop"})
+OPAQUE = frozenset({Op.READ, Op.REDUCE, Op.RESULT, Op.CHOOSE, Op.STOP})
 
 
 def scalar_nodes(roots: Sequence[Node], leaves: Container[Node] = ()) -> list[Node]:

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.functions import make
+from symgrad.graph import Node, Op
 from symgrad.rewrite.deltas import equations, masked, unmasked
 
 SHORT_AXIS = 4
@@ -23,17 +23,17 @@ class Unroller:
         self._substitutions: dict[tuple[Node, int], dict[Node, Node]] = {}
 
     def chosen(self, indices: Sequence[Node], body: Node) -> list[Node]:
-        sized = [i for i in indices if i.op == "index" and g.extent(i).op == "const"]
+        sized = [i for i in indices if i.op is Op.INDEX and g.extent(i).op is Op.CONST]
         if not sized:
             return []
         known = self._selectors
         for node in g.walk([body], lambda n: bool(n.free), known):
             found = frozenset().union(*[known[a] for a in node.args]) if node.free else node.free
-            is_selector = node.op == "choose" and node.args[0].op == "index"
+            is_selector = node.op is Op.CHOOSE and node.args[0].op is Op.INDEX
             known[node] = (found | node.args[0].free if is_selector else found) & node.free
         picked, copies = [], 1
         for i in reversed(sized):
-            length = g.extent(i).attr
+            length = g.extent(i).literal
             is_short = length <= SHORT_AXIS and copies * length <= max(_MOST_COPIES, SHORT_AXIS**3)
             if length and (is_short or i in known[body]):
                 picked.append(i)
@@ -45,21 +45,21 @@ class Unroller:
             g.substitute_all(
                 [body], {index: g.integer(k)}, self._substitutions.setdefault((index, k), {})
             )[0]
-            for k in range(g.extent(index).attr)
+            for k in range(g.extent(index).literal)
         ]
 
     def reduction(self, node: Node) -> Node:
-        if node.op != "reduce" or not (short := self.chosen(node.args[1:], node.args[0])):
+        if node.op is not Op.REDUCE or not (short := self.chosen(node.args[1:], node.args[0])):
             return node
         body, over = node.args[0], [i for i in node.args[1:] if i not in short]
-        condition, value = unmasked(body) if node.attr == "sum" else (g.TRUE, body)
+        condition, value = unmasked(body) if node.kind == "sum" else (g.TRUE, body)
         if condition.free.isdisjoint(short):
-            inner = _combined(node.attr, self._all_copies(value, short))
-            return g.reduce(node.attr, over, masked(condition, inner))
+            inner = _combined(node.kind, self._all_copies(value, short))
+            return g.reduce(node.kind, over, masked(condition, inner))
         parts = self._all_copies(body, short)
         if equations(condition):
-            return _combined(node.attr, [g.reduce(node.attr, over, part) for part in parts])
-        return g.reduce(node.attr, over, _combined(node.attr, parts))
+            return _combined(node.kind, [g.reduce(node.kind, over, part) for part in parts])
+        return g.reduce(node.kind, over, _combined(node.kind, parts))
 
     def _all_copies(self, body: Node, indices: Sequence[Node]) -> list[Node]:
         parts = [body]
@@ -69,7 +69,7 @@ class Unroller:
 
     def array(self, node: Node) -> Node:
         """An array as a choice between one array for each place on its short axes."""
-        if node.op != "build" or not (short := self.chosen(g.axes(node.shape), node.args[0])):
+        if node.op is not Op.BUILD or not (short := self.chosen(g.axes(node.shape), node.args[0])):
             return self.reduction(node)
 
         def split(body: Node, indices: Sequence[Node]) -> Node:

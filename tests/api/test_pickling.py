@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.api import pickling
-from symgrad.frontend.trees import flatten
+from symgrad.base.trees import flatten
+from symgrad.program import pickling
 from tests.api import pickled, pickled_routines
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -16,6 +16,7 @@ import symgrad as sg
 from symgrad import graph as g
 from symgrad.frontend import dispatch
 from symgrad.frontend.numpy.elementwise import FORMULAS
+from symgrad.graph import Op
 
 a, b, k = sg.array("a"), sg.array("b"), sg.array("k", dtype=int)
 x, y, u = sg.array("x", "n"), sg.array("y", "m"), sg.array("u", 3)
@@ -124,7 +125,7 @@ def test_three_operands_are_contracted_in_pairs_and_never_through_a_large_array(
     for product in (np.einsum("ij,jk,k->i", S, S, x), np.einsum("i,j,ij", x, x, S)):
         nodes = g.walk([product._node])
         assert max(len(node.free) for node in nodes) == 2
-        assert all(len(node.shape) == 1 for node in nodes if node.op == "build")
+        assert all(len(node.shape) == 1 for node in nodes if node.op is Op.BUILD)
 
 
 def accumulate_in_place():

@@ -80,7 +80,7 @@ def test_a_function_of_jax_or_pytorch_says_to_write_numpy(module, names):
     for name in names:
         with pytest.raises(sg.UnsupportedError, match="Write np for"):
             sg.trace(lambda a, name=name: getattr(library, name)(a), a="n")
-    # Their complaints about anything else arrive unchanged.
+    # Their diagnostics about anything else arrive unchanged.
     with pytest.raises(TypeError) as caught:
         sg.trace(lambda a: getattr(library, names[0])("text"))
     assert not isinstance(caught.value, sg.Error)

@@ -7,7 +7,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.frontend.trees import flatten, unflatten
+from symgrad.base.trees import flatten, unflatten
 
 
 def python_scan(step, init, xs=None, length=None):

@@ -83,6 +83,7 @@ def work(seeds, options, pipe):
 
 
 def main():
+    os.environ["SYMGRAD_VERIFY_PASSES"] = "1"
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("start", type=int)
     parser.add_argument("count", type=int)

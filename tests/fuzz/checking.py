@@ -11,7 +11,8 @@ import scipy.sparse
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.frontend.trees import flatten
+from symgrad.base.trees import flatten
+from symgrad.graph import Op
 from symgrad.graph.cost import points
 from tests import exported, interpreter
 from tests.fuzz.cases import INDICES, takes
@@ -245,7 +246,7 @@ class _Trial:
         program = self.f._definition.program
         nodes = g.walk_steps(program.roots)
         sizes = {size: self.sizes.get(size.attr[0], self.sizes["b"]) for size in g.sizes_in(nodes)}
-        steps = max(self.sizes.values()) ** min(sum(node.op == "scan" for node in nodes), 2)
+        steps = max(self.sizes.values()) ** min(sum(node.op is Op.SCAN for node in nodes), 2)
         cost = sum(points(node.free, sizes) + 100 for node in nodes)
         if cost > _INTERPRETER_BUDGET or cost * steps > 10 * _INTERPRETER_BUDGET:
             return

@@ -1,7 +1,7 @@
 import pytest
 
-from symgrad.emit.llvm.state import Word
-from symgrad.runtime import state, thread_count, threads
+from symgrad.backends.cpu import state, thread_count, threads
+from symgrad.backends.cpu.llvm.state import Word
 
 
 @pytest.fixture(autouse=True)

@@ -52,11 +52,11 @@ def test_a_formula_gives_the_same_kernel_in_every_process():
     script = """if True:
         import hashlib, sys
         from symgrad import graph as g
-        from symgrad.runtime.kernel import llvm_for, loops_for
+        from symgrad.compile import llvm_for, loops_for, host
         from tests.graphs import GRAPHS, INPUTS, with_derivatives
         for name in sorted(GRAPHS, reverse=sys.argv[1] == "2"):
             program = g.Program(INPUTS, tuple(with_derivatives(GRAPHS[name]())))
-            text = str(llvm_for(program, loops_for(program, False), 2, False).module)
+            text = str(llvm_for(program, loops_for(program, host(False)), 2, False).module)
             print(name, hashlib.sha256(text.encode()).hexdigest())
     """
     runs = [

@@ -4,9 +4,10 @@ import sys
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.linalg.lapack import Solve
-from symgrad.graph.rows import Writer, read_rows
-from symgrad.runtime.identity import Identity
+from symgrad.backends.cpu.identity import Identity
+from symgrad.functions.table import OPERATIONS
+from symgrad.graph.rows import RowWriter, read_rows
+from symgrad.routines.linalg.lapack import Solve
 
 n = g.size("n")
 x = g.variable(0, g.REAL, [n])
@@ -25,10 +26,10 @@ def key(roots):
 
 
 def test_rows_give_the_same_nodes_back():
-    roots, writer, nodes = weighted([1.0, 2.0]), Writer(lambda value: value), []
+    roots, writer, nodes = weighted([1.0, 2.0]), RowWriter(lambda value: value), []
     numbers = writer.add(roots)
     assert all(k < row for row, (_, _, args, _) in enumerate(writer.rows) for k in args)
-    read_rows(writer.rows, lambda value: value, nodes)
+    read_rows(writer.rows, OPERATIONS, lambda value: value, nodes)
     assert [nodes[k] for k in numbers] == roots
 
 

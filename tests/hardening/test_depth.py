@@ -11,7 +11,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
-from symgrad.runtime.kernel import llvm_for, loops_for
+from symgrad.compile import host, llvm_for, loops_for
 from tests.hardening.process import run
 
 AT = np.array([2, 0, 1])
@@ -87,6 +87,6 @@ def test_the_gradient_of_nested_selects_grows_linearly():
             return np.sum(u)
 
         program = sg.trace(chain, v="n").grad()._definition.program
-        return str(llvm_for(program, loops_for(program, False), 1, False).module).count("\n")
+        return str(llvm_for(program, loops_for(program, host(False)), 1, False).module).count("\n")
 
     assert size(800) < 2.3 * size(400)

@@ -97,7 +97,7 @@ def test_a_handler_that_returns_changes_nothing():
 def test_a_call_on_another_thread_never_asks_for_the_gil():
     run("""
         import ctypes
-        from symgrad.runtime.kernel import kernel_for
+        from symgrad.compile import kernel_for
 
         n = sg.array("n", (), int)
         total = sg.function([n], np.sum(np.sin(sg.arange(n))))

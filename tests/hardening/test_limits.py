@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad import limits
+from symgrad.base import limits
 from symgrad.rewrite.simplify import simplify
 from tests.hardening.process import run
 

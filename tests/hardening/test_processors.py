@@ -3,10 +3,10 @@
 import llvmlite.binding as llvm
 import pytest
 
-from symgrad.emit.llvm import pool
-from symgrad.emit.llvm.recycler import write_recycler
-from symgrad.emit.llvm.watch import write_poll
-from symgrad.emit.llvm.writer import Module
+from symgrad.backends.cpu.llvm import pool
+from symgrad.backends.cpu.llvm.recycler import write_recycler
+from symgrad.backends.cpu.llvm.watch import write_poll
+from symgrad.backends.cpu.llvm.writer import Module
 from symgrad.native import jit
 from tests.hardening.process import run
 from tests.lower.test_speed_guards import fit, lennard_jones, llvm_of

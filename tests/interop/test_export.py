@@ -14,7 +14,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
-from symgrad.frontend.trees import flatten
+from symgrad.base.trees import flatten
 from tests.exported import SANITIZED, STRICT, load_python, run, run_all_in_c, run_c, run_python
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from sympy.utilities.lambdify import implemented_function
 
 import symgrad as sg
-from symgrad.runtime import state
+from symgrad.backends.cpu import state
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 3)), RNG.normal(size=9)
@@ -192,7 +192,7 @@ def test_an_exception_that_jitted_code_catches_is_gone():
 
 def test_a_result_beyond_the_memory_is_refused(monkeypatch):
     state.shared()  # It must not take up the limit below.
-    monkeypatch.setattr(sg.limits, "memory", lambda: 10**6)
+    monkeypatch.setattr(sg.base.limits, "memory", lambda: 10**6)
     kernel = sg.trace(lambda x: x[:, None] - x, x="n").kernel
     assert kernel(np.ones(300)).shape == (300, 300)
     with pytest.raises(MemoryError, match="does not fit in memory"):

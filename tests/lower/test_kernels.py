@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.compile import kernel_for
 from symgrad.rewrite.simplify import simplify
-from symgrad.runtime.kernel import kernel_for
 from tests.graphs import GRAPHS, INPUTS, values_for, with_derivatives
 from tests.interpreter import evaluate
 

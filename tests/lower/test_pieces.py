@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad.emit.llvm import pieces
+from symgrad.backends.cpu.llvm import pieces
 
 
 def long_formula(a, b):

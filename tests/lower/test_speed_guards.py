@@ -9,11 +9,12 @@ import scipy.special
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.emit.llvm.watch import watched_depth
+from symgrad.backends.cpu.llvm.watch import watched_depth
+from symgrad.compile import host, llvm_for, loops_for
+from symgrad.graph import Op
 from symgrad.lower import loops as ir
 from symgrad.lower.schedule import without_tables
 from symgrad.native import jit
-from symgrad.runtime.kernel import llvm_for, loops_for
 
 
 def fit(p, t, y):
@@ -60,18 +61,20 @@ def program_of(formula):
 
 
 def nests_of(formula):
-    plan = loops_for(program_of(formula), False)
+    plan = loops_for(program_of(formula), host(False))
     return [s for s in ir.each(plan.body) if isinstance(s, ir.Nest) and s.loops]
 
 
 def llvm_of(formula, single=False):
     program = program_of(formula)
-    return str(llvm_for(program, loops_for(program, single), len(program.inputs), single).module)
+    return str(
+        llvm_for(program, loops_for(program, host(single)), len(program.inputs), single).module
+    )
 
 
 def arithmetic_in(nest):
     nodes = g.walk([store.value for store in nest.stores])
-    return sum(bool(n.free) and n.dtype == g.REAL and n.op != "load" for n in nodes)
+    return sum(bool(n.free) and n.dtype == g.REAL and n.op is not Op.LOAD for n in nodes)
 
 
 @each_formula
@@ -94,7 +97,7 @@ def test_machine_code_is_packed_and_needs_no_libm(formula, single):
 @pytest.mark.parametrize("formula", [lennard_jones, kernel_matrix])
 def test_pairwise_sums_store_no_square_array(formula):
     program, n = program_of(formula), 100_000
-    scratch = sum((buffer.size for buffer in loops_for(program, False).scratch), g.integer(0))
+    scratch = sum((buffer.size for buffer in loops_for(program, host(False)).scratch), g.integer(0))
     bounds = {"least": ir.least, "most": ir.most, "quotient": ir.quotient}
     values = dict.fromkeys(g.sizes_in(program.inputs), g.integer(n)) | {ir.WORKERS: g.integer(2)}
     for node in g.walk([scratch], done=set(values)):
@@ -121,12 +124,12 @@ def test_triangular_mask_becomes_a_loop_bound():
 def test_adjoint_of_a_slice_is_written_once_and_in_order():
     stores = [s for nest in nests_of(rosenbrock) for s in nest.stores if s.buffer.role == "output"]
     [gradient] = [store for store in stores if store.buffer.shape]
-    assert gradient.kind is None and gradient.address.op == "index"
+    assert gradient.kind is None and gradient.address.op is Op.INDEX
 
 
 def test_large_product_runs_in_register_tiles():
     f = sg.trace(lambda A, B: A @ B, A=(1000, 1000), B=(1000, 1000))
-    statements = ir.each(loops_for(f._definition.program, False).body)
+    statements = ir.each(loops_for(f._definition.program, host(False)).body)
     tile = max((s for s in statements if isinstance(s, ir.Nest)), key=lambda nest: len(nest.stores))
     assert len(tile.stores) >= 4 and tile.vector is not None
     assert tile.loops[-1].index not in tile.stores[0].address.free
@@ -143,6 +146,6 @@ def test_many_strided_reads_are_right_and_are_not_all_spelled_out(dtype):
     X, t = np.random.default_rng(0).integers(2, size=(21, 200)).astype(dtype), np.arange(21.0)
     np.testing.assert_allclose(f(X, t), chain(X, t), atol=1e-12)
     program = f._definition.program
-    text = str(llvm_for(program, loops_for(program, False), 2, False).module)
+    text = str(llvm_for(program, loops_for(program, host(False)), 2, False).module)
     if dtype is bool or not jit.processor().wide:
         assert 0 < len(re.findall(r"call .*@llvm.masked.gather", text)) < 60

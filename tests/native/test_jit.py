@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
+from symgrad.base.locks import lasting_lock
 from symgrad.native import capi, jit, thunks
-from symgrad.native.locks import lasting_lock
 
 UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 COPY = """

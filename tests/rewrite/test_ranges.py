@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sympy import besseli, cosh, erf, erfc, exp, gamma, log, sinh, sqrt, tanh
 
 import symgrad as sg
-from symgrad.frontend.expressions import from_sympy
+from symgrad.frontend.sympy import from_sympy
 from symgrad.rewrite.stable import stabilise
 
 x, y, z = symbols = sp.symbols("x y z", real=True)

@@ -9,7 +9,7 @@ from sympy import cos, exp, log, sin, sqrt
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.frontend.expressions import from_sympy
+from symgrad.frontend.sympy import from_sympy
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.stable.series import TAYLOR
 

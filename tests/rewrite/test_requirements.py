@@ -2,21 +2,22 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
-from symgrad.frontend.linalg.lapack import Cholesky
+from symgrad.graph import Op
 from symgrad.rewrite.requirements import discharge, impose
+from symgrad.routines.linalg.lapack import Cholesky
 from tests.interpreter import evaluate
 
 n, m = g.size("n"), g.size("m")
 x, at = g.variable(0, g.REAL, [n]), g.variable(1, g.INT, [m])
 keep = g.variable(2, g.BOOL, [m])
-OUTSIDE = g.Complaint("index", "outside")
+OUTSIDE = g.Diagnostic("index", "outside")
 gathered = g.tabulate([m], lambda i: g.checked_read(x, [g.read(at, [i])], OUTSIDE))
 
 
 def fails(output, indices, kept=None):
     outputs, checks = discharge([output])
     roots = [*outputs, *(check.failed for check in checks)]
-    assert all(node.op != "require" for node in g.walk_steps(roots))
+    assert all(node.op is not Op.REQUIRE for node in g.walk_steps(roots))
     assert all(not check.failed.free and not check.failed.shape for check in checks)
     kept = [True] * len(indices) if kept is None else kept
     return any(evaluate(roots[1:], {x: [1.0, 2.0], at: indices, keep: kept}))

@@ -10,9 +10,10 @@ from sympy import erf, erfc, exp, gamma, log, sqrt
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.frontend.expressions import from_sympy, leaf
+from symgrad.frontend.sympy import from_sympy, leaf
+from symgrad.functions.table import apply
 from symgrad.rewrite.stable import stabilise
-from symgrad.symbolic.expression import to_sympy
+from symgrad.show.expression import to_sympy
 from tests.interpreter import evaluate
 
 x, y, z = symbols = sp.symbols("x y z", real=True)
@@ -264,8 +265,8 @@ def test_the_root_of_anything_else_keeps_its_infinite_slope():
 def test_many_sums_that_share_their_terms_stay_near_linear():
     total, roots = g.ONE, []
     for k in range(400):
-        total = total + g.apply("exp", g.variable(k))
-        roots.append(g.apply("log", total))
+        total = total + apply("exp", g.variable(k))
+        roots.append(apply("log", total))
     assert len(g.walk(stabilise(roots))) < 50 * len(g.walk(roots))
 
 

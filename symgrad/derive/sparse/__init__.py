@@ -21,9 +21,9 @@ from symgrad.derive.reverse import axes_of
 from symgrad.derive.sparse.entries import Columns, Entries, Join, entries, join_of, listed
 from symgrad.derive.sparse.structure import Structure
 from symgrad.derive.sweep import Target
-from symgrad.graph import Node, Program, Shape
+from symgrad.functions.marks import unmarked
+from symgrad.graph import Node, Op, Program, Shape
 from symgrad.graph.cost import guess
-from symgrad.graph.functions.marks import unmarked
 from symgrad.rewrite.deltas import masked
 
 #: Entries of a target: `base[position]` at each of `axes(shape)`.
@@ -125,8 +125,8 @@ def _merged(group: Sequence[Entries]) -> list[Entries]:
 
 def _places(group: Sequence[Entries], width: Node) -> Node:
     places = [g.select(e.condition, e.row * width + e.column, -1) for e in group]
-    if not group[0].indices and all(place.op == "const" for place in places):
-        return g.data(np.array([place.attr for place in places]))
+    if not group[0].indices and all(place.op is Op.CONST for place in places):
+        return g.data(np.array([place.literal for place in places]))
     return _side_by_side(group[0].indices, places)
 
 

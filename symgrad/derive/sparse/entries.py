@@ -10,7 +10,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.derive.jacobian import Stream
 from symgrad.derive.sparse.structure import Structure
-from symgrad.graph import Node, Shape
+from symgrad.graph import Node, Op, Shape
 from symgrad.graph.cost import guess, points
 from symgrad.rewrite.deltas import bounds, eliminate, equations, exists, masked
 
@@ -45,20 +45,20 @@ def entries(
     single: dict[tuple[Node, ...], list[Node]] = {}
     ranges = []
     for offset, shape, position in wanted:
-        if shape or any(i.op != "const" for i in (offset, *position)):
+        if shape or any(i.op is not Op.CONST for i in (offset, *position)):
             ranges.append((offset, shape, position))
         else:
             single.setdefault(position, []).append(offset)
     listed: list[Columns] = [(start, (), at) for at, starts in single.items() for start in starts]
     if len(listed) > _MOST_SINGLE_COLUMNS:
-        table = np.array([[i.attr for i in (offset, *at)] for offset, _, at in listed])
+        table = np.array([[i.literal for i in (offset, *at)] for offset, _, at in listed])
         offset, *at = (g.element(g.data(column)) for column in table.T)
         # The offset makes up for the position in the table, which is added to it.
         listed = [(offset - g.index(0, len(table)), g.as_shape([len(table)]), tuple(at))]
 
     for stream in streams:
         stream = _structural(stream, height + base, by)
-        is_constant = all(i.op == "const" for i in stream.column)
+        is_constant = all(i.op is Op.CONST for i in stream.column)
         own = [(start, (), stream.column) for start in single.get(stream.column, ())]
         for columns in [*ranges, *(own if is_constant else listed)]:
             for found in _by_cases(_placed(stream, height, base, columns), _MOST_SPLITS):
@@ -68,7 +68,7 @@ def entries(
 def _as_two_loops(given: Entries) -> Entries:
     """With a loop over a raveled array, whose index is divided by a short axis, as two loops."""
     for node in g.walk([given.column], lambda n: bool(n.free)):
-        if node.op != "floordiv":
+        if node.op is not Op.FLOORDIV:
             continue
         (index, shift), width = g.offset(node.args[0]), g.fixed(node.args[1]) or 0
         if index in given.indices and 1 < width <= _SHORT:
@@ -82,7 +82,7 @@ def _as_two_loops(given: Entries) -> Entries:
 
 def _renumbered(given: Entries) -> Entries:
     """With the indices that an array over its loops would have, so that equal loops are equal."""
-    kept = [i for i in given.indices if i.op == "index"]
+    kept = [i for i in given.indices if i.op is Op.INDEX]
     own = g.axes(map(g.extent, kept))
     return given.moved(own, dict(zip(kept, own)))
 
@@ -96,7 +96,7 @@ def _written_out(given: Entries) -> list[Entries]:
     own = g.axes(map(g.extent, others))
     copies = [
         given.moved(own, dict(zip([*others, *short], [*own, *g.as_shape(at)])))
-        for at in np.ndindex(*[g.extent(i).attr for i in short])
+        for at in np.ndindex(*[g.extent(i).literal for i in short])
     ]
     return [copy for copy in copies if copy.condition is not g.FALSE]
 
@@ -107,7 +107,7 @@ def _by_cases(given: Entries, depth: int) -> list[Entries]:
     if whole.condition is g.FALSE:
         return []
     for part in g.conjuncts(whole.condition) if depth and _points([whole]) > _SHORT else ():
-        if part.op == "or" and len(part.args) <= _SHORT:
+        if part.op is Op.OR and len(part.args) <= _SHORT:
             cases, rest = [], whole.condition
             for alternative in part.args:
                 cases += _by_cases(whole._replace(condition=rest & alternative), depth - 1)
@@ -124,7 +124,7 @@ def _structural(stream: Stream, shape: Shape, by: Structure) -> Stream:
     """The stream with data in its value alone. A position that data decides may be any."""
     indices, place = list(stream.indices), [*stream.row, *stream.column]
     decided = [
-        c for c in g.conjuncts(stream.condition) if c.op == "eq0" and not by.is_structural(c)
+        c for c in g.conjuncts(stream.condition) if c.op is Op.EQ0 and not by.is_structural(c)
     ]
     for axis, at in enumerate(place):
         if not by.is_structural(at):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import FALSE, TRUE, Node
+from symgrad.graph import FALSE, TRUE, Node, Op
 
 
 class Structure:
@@ -23,15 +23,15 @@ class Structure:
 
     def is_structural(self, node: Node) -> bool:
         known = self._structural
-        if node.plain and node.dtype == g.INT and node.op in ("const", "index", "size"):
+        if node.plain and node.dtype == g.INT and node.op in (Op.CONST, Op.INDEX, Op.SIZE):
             return True
         for part in g.walk([node], lambda n: n.dtype != g.REAL, known):
             known[part] = (
                 part.dtype != g.REAL
-                and part.op != "call"
-                and (part.op != "input" or part.dtype == g.INT)
+                and part.op is not Op.CALL
+                and (part.op is not Op.INPUT or part.dtype == g.INT)
                 and all(known[arg] for arg in part.args)
-                and (part.op != "scan" or all(n.dtype != g.REAL for n in g.walk_steps([part])))
+                and (part.op is not Op.SCAN or all(n.dtype != g.REAL for n in g.walk_steps([part])))
             )
         return known[node]
 
@@ -49,28 +49,28 @@ class Structure:
     def _bounded(self, node: Node) -> tuple[Node, Node]:
         """Where the node is true whatever the data, and where it is for some."""
         op, args, bounds = node.op, node.args, self._bounds
-        if op == "not":
+        if op is Op.NOT:
             return ~bounds[args[0]][1], ~bounds[args[0]][0]
-        if op == "select":
+        if op is Op.SELECT:
             when, yes, no = (bounds[arg] for arg in args)
             low, high = ((when[k] & yes[k]) | (~when[1 - k] & no[k]) for k in (0, 1))
             return low, high
-        if op == "name":
+        if op is Op.NAME:
             return bounds[args[0]]
-        is_monotone = op in ("and", "or", "reduce", "build", "read", "choose")
+        is_monotone = op in (Op.AND, Op.OR, Op.REDUCE, Op.BUILD, Op.READ, Op.CHOOSE)
         if is_monotone and all(arg.dtype == g.BOOL or self.is_structural(arg) for arg in args):
             sides = [[bounds[a][k] if a.dtype == g.BOOL else a for a in args] for k in (0, 1)]
             return g.rebuild(node, sides[0]), g.rebuild(node, sides[1])
         high = g.build(node.shape, TRUE)
-        if op == "result" and args[0].op == "scan":
+        if op is Op.RESULT and args[0].op is Op.SCAN:
             if args[0] not in self._scans:
                 self._scans[args[0]] = self._scanned(args[0])
-            high = self._scans[args[0]][node.attr]
+            high = self._scans[args[0]][node.number]
         return g.build(node.shape, FALSE), high
 
     def _scanned(self, node: Node) -> dict[int, Node]:
         """The upper bound of each Boolean result, from a scan of the masks alone."""
-        step, (length, *operands) = node.attr, node.args
+        step, (length, *operands) = node.step, node.args
         slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs]
         outputs = g.replace(step.outputs, dict(zip(step.inputs, slots)))
         masks = [slot for slot in slots if slot.dtype == g.BOOL]
@@ -116,22 +116,24 @@ class Structure:
 
     def _supported(self, node: Node) -> Node:
         op, args = node.op, node.args
-        if op == "const":
+        if op is Op.CONST:
             return g.boolean(node.value != 0)
-        if op == "data" and not node.attr.values.all():
-            return g.data(node.attr.values != 0)
+        if op is Op.DATA and not node.table.values.all():
+            return g.data(node.table.values != 0)
         if op not in _PASSING_ZEROS:
             return g.build(node.shape, TRUE)
         parts: Sequence[Node] = [self._support[a] if a.dtype == g.REAL else a for a in args]
-        if op in ("neg", "div", "name", "stop"):
+        if op in (Op.NEG, Op.DIV, Op.NAME, Op.STOP):
             return parts[0]
-        if op in ("add", "mul"):
-            return (g.any_of if op == "add" else g.all_of)(parts)
-        if op == "select" and not (node.plain and self.is_structural(args[0])):
+        if op in (Op.ADD, Op.MUL):
+            return (g.any_of if op is Op.ADD else g.all_of)(parts)
+        if op is Op.SELECT and not (node.plain and self.is_structural(args[0])):
             return parts[1] | parts[2]  # the adjoint's own mask has this condition already
         if all(arg.dtype == g.REAL or self.is_structural(arg) for arg in args):
             return g.rebuild(node, parts)
         return TRUE
 
 
-_PASSING_ZEROS = {"neg", "div", "name", "stop", "add", "mul", "select", "choose", "read", "build"}
+_PASSING_ZEROS = {
+    Op.NEG, Op.DIV, Op.NAME, Op.STOP, Op.ADD, Op.MUL, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD,
+}  # fmt: skip

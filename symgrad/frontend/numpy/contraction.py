@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, is_unit
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import astype
 from symgrad.graph import Node
+from symgrad.graph.fitting import Fit, is_unit
 
 #: What a named size counts as when the order of contractions is chosen.
 _TYPICAL_SIZE = 100

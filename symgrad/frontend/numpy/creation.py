@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgrad import functions
 from symgrad import graph as g
-from symgrad.errors import InputError, ShapeError
+from symgrad.base.errors import InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.dtypes import Operands
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import apply, astype, elementwise
 from symgrad.frontend.numpy.shaping import broadcast_to, moveaxis, ravel
-from symgrad.frontend.shapes import as_size, parse_size, whole
-from symgrad.graph import Node, functions
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import as_size, parse_size, whole
 from symgrad.native.float_mode import in_default_mode
 
 
@@ -88,11 +89,12 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     if g.is_value(gap, 0):
         raise fit.error("the step must not be 0")
     if any(node.dtype == g.REAL for node in nodes):
-        if all(node.op == "const" and np.isfinite(node.value) for node in nodes):
+        if all(node.op is Op.CONST and np.isfinite(node.value) for node in nodes):
             return _new(astype(np.arange(*[float(node.value) for node in nodes]), dtype), dtype)
         dtype = float if dtype is None else dtype
         first, last, gap = (
-            g.to_int(node) if node.op == "const" and node.value % 1 == 0 else node for node in nodes
+            g.to_int(node) if node.op is Op.CONST and node.value % 1 == 0 else node
+            for node in nodes
         )
     span, stride = as_size(last - first), as_size(gap)
     if span is None or stride is None:
@@ -212,8 +214,8 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Node:
         base, exponent = g.read(array, [i]), j if increasing else count - 1 - j
         if base.dtype != g.REAL:
             return integers.power(base, exponent)
-        if count.op == "const" and 0 < count.attr <= 32:
-            return g.choose(exponent, [g.powi(base, k) for k in range(count.attr)])
+        if count.op is Op.CONST and 0 < count.literal <= 32:
+            return g.choose(exponent, [g.powi(base, k) for k in range(count.literal)])
         return functions.make("pow", base, exponent)
 
     return fit.tabulate((*array.shape, count), power)

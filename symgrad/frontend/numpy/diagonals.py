@@ -9,12 +9,12 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.reductions import total
 from symgrad.frontend.numpy.shaping import ravel
-from symgrad.frontend.shapes import parse_axes, parse_size
 from symgrad.graph import Node
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import parse_axes, parse_size
 
 
 @implements(np.diagonal)

@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symgrad import functions
 from symgrad import graph as g
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import RULES, implements
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.numpy import integers
-from symgrad.frontend.shapes import fixed_int
 from symgrad.frontend.tracking import released
-from symgrad.graph import Node, functions
-from symgrad.graph.functions.table import by_precision
-from symgrad.graph.functions.zeros import masked_out, plus_zero
+from symgrad.functions.table import by_precision
+from symgrad.functions.zeros import masked_out, plus_zero
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import fixed_int
 
 
 def elementwise(operation: str, formula: Callable[..., Node], *values: Any) -> Node:
@@ -44,20 +45,20 @@ def _without_overflow(formula: Callable[..., Node], operands: Sequence[Node]) ->
         wide = [_widened(a) if g.may_overflow(a) else integers.as_real(a) for a in operands]
         return value if wide == list(operands) else formula(*wide)
     if formula not in _SAME_WHEN_WRAPPED:
-        atoms = list(map(g.sealed, operands))
+        atoms = list(map(g.as_atom, operands))
         return value if atoms == list(operands) else formula(*atoms)
     if value.dtype == g.BOOL:
         return value
     if any(not -(2**63) <= c < 2**63 for c in g.terms(value).values()):
         if not value.free:
             return formula(*[_widened(a) if a.dtype == g.INT else a for a in operands])
-        value = formula(*map(g.sealed, operands))
-    # An array's elements are sealed now, as its readers will not see their formula.
-    return g.sealed(value) if value.free and not value.plain else value
+        value = formula(*map(g.as_atom, operands))
+    # An array's elements become atoms now, as its readers will not see their formula.
+    return g.as_atom(value) if value.free and not value.plain else value
 
 
 def _widened(a: Node) -> Node:
-    if a.op != "poly":
+    if a.op is not Op.POLY:
         return g.to_real(a)
     rough = g.add_all(math.prod(map(g.to_real, m), start=g.real(c)) for m, c in g.terms(a).items())
     # Where the result fits, integers are exact even if their terms wrap around.
@@ -265,13 +266,13 @@ def _on_each(function: Any, whole: Array, args: Sequence[Any], kwargs: Any) -> A
 @implements(np.choose)
 def _choose(a: Any, choices: Any) -> Node:
     items = list(choices)
-    complaint = g.Complaint("index", f"np.choose: an index is not in range({len(items)}).")
+    diagnostic = g.Diagnostic("index", f"np.choose: an index is not in range({len(items)}).")
     if as_node(a).dtype == g.REAL or not items:
         raise InputError("np.choose takes integer indices and at least one choice.")
 
     def pick(k: Node, *options: Node) -> Node:
         k = g.to_int(k)
-        return g.require((k >= 0) & (k < len(options)), g.choose(k, options), complaint)
+        return g.require((k >= 0) & (k < len(options)), g.choose(k, options), diagnostic)
 
     return elementwise("np.choose", pick, a, *items)
 
@@ -310,7 +311,7 @@ def astype(x: Any, dtype: Any) -> Node:
     return elementwise("astype", lambda a: converted(a, dtype), x)
 
 
-_NEGATIVE = g.Complaint("shape", "A uint64 value is 2**63 or more, or was negative. Use int64.")
+_NEGATIVE = g.Diagnostic("shape", "A uint64 value is 2**63 or more, or was negative. Use int64.")
 
 
 def converted(a: Node, dtype: Any) -> Node:
@@ -323,7 +324,7 @@ def converted(a: Node, dtype: Any) -> Node:
     if bits == 64:
         return g.require(value >= 0, value, _NEGATIVE)
     low = int(np.iinfo(own).min)
-    return g.sealed(value - low) % 2**bits + low
+    return g.as_atom(value - low) % 2**bits + low
 
 
 def cast_like(value: Any, array: Node) -> Node:

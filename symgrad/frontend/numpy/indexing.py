@@ -12,13 +12,13 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import InputError, OutOfRangeError, UnsupportedError
+from symgrad.base.errors import InputError, OutOfRangeError, UnsupportedError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, describe, spread
 from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.slices import Stride, resolve
-from symgrad.frontend.shapes import parse_size, whole
-from symgrad.graph import Node, Shape
+from symgrad.graph import Node, Op, Shape
+from symgrad.graph.fitting import Fit, describe, spread
+from symgrad.graph.shapes import parse_size, whole
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Selection:
     sources: tuple[Pick | tuple[Stride, int], ...]
     #: The axes of `shape` that the picks broadcast to.
     picked: slice
-    complaint: g.Complaint
+    diagnostic: g.Diagnostic
 
     def position(self, at: Sequence[Node]) -> list[Node]:
         """Where an element of the selection is in the array, before any pick wraps."""
@@ -90,8 +90,8 @@ def select(array: Node, index: Any, fit: Fit) -> Selection:
     sources = [
         s if isinstance(s, Pick) or s[1] < first else (s[0], s[1] + len(common)) for s in sources
     ]
-    complaint = g.Complaint("index", f"An index is out of range for {describe(array)}.")
-    return Selection(tuple(shape), tuple(sources), slice(first, first + len(common)), complaint)
+    diagnostic = g.Diagnostic("index", f"An index is out of range for {describe(array)}.")
+    return Selection(tuple(shape), tuple(sources), slice(first, first + len(common)), diagnostic)
 
 
 def _item(item: Any) -> Any:
@@ -148,8 +148,8 @@ def _pick(indices: Node, length: Node, axis: int, fit: Fit) -> Pick:
     fit.need(length > max(high, -1 - low), reason, "index")
     if low >= 0:
         return Pick(indices, True)
-    if length.op == "const":
-        return Pick(g.data(values % length.attr), True)
+    if length.op is Op.CONST:
+        return Pick(g.data(values % length.literal), True)
     own = g.element(indices)
     return Pick(g.build(indices.shape, own + length if high < 0 else g.wrapped(own, length)), True)
 
@@ -162,19 +162,19 @@ def getitem(a: Any, index: Any) -> Node:
     doubtful = [isinstance(s, Pick) and not s.trusted for s in selection.sources]
 
     def element(*at: Node) -> Node:
-        return gather(array, selection.position(at), doubtful, selection.complaint)
+        return gather(array, selection.position(at), doubtful, selection.diagnostic)
 
     return fit.tabulate(selection.shape, element)
 
 
 def gather(
-    array: Node, position: Sequence[Node], doubtful: Sequence[bool], complaint: g.Complaint
+    array: Node, position: Sequence[Node], doubtful: Sequence[bool], diagnostic: g.Diagnostic
 ) -> Node:
     """A read where the `doubtful` coordinates are the user's: they wrap, and they are checked."""
     if all(doubtful):
-        return g.checked_read(array, position, complaint)
+        return g.checked_read(array, position, diagnostic)
     position = [
-        g.sealed_index(i, n) if doubt else i for i, n, doubt in zip(position, array.shape, doubtful)
+        g.atomic_index(i, n) if doubt else i for i, n, doubt in zip(position, array.shape, doubtful)
     ]
     given = [(i, n) for i, n, doubt in zip(position, array.shape, doubtful) if doubt]
 
@@ -182,14 +182,14 @@ def gather(
         if axis == len(position):
             return g.read(array, at)
         i, length = position[axis], array.shape[axis]
-        if doubtful[axis] and i.plain and (i < 0).op != "const":
+        if doubtful[axis] and i.plain and (i < 0).op is not Op.CONST:
             # Two affine reads vectorise and transpose; one read at a selected index does not.
             behind, ahead = (resolve_from(axis + 1, [*at, k]) for k in (i + length, i))
             return g.select(i < 0, behind, ahead)
         return resolve_from(axis + 1, [*at, g.wrapped(i, length) if doubtful[axis] else i])
 
     inside = g.all_of([(i >= -n) & (i < n) for i, n in given])
-    return g.require(inside, resolve_from(0, []), complaint)
+    return g.require(inside, resolve_from(0, []), diagnostic)
 
 
 def along(array: Node, axis: int, index: Any) -> Node:

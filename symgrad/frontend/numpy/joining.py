@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad import limits
-from symgrad.errors import OutOfRangeError, UnsupportedError
+from symgrad.base import limits
+from symgrad.base.errors import OutOfRangeError, UnsupportedError
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import astype, cast_like
 from symgrad.frontend.numpy.indexing import along, as_indices
@@ -26,8 +25,9 @@ from symgrad.frontend.numpy.shaping import (
     ravel,
     with_rank,
 )
-from symgrad.frontend.shapes import fixed_int, parse_axis, replaced
 from symgrad.graph import Node
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import fixed_int, parse_axis, replaced
 
 
 def _operands(operation: str, arrays: Any, dtype: Any) -> tuple[list[Node], Fit]:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
+from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import absolute, elementwise
 from symgrad.frontend.numpy.reductions import Reduction
-from symgrad.frontend.shapes import parse_axes
+from symgrad.functions import make
 from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import parse_axes
 
 
 @implements(np.linalg.vector_norm)

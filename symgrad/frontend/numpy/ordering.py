@@ -9,21 +9,21 @@ from typing import Any, Literal
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import astype
-from symgrad.frontend.numpy.reductions import Reduction, settled
+from symgrad.frontend.numpy.reductions import Reduction, materialised
 from symgrad.frontend.numpy.shaping import (
     expand_dims,
     flat_or_along,
     moveaxis,
     reshape,
 )
-from symgrad.frontend.shapes import parse_axes, replaced
-from symgrad.graph import Node, Shape
-from symgrad.graph.functions.table import is_whole
+from symgrad.functions.table import is_whole
+from symgrad.graph import Node, Op, Shape
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import parse_axes, replaced
 
 #: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
 _MOST_COUNTED = 16
@@ -86,9 +86,9 @@ def _precedes(a: Node, b: Node) -> Node:
 def _order(array: Node) -> Node:
     """The stable order along the last axis."""
     *batch, length = array.shape
-    if length.op != "const" or length.attr > _MOST_COUNTED:
+    if length.op is not Op.CONST or length.literal > _MOST_COUNTED:
         return g.call(Argsort(), [array], tuple(batch))[0]
-    values = settled(array) if array.dtype == g.REAL else array
+    values = materialised(array) if array.dtype == g.REAL else array
     *rest, i, j = g.axes((*array.shape, length))
     own, other = g.read(values, [*rest, i]), g.read(values, [*rest, j])
     earlier = g.select(j < i, ~_precedes(own, other), _precedes(other, own))
@@ -118,7 +118,7 @@ implements(np.argpartition)(lambda a, kth, axis=-1: argsort(a, axis))
 def _first_extreme(kind: str) -> Callable[..., Node]:
     def first(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
         array = as_node(a)
-        values = settled(array) if array.dtype == g.REAL else astype(array, int)
+        values = materialised(array) if array.dtype == g.REAL else astype(array, int)
         r, wide = (Reduction(f"np.arg{kind}", values, axis, keep) for keep in (keepdims, True))
         r.fit.operands = (array,)
         r.need_elements()
@@ -173,9 +173,11 @@ def quantile(
     kept = [n for k, n in enumerate(array.shape) if k not in axes]
     count = g.volume([array.shape[k] for k in axes])
     ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, count]))
-    complaint = g.Complaint("shape", "A quantile must be between 0 and 1, a percentile 0 and 100.")
+    diagnostic = g.Diagnostic(
+        "shape", "A quantile must be between 0 and 1, a percentile 0 and 100."
+    )
 
-    can_move = any(node.op == "input" for node in g.walk([share]))
+    can_move = any(node.op is Op.INPUT for node in g.walk([share]))
 
     def element(*at: Node) -> Node:
         p, rest = g.read(share, at[: len(share.shape)]), at[len(share.shape) :]
@@ -192,7 +194,7 @@ def quantile(
         else:
             value = g.select(part > 0, line, below)
         value = g.select(count > 0, g.select(g.isnan(last), last, value), np.nan)
-        return g.require((p >= 0) & (p <= 1), value, complaint)
+        return g.require((p >= 0) & (p <= 1), value, diagnostic)
 
     result = g.tabulate((*share.shape, *kept), element)
     return expand_dims(result, [len(share.shape) + k for k in axes]) if keepdims else result

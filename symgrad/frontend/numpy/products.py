@@ -11,13 +11,13 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.contraction import Factor, batch_labels, contract
 from symgrad.frontend.numpy.elementwise import elementwise, multiply
 from symgrad.frontend.numpy.shaping import moveaxis, ravel, reshape, with_rank
-from symgrad.frontend.shapes import fixed_int, parse_axes, parse_axis
 from symgrad.graph import Node
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import fixed_int, parse_axes, parse_axis
 
 
 def _stacked(operation: str, a: Node, b: Node, left: str, right: str) -> Node:

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
+from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit
 from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import cast_like
 from symgrad.frontend.numpy.indexing import along, as_indices
 from symgrad.frontend.numpy.shaping import flat_or_along, ravel, reshape, swapaxes, with_rank
-from symgrad.frontend.shapes import as_size, fixed_int, parse_axes, parse_axis, parse_size, replaced
 from symgrad.graph import Node
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import as_size, fixed_int, parse_axes, parse_axis, parse_size, replaced
 
 
 @implements(np.flip)

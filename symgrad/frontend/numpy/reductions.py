@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from symgrad import functions
 from symgrad import graph as g
 from symgrad.frontend.dispatch import call_rule, implements
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import astype, elementwise, isclose, multiply
-from symgrad.frontend.shapes import parse_axes
-from symgrad.graph import Node, functions
+from symgrad.graph import Node
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import parse_axes
 
 
 class Reduction:
@@ -108,7 +109,7 @@ def product(
     start = g.convert(r.scalar(initial, "initial"), term.dtype)
     value = r.reduce("prod", g.to_real(term)) * start
     if term.dtype == g.INT:
-        value = integers.checked(g.sealed(r.reduce("prod", term) * start), value)
+        value = integers.checked(g.as_atom(r.reduce("prod", term) * start), value)
     return r.result(_converted(value, dtype))
 
 
@@ -199,7 +200,7 @@ def _average(
     return (value, r.result(mass)) if returned else value
 
 
-def settled(a: Any) -> Node:
+def materialised(a: Any) -> Node:
     """The values as reals, rounded once, for an operation that reads them in two passes.
 
     Both passes then see the same bits, and the operation is one edge out of its operand.
@@ -226,7 +227,7 @@ def _spread_about_mean(operation: str, finish: Callable[[Node], Node]) -> Callab
         where: Any = True,
         correction: Any = None,
     ) -> Node:
-        values = settled(a)
+        values = materialised(a)
         r = Reduction(operation, values, axis, keepdims, where)
         centre = r.beside(_centre(Reduction(operation, values, axis, True, where)))
         freedom = r.count() - r.scalar(ddof if correction is None else correction, "ddof")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symgrad import functions
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
@@ -17,8 +18,8 @@ from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import astype, elementwise, maximum, minimum
 from symgrad.frontend.numpy.joining import concatenate
 from symgrad.frontend.numpy.shaping import flat_or_along, moveaxis
-from symgrad.frontend.shapes import parse_axis, replaced
-from symgrad.graph import Node, functions
+from symgrad.graph import Node
+from symgrad.graph.shapes import parse_axis, replaced
 
 
 def _accumulation(

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad import limits
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base import limits
+from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, spread
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import apply, astype, elementwise, isinf
@@ -21,9 +20,10 @@ from symgrad.frontend.numpy.ordering import searchsorted
 from symgrad.frontend.numpy.rearranging import flip
 from symgrad.frontend.numpy.reductions import total
 from symgrad.frontend.numpy.shaping import broadcast_to, expand_dims, ravel, with_rank
-from symgrad.frontend.shapes import fixed_int, parse_axes, parse_axis, replaced
-from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.functions import make
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit, spread
+from symgrad.graph.shapes import fixed_int, parse_axes, parse_axis, replaced
 
 #: A polynomial with more coefficients than this is a loop.
 _MOST_UNROLLED = 64
@@ -183,7 +183,7 @@ def _horner(coefficients: Node, points: Node) -> Node:
         raise fit.error("the coefficients must be an array")
     length, *row = coefficients.shape
     shape = fit.broadcast([tuple(row), points.shape])
-    if length.op != "const" or length.attr > _MOST_UNROLLED:
+    if length.op is not Op.CONST or length.literal > _MOST_UNROLLED:
         carry, c = g.placeholder(kind, shape), g.placeholder(kind, tuple(row))
         step = elementwise("np.polyval", lambda y, t, k: y * t + k, carry, points, c)
         return g.scan(length, [(carry, g.build(shape, g.zero(kind)))], [(c, coefficients)], [step])[
@@ -192,9 +192,9 @@ def _horner(coefficients: Node, points: Node) -> Node:
 
     def horner(*at: Node) -> Node:
         value, own = g.zero(kind), at[len(at) - len(row) :]
-        for k in range(length.attr):
+        for k in range(length.literal):
             term = spread(coefficients, [g.integer(k), *own])
-            value = g.sealed(value * spread(points, at) + term) if k else term
+            value = g.as_atom(value * spread(points, at) + term) if k else term
         return value
 
     return fit.tabulate(shape, horner)
@@ -216,7 +216,7 @@ def _convolution(operation: str, a: Node, v: Node, mode: str, leans_left: Node) 
     else:
         raise InputError(f"{operation} takes mode='full', 'same' or 'valid', not {mode!r}.")
     # The sum runs over the operand that is likely to be shorter.
-    if (n.op == "const" and m.op != "const") or (n < m) is g.TRUE:
+    if (n.op is Op.CONST and m.op is not Op.CONST) or (n < m) is g.TRUE:
         a, v = v, a
     [i, j] = g.axes([length, *v.shape])
     k = start + i - j

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, is_unit, spread
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.shapes import parse_axes, parse_axis, parse_shape
-from symgrad.graph import Node, Shape
+from symgrad.graph import Node, Op, Shape
+from symgrad.graph.fitting import Fit, is_unit, spread
+from symgrad.graph.shapes import parse_axes, parse_axis, parse_shape
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
@@ -24,7 +24,7 @@ implements(np.ndim)(lambda a: a.ndim)
 @implements(np.size)
 def _size(a: Array, axis: Any = None) -> Any:
     count = g.volume([a._node.shape[k] for k in parse_axes(axis, a.ndim)])
-    return count.attr if count.op == "const" else count
+    return count.literal if count.op is Op.CONST else count
 
 
 @implements(np.result_type)
@@ -87,7 +87,7 @@ def squeeze(a: Any, axis: Any = None) -> Node:
     gone = parse_axes(axis, len(array.shape))
     if axis is None:
         gone = tuple([k for k in gone if g.fixed(array.shape[k]) == 1])
-        gone += tuple([k for k, n in enumerate(array.shape) if n.op != "const" and is_unit(n)])
+        gone += tuple([k for k, n in enumerate(array.shape) if n.op is not Op.CONST and is_unit(n)])
         for n in [n for k, n in enumerate(array.shape) if k not in gone]:
             reason = f"the size {g.brief(n)} is 1 in this call, and its axis was kept. Give axis="
             fit.need(~g.equal(n, 1), reason + " to say which axes go")
@@ -178,7 +178,7 @@ def _completed(given: Shape, count: Node, fit: Fit) -> Shape:
         shape[k] = quotient if g.fixed(remainder) == 0 else count // rest
     wanted = g.volume(shape)
     reason = f"it has {g.brief(count)} elements, which must equal {g.brief(wanted)}"
-    if count.op == wanted.op == "size":
+    if count.op == wanted.op == Op.SIZE:
         fit.same(count, wanted)
     fit.need(g.equal(count, wanted), reason)
     return tuple(shape)

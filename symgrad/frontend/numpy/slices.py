@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
-from symgrad.frontend.fitting import Fit
+from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.shapes import as_size, parse_size, whole
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit
+from symgrad.graph.shapes import as_size, parse_size, whole
 
 #: Bounds beyond this, such as sys.maxsize, are cut down so that arithmetic on them cannot overflow.
 _FARTHEST = 2**60
@@ -43,9 +43,9 @@ def resolve(piece: slice, length: Node, fit: Fit) -> Stride:
         raise UnsupportedError("The step of a slice cannot depend on the data. Use an index array.")
     if any(bound is not None and not bound.plain for bound in (start, stop)):
         return _window(piece, step, length, fit)
-    if step.op != "const" and g.nonnegative(-step):
+    if step.op is not Op.CONST and g.nonnegative(-step):
         fit.need(step < 0, "the step of a slice must not be 0")
-    elif g.fixed(step) is None or step.attr >= 0:
+    elif g.fixed(step) is None or step.literal >= 0:
         fit.need(step > 0, "the step of a slice must be positive, or a fixed negative number")
         return _forward(start, stop, step, length)
     # Backwards is forwards along the mirrored axis, where index i is -1 - i.
@@ -82,7 +82,7 @@ def _forward(start: Node | None, stop: Node | None, step: Node, length: Node) ->
 
 def _from_front(bound: Node, length: Node, if_negative: Node, otherwise: Node) -> Node:
     negative = bound < 0
-    if negative.op != "const" and g.nonnegative(bound + 2 - length):
+    if negative.op is not Op.CONST and g.nonnegative(bound + 2 - length):
         # Such as n - 1, which is negative only where the axis is too short for it to matter.
         return g.pos(otherwise)
     return g.select(negative, if_negative, otherwise)

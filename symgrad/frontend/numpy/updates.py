@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import InputError, UnsupportedError
+from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.dispatch import implements
-from symgrad.frontend.fitting import Fit, describe, is_unit, spread
 from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import add, cast_like, elementwise
 from symgrad.frontend.numpy.indexing import Pick, along, as_indices, gather, select
 from symgrad.frontend.numpy.shaping import flat_or_along
-from symgrad.frontend.shapes import parse_size, replaced
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.fitting import Fit, describe, is_unit, spread
+from symgrad.graph.shapes import parse_size, replaced
 
 
 class _Update:
@@ -51,7 +51,7 @@ class _Update:
         if pick.trusted:
             return target
         outside = g.reduce("any", self.over, (target < -length) | (target >= length))
-        self.fit.conditions[~outside] = self.selection.complaint
+        self.fit.conditions[~outside] = self.selection.diagnostic
         return g.wrapped(target, length)
 
     def new(self, over: Sequence[Node]) -> Node:
@@ -86,7 +86,7 @@ def set_at(a: Any, index: Any, value: Any) -> Node:
         return elementwise("a.at[mask].set", g.select, mask, new, array)
     update = _Update("a.at[index].set", array, index, new)
     lengths = tuple(map(g.extent, update.over))
-    if all(i.op == "const" for i in update.over):
+    if all(i.op is Op.CONST for i in update.over):
         return update.result(update.new(update.over), update.named)
 
     # The last pick that names an element wins. Which that is depends on the picked axes alone.
@@ -102,7 +102,7 @@ def add_at(a: Any, index: Any, value: Any) -> Node:
         return elementwise("a.at[mask].add", lambda m, x: g.select(m, add(x, new), x), mask, array)
     update = _Update("a.at[index].add", array, index, new)
     [term] = g.promote(update.new(update.over))
-    if all(i.op == "const" for i in update.over):
+    if all(i.op is Op.CONST for i in update.over):
         return update.result(g.convert(g.element(array) + term, array.dtype), update.named)
     total = g.reduce("sum", update.over, g.select(update.named, term, g.zero(term.dtype)))
     return update.result(g.convert(g.element(array) + total, array.dtype), g.TRUE)
@@ -142,12 +142,12 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Node:
     if len(picks.shape) != len(array.shape):
         raise fit.error("the numbers of axes must be equal")
     shape = fit.broadcast([replaced(array.shape, axis, picks.shape[axis]), picks.shape])
-    complaint = g.Complaint("index", f"An index is out of range for {describe(array)}.")
+    diagnostic = g.Diagnostic("index", f"An index is out of range for {describe(array)}.")
 
     def element(*at: Node) -> Node:
         own = [g.integer(0) if is_unit(n) else i for i, n in zip(at, array.shape)]
         position = replaced(own, axis, spread(picks, at))
-        return gather(array, position, [k == axis for k in range(len(at))], complaint)
+        return gather(array, position, [k == axis for k in range(len(at))], diagnostic)
 
     return fit.tabulate(shape, element)
 

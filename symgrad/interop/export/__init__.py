@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from symgrad.api.definition import Definition
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
 from symgrad.interop.export.c_files import c_files
 from symgrad.interop.export.python_module import python_module
+from symgrad.program.definition import Definition
 
 
 def source(definition: Definition, language: Any) -> str:

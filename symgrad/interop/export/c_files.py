@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.definition import Definition
-from symgrad.api.describing import describe
-from symgrad.emit.source.c import TYPES, C, commented, function_body, is_in_library, words_in
-from symgrad.emit.source.dialect import indented
-from symgrad.emit.source.statements import helper_sources
-from symgrad.errors import InputError
-from symgrad.graph import Node
+from symgrad.backends.source.c import TYPES, C, commented, function_body, is_in_library, words_in
+from symgrad.backends.source.dialect import indented
+from symgrad.backends.source.statements import helper_sources
+from symgrad.base.errors import InputError
+from symgrad.graph import Node, Op
 from symgrad.interop.export.names import Exported, taken_name
+from symgrad.program.definition import Definition
+from symgrad.program.describing import describe
 
 _MEANINGS = {
     "done": "the results are written",
@@ -68,7 +68,7 @@ def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str
     )
 
     shapes = {k: value.shape for k, value in e.constants.items()}
-    body = function_body(f, e.program, e.inputs, e.outputs, shapes)
+    body = function_body(f, e.program, e.loops, e.inputs, e.outputs, shapes)
     used = words_in(body)
     body[:0] = [f"(void){name};" for name, *_ in parameters if name not in used]
     data = [
@@ -129,7 +129,7 @@ def _header(e: Exported, d: C, parameters: Sequence[_Parameter], signature: str)
 
 
 def _is_size(key: object) -> bool:
-    return isinstance(key, Node) and key.op == "size"
+    return isinstance(key, Node) and key.op is Op.SIZE
 
 
 def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.definition import Definition
-from symgrad.api.inputs import leaf_names
-from symgrad.emit.source.dialect import Dialect
-from symgrad.emit.source.formulas import Formulas
-from symgrad.errors import InputError
-from symgrad.frontend.trees import Tree
+from symgrad.backends.source.dialect import Dialect
+from symgrad.backends.source.formulas import Expressions
+from symgrad.backends.source.serial import MACHINE
+from symgrad.base.errors import InputError
+from symgrad.base.trees import Tree
+from symgrad.compile import loops_for
+from symgrad.graph import Op
 from symgrad.interop.standalone import standalone
 from symgrad.lower.schedule import without_tables
+from symgrad.program.definition import Definition
+from symgrad.program.inputs import leaf_names
 
 
 class Exported:
@@ -29,6 +32,7 @@ class Exported:
 
         program, bound = standalone(definition, fix_sizes=True)
         self.program, tables = without_tables(program)
+        self.loops = loops_for(self.program, MACHINE)
         nodes = self.program.inputs
         values = bound | {k: table.values for k, table in enumerate(tables, len(program.inputs))}
         #: By position, the inputs that are no arguments.
@@ -39,11 +43,11 @@ class Exported:
         self.passed = [slot for parameter in definition.parameters for slot in parameter.slots]
 
         self.inputs = [names.near(own.name) for own in definition.inputs]
-        self.formulas = f = Formulas(dialect, names)
-        f.known.update({node: name for node, name in zip(nodes, self.inputs) if node.op == "size"})
+        self.formulas = f = Expressions(dialect, names)
+        f.known.update({node: name for node, name in zip(nodes, self.inputs) if node.op is Op.SIZE})
         #: The sizes that are no inputs themselves.
         self.sizes = [size for size in g.sizes_in(nodes) if size not in nodes]
-        f.known.update({size: names.near(size.attr[0]) for size in self.sizes})
+        f.known.update({size: names.near(size.size_name) for size in self.sizes})
         self.inputs += [names.numbered("table") for _ in tables]
         self.outputs = [names.near(name) for name in _output_names(definition)]
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.api.definition import Definition
-from symgrad.api.describing import describe
-from symgrad.emit.source.dialect import WORD, indented
-from symgrad.emit.source.python import DTYPES, Python, as_tuple, kernel_body, quoted
-from symgrad.emit.source.statements import helper_sources
-from symgrad.frontend.trees import Tree
+from symgrad.backends.source.dialect import WORD, indented
+from symgrad.backends.source.python import DTYPES, Python, as_tuple, kernel_body, quoted
+from symgrad.backends.source.statements import helper_sources
+from symgrad.base.trees import Tree
+from symgrad.graph import Op
+from symgrad.graph.sizes import size_rules
 from symgrad.interop.export.names import Exported
-from symgrad.runtime.sizes import size_rules
+from symgrad.program.definition import Definition
+from symgrad.program.describing import describe
 
 #: A larger array is stored as bytes, which Python reads far more quickly.
 _MOST_LISTED = 1000
@@ -40,7 +41,7 @@ class _Module:
             self._constant(e.inputs[k], e.program.inputs[k], v) for k, v in e.constants.items()
         ]
         nodes = e.program.inputs
-        scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op != "size"]
+        scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op is not Op.SIZE]
         # Cotangents and bound arrays have broadcast axes of their own, which these must fit.
         has_axes = any(
             nodes[k].shape and not definition.program.inputs[k].shape for k in definition.bound
@@ -72,7 +73,7 @@ class _Module:
         e = self.e
         shapes = {k: value.shape for k, value in e.constants.items()}
         rules = size_rules(e.program.inputs)
-        body = kernel_body(e.formulas, e.program, e.inputs, e.outputs, shapes, rules)
+        body = kernel_body(e.formulas, e.program, e.loops, e.inputs, e.outputs, shapes, rules)
         return [
             "@jit",
             f"def {self.kernel}({', '.join(e.inputs[k] for k in e.passed)}):",

@@ -15,16 +15,19 @@ from sympy.codegen.numpy_nodes import amax, amin
 from sympy.matrices.expressions import DotProduct
 
 from symgrad import graph as g
-from symgrad.api.definition import unused_name
-from symgrad.api.inputs import usable_name
-from symgrad.errors import InputError, ShapeError, UnsupportedError
+from symgrad.base.errors import InputError, ShapeError, UnsupportedError
 from symgrad.frontend.array import Array
-from symgrad.frontend.expressions import excerpt, from_sympy_all, is_leaf
-from symgrad.function import Function, function
+from symgrad.frontend.sympy import excerpt, from_sympy_all, is_leaf
+from symgrad.graph import Op
 from symgrad.interop.lambdify.axes import Axes, Axis, as_numpy, as_sparse, axes_of, parts_of
 from symgrad.interop.lambdify.labels import Alignment, broadcast_axes, by_label, is_labelled
 from symgrad.interop.lambdify.stages import stage_of
 from symgrad.native.float_mode import in_default_mode
+from symgrad.program.binding import batch
+from symgrad.program.calling import Caller
+from symgrad.program.definition import unused_name
+from symgrad.program.inputs import usable_name
+from symgrad.program.making import define
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
@@ -149,7 +152,7 @@ class _Source(NamedTuple):
 class _Group(NamedTuple):
     """Results that depend on the same array arguments, and so have the same broadcast axes."""
 
-    function: Function
+    function: Caller
     sources: list[int]
     results: list[int]
 
@@ -225,7 +228,7 @@ class _Lambdified:
             sources = [j for j in range(len(self._sources)) if needs >> j & 1]
             inputs = [self._sources[j].symbol for j in sources]
             outputs = tuple([Array(self._nodes[k]) for k in results])
-            groups.append(_Group(function(inputs, outputs), sources, results))
+            groups.append(_Group(Caller(define(inputs, outputs)), sources, results))
         self._plans[wide] = groups
         return groups
 
@@ -324,10 +327,10 @@ def _dependencies(nodes: list[g.Node], symbols: list[Any]) -> tuple[list[_Source
     }
 
     def source(node: g.Node) -> _Source | None:
-        if node.op == "size":
-            k = sizes.get(node.attr[0])
-            return None if k is None else _Source(sp.Symbol(node.attr[0], integer=True), k)
-        leaf, rank = node.attr, len(node.shape)
+        if node.op is Op.SIZE:
+            k = sizes.get(node.size_name)
+            return None if k is None else _Source(sp.Symbol(node.size_name, integer=True), k)
+        leaf, rank = node.identity, len(node.shape)
         name = leaf.name if isinstance(leaf, kinds) and not leaf.is_Dummy else ""
         if (k := positions.get(leaf, by_name.get(name))) is not None:
             return _Source(leaf, k, None, rank)
@@ -340,7 +343,7 @@ def _dependencies(nodes: list[g.Node], symbols: list[Any]) -> tuple[list[_Source
     bits: dict[g.Node, int] = {}
     for node in g.walk(nodes):
         bits[node] = 0
-        if node.op in ("input", "size") and (found := source(node)):
+        if node.op in (Op.INPUT, Op.SIZE) and (found := source(node)):
             bits[node] = 1 << sources.setdefault(found, len(sources))
         for arg in node.args:
             bits[node] |= bits[arg]
@@ -380,12 +383,12 @@ def _over_trailing_axes(group: _Group, sources: list[_Source], values: list[Any]
     except ValueError:
         listed = " and ".join(f"{s.symbol} with {e}" for s, e in zip(sources, extras) if e)
         raise ShapeError(f"The extra axes of {listed} do not broadcast.") from None
-    names = list(inspect.signature(group.function).parameters)
     values = list(values)
     for k, (source, extra) in enumerate(zip(sources, extras)):
         if extra:
             leading = np.moveaxis(np.asarray(values[k]), range(source.rank), range(-source.rank, 0))
             core = leading.shape[len(extra) :]
             values[k] = np.broadcast_to(leading, shape + core).reshape(math.prod(shape), *core)
-    mapped = group.function.batch(*[name for name, extra in zip(names, extras) if extra])
+    names = tuple([name for name, extra in zip(group.function.names, extras) if extra])
+    mapped = Caller(batch(group.function.definition, names))
     return [output.reshape(shape + output.shape[1:]) for output in mapped(*values)]

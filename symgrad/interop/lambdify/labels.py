@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
 from symgrad.interop.lambdify.axes import Axes, Axis
 
 

@@ -14,7 +14,7 @@ import sympy as sp
 from sympy.codegen.ast import none
 from sympy.codegen.numpy_nodes import amax, amin
 
-from symgrad.errors import InputError
+from symgrad.base.errors import InputError
 
 
 class Stage(NamedTuple):

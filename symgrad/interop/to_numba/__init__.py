@@ -1,7 +1,7 @@
 """`f.kernel`: a Numba function that checks its arguments and calls the compiled body.
 
 Numba compiles only this shell, once for each set of argument types. Its source holds no text of
-the user's: names and messages stay in Python, where `_Shell.complain` finds them.
+the user's: names and messages stay in Python, where `_Shell.raise_error` finds them.
 """
 
 from __future__ import annotations
@@ -20,17 +20,19 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from symgrad import graph as g
-from symgrad import limits
-from symgrad.api.definition import Definition
-from symgrad.api.modes import Mode, Modes, computed_from
-from symgrad.emit.llvm.state import Status
-from symgrad.emit.source.dialect import indented
-from symgrad.emit.source.formulas import Formulas
-from symgrad.emit.source.python import DTYPES, Python, as_tuple, bind_sizes
-from symgrad.emit.source.statements import helper_sources
-from symgrad.errors import InputError, UnsupportedError
-from symgrad.frontend.trees import Tree
-from symgrad.graph.functions.external import failure
+from symgrad.backends.cpu.kernel import refusal
+from symgrad.backends.cpu.llvm.state import Status
+from symgrad.backends.source.dialect import indented
+from symgrad.backends.source.formulas import Expressions
+from symgrad.backends.source.python import DTYPES, Python, as_tuple, bind_sizes
+from symgrad.backends.source.statements import helper_sources
+from symgrad.base import limits
+from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.base.trees import Tree
+from symgrad.compile import kernel_for
+from symgrad.functions.external import failure
+from symgrad.graph import Op
+from symgrad.graph import sizes as sizing
 from symgrad.interop.bridge import refuse_mask
 from symgrad.interop.standalone import standalone
 from symgrad.interop.to_numba import parallel
@@ -38,9 +40,9 @@ from symgrad.interop.to_numba.arguments import Argument, argument_of, leaves_of
 from symgrad.interop.to_numba.calls import body_caller, pass_on_if
 from symgrad.native import capi
 from symgrad.native.float_mode import in_default_mode
-from symgrad.runtime import sizes as sizing
-from symgrad.runtime.arguments import DOUBLE, Numbers, asked_by
-from symgrad.runtime.kernel import all_sizes, kernel_for, refusal
+from symgrad.program.arguments import DOUBLE, Numbers, asked_by
+from symgrad.program.definition import Definition
+from symgrad.program.modes import Mode, Modes, computed_from
 
 #: Statuses of the shell's own. Below the last, the input at `_BAD_ENTRIES - status` is to blame.
 _MISMATCH, _BAD_ENTRIES = -1, -2
@@ -58,7 +60,7 @@ class _Failure(Exception):
 
     def __init__(self, shell: int, status: int, lengths: Sequence[int]) -> None:
         try:
-            _compiled[shell].complain(status, iter(lengths))
+            _compiled[shell].raise_error(status, iter(lengths))
         except BaseException as error:
             if sys._getframe().f_back is None:
                 parallel.keep(error)
@@ -118,7 +120,7 @@ def _specialised(
         numbers[k] = Numbers(value if argument.rank else value.item(), asked)
     modes = Modes(dataclasses.replace(definition, program=program))
     mode = modes.of(numbers)
-    scalars = [k for k, x in enumerate(program.inputs) if x.op == "input" and not x.shape]
+    scalars = [k for k, x in enumerate(program.inputs) if x.op is Op.INPUT and not x.shape]
     # Numba's scalars are float64, and so is what it computes from them.
     if mode.precision is not DOUBLE and computed_from(program, scalars):
         mode = Mode(DOUBLE, mode.integers, modes.asked({**numbers, **definition.bound}, DOUBLE))
@@ -167,18 +169,18 @@ class _Shell:
     def compiled(self, name: str) -> Callable[..., Any]:
         """A function that gives its number, a status, the lengths for a message, and the result."""
         program, dialect = self.program, Python()
-        f, sizes = Formulas(dialect, dialect.names()), all_sizes(program)
+        f, sizes = Expressions(dialect, dialect.names()), g.sizes_in(program.inputs)
         f.known.update({size: f"size{k}" for k, size in enumerate(sizes)})
         f.line("status = 0")
         lengths, reported = {}, []
         for k, node in enumerate(program.inputs):
             if k in self.bound:
                 lengths[k] = list(map(str, self.bound[k].shape))
-                f.line(*[f"{f.known.get(node)} = {self.data[k]}"] if node.op == "size" else ())
+                f.line(*[f"{f.known.get(node)} = {self.data[k]}"] if node.op is Op.SIZE else ())
             else:
                 f.line(*self._converted(k, f.known.get(node, f"in{k}")))
                 lengths[k] = [f"in{k}.shape[{axis}]" for axis in range(len(node.shape))]
-            reported += [f.known[node]] if node.op == "size" else lengths[k]
+            reported += [f.known[node]] if node.op is Op.SIZE else lengths[k]
         wrong = bind_sizes(f, program.inputs, lengths, sizing.size_rules(program.inputs))
         for _, condition in wrong:
             f.line(f"if {condition}:", f"    status = {_MISMATCH}")
@@ -212,9 +214,9 @@ class _Shell:
         lost = f"({lost}).any()" if argument.rank else lost
         return [*lines, f"if {lost}:", f"    status = {_BAD_ENTRIES - k}"]
 
-    def _call(self, f: Formulas, sizes: Sequence[str]) -> list[str]:
+    def _call(self, f: Expressions, sizes: Sequence[str]) -> list[str]:
         """Allocate the results, and call the body unless something is wrong."""
-        inputs = [k for k, node in enumerate(self.program.inputs) if node.op != "size"]
+        inputs = [k for k, node in enumerate(self.program.inputs) if node.op is not Op.SIZE]
         fixed = {
             place: self.data[k].ctypes.data for place, k in enumerate(inputs) if k in self.data
         }
@@ -257,13 +259,13 @@ class _Shell:
         self.scope[name := f"kind{len(self.scope)}"] = kind
         return name + parts
 
-    def complain(self, status: int, lengths: Iterator[int]) -> None:
+    def raise_error(self, status: int, lengths: Iterator[int]) -> None:
         inputs = self.program.inputs
         if status == _MISMATCH:
             shapes, given = [], {}
             for node in inputs:
                 shapes.append(g.as_shape(itertools.islice(lengths, len(node.shape))))
-                if node.op == "size":
+                if node.op is Op.SIZE:
                     given[node] = g.integer(next(lengths))
             sizing.bind_sizes(inputs, self.names, shapes, given)
             raise refusal()
@@ -275,7 +277,7 @@ class _Shell:
                 "Booleans" if inputs[k].dtype == g.BOOL else "integers of at most 64 signed bits"
             )
             raise InputError(f"{self.names[k]} must hold {wanted}.")
-        self.kernel.complain(status)
+        self.kernel.handler(status)
 
 
 def _named_tuple(keys: tuple[Any, ...]) -> Any:

@@ -10,8 +10,8 @@ from numba import from_dtype, types
 from numba.np.numpy_support import as_dtype
 
 from symgrad import graph as g
-from symgrad.errors import InputError, ShapeError
-from symgrad.frontend.trees import Tree, tree_text
+from symgrad.base.errors import InputError, ShapeError
+from symgrad.base.trees import Tree, tree_text
 
 _REALS = (types.Float, types.Integer, types.Boolean)
 

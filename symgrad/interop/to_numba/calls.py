@@ -11,8 +11,8 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symgrad.backends.cpu.kernel import Kernel
 from symgrad.native import float_mode
-from symgrad.runtime.kernel import Kernel
 
 _WORD, _STATUS = ir.IntType(64), ir.IntType(32)
 _BODY = ir.FunctionType(_STATUS, [_WORD.as_pointer(), cgutils.voidptr_t])

@@ -41,6 +41,6 @@ def with_care(program: g.Program, care: int) -> tuple[g.Program, Doubts]:
         return program, Doubts()
     if extremes.doubt is g.FALSE:
         return program, Doubts(True, extremes.amplified)
-    checks = (*program.checks, g.Check(extremes.doubt, g.Complaint("doubt", "")))
+    checks = (*program.checks, g.Check(extremes.doubt, g.Diagnostic("doubt", "")))
     doubts = Doubts(True, extremes.amplified, len(program.checks))
     return dataclasses.replace(program, checks=checks), doubts

@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import TRUE, Node
+from symgrad.functions import FUNCTIONS
+from symgrad.functions.steps import is_infinite
+from symgrad.graph import TRUE, Node, Op
 from symgrad.graph.companions import Accompanying, Pair, mapped
-from symgrad.graph.functions import FUNCTIONS
-from symgrad.graph.functions.steps import is_infinite
 
 #: Results by different targets are treated apart, which sees more, up to this many.
 MOST_APART = 9
@@ -52,12 +52,12 @@ class _Constancy(Accompanying):
     usual = TRUE
 
     def __init__(self, roots: Sequence[Node], probes: Sequence[Node]) -> None:
-        self.varying = {node for node in g.walk(probes) if node.op in ("input", "data")}
-        self.labels = {node.attr for node in g.walk_steps(probes) if node.op == "name"}
+        self.varying = {node for node in g.walk(probes) if node.op in (Op.INPUT, Op.DATA)}
+        self.labels = {node.label for node in g.walk_steps(probes) if node.op is Op.NAME}
         order = g.walk_steps(roots)
         # What enters a step is not followed, and may be anything.
-        entering = [x for node in order if node.op == "scan" for x in (node, *node.attr.inputs)]
-        named = [node for node in order if node.op == "name" and node.attr in self.labels]
+        entering = [x for node in order if node.op is Op.SCAN for x in (node, *node.step.inputs)]
+        named = [node for node in order if node.op is Op.NAME and node.label in self.labels]
         active = g.dependents(order, [*self.varying, *named, *entering])
         logs = [node for node in active if node.op in _LOGARITHMS]
         #: What may grow as slowly as a logarithm does, so that its exponential is only a power.
@@ -82,15 +82,15 @@ class _Constancy(Accompanying):
 
     def scalar(self, node: Node, args: Sequence[Pair]) -> Pair:
         op = node.op
-        if op == "name" and node.attr in self.labels and node.dtype == g.REAL:
+        if op is Op.NAME and node.label in self.labels and node.dtype == g.REAL:
             return self._source(args[0].value)
-        if op in ("name", "derived"):
+        if op in (Op.NAME, "derived"):
             return args[0]
         value = g.rebuild(node, [arg.value for arg in args])
-        if op in ("mul", "div"):
+        if op in (Op.MUL, Op.DIV):
             return _product(op, value, *args)
         every = g.all_of(arg.companion for arg in args)
-        if every is TRUE or node.dtype == g.INT or op in ("stop", "shift"):
+        if every is TRUE or node.dtype == g.INT or op in (Op.STOP, "shift"):
             return Pair(value, TRUE)
         return Pair(
             value, _reduction(node, value, args[0]) or self._condition(node, value, args, every)
@@ -98,11 +98,11 @@ class _Constancy(Accompanying):
 
     def _condition(self, node: Node, value: Node, args: Sequence[Pair], every: Node) -> Node:
         op, x = node.op, args[0].value
-        if op == "select":
+        if op is Op.SELECT:
             return args[0].companion & g.select(x, args[1].companion, args[2].companion)
-        if op == "choose":
+        if op is Op.CHOOSE:
             return g.choose(x, [arg.companion for arg in args[1:]])
-        if op in ("lt", "le", "eq"):
+        if op in (Op.LT, Op.LE, Op.EQ):
             return every | ~g.equal(x, args[1].value) if x is not args[1].value else TRUE
         if op in ("maximum", "minimum"):
             return g.all_of(still | ~g.equal(own, value) for own, still in args)
@@ -110,13 +110,13 @@ class _Constancy(Accompanying):
             return every | (~g.equal(x, 0) & g.all_of(arg.companion for arg in args[1:]))
         if op in _STEPS:
             return every | ~g.equal(x, value)
-        if op == "add":
+        if op is Op.ADD:
             return g.any_of([every, *(still & is_infinite(own) for own, still in args)])
         if op in _SATURATING and node not in self.slow:
             every |= is_infinite(args[-1].value) & ~is_infinite(value)
         if op in FUNCTIONS and op not in _SYMMETRIC and len(args) > 1:
             # As `0**p` is for every p. A constant such as the order of a derivative does not count.
-            ends = [still & is_end(own) for own, still in args if own.op != "const"]
+            ends = [still & is_end(own) for own, still in args if own.op is not Op.CONST]
             every |= g.any_of(ends) & is_end(value)
         return every
 
@@ -130,10 +130,10 @@ def _product(op: str, value: Node, a: Pair, b: Pair) -> Pair:
         return pair.companion & g.equal(pair.value, 0)
 
     def is_endless(pair: Pair) -> Node:
-        is_finite = pair.value.op == "const" and abs(pair.value.value) < float("inf")
+        is_finite = pair.value.op is Op.CONST and abs(pair.value.value) < float("inf")
         return g.FALSE if is_finite else pair.companion & is_infinite(pair.value)
 
-    if op == "mul":
+    if op is Op.MUL:
         zero, endless = is_zero(a) | is_zero(b), is_endless(a) | is_endless(b)
     else:
         zero, endless = is_zero(a) | (is_endless(b) & ~a.companion), is_endless(a) | is_zero(b)
@@ -144,13 +144,13 @@ def _product(op: str, value: Node, a: Pair, b: Pair) -> Pair:
 
 
 def _reduction(node: Node, value: Node, body: Pair) -> Node | None:
-    if node.op != "reduce":
+    if node.op is not Op.REDUCE:
         return None
     own, still = body
-    if node.attr == "any":
+    if node.kind == "any":
         return TRUE
     over = node.args[1:]
-    if node.attr in ("max", "min"):
+    if node.kind in ("max", "min"):
         return ~g.reduce("any", over, ~still & g.equal(own, g.stored(value)))
-    decides = is_infinite(own) if node.attr == "sum" else g.equal(own, 0)
+    decides = is_infinite(own) if node.kind == "sum" else g.equal(own, 0)
     return ~g.reduce("any", over, ~still) | g.reduce("any", over, still & decides)

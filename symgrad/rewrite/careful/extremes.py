@@ -10,19 +10,19 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.steps import is_infinite
-from symgrad.graph.functions.table import by_precision
+from symgrad.functions import make
+from symgrad.functions.steps import is_infinite
+from symgrad.functions.table import by_precision
+from symgrad.graph import Node, Op
 from symgrad.rewrite.careful.constancy import is_end
 from symgrad.rewrite.careful.tails import SOURCES
 from symgrad.rewrite.stable.kinds import SHIFTED, head, kind_of_exp
 
-_PASSING = {"add", "neg", "mul", "div", "powi", "sqrt", "abs", "select", "choose", "maximum"}
-_PASSING |= {"minimum", "read", "build", "reduce", "name", "stop", "rounded", "saturation"}
+_PASSING = {Op.ADD, Op.NEG, Op.MUL, Op.DIV, Op.POWI, "sqrt", "abs", Op.SELECT, Op.CHOOSE, "maximum"}
+_PASSING |= {"minimum", Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, Op.STOP, "rounded", "saturation"}
 _PASSING |= {"monomial", "log_power"}
 #: The argument that each of these brings back into range.
-_RETURNING = {"log": 0, "log1p": 0, "log2": 0, "log10": 0, "log_abs": 0, "lambertw": 0, "div": 1}
+_RETURNING = {"log": 0, "log1p": 0, "log2": 0, "log10": 0, "log_abs": 0, "lambertw": 0, Op.DIV: 1}
 _RETURNING |= {"xlogy": 1, "xlog1py": 1, "xlogx": 0, "monomial": 1, "saturation": 0}
 #: The decimal exponents that are safe, in float64 and float32.
 _DECADES = 290, 36
@@ -47,7 +47,7 @@ class Extremes:
         """The doubt about some roots, and which of them may be extreme, if the `given` ones are."""
         extreme, conditions = set(given), []
         for node in g.walk(roots):
-            if node.op == "scan":
+            if node.op is Op.SCAN:
                 conditions.append(self._in_scan(node, extreme))
             elif node.dtype == g.REAL:
                 condition = self._at(node, extreme)
@@ -66,11 +66,11 @@ class Extremes:
         if op in ("sqrt", "norm_root") and _has_squares(args[0]):
             self.matter = self.amplified = True
             return self._about_length(node)
-        if op == "saturation" and head(args[0]).op in ("powi", "mul"):
+        if op == "saturation" and head(args[0]).op in (Op.POWI, Op.MUL):
             self.matter = True
-        if op == "mul" and extreme.issuperset(args):
+        if op is Op.MUL and extreme.issuperset(args):
             self.matter = True
-        k = 0 if op == "powi" and node.attr < 0 else _RETURNING.get(op)
+        k = 0 if op is Op.POWI and node.exponent < 0 else _RETURNING.get(op)
         operand = None if k is None else args[k]
         if op == "saturation" and is_reached:
             operand = args[2] + args[0] * args[1]
@@ -79,11 +79,11 @@ class Extremes:
             return g.FALSE
         assert operand is not None
         self.matter = True
-        self.amplified |= op not in ("div", "powi", "saturation") or args[0] in extreme
+        self.amplified |= op not in (Op.DIV, Op.POWI, "saturation") or args[0] in extreme
         size = make("abs", operand)
         low, high = _limits(1 / (self.order + 1))
         # A result that is 0 or infinite shows by itself, unless it is a quotient by infinity.
-        is_hidden = op in ("div", "saturation") and args[0] in extreme
+        is_hidden = op in (Op.DIV, "saturation") and args[0] in extreme
         is_high = (size > high) & (g.TRUE if is_hidden else ~is_infinite(operand))
         return ((size < low) & (size > 0)) | is_high
 
@@ -95,9 +95,9 @@ class Extremes:
         return (squares > high) | ((squares < low) & (_sum_of_sizes(squares) > 0))
 
     def _in_scan(self, node: Node, extreme: set[Node]) -> Node:
-        step = node.attr
+        step = node.step
         products = [
-            head(g.element(out)).op in ("mul", "div", "reduce")
+            head(g.element(out)).op in (Op.MUL, Op.DIV, Op.REDUCE)
             for out in step.outputs[: step.carries]
         ]
         given = [slot for slot, is_product in zip(step.inputs, products) if is_product]
@@ -113,7 +113,7 @@ class Extremes:
         return g.element(steps)
 
 
-_OTHER_SOURCES = {"sqrt", "norm_root", "reduce", "scan", "saturation"}
+_OTHER_SOURCES = {"sqrt", "norm_root", Op.REDUCE, Op.SCAN, "saturation"}
 
 
 def _anywhere(conditions: Iterable[Node]) -> Node:
@@ -133,14 +133,14 @@ def _limits(share: float) -> tuple[Node, Node]:
 
 
 def _is_source(node: Node) -> bool:
-    if node.op == "mul":
+    if node.op is Op.MUL:
         # A sum of shifted exponentials is in range, unless they have weights.
         return any(head(a).op == "exp" and kind_of_exp(head(a)) == SHIFTED for a in node.args)
     if node.op in ("exp", "expm1"):
         return not node.plain and kind_of_exp(node) == "exp"
     if node.op == "partial":
-        return node.attr.function in SOURCES
-    return (node.op in SOURCES and not node.plain) or (node.op, node.attr) == ("reduce", "prod")
+        return node.function.function in SOURCES
+    return (node.op in SOURCES and not node.plain) or (node.op is Op.REDUCE and node.kind == "prod")
 
 
 def squares_under(total: Node) -> list[Node]:
@@ -152,13 +152,15 @@ def squares_under(total: Node) -> list[Node]:
     return g.walk([total], enter)
 
 
-_SUMMING = {"add", "neg", "mul", "div", "select", "choose", "read", "build", "reduce", "rounded"}
+_SUMMING = {
+    Op.ADD, Op.NEG, Op.MUL, Op.DIV, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, "rounded",
+}  # fmt: skip
 
 
 def _is_square(node: Node) -> bool:
-    if node.op == "powi":
-        return bool(node.attr > 1)
-    return node.op == "mul" and node.args[0] is node.args[1]
+    if node.op is Op.POWI:
+        return bool(node.exponent > 1)
+    return node.op is Op.MUL and node.args[0] is node.args[1]
 
 
 def _has_squares(total: Node) -> bool:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
+from symgrad.functions import FUNCTIONS, make
+from symgrad.functions.table import apply, by_precision
 from symgrad.graph import Node
-from symgrad.graph.functions import FUNCTIONS, make
-from symgrad.graph.functions.table import by_precision
 from symgrad.rewrite.stable.magnitudes import where_extreme
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.tangents import tangent
@@ -92,11 +92,11 @@ def _distribution(node: Node, *args: Node) -> tuple[Node, Node]:
 
 def _partial(node: Node, *args: Node) -> tuple[Node, Node]:
     """The derivative of its function's form."""
-    name, own = node.attr.function, [g.placeholder(g.REAL, ()) for _ in args]
+    name, own = node.function.function, [g.placeholder(g.REAL, ()) for _ in args]
     if name not in SOURCES:
         return g.FALSE, node
-    where, value = SOURCES[name](g.apply(name, *own), *own)
-    for variable, order in zip(own, node.attr.orders):
+    where, value = SOURCES[name](apply(name, *own), *own)
+    for variable, order in zip(own, node.function.orders):
         for _ in range(order):
             value = tangent(value, variable)
     where, value = g.replace([where, value], dict(zip(own, args)))

@@ -12,10 +12,10 @@ import math
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import ZERO, Node
+from symgrad.functions import make
+from symgrad.functions.table import by_precision
+from symgrad.graph import ZERO, Node, Op
 from symgrad.graph.companions import Accompanying, Pair, mapped
-from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision
 from symgrad.rewrite.careful.extremes import squares_under
 from symgrad.rewrite.careful.tails import CONSUMERS, SOURCES, is_within
 
@@ -25,7 +25,7 @@ _LOG_TWO = math.log(2)
 #: The first bits of log(2), whose multiples are exact.
 _LOG_TWO_HEAD = 0.693359375
 _LOG_TWO_REST = -2.1219444005469058e-04
-_SAME_EXPONENT = {"neg", "abs", "rounded", "shift"}
+_SAME_EXPONENT = {Op.NEG, "abs", "rounded", "shift"}
 
 
 def widened(roots: Sequence[Node], in_carries: bool) -> list[Node]:
@@ -72,7 +72,7 @@ class _Wide(Accompanying):
         totals = roots_of + [arg for node in powers for arg in node.args]
         #: Products that are wide though their factors are not.
         self.forced = {
-            n for total in totals for n in squares_under(total) if n.op in ("mul", "powi")
+            n for total in totals for n in squares_under(total) if n.op in (Op.MUL, Op.POWI)
         }
 
     def whole(self, pair: Pair) -> Node:
@@ -85,14 +85,14 @@ class _Wide(Accompanying):
 
     def scalar(self, node: Node, args: Sequence[Pair]) -> Pair:
         op, is_wide = node.op, any(map(self.has_own, args))
-        if op in ("select", "choose") and is_wide:
+        if op in (Op.SELECT, Op.CHOOSE) and is_wide:
             options = zip(*map(self._operand, args[1:]))
             return Pair(*[g.rebuild(node, [args[0].value, *parts]) for parts in options])
         if op == "exp" and not node.plain:
             return _exp(self.whole(args[0]))
-        if op == "reduce" and node.dtype == g.REAL and (is_wide or node.attr == "prod"):
+        if op is Op.REDUCE and node.dtype == g.REAL and (is_wide or node.kind == "prod"):
             return _reduced(node, self._operand(args[0]))
-        is_large_power = op == "powi" and abs(node.attr) > 64
+        is_large_power = op is Op.POWI and abs(node.exponent) > 64
         if (op in SOURCES and not node.plain) or (op in CONSUMERS and is_wide) or is_large_power:
             return self._opened(node, args)
         if is_wide or (node in self.forced and not node.plain):
@@ -104,15 +104,15 @@ class _Wide(Accompanying):
 
     def _operand(self, pair: Pair) -> Pair:
         """A pair whose value is near 1. That of a carry's first step may be anything."""
-        is_normal = self.has_own(pair) and pair.value.op not in ("input", "read")
+        is_normal = self.has_own(pair) and pair.value.op not in (Op.INPUT, Op.READ)
         return pair if is_normal else _normal(pair)
 
     def _opened(self, node: Node, args: Sequence[Pair]) -> Pair:
         """By the function's form for extreme values where that applies, and else as it is."""
-        own = [arg if arg.op == "const" else g.placeholder(g.REAL, ()) for arg in node.args]
+        own = [arg if arg.op is Op.CONST else g.placeholder(g.REAL, ()) for arg in node.args]
         like = g.intern(node.op, tuple(own), node.attr, g.REAL)
-        if node.op == "powi":
-            where, form = SOURCES["pow"](like, own[0], g.real(node.attr))
+        if node.op is Op.POWI:
+            where, form = SOURCES["pow"](like, own[0], g.real(node.exponent))
         else:
             where, form = (SOURCES.get(node.op) or CONSUMERS[node.op])(like, *own)
         # Where all is in range, the function's own routine is the more accurate.
@@ -135,10 +135,10 @@ class _Wide(Accompanying):
             return None
         pairs = [self._operand(arg) for arg in args]
         (a, j), (b, k) = pairs[0], pairs[-1]
-        if op in ("mul", "div"):
-            return _normal(Pair(a * b, j + k) if op == "mul" else Pair(a / b, j - k))
-        if op == "powi":
-            return _normal(Pair(g.powi(a, node.attr), j * node.attr))
+        if op in (Op.MUL, Op.DIV):
+            return _normal(Pair(a * b, j + k) if op is Op.MUL else Pair(a / b, j - k))
+        if op is Op.POWI:
+            return _normal(Pair(g.powi(a, node.exponent), j * node.exponent))
         if op in ("sqrt", "norm_root"):
             half = make("floor", j / 2)
             return _normal(Pair(make("sqrt", make("scaled", a, j - 2 * half)), half))
@@ -146,18 +146,18 @@ class _Wide(Accompanying):
             return self.alone(_log(pairs[0]))
         if op in ("maximum", "minimum"):
             return _best(op, pairs)
-        if op in ("add", "lt", "le", "eq"):
+        if op in (Op.ADD, Op.LT, Op.LE, Op.EQ):
             if node.dtype == g.BOOL and (_is_end(node.args[0]) or _is_end(node.args[1]) or a is b):
                 return self.alone(g.rebuild(node, [arg.value for arg in args]))
             values, top = _aligned(pairs)
             result = g.rebuild(node, values)
-            return _normal(Pair(result, top)) if op == "add" else self.alone(result)
+            return _normal(Pair(result, top)) if op is Op.ADD else self.alone(result)
         return None
 
 
 def _is_end(node: Node) -> bool:
     """Whether it is a constant whose comparison with a number needs no exponent."""
-    return node.op == "const" and (node.value == 0 or math.isinf(node.value))
+    return node.op is Op.CONST and (node.value == 0 or math.isinf(node.value))
 
 
 def _best(op: str, pairs: Sequence[Pair]) -> Pair:
@@ -171,19 +171,19 @@ def _best(op: str, pairs: Sequence[Pair]) -> Pair:
 
 def _reduced(node: Node, body: Pair) -> Pair:
     over, (value, exponent) = node.args[1:], body
-    if node.attr == "prod":
+    if node.kind == "prod":
         # The values are between 1 and 2, so a long product of them would overflow by itself.
         is_usual = (make("abs", value) > 0) & (make("abs", value) < math.inf)
         log = g.reduce("sum", over, g.select(is_usual, make("log", make("abs", value)), ZERO))
         rest = g.reduce("prod", over, g.select(is_usual, make("sign", value), value))
         size = _exp(g.stored(log))
         return _normal(Pair(size.value * rest, size.companion + g.reduce("sum", over, exponent)))
-    if node.attr == "sum":
+    if node.kind == "sum":
         top = g.stored(make("maximum", g.reduce("max", over, exponent), _NONE))
     else:
         # The best is the largest in size if any has the wanted sign, and else the smallest.
-        wanted = value > 0 if node.attr == "max" else value < 0
+        wanted = value > 0 if node.kind == "max" else value < 0
         largest = g.reduce("max", over, g.select(wanted, exponent, -math.inf))
         smallest = make("minimum", g.reduce("min", over, exponent), -_NONE)
         top = g.stored(g.select(largest > -math.inf, largest, smallest))
-    return _normal(Pair(g.reduce(node.attr, over, make("scaled", value, exponent - top)), top))
+    return _normal(Pair(g.reduce(node.kind, over, make("scaled", value, exponent - top)), top))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.coincidences import poles_of_product, poles_of_sum
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
@@ -37,17 +37,17 @@ Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 _HIDDEN_KINKS: Mapping[str, Sequence[Rule]] = {"sqrt": [in_kinks], "copysign": [in_kinks]}
 # First, while the formulas are as they were written. They stay, as the branch away from 0.
 _SERIES: Mapping[str, Sequence[Rule]] = {
-    "add": [cancelling_sum, poles_of_sum],
+    Op.ADD: [cancelling_sum, poles_of_sum],
     **{op: [removable, poles_of_product] for op in PRODUCT_OPS},
     "exp": [power_of_logarithm],
     **{op: [removable] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
 }
 _FORMS: Mapping[str, Sequence[Rule]] = {
-    "add": [two_terms, interval, difference],
-    "neg": [difference, squared, quotient],
-    "mul": [squared, quotient],
-    "div": [squared, quotient],
-    "powi": [squared, quotient],
+    Op.ADD: [two_terms, interval, difference],
+    Op.NEG: [difference, squared, quotient],
+    Op.MUL: [squared, quotient],
+    Op.DIV: [squared, quotient],
+    Op.POWI: [squared, quotient],
     "log": [logarithm],
     "log1p": [logarithm],
     "log2": [in_base],
@@ -58,8 +58,8 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
 # Last, since the logarithms of these have simpler forms.
 _RANGES: Mapping[str, Sequence[Rule]] = {
     **{op: [gamma_ratio, balanced, switched_off, saturation] for op in PRODUCT_OPS},
-    "add": [gap],
-    "powi": [balanced],
+    Op.ADD: [gap],
+    Op.POWI: [balanced],
     "sqrt": [power_of_zero],
     "pow": [variable_power, power_of_zero],
     "lambertw": [lambert_of_exponential],
@@ -70,11 +70,11 @@ _MOST_ROUNDS = 4
 
 #: These rules look at a whole sum or product, so they wait for its last operation.
 _CHAINS: Mapping[Rule, tuple[str, ...]] = {
-    difference: ("add", "neg"),
+    difference: (Op.ADD, Op.NEG),
     **dict.fromkeys(
         [removable, squared, quotient, balanced, switched_off, gamma_ratio, saturation], PRODUCT_OPS
     ),
-    **dict.fromkeys([gap, poles_of_sum], ("add",)),
+    **dict.fromkeys([gap, poles_of_sum], (Op.ADD,)),
     poles_of_product: PRODUCT_OPS,
 }
 
@@ -83,7 +83,7 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     """The roots in stable forms. What needs none stays the node that it was."""
     nodes = g.walk_steps(roots)
     ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
-    divides = "div" in ops or any(node.op == "powi" and node.attr < 0 for node in nodes)
+    divides = Op.DIV in ops or any(node.op is Op.POWI and node.exponent < 0 for node in nodes)
     result = list(roots)
     if not ops.isdisjoint(_HIDDEN_KINKS):
         result = _rewrite(patterns, result, _HIDDEN_KINKS)
@@ -107,7 +107,7 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
 def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
     """What has its series already, and the products that a logarithm will take apart."""
     logged = [node.args[0] for node in order if node.op in ("log", "log2", "log10")]
-    parts = g.walk(logged, lambda node: node.op in ("read", "build", *PRODUCT_OPS))
+    parts = g.walk(logged, lambda node: node.op in (Op.READ, Op.BUILD, *PRODUCT_OPS))
     products = [node for node in parts if node.op in PRODUCT_OPS]
     return {node.args[2] for node in order if is_patched(node)}.union(
         node for node in products if "exp" in patterns.kinds(node).factors
@@ -122,15 +122,15 @@ def _rewrite(
         chain: {*roots, *(arg for node in order if node.op not in chain for arg in node.args)}
         for chain in set(_CHAINS.values())
     }
-    settled = _without_series(patterns, order) if rules is _SERIES else set()
+    finished = _without_series(patterns, order) if rules is _SERIES else set()
     # A derivative that is called in a formula has its stable forms.
-    settled |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
+    finished |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
     done: dict[Node, Node] = {}
     for node in order:
         new = g.rebuild(node, [done[arg] for arg in node.args])
         new = g.in_step(new, lambda step: _rewrite(patterns, step, rules))
         op = new.op
-        for rule in () if node in settled else rules.get(op, ()):
+        for rule in () if node in finished else rules.get(op, ()):
             if op not in _CHAINS.get(rule, ()) or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
         done[node] = new

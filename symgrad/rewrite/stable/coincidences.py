@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
-from symgrad.graph import Node
-from symgrad.graph.functions import FUNCTIONS, make
-from symgrad.graph.functions.marks import rarely
-from symgrad.graph.functions.template import values_of
+from symgrad.base.errors import UnsupportedError
+from symgrad.functions import FUNCTIONS, make
+from symgrad.functions.marks import rarely
+from symgrad.functions.template import values_of
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import PRODUCT_OPS, fold, head
 from symgrad.rewrite.stable.kinks import KINKS
@@ -33,12 +33,12 @@ from symgrad.rewrite.tangents import tangent
 _MOST_OPERATIONS, _MOST_POLES, _HIGHEST_POLE = 64, 3, 3
 #: What a try is charged, against the allowance that keeps the pass linear.
 _PRICE = 100
-_ARITHMETIC = {"add", "powi", *PRODUCT_OPS}
+_ARITHMETIC = {Op.ADD, Op.POWI, *PRODUCT_OPS}
 _NOT_SMOOTH = KINKS | {"floor", "ceil", "trunc", "rint", "mod", "fmod", "floor_divide", "dirac"}
 _NOT_SMOOTH |= {"user", "extern", "norm_root", "abs_from", "order", "series", "rounded"}
 #: These change over distances of about 1, and these over distances like their argument.
 _ENTIRE = {"exp", "expm1", "exp2", "exp10", "sin", "cos", "sinh", "cosh", "tanh", "erf", "erfc"}
-_POWERS = {"div", "powi", "sqrt", "cbrt", "log", "log2", "log10"}
+_POWERS = {Op.DIV, Op.POWI, "sqrt", "cbrt", "log", "log2", "log10"}
 
 
 class _Mix(NamedTuple):
@@ -54,12 +54,12 @@ def _mix(patterns: Patterns, node: Node) -> _Mix:
 
     def combine(node: Node, mixes: list[_Mix]) -> _Mix:
         if not mixes:
-            source = node.args[0] if node.op == "read" and node.free else node
+            source = node.args[0] if node.op is Op.READ and node.free else node
             return _Mix(0 if node.plain else 1 << source.key % 61, 0)
         inputs = below = 0
         for mix in mixes:
             inputs, below = inputs | mix.inputs, below | mix.below
-        if node.op == "div" or (node.op == "powi" and node.attr < 0):
+        if node.op is Op.DIV or (node.op is Op.POWI and node.exponent < 0):
             below |= mixes[-1].inputs
         return _Mix(inputs, below if node.op in _ARITHMETIC else 0)
 
@@ -69,7 +69,9 @@ def _mix(patterns: Patterns, node: Node) -> _Mix:
 def poles_of_sum(patterns: Patterns, node: Node) -> Node | None:
     """A sum of quotients whose divisors have something in common."""
     seen = shared = 0
-    for term in patterns.sum(node).terms if node.op == "add" and _mix(patterns, node).below else ():
+    for term in (
+        patterns.sum(node).terms if node.op is Op.ADD and _mix(patterns, node).below else ()
+    ):
         below = _mix(patterns, term).below
         seen, shared = seen | below, shared | (seen & below)
     return _patched(patterns, node) if shared else None
@@ -89,10 +91,10 @@ def poles_of_product(patterns: Patterns, node: Node) -> Node | None:
 
 
 def _enters(node: Node) -> bool:
-    if node.op == "select":
+    if node.op is Op.SELECT:
         return is_patched(node)
     is_smooth = node.op in FUNCTIONS and node.op not in _NOT_SMOOTH
-    return is_smooth or node.op in _ARITHMETIC or node.op in ("read", "build")
+    return is_smooth or node.op in _ARITHMETIC or node.op in (Op.READ, Op.BUILD)
 
 
 def _patched(patterns: Patterns, node: Node) -> Node | None:
@@ -120,7 +122,7 @@ def _patched(patterns: Patterns, node: Node) -> Node | None:
         return None
     # A pole that is left may yet cancel against another term.
     left = [d for d in _divisors(region.formula) if not any(pole.vanishes(d) for pole in poles)]
-    below = [_mix(patterns, d).inputs for d in region.restored(*left) if head(d).op == "add"]
+    below = [_mix(patterns, d).inputs for d in region.restored(*left) if head(d).op is Op.ADD]
     patterns.mixes[result] = _Mix(
         _mix(patterns, node).inputs, functools.reduce(operator.or_, below, 0)
     )
@@ -128,19 +130,19 @@ def _patched(patterns: Patterns, node: Node) -> Node | None:
 
 
 def _as_written(node: Node) -> Sequence[Node]:
-    return node.args[2:] if node.op == "select" else operands(node)
+    return node.args[2:] if node.op is Op.SELECT else operands(node)
 
 
 def _unpatched(node: Node, args: Sequence[Node]) -> Node:
-    return args[2] if node.op == "select" else g.rebuild(node, args)
+    return args[2] if node.op is Op.SELECT else g.rebuild(node, args)
 
 
 def _divisors(formula: Node) -> list[Node]:
     """The factors that the formula, or a term of it, is divided by."""
     tops = g.walk([formula], lambda node: node.op in _ARITHMETIC)
-    below = [n.args[-1] for n in tops if n.op == "div" or (n.op == "powi" and n.attr < 0)]
-    is_product = lambda node: node.op in (*PRODUCT_OPS, "powi")
-    return [n for n in g.walk(below, is_product) if not is_product(n) and n.op != "const"]
+    below = [n.args[-1] for n in tops if n.op is Op.DIV or (n.op is Op.POWI and n.exponent < 0)]
+    is_product = lambda node: node.op in (*PRODUCT_OPS, Op.POWI)
+    return [n for n in g.walk(below, is_product) if not is_product(n) and n.op is not Op.CONST]
 
 
 def _poles(formula: Node, leaves: Sequence[Node]) -> Iterator[_Pole]:
@@ -148,13 +150,13 @@ def _poles(formula: Node, leaves: Sequence[Node]) -> Iterator[_Pole]:
     sample = {leaf: rng.uniform(0.3, 0.9, 4) for leaf in leaves}
     for divisor in _divisors(formula):
         atoms = g.walk([divisor], lambda node: node.op in _ARITHMETIC)
-        atoms = [atom for atom in atoms if atom.op not in _ARITHMETIC and atom.op != "const"]
+        atoms = [atom for atom in atoms if atom.op not in _ARITHMETIC and atom.op is not Op.CONST]
         slopes = {atom: tangent(divisor, atom) for atom in atoms[:6]}
         lines = [(x, slope) for x, slope in slopes.items() if x not in g.walk([slope])]
-        lines.sort(key=lambda line: (line[1].op != "const", line[0].op != "input"))
+        lines.sort(key=lambda line: (line[1].op is not Op.CONST, line[0].op is not Op.INPUT))
         steps = [(x, divisor / slope) for x, slope in lines[:2]]
         own = [leaf for leaf in g.walk([divisor]) if leaf in sample]
-        if not any(x.op == "input" for x, _ in lines) and len(own) <= 3:
+        if not any(x.op is Op.INPUT for x, _ in lines) and len(own) <= 3:
             steps += [
                 (x, x - y)
                 for x, y in itertools.combinations([*own, g.ONE, g.ZERO], 2)
@@ -226,19 +228,19 @@ class _Pole:
 
     def _cleared(self, node: Node, args: Sequence[tuple[Node, int]]) -> tuple[Node, int] | None:
         (a, j), (b, k) = args[0], args[-1]
-        if node.op in ("mul", "neg"):
-            return (a * b, j + k) if node.op == "mul" else (-a, j)
-        if node.op == "div":
+        if node.op in (Op.MUL, Op.NEG):
+            return (a * b, j + k) if node.op is Op.MUL else (-a, j)
+        if node.op is Op.DIV:
             b, k = self._without_zero(b, k)
             return a / b, j - k
-        if node.op == "powi":
-            a, j = self._without_zero(a, j) if node.attr < 0 else (a, j)
-            return g.powi(a, node.attr), j * node.attr
-        if node.op == "add" and self._is_step(node):
+        if node.op is Op.POWI:
+            a, j = self._without_zero(a, j) if node.exponent < 0 else (a, j)
+            return g.powi(a, node.exponent), j * node.exponent
+        if node.op is Op.ADD and self._is_step(node):
             return tangent(node, self.x), -1
         if node.op in (*_POWERS, "pow") and self.vanishes(node.args[0]):
             return None
-        top = max(j, k, 0) if node.op == "add" else 0
+        top = max(j, k, 0) if node.op is Op.ADD else 0
         if any(power > top for _, power in args):
             return None
         return g.rebuild(
@@ -250,7 +252,7 @@ class _Pole:
         return self.x not in g.walk([tangent(node, self.x)]) and self.vanishes(node)
 
     def _without_zero(self, divisor: Node, power: int) -> tuple[Node, int]:
-        if divisor.op in ("mul", "neg", "powi") and self.vanishes(divisor):
+        if divisor.op in (Op.MUL, Op.NEG, Op.POWI) and self.vanishes(divisor):
             parts = [self._without_zero(factor, 0) for factor in divisor.args]
             value, own = self._cleared(divisor, parts) or (divisor, 0)
             return value, power + own
@@ -262,13 +264,13 @@ class _Pole:
         conditions = []
         for node in moving:
             is_polynomial = node.op in _ARITHMETIC - _POWERS or (
-                node.op == "powi" and node.attr > 0
+                node.op is Op.POWI and node.exponent > 0
             )
             for k, arg in enumerate(() if is_polynomial or node is self.x else node.args):
                 is_power = node.op in _POWERS or (node.op, k) == ("pow", 0)
                 if (
                     arg not in moving
-                    or (node.op, k) == ("div", 0)
+                    or (node.op, k) == (Op.DIV, 0)
                     or (is_power and self.vanishes(arg))
                 ):
                     continue

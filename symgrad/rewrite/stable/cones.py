@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.regions import operands
 
 #: The most operations between a kink and the place where it is resolved; less if there are many.
 _MOST, _FEWEST, _IN_ALL = 64, 8, 4000
 _NO_CONE: frozenset[Node] = frozenset()
-_UNSLOPED = ("derived", "shift", "stop", "order")
-_FREE = ("read", "build", "name")
+_UNSLOPED = ("derived", "shift", Op.STOP, "order")
+_FREE = (Op.READ, Op.BUILD, Op.NAME)
 
 
 def sloped(roots: Sequence[Node], enters: Callable[[Node], bool] = lambda _: True) -> list[Node]:
@@ -45,7 +45,7 @@ def exits(
             exposed.update(parts)
             cone = _NO_CONE
         exposed.update(arg for arg in node.args if arg not in operands(node))
-        if node.dtype == g.BOOL and node.op in ("lt", "le", "eq") and node not in kinks:
+        if node.dtype == g.BOOL and node.op in (Op.LT, Op.LE, Op.EQ) and node not in kinks:
             continue
         if cone or node in kinks:
             cones[node] = cone | {node}
@@ -62,14 +62,24 @@ def exits(
 
 def is_linear(node: Node, below: Sequence[frozenset[Node]]) -> bool:
     """Whether it is linear in the operands that have a cone, or made of linear pieces."""
-    if node.op == "mul":
+    if node.op is Op.MUL:
         return not all(below)
-    if node.op == "div":
+    if node.op is Op.DIV:
         return not below[1]
     return node.op in _LINEAR
 
 
-_LINEAR = {*_FREE, "add", "neg", "select", "choose", "rounded", "require", "maximum", "minimum"}
+_LINEAR = {
+    *_FREE,
+    Op.ADD,
+    Op.NEG,
+    Op.SELECT,
+    Op.CHOOSE,
+    "rounded",
+    Op.REQUIRE,
+    "maximum",
+    "minimum",
+}
 _LINEAR |= {"abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
 
 

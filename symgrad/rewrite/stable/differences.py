@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour
+from symgrad.functions import make
+from symgrad.functions.marks import detour
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns, signature
 
@@ -100,7 +100,7 @@ def _may_cancel(patterns: Patterns, node: Node) -> bool:
 
 def two_terms(patterns: Patterns, node: Node) -> Node | None:
     """The better form of a function and its constant that are added directly."""
-    if not _may_cancel(patterns, node) or any(head(arg).op == "add" for arg in node.args):
+    if not _may_cancel(patterns, node) or any(head(arg).op is Op.ADD for arg in node.args):
         return None
     pairs = _pairs(patterns, node.args)
     return pairs[0].total if pairs else None
@@ -127,7 +127,7 @@ def difference(patterns: Patterns, node: Node) -> Node | None:
 
 def interval(patterns: Patterns, node: Node) -> Node | None:
     """The probability of an interval, `c*F(b) - c*F(a)`, from the tail in which it lies."""
-    if node.op != "add" or patterns.kinds(node).terms.isdisjoint(_LEVELS):
+    if node.op is not Op.ADD or patterns.kinds(node).terms.isdisjoint(_LEVELS):
         return None
     products = [patterns.product(term) for term in node.args]
     if products[0].scale != -products[1].scale:

@@ -9,18 +9,18 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.table import whole
+from symgrad.functions import make
+from symgrad.functions.table import whole
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable import series
 from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.series import POLES, TAYLOR, Series, Taylor
 
-_ARITHMETIC = ("add", "mul", "div", "neg", "powi")
+_ARITHMETIC = (Op.ADD, Op.MUL, Op.DIV, Op.NEG, Op.POWI)
 #: The operations in a formula that is expanded, which bounds the recursion too; and its powers.
 _MOST_OPERATIONS, _HIGHEST_POWER = 32, 16
-#: Every op that can be a `Call`.
+#: Every op that can be a `Application`.
 CALLS = frozenset([*TAYLOR, *POLES, "jv", "iv", "log", "sqrt", "pow"])
 
 
@@ -31,7 +31,7 @@ class Monomial(NamedTuple):
     powers: dict[Node, Fraction]
 
 
-class Call(NamedTuple):
+class Application(NamedTuple):
     """A function that has a series in this argument, to the power 1 or -1."""
 
     taylor: Taylor
@@ -48,14 +48,14 @@ def exact(number: float) -> Fraction:
 
 def is_patched(node: Node) -> bool:
     """Whether it is a choice that takes its second branch on paper."""
-    if node.op != "select":
+    if node.op is not Op.SELECT:
         return False
     test = node.args[0]
-    return test.op == "lt" and test.args[0] is g.ZERO and head(test.args[1]).op == "shift"
+    return test.op is Op.LT and test.args[0] is g.ZERO and head(test.args[1]).op == "shift"
 
 
 def _beside_one(total: Node) -> Node | None:
-    pairs = (total.args, total.args[::-1]) if total.op == "add" else ()
+    pairs = (total.args, total.args[::-1]) if total.op is Op.ADD else ()
     return next((rest for one, rest in pairs if g.is_value(one, 1)), None)
 
 
@@ -63,23 +63,25 @@ def _exponent(node: Node) -> Fraction | None:
     """That of a root, or of a constant power."""
     if node.op in ("sqrt", "norm_root"):
         return Fraction(1, 2)
-    is_fixed = node.op == "pow" and node.args[1].op == "const"
+    is_fixed = node.op == "pow" and node.args[1].op is Op.CONST
     return exact(node.args[1].value) if is_fixed and 0 < abs(node.args[1].value) < 99 else None
 
 
-def _call(patterns: Patterns, node: Node) -> Call | None:
+def _call(patterns: Patterns, node: Node) -> Application | None:
     if node.op in TAYLOR or node.op in POLES:
-        return Call(TAYLOR[POLES.get(node.op, node.op)], node.args[0], 1 - 2 * (node.op in POLES))
+        return Application(
+            TAYLOR[POLES.get(node.op, node.op)], node.args[0], 1 - 2 * (node.op in POLES)
+        )
     if node.op in ("jv", "iv"):
         n = whole(node.args[0])
         if n is not None and 0 <= n <= series.MOST_ORDER:
-            return Call(series.bessel(n, -1 if node.op == "jv" else 1), node.args[1])
-    elif node.op == "pow" and node.args[1].op != "const":
-        return Call(TAYLOR["exp"], node.args[1] * make("log", node.args[0]))
+            return Application(series.bessel(n, -1 if node.op == "jv" else 1), node.args[1])
+    elif node.op == "pow" and node.args[1].op is not Op.CONST:
+        return Application(TAYLOR["exp"], node.args[1] * make("log", node.args[0]))
     elif node.op in CALLS and _beside_one(head(node.args[0])):
         rest, p = _beside_one(patterns.peek(node.args[0])), _exponent(node)
         if rest and (p or node.op == "log"):
-            return Call(series.binomial(p) if p else TAYLOR["log1p"], rest)
+            return Application(series.binomial(p) if p else TAYLOR["log1p"], rest)
     return None
 
 
@@ -117,7 +119,7 @@ def _source(factor: Node) -> Node:
     top = head(factor)
     if _exponent(top):
         top = head(top.args[0])
-    return g.ONE if top.op == "add" else top.args[0] if top.op == "read" else top
+    return g.ONE if top.op is Op.ADD else top.args[0] if top.op is Op.READ else top
 
 
 def sources(patterns: Patterns, factor: Node) -> frozenset[Node]:
@@ -140,7 +142,7 @@ def argument_in(patterns: Patterns, node: Node) -> Node | None:
 def _ratio(patterns: Patterns, a: Node, b: Node) -> Fraction | None:
     """The constant `a/b` of two sums: SymPy multiplies `(v + 40)/10` out."""
     if not all(
-        head(node).op == "add" and _outline(patterns, node).size <= _MOST_OPERATIONS
+        head(node).op is Op.ADD and _outline(patterns, node).size <= _MOST_OPERATIONS
         for node in (a, b)
     ):
         return None
@@ -198,14 +200,14 @@ def expansion(patterns: Patterns, node: Node, u: Monomial, count: int) -> Series
         node = patterns.peek(node)
         if is_patched(node):
             return of(node.args[2])
-        if node.op == "add":
+        if node.op is Op.ADD:
             return of(node.args[0]) + of(node.args[1])
-        if node.op in ("mul", "div"):
-            return of(node.args[0]) * of(node.args[1]) ** (1 if node.op == "mul" else -1)
-        if node.op == "neg":
+        if node.op in (Op.MUL, Op.DIV):
+            return of(node.args[0]) * of(node.args[1]) ** (1 if node.op is Op.MUL else -1)
+        if node.op is Op.NEG:
             return series.monomial(Fraction(-1), 0, count) * of(node.args[0])
-        if node.op == "powi" and abs(node.attr) <= _HIGHEST_POWER:
-            return of(node.args[0]) ** int(node.attr)
+        if node.op is Op.POWI and abs(node.exponent) <= _HIGHEST_POWER:
+            return of(node.args[0]) ** int(node.exponent)
         call = _call(patterns, node)
         inner = call and _in_terms_of(patterns, call.argument, u)
         if not call or not inner or inner[1] < 1:

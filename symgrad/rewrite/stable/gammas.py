@@ -6,10 +6,10 @@ import itertools
 from collections import Counter
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour
-from symgrad.graph.functions.table import by_precision, horner
+from symgrad.functions import make
+from symgrad.functions.marks import detour
+from symgrad.functions.table import by_precision, horner
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
 
@@ -21,7 +21,7 @@ _MOST_PAIRED = 6
 def _step(patterns: Patterns, a: Node, b: Node) -> Node | None:
     """`a - b`, if the two sums share a term that is not constant, which then drops out."""
     above, below = (Counter(patterns.sum(end).terms) for end in (a, b))
-    if all(head(term).op == "const" for term in above & below):
+    if all(head(term).op is Op.CONST for term in above & below):
         return None
     return g.add_all((above - below).elements()) - g.add_all((below - above).elements())
 

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import rarely
+from symgrad.functions import make
+from symgrad.functions.marks import rarely
+from symgrad.functions.table import apply
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.patterns import Patterns, Product, signature
 from symgrad.rewrite.stable.quadrature import SHORT, remainder
@@ -45,8 +46,8 @@ def _values(patterns: Patterns, term: Node) -> Iterator[_Value]:
                 yield _Value(make("sqrt", _X), node.args[0], others)
             elif node.op == "log1p":
                 yield _Value(make("log", _X), 1 + node.args[0], others)
-            elif node.op != "pow" or node.args[1].op == "const":
-                yield _Value(g.apply(node.op, _X, *node.args[1:]), node.args[0], others)
+            elif node.op != "pow" or node.args[1].op is Op.CONST:
+                yield _Value(apply(node.op, _X, *node.args[1:]), node.args[0], others)
 
 
 def _terms(patterns: Patterns, total: Node) -> dict[object, Node]:
@@ -64,7 +65,7 @@ def _terms(patterns: Patterns, total: Node) -> dict[object, Node]:
 def _difference(patterns: Patterns, a: Node, b: Node) -> Node | None:
     """`a - b`, if the two share a term that is not constant, which then drops out."""
     above, below = _terms(patterns, a), _terms(patterns, b)
-    if all(head(above[key]).op == "const" for key in above.keys() & below.keys()):
+    if all(head(above[key]).op is Op.CONST for key in above.keys() & below.keys()):
         return None
     own = [
         g.add_all(x[key] for key in x if key not in y) for x, y in ((above, below), (below, above))
@@ -108,7 +109,7 @@ def _pair(patterns: Patterns, a: Node, b: Node) -> tuple[Node, Node] | None:
 
 def gap(patterns: Patterns, node: Node) -> Node | None:
     """The sum, with each such pair of terms as one where they are close."""
-    if node.op != "add" or patterns.is_spent or not _has_levelling(patterns, node):
+    if node.op is not Op.ADD or patterns.is_spent or not _has_levelling(patterns, node):
         return None
     whole = patterns.sum(node)
     terms: Sequence[Node] = whole.terms if len(whole.terms) <= _MOST_TERMS else ()
@@ -123,6 +124,6 @@ def gap(patterns: Patterns, node: Node) -> Node | None:
 
 def _has_levelling(patterns: Patterns, node: Node) -> bool:
     def parts(node: Node) -> Sequence[Node]:
-        return node.args if node.op in ("add", "neg", "mul", "div") else ()
+        return node.args if node.op in (Op.ADD, Op.NEG, Op.MUL, Op.DIV) else ()
 
     return fold(node, parts, lambda n, found: n.op in LEVELLING or any(found), patterns.levelling)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from symgrad import graph as g
-from symgrad.frontend.linalg.lapack import Determinant
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.routines.linalg.lapack import Determinant
 
 T = TypeVar("T")
 
@@ -26,8 +26,8 @@ _NOTABLE = LENGTHS.union(
 #: The kinds of a `Product`, of a determinant that LAPACK computes, and of the root of either.
 PRODUCT, DETERMINANT, ROOT = "product", "determinant", "root"
 _NONE: frozenset[str] = frozenset()
-PRODUCT_OPS = ("mul", "div", "neg")
-_GATHERS = ("add", "reduce", "select", "choose")
+PRODUCT_OPS = (Op.MUL, Op.DIV, Op.NEG)
+_GATHERS = (Op.ADD, Op.REDUCE, Op.SELECT, Op.CHOOSE)
 
 
 class Kinds(NamedTuple):
@@ -47,7 +47,7 @@ _PLAIN = Kinds()
 
 def head(node: Node) -> Node:
     """The formula behind a read, in its own indices: enough to tell what kind it is."""
-    while node.op == "read" and node.args[0].op == "build":
+    while node.op is Op.READ and node.args[0].op is Op.BUILD:
         node = node.args[0].args[0]
     return node
 
@@ -73,42 +73,42 @@ def fold(
 
 def alternatives(node: Node) -> Sequence[Node]:
     """The terms of a sum or a reduction, or the branches of a choice."""
-    if node.op == "reduce":
-        return node.args[:1] if node.attr == "sum" else ()
-    return node.args[node.op != "add" :] if node.op in _GATHERS else ()
+    if node.op is Op.REDUCE:
+        return node.args[:1] if node.kind == "sum" else ()
+    return node.args[node.op is not Op.ADD :] if node.op in _GATHERS else ()
 
 
 def _subtracts_its_maximum(value: Node, subtracted: Node) -> bool:
     top = head(subtracted)
-    if top.op in ("shift", "stop"):
+    if top.op in ("shift", Op.STOP):
         return True
 
     def source(node: Node) -> Node:
         node = head(node)
-        return node.args[0] if node.op == "read" else node
+        return node.args[0] if node.op is Op.READ else node
 
-    if top.op == "reduce":
-        return bool(top.attr == "max") and source(top.args[0]) is source(value)
+    if top.op is Op.REDUCE:
+        return bool(top.kind == "max") and source(top.args[0]) is source(value)
     return top.op == "maximum" and source(value) in map(source, top.args)
 
 
 def kind_of_exp(node: Node) -> str:
     exponent = head(node.args[0])
-    if exponent.op == "select" and exponent.args[1].op == "const":
+    if exponent.op is Op.SELECT and exponent.args[1].op is Op.CONST:
         exponent = head(exponent.args[2])
-    if exponent.op == "neg" and head(exponent.args[0]).op == "shift":
+    if exponent.op is Op.NEG and head(exponent.args[0]).op == "shift":
         return UNSHIFT
-    for value, other in (exponent.args, exponent.args[::-1]) if exponent.op == "add" else ():
-        if head(other).op == "neg" and _subtracts_its_maximum(value, head(other).args[0]):
+    for value, other in (exponent.args, exponent.args[::-1]) if exponent.op is Op.ADD else ():
+        if head(other).op is Op.NEG and _subtracts_its_maximum(value, head(other).args[0]):
             return SHIFTED
     return "exp"
 
 
 def is_extreme(node: Node) -> bool:
     """Whether it is an exact constant beyond the range of floats, as `factorial(200)` is."""
-    if node.op != "const" or node.dtype != g.REAL or 1e-300 < abs(node.value) < 1e300:
+    if node.op is not Op.CONST or node.dtype != g.REAL or 1e-300 < abs(node.value) < 1e300:
         return False
-    exact = node.attr[1]
+    exact = node.exact
     return bool(exact is not None and exact.is_finite and exact.is_nonzero)
 
 
@@ -117,27 +117,27 @@ def fixed_base(node: Node) -> Node | None:
     if node.op in ("exp2", "exp10"):
         return g.real(int(node.op[3:]))
     base = node.args[0] if node.op == "pow" else node
-    is_fixed = base is not node and base.op == "const" and base.value != 1
+    is_fixed = base is not node and base.op is Op.CONST and base.value != 1
     return base if is_fixed and 0 < base.value < math.inf else None
 
 
 def matrices_of(node: Node) -> Node | None:
     """Those of a determinant, or of a read from an array of determinants."""
-    result = node.args[0] if node.op == "read" else node
-    call = result.args[0] if result.op == "result" else result
-    if call.op != "call" or not isinstance(call.attr.routine, Determinant):
+    result = node.args[0] if node.op is Op.READ else node
+    call = result.args[0] if result.op is Op.RESULT else result
+    if call.op is not Op.CALL or not isinstance(call.site.routine, Determinant):
         return None
-    matrices: Node = call.args[call.attr.rank]
+    matrices: Node = call.args[call.site.rank]
     return matrices if matrices.shape[:-2] == result.shape else None
 
 
 def _is_root(node: Node) -> bool:
-    is_fixed = node.op == "pow" and node.args[1].op == "const"
+    is_fixed = node.op == "pow" and node.args[1].op is Op.CONST
     return node.op == "sqrt" or (is_fixed and node.args[1].value % 1 > 0)
 
 
 def _parts(node: Node) -> Sequence[Node]:
-    is_open = node.op in PRODUCT_OPS or node.op == "powi" or _is_root(node)
+    is_open = node.op in PRODUCT_OPS or node.op is Op.POWI or _is_root(node)
     return node.args if is_open else alternatives(node)
 
 
@@ -147,7 +147,7 @@ def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
         return Kinds(frozenset(["const"]))
     if fixed_base(node):
         return Kinds(frozenset(["exp"]))
-    if op == "reduce" and node.attr == "prod":
+    if op is Op.REDUCE and node.kind == "prod":
         return Kinds(frozenset([PRODUCT]))
     if matrices_of(node):
         return Kinds(frozenset([DETERMINANT]))
@@ -162,19 +162,19 @@ def _kinds(node: Node, parts: list[Kinds]) -> Kinds:
         return Kinds(frozenset([kind]))
     if all(part is _PLAIN for part in parts):
         return _PLAIN
-    if op == "neg":
+    if op is Op.NEG:
         return parts[0]
-    if op == "powi":
+    if op is Op.POWI:
         above, below, _ = parts[0]
-        return Kinds(above, below) if node.attr > 0 else Kinds(below, above)
-    if op in ("mul", "div"):
+        return Kinds(above, below) if node.exponent > 0 else Kinds(below, above)
+    if op in (Op.MUL, Op.DIV):
         a, b = parts
-        above, below = (b.above, b.below) if op == "mul" else (b.below, b.above)
+        above, below = (b.above, b.below) if op is Op.MUL else (b.below, b.above)
         if LENGTHS & a.above & above:
             above |= {PAIRED}
         return Kinds(a.above | above, a.below | below)
     grows = any("exp" in part.factors or SUMS & part.above for part in parts)
-    terms = _NONE.union(*[part.factors | part.terms for part in parts]) if op == "add" else _NONE
+    terms = _NONE.union(*[part.factors | part.terms for part in parts]) if op is Op.ADD else _NONE
     return Kinds(frozenset([EXP_SUM]) if grows else _NONE, _NONE, terms)
 
 

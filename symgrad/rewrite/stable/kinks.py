@@ -16,11 +16,11 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.errors import UnsupportedError
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import order_in, rarely
-from symgrad.graph.functions.table import HALF, by_precision
+from symgrad.base.errors import UnsupportedError
+from symgrad.functions import make
+from symgrad.functions.marks import order_in, rarely
+from symgrad.functions.table import HALF, by_precision
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
@@ -64,7 +64,7 @@ def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     ends = [(side, sign) for side, sign in ((a, 1.0), (b, -1.0)) if not g.is_value(side, 0)]
     while len(ends) == 1 and _keeps_sign(head(ends[0][0])):
         ends = [(patterns.peek(ends[0][0]).args[0], ends[0][1])]
-    if a is b or any(head(side).op in ("shift", "stop") for side, _ in ends):
+    if a is b or any(head(side).op in ("shift", Op.STOP) for side, _ in ends):
         return None
     terms = linear(patterns, ends)
     if not terms or not all(map(math.isfinite, terms.values())):
@@ -75,17 +75,17 @@ def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     (size, sign), *others = ends
     if not others and (head(size).op in LENGTHS or _is_length(patterns, size)):
         return _Kink(surface, sign > 0, None, True)
-    if node.op in ("lt", "le"):
-        return _Kink(surface, rises, rises == (node.op == "lt"), False)
+    if node.op in (Op.LT, Op.LE):
+        return _Kink(surface, rises, rises == (node.op is Op.LT), False)
     at_zero = node.args[1] if node.op == "heaviside" else HALF
     if node.op == "copysign" or g.is_value(at_zero, 0) or g.is_value(at_zero, 1):
         return _Kink(surface, rises, rises != g.is_value(at_zero, 0), False)
-    return _Kink(surface, rises, None, node.op == "eq")
+    return _Kink(surface, rises, None, node.op is Op.EQ)
 
 
 def _keeps_sign(node: Node) -> bool:
     """Whether it rises through 0 where its argument does."""
-    return node.op in _ODD or (node.op == "powi" and node.attr > 0 and node.attr % 2 == 1)
+    return node.op in _ODD or (node.op is Op.POWI and node.exponent > 0 and node.exponent % 2 == 1)
 
 
 def _is_length(patterns: Patterns, node: Node) -> bool:
@@ -105,8 +105,8 @@ def _unsettled(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
 def _is_step(node: Node) -> bool:
     """Whether it is constant on each side, and has no slope of its own to correct."""
     node = head(node)
-    if node.op == "select":
-        return all(arg.op == "const" for arg in node.args[1:])
+    if node.op is Op.SELECT:
+        return all(arg.op is Op.CONST for arg in node.args[1:])
     return node.op in ("heaviside", "sign", "copysign")
 
 
@@ -114,10 +114,10 @@ def in_kinks(patterns: Patterns, node: Node) -> Node | None:
     """`copysign` and the root of one square, in terms of `abs` and a step."""
     if node.op == "copysign" and node.args[0] is not g.ONE:
         size, sign = make("abs", node.args[0]), node.args[1]
-        if sign.op == "const":
+        if sign.op is Op.CONST:
             return math.copysign(1, sign.value) * size
         return size * make("copysign", 1, sign)
-    return root(patterns, node) if node.op == "sqrt" and head(node.args[0]).op == "powi" else None
+    return root(patterns, node) if node.op == "sqrt" and head(node.args[0]).op is Op.POWI else None
 
 
 def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
@@ -135,19 +135,19 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
         return is_lopsided or any(kinks[node].has_one_side for node in own)
 
     def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
-        if node.op == "select":
+        if node.op is Op.SELECT:
             return node.args[0].dtype == g.BOOL and bool(below[0]) and not _is_step(node)
-        if node.op == "mul" and not surfaces(below[0]).isdisjoint(surfaces(below[1])):
+        if node.op is Op.MUL and not surfaces(below[0]).isdisjoint(surfaces(below[1])):
             return True
-        if node.op == "mul":
+        if node.op is Op.MUL:
             # A matrix product must stay one.
             is_elementwise = any(arg.free == node.free for arg in node.args)
-            is_scaling = node.args[0].op == "const"
+            is_scaling = node.args[0].op is Op.CONST
             return is_elementwise and not is_scaling and any(map(is_partial, node.args, below))
         return not is_linear(node, below)
 
     found = exits(roots, order, kinks, len(kinks), is_curved) if kinks else {}
-    if not found and all(node.op != "scan" for node in order):
+    if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
 
     def resolved(node: Node) -> tuple[Node, Node]:
@@ -185,18 +185,18 @@ class _Exit:
         elif op in ("maximum", "minimum"):
             chosen = g.select(is_above, a, b) if op == "maximum" else g.select(is_above, b, a)
             value = g.select(g.equal(a, b), chosen, new)
-        elif op in ("lt", "le", "eq"):
-            value = g.FALSE if op == "eq" else g.select(above, a < b, a <= b)
+        elif op in (Op.LT, Op.LE, Op.EQ):
+            value = g.FALSE if op is Op.EQ else g.select(above, a < b, a <= b)
         else:
             step = g.select(above, g.ONE, g.ZERO if op == "heaviside" else -g.ONE)
             value = g.select(g.equal(a, 0), step, new)
-        return g.intern("sided", (new, value, a, b), None, new.dtype)
+        return g.intern(Op.SIDED, (new, value, a, b), None, new.dtype)
 
     def _formula(self, way: Sequence[bool] | None) -> Node:
         """On one side of each kink; or, with None, as it was written."""
         sides = dict(zip(_SIDES, map(g.boolean, way or _WAYS[0])))
         [formula] = g.transform(
-            [self.region.formula], lambda n: n.args[way is not None] if n.op == "sided" else n
+            [self.region.formula], lambda n: n.args[way is not None] if n.op is Op.SIDED else n
         )
         return at(formula, sides)
 
@@ -204,10 +204,10 @@ class _Exit:
         count = len(self.sides)
         written = self._formula(None)
         sides = [self._formula(way) for way in _WAYS[: 2 ** min(count, 2)]]
-        sided = [node for node in g.walk([self.region.formula]) if node.op == "sided"]
+        sided = [node for node in g.walk([self.region.formula]) if node.op is Op.SIDED]
         ends = g.transform(
             [end for node in sided for end in node.args[2:]],
-            lambda n: n.args[0] if n.op == "sided" else n,
+            lambda n: n.args[0] if n.op is Op.SIDED else n,
         )
         met = [
             g.equal(a, b) & (order_in(a - b) > (0 if jumps else 1))
@@ -230,7 +230,7 @@ class _Exit:
         is_halfway = _is_close(_mean(sides), written)
         fitting = [
             (is_halfway | _is_close(side, written))
-            & (make("abs", g.intern("steepness", (side, *moving), None, g.REAL)) < math.inf)
+            & (make("abs", g.intern(Op.STEEPNESS, (side, *moving), None, g.REAL)) < math.inf)
             for side in sides
         ]
         changes = [g.select(fits, s - at(s, held), g.ZERO) for fits, s in zip(fitting, sides)]
@@ -251,11 +251,11 @@ def _sources(node: Node) -> set[tuple[Node, Node | None]]:
     """The inputs that a value comes from, each with its read if that is of one fixed entry."""
 
     def is_entry(n: Node) -> bool:
-        return n.op == "read" and not n.free and n.args[0].op in ("input", "data")
+        return n.op is Op.READ and not n.free and n.args[0].op in (Op.INPUT, Op.DATA)
 
     found = g.walk([node], lambda n: n.dtype in (g.REAL, g.TUPLE) and not is_entry(n))
     return {(n.args[0], n) for n in found if is_entry(n)} | {
-        (n, None) for n in found if n.op in ("input", "data") and n.dtype == g.REAL
+        (n, None) for n in found if n.op in (Op.INPUT, Op.DATA) and n.dtype == g.REAL
     }
 
 
@@ -270,7 +270,7 @@ def _overlap(node: Node, sources: set[tuple[Node, Node | None]]) -> bool:
 
 def with_steepness(node: Node) -> Node:
     """The slope that `steepness` stands for, now that the formula has its stable form."""
-    if node.op != "steepness":
+    if node.op is not Op.STEEPNESS:
         return node
     side, *moving = node.args
     slopes = []

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour
-from symgrad.graph.functions.table import is_whole
+from symgrad.functions import make
+from symgrad.functions.marks import detour
+from symgrad.functions.table import is_whole
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, PRODUCT_OPS, alternatives, fold, head
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_zero
@@ -20,7 +20,7 @@ _HIGHEST_POWER = 64
 def _is_count(node: Node) -> bool:
     """Whether it is a formula in sizes, such as the divisor of a mean."""
     node = head(node)
-    return node.op == "to_real" and node.plain and not node.free
+    return node.op is Op.TO_REAL and node.plain and not node.free
 
 
 def _unsquared(patterns: Patterns, node: Node) -> tuple[list[Node], bool] | None:
@@ -41,19 +41,19 @@ def _parts(patterns: Patterns, node: Node) -> Sequence[Node]:
     if node.op in PRODUCT_OPS:
         found = _unsquared(patterns, node)
         return found[0] if found else ()
-    return node.args[1:] if node.op == "require" else alternatives(node)
+    return node.args[1:] if node.op is Op.REQUIRE else alternatives(node)
 
 
 def _is_squares(patterns: Patterns, node: Node, parts: list[bool]) -> bool:
     if node.op in PRODUCT_OPS:
         found = _unsquared(patterns, node)
         return bool(found and found[1]) and all(parts)
-    if node.op == "powi":
-        return bool(node.attr > 0 and node.attr % 2 == 0)
-    if node.op in ("select", "choose"):
+    if node.op is Op.POWI:
+        return bool(node.exponent > 0 and node.exponent % 2 == 0)
+    if node.op in (Op.SELECT, Op.CHOOSE):
         # A mask may put a constant in place of a term.
         others = [head(arg) for arg, part in zip(node.args[1:], parts) if not part]
-        return any(parts) and all(arg.op == "const" and arg.value >= 0 for arg in others)
+        return any(parts) and all(arg.op is Op.CONST and arg.value >= 0 for arg in others)
     return bool(parts) and all(parts)
 
 
@@ -68,8 +68,8 @@ def is_squares(patterns: Patterns, node: Node) -> bool:
 
 
 def _length(patterns: Patterns, squares: Node) -> Node:
-    if head(squares).op == "powi" and (square := patterns.peek(squares)).op == "powi":
-        return make("abs", g.powi(square.args[0], square.attr // 2))
+    if head(squares).op is Op.POWI and (square := patterns.peek(squares)).op is Op.POWI:
+        return make("abs", g.powi(square.args[0], square.exponent // 2))
     return make("norm_root", squares)
 
 
@@ -77,7 +77,7 @@ def root(patterns: Patterns, node: Node) -> Node | None:
     """A square root, or an odd power of one, of a sum of squares."""
     halves = 1.0
     if node.op == "pow":
-        halves = 2 * node.args[1].value if node.args[1].op == "const" else 0
+        halves = 2 * node.args[1].value if node.args[1].op is Op.CONST else 0
     if not (0 < halves < _HIGHEST_POWER and halves % 2 == 1 and is_squares(patterns, node.args[0])):
         return None
     return g.powi(_length(patterns, node.args[0]), int(halves))
@@ -104,7 +104,7 @@ def _square_of_product(patterns: Patterns, node: Node) -> Node | None:
 def variable_power(patterns: Patterns, node: Node) -> Node | None:
     """`abs(x)**p`, which has no kink at 0 if `p` turns out to be even."""
     base, p = node.args
-    if p.op == "const" or patterns.kinds(base).above.isdisjoint(LENGTHS):
+    if p.op is Op.CONST or patterns.kinds(base).above.isdisjoint(LENGTHS):
         return None
     square = _square_of_product(patterns, base)
     if square is None:
@@ -116,11 +116,11 @@ def variable_power(patterns: Patterns, node: Node) -> Node | None:
 
 def squared(patterns: Patterns, node: Node) -> Node | None:
     """A product or a power in which a length is squared."""
-    if patterns.kinds(node).above.isdisjoint(LENGTHS if node.op == "powi" else [PAIRED]):
+    if patterns.kinds(node).above.isdisjoint(LENGTHS if node.op is Op.POWI else [PAIRED]):
         return None
-    if node.op == "powi" and node.attr > 0 and node.attr % 2 == 0:
+    if node.op is Op.POWI and node.exponent > 0 and node.exponent % 2 == 0:
         square = _square_of_product(patterns, node.args[0])
-        return square and g.powi(square, node.attr // 2)
+        return square and g.powi(square, node.exponent // 2)
     product = patterns.product(node)
     powers: dict[Node, int] = {}
     for factor, exponent in product.factors:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 
 from symgrad import graph as g
-from symgrad.frontend.linalg import slogdet
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour, rarely
-from symgrad.graph.functions.table import HALF, by_precision
+from symgrad.functions import make
+from symgrad.functions.marks import detour, rarely
+from symgrad.functions.table import HALF, by_precision
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.kinds import (
     DETERMINANT,
@@ -26,6 +25,7 @@ from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
 from symgrad.rewrite.stable.patterns import Patterns, kept, log_of_constant
 from symgrad.rewrite.stable.shifts import exponent_of, split, two_exponentials
+from symgrad.routines.linalg import slogdet
 
 #: How many products and absolute values within each other are taken apart.
 _DEEPEST = 3
@@ -63,10 +63,10 @@ def _parts(patterns: Patterns, factor: Node, node: Node, depth: int) -> Parts | 
 def _of_whole(patterns: Patterns, node: Node, depth: int) -> Parts | None:
     """The parts of a determinant, of a `Product` or of an absolute value."""
     if matrices := matrices_of(node):
-        at = node.args[1:] if node.op == "read" else ()
+        at = node.args[1:] if node.op is Op.READ else ()
         sign, log = (g.read(result, at) for result in slogdet(matrices))
         return Parts(log, g.stop(sign))
-    if node.op not in ("abs", "reduce"):
+    if node.op not in ("abs", Op.REDUCE):
         return None
     body, *over = node.args
     logs, rest = _apart(patterns, body, depth - 1)
@@ -90,7 +90,7 @@ def _apart(patterns: Patterns, total: Node, depth: int = _DEEPEST) -> tuple[list
 
 def _above_one(patterns: Patterns, total: Node) -> list[Node] | None:
     """The other terms of a sum in which one term is 1."""
-    if head(total).op != "add":
+    if head(total).op is not Op.ADD:
         return None
     terms = patterns.sum(total).terms
     one = next((k for k, term in enumerate(terms) if g.is_value(head(term), 1)), None)
@@ -146,7 +146,7 @@ def _of_product(patterns: Patterns, total: Node) -> Node | None:
     logs, left = _apart(patterns, total)
     if not logs:
         return None
-    if left.op == "const":
+    if left.op is Op.CONST:
         log = log_of_constant(left)
     else:
         log = _one_plus(patterns, left) or make("log", left)
@@ -160,7 +160,7 @@ def logarithm(patterns: Patterns, node: Node) -> Node | None:
     """The better form of a `log` or a `log1p`."""
     argument, checks = node.args[0], []
     # An entry that is picked out by an index, such as the probability of the right class.
-    while head(argument).op == "require" and patterns.peek(argument).op == "require":
+    while head(argument).op is Op.REQUIRE and patterns.peek(argument).op is Op.REQUIRE:
         checks.append(patterns.peek(argument))
         argument = checks[-1].args[1]
     if node.op == "log":

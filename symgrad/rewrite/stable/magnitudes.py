@@ -8,10 +8,10 @@ from typing import NamedTuple
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour
-from symgrad.graph.functions.table import by_precision
+from symgrad.functions import make
+from symgrad.functions.marks import detour
+from symgrad.functions.table import by_precision
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
 
@@ -40,7 +40,7 @@ def normal_argument(patterns: Patterns, x: Node) -> Node:
 
 def where_extreme(patterns: Patterns, kind: str, node: Node) -> tuple[Node, Parts]:
     if kind == "const":
-        exact = node.attr[1]
+        exact = node.exact
         return g.TRUE, Parts(g.real(sp.log(abs(exact))), g.real(sp.sign(exact)))
     x, y = node.args[0], node.args[-1]
     size = make("abs", y)
@@ -80,7 +80,7 @@ def beyond_range(patterns: Patterns, factor: Node) -> Parts | None:
 
 def _can_be_quadratic(patterns: Patterns, exponent: Node) -> bool:
     factors = patterns.product(exponent).factors
-    return any(e > 1 or head(factor).op == "add" for factor, e in factors)
+    return any(e > 1 or head(factor).op is Op.ADD for factor, e in factors)
 
 
 def balanced(patterns: Patterns, node: Node) -> Node | None:

@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import is_rare, order_in, rarely
+from symgrad.functions import make
+from symgrad.functions.marks import is_rare, order_in, rarely
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
@@ -32,7 +32,7 @@ def _follows(node: Node) -> Sequence[Node]:
 
 
 def _is_resolved(node: Node) -> bool:
-    return node.op == "select" and node.args[1].op == "rounded" and is_rare(node.args[0])
+    return node.op is Op.SELECT and node.args[1].op == "rounded" and is_rare(node.args[0])
 
 
 def even_at_zero(roots: Sequence[Node]) -> list[Node]:
@@ -43,7 +43,7 @@ def even_at_zero(roots: Sequence[Node]) -> list[Node]:
         return not is_linear(node, below)
 
     found = exits(roots, order, lengths, len(lengths), is_curved, _follows) if lengths else {}
-    if not found and all(node.op != "scan" for node in order):
+    if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
     return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_zero)
 
@@ -55,7 +55,7 @@ def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
     for r, root in lengths[:_MOST_LENGTHS]:
         if _has_pole(region.formula, r):
             continue
-        squares = g.variable(("squares", r.attr))
+        squares = g.variable(("squares", r.identity))
         region.leaves[squares] = (
             root.args[0] if root.op == "norm_root" else g.add_all(x * x for x in root.args)
         )
@@ -76,10 +76,10 @@ def _has_pole(formula: Node, r: Node) -> bool:
     """Whether it divides by the length, or takes its logarithm, as most potentials do."""
 
     def is_multiple(node: Node) -> bool:
-        return r in g.walk([node], lambda n: n.op in ("mul", "neg", "powi", "div"))
+        return r in g.walk([node], lambda n: n.op in (Op.MUL, Op.NEG, Op.POWI, Op.DIV))
 
     return any(
-        is_multiple(node.args[node.op == "div"])
+        is_multiple(node.args[node.op is Op.DIV])
         for node in g.walk([formula])
-        if node.op in ("div", "log", "pow", "sqrt") or (node.op == "powi" and node.attr < 0)
+        if node.op in (Op.DIV, "log", "pow", "sqrt") or (node.op is Op.POWI and node.exponent < 0)
     )

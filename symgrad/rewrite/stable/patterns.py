@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.functions import make
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import PRODUCT_OPS, Kinds, fixed_base, head, is_extreme, kinds_of
 
 Factors = list[tuple[Node, int]]
@@ -96,11 +96,11 @@ class Patterns:
 
     def kind(self, factor: Node) -> str | None:
         """What a single factor is, if it is notable."""
-        is_single = head(factor).op not in (*PRODUCT_OPS, "powi")
+        is_single = head(factor).op not in (*PRODUCT_OPS, Op.POWI)
         return next(iter(self.kinds(factor).above), None) if is_single else None
 
     def peek(self, node: Node) -> Node:
-        if node.op != "read":
+        if node.op is not Op.READ:
             return node
         if node not in self._peeked:
             self._peeked[node] = g.peek(node)
@@ -125,13 +125,13 @@ class Patterns:
                 steps.append(False)
                 continue
             # A sum that occurs twice is opened once: formulas that double at each step are common.
-            opens = head(term).op in ("add", "neg") and term not in seen and len(seen) < most
-            if opens and (term.op != "read" or (arrays := arrays + 1) <= _MOST_ARRAYS):
-                seen.update([term] if head(term).op == "add" else [])
+            opens = head(term).op in (Op.ADD, Op.NEG) and term not in seen and len(seen) < most
+            if opens and (term.op is not Op.READ or (arrays := arrays + 1) <= _MOST_ARRAYS):
+                seen.update([term] if head(term).op is Op.ADD else [])
                 term = self.peek(term)
-            if opens and term.op == "neg":
+            if opens and term.op is Op.NEG:
                 stack.append((term.args[0], not negative))
-            elif opens and term.op == "add":
+            elif opens and term.op is Op.ADD:
                 stack += [(None, False), (term.args[1], negative), (term.args[0], negative)]
             else:
                 terms.append(-term if negative else term)
@@ -151,20 +151,20 @@ class Patterns:
         while stack:
             factor, side = stack.pop()
             top, steps = head(factor), steps + 1
-            is_power = top.op == "powi" and head(top.args[0]).op not in (*PRODUCT_OPS, "powi")
-            if (top.op in (*PRODUCT_OPS, "const") or is_power) and steps < most:
+            is_power = top.op is Op.POWI and head(top.args[0]).op not in (*PRODUCT_OPS, Op.POWI)
+            if (top.op in (*PRODUCT_OPS, Op.CONST) or is_power) and steps < most:
                 factor = self.peek(factor)
-            if factor.op == "const" and not is_extreme(factor):
+            if factor.op is Op.CONST and not is_extreme(factor):
                 constants.append((factor, side))
-            elif factor.op == "powi" and is_power:
-                factors.append((factor.args[0], side * factor.attr))
+            elif factor.op is Op.POWI and is_power:
+                factors.append((factor.args[0], side * factor.exponent))
             elif factor.op not in PRODUCT_OPS or steps >= most:
                 factors.append((factor, side))
-            elif factor.op == "neg":
+            elif factor.op is Op.NEG:
                 sign = -sign
                 stack.append((factor.args[0], side))
             else:
-                stack.append((factor.args[1], -side if factor.op == "div" else side))
+                stack.append((factor.args[1], -side if factor.op is Op.DIV else side))
                 stack.append((factor.args[0], side))
         self.spend(len(factors) - 1)
         self._products[node] = product = Product(sign, constants, factors)
@@ -195,7 +195,7 @@ def log_of_constant(c: Node) -> Node:
         return make("log", c)
     if c.value == 1:
         return g.ZERO
-    return g.real(math.log(c.value) if c.attr[1] is None else sp.log(c.attr[1]))
+    return g.real(math.log(c.value) if c.exact is None else sp.log(c.exact))
 
 
 def kept(part: Node, whole: Node) -> Node:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour, order_in
-from symgrad.graph.functions.table import HALF, NAN, is_whole
-from symgrad.graph.functions.zeros import masked_out
+from symgrad.functions import make
+from symgrad.functions.marks import detour, order_in
+from symgrad.functions.table import HALF, NAN, is_whole
+from symgrad.functions.zeros import masked_out
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
@@ -61,7 +61,7 @@ def switched_off(patterns: Patterns, node: Node) -> Node | None:
     product = patterns.product(node)
     steps = [(f, e) for f, e in product.factors if e > 0 and patterns.kind(f) == "heaviside"]
     rest = [pair for pair in product.factors if pair not in steps]
-    if not steps or all(e > 0 and head(f).op in ("input", "read") for f, e in rest):
+    if not steps or all(e > 0 and head(f).op in (Op.INPUT, Op.READ) for f, e in rest):
         return None
     is_off = g.any_of([g.equal(step, 0) for step, _ in steps])
     on = product.node([*rest, *[(make("rounded", step), e) for step, e in steps]])

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from symgrad import graph as g
+from symgrad.functions import make
+from symgrad.functions.marks import order_in
+from symgrad.functions.table import NAN
 from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import order_in
-from symgrad.graph.functions.table import NAN
 from symgrad.rewrite.stable.regions import at
 from symgrad.rewrite.tangents import tangent
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.functions import make
 from symgrad.graph import Node
-from symgrad.graph.functions import make
 from symgrad.rewrite.stable.kinds import SUMS, UNSHIFT
 from symgrad.rewrite.stable.patterns import Factors, Patterns, kept, linear, log_of_constant, times
 from symgrad.rewrite.stable.shifts import (
-    Term,
+    WeightedExp,
     exponent_of,
     exponentials,
     shifted_exp,
@@ -21,7 +21,9 @@ from symgrad.rewrite.stable.shifts import (
 _HIGHEST_POWER = 16
 
 
-def _as_sigmoids(patterns: Patterns, a: Term, b: Term, power: int, exps: Factors) -> Factors | None:
+def _as_sigmoids(
+    patterns: Patterns, a: WeightedExp, b: WeightedExp, power: int, exps: Factors
+) -> Factors | None:
     """A product of exponentials over `(a + b)**power`, if it is `a**j*b**(power - j)`."""
     given = linear(patterns, [(patterns.argument(factor), e) for factor, e in exps])
     for j in range(power + 1 if power <= _HIGHEST_POWER else 1):
@@ -41,7 +43,7 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
     for factor, exponent in factors:
         is_sigmoid = exponent > 0 and patterns.kind(factor) == "sigmoid"
         if is_sigmoid:
-            pair: Any = Term(g.ONE, -patterns.argument(factor)), Term(g.ONE, g.ZERO)
+            pair: Any = WeightedExp(g.ONE, -patterns.argument(factor)), WeightedExp(g.ONE, g.ZERO)
         elif exponent > 0 or (pair := two_exponentials(patterns, factor)) is None:
             continue
         exps = [item for item in result if patterns.kind(item[0]) == "exp"]

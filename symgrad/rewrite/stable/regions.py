@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.functions import make
+from symgrad.graph import Node, Op
 
-_ENDS = {"input", "data", "const", "reduce", "result", "stop", "shift", "derived", "to_real"}
+_ENDS = {Op.INPUT, Op.DATA, Op.CONST, Op.REDUCE, Op.RESULT, Op.STOP, "shift", "derived", Op.TO_REAL}
 _ENDS |= {"order"}
 
 
@@ -17,10 +17,10 @@ def operands(node: Node) -> Sequence[Node]:
     """The reals and conditions that each element of the node is computed from."""
     if node.op in _ENDS or node.dtype not in (g.REAL, g.BOOL):
         return ()
-    if node.op == "name" and node.dtype != g.REAL:
+    if node.op is Op.NAME and node.dtype != g.REAL:
         return ()
-    if node.op in ("read", "build"):
-        is_open = node.op == "build" or node.args[0].op in ("build", "name")
+    if node.op in (Op.READ, Op.BUILD):
+        is_open = node.op is Op.BUILD or node.args[0].op in (Op.BUILD, Op.NAME)
         return node.args[:is_open]
     return [arg for arg in node.args if arg.dtype != g.INT]
 
@@ -38,7 +38,7 @@ def nearest(
         node = waiting.popleft()
         if node not in found and operands(node) and enters(node):
             found.add(node)
-            if node.op in ("read", "build", "name"):
+            if node.op in (Op.READ, Op.BUILD, Op.NAME):
                 waiting.extendleft(operands(node))
             else:
                 waiting.extend(follows(node))
@@ -60,13 +60,13 @@ def opened(
     for old in g.walk([node], inside.__contains__):
         if old not in inside:
             edge.add(old)
-        elif old.op == "build":
+        elif old.op is Op.BUILD:
             bodies[old] = bodies.get(old.args[0], old.args[0])
-        elif old.op == "name":
+        elif old.op is Op.NAME:
             # This is 0, and keeps the gradient at the name what it was.
             edge.add(zero := make("rounded", g.element(old) - g.element(old.args[0])))
             bodies[old] = (bodies.get(old.args[0]) or g.element(old.args[0])) + zero
-        elif old.op == "read":
+        elif old.op is Op.READ:
             moves = dict(zip(g.axes(old.args[0].shape), old.args[1:]))
             body = bodies.get(old.args[0])
             if body is None:
@@ -82,7 +82,7 @@ def opened(
     result = bodies.get(node, node)
 
     def is_inside(new: Node) -> bool:
-        return new not in edge and new.op != "read" and bool(operands(new))
+        return new not in edge and new.op is not Op.READ and bool(operands(new))
 
     return result, set(filter(is_inside, g.walk([result], is_inside)))
 
@@ -97,7 +97,7 @@ class Region:
         for node in g.walk([formula], inside.__contains__):
             if node in inside:
                 done[node] = g.rebuild(node, [done[arg] for arg in node.args])
-            elif node.op == "const" or (node.op == "input" and isinstance(node.attr, Side)):
+            elif node.op is Op.CONST or (node.op is Op.INPUT and isinstance(node.identity, Side)):
                 done[node] = node
             else:
                 done[node] = g.variable(("leaf", len(self.leaves)), node.dtype)

@@ -15,9 +15,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.marks import detour, order_in
+from symgrad.functions import make
+from symgrad.functions.marks import detour, order_in
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.differences import two_terms
 from symgrad.rewrite.stable.expansions import (
     Monomial,
@@ -124,7 +124,7 @@ def _patched(
 
 def cancelling_sum(patterns: Patterns, node: Node) -> Node | None:
     """A sum whose leading terms cancel, unless a function such as `expm1` is made for it."""
-    argument = argument_in(patterns, node) if node.op == "add" else None
+    argument = argument_in(patterns, node) if node.op is Op.ADD else None
     u = argument and as_monomial(patterns, argument)
     first = u and expansion(patterns, node, u, 1)
     if not (argument and u and first) or first.terms or two_terms(patterns, node):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
+from symgrad.functions import make
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Factors, Patterns
 
@@ -23,9 +23,9 @@ def _powers(factors: Factors) -> Counter[Node]:
 def _sum_under(patterns: Patterns, divisor: Node) -> tuple[Node, int] | None:
     """The sum that a divisor is a root of, and which root."""
     top = head(divisor)
-    if top.op == "sqrt" and head(top.args[0]).op == "add":
+    if top.op == "sqrt" and head(top.args[0]).op is Op.ADD:
         return patterns.peek(divisor).args[0], 2
-    return (divisor, 1) if top.op == "add" else None
+    return (divisor, 1) if top.op is Op.ADD else None
 
 
 def saturation(patterns: Patterns, node: Node) -> Node | None:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.graph import Node
-from symgrad.graph.functions import make
-from symgrad.graph.functions.table import by_precision
+from symgrad.functions import make
+from symgrad.functions.table import by_precision
+from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import EXP_SUM, SUMS, alternatives
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.patterns import Patterns, kept, times
@@ -50,9 +50,9 @@ def _weighted(weight: Node, part: Exponentials) -> Exponentials:
     if g.is_value(weight, 1):
         return part
     # The largest term decides, and its weight may be far from 1.
-    is_modest = weight.op == "const" and 1e-8 < abs(weight.value) < 1e8
+    is_modest = weight.op is Op.CONST and 1e-8 < abs(weight.value) < 1e8
     level = part.level if is_modest else part.level + make("exponent", weight) * math.log(2)
-    if weight.op != "const":
+    if weight.op is not Op.CONST:
         # A term of weight 0 must not push the others out of range, nor overflow itself.
         idle = make("minimum", part.level - _HEADROOM, g.ZERO)
         level = g.select(g.equal(weight, g.ZERO), idle, level)
@@ -137,15 +137,15 @@ def exponentials(patterns: Patterns, node: Node, depth: int = _DEEPEST) -> Expon
     if patterns.kind(node) != EXP_SUM:
         return _of_product(patterns, node, depth)
     node = patterns.peek(node)
-    if node.op == "reduce":
+    if node.op is Op.REDUCE:
         return _of_reduction(patterns, node, depth)
-    items = patterns.sum(node).terms if node.op == "add" else alternatives(node)
+    items = patterns.sum(node).terms if node.op is Op.ADD else alternatives(node)
     depth = min(depth, 2) if patterns.is_spent else depth
     found = [exponentials(patterns, item, depth - 1) for item in items]
     if not any(found):
         return None
     parts = [part or _offset(item) for item, part in zip(items, found)]
-    if node.op == "add":
+    if node.op is Op.ADD:
         plain = [item for item, part in zip(items, found) if part is None]
         levels = [part.level for part in (_offset(g.add_all(plain)), *found)[not plain :] if part]
         return _joined(parts, make("maximum", *levels), patterns.sum(node).node)
@@ -187,22 +187,22 @@ def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] |
     return m, make("rounded", kept(rest, whole))
 
 
-class Term(NamedTuple):
+class WeightedExp(NamedTuple):
     """`weight*exp(exponent)`, with a positive constant weight."""
 
     weight: Node
     exponent: Node
 
 
-def two_exponentials(patterns: Patterns, factor: Node) -> tuple[Term, Term] | None:
+def two_exponentials(patterns: Patterns, factor: Node) -> tuple[WeightedExp, WeightedExp] | None:
     """The terms of a sum such as `1 + exp(x)`. A constant comes second."""
-    if patterns.kind(factor) != EXP_SUM or patterns.peek(factor).op != "add":
+    if patterns.kind(factor) != EXP_SUM or patterns.peek(factor).op is not Op.ADD:
         return None
     terms = []
     for term in patterns.peek(factor).args:
         product = patterns.product(term)
         if not product.scale > 0 or any(patterns.kind(f) != "exp" for f, _ in product.factors):
             return None
-        terms.append(Term(product.node([]), exponent_of(patterns, product.factors)))
+        terms.append(WeightedExp(product.node([]), exponent_of(patterns, product.factors)))
     a, b = terms
     return (b, a) if a.exponent is g.ZERO else (a, b)

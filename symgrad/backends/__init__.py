@@ -1,0 +1,1 @@
+"""Loops as code: machine code for the CPU, and source for people."""

@@ -1,0 +1,151 @@
+"""Machine code as a callable: linked, and with the context that it is called with."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.backends.cpu import state, threads
+from symgrad.backends.cpu.llvm.state import Status
+from symgrad.base import limits
+from symgrad.base.errors import (
+    Error,
+    OutOfMemoryError,
+    OutOfRangeError,
+    ShapeError,
+    UnsupportedError,
+)
+from symgrad.functions.external import External, failure
+from symgrad.native import capi, jit
+
+
+def refusal() -> Error:
+    """For a caller that has found nothing wrong with arguments that a kernel would not take."""
+    return Error("A kernel refused arguments that seem right. This is a bug in symgrad.")
+
+
+@dataclass(eq=False)
+class LoadedCode:
+    """ObjectCode in memory, for every program of one key."""
+
+    library: jit.Library
+    #: As `Identity` names them, so that no program's callables are kept alive here.
+    links: list[Any]
+    may_be_long: bool
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FASTCALL = 0x80
+_new_function = capi.function(
+    "PyCMethod_New",
+    ctypes.py_object,
+    ctypes.POINTER(_Method),
+    *[ctypes.py_object] * 2,
+    ctypes.c_void_p,
+)
+
+
+class _Context(np.ndarray):
+    """The words that a kernel is called with. It keeps alive all that they point to."""
+
+    keeps: tuple[Any, ...]
+
+
+class Kernel:
+    """A compiled program.
+
+    `call` takes one argument for each input, exactly in the form that the kernel reads, and else
+    returns NotImplemented. `body` and `context` are the addresses for a native caller, which must
+    be in the default floating-point mode.
+    """
+
+    call: Callable[..., Any]
+
+    def __init__(
+        self,
+        code: LoadedCode,
+        callees: Sequence[Any],
+        tables: Sequence[g.Table],
+        precision: np.dtype[Any],
+        checks: Sequence[g.Check],
+        careful: Callable[[], Kernel],
+    ) -> None:
+        """`careful` makes the kernel that runs in place of this one, if that doubts its results."""
+        if code.may_be_long:
+            threads.prepare()
+        library = code.library
+        self.tables = [
+            table.values.astype(precision, copy=False)
+            if table.values.dtype.kind == "f"
+            else table.values
+            for table in tables
+        ]
+        links = [_linked(link, precision) for link in callees]
+        self.handler = handler = _StatusHandler(checks, careful)
+        self.body = library.address("body")
+        addresses = [ctypes.addressof(state.shared()), id(handler)]
+        addresses += [self.body, ctypes.addressof(handler.careful)]
+        addresses += [address for address, _ in links] + [
+            table.ctypes.data for table in self.tables
+        ]
+        context = np.array(addresses, np.uint64).view(_Context)
+        method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
+        context.keeps = (code, links, handler, self.tables, method)
+        self.context = handler.own = context.ctypes.data
+        # A built-in function looks at its method after it lets go of `self`, but not of its module.
+        self.call = _new_function(method, context, (method,), None)
+
+
+def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
+    """A link's address, and what must live for it to stay valid."""
+    if isinstance(link, External):
+        return link.address(), link
+    from symgrad.backends.cpu.routines import entry_point
+
+    site, operand_types, result_types = link
+    point = entry_point(site, operand_types, result_types, precision)
+    return point.address, point
+
+
+class _StatusHandler:
+    """What a kernel calls with a `Status`. It raises, or for a doubt makes the next kernel."""
+
+    def __init__(self, checks: Sequence[g.Check], make_careful: Callable[[], Kernel]) -> None:
+        self._checks, self._make_careful = checks, make_careful
+        #: The addresses of the two contexts.
+        self.own, self.careful = 0, ctypes.c_uint64()
+        self._kernels: list[Kernel] = []
+
+    def __call__(self, status: int) -> None:
+        if status == Status.DOUBT:
+            return self._compile_careful()
+        if status == Status.RAISED:
+            raise failure.take()
+        if status == Status.TOO_LARGE:
+            raise OutOfMemoryError(limits.NO_ROOM)
+        kind, message = self._checks[status - Status.CHECK].diagnostic
+        raise (OutOfRangeError if kind == "index" else ShapeError)(message)
+
+    def _compile_careful(self) -> None:
+        try:
+            self._kernels.append(self._make_careful())
+            self.careful.value = self._kernels[-1].context
+        except UnsupportedError:
+            self.careful.value = self.own
+        except BaseException as error:  # One of Numba's threads would lose it.
+            failure.put(error)

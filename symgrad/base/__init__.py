@@ -1,0 +1,1 @@
+"""What every other folder may use: errors, limits, locks, nested values and progress."""

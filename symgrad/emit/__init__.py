@@ -1,1 +1,0 @@
-"""Loops to LLVM IR, Numba source and C."""

@@ -1,0 +1,44 @@
+"""The one table of scalar functions. `table` says what a row is; the other modules hold rows."""
+
+from symgrad.functions import (  # noqa: F401
+    bessel,
+    beta,
+    elliptic,
+    exponential,
+    gamma,
+    hyperbolic,
+    hypergeometric,
+    incomplete,
+    integrals,
+    lambert,
+    legendre,
+    marks,
+    normal,
+    polygamma,
+    polynomials,
+    powers,
+    series,
+    steps,
+    trigonometric,
+)
+from symgrad.functions.external import External
+from symgrad.functions.table import (
+    ALIASES,
+    FUNCTIONS,
+    ScalarFunction,
+    for_sympy,
+    for_ufunc,
+    make,
+    row_of,
+)
+
+__all__ = [
+    "ALIASES",
+    "FUNCTIONS",
+    "External",
+    "ScalarFunction",
+    "for_sympy",
+    "for_ufunc",
+    "make",
+    "row_of",
+]

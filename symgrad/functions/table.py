@@ -1,0 +1,222 @@
+"""What a row of the table is, and how rows are declared, found and applied.
+
+A row is an op of the graph. An alias is only a spelling: `make` writes it out in rows at once.
+Slopes stay close to the textbook, so that they can be read and proved. The care that floating
+point needs goes into `compute`, if need be that of a row which exists only to be a slope.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import UndefinedFunction
+
+from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
+from symgrad.graph import Node, Op, Operand
+
+#: A value, a (mask, value) that is not selected outside the mask, or None for zero everywhere.
+Slope: TypeAlias = Node | tuple[Node, Node] | None
+#: From a node and its arguments to its slope in one of them.
+Rule: TypeAlias = Callable[..., Slope]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spelling:
+    """The ways in which users write a function."""
+
+    name: str
+    #: The names of SymPy's classes. Names, so that nothing need be imported to hold them.
+    classes: tuple[str, ...]
+    #: Ufuncs, as "numpy.exp" or "scipy.special.erf".
+    ufuncs: tuple[str, ...]
+    #: Turns operands into something simpler than the row, or gives None. All that an alias has.
+    simplify: Callable[..., Node | None] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScalarFunction(Spelling):
+    """A real function of real arguments."""
+
+    #: The same function of SymPy expressions.
+    sympy: Callable[..., Any]
+    #: The node in terms of other rows. None if emitters or `functions.mathlib.ROUTINES` provide it.
+    compute: Callable[..., Node] | None = None
+    #: A rule for each argument. Where there is none, or None, SymPy derives the slope.
+    slopes: Sequence[Rule | None] | Callable[[Node, int], Slope] = ()
+    #: The function on NumPy arrays, where that is not its first ufunc.
+    numeric: Callable[..., Any] | None = None
+    #: Whether its ufuncs cover less than the row does, so that `evaluate` must follow `compute`.
+    by_recipe: bool = False
+    #: How many of the first arguments are always constants, such as the order of a derivative.
+    static: int = 0
+    #: The function of an mpmath context and numbers, for what `precise` is asked to do.
+    precise: Callable[..., Any] | None = None
+    #: Quicker ways to some of its derivatives, by their orders. Each gives (where, value).
+    partials: dict[tuple[int, ...], Callable[..., tuple[Node, Node]]] | None = None
+    #: Turns its derivative into a graph, if that may hold more than `forms.read_form` knows.
+    read: Callable[..., Node] | None = None
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """The values by NumPy and SciPy, or by `compute` on top of them."""
+        if self.numeric:
+            return self.numeric(*arrays)
+        if self.ufuncs and not self.by_recipe:
+            return load(self.ufuncs[0])(*arrays)
+        from symgrad.functions.template import evaluate
+
+        return evaluate(self, arrays)
+
+
+FUNCTIONS: dict[str, ScalarFunction] = {}
+OPERATIONS: dict[str, g.Operation] = {}
+ALIASES: dict[str, Spelling] = {}
+_BY_CLASS: dict[str, str] = {}
+_BY_UFUNC: dict[str, str] = {}
+
+
+def declare(name: str, sympy: Any, spelled: str = "", simplify: Any = None, **fields: Any) -> None:
+    """Adds a row. `spelled` lists "sp.Class", "np.ufunc" and "sc.ufunc" (SciPy's special)."""
+    FUNCTIONS[name] = ScalarFunction(name, *_register(name, spelled), simplify, sympy, **fields)
+    # Nodes of a row without a formula hold one of their own.
+    OPERATIONS[name] = op = g.Operation(name, "*real", g.REAL, None if sympy else "function")
+    if simplify:
+        op.rebuild = lambda _, args: make(name, *args)
+
+
+def alias(name: str, spelled: str, written_out: Callable[..., Any]) -> None:
+    """Adds an alias. One for a ufunc of several results gives a tuple of nodes."""
+    ALIASES[name] = Spelling(name, *_register(name, spelled), written_out)
+
+
+def _register(name: str, spelled: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    modules = {"np": "numpy", "sc": "scipy.special"}
+    words = [word.split(".", 1) for word in spelled.split()]
+    classes = tuple(word for prefix, word in words if prefix == "sp")
+    ufuncs = tuple(f"{modules[prefix]}.{word}" for prefix, word in words if prefix != "sp")
+    _BY_CLASS.update(dict.fromkeys(classes, name))
+    _BY_UFUNC.update(dict.fromkeys(ufuncs, name))
+    return classes, ufuncs
+
+
+def load(path: str) -> Any:
+    """The object of a dotted name."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def row_of(node: Node) -> ScalarFunction:
+    """The node's row. A user's own function, a partial derivative and a call to C hold theirs."""
+    return FUNCTIONS[node.op] if node.attr is None else node.function.row
+
+
+def apply(name: str, *operands: Operand, attr: Any = None) -> Node:
+    """The row of that name on real arguments, as it stands."""
+    return g.intern(OPERATIONS[name], tuple([g.to_real(x) for x in operands]), attr, g.REAL)
+
+
+def make(name: str, *operands: Operand) -> Node:
+    """The function of that name applied to scalars, simplified."""
+    nodes = [g.constant(operand) for operand in operands]
+    simplify = (FUNCTIONS.get(name) or ALIASES[name]).simplify
+    return (simplify(*nodes) if simplify else None) or apply(name, *nodes)
+
+
+def for_sympy(func: Any) -> Callable[..., Node] | None:
+    """The constructor for one of SymPy's own function classes, if it is in the table."""
+    name = _BY_CLASS.get(getattr(func, "__name__", ""))
+    return functools.partial(make, name) if name and is_sympys(func) else None
+
+
+def is_sympys(func: Any) -> bool:
+    """Whether a class is part of SymPy, and not a user's of the same name."""
+    module = getattr(func, "__module__", None) or ""
+    return module.startswith("sympy.") and not isinstance(func, UndefinedFunction)
+
+
+def for_ufunc(ufunc: Any) -> Callable[..., Any] | None:
+    """The constructor for a ufunc of NumPy or SciPy. It gives a tuple where the ufunc does."""
+    word = getattr(ufunc, "__name__", "")
+    # A user who holds one of SciPy's has imported it. Its private ones are behind its wrappers.
+    for module in ("numpy", "scipy.special", "scipy.special._ufuncs"):
+        name = _BY_UFUNC.get(f"{module}.{word}")
+        if name and getattr(sys.modules.get(module), word, None) is ufunc:
+            return functools.partial(make, name)
+    return None
+
+
+def on_reals(function: Callable[..., Node]) -> Callable[..., Node]:
+    """The function, with integer and Boolean operands taken as real numbers."""
+    return functools.wraps(function)(lambda *nodes: function(*map(g.to_real, nodes)))
+
+
+def flat(*_: Node) -> None:
+    """The slope of a step."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Missing:
+    """A slope that has no formula."""
+
+    function: str
+    argument: str
+
+    def __call__(self, *_: Node) -> None:
+        raise UnsupportedError(
+            f"{self.function} cannot be differentiated in its {self.argument}. "
+            "Leave that out of wrt, or wrap it in sg.stop_gradient."
+        )
+
+
+def whole(node: Node) -> int | None:
+    """The value of a constant that is a whole number."""
+    fits = node.op is Op.CONST and abs(node.value) < 2**53 and node.value % 1 == 0
+    return int(node.value) if fits else None
+
+
+def by_precision(double: float, single: float) -> Node:
+    """A threshold that depends on the working precision. `expand` picks."""
+    return apply("by_precision", double, single)
+
+
+def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
+    """A polynomial, from its constant term up."""
+    total = g.to_real(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def is_whole(x: Node) -> Node:
+    """The condition that x is a whole number."""
+    if x.op in (Op.CONST, Op.TO_REAL):
+        return g.boolean(x.op is Op.TO_REAL or whole(x) is not None)
+    return g.equal(x - make("floor", x), 0)
+
+
+def truncated(n: Node) -> Node:
+    """An order that SciPy turns into an integer. A fixed one stays a constant."""
+    return g.real(int(n.value)) if n.op is Op.CONST and abs(n.value) < 2**53 else make("trunc", n)
+
+
+def derivative(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    """The SymPy form of a row whose arguments are the order of a derivative and its place."""
+    x = sp.Dummy(real=True)
+    form = functools.cache(lambda n: sp.diff(function(x), x, n))
+    return lambda n, at: form(int(n)).xreplace({x: sp.sympify(at)})
+
+
+HALF = g.real(sp.S.Half)
+INF, NAN = g.real(np.inf), g.real(np.nan)
+# Given with their floats: SymPy takes milliseconds to evaluate a constant, at each import.
+PI = g.intern(Op.CONST, (), (np.pi.hex(), sp.pi), g.REAL)
+
+declare("by_precision", lambda double, single: double, numeric=lambda double, single: double)
+declare("user", None)

@@ -1,0 +1,131 @@
+"""`bind` and `batch`: the same formulas, with other arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.base.errors import InputError
+from symgrad.graph import Node, Op
+from symgrad.graph.sizes import bind_sizes
+from symgrad.program import broadcasting
+from symgrad.program.arguments import DOUBLE, SINGLE, Numbers, for_kernel, is_integer
+from symgrad.program.definition import (
+    Definition,
+    Origin,
+    Parameter,
+    Share,
+    checked_argument,
+    unused_name,
+)
+from symgrad.program.matching import parameters_for, parts_of, short_text
+
+
+def chosen(
+    definition: Definition, by_object: Any, by_name: Mapping[str, Any], method: str
+) -> list[tuple[Parameter, Any]]:
+    """The arguments that a dict and keywords name, each with its value."""
+    if not isinstance(by_object, Mapping | None):
+        raise InputError(
+            f"{method} takes keywords or one dict, as in {method}(x=...) or {method}({{x: ...}}), "
+            f"not {short_text(by_object)}."
+        )
+    pairs: list[tuple[Parameter, Any]] = []
+    for key, value in [*(by_object or {}).items(), *by_name.items()]:
+        parameters = parameters_for(definition, key, method)
+        if len(parameters) != 1:
+            raise InputError(f"{method} takes one argument for each key, not {short_text(key)}.")
+        if any(parameters[0] is other for other, _ in pairs):
+            raise InputError(f"{method} was given {parameters[0].name} twice.")
+        pairs.append((parameters[0], value))
+    return pairs
+
+
+def bind(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> Definition:
+    """The data stays outside the graph, so the program and its kernels are the same."""
+    pairs = chosen(definition, by_object, by_name, "bind")
+    bound = dict(definition.bound)
+    for parameter, value in pairs:
+        for k, part in zip(parameter.slots, parts_of(parameter, value)):
+            bound[k] = frozen(checked_argument(definition, k, part), definition.program.inputs[k])
+    gone = {parameter.name for parameter, _ in pairs}
+    parameters = tuple([p for p in definition.parameters if p.name not in gone])
+    result = dataclasses.replace(definition, parameters=parameters, bound=bound)
+    bound_sizes(result)
+    return result
+
+
+def frozen(numbers: Numbers, node: Node) -> Numbers:
+    """A read-only copy, in the form that a kernel will most likely take."""
+    value, precision = numbers
+    if not isinstance(value, np.ndarray):
+        return numbers
+    value = np.asarray(value)  # joblib unpickles a large array as a memory map
+    dtype = g.INT if is_integer(value) else node.dtype
+    own = for_kernel(value, dtype, SINGLE if precision is SINGLE else DOUBLE)
+    own = own.copy() if np.may_share_memory(own, value) or own is value else own
+    own.flags.writeable = False
+    return Numbers(own, precision)
+
+
+def bound_sizes(
+    definition: Definition, others: Mapping[int, tuple[int, ...]] | None = None
+) -> dict[Node, Node]:
+    """The sizes that the bound values decide, with the shapes of some other arguments."""
+    nodes, inputs = definition.program.inputs, definition.inputs
+    shapes = {k: numbers.shape for k, numbers in definition.bound.items()} | dict(others or {})
+    leads = {k: broadcasting.leading(definition, k, shape) for k, shape in shapes.items()}
+    broadcasting.common_shape(
+        definition, {k: lead for k, lead in leads.items() if lead and not inputs[k].follows}
+    )
+    slots = [k for k in sorted(shapes) if not (nodes[k].op is Op.SIZE and leads[k])]
+    return bind_sizes(
+        [nodes[k] for k in slots],
+        [inputs[k].name for k in slots],
+        [g.as_shape(shapes[k][len(leads[k]) :]) for k in slots],
+        {nodes[k]: g.integer(definition.bound[k].value) for k in slots if nodes[k].op is Op.SIZE},
+    )
+
+
+def batch(definition: Definition, items: Sequence[Any]) -> Definition:
+    parameters = parameters_for(definition, tuple(items), "batch")
+    slots = sorted({k for parameter in parameters for k in parameter.slots})
+    if not slots:
+        raise InputError(f"batch needs the inputs to map over, from {definition.signature}.")
+    nodes = definition.program.inputs
+    broadcasting.refuse_mapped_sizes(nodes, [own.name for own in definition.inputs], slots)
+    length = g.size(unused_name("batch", definition.names()))
+    program = broadcasting.widened(definition.program, slots, length)
+    original = program
+    if definition.original is not definition.program:
+        original = broadcasting.widened(definition.original, slots, length)
+
+    mapping = {nodes[k]: program.inputs[k] for k in slots}
+    varying = g.dependents(g.walk(definition.leaves.values()), mapping)
+    leaves = {key: value for key, value in definition.leaves.items() if value in varying}
+    leaves = dict(zip(leaves, g.batch(list(leaves.values()), mapping, length)))
+    inputs = [
+        own._replace(symbol=None) if k in slots else own for k, own in enumerate(definition.inputs)
+    ]
+    return dataclasses.replace(
+        definition,
+        program=program,
+        original=original,
+        inputs=tuple(inputs),
+        parameters=tuple(
+            [
+                p._replace(default=Parameter("", ()).default) if p in parameters else p
+                for p in definition.parameters
+            ]
+        ),
+        leaves={**definition.leaves, **leaves},
+        sums={
+            k: (Share(tuple(sorted({j for s in shares for j in s.sources})), length),)
+            for k, shares in definition.sums.items()
+        },
+        origin=Origin(definition, "batch"),
+    )

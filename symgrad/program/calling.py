@@ -1,0 +1,371 @@
+"""Calling a Function.
+
+A kernel verifies its own arguments, and answers NotImplemented unless they are exactly what it
+takes. So a call first tries the kernel that worked last, and only then looks at its arguments.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.backends.cpu.kernel import refusal
+from symgrad.base import limits
+from symgrad.base.errors import Error, OutOfMemoryError, ShapeError
+from symgrad.base.trees import Tree, unflatten
+from symgrad.compile import kernel_for
+from symgrad.graph import Node, Op, Program
+from symgrad.graph.sizes import bind_sizes
+from symgrad.native.float_mode import in_default_mode
+from symgrad.program import broadcasting
+from symgrad.program.arguments import (
+    DOUBLE,
+    PROMOTING,
+    SINGLE,
+    Numbers,
+    SymbolicArgumentError,
+    as_numbers,
+    for_kernel,
+)
+from symgrad.program.definition import Definition, checked_argument
+from symgrad.program.inlining import inline
+from symgrad.program.matching import by_position, by_slot
+from symgrad.program.modes import Mode, Modes, split
+
+
+class _Route(NamedTuple):
+    program: Program
+    #: A kernel's `call`, after that of the prelude if there is one.
+    call: Callable[..., Any]
+
+
+def _no_route(*args: Any) -> Any:
+    return NotImplemented
+
+
+class Caller:
+    """The kernels of one Function. Threads may race here: the loser only repeats some work."""
+
+    __slots__ = (
+        "bound", "checking", "definition", "modes", "names", "recent", "routes", "shortcuts",
+        "size_slots",
+    )  # fmt: skip
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition, self.modes = definition, Modes(definition)
+        self.names = tuple([parameter.name for parameter in definition.parameters])
+        nodes = definition.program.inputs
+        self.size_slots = {k for k, node in enumerate(nodes) if node.op is Op.SIZE}
+        #: Takes the user's arguments, and gives the finished result or NotImplemented.
+        self.recent: Callable[..., Any] = _no_route
+        self.shortcuts: tuple[Callable[..., Any], ...] = ()
+        #: By mode, and the positions of the inputs that are broadcast.
+        self.routes: dict[tuple[Mode, tuple[int, ...]], _Route] = {}
+        self.bound: dict[tuple[int, g.DType, np.dtype[Any]], Any] = {}
+        self.checking: Caller | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            result = self.recent(*args)
+            return self.slowly(args) if result is NotImplemented else result
+        except MemoryError as error:
+            self.out_of_memory(args, error)
+
+    def positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        rest = self.names[len(args) :]
+        if len(rest) == len(kwargs):
+            try:
+                return args + tuple(map(kwargs.__getitem__, rest))
+            except KeyError:
+                pass
+        return by_position(self.definition, args, kwargs)
+
+    @in_default_mode
+    def slowly(self, args: tuple[Any, ...]) -> Any:
+        """The call, for any arguments."""
+        for shortcut in self.shortcuts:
+            if shortcut is not self.recent and (result := shortcut(*args)) is not NotImplemented:
+                self.recent = shortcut
+                return result
+        definition = self.definition
+        given = by_slot(definition, args)
+        try:
+            mode, values = self.checked(given)
+        except SymbolicArgumentError:
+            pass
+        else:
+            return unflatten(definition.tree, self.run_in(mode, values))
+        return inline(definition, given)
+
+    def checked(self, given: Mapping[int, Any]) -> tuple[Mode, list[Any]]:
+        """The mode, and a kernel's form of the argument for each input, bound ones too."""
+        definition = self.definition
+        nodes, inputs = definition.program.inputs, definition.inputs
+        numbers, values = {}, [None] * len(nodes)
+        try:
+            for k, value in given.items():
+                numbers[k] = checked_argument(definition, k, value)
+            mode = self.modes.of(numbers)
+            for k, (value, _) in numbers.items():
+                values[k] = for_kernel(value, mode.dtype(k, nodes[k]), mode.precision)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"{inputs[k].name} does not fit in memory as a contiguous array. Pass it in parts."
+            ) from None
+        if definition.bound:
+            for k, value in self.bound_in(mode).items():
+                values[k] = value
+        return mode, values
+
+    def bound_in(self, mode: Mode) -> dict[int, Any]:
+        nodes, found = self.definition.program.inputs, {}
+        for k, (value, _) in self.definition.bound.items():
+            key = k, mode.dtype(k, nodes[k]), mode.precision
+            if key not in self.bound:
+                self.bound[key] = for_kernel(value, *key[1:])
+            found[k] = self.bound[key]
+        return found
+
+    def converted(self, values: Sequence[Any], precision: np.dtype[Any]) -> list[Any]:
+        pairs = zip(values, self.definition.program.inputs)
+        return [for_kernel(value, node.dtype, precision) for value, node in pairs]
+
+    def leads(self, values: Sequence[Any]) -> dict[int, tuple[int, ...]]:
+        """The broadcast axes of the arguments that have any."""
+        found = {}
+        for k, (node, value) in enumerate(zip(self.definition.program.inputs, values)):
+            shape = value.shape if type(value) is np.ndarray else ()
+            if len(shape) != len(node.shape):
+                found[k] = broadcasting.leading(self.definition, k, shape)
+        return found
+
+    def run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
+        """For `check`: every real is in this precision, and any scalar input takes an array."""
+        # Another Caller, so that the user's calls get no shortcut to such a kernel.
+        self.checking = own = self.checking or Caller(self.definition)
+        return own.mapped(Mode(precision), self.converted(values, precision), self.leads(values))
+
+    def run_in(self, mode: Mode, values: list[Any]) -> Sequence[Any]:
+        """The outputs, for what `checked` gave."""
+        if leads := self.leads(values):
+            broadcasting.refuse_unshaped(self.definition, leads)
+        return self.mapped(mode, values, leads)
+
+    def mapped(self, mode: Mode, values: list[Any], leads: Mapping[int, Any]) -> Sequence[Any]:
+        definition = self.definition
+        if not leads:
+            return self.launch(values, mode, ())
+        shape = broadcasting.common_shape(definition, leads)
+        flat = list(values)
+        for k, lead in leads.items():
+            flat[k] = broadcasting.flattened(values[k], lead, shape)
+        positions = tuple(leads)
+        if self.size_slots.isdisjoint(positions):
+            results = list(self.launch(flat, mode, positions))
+        else:
+            call = functools.partial(self.launch, mode=mode, positions=positions)
+            results = broadcasting.by_size(definition, call, flat, positions)
+        for k, result in enumerate(results):
+            shares = definition.sums.get(k)
+            if shares and broadcasting.is_total(shares, positions):
+                continue
+            if len(shape) != 1:
+                results[k] = result = result.reshape(shape + result.shape[1:])
+            if shares:
+                own = [np.broadcast_shapes(*[leads.get(j, ()) for j in s.sources]) for s in shares]
+                kept = [[n != 1 for n in lead] for lead in own]
+                lengths = [share.length for share in shares]
+                if len(shares) > 1:
+                    lengths = [n.literal for n in g.replace(lengths, self.sizes(values))]
+                results[k] = broadcasting.as_passed(result, len(shape), kept, lengths)
+        return results
+
+    def launch(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> Sequence[Any]:
+        route = self.routes.get((mode, positions))
+        if route is None:
+            route = self.compile(values, mode, positions)
+        result = route.call(*values)
+        if result is NotImplemented:
+            self.sizes(values)
+            raise refusal()
+        return (result,) if len(route.program.outputs) == 1 else result
+
+    def compile(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> _Route:
+        definition = self.definition
+        key = definition.program, tuple(definition.sums.items()), mode, positions
+        route = definition.compiled.get(key)
+        if route is None:
+            # Wrong or hopeless arguments should not have to wait for a compilation.
+            self.refuse_above(limits.memory(), values, mode.precision)
+            program = broadcasting.variant(definition, mode, positions)
+            route = definition.compiled[key] = _Route(program, _compiled(program, mode.precision))
+        is_finished = self.size_slots.isdisjoint(positions) and all(
+            len(shares) == 1 or broadcasting.is_total(shares, positions)
+            for shares in definition.sums.values()
+        )
+        self.routes[mode, positions] = route
+        if is_finished and (call := self.guarded(route, mode)):
+            self.recent = _shortcut(definition, call, self.bound_in(mode))
+            self.shortcuts += (self.recent,)
+        return route
+
+    def guarded(self, route: _Route, mode: Mode) -> Callable[..., Any] | None:
+        """The kernel, if all the arguments that it accepts have its mode, or can be told apart."""
+        usual, wide = {}, {}
+        for k, node in enumerate(route.program.inputs):
+            if k not in self.definition.bound:
+                dtype = g.numpy_dtype(node.dtype, mode.precision)
+                value = np.zeros(1, dtype) if node.shape else dtype.type(0).item()
+                usual[k] = as_numbers(value, "", self.definition.program.inputs[k])
+                wide[k] = Numbers(value, PROMOTING) if type(value) is float else usual[k]
+        if self.modes.of(usual) == mode:
+            is_sure = mode.precision is SINGLE or not mode.asked or self.modes.of(wide) == mode
+            return route.call if is_sure else None
+        if mode.asked or self.modes.of(wide) != mode:
+            return None
+        # Bound data are float32, and only NumPy's scalars make the call float64.
+        call = route.call
+        return lambda *values: call(*values) if np.float64 in map(type, values) else NotImplemented
+
+    def sizes(self, values: Sequence[Any]) -> dict[Node, Node]:
+        """The named sizes of a call, or the error that says which arguments disagree."""
+        nodes, leads = self.definition.program.inputs, self.leads(values)
+        shapes = [g.as_shape(np.shape(v)[len(leads.get(k, ())) :]) for k, v in enumerate(values)]
+        given = {
+            node: g.integer(np.max(value, initial=0) if k in leads else value)
+            for k, (node, value) in enumerate(zip(nodes, values))
+            if node.op is Op.SIZE
+        }
+        return bind_sizes(nodes, [own.name for own in self.definition.inputs], shapes, given)
+
+    def refuse_above(self, limit: float, values: Sequence[Any], precision: np.dtype[Any]) -> None:
+        """Raises if the results of this call take more bytes than the limit."""
+        definition, sizes, leads = self.definition, self.sizes(values), self.leads(values)
+        lead = np.broadcast_shapes(*leads.values())
+        shapes = [
+            (() if k in definition.sums else lead)
+            + tuple(n.literal for n in g.replace(o.shape, sizes))
+            for k, o in enumerate(definition.program.outputs)
+        ]
+        if (rank := max(map(len, shapes), default=0)) > limits.MOST_AXES:
+            raise ShapeError(
+                f"A result would have {rank} axes, and NumPy allows {limits.MOST_AXES}. Reshape it."
+            )
+        needed = sum(map(math.prod, shapes)) * precision.itemsize
+        if needed > limit:
+            raise OutOfMemoryError(
+                f"A result of shape {max(shapes, key=math.prod)} does not fit in memory: this call "
+                f"needs {needed / 1e9:,.1f} GB. For a Jacobian or Hessian that is mostly zeros use "
+                "sparse=True; for its product with a vector use vjp, jvp or hvp."
+            ) from None
+
+    def out_of_memory(self, args: tuple[Any, ...], error: MemoryError) -> NoReturn:
+        """Names the result that is to blame, if one is."""
+        mode, values = self.checked(by_slot(self.definition, args))
+        self.refuse_above(_WORTH_BLAMING, values, mode.precision)
+        nodes = g.walk_steps(self.definition.program.roots)
+        if isinstance(error, Error) or any(node.op in (Op.CALL, "user") for node in nodes):
+            raise error  # It may be the user's own, which must arrive unchanged.
+        raise OutOfMemoryError(limits.NO_ROOM) from error
+
+
+_WORTH_BLAMING = 2**27
+
+
+def _compiled(program: Program, precision: np.dtype[Any]) -> Callable[..., Any]:
+    scalars = [k for k, x in enumerate(program.inputs) if x.op is Op.INPUT and not x.shape]
+    prelude, rest = split(program, scalars if precision is SINGLE else ())
+    main = kernel_for(rest, precision).call
+    if prelude is None:
+        return main
+    first, count = kernel_for(prelude.program, DOUBLE).call, len(program.inputs)
+    slots, is_one = prelude.slots, len(prelude.program.outputs) == 1
+    pick = operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)])
+
+    def call(*values: Any) -> Any:
+        if len(values) != count or (more := first(*pick(values))) is NotImplemented:
+            return NotImplemented
+        return main(*values, more) if is_one else main(*values, *more)
+
+    return call
+
+
+def _shortcut(
+    definition: Definition, call: Callable[..., Any], bound: Mapping[int, Any]
+) -> Callable[..., Any]:
+    """The kernel with the user's arguments and results: the kernel itself wherever that will do."""
+    slots = [slot for parameter in definition.parameters for slot in parameter.slots]
+    if bound or slots != sorted(slots):
+        call = _with_bound(call, slots, bound)
+    if any(parameter.tree for parameter in definition.parameters):
+        call = _with_dicts(call, [parameter.tree for parameter in definition.parameters])
+    return _with_tree(call, definition.tree, len(definition.program.outputs))
+
+
+def _with_bound(
+    call: Callable[..., Any], slots: list[int], bound: Mapping[int, Any]
+) -> Callable[..., Any]:
+    constants, count = tuple(bound.values()), len(slots)
+    order = sorted(range(count + len(bound)), key=[*slots, *bound].__getitem__)
+    arrange = operator.itemgetter(*order) if len(order) > 1 else tuple
+
+    def shortcut(*args: Any) -> Any:
+        return call(*arrange(args + constants)) if len(args) == count else NotImplemented
+
+    return shortcut
+
+
+def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[..., Any]:
+    def gather(trees: Sequence[Tree], values: Sequence[Any], leaves: list[Any]) -> bool:
+        for tree, value in zip(trees, values):
+            if tree is None:
+                leaves.append(value)
+                continue
+            _, keys, children = tree
+            kind: Any = tuple if keys is None else dict
+            if value.__class__ != kind or len(value) != len(children):
+                return False
+            if not gather(children, value if keys is None else [*map(value.get, keys)], leaves):
+                return False
+        return True
+
+    def shortcut(*args: Any) -> Any:
+        leaves: list[Any] = []
+        fits = len(args) == len(trees) and gather(trees, args, leaves)
+        return call(*leaves) if fits else NotImplemented
+
+    return shortcut
+
+
+def _with_tree(call: Callable[..., Any], tree: Tree, count: int) -> Callable[..., Any]:
+    if tree is None or (tree == (tuple, None, (None,) * count) and count != 1):
+        return call
+    nest = _nester(tree, itertools.count())
+
+    def shortcut(*args: Any) -> Any:
+        result = call(*args)
+        return result if result is NotImplemented else nest((result,) if count == 1 else result)
+
+    return shortcut
+
+
+def _nester(tree: Tree, numbers: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
+    """`unflatten` for one tree, with its decisions made beforehand."""
+    if tree is None:
+        return operator.itemgetter(next(numbers))
+    kind, keys, children = tree
+    if len(children) > 1 and not any(children):
+        parts: Any = operator.itemgetter(*itertools.islice(numbers, len(children)))
+    else:
+        nesters = [_nester(child, numbers) for child in children]
+        parts = lambda leaves: tuple([nest(leaves) for nest in nesters])
+    if keys is not None:
+        return lambda leaves: dict(zip(keys, parts(leaves)))
+    return parts if kind is tuple else lambda leaves: kind(*parts(leaves))

@@ -1,0 +1,221 @@
+"""Everything that a Function is, as one immutable record."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Container, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from symgrad import graph as g
+from symgrad.base.errors import InputError
+from symgrad.base.trees import Tree
+from symgrad.frontend.array import Array
+from symgrad.graph import Node, Op, Program, Shape
+from symgrad.graph.sizes import size_rules
+from symgrad.program.arguments import Numbers, as_numbers
+
+
+class Input(NamedTuple):
+    """What is known about one of a program's inputs."""
+
+    #: Its name in messages and formulas. No two inputs share one.
+    name: str
+    #: The user's SymPy object: a scalar, `IndexedBase`, `MatrixSymbol`, or an `Array` of scalars.
+    symbol: Any = None
+    #: Like a cotangent, it may lead with the broadcast axes, and adds none of its own.
+    follows: bool = False
+    #: If it was traced with no shape: the use that rules out an array, if there is one, and the
+    #: outputs of the Python function that would not have that array's axes.
+    use: str = ""
+    misses: tuple[int, ...] = ()
+
+
+class Parameter(NamedTuple):
+    """One argument of a call. A dict or a tuple fills several inputs."""
+
+    name: str
+    slots: tuple[int, ...]
+    tree: Tree = None
+    default: Any = inspect.Parameter.empty
+
+
+class Piece(NamedTuple):
+    """Entries of an input or a named value: `base[position]` at each of `axes(shape)`."""
+
+    #: A string is the label of a value inside a scan.
+    base: Node | str
+    shape: Shape
+    position: tuple[Node, ...]
+
+
+class Target(NamedTuple):
+    """One thing to differentiate by: its pieces, raveled, joined and given a shape."""
+
+    name: str
+    shape: Shape
+    pieces: tuple[Piece, ...]
+
+
+class Share(NamedTuple):
+    """A stretch of a VJP. It keeps the broadcast axes of these inputs, and sums the others."""
+
+    sources: tuple[int, ...]
+    length: Node
+
+
+class Origin(NamedTuple):
+    """How a Function was made from another."""
+
+    parent: Definition
+    #: "grad", "vjp", "jvp", "jacobian", "hessian", "hvp", "batch" or "pack". The inputs of a
+    #: derivative are its parent's, then any cotangents, tangents or vectors.
+    method: str
+    wrt: tuple[Target, ...] = ()
+    wrt_tree: Tree = None
+    #: Whether the parent's outputs come first.
+    value: bool = False
+    via: tuple[Node, ...] = ()
+    by_edge: bool = False
+
+
+class Packing(NamedTuple):
+    """The arguments that one flat input stands for. Their slots are positions in `shapes`."""
+
+    slot: int
+    parameters: tuple[Parameter, ...]
+    shapes: tuple[Shape, ...]
+
+
+class TracedCode(NamedTuple):
+    """The Python function that was traced."""
+
+    #: Runs it on a value for each parameter, in a dict.
+    call: Callable[[Mapping[str, Any]], Any]
+    #: How the inputs nest in that dict.
+    tree: Tree
+    #: Reads it anew, with the data that it captures as they are now.
+    retrace: Callable[[], Definition]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Definition:
+    program: Program
+    #: The program before it was stabilised. For a derivative it is `program`.
+    original: Program
+    inputs: tuple[Input, ...]
+    #: The arguments of a call. They fill the inputs that are not bound.
+    parameters: tuple[Parameter, ...]
+    #: How the outputs nest.
+    tree: Tree
+    #: For each of the user's symbols and array names, its value in terms of the program's inputs.
+    leaves: Mapping[Hashable, Node] = field(default_factory=dict)
+    #: The same for each size that the user named.
+    sizes: Mapping[str, Node] = field(default_factory=dict)
+    #: The user's SymPy symbols for sizes, by name.
+    size_symbols: Mapping[str, Any] = field(default_factory=dict)
+    #: Read-only copies, by the position of the input.
+    bound: Mapping[int, Numbers] = field(default_factory=dict)
+    #: By position, the outputs that are not one per element when scalar inputs are broadcast.
+    sums: Mapping[int, tuple[Share, ...]] = field(default_factory=dict)
+    packing: Packing | None = None
+    origin: Origin | None = None
+    #: Whether NumPy would use float64 for this code, even on float32 arguments.
+    meets_double: bool = False
+    #: For `check`: each output as the user wrote it, where that was in SymPy. Else None.
+    formulas: tuple[Any, ...] = field(default=(), metadata={"stored": False})
+    #: For `check` too, if this was traced.
+    code: TracedCode | None = field(default=None, metadata={"stored": False})
+    #: Kernels, shared with all that is made from this. `f.bind(x=data)(w)` must not take its
+    #: kernel with it when it goes.
+    compiled: dict[Any, Any] = field(default_factory=dict, metadata={"stored": False})
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        listed: list[inspect.Parameter] = []
+        optional = True
+        for name, _, _, default in reversed(self.parameters):
+            optional = optional and default is not inspect.Parameter.empty
+            shown = default if optional else inspect.Parameter.empty
+            listed.append(inspect.Parameter(name, kind, default=shown))
+        return inspect.Signature(listed[::-1])
+
+    @cached_property
+    def labels(self) -> Mapping[str, Node | str]:
+        """The named values. One inside a scan stands for itself by its label."""
+        found: dict[str, Node | str] = {}
+        definition: Definition | None = self
+        while definition is not None:
+            # A derivative may not use a named value, and is still a function of it.
+            order = g.walk(definition.program.outputs)
+            for node in order:
+                if node.op is Op.NAME:
+                    found.setdefault(node.label, node)
+            steps = [out for node in order if node.op is Op.SCAN for out in node.step.outputs]
+            for node in g.walk_steps(steps):
+                if node.op is Op.NAME:
+                    found.setdefault(node.label, node.label)
+            origin = definition.origin
+            definition = origin.parent if origin and origin.wrt else None
+        return found
+
+    def sympy_leaves(self) -> dict[Node, Any]:
+        """The SymPy object for each input, and for each size that has one."""
+        leaves = {
+            size: self.size_symbols[size.size_name]
+            for size in g.sizes_in(self.program.inputs)
+            if size.size_name in self.size_symbols
+        }
+        for node, (name, symbol, *_) in zip(self.program.inputs, self.inputs):
+            if symbol is None:
+                symbol = Array(g.variable(name, node.dtype, node.shape)).to_sympy()
+            leaves[node] = symbol
+        return leaves
+
+    def names(self) -> set[str]:
+        """The names of its arguments, inputs and sizes."""
+        sizes = [size.size_name for size in g.sizes_in(self.program.inputs)]
+        return {*(p.name for p in self.parameters), *(i.name for i in self.inputs), *sizes}
+
+
+def checked_argument(definition: Definition, k: int, value: Any) -> Numbers:
+    """The checked value for the input at that position."""
+    name, node = definition.inputs[k].name, definition.program.inputs[k]
+    numbers = as_numbers(value, name, node)
+    is_mask = node.dtype == g.INT and numbers.shape and numbers.value.dtype == bool
+    if is_mask and _is_index(node, definition.program):
+        raise InputError(
+            f"{name} is used as an index, but holds Booleans. For the places where a mask is true "
+            f"pass np.flatnonzero({name}); for the indices 0 and 1 pass {name}.astype(int)."
+        )
+    return numbers
+
+
+def _is_index(array: Node, program: Program) -> bool:
+    reads = [node for node in g.walk_steps(program.roots) if node.op is Op.READ]
+    positions = [at for read in reads for at in read.args[1:]]
+    parts = g.walk(positions, lambda node: node.op is Op.SELECT)
+    return any(part.op is Op.READ and part.args[0] is array for part in parts)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name, with a number after it if it is taken."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def refuse_unbound(inputs: tuple[Node, ...], sizes: list[Node]) -> None:
+    """Raises if one of the sizes is neither an input nor decided by the inputs' shapes."""
+    known = {*inputs, *(rule.size for rule in size_rules(inputs))}
+    loose = [size.size_name for size in sizes if size not in known]
+    if loose:
+        raise InputError(
+            f"No argument decides the size{'s' * (len(loose) > 1)} {', '.join(loose)}. "
+            "Use each in the shape of an input, alone or as in 2*n + 1, or add an integer "
+            "scalar input of that name."
+        )

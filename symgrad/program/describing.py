@@ -1,0 +1,41 @@
+"""A Function in one line."""
+
+from __future__ import annotations
+
+from symgrad import graph as g
+from symgrad.base.trees import Tree, unflatten
+from symgrad.graph import Node
+from symgrad.program.definition import Definition
+from symgrad.program.matching import listed
+
+
+class _Text(str):
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
+def describe(definition: Definition) -> str:
+    """The arguments and results with their shapes, and how the Function was made."""
+    nodes = definition.program.inputs
+    arguments = [
+        f"{p.name}: {_nested(p.tree, [nodes[k] for k in p.slots])}" for p in definition.parameters
+    ]
+    result = _nested(definition.tree, list(definition.program.outputs))
+    notes: list[str] = []
+    origin = definition.origin
+    while origin is not None:
+        wrt = f"({listed(target.name for target in origin.wrt)})" if origin.wrt else ""
+        notes.insert(0, origin.method + wrt)
+        origin = origin.parent.origin
+    made = ".".join(["Function", *notes])
+    bound = listed(definition.inputs[k].name for k in definition.bound)
+    return f"<{made} ({listed(arguments, 20)}) -> {result}{f', with {bound} bound' * bool(bound)}>"
+
+
+def _nested(tree: Tree, nodes: list[Node]) -> str:
+    return repr(unflatten(tree, [_Text(_type(node)) for node in nodes]))
+
+
+def _type(node: Node) -> str:
+    kind = "float" if node.dtype == g.REAL else node.dtype
+    return f"{kind}[{', '.join(map(g.brief, node.shape))}]" if node.shape else kind

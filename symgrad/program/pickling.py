@@ -1,0 +1,171 @@
+"""A Function as plain data. `docs/pickle.md` describes the format.
+
+The tags and the field names of `RECORDS` are stored data. To rename a field, add it to
+`_STORED_AS`. To change its meaning, raise `FORMAT` and convert the older form in `_Reader`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
+from symgrad.frontend import user_functions
+from symgrad.frontend.numpy import ordering
+from symgrad.functions import precise
+from symgrad.functions.table import OPERATIONS
+from symgrad.graph import Node
+from symgrad.graph.rows import RowWriter, read_rows
+from symgrad.program import definition as records
+from symgrad.program.arguments import Numbers
+from symgrad.program.binding import frozen
+from symgrad.program.definition import Definition
+from symgrad.program.sparse.carriers import Layout
+from symgrad.routines import blackbox
+from symgrad.routines.blackbox import callback, differences, signature
+from symgrad.routines.linalg import cofactors, lapack
+
+FORMAT = 1
+
+RECORDS: dict[str, Any] = {
+    "definition": Definition,
+    "program": g.Program,
+    "check": g.Check,
+    "complaint": g.Diagnostic,
+    "input": records.Input,
+    "parameter": records.Parameter,
+    "piece": records.Piece,
+    "target": records.Target,
+    "share": records.Share,
+    "origin": records.Origin,
+    "packing": records.Packing,
+    "numbers": Numbers,
+    "layout": Layout,
+    "user": user_functions.UserFunction,
+    "partial": precise.Partial,
+    "box": callback.Box,
+    "box.signature": signature.Signature,
+    "box.forward": blackbox.Forward,
+    "box.vjp": blackbox.Backward,
+    "box.jacobian": blackbox.Jacobian,
+    "box.probe": differences.Probe,
+    "box.search": differences.Search,
+    "lu": lapack.Factorise,
+    "solve": lapack.Solve,
+    "slogdet": lapack.Slogdet,
+    "det": lapack.Determinant,
+    "cholesky": lapack.Cholesky,
+    "eigh": lapack.Eigh,
+    "over_gaps": lapack.OverGaps,
+    "eigh.gaps": lapack.OverGaps,
+    "cofactors": cofactors.Cofactors,
+    "argsort": ordering.Argsort,
+    "searchsorted": ordering.Searchsorted,
+}
+#: Fields that are stored under another name.
+_STORED_AS = {"diagnostic": "complaint"}
+_FIELDS = {stored: field for field, stored in _STORED_AS.items()}
+_TAGS = {kind: tag for tag, kind in RECORDS.items()}
+
+
+def dump(definition: Definition, layout: Layout | None = None) -> tuple[int, dict[str, Any]]:
+    """The arguments of `load`. With a layout, the definition is a sparse Function's carrier."""
+    history = [definition]
+    while history[-1].origin is not None:
+        history.append(history[-1].origin.parent)
+    writer = _Writer()
+    return FORMAT, {
+        "definitions": [writer.record(one) for one in reversed(history)],
+        "layout": writer.value(layout),
+        "nodes": writer.table.rows,
+    }
+
+
+def load(version: int, state: Mapping[str, Any]) -> tuple[Definition, Layout | None]:
+    if version > FORMAT:
+        raise UnsupportedError(
+            f"This Function was pickled in format {version}, and this symgrad reads formats up to "
+            f"{FORMAT}. Upgrade symgrad, or make the Function again from its formula."
+        )
+    reader = _Reader()
+    read_rows(state["nodes"], OPERATIONS, reader.value, reader.nodes)
+    for stored in state["definitions"]:
+        reader.parent = reader.value(stored)
+    definition = reader.parent
+    nodes = definition.program.inputs
+    bound = {k: frozen(numbers, nodes[k]) for k, numbers in definition.bound.items()}
+    return dataclasses.replace(definition, bound=bound), reader.value(state["layout"])
+
+
+class _Writer:
+    """Tuples stay tuples, and a list is a tag and its contents. The user's objects stay as well."""
+
+    def __init__(self) -> None:
+        self.table = RowWriter(self.value)
+
+    def value(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return tuple(map(self.value, value))
+        if kind is Node:
+            return ["node", *self.table.add([value])]
+        if kind is Definition:
+            return ["parent"]
+        if kind in _TAGS:
+            return self.record(value)
+        if kind is dict:
+            return ["dict", self.value(tuple(value.items()))]
+        if kind is list:
+            return ["list", self.value(tuple(value))]
+        if isinstance(value, np.dtype):
+            return ["dtype", value.name]
+        if isinstance(value, sp.NDimArray):
+            shape = tuple(map(int, value.shape))
+            return ["symbols", tuple([value[at] for at in np.ndindex(shape)]), shape]
+        return ["empty"] if value is inspect.Parameter.empty else value
+
+    def record(self, record: Any) -> list[Any]:
+        names = getattr(record, "_fields", None) or [
+            field.name for field in dataclasses.fields(record) if field.metadata.get("stored", True)
+        ]
+        fields = {_STORED_AS.get(name, name): self.value(getattr(record, name)) for name in names}
+        return [_TAGS[type(record)], fields]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.parent: Any = None
+
+    def value(self, stored: Any) -> Any:
+        if type(stored) is tuple:
+            return tuple(map(self.value, stored))
+        if type(stored) is not list:
+            return stored
+        match stored:
+            case ["node", row]:
+                return self.nodes[row]
+            case ["parent"]:
+                return self.parent
+            case ["dict", pairs]:
+                return dict(self.value(pairs))
+            case ["list", items]:
+                return list(self.value(items))
+            case ["dtype", name]:
+                return np.dtype(name)
+            case ["symbols", entries, shape]:
+                return sp.ImmutableDenseNDimArray(list(entries), shape)
+            case ["empty"]:
+                return inspect.Parameter.empty
+            case [tag, fields] if tag in RECORDS:
+                return RECORDS[tag](**{_FIELDS.get(k, k): self.value(v) for k, v in fields.items()})
+        raise UnsupportedError(
+            f"This pickled Function uses {stored[0]!r}, which this symgrad does not know. "
+            "Upgrade symgrad."
+        )

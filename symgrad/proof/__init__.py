@@ -1,0 +1,1 @@
+"""Proofs that two formulas are the same function."""

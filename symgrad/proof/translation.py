@@ -1,0 +1,120 @@
+"""From scalars with `derivative` nodes to SymPy, which takes those, and on to the prover."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symgrad import graph as g
+from symgrad.functions import row_of
+from symgrad.functions.table import apply
+from symgrad.graph import Node, Op
+from symgrad.proof.prover import Prover
+from symgrad.proof.real_functions import Choice, Frozen, Largest, RealAbs, Relation
+from symgrad.show.expression import scalars_to_sympy
+from symgrad.show.precise import FLAT
+
+#: Beyond this many nodes as a tree, SymPy would not finish differentiating.
+_MOST_TERMS = 40_000
+
+
+class Translator:
+    """Holds a real symbol for each variable. `facts` gives some of them further assumptions."""
+
+    def __init__(
+        self, facts: Mapping[Node, Mapping[str, bool]], nudges: Mapping[Node, Any]
+    ) -> None:
+        self._facts, self._nudges = facts, nudges
+        self._symbols: dict[Node, Any] = {}
+        self._prover = Prover()
+
+    def first_unequal(self, these: Sequence[Node], references: Sequence[Node]) -> int | None:
+        """The position of the first pair that cannot be proved equal, if there is one."""
+        has_shifts = any(node.op == "shift" for node in g.walk(these))
+        for k, pair in enumerate(zip(these, references)):
+            attempts = (True, False) if has_shifts else (False,)
+            if not any(self._prover.proves(*self._translated(pair, free)) for free in attempts):
+                return k
+        return None
+
+    def _symbol(self, node: Node) -> Any:
+        if node not in self._symbols:
+            kind = {g.REAL: {"real": True}, g.INT: {"integer": True}}.get(node.dtype, {})
+            name = f"x{len(self._symbols)}"
+            self._symbols[node] = sp.Symbol(name, **{**self._facts.get(node, {}), **kind})
+        return self._symbols[node]
+
+    def _translated(self, scalars: Sequence[Node], free_shifts: bool) -> list[Any]:
+        def special(node: Node, args: list[Any]) -> Any:
+            op = node.op
+            if op is Op.DERIVATIVE:
+                return sp.diff(*args)
+            if op in _REAL_FORMS:
+                return _REAL_FORMS[op](*args)
+            if op is Op.CONST and node.dtype == g.BOOL:
+                return sp.Integer(int(node.attr))
+            if op is Op.CHOOSE:
+                value = args[-1]
+                for k in reversed(range(len(args) - 2)):
+                    value = Choice(Relation(1, args[0], k), value, args[1 + k])
+                return value
+            if op == "shift":
+                # What cancels whatever its value needs no cases for the maximum that it is.
+                if free_shifts and not self._prover.proves(args[0], sp.S.Zero):
+                    return self._symbol(node)
+                return sp.S.Zero if free_shifts else Frozen(args[0])
+            if op in ("mod", "fmod"):
+                whole = "floor" if op == "mod" else "trunc"
+                quotient = row_of(apply(whole, node)).sympy(args[0] / args[1])
+                return args[0] - args[1] * Frozen(quotient)
+            if op in FLAT or op is Op.TO_INT:
+                value = args[0] if op in (Op.STOP, Op.TO_INT) else row_of(node).sympy(*args)
+                return Frozen(
+                    row_of(apply("trunc", g.ONE)).sympy(value) if op is Op.TO_INT else value
+                )
+            if hasattr(node.attr, "row") or (node.attr is None and op in _THROUGH_ABS):
+                return row_of(node).sympy(*args).replace(sp.Abs, RealAbs).replace(sp.sign, _sign)
+            return None
+
+        variables = [node for node in g.walk(scalars) if node.op is Op.INPUT]
+        leaves = {node: self._symbol(node) for node in variables}
+        found = scalars_to_sympy(scalars, leaves, _MOST_TERMS, special)
+        zeros = {symbol: sp.S.Zero for node, symbol in leaves.items() if node in self._nudges}
+        return [expression.xreplace(zeros) if zeros else expression for expression in found]
+
+
+def _less(a: Any, b: Any) -> Any:
+    return Relation(-1, a, b)
+
+
+def _not_negative(integer: Any) -> Any:
+    """`k > 5` and `k <= 5` become one comparison, so that no case has both or neither."""
+    is_falling = integer.as_coeff_Add()[1].could_extract_minus_sign()
+    return _less(-1 - integer, 0) if is_falling else 1 - _less(integer, 0)
+
+
+#: A condition is the number 0 or 1.
+_REAL_FORMS: dict[str, Any] = {
+    "abs": RealAbs,
+    "maximum": Largest,
+    "minimum": lambda *args: -Largest(*[-arg for arg in args]),
+    Op.POS: lambda a: Largest(a, 0),
+    Op.SELECT: Choice,
+    Op.LT: _less,
+    Op.LE: lambda a, b: 1 - _less(b, a),
+    Op.EQ: lambda a, b: Relation(0, a, b),
+    Op.GE0: _not_negative,
+    Op.EQ0: lambda a: Relation(0, a, 0),
+    Op.NOT: lambda a: 1 - a,
+    Op.AND: lambda *parts: functools.reduce(lambda a, b: Choice(a, b, 0), parts),
+    Op.OR: lambda *parts: functools.reduce(lambda a, b: Choice(a, 1, b), parts),
+}
+#: SymPy would differentiate these as functions of a complex number.
+_THROUGH_ABS = frozenset({"copysign", "cbrt", "lgamma", "gammasgn", "betaln"})
+
+
+def _sign(value: Any) -> Any:
+    return Frozen(sp.sign(value, evaluate=False))

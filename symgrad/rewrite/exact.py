@@ -1,0 +1,326 @@
+"""Exact arithmetic on real inputs that are given integers.
+
+`t - t[0]` loses nanoseconds if the stamps are first rounded to float64. So each real that is surely
+whole gets an integer twin, and where rounding would show, the twin's result is taken if it fits:
+
+    t[i] - t[0]   becomes   select(|t[i] - t[0]| < 2**63, to_real(T[i] - T[0]), t[i] - t[0])
+
+The twins wrap around, which leaves a result right if it fits itself. Small integers are exact in
+float64 anyway, and `limits` says how small.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.functions.marks import detour
+from symgrad.functions.table import make
+from symgrad.graph import Node, Op, Program
+
+#: They move or pick values.
+_PASSING = {
+    Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, "rounded", "shift", Op.REQUIRE,
+}  # fmt: skip
+_PASSING |= {"floor", "ceil", "trunc", "rint"}
+_ORDERING = {"abs", "maximum", "minimum"}
+_REMAINDERS = {"mod", "fmod", "floor_divide"}
+_TESTS = {Op.LT, Op.LE, Op.EQ, Op.TO_INT}
+_SEARCHES = {"argsort", "searchsorted"}
+_WHOLE = {Op.ADD, Op.NEG, Op.MUL, Op.POWI, "pow", Op.REDUCE, *_PASSING, *_ORDERING, *_REMAINDERS}
+
+#: The bits of a size, and those up to which only a remainder is worth another kernel.
+_SIZE_BITS, _FEW_BITS = 24, 10
+#: A little under 2**63, since the real that is compared with it is rounded.
+LARGEST = 2.0**63 - 2.0**20
+
+
+class _Bound(NamedTuple):
+    """A whole number is at most `2**bits * M**degree`, if the inputs in the mask are at most M."""
+
+    mask: int
+    degree: float
+    bits: float
+
+
+def _values(node: Node) -> Sequence[Node]:
+    """The arguments that are no positions, sizes or conditions."""
+    if node.op in (Op.SELECT, Op.CHOOSE, Op.REQUIRE):
+        return node.args[1:]
+    if node.op is Op.CALL:
+        return node.args[node.site.rank :]
+    return node.args[:1] if node.op in (Op.READ, Op.BUILD, Op.REDUCE) else node.args
+
+
+def _together(bounds: Iterable[_Bound]) -> _Bound:
+    masks, degrees, bits = zip(*bounds)
+    return _Bound(functools.reduce(int.__or__, masks), max(degrees), max(bits))
+
+
+def _integer(node: Node) -> int | None:
+    exact = node.exact
+    if exact is not None and exact.is_Integer:
+        return int(exact) if abs(exact) < 2**63 else None
+    return int(node.value) if abs(node.value) < 2**63 and node.value.is_integer() else None
+
+
+class _Survey:
+    """Which reals are whole, and at which operations it would show that they were rounded."""
+
+    def __init__(
+        self, roots: Sequence[Node], seeds: Mapping[Node, _Bound], barred: frozenset[str]
+    ) -> None:
+        self.order, self.barred = g.walk(roots), barred
+        self.whole = {node: bound for node, bound in seeds.items() if node.dtype == g.REAL}
+        #: The integers that depend on a seed.
+        self.masks = {node: bound.mask for node, bound in seeds.items() if node.dtype == g.INT}
+        self.steps: dict[Node, _Survey] = {}
+        #: The bound of what is at stake, and whether a remainder is taken of it.
+        self.exposed: list[tuple[_Bound, bool]] = []
+        for node in self.order:
+            if node not in seeds and node.op not in barred and (bound := self._visit(node)):
+                self.whole[node] = bound
+
+    def _visit(self, node: Node) -> _Bound | None:
+        op = node.op
+        if op is Op.CONST:
+            value = _integer(node) if node.dtype == g.REAL else None
+            return None if value is None else _Bound(0, 0, math.log2(abs(value) or 1))
+        if op is Op.TO_REAL:
+            [a] = node.args
+            return _Bound(self.masks.get(a, 0), 0, _SIZE_BITS if a.plain else 63)
+        if op is Op.POLY and self.masks:
+            self.masks[node] = functools.reduce(
+                int.__or__, [self.masks.get(a, 0) for a in node.args]
+            )
+        if op is Op.SCAN:
+            self._scan(node)
+        if op is Op.RESULT and (step := self.steps.get(node.args[0])):
+            output = node.args[0].step.outputs[node.number]
+            is_kept = node.number >= node.args[0].step.carries or (
+                node.args[0].step.inputs[node.number] in step.whole
+            )
+            return step.whole.get(output) if is_kept else None
+        if not self.is_on_whole(node):
+            return None
+        parts = [self.whole[a] for a in _values(node) if a.dtype == g.REAL]
+        mask, degree, bits = bound = _together(parts)
+        if op is Op.ADD:
+            low = min(part.bits for part in parts)
+            bound = _Bound(mask, degree, bits + math.log2(1 + 2 ** (low - bits)))
+        elif op is Op.MUL:
+            bound = _Bound(mask, sum(p.degree for p in parts), sum(p.bits for p in parts))
+        elif op is Op.POWI:
+            bound = _Bound(mask, degree * node.exponent, bits * node.exponent)
+        elif op == "pow" or (op is Op.REDUCE and node.kind == "prod"):
+            bound = _Bound(mask, math.inf, 0)
+        elif op is Op.REDUCE and node.kind == "sum":
+            lengths = [g.fixed(g.extent(i)) or 2**_SIZE_BITS for i in node.args[1:]]
+            bound = _Bound(mask, degree, bits + sum(map(math.log2, lengths)))
+        if mask and _exposes(node):
+            self.exposed.append((bound, op in _REMAINDERS))
+        return bound if node.dtype == g.REAL else None
+
+    def is_on_whole(self, node: Node) -> bool:
+        """Whether it is an operation that integers have too, on whole numbers alone."""
+        op = node.op
+        if op is Op.CALL:
+            reals = [a for a in _values(node) if a.dtype == g.REAL]
+            return node.site.name in _SEARCHES and bool(reals) and self.whole.keys() >= set(reals)
+        if op not in _TESTS and (op not in _WHOLE or node.dtype != g.REAL):
+            return False
+        return all(a in self.whole for a in _values(node)) and (
+            op is not Op.POWI or node.exponent > 0
+        )
+
+    def _scan(self, node: Node) -> None:
+        step = node.step
+        seeds = {x: self.whole[a] for x, a in zip(step.inputs, node.args[1:]) if a in self.whole}
+        mask = _together(seeds.values()).mask if seeds else 0
+        carries = dict(zip(step.inputs[: step.carries], step.outputs))
+        seeds |= {x: _Bound(mask, math.inf, 0) for x in carries if x in seeds}
+        while mask:
+            inner = _Survey(step.outputs, seeds, self.barred | {"pow"})
+            lost = [x for x, out in carries.items() if x in seeds and out not in inner.whole]
+            if not lost:
+                self.steps[node] = inner
+                self.exposed += inner.exposed
+                return
+            seeds = {x: bound for x, bound in seeds.items() if x not in lost}
+
+
+def _exposes(node: Node) -> bool:
+    """Whether a rounded operand can change more than the last bits of the result."""
+    if node.op is Op.REDUCE:
+        return bool(node.kind == "sum")
+    return node.op in (Op.ADD, Op.CALL) or node.op in _REMAINDERS or node.op in _TESTS
+
+
+def _survey(program: Program, slots: Iterable[int], barred: Iterable[str] = ()) -> _Survey:
+    seeds = {program.inputs[k]: _Bound(1 << k, 1, 0) for k in slots}
+    return _Survey(program.roots, seeds, frozenset(barred))
+
+
+def limits(program: Program, slots: Sequence[int]) -> dict[int, int]:
+    """If these inputs are given integers: the magnitude up to which float64 does as well.
+
+    It is -1 where none does, and an input is left out if all do.
+    """
+    bits_by_mask: dict[int, float] = {}
+    for (mask, degree, bits), is_remainder in _survey(program, slots).exposed:
+        room = (53 - bits) / degree if degree else math.inf if bits <= 53 else 0
+        room = room if is_remainder else max(room, _FEW_BITS)
+        bits_by_mask[mask] = min(room, bits_by_mask.get(mask, math.inf))
+    found: dict[int, int] = {}
+    done = 0
+    for mask, room in sorted(bits_by_mask.items(), key=lambda item: item[1]):
+        if room < 63 and mask & ~done:
+            limit = int(2**room) if room >= _FEW_BITS else -1
+            found |= {k: limit for k in slots if (mask & ~done) >> k & 1}
+            done |= mask
+    return found
+
+
+def on_integers(program: Program, slots: Sequence[int], barred: Iterable[str] = ()) -> Program:
+    """The program for integers at these inputs. No twin passes through a `barred` op."""
+    inputs, seeds = list(program.inputs), {}
+    for k in slots:
+        if inputs[k].dtype == g.REAL:
+            integers = g.variable(k, g.INT, inputs[k].shape)
+            seeds[inputs[k]] = g.build(integers.shape, g.to_real(g.element(integers))), integers
+            inputs[k] = integers
+    twins = _Twins(_survey(program, slots, barred), seeds)
+    return program.with_roots([twins.value[root] for root in program.roots], inputs)
+
+
+def fits(rough: Node) -> Node:
+    """Whether int64 holds a whole number, given it as a real. Formulas and proofs take it as no."""
+    return detour(LARGEST - make("abs", rough))
+
+
+def power(base: Node, exponent: Node) -> Node:
+    """An integer to a power that is not negative. It is right if the result fits."""
+    if exponent.op is Op.CONST:
+        count = exponent.literal if exponent.literal < 64 else 62 + exponent.attr % 2
+        used = [g.boolean(bool(count >> k & 1)) for k in range(max(count, 0).bit_length())]
+    else:
+        # Beyond 63 only the powers of 0, 1 and -1 fit.
+        exponent = g.as_atom(exponent)
+        count = g.select(exponent < 64, exponent, 62 + exponent % 2)
+        used = [g.equal(count // 2**k % 2, 1) for k in range(6)]
+    result, square = g.integer(1), g.as_atom(base)
+    for is_used in used:
+        result = g.as_atom(result * g.select(is_used, square, 1))
+        square = _atom(square * square) if g.may_overflow(square * square) else square * square
+    return result
+
+
+def _atom(a: Node) -> Node:
+    """The integer as one value, of which nothing is proved: it may have wrapped around."""
+    if a.op is Op.CONST and a.dtype == g.INT:
+        return g.integer((a.literal + 2**63) % 2**64 - 2**63)
+    return g.intern(Op.GROUP, (a,), None, g.INT) if a.op is Op.POLY else a
+
+
+class _Twins:
+    """The new value of each node, and the integer twin of each whole one."""
+
+    def __init__(self, survey: _Survey, seeds: Mapping[Node, tuple[Node, Node]]) -> None:
+        self.survey = survey
+        self.value = {node: pair[0] for node, pair in seeds.items()}
+        self.twin = {node: pair[1] for node, pair in seeds.items()}
+        self.results: dict[Node, tuple[list[Node], dict[int, Node]]] = {}
+        #: False once an exponent is negative somewhere, which makes a fraction.
+        self.is_sound = g.TRUE
+        for node in survey.order:
+            if node not in seeds:
+                self.value[node] = self._visit(node)
+
+    def _visit(self, node: Node) -> Node:
+        survey, op = self.survey, node.op
+        if node in survey.steps:
+            self.results[node] = self._scan(node)
+            return node
+        if op is Op.RESULT and node.args[0] in self.results:
+            values, twins = self.results[node.args[0]]
+            if node.number in twins:
+                self.twin[node] = twins[node.number]
+            return values[node.number]
+        rough = g.rebuild(node, [self.value[a] for a in node.args])
+        if op in (Op.CONST, Op.TO_REAL) and node in survey.whole:
+            is_const = op is Op.CONST
+            self.twin[node] = (
+                g.integer(_integer(node) or 0) if is_const else self.value[node.args[0]]
+            )
+        if op in survey.barred or not survey.is_on_whole(node):
+            return rough
+        operands = _values(node)
+        exact = self._on_twins(node)
+        if op is Op.CALL:
+            return exact
+        if op in _ORDERING or op in _REMAINDERS or op in _TESTS or node.attr in ("max", "min"):
+            is_exact = self.is_sound & g.all_of([fits(self.value[a]) for a in operands])
+            if op in _REMAINDERS:
+                is_exact &= ~g.equal(self.twin[operands[1]], 0)
+            if op is Op.REDUCE:
+                is_exact = (
+                    ~g.reduce("any", rough.args[1:], ~is_exact) if rough.op == op else g.FALSE
+                )
+            twin = g.select(is_exact, exact, g.to_int(rough) if node.dtype == g.REAL else rough)
+        else:
+            is_exact, twin = self.is_sound & fits(rough) if _exposes(node) else g.FALSE, exact
+        is_touched = any(survey.whole[a].mask for a in operands)
+        if node.dtype != g.REAL:
+            return twin if is_touched else rough
+        self.twin[node] = twin
+        return (
+            g.select(is_exact, g.to_real(exact), rough) if is_touched and _exposes(node) else rough
+        )
+
+    def _on_twins(self, node: Node) -> Node:
+        op, operands = node.op, _values(node)
+        twins = [self.twin.get(a, self.value[a]) for a in operands]
+        if op in _PASSING and op not in (Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE):
+            return twins[0]
+        if op is Op.POWI:
+            return _atom(power(twins[0], g.integer(node.exponent)))
+        if op == "pow":
+            self.is_sound &= ~g.reduce("any", g.by_number(twins[1].free), twins[1] < 0)
+            return _atom(power(*twins))
+        if op in _ORDERING or op in _REMAINDERS:
+            return _atom(make(op, *twins))
+        others = [self.value[a] for a in node.args]
+        first = len(others) - len(twins) if op in (Op.SELECT, Op.CHOOSE, Op.CALL) else 0
+        others[first : first + len(twins)] = twins
+        if op is Op.CALL:
+            return g.intern(op, tuple(others), node.attr, g.TUPLE)
+        return _atom(g.rebuild(node, others))
+
+    def _scan(self, node: Node) -> tuple[list[Node], dict[int, Node]]:
+        """The results of a scan in which each whole carry, row and constant has its twin."""
+        step, inner = node.step, self.survey.steps[node]
+        rows = step.carries + step.xs
+        values, twins = {}, {}
+        for k, (x, operand) in enumerate(zip(step.inputs, node.args[1:])):
+            values[x] = g.placeholder(x.dtype, x.shape) if k < rows else self.value[operand]
+            if x in inner.whole:
+                twins[x] = g.placeholder(g.INT, x.shape) if k < rows else self.twin[operand]
+        made = _Twins(inner, {x: (values[x], twins.get(x, values[x])) for x in values})
+
+        def pairs(part: slice) -> list[tuple[Node, Node]]:
+            own = list(zip(step.inputs[part], node.args[1:][part]))
+            found = [(values[x], self.value[a]) for x, a in own]
+            return found + [(twins[x], self.twin[a]) for x, a in own if x in twins]
+
+        carried = [k for k in range(step.carries) if step.inputs[k] in twins]
+        stacked = [k for k, y in enumerate(step.outputs) if k >= step.carries and y in inner.whole]
+        plain = [(k, False) for k in range(len(step.outputs))]
+        wanted = [*plain[: step.carries], *[(k, True) for k in carried]]
+        wanted += [*plain[step.carries :], *[(k, True) for k in stacked]]
+        outputs = [(made.twin if is_twin else made.value)[step.outputs[k]] for k, is_twin in wanted]
+        carries, xs = pairs(slice(step.carries)), pairs(slice(step.carries, rows))
+        done = dict(zip(wanted, g.scan(node.args[0], carries, xs, outputs, step.reverse)))
+        return [done[key] for key in plain], {k: done[k, True] for k in carried + stacked}

@@ -1,0 +1,128 @@
+"""A user's callables as routines: the box itself, and the derivative that was given for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
+from symgrad.graph import Node, Shape
+from symgrad.routines.blackbox.callback import BoxCaller, Evaluation, Maybe
+from symgrad.routines.blackbox.differences import by_differences
+
+
+@dataclass(frozen=True)
+class Forward(Evaluation):
+    #: Set in pickles that hold finite differences of a fixed step, which have no derivative.
+    probing: bool = False
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, wanted: Any
+    ) -> Maybe:
+        box = self.box
+        if self.probing:
+            raise self._refuse()
+        if box.rule is None:
+            raise UnsupportedError(
+                f"The {self.title} has no derivative. "
+                "Give sg.custom one of vjp=, jacobian= and finite_difference=True."
+            )
+        if box.rule == "finite_difference":
+            return [
+                by_differences(box, operands, results, cotangents, k) if want else None
+                for k, want in enumerate(wanted)
+            ]
+        if box.rule == "vjp":
+            given = [ct or g.build(out.shape, g.ZERO) for ct, out in zip(cotangents, results)]
+            return _derivative(Backward(box), [*operands, *given])
+        blocks = _derivative(Jacobian(box), operands)
+        return [
+            _sum_of(
+                [_contract(ct, J) for ct, J in zip(cotangents, blocks[k :: len(operands)]) if ct]
+            )
+            for k in range(len(operands))
+        ]
+
+
+class Backward(BoxCaller):
+    """The user's vjp: the inputs and the cotangents of the outputs give those of the inputs."""
+
+    def describe(self, k: int | None) -> str:
+        which = "" if k is None else f" for {self.box.names[k]}"
+        return f"What the vjp of the {self.title} returns{which}"
+
+    def operand_shapes(self) -> list[Shape]:
+        shapes = super().operand_shapes()
+        return shapes + self.box.signature.output_shapes(shapes)
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shape) for shape in shapes[: len(self.box.names)]]
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, wanted: Any
+    ) -> Maybe:
+        """Forward mode. The vjp is linear in its cotangent, so unit vectors give its rows."""
+        count = len(self.box.names)
+        if any(wanted[:count]):
+            raise self._refuse()
+        found: list[Node | None] = [None] * len(operands)
+        for k in range(count, len(operands)):
+            shape = operands[k].shape
+            rank, at = len(shape), g.axes(shape * 2)
+            same = g.all_of(map(g.equal, at[:rank], at[rank:]))
+            given = [*operands[:count], *[g.build(ct.shape, g.ZERO) for ct in operands[count:]]]
+            given[k] = g.build(shape * 2, g.to_real(same))
+            leading = [tuple(range(rank)) if j == k else () for j in range(len(operands))]
+            rows = g.call(self, given, shape, leading)
+            found[k] = _sum_of([_apply(J, ct) for J, ct in zip(rows, cotangents) if ct])
+        return found
+
+
+class Jacobian(BoxCaller):
+    """The user's jacobian: for each output, one block for each input."""
+
+    @property
+    def nesting(self) -> tuple[int, ...]:
+        return len(self.box.signature.outputs), len(self.box.names)
+
+    def describe(self, k: int | None) -> str:
+        which = "" if k is None else f" for {self.box.names[k % len(self.box.names)]}"
+        return f"What the jacobian of the {self.title} returns{which}"
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        outputs = self.box.signature.output_shapes(shapes)
+        return [(g.REAL, out + shape) for out in outputs for shape in shapes]
+
+
+def _derivative(routine: BoxCaller, operands: Sequence[Node]) -> list[Node]:
+    program = routine.box.derivative
+    if not isinstance(program, g.Program):
+        return g.call(routine, operands)
+    sizes = routine.box.signature.sizes([a.shape for a in operands])
+    roots = g.replace(program.roots, sizes | dict(zip(program.inputs, operands)))
+    inlined = program.with_roots(roots)
+    results = list(inlined.outputs)
+    for failed, diagnostic in inlined.checks:
+        results = [g.require(~failed, result, diagnostic) for result in results]
+    return results
+
+
+def _sum_of(arrays: Sequence[Node]) -> Node:
+    return g.build(arrays[0].shape, g.add_all(map(g.element, arrays)))
+
+
+def _contract(cotangent: Node, block: Node) -> Node:
+    """The block summed over its leading axes, with these weights."""
+    shape = block.shape[len(cotangent.shape) :]
+    at, over = g.axes(shape), g.axes(cotangent.shape, len(shape))
+    term = g.read(cotangent, over) * g.read(block, (*over, *at))
+    return g.build(shape, g.reduce("sum", over, term))
+
+
+def _apply(block: Node, tangent: Node) -> Node:
+    """The block summed over its last axes, with these weights."""
+    shape = block.shape[: len(block.shape) - len(tangent.shape)]
+    over = g.axes(tangent.shape, len(shape))
+    return g.build(shape, g.reduce("sum", over, g.element(block) * g.read(tangent, over)))

@@ -1,0 +1,1 @@
+"""Graphs as SymPy, formulas and drawings."""

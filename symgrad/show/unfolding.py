@@ -1,0 +1,177 @@
+"""Scans as recurrences and LAPACK's calls as inverses: the forms that a formula shows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.functions import make
+from symgrad.graph import Node, Op, Shape
+from symgrad.rewrite.scans import merge_scans, prune_scans
+from symgrad.routines import blackbox
+from symgrad.routines.linalg import lapack
+
+
+class Recurrence(NamedTuple):
+    """`history[0]` is `first`, and `history[t + 1]` is `steps[t]`.
+
+    In reverse, the last row of the history is `first`, and `history[t]` is `steps[t]`.
+    """
+
+    history: Node
+    first: Node
+    steps: Node
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class MatrixFunction(g.Routine):
+    """One of `numpy.linalg`, without the factors that a kernel passes around."""
+
+    name: str
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shapes[0] if self.name == "inv" else ())]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        return [getattr(np.linalg, self.name)(*operands)]
+
+    def pullback(self, *_: Any) -> Sequence[Node | None]:
+        raise NotImplementedError("a formula is only shown")
+
+
+def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
+    """The roots without scans. They read the history of each carry, which is a new variable."""
+    recurrences: list[Recurrence] = []
+    if any(node.op is Op.SCAN for node in g.walk(roots)):
+        roots = prune_scans(merge_scans(roots))
+    return _unfold(roots, recurrences), recurrences
+
+
+def running_totals(roots: Sequence[Node], sizes: Mapping[Node, Node]) -> list[Node]:
+    """With sums and products for scans of unknown length, if they all only add or multiply."""
+    order = g.walk_steps(roots)
+    lengths = g.replace([node.args[0] for node in g.walk(roots) if node.op is Op.SCAN], sizes)
+    if None not in map(g.fixed, lengths) or any(node.op is Op.CALL for node in order):
+        return list(roots)
+    unfolded, recurrences = unfold(roots)
+    return list(roots) if recurrences else unfolded
+
+
+def matrix_function(node: Node) -> str | None:
+    """Whether it is an inverse or a determinant, which needs no line of its own, and which."""
+    routine = node.args[0].site.routine if node.op is Op.RESULT else None
+    return routine.name if isinstance(routine, MatrixFunction) else None
+
+
+def call_name(site: g.Site) -> str:
+    """A black box shares its name with its derivative, which a reader must tell from it."""
+    rules: dict[type, str] = {blackbox.Backward: "_vjp", blackbox.Jacobian: "_jacobian"}
+    rules[blackbox.differences.Search] = "_differences"
+    return site.name + rules.get(type(site.routine), "")
+
+
+def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
+    done: dict[Node, Node] = {}
+    opened: dict[Node, list[Node] | None] = {}
+    order = g.walk(roots)
+    factors = [n for n in order if n.op is Op.CALL and isinstance(n.site.routine, lapack.Factorise)]
+    singular = g.dependents([n for n in order if n.op is not Op.CALL], factors)
+    for node in order:
+        new = g.rebuild(node, [done[arg] for arg in node.args])
+        if node.op is Op.REDUCE and node.kind == "any" and node in singular:
+            new = g.FALSE
+        elif node.op in (Op.SCAN, Op.CALL):
+            opened[node] = _scan(new, recurrences) if node.op is Op.SCAN else _call(new)
+        elif node.op is Op.RESULT and (results := opened[node.args[0]]):
+            new = results[node.number]
+        done[node] = new
+    return [done[root] for root in roots]
+
+
+def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
+    step, (length, *operands) = node.step, node.args
+    carries, moving = step.carries, step.carries + step.xs
+    # The step's inputs are numbered as those around it are, so they must go first.
+    slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs[:moving]]
+    outputs = g.replace(step.outputs, dict(zip(step.inputs, [*slots, *operands[moving:]])))
+    histories = [g.placeholder(s.dtype, (length + 1, *s.shape)) for s in slots[:carries]]
+    rows = [rows_of(history, length, int(step.reverse)) for history in histories]
+    arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
+    count = len(recurrences)
+    if any(inner.op in (Op.SCAN, Op.CALL) for inner in g.walk(step.outputs)):
+        arrays = _unfold(arrays, recurrences)
+    nested = [part for own in recurrences[count:] for part in (own.first, own.steps)]
+    closed: dict[Node, Node] = {}
+    for k, history in enumerate(histories):
+        is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries], *nested])
+        total = _running(history, operands[k], arrays[k], step.reverse) if is_alone else None
+        if total:
+            closed[history] = total
+        else:
+            recurrences.append(Recurrence(history, operands[k], arrays[k], step.reverse))
+    end = g.integer(0) if step.reverse else length
+    last = [g.build(h.shape[1:], g.read(h, (end, *g.axes(h.shape[1:])))) for h in histories]
+    # A row of `ys` that is the next carry is shown as that, and not written out twice.
+    following = {
+        array: rows_of(history, length, 1 - step.reverse)
+        for array, history in zip(arrays, histories)
+    }
+    return g.replace([*last, *[following.get(array, array) for array in arrays[carries:]]], closed)
+
+
+def _running(history: Node, first: Node, steps: Node, reverse: bool) -> Node | None:
+    """The history in closed form, if each step only adds to the carry or only multiplies it."""
+    if history.dtype != g.REAL or g.fixed(steps.shape[0]) == 1:
+        return None
+    t, *at = g.axes(steps.shape)
+    carry = g.read(history, (t + int(reverse), *at))
+    [value] = g.transform([g.element(steps)], g.peek)
+    for op, kind, unit in ((Op.ADD, "sum", g.ZERO), (Op.MUL, "prod", g.ONE)):
+        others: list[Node] = []
+        stack = [value]
+        while stack and len(others) + len(stack) < 64:
+            part = stack.pop()
+            stack += part.args if part.op == op else ()
+            others += [part] * (part.op != op)
+        if not stack and carry in others:
+            others.remove(carry)
+            if history not in g.walk(others):
+                term = functools.reduce(getattr(g, op), others, unit)
+                [now, *_], [past] = g.axes(history.shape), g.axes(steps.shape[:1], len(at) + 1)
+                taken = past >= now if reverse else past < now
+                loop = g.reduce(kind, [past], g.select(taken, g.substitute(term, {t: past}), unit))
+                return g.build(history.shape, getattr(g, op)(g.read(first, at), loop))
+    return None
+
+
+def rows_of(history: Node, length: Node, start: int) -> Node:
+    """The history without its last row, or with `start` 1 without its first."""
+    return g.tabulate(
+        (length, *history.shape[1:]), lambda t, *at: g.read(history, (t + start, *at))
+    )
+
+
+def _call(node: Node) -> list[Node] | None:
+    site = node.site
+    routine, (a, *others) = site.routine, node.args[site.rank :] or [g.ZERO]
+    if isinstance(routine, lapack.Determinant | lapack.Slogdet):
+        [det] = g.call(MatrixFunction("det"), [a], a.shape[:-2])
+        batch = node.args[: site.rank]
+        value = g.read(det, [g.axes(batch)[axis] for axis in site.leading[0]])
+        is_det = isinstance(routine, lapack.Determinant)
+        values = [value] if is_det else [make("sign", value), make("log", make("abs", value))]
+        return [g.build(batch, value) for value in values]
+    if isinstance(routine, lapack.Solve):
+        [inverse] = g.call(MatrixFunction("inv"), [a], a.shape[:-2])
+        shape = g.result_types(node)[0][1]
+        *at, row, i, j = g.axes((*shape, shape[-1]))
+        matrix, side = ([at[axis] for axis in site.leading[k]] for k in (0, 3))
+        entry = g.read(inverse, (*matrix, *((j, i) if routine.transpose else (i, j))))
+        return [g.build(shape, g.reduce("sum", [j], entry * g.read(others[2], (*side, row, j))))]
+    return None

@@ -1,1 +1,0 @@
-"""Graphs as SymPy, formulas, proofs and drawings."""

@@ -1,0 +1,248 @@
+"""Local slopes: each override is SymPy's derivative, and keeps the conventions where that fails."""
+
+import math
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symgrad as sg
+from symgrad import graph as g
+from symgrad.functions import FUNCTIONS, make, row_of
+from symgrad.functions.slopes import slope
+from symgrad.functions.table import Missing, apply, flat
+from symgrad.graph import Op
+from tests.functions.kernels import X, Y, Z, computed, d
+
+inf, nan = math.inf, math.nan
+_OPERATORS = {"add": sp.Add, "mul": sp.Mul, "div": lambda a, b: a / b, "neg": lambda a: -a}
+_OPERATORS |= dict.fromkeys(["lt", "le", "eq", "not", "and", "or"], lambda *_: None)
+
+
+def branches(node, symbols):
+    """The node in SymPy twice: with every select taken, and with none."""
+    for side in (1, 2):
+        done = dict(symbols)
+        for part in g.walk([node], done=symbols):
+            args = [done[arg] for arg in part.args]
+            if part.op is Op.CONST:
+                done[part] = sp.nsimplify(part.value) if part.attr[1] is None else part.attr[1]
+            elif part.op is Op.SELECT:
+                # An equality picks out one point, or NaN, where SymPy has no derivative.
+                condition = part.args[0]
+                general = 1 if len(set(condition.args)) == 1 else 2
+                done[part] = args[general if condition.op is Op.EQ else side]
+            elif part.op is Op.POWI:
+                done[part] = args[0] ** part.attr
+            else:
+                done[part] = (_OPERATORS.get(part.op) or row_of(part).sympy)(*args)
+        yield done[node]
+
+
+#: Kinks and steps, where SymPy has no derivative to compare with. The tests below have them.
+_CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
+_CONVENTIONS |= {"derived", "series", "reach", "is_single"}
+#: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
+#: seconds to find. These are compared to 30 digits.
+_BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}
+_BY_IDENTITY |= {"sigmoid_slope", "si", "betaincc", "zeta", "bernoulli"}
+
+
+def overrides():
+    for name, row in FUNCTIONS.items():
+        rules = [row.slopes] * 2 if callable(row.slopes) else row.slopes
+        args = [g.variable(f"x{j}") for j in range(len(rules))]
+        for j, rule in enumerate(rules):
+            if j < row.static or isinstance(rule, Missing):
+                args[j] = g.real(2 if row.static or j else 4)
+        node = apply(name, *args)
+        for k, rule in enumerate(rules if name not in _CONVENTIONS else ()):
+            if rule not in (None, flat) and args[k].op is not Op.CONST:
+                yield pytest.param(node, k, id=f"{name}-{k}")
+
+
+@pytest.mark.parametrize(("node", "k"), list(overrides()))
+def test_an_override_is_the_derivative_in_sympy(node, k):
+    symbols = {x: sp.Symbol(x.attr, positive=True) for x in node.args if x.op is not Op.CONST}
+    function, (_, value) = next(branches(node, symbols)), slope(node, k)
+    if value.op == "partial":
+        # It is SymPy's derivative by definition. The sweep checks its numbers.
+        assert value.attr.orders == tuple(j == k for j in range(len(node.args)))
+        return
+    function = function.rewrite(sp.gamma) if node.op == "poch" else function
+    function = function.rewrite(sp.zeta) if node.op == "bernoulli" else function
+    expected = sp.diff(function, symbols[node.args[k]])
+    for form in set(branches(value, symbols)):
+        gap = (form - expected).doit()
+        if node.op in _BY_IDENTITY:
+            values = [-0.3] if node.op == "lambertw_lower" else [2.3, 1.7, 0.4]
+            point = dict(zip(symbols.values(), [sp.Float(v, 50) for v in values]))
+            assert abs(gap.xreplace(point).evalf(40)) < 1e-30
+        else:
+            steps = [sp.cancel, sp.simplify, lambda e: sp.simplify(sp.expand_func(e))]
+            assert gap == 0 or any(step(gap) == 0 for step in steps)
+
+
+def test_sympy_derives_the_slopes_that_have_no_override():
+    assert slope(make("sin", X), 0) == (g.TRUE, make("cos", X))
+    assert slope(make("cos", X * Y), 0) == (g.TRUE, -make("sin", X * Y))
+    assert slope(make("airyai", X), 0) == (g.TRUE, make("airyaiprime", X))
+
+
+def test_both_slopes_of_a_quotient_share_one_reciprocal():
+    assert slope(X / Y, 0)[1] is 1 / Y
+    assert slope(X / Y, 1)[1] is -((X / Y) * (1 / Y))
+
+
+@pytest.mark.parametrize("name", ["sign", "floor", "ceil", "trunc", "rint", "heaviside", "dirac"])
+def test_a_step_has_no_slope(name):
+    assert slope(make(name, X), 0) is None
+
+
+def test_a_power_has_its_limits_at_a_zero_base_to_third_order():
+    f = make("pow", X, Y)
+    nodes = [d(f, X), d(f, X, X), d(f, X, X, X), d(f, Y), d(f, Y, Y), d(f, X, Y), d(f, Y, X)]
+    at_zero = computed(nodes, 0.0, np.array([0, 0.5, 1, 2, 3, 3.5]))
+    assert_array_equal(at_zero[0], [0, inf, 1, 0, 0, 0])
+    assert_array_equal(at_zero[1], [0, -inf, 0, 2, 0, 0])
+    assert_array_equal(at_zero[2], [0, inf, 0, 0, 6, 0])
+    assert_array_equal(at_zero[3:5, 1:], 0)
+    assert_array_equal(at_zero[5:, 3:], 0)
+    # An exponent of 0 hides the slope in the base, but not how that changes with the exponent.
+    assert_allclose(computed(nodes, 4.0, 0.0)[5:], 0.25)
+    assert_allclose(computed(nodes, -1.5, 3.0)[:3], [6.75, -9, 6])
+    assert_allclose(computed(nodes, 1e-200, 2.0)[0], 2e-200)
+
+
+@pytest.mark.parametrize(("name", "sign"), [("maximum", 1), ("minimum", -1)])
+def test_ties_share_equally_and_nan_reaches_every_argument(name, sign):
+    x, y, z = (
+        sign
+        * np.array([[2, 2, 2], [2, 2, 1], [1, 3, 2], [nan, 1, 2], [1, nan, 2], [inf, inf, 0]]).T
+    )
+    two, three = make(name, X, Y), make(name, X, Y, Z)
+    got = computed([d(two, X), d(two, Y), d(three, X), d(three, Y), d(three, Z)], x, y, z).T
+    assert_array_equal(
+        got[:, :2], [[0.5, 0.5], [0.5, 0.5], [0, 1], [nan, nan], [nan, nan], [0.5, 0.5]]
+    )
+    assert_allclose(
+        got[:, 2:], [[1 / 3] * 3, [0.5, 0.5, 0], [0, 1, 0], [nan] * 3, [nan] * 3, [0.5, 0.5, 0]]
+    )
+
+
+def test_an_argument_that_loses_contributes_nothing_though_its_slope_is_infinite():
+    root = make("sqrt", X)
+    got = computed(
+        [d(make("maximum", root, 1.0), X), d(make("maximum", root, 1.0, Y), X)], 0.0, 2.0
+    )
+    assert_array_equal(got, 0)
+
+
+def test_lengths_have_slope_zero_at_zero():
+    lengths = [make("abs", X), make("hypot", X, Y), make("norm_root", X * X + Y * Y)]
+    assert_array_equal(computed([d(f, *[X] * n) for f in lengths for n in (1, 2)], 0.0, 0.0), 0)
+
+
+def test_remainders_and_signs_have_the_slopes_of_their_pieces():
+    x, y = np.array([[-7.5, 2], [7.5, -2], [7.5, 2], [1, 0.1]]).T
+    nodes = [d(make(name, X, Y), z) for name in ("mod", "fmod", "copysign") for z in (X, Y)]
+    ones = np.ones(4)
+    expected = [ones, -(x // y), ones, [3, 3, -3, -9], np.sign(x * y), 0 * ones]
+    assert_array_equal(computed(nodes, x, y), expected)
+    assert_array_equal(
+        computed([d(make("heaviside", X, Y), Y)], np.array([-1.0, 0, 1]), 0.3), [[0, 1, 0]]
+    )
+
+
+AT_ZERO = {
+    "sinc": (make("sinc", X), mp.sinc),
+    "exprel": (make("exprel", X), lambda x: mp.hyp1f1(1, 2, x)),
+    "lambertw": (make("lambertw", X), mp.lambertw),
+    "si": (make("si", X), mp.si),
+    "shi": (make("shi", X), mp.shi),
+    "j0": (make("jv", 0, X), lambda x: mp.besselj(0, x)),
+    "j3": (make("jv", 3, X), lambda x: mp.besselj(3, x)),
+    "i1": (make("iv", 1, X), lambda x: mp.besseli(1, x)),
+    "jn": (make("spherical_jn", 1, X), lambda x: x / 3 * mp.hyp0f1(2.5, -x * x / 4)),
+    "ellipk": (make("ellipk", X), mp.ellipk),
+    "ellipe": (make("ellipe", X), mp.ellipe),
+    "ellipkinc": (make("ellipkinc", 0.75, X), lambda m: mp.ellipf(0.75, m)),
+    "ellipeinc": (make("ellipeinc", 0.75, X), lambda m: mp.ellipe(0.75, m)),
+    "rgamma": (make("rgamma", X), mp.rgamma),
+    "gammainc": (make("gammainc", 2, X), lambda x: 1 - mp.exp(-x) * (1 + x)),
+    "lowergamma": (make("lowergamma", 2, X), lambda x: 1 - mp.exp(-x) * (1 + x)),
+    "betainc": (make("betainc", 2, 1, X), lambda x: x * x),
+    "binom": (make("binom", X, 45), lambda x: mp.fprod((x - k) / (k + 1) for k in range(45))),
+}
+
+
+@pytest.mark.parametrize(("f", "reference"), AT_ZERO.values(), ids=AT_ZERO)
+def test_a_removable_singularity_has_its_limit_to_fourth_order(f, reference):
+    points = [0.0, 3e-8, 1e-3]
+    # SciPy's own binomial coefficient has 11 digits beside a zero.
+    orders = range(1, 3) if f.op == "binom" else range(5)
+    got = computed([d(f, *[X] * n) for n in orders], np.array(points))
+    with mp.workdps(40):
+        expected = [[float(mp.re(mp.diff(reference, x, n))) for x in points] for n in orders]
+    assert_allclose(got, expected, rtol=2e-13, atol=1e-30)
+
+
+def test_a_zero_weight_on_the_log_of_zero_has_slope_zero():
+    f, h = make("xlogy", X, Y), make("xlog1py", X, Y - 1)
+    assert_array_equal(computed([f, d(f, Y), d(f, Y, Y), h, d(h, Y)], 0.0, 0.0), 0)
+    assert_array_equal(computed([d(f, Y, X)], 0.0, 4.0), 0.25)
+
+
+def test_whole_arguments_of_quotients_of_gamma_have_slopes():
+    n, k = np.array([[2, 5], [0, 3], [-5, 3], [7, 3], [4, 0]], float).T
+    got = computed([d(make("binom", X, Y), X), d(make("poch", X, Y), X)], n, k)
+    t = sp.Symbol("t")
+    expected = [
+        [float(sp.expand_func(f(t, int(b))).diff(t).subs(t, int(a))) for a, b in zip(n, k)]
+        for f in (sp.binomial, sp.rf)
+    ]
+    assert_allclose(got, expected, rtol=1e-13)
+
+
+def test_a_binomial_coefficient_has_slopes_on_and_beside_its_zeros():
+    points = [(1e-9, 3), (-1e-9, 45), (300, 305), (3.3, -2), (3.3, -2 + 1e-9), (2.5, 4.5)]
+    f = make("binom", X, Y)
+    got = computed([d(f, X), d(f, Y)], *np.array(points, float).T)
+    with mp.workdps(40):
+        expected = [[float(mp.diff(mp.binomial, p, k)) for p in points] for k in [(1, 0), (0, 1)]]
+    assert_allclose(got, expected, rtol=1e-12, atol=1e-40)
+
+
+def test_two_infinite_arguments_of_logaddexp_tie():
+    f = make("logaddexp", X, Y)
+    got = computed([f, d(f, X), d(f, Y)], np.array([-inf, inf, -inf]), np.array([-inf, inf, 3]))
+    assert_array_equal(got, [[-inf, inf, 3], [0.5, 0.5, 0], [0.5, 0.5, 1]])
+
+
+def test_slopes_do_not_overflow_where_the_result_does_not():
+    nodes = [
+        d(X / Y, Y),
+        d(make("atan2", X, Y), X),
+        d(make("asinh", X), X),
+        d(make("hypot", X, Y), X),
+    ]
+    got = computed(nodes, np.array([3e200, 3e-200]), np.array([4e200, 4e-200]))
+    expected = [[-3e-200 / 16, -3e200 / 16], [4e-200 / 25, 4e200 / 25], [1e-200 / 3, 1], [0.6, 0.6]]
+    assert_allclose(got, expected, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (make("jv", X, Y), "besselj cannot be differentiated in its order"),
+        (make("polygamma", X, Y), "polygamma cannot be differentiated in its order"),
+        (make("legendre", X, Y), "legendre cannot be differentiated in its degree"),
+        (d(make("jacobi", X, Y, 1, 0.5), Y), "jacobi cannot be differentiated in its degree"),
+    ],
+)
+def test_a_slope_without_a_formula_is_refused_only_when_asked_for(f, words):
+    assert d(f, Y).dtype == g.REAL
+    with pytest.raises(sg.UnsupportedError, match=words):
+        d(f, X)
