@@ -21,7 +21,7 @@ BOOL: DType = "bool"
 TUPLE: DType = "tuple"
 
 #: Makes a node like the given one from other arguments, simplified.
-Constructor: TypeAlias = Callable[[Any, Sequence["Node"]], "Node"]
+Constructor: TypeAlias = Callable[["Node", Sequence["Node"]], "Node"]
 
 
 class Level(enum.Enum):

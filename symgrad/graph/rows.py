@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import sympy as sp
@@ -96,5 +95,6 @@ def read_rows(
         elif attr is not None:
             attr = foreign(attr)
         # Through the constructors, since the writer's normal form may not be today's.
-        like: Any = SimpleNamespace(op=op, dtype=dtype, attr=attr)
+        like = Node()
+        like.op, like.dtype, like.attr = op, dtype, attr
         nodes.append(op.rebuild(like, args) if op.rebuild else intern(op, args, attr, dtype))
