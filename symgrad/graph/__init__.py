@@ -51,10 +51,8 @@ from symgrad.graph.integers import (
 from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
 from symgrad.graph.node import Node, Operand, Shape, dependents, intern, rebuild, walk
 from symgrad.graph.opaque import (
-    Routine,
     Site,
     Step,
-    Type,
     call,
     placeholder,
     result_types,
@@ -77,6 +75,7 @@ from symgrad.graph.program import (
     wrapped,
 )
 from symgrad.graph.rebuilding import in_step, replace, rewrite, transform
+from symgrad.graph.routine import Routine, Type
 from symgrad.graph.scalar import (
     ONE,
     ZERO,

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
-
-import numpy as np
 
 from symgrad.graph.arrays import variable
 from symgrad.graph.integers import size
 from symgrad.graph.node import Node, Shape, dependents, intern, walk
 from symgrad.graph.ops import TUPLE, DType, Op
 from symgrad.graph.rebuilding import rewrite
-
-Type: TypeAlias = tuple[DType, Shape]
+from symgrad.graph.routine import Routine, Type
 
 
 @dataclass(frozen=True)
@@ -35,40 +30,6 @@ class Step:
     @property
     def key(self) -> int:
         return hash((self.carries, self.xs, self.reverse, *[out.key for out in self.outputs]))
-
-
-class Routine(ABC):
-    """Code outside the graph, such as LAPACK or a user's black box.
-
-    Routines that do the same must compare equal, since they are part of a node's identity.
-    """
-
-    name: str
-
-    @abstractmethod
-    def result_types(self, shapes: Sequence[Shape]) -> list[Type]:
-        """The dtype and shape of each result, given the operands' shapes without batch axes."""
-
-    @abstractmethod
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        """The results. Operands are read-only, and they and the results lead with `batch`."""
-
-    @abstractmethod
-    def pullback(
-        self,
-        operands: Sequence[Node],
-        results: Sequence[Node],
-        cotangents: Sequence[Node | None],
-        wanted: Sequence[bool],
-    ) -> Sequence[Node | None]:
-        """The cotangent of each wanted operand, without batch axes. None stands for zero.
-
-        Forward mode is the pullback of this graph with respect to the cotangents.
-        """
-
-    def native(self, precision: np.dtype[Any]) -> Any:
-        """A compiled form that needs no interpreter, if any: see `backends.cpu.routines`."""
-        return None
 
 
 @dataclass(frozen=True)
