@@ -122,9 +122,9 @@ def _elementwise(node, args):
         return np.take_along_axis(np.stack(items), np.clip(position, 0, len(items) - 1)[None], 0)[0]
     if node.op in _ELEMENTWISE:
         return _ELEMENTWISE[node.op](*args)
-    from symgrad.functions import row_of
+    from symgrad.functions import row_of, row_values
 
-    return row_of(node).evaluate(*args)
+    return row_values(row_of(node), *args)
 
 
 def _read(array, position, grid):

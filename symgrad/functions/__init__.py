@@ -31,6 +31,7 @@ from symgrad.functions.table import (
     make,
     row_of,
 )
+from symgrad.functions.values import row_values
 
 __all__ = [
     "ALIASES",
@@ -41,4 +42,5 @@ __all__ = [
     "for_ufunc",
     "make",
     "row_of",
+    "row_values",
 ]

@@ -53,7 +53,7 @@ class ScalarFunction(Spelling):
     slopes: Sequence[Rule | None] | Callable[[Node, int], Slope] = ()
     #: The function on NumPy arrays, where that is not its first ufunc.
     numeric: Callable[..., Any] | None = None
-    #: Whether its ufuncs cover less than the row does, so that `evaluate` must follow `compute`.
+    #: Whether its ufuncs cover less than the row does, so that `row_values` must follow `compute`.
     by_recipe: bool = False
     #: How many of the first arguments are always constants, such as the order of a derivative.
     static: int = 0
@@ -63,16 +63,6 @@ class ScalarFunction(Spelling):
     partials: dict[tuple[int, ...], Callable[..., tuple[Node, Node]]] | None = None
     #: Turns its derivative into a graph, if that may hold more than `forms.read_form` knows.
     read: Callable[..., Node] | None = None
-
-    def evaluate(self, *arrays: Any) -> Any:
-        """The values by NumPy and SciPy, or by `compute` on top of them."""
-        if self.numeric:
-            return self.numeric(*arrays)
-        if self.ufuncs and not self.by_recipe:
-            return load(self.ufuncs[0])(*arrays)
-        from symgrad.functions.template import evaluate
-
-        return evaluate(self, arrays)
 
 
 FUNCTIONS: dict[str, ScalarFunction] = {}

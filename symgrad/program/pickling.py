@@ -16,8 +16,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
-from symgrad.frontend import user_functions
 from symgrad.frontend.numpy import ordering
+from symgrad.frontend.sympy import user_functions
 from symgrad.functions import precise
 from symgrad.functions.table import OPERATIONS
 from symgrad.graph import Node

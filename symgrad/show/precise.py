@@ -19,7 +19,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions import FUNCTIONS, row_of
+from symgrad.functions import FUNCTIONS, row_of, row_values
 from symgrad.graph import Node, Op
 from symgrad.routines.blackbox.meter import metered
 
@@ -271,7 +271,7 @@ class Point:
             elif op in _COMPOSED:
                 result = _COMPOSED[op](mp, *args)
             elif node in self._rough:
-                result = mp.mpf(float(metered(row_of(node).evaluate)(*map(np.float64, args))))
+                result = mp.mpf(float(metered(row_values)(row_of(node), *map(np.float64, args))))
             else:
                 result = self._evaluated(row_of(node).sympy(*map(self._exact, args)))
         except (ArithmeticError, ValueError, mpmath.libmp.NoConvergence):

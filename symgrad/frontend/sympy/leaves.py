@@ -46,16 +46,7 @@ def is_leaf(expr: Any) -> bool:
     return isinstance(expr, (sp.Symbol, sp.Idx, *ARRAY_SYMBOLS)) or is_dynamic(expr)
 
 
-def leaf(obj: Any, rank: int = 1) -> g.Node:
-    """The real input that stands for a leaf. `rank` is for an `IndexedBase` without a shape."""
-    from symgrad.frontend.sympy import from_sympy
-
-    if isinstance(obj, sp.IndexedBase) and obj.shape is None:
-        return g.variable(obj, g.REAL, _unnamed_shape(obj, rank))
-    return from_sympy(obj) if isinstance(obj, ARRAY_SYMBOLS) else g.variable(obj)
-
-
-def _unnamed_shape(base: sp.IndexedBase, rank: int) -> g.Shape:
+def unnamed_shape(base: sp.IndexedBase, rank: int) -> g.Shape:
     return tuple([g.size(f"{base.name}.shape[{axis}]") for axis in range(rank)])
 
 
@@ -103,7 +94,7 @@ class Leaves:
         else:
             lengths = shape
             if isinstance(lengths, int):
-                lengths = _unnamed_shape(obj, self._ranks.setdefault(obj, rank))
+                lengths = unnamed_shape(obj, self._ranks.setdefault(obj, rank))
             node = g.variable(obj, g.INT if self._role(obj, role) else g.REAL, lengths)
         if len(node.shape) != rank and not isinstance(obj, sp.MatrixSymbol):
             raise ShapeError(

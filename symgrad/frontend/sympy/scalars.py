@@ -15,11 +15,11 @@ from sympy.core.function import AppliedUndef
 from symgrad import functions
 from symgrad import graph as g
 from symgrad.base.errors import InputError
-from symgrad.frontend import user_functions
 from symgrad.frontend.markers import Named, StopGradient
 from symgrad.frontend.sympy.leaves import Role, is_dynamic
 from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, as_value, scalar
+from symgrad.frontend.sympy.user_functions import constructor
 from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Reading, Steps, each
 from symgrad.graph import Op
 from symgrad.graph.scalar import evalf
@@ -251,9 +251,7 @@ def _function(context: Context, expr: sp.Basic) -> Steps:
         if not is_dynamic(expr):
             raise undefined(expr)
         return g.to_real(look_up(context, expr, Role.REAL))
-    make = functions.for_sympy(expr.func) or user_functions.constructor(
-        expr.func, context.leaves.functions
-    )
+    make = functions.for_sympy(expr.func) or constructor(expr.func, context.leaves.functions)
     if make is None:
         return (yield _rewritten(expr))
     operands = []

@@ -6,7 +6,7 @@ or an `Ask` for another reading or context, and is sent the result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.base.errors import ShapeError
 from symgrad.frontend.markers import Embedded
-from symgrad.frontend.sympy.leaves import Leaves
+from symgrad.frontend.sympy.leaves import ARRAY_SYMBOLS, Leaves, unnamed_shape
+from symgrad.frontend.sympy.tensors import finished
 
 Steps: TypeAlias = Generator[Any, Any, Any]
 Rule: TypeAlias = Callable[["Context", Any], Any]
@@ -76,7 +78,42 @@ def each(requests: Iterable[Any]) -> Steps:
     return results
 
 
-def convert(values: Sequence[Any], context: Context) -> list[Any]:
+def from_sympy(value: Any, known: Mapping[Any, g.Node] | None = None) -> g.Node:
+    """The graph of a scalar, Boolean, list, matrix or array. A column matrix gives a vector."""
+    return from_sympy_all([value], known)[0]
+
+
+def from_sympy_all(
+    values: Sequence[Any], known: Mapping[Any, g.Node] | None = None
+) -> list[g.Node]:
+    """`from_sympy` of several values, which share their work and their leaves.
+
+    `known` gives the nodes of some leaves. Any other is one `g.variable` with the leaf as its
+    `attr`. It is real unless it is used as an index, and an `IndexedBase` without a shape has the
+    rank that it is used with. A symbol in a shape or a bound is the `g.size` of its name.
+    """
+    leaves = Leaves(known or {})
+    while True:
+        # A symbol that was taken for a real number may turn out to be an index or a size. Until
+        # the next pass it has two nodes, so that sizes which are equal may seem to differ.
+        try:
+            results = _convert(values, Context(leaves))
+        except ShapeError:
+            if leaves.restart():
+                continue
+            raise
+        if not leaves.restart():
+            return [finished(value, result) for value, result in zip(values, results)]
+
+
+def leaf(obj: Any, rank: int = 1) -> g.Node:
+    """The real input that stands for a leaf. `rank` is for an `IndexedBase` without a shape."""
+    if isinstance(obj, sp.IndexedBase) and obj.shape is None:
+        return g.variable(obj, g.REAL, unnamed_shape(obj, rank))
+    return from_sympy(obj) if isinstance(obj, ARRAY_SYMBOLS) else g.variable(obj)
+
+
+def _convert(values: Sequence[Any], context: Context) -> list[Any]:
     """What the rules of `VALUE` make of each value."""
     # An entry holds its expression too, so that no other object can take that id.
     done: dict[Any, tuple[Any, Any]] = {}

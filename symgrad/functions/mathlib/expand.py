@@ -11,6 +11,7 @@ from symgrad import graph as g
 from symgrad.functions import FUNCTIONS, mathlib, row_of
 from symgrad.functions.table import apply
 from symgrad.functions.template import Template
+from symgrad.functions.values import row_values
 from symgrad.graph import Node, Op
 
 PRIMITIVES = frozenset(
@@ -51,7 +52,7 @@ def _template(op: str, attr: Any, constants: tuple[Node | None, ...], single: bo
     row = row_of(node)
     if all(constants) and row.ufuncs and row.ufuncs[0].startswith("numpy."):
         with np.errstate(all="ignore"):
-            return Template(g.real(float(row.evaluate(*[arg.value for arg in args]))))
+            return Template(g.real(float(row_values(row, *[arg.value for arg in args]))))
     # Some powers are roots. For the others, `compute` returns the node and so leaves it to `pow`.
     if row.compute is None or (op in mathlib.ROUTINES and op != "pow"):
         return Template(node)

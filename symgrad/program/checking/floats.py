@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.functions import row_of
+from symgrad.functions import row_of, row_values
 from symgrad.graph import Node, Op
 
 #: What a black box is taken to give: it cannot be called so often.
@@ -66,10 +66,10 @@ def _apply(node: Node, args: list[Any]) -> Any:
     if op is Op.POWI:
         return args[0] ** float(node.exponent)
     if len(args) == 1 or op in _QUICK:
-        return row_of(node).evaluate(*args)
+        return row_values(row_of(node), *args)
     is_far = functools.reduce(np.logical_or, [~(abs(a) <= _LARGEST_ORDER) for a in args])
     tamed = [a if arg.plain else np.where(is_far, 1, a) for arg, a in zip(node.args, args)]
-    return np.where(is_far, np.nan, row_of(node).evaluate(*tamed))
+    return np.where(is_far, np.nan, row_values(row_of(node), *tamed))
 
 
 def margins(node: Node, values: Mapping[Node, Any]) -> Iterator[Any]:

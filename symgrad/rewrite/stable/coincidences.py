@@ -20,7 +20,7 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import FUNCTIONS, make
 from symgrad.functions.marks import rarely
-from symgrad.functions.template import values_of
+from symgrad.functions.values import values_of
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import PRODUCT_OPS, fold, head

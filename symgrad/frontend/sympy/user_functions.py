@@ -18,6 +18,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.frontend.sympy.walk import from_sympy
 from symgrad.functions import ScalarFunction, for_sympy
 from symgrad.functions.external import Callback
 from symgrad.functions.precise import as_real
@@ -91,8 +92,6 @@ def _rewrites(func: Any, dummies: list[sp.Dummy]) -> Iterator[Any]:
 
 def _body(func: Any, arity: int) -> Node | None:
     """The function as a formula in numbered inputs, if it has one that can be compiled."""
-    from symgrad.frontend.sympy import from_sympy
-
     function, dummies = (func, arity), [sp.Dummy(real=True) for _ in range(arity)]
     given = getattr(func, "_imp_", None)
     active = _rewriting.__dict__.setdefault("functions", set())
@@ -161,8 +160,6 @@ class UserFunction:
         self.key = None if body is None else body.key
         call = _Implementation(func, self.arity, getattr(func, "_imp_", None), _methods(func))
         compute = call if body is None else lambda *args: Template(body)(args)
-        from symgrad.frontend.sympy import from_sympy
-
         self.row = ScalarFunction(self.name, (), (), None, call.unedited, compute, read=from_sympy)
 
     def __eq__(self, other: object) -> bool:
