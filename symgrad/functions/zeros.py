@@ -46,5 +46,6 @@ def masked_out(x: Node) -> Node:
             data.append(node)
     if not data:
         return g.ZERO
-    counts = g.any_of([make("abs", x) < math.inf, *map(g.isnan, data)])
-    return make("shift", g.select(counts, 0.0 * x, g.ZERO))
+    # The NaN is no product with 0, which a derivative would take to be exactly 0.
+    otherwise = g.select(g.any_of(map(g.isnan, data)), math.nan, g.ZERO)
+    return make("shift", g.select(make("abs", x) < math.inf, 0.0 * x, otherwise))

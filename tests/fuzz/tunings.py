@@ -31,7 +31,7 @@ TUNINGS = {
         "MOST_INLINED": 1,
     },
 }
-_COMPILER = tuple(f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "emit.llvm"))
+_COMPILER = tuple(f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "backends.cpu.llvm"))
 
 
 def tuning_for(seed):

@@ -273,3 +273,10 @@ def test_zeros_keep_their_signs_and_masks_hide_no_nan(code):
     v = np.array([0.0, -0.0, -1, np.nan, 2])
     with np.errstate(all="ignore"):
         assert_allclose(sg.trace(code, v=5)(v), code(v))
+
+
+@pytest.mark.parametrize("code", [lambda v: (v > 0) * v, lambda v: (v[::-1] > 0) * np.exp(v)])
+def test_masks_hide_no_nan_from_a_derivative(code):
+    v = np.array([0.0, -1, np.nan, np.nan, 2])
+    f = sg.trace(lambda w, v: np.sum(w * code(v)), w="n", v="n")
+    assert_allclose(f.grad("w")(np.ones(5), v), code(v))
