@@ -50,11 +50,11 @@ class Function:
     __slots__ = ("__weakref__", "_caller", "_definition", "_made")
     __signature__ = _Signature()
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, _relative: Function | None = None) -> None:
         if not isinstance(definition, Definition):
             raise InputError("Make a Function with sg.function(inputs, outputs) or sg.trace(fn).")
         self._definition = definition
-        self._caller = Caller(definition)
+        self._caller: Caller = Caller(definition, _relative._caller if _relative else None)
         #: Derivatives and bridges, since `f.grad(x)(1.0)` is often written inside a loop.
         self._made: dict[Any, Any] = {}
 
@@ -66,7 +66,7 @@ class Function:
             args = caller.positional(args, kwargs)
         try:
             result = caller.recent(*args)
-            return caller.slowly(args) if result is NotImplemented else result
+            return caller.dispatch(args) if result is NotImplemented else result
         except MemoryError as error:
             caller.out_of_memory(args, error)
 
@@ -77,7 +77,7 @@ class Function:
         >>> trace(lambda w, x: w @ x, w="d", x="d").bind(x=[1, 2])([10, 1])
         12.0
         """
-        return Function(binding.bind(self._definition, values, by_name))
+        return Function(binding.bind(self._definition, values, by_name), self)
 
     @in_default_mode
     def batch(self, *inputs: Any) -> Function:
@@ -86,7 +86,7 @@ class Function:
         >>> trace(lambda w, x: w @ x, w="d", x="d").batch("x")([10, 1], [[1, 2], [3, 4]])
         array([12., 34.])
         """
-        return Function(binding.batch(self._definition, inputs))
+        return Function(binding.batch(self._definition, inputs), self)
 
     @in_default_mode
     def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
@@ -98,7 +98,7 @@ class Function:
         >>> f.unravel([1, 2, 10, 1])
         (array([[1., 2.]]), array([10.,  1.]))
         """
-        return Function(packing.pack(self._definition, shapes, by_name))
+        return Function(packing.pack(self._definition, shapes, by_name), self)
 
     @in_default_mode
     def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
@@ -320,7 +320,7 @@ class Function:
 
         def make() -> Function:
             if not sparse:
-                return Function(dense())
+                return Function(dense(), self)
             return SparseFunction(Sparse(*carriers.carried(*request)), dense)
 
         return self._once((request, bool(sparse)), make)
@@ -369,7 +369,7 @@ class SparseFunction(Function):
             return self._sparse.call(args)
         except SymbolicArgumentError:
             pass
-        return self._caller.slowly(args)
+        return self._caller.dispatch(args)
 
     @in_default_mode
     def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -132,7 +132,7 @@ def run_all_in_c(jobs, flags=("-O0",)):
 
     def result(f, outputs):
         status, leaves = take(np.int64(0)), [take(output) for output in outputs]
-        return _ERRORS[status](status) if status else unflatten(f._definition.tree, leaves)
+        return _ERRORS[status](status) if status else unflatten(f._definition.results.tree, leaves)
 
     return [[result(f, outputs) for outputs in own] for (f, _), own in zip(jobs, expected)]
 

@@ -13,7 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.graph import Op
-from symgrad.interop.operation import Operation, Positions, operation_of
+from symgrad.interop.operation import Positions, Primitive, operation_of
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import broadcasting
 from symgrad.program.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
@@ -44,7 +44,7 @@ def refuse_beyond_32_bits(array: np.ndarray, name: str) -> None:
 
 
 class Bridge(ABC):
-    """A subclass says what its framework's arrays are, and how to apply an `Operation` to them."""
+    """A subclass says what its framework's arrays are, and how to apply a `Primitive` to them."""
 
     #: The framework's `broadcast_to`, `concatenate` and `stack`.
     xp: Any
@@ -66,7 +66,7 @@ class Bridge(ABC):
         """The value of an integer that decides a shape."""
 
     @abstractmethod
-    def apply(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Any]: ...
+    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]: ...
 
     def widest(self) -> np.dtype[Any]:
         return DOUBLE
@@ -87,7 +87,8 @@ class Bridge(ABC):
         )
         values, precision, mode = self._checked(given)
         shapes = {
-            k: tuple(value.shape) for k, value in (*values.items(), *definition.bound.items())
+            k: tuple(value.shape)
+            for k, value in (*values.items(), *definition.arguments.bound.items())
         }
         leads = {
             k: broadcasting.leading(definition, k, shapes[k])
@@ -109,9 +110,11 @@ class Bridge(ABC):
                 value = value if leads[k] == lead else self.xp.broadcast_to(value, lead + core)
                 value = value if len(lead) == 1 else value.reshape((math.prod(lead), *core))
             operands.append(value)
-        stretched = None if definition.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
+        stretched = (
+            None if definition.arguments.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
+        )
         plain = {k: v.item() for k, v in values.items() if not (shapes[k] or self.owns(v))}
-        plain |= {k: value for k, (value, _) in definition.bound.items() if not shapes[k]}
+        plain |= {k: value for k, (value, _) in definition.arguments.bound.items() if not shapes[k]}
         scalars = tuple([k for k in plain if nodes[k].op is Op.INPUT and mode.precision is SINGLE])
         prelude, operation = self._operation(mode, tuple(leads), stretched, tuple(sizes), scalars)
         if prelude:
@@ -129,7 +132,7 @@ class Bridge(ABC):
         """The arguments as the framework's arrays or NumPy's, the results' precision, the mode."""
         definition = self.definition
         values: dict[int, Any] = {}
-        every = dict(definition.bound)
+        every = dict(definition.arguments.bound)
         arrays = [numbers.precision for numbers in every.values() if numbers.shape]
         scalars: list[np.dtype[Any] | None] = []
         for k, value in given.items():
@@ -154,7 +157,10 @@ class Bridge(ABC):
         # The framework's rule: only floating arrays have a say, those without axes if no others do.
         wishes = {*arrays} - {None, PROMOTING} or {*scalars} - {None}
         precision = SINGLE if wishes == {SINGLE} else self.widest()
-        modes, work = self._caller.modes, self.widest() if definition.meets_double else precision
+        modes, work = (
+            self._caller.modes,
+            self.widest() if definition.results.meets_double else precision,
+        )
         return values, precision, Mode(work, modes.integers(every), modes.asked(every, work))
 
     def _lifted(self, value: Any, name: str, dtype: np.dtype[Any] | None) -> Any:
@@ -194,7 +200,7 @@ class Bridge(ABC):
                 )
         broadcasting.refuse_unshaped(definition, leads)
         # Lengths may be symbolic, and stay so unless they have to be stretched.
-        own = [lead for k, lead in leads.items() if not definition.inputs[k].follows] or [()]
+        own = [lead for k, lead in leads.items() if not definition.inputs[k].inherits_axes] or [()]
         if all(lead == own[0] for lead in leads.values()):
             return own[0]
         fixed = {k: tuple(map(int, lead)) for k, lead in leads.items()}
@@ -208,7 +214,7 @@ class Bridge(ABC):
         stretched: tuple[int, ...] | None,
         sizes: tuple[tuple[int, int], ...],
         scalars: Positions,
-    ) -> tuple[Callable[[Mapping[int, Any]], Sequence[Any]] | None, Operation]:
+    ) -> tuple[Callable[[Mapping[int, Any]], Sequence[Any]] | None, Primitive]:
         """Bound data stays with NumPy, so that no call copies it into the framework."""
         definition = self.definition
         held: dict[int, Any] = self._caller.bound_in(mode) | dict(sizes)
@@ -231,21 +237,21 @@ class Bridge(ABC):
         sizes: Sequence[tuple[int, int]],
     ) -> Any:
         """A result with the broadcast axes of the call, or a VJP with those of its arguments."""
-        shares = self.definition.sums.get(k)
-        if shares and broadcasting.is_total(shares, tuple(leads)):
+        segments = self.definition.results.sums.get(k)
+        if segments and broadcasting.is_total(segments, tuple(leads)):
             return result
         result = result if len(lead) == 1 else result.reshape((*lead, *result.shape[1:]))
-        if not shares:
+        if not segments:
             return result
         own = [
-            np.broadcast_shapes(*[tuple(map(int, leads.get(j, ()))) for j in share.sources])
-            for share in shares
+            np.broadcast_shapes(*[tuple(map(int, leads.get(j, ()))) for j in segment.sources])
+            for segment in segments
         ]
-        lengths: list[Any] = [share.length for share in shares]
-        if len(shares) > 1:
+        lengths: list[Any] = [segment.length for segment in segments]
+        if len(segments) > 1:
             likes: dict[int, Any] = {}
             likes |= {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
-            likes |= {j: n.value for j, n in self.definition.bound.items()} | dict(sizes)
+            likes |= {j: n.value for j, n in self.definition.arguments.bound.items()} | dict(sizes)
             found = self._caller.sizes([likes[j] for j in sorted(likes)])
             lengths = [n.literal for n in g.replace(lengths, found)]
         kept = [[n != 1 for n in shape] for shape in own]

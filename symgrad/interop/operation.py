@@ -25,13 +25,13 @@ from symgrad.graph.opaque import Type
 from symgrad.graph.sizes import bind_sizes
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program.arguments import as_numbers, for_kernel
-from symgrad.program.broadcasting import refuse_mapped_sizes, widened
+from symgrad.program.broadcasting import batched, refuse_mapped_sizes
 from symgrad.program.definition import unused_name
 
 Positions = tuple[int, ...]
 
 
-class Operation:
+class Primitive:
     """Its operands are the inputs that it does not hold. Methods take positions among those.
 
     The program is made when it first runs: JAX asks for a `jvp` only to transpose it.
@@ -51,10 +51,10 @@ class Operation:
         self.slots = [k for k in range(len(inputs)) if k not in held]
         self.real_results = tuple([k for k, (dtype, _) in enumerate(results) if dtype == g.REAL])
         #: If this is a `jvp`: of what, and in which operands.
-        self.tangent_of: tuple[Operation, Positions] | None = None
+        self.tangent_of: tuple[Primitive, Positions] | None = None
         self._program = functools.cache(make)
         self._kernel: Kernel | None = None
-        self._derived: dict[Any, Operation] = {}
+        self._derived: dict[Any, Primitive] = {}
 
     def __repr__(self) -> str:
         return f"({', '.join(self.names[k] for k in self.slots)})"
@@ -120,7 +120,7 @@ class Operation:
             given,
         )
 
-    def vjp(self, wrt: Positions, results: Positions) -> Operation:
+    def vjp(self, wrt: Positions, results: Positions) -> Primitive:
         """It takes the operands, then a cotangent for each of these results."""
         key = "vjp", wrt, results
         if key not in self._derived:
@@ -133,7 +133,7 @@ class Operation:
             )
         return self._derived[key]
 
-    def jvp(self, wrt: Positions) -> Operation:
+    def jvp(self, wrt: Positions) -> Primitive:
         """It takes the operands, then a tangent for each of `wrt`, and gives the real results'."""
         key = "jvp", wrt
         if key not in self._derived:
@@ -154,7 +154,7 @@ class Operation:
         results: Sequence[Type],
         targets: Sequence[Node],
         rule: Callable[[Sequence[Node], Sequence[Node]], list[Node]],
-    ) -> Operation:
+    ) -> Primitive:
         new = [g.variable(k, g.REAL, shape) for k, shape in enumerate(shapes, len(self.inputs))]
         inputs, names = (*self.inputs, *new), (*self.names, *["direction"] * len(new))
 
@@ -166,10 +166,10 @@ class Operation:
             outputs = with_order_raised([marker(one, targets) for one in found], targets, 1)
             return derivative_program(inputs, outputs, program.checks)
 
-        return Operation(inputs, names, results, make, self.held, self.precision)
+        return Primitive(inputs, names, results, make, self.held, self.precision)
 
     @in_default_mode
-    def batch(self, mapped: Positions) -> Operation:
+    def batch(self, mapped: Positions) -> Primitive:
         """These operands, and all results, have a new first axis."""
         key = "batch", mapped
         if key not in self._derived:
@@ -178,14 +178,14 @@ class Operation:
             length = g.size(
                 unused_name("batch", [size.size_name for size in g.sizes_in(self.inputs)])
             )
-            program = widened(self._program(), slots, length)
+            program = batched(self._program(), slots, length)
             self._derived[key] = operation_of(program, self.names, self.held, self.precision)
         return self._derived[key]
 
 
 def operation_of(
     program: Program, names: tuple[str, ...], held: Mapping[int, Any], precision: np.dtype[Any]
-) -> Operation:
+) -> Primitive:
     """`held` gives some inputs for good, in the form that a kernel takes."""
     results = [(output.dtype, output.shape) for output in program.outputs]
-    return Operation(program.inputs, names, results, lambda: program, held, precision)
+    return Primitive(program.inputs, names, results, lambda: program, held, precision)

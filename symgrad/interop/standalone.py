@@ -27,8 +27,10 @@ class Standalone(NamedTuple):
 
 def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     """With `fix_sizes`, the sizes that bound data decide become numbers."""
-    program = Mode(DOUBLE, Modes(definition).integers(definition.bound)).apply(definition.program)
-    constants = {k: np.asarray(value) for k, (value, _) in definition.bound.items()}
+    program = Mode(DOUBLE, Modes(definition).integers(definition.arguments.bound)).apply(
+        definition.program
+    )
+    constants = {k: np.asarray(value) for k, (value, _) in definition.arguments.bound.items()}
     leads = {k: broadcasting.leading(definition, k, value.shape) for k, value in constants.items()}
     leads = {k: lead for k, lead in leads.items() if lead}
     if not constants or not (leads or fix_sizes):
@@ -63,7 +65,7 @@ def _widened(
             )
         if k in leads:
             node = g.variable(k, node.dtype, constants[k].shape)
-        elif own.follows and k not in constants:
+        elif own.inherits_axes and k not in constants:
             node = g.variable(k, node.dtype, (*lead, *node.shape))
         nodes.append(node)
     return nodes

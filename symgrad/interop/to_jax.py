@@ -9,32 +9,32 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
+from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from symgrad.base.errors import InputError
 from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge, refuse_beyond_32_bits
-from symgrad.interop.operation import Operation
+from symgrad.interop.operation import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 
-_primitive = Primitive("symgrad")
+_primitive = core.Primitive("symgrad")
 _primitive.multiple_results = True
 
 
-def _apply(operation: Operation, *operands: Any) -> Any:
+def _apply(operation: Primitive, *operands: Any) -> Any:
     return _primitive.bind(*operands, operation=operation)
 
 
-def _types(*operands: Any, operation: Operation) -> list[Any]:
+def _types(*operands: Any, operation: Primitive) -> list[Any]:
     shapes = operation.shapes([operand.shape for operand in operands])
     dtypes = map(jax.dtypes.canonicalize_dtype, operation.dtypes)
     return [jax.core.ShapedArray(shape, dtype) for shape, dtype in zip(shapes, dtypes)]
 
 
-def _eagerly(*operands: Any, operation: Operation) -> list[Any]:
+def _eagerly(*operands: Any, operation: Primitive) -> list[Any]:
     results = operation.run([*map(np.asarray, operands)])
     return [jax.device_put(_narrowed(x, jax.dtypes.canonicalize_dtype(x.dtype))) for x in results]
 
@@ -45,7 +45,7 @@ def _narrowed(result: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     return result.astype(dtype, copy=False)
 
 
-def _by_callback(*operands: Any, operation: Operation) -> list[Any]:
+def _by_callback(*operands: Any, operation: Primitive) -> list[Any]:
     types = _types(*operands, operation=operation)
     # A callback may run on a thread that `with jax.enable_x64()` does not cover, where JAX narrows
     # 64-bit values. So those travel as pairs of words, unless the setting holds for all threads.
@@ -87,22 +87,22 @@ def _is_wide_only_here() -> bool:
         return pool.submit(_widest).result() is SINGLE
 
 
-def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, operation: Operation) -> Any:
+def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, operation: Primitive) -> Any:
     results = _apply(operation, *operands)
     wrt = tuple(
         [k for k, t in enumerate(tangents) if type(t) is not ad.Zero and t.dtype != jax.float0]
     )
     found = {}
     if wrt and operation.real_results:
-        pushed = _apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
-        found = dict(zip(operation.real_results, pushed))
+        outgoing = _apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
+        found = dict(zip(operation.real_results, outgoing))
     return results, [
         found[k] if k in found else ad.Zero(jax.typeof(result).to_tangent_aval())
         for k, result in enumerate(results)
     ]
 
 
-def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Primitive) -> list[Any]:
     """The operation is linear in the undefined operands, so its transpose is its VJP, anywhere."""
     linear = tuple([k for k, operand in enumerate(operands) if ad.is_undefined_primal(operand)])
     used = tuple([k for k in operation.real_results if type(cotangents[k]) is not ad.Zero])
@@ -124,7 +124,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation) 
     return [found.get(k) for k in range(len(operands))]
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Operation) -> Any:
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Primitive) -> Any:
     mapped = tuple([k for k, axis in enumerate(axes) if axis is not None])
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
     results = _apply(operation.batch(mapped), *moved)
@@ -165,7 +165,7 @@ class _Arrays(Bridge):
                 "and list it in static_argnums."
             ) from None
 
-    def apply(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
+    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
         return _apply(operation, *operands)
 
     def widest(self) -> np.dtype[Any]:
@@ -181,7 +181,7 @@ class JaxFunction:
         self.__name__ = "symgrad_function"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return unflatten(self._bridge.definition.tree, self._bridge.outputs(args, kwargs))
+        return unflatten(self._bridge.definition.results.tree, self._bridge.outputs(args, kwargs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._pickled

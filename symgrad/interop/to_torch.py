@@ -18,7 +18,7 @@ import torch
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge
-from symgrad.interop.operation import Operation
+from symgrad.interop.operation import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
@@ -34,7 +34,7 @@ _DTYPES = {
 _by_token: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 #: Nothing tells when a compiled graph is gone, so what one may call is kept.
-_in_graphs: set[Operation] = set()
+_in_graphs: set[Primitive] = set()
 
 
 def _token(thing: Any) -> str:
@@ -69,7 +69,7 @@ class _Apply(torch.autograd.Function):
     """Each rule applies another operation in the same way, so the rules compose to any depth."""
 
     @staticmethod
-    def forward(operation: Operation, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(operation: Primitive, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(torch.ops.symgrad.run.default(_token(operation), operands))
 
     @staticmethod
@@ -98,13 +98,13 @@ class _Apply(torch.autograd.Function):
         wrt = tuple(
             [k for k, t in enumerate(tangents) if t is not None and operands[k].is_floating_point()]
         )
-        pushed = _Apply.apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
-        found = dict(zip(operation.real_results, pushed))
+        outgoing = _Apply.apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
+        found = dict(zip(operation.real_results, outgoing))
         return tuple(map(found.get, range(len(operation.results))))
 
     @staticmethod
     def vmap(
-        info: Any, in_dims: Sequence[int | None], operation: Operation, *operands: torch.Tensor
+        info: Any, in_dims: Sequence[int | None], operation: Primitive, *operands: torch.Tensor
     ) -> tuple[Any, Any]:
         axes = in_dims[1:]
         mapped = tuple([k for k, axis in enumerate(axes) if axis is not None])
@@ -159,7 +159,7 @@ class _Tensors(Bridge):
         except RuntimeError as error:
             raise InputError(f"{name} decides a shape, so pass it as a Python int.") from error
 
-    def apply(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
+    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
         return _Apply.apply(operation, *operands)
 
 
@@ -186,7 +186,7 @@ class TorchFunction:
 
     def __init__(self, definition: Definition, pickled: tuple[Any, ...]) -> None:
         self._pickled, self._bridge = pickled, _Tensors(definition)
-        self._token, self._tree = _token(self._bridge), definition.tree
+        self._token, self._tree = _token(self._bridge), definition.results.tree
         self.__signature__ = definition.signature
         self.__name__ = "symgrad_function"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from symgrad.program.definition import (
     Definition,
     Origin,
     Parameter,
-    Share,
+    Segment,
     checked_argument,
     unused_name,
 )
@@ -48,13 +47,13 @@ def chosen(
 def bind(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> Definition:
     """The data stays outside the graph, so the program and its kernels are the same."""
     pairs = chosen(definition, by_object, by_name, "bind")
-    bound = dict(definition.bound)
+    bound = dict(definition.arguments.bound)
     for parameter, value in pairs:
         for k, part in zip(parameter.slots, parts_of(parameter, value)):
             bound[k] = frozen(checked_argument(definition, k, part), definition.program.inputs[k])
     gone = {parameter.name for parameter, _ in pairs}
-    parameters = tuple([p for p in definition.parameters if p.name not in gone])
-    result = dataclasses.replace(definition, parameters=parameters, bound=bound)
+    parameters = tuple([p for p in definition.arguments.parameters if p.name not in gone])
+    result = definition.with_arguments(parameters=parameters, bound=bound)
     bound_sizes(result)
     return result
 
@@ -77,55 +76,62 @@ def bound_sizes(
 ) -> dict[Node, Node]:
     """The sizes that the bound values decide, with the shapes of some other arguments."""
     nodes, inputs = definition.program.inputs, definition.inputs
-    shapes = {k: numbers.shape for k, numbers in definition.bound.items()} | dict(others or {})
+    shapes = {k: numbers.shape for k, numbers in definition.arguments.bound.items()} | dict(
+        others or {}
+    )
     leads = {k: broadcasting.leading(definition, k, shape) for k, shape in shapes.items()}
     broadcasting.common_shape(
-        definition, {k: lead for k, lead in leads.items() if lead and not inputs[k].follows}
+        definition, {k: lead for k, lead in leads.items() if lead and not inputs[k].inherits_axes}
     )
     slots = [k for k in sorted(shapes) if not (nodes[k].op is Op.SIZE and leads[k])]
     return bind_sizes(
         [nodes[k] for k in slots],
         [inputs[k].name for k in slots],
         [g.as_shape(shapes[k][len(leads[k]) :]) for k in slots],
-        {nodes[k]: g.integer(definition.bound[k].value) for k in slots if nodes[k].op is Op.SIZE},
+        {
+            nodes[k]: g.integer(definition.arguments.bound[k].value)
+            for k in slots
+            if nodes[k].op is Op.SIZE
+        },
     )
 
 
 def batch(definition: Definition, items: Sequence[Any]) -> Definition:
-    parameters = parameters_for(definition, tuple(items), "batch")
-    slots = sorted({k for parameter in parameters for k in parameter.slots})
+    mapped = parameters_for(definition, tuple(items), "batch")
+    slots = sorted({k for parameter in mapped for k in parameter.slots})
     if not slots:
         raise InputError(f"batch needs the inputs to map over, from {definition.signature}.")
     nodes = definition.program.inputs
     broadcasting.refuse_mapped_sizes(nodes, [own.name for own in definition.inputs], slots)
     length = g.size(unused_name("batch", definition.names()))
-    program = broadcasting.widened(definition.program, slots, length)
+    program = broadcasting.batched(definition.program, slots, length)
     original = program
     if definition.original is not definition.program:
-        original = broadcasting.widened(definition.original, slots, length)
+        original = broadcasting.batched(definition.original, slots, length)
 
     mapping = {nodes[k]: program.inputs[k] for k in slots}
-    varying = g.dependents(g.walk(definition.leaves.values()), mapping)
-    leaves = {key: value for key, value in definition.leaves.items() if value in varying}
-    leaves = dict(zip(leaves, g.batch(list(leaves.values()), mapping, length)))
+    leaves = definition.symbols.leaves
+    varying = g.dependents(g.walk(leaves.values()), mapping)
+    changed = {key: value for key, value in leaves.items() if value in varying}
+    leaves = {**leaves, **dict(zip(changed, g.batch(list(changed.values()), mapping, length)))}
     inputs = [
         own._replace(symbol=None) if k in slots else own for k, own in enumerate(definition.inputs)
     ]
-    return dataclasses.replace(
-        definition,
-        program=program,
-        original=original,
-        inputs=tuple(inputs),
-        parameters=tuple(
-            [
-                p._replace(default=Parameter("", ()).default) if p in parameters else p
-                for p in definition.parameters
-            ]
-        ),
-        leaves={**definition.leaves, **leaves},
-        sums={
-            k: (Share(tuple(sorted({j for s in shares for j in s.sources})), length),)
-            for k, shares in definition.sums.items()
-        },
-        origin=Origin(definition, "batch"),
+    parameters = [
+        Parameter(p.name, p.slots, p.tree) if p in mapped else p
+        for p in definition.arguments.parameters
+    ]
+    sums = {
+        k: (Segment(tuple(sorted({j for s in segments for j in s.sources})), length),)
+        for k, segments in definition.results.sums.items()
+    }
+    return Definition(
+        program,
+        original,
+        tuple(inputs),
+        definition.arguments._replace(parameters=tuple(parameters)),
+        definition.results._replace(sums=sums),
+        definition.symbols._replace(leaves=leaves),
+        Origin(definition, "batch"),
+        definition.written,
     )

@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.base.errors import ShapeError
 from symgrad.graph import Node, Op, Program
 from symgrad.graph.sizes import wrong_rank
-from symgrad.program.definition import Definition, Share, unused_name
+from symgrad.program.definition import Definition, Segment, unused_name
 from symgrad.program.modes import Mode
 
 Lead = tuple[int, ...]
@@ -22,7 +22,7 @@ def leading(definition: Definition, k: int, shape: tuple[Any, ...]) -> tuple[Any
     """The axes of an argument that come before those its input declares."""
     declared, own = definition.program.inputs[k].shape, definition.inputs[k]
     extra = len(shape) - len(declared)
-    if extra < 0 or (extra and declared and not own.follows):
+    if extra < 0 or (extra and declared and not own.inherits_axes):
         error = wrong_rank(own.name, declared, shape)
         if len(declared) == extra == 1 and g.integer(1) in g.as_shape(shape):
             raise ShapeError(f"{error} For a single column or row, pass {own.name}.ravel().")
@@ -48,14 +48,14 @@ def refuse_unshaped(
     """Raises unless a traced function would give each result all these axes, by broadcasting."""
     inputs = definition.inputs
     for k, lead in leads.items():
-        if inputs[k].use:
-            raise _no_array(inputs[k].name, lead, f"the code uses it in {inputs[k].use}")
-        for output in inputs[k].misses:
+        if inputs[k].scalar_use:
+            raise _no_array(inputs[k].name, lead, f"the code uses it in {inputs[k].scalar_use}")
+        for output in inputs[k].unbatched_outputs:
             # Tangents and cotangents have no symbol, and the traced function never sees them.
             others = [
                 own[::-1]
                 for j, own in leads.items()
-                if output not in inputs[j].misses and inputs[j].symbol is not None
+                if output not in inputs[j].unbatched_outputs and inputs[j].symbol is not None
             ]
             for back, length in enumerate(lead[::-1]):
                 beside = [own[back] for own in others if len(own) > back]
@@ -66,7 +66,7 @@ def refuse_unshaped(
 def common_shape(definition: Definition, leads: Mapping[int, Lead]) -> Lead:
     """The broadcast axes of a call, given those of each argument that has any."""
     inputs = definition.inputs
-    scalars = {k: lead for k, lead in leads.items() if not inputs[k].follows}
+    scalars = {k: lead for k, lead in leads.items() if not inputs[k].inherits_axes}
     distinct = set(scalars.values())
     try:
         shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
@@ -76,7 +76,7 @@ def common_shape(definition: Definition, leads: Mapping[int, Lead]) -> Lead:
             f"Scalar inputs broadcast against each other, but {listed} do not."
         ) from None
     for k, lead in leads.items():
-        if lead != shape and inputs[k].follows:
+        if lead != shape and inputs[k].inherits_axes:
             pairs = zip(lead[::-1], shape[::-1])
             if len(lead) > len(shape) or any(n not in (1, full) for n, full in pairs):
                 raise stray_axes(definition, k, lead, shape)
@@ -97,7 +97,7 @@ def refuse_mapped_sizes(inputs: Sequence[Node], names: Sequence[str], slots: Seq
             raise ShapeError(f"{names[k]} is a size, which every row of a batch must share.")
 
 
-def widened(program: Program, positions: Sequence[int], length: Node) -> Program:
+def batched(program: Program, positions: Sequence[int], length: Node) -> Program:
     """The program mapped over a new leading axis of these inputs."""
     inputs = list(program.inputs)
     for k in positions:
@@ -118,17 +118,17 @@ def variant(definition: Definition, mode: Mode, positions: Sequence[int]) -> Pro
     if not arrays:
         return program
     length = g.size(unused_name("points", definition.names()))
-    program = widened(program, arrays, length)
+    program = batched(program, arrays, length)
     outputs = list(program.outputs)
-    for k, shares in definition.sums.items():
-        if is_total(shares, positions):
+    for k, segments in definition.results.sums.items():
+        if is_total(segments, positions):
             outputs[k] = _total(outputs[k])
     return Program(program.inputs, tuple(outputs), program.checks)
 
 
-def is_total(shares: Sequence[Share], positions: Sequence[int]) -> bool:
+def is_total(segments: Sequence[Segment], positions: Sequence[int]) -> bool:
     """Whether a VJP keeps no broadcast axis when these inputs are arrays."""
-    return not any(k in positions for share in shares for k in share.sources)
+    return not any(k in positions for segment in segments for k in segment.sources)
 
 
 def _total(array: Node) -> Node:
@@ -146,8 +146,8 @@ def as_passed(
 ) -> Any:
     """A VJP with one result per element, summed to the shapes of the arguments as passed.
 
-    The value, a NumPy array or an `Array`, leads with `rank` broadcast axes. For each share, `kept`
-    says of the last of those whether the arguments have that axis in full.
+    The value, a NumPy array or an `Array`, leads with `rank` broadcast axes. For each segment,
+    `kept` says of the last of those whether the arguments have that axis in full.
     """
     parts, start = [], 0
     for flags, length in zip(kept, lengths):
@@ -187,7 +187,7 @@ def by_size(
             )
     table = np.stack([values[k] for k in sizes], axis=1)
     rows, group = np.unique(table, axis=0, return_inverse=True)
-    totals = {k for k, shares in definition.sums.items() if is_total(shares, positions)}
+    totals = {k for k, segments in definition.results.sums.items() if is_total(segments, positions)}
     results: dict[int, Any] = {}
     for number, row in enumerate(rows.tolist() or [[1] * len(sizes)]):
         chosen = np.flatnonzero(group.ravel() == number)

@@ -54,13 +54,13 @@ class Caller:
     """The kernels of one Function. Threads may race here: the loser only repeats some work."""
 
     __slots__ = (
-        "bound", "checking", "definition", "modes", "names", "recent", "routes", "shortcuts",
-        "size_slots",
+        "bound", "checking", "compiled", "definition", "modes", "names", "recent", "routes",
+        "shortcuts", "size_slots",
     )  # fmt: skip
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, relative: Caller | None = None) -> None:
         self.definition, self.modes = definition, Modes(definition)
-        self.names = tuple([parameter.name for parameter in definition.parameters])
+        self.names = tuple([parameter.name for parameter in definition.arguments.parameters])
         nodes = definition.program.inputs
         self.size_slots = {k for k, node in enumerate(nodes) if node.op is Op.SIZE}
         #: Takes the user's arguments, and gives the finished result or NotImplemented.
@@ -68,13 +68,15 @@ class Caller:
         self.shortcuts: tuple[Callable[..., Any], ...] = ()
         #: By mode, and the positions of the inputs that are broadcast.
         self.routes: dict[tuple[Mode, tuple[int, ...]], _Route] = {}
+        #: Shared with a relative: `f.bind(x=data)(w)` must not take its kernel with it.
+        self.compiled: dict[Any, _Route] = relative.compiled if relative else {}
         self.bound: dict[tuple[int, g.DType, np.dtype[Any]], Any] = {}
         self.checking: Caller | None = None
 
     def __call__(self, *args: Any) -> Any:
         try:
             result = self.recent(*args)
-            return self.slowly(args) if result is NotImplemented else result
+            return self.dispatch(args) if result is NotImplemented else result
         except MemoryError as error:
             self.out_of_memory(args, error)
 
@@ -88,7 +90,7 @@ class Caller:
         return by_position(self.definition, args, kwargs)
 
     @in_default_mode
-    def slowly(self, args: tuple[Any, ...]) -> Any:
+    def dispatch(self, args: tuple[Any, ...]) -> Any:
         """The call, for any arguments."""
         for shortcut in self.shortcuts:
             if shortcut is not self.recent and (result := shortcut(*args)) is not NotImplemented:
@@ -101,7 +103,7 @@ class Caller:
         except SymbolicArgumentError:
             pass
         else:
-            return unflatten(definition.tree, self.run_in(mode, values))
+            return unflatten(definition.results.tree, self.run_in(mode, values))
         return inline(definition, given)
 
     def checked(self, given: Mapping[int, Any]) -> tuple[Mode, list[Any]]:
@@ -119,14 +121,14 @@ class Caller:
             raise OutOfMemoryError(
                 f"{inputs[k].name} does not fit in memory as a contiguous array. Pass it in parts."
             ) from None
-        if definition.bound:
+        if definition.arguments.bound:
             for k, value in self.bound_in(mode).items():
                 values[k] = value
         return mode, values
 
     def bound_in(self, mode: Mode) -> dict[int, Any]:
         nodes, found = self.definition.program.inputs, {}
-        for k, (value, _) in self.definition.bound.items():
+        for k, (value, _) in self.definition.arguments.bound.items():
             key = k, mode.dtype(k, nodes[k]), mode.precision
             if key not in self.bound:
                 self.bound[key] = for_kernel(value, *key[1:])
@@ -149,7 +151,7 @@ class Caller:
     def run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
         """For `check`: every real is in this precision, and any scalar input takes an array."""
         # Another Caller, so that the user's calls get no shortcut to such a kernel.
-        self.checking = own = self.checking or Caller(self.definition)
+        self.checking = own = self.checking or Caller(self.definition, self)
         return own.mapped(Mode(precision), self.converted(values, precision), self.leads(values))
 
     def run_in(self, mode: Mode, values: list[Any]) -> Sequence[Any]:
@@ -173,16 +175,18 @@ class Caller:
             call = functools.partial(self.launch, mode=mode, positions=positions)
             results = broadcasting.by_size(definition, call, flat, positions)
         for k, result in enumerate(results):
-            shares = definition.sums.get(k)
-            if shares and broadcasting.is_total(shares, positions):
+            segments = definition.results.sums.get(k)
+            if segments and broadcasting.is_total(segments, positions):
                 continue
             if len(shape) != 1:
                 results[k] = result = result.reshape(shape + result.shape[1:])
-            if shares:
-                own = [np.broadcast_shapes(*[leads.get(j, ()) for j in s.sources]) for s in shares]
+            if segments:
+                own = [
+                    np.broadcast_shapes(*[leads.get(j, ()) for j in s.sources]) for s in segments
+                ]
                 kept = [[n != 1 for n in lead] for lead in own]
-                lengths = [share.length for share in shares]
-                if len(shares) > 1:
+                lengths = [segment.length for segment in segments]
+                if len(segments) > 1:
                     lengths = [n.literal for n in g.replace(lengths, self.sizes(values))]
                 results[k] = broadcasting.as_passed(result, len(shape), kept, lengths)
         return results
@@ -199,16 +203,16 @@ class Caller:
 
     def compile(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> _Route:
         definition = self.definition
-        key = definition.program, tuple(definition.sums.items()), mode, positions
-        route = definition.compiled.get(key)
+        key = definition.program, tuple(definition.results.sums.items()), mode, positions
+        route = self.compiled.get(key)
         if route is None:
             # Wrong or hopeless arguments should not have to wait for a compilation.
             self.refuse_above(limits.memory(), values, mode.precision)
             program = broadcasting.variant(definition, mode, positions)
-            route = definition.compiled[key] = _Route(program, _compiled(program, mode.precision))
+            route = self.compiled[key] = _Route(program, _compiled(program, mode.precision))
         is_finished = self.size_slots.isdisjoint(positions) and all(
-            len(shares) == 1 or broadcasting.is_total(shares, positions)
-            for shares in definition.sums.values()
+            len(segments) == 1 or broadcasting.is_total(segments, positions)
+            for segments in definition.results.sums.values()
         )
         self.routes[mode, positions] = route
         if is_finished and (call := self.guarded(route, mode)):
@@ -220,7 +224,7 @@ class Caller:
         """The kernel, if all the arguments that it accepts have its mode, or can be told apart."""
         usual, wide = {}, {}
         for k, node in enumerate(route.program.inputs):
-            if k not in self.definition.bound:
+            if k not in self.definition.arguments.bound:
                 dtype = g.numpy_dtype(node.dtype, mode.precision)
                 value = np.zeros(1, dtype) if node.shape else dtype.type(0).item()
                 usual[k] = as_numbers(value, "", self.definition.program.inputs[k])
@@ -250,7 +254,7 @@ class Caller:
         definition, sizes, leads = self.definition, self.sizes(values), self.leads(values)
         lead = np.broadcast_shapes(*leads.values())
         shapes = [
-            (() if k in definition.sums else lead)
+            (() if k in definition.results.sums else lead)
             + tuple(n.literal for n in g.replace(o.shape, sizes))
             for k, o in enumerate(definition.program.outputs)
         ]
@@ -301,12 +305,12 @@ def _shortcut(
     definition: Definition, call: Callable[..., Any], bound: Mapping[int, Any]
 ) -> Callable[..., Any]:
     """The kernel with the user's arguments and results: the kernel itself wherever that will do."""
-    slots = [slot for parameter in definition.parameters for slot in parameter.slots]
+    slots = [slot for parameter in definition.arguments.parameters for slot in parameter.slots]
     if bound or slots != sorted(slots):
         call = _with_bound(call, slots, bound)
-    if any(parameter.tree for parameter in definition.parameters):
-        call = _with_dicts(call, [parameter.tree for parameter in definition.parameters])
-    return _with_tree(call, definition.tree, len(definition.program.outputs))
+    if any(parameter.tree for parameter in definition.arguments.parameters):
+        call = _with_dicts(call, [parameter.tree for parameter in definition.arguments.parameters])
+    return _with_tree(call, definition.results.tree, len(definition.program.outputs))
 
 
 def _with_bound(

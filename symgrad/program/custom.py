@@ -11,7 +11,15 @@ from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import flatten
 from symgrad.graph import Node, Op, Program
 from symgrad.graph.fitting import Fit
-from symgrad.program.definition import Definition, Input, Parameter, unused_name
+from symgrad.program.definition import (
+    Arguments,
+    Definition,
+    Input,
+    Parameter,
+    Results,
+    Symbols,
+    unused_name,
+)
 from symgrad.program.inlining import inlined
 from symgrad.program.inputs import usable_name
 from symgrad.program.matching import short_text
@@ -33,11 +41,11 @@ def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: An
 
     count, shapes = len(signature.inputs), signature.input_shapes()
     declared = _parameter_names("forward", forward, count, f"the inputs of {text!r}")
-    taken = {size.size_name for size in signature.sizes(shapes)}
+    used = {size.size_name for size in signature.sizes(shapes)}
     names = []
     for k in range(count):
-        names.append(unused_name(declared[k] if k < len(declared) else f"arg{k}", taken))
-        taken.add(names[-1])
+        names.append(unused_name(declared[k] if k < len(declared) else f"arg{k}", used))
+        used.add(names[-1])
     name = usable_name(getattr(forward, "__name__", None)) or "box"
     box = Box(name, signature, tuple(names), forward, rule, derivative)
     if derivative is not None:
@@ -56,10 +64,9 @@ def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: An
         program,
         program,
         tuple(map(Input, names)),
-        tuple([Parameter(own, (k,)) for k, own in enumerate(names)]),
-        flatten(outputs)[1] if len(outputs) > 1 else None,
-        leaves=dict(zip(names, inputs)),
-        sizes={size.size_name: size for size in g.sizes_in(inputs)},
+        Arguments(tuple([Parameter(own, (k,)) for k, own in enumerate(names)])),
+        Results(flatten(outputs)[1] if len(outputs) > 1 else None),
+        Symbols(dict(zip(names, inputs)), {size.size_name: size for size in g.sizes_in(inputs)}),
     )
 
 
@@ -91,15 +98,14 @@ def _program(routine: BoxCaller, given: Definition, meaning: str) -> Program:
         routine.operand_shapes(),
         f"The {routine.box.rule} of the {routine.title}",
     )
-    slots = [slot for parameter in given.parameters for slot in parameter.slots]
+    slots = [slot for parameter in given.arguments.parameters for slot in parameter.slots]
     if len(slots) != len(shapes):
         raise InputError(
             f"{role} must take {len(shapes)} arrays, {meaning}, but takes {given.signature}."
         )
     inputs = _variables(shapes)
-    arguments = {k: g.data(bound.value) for k, bound in given.bound.items()} | dict(
-        zip(slots, inputs)
-    )
+    arguments = {k: g.data(bound.value) for k, bound in given.arguments.bound.items()}
+    arguments |= zip(slots, inputs)
     results = inlined(given, [arguments[k] for k in range(len(arguments))])
     expected = [shape for _, shape in routine.result_types(shapes)]
     if len(results) != len(expected):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,11 +25,11 @@ class Input(NamedTuple):
     #: The user's SymPy object: a scalar, `IndexedBase`, `MatrixSymbol`, or an `Array` of scalars.
     symbol: Any = None
     #: Like a cotangent, it may lead with the broadcast axes, and adds none of its own.
-    follows: bool = False
+    inherits_axes: bool = False
     #: If it was traced with no shape: the use that rules out an array, if there is one, and the
     #: outputs of the Python function that would not have that array's axes.
-    use: str = ""
-    misses: tuple[int, ...] = ()
+    scalar_use: str = ""
+    unbatched_outputs: tuple[int, ...] = ()
 
 
 class Parameter(NamedTuple):
@@ -58,8 +58,8 @@ class Target(NamedTuple):
     pieces: tuple[Piece, ...]
 
 
-class Share(NamedTuple):
-    """A stretch of a VJP. It keeps the broadcast axes of these inputs, and sums the others."""
+class Segment(NamedTuple):
+    """A part of a VJP. It keeps the broadcast axes of these inputs, and sums the others."""
 
     sources: tuple[int, ...]
     length: Node
@@ -99,44 +99,72 @@ class TracedCode(NamedTuple):
     retrace: Callable[[], Definition]
 
 
+class Arguments(NamedTuple):
+    """Where a call gets the value of each input."""
+
+    #: They fill the inputs that are not bound.
+    parameters: tuple[Parameter, ...] = ()
+    #: Read-only copies, by the position of the input.
+    bound: Mapping[int, Numbers] = {}
+    packing: Packing | None = None
+
+
+class Results(NamedTuple):
+    """What a call makes of the outputs."""
+
+    #: How they nest.
+    tree: Tree
+    #: By position, those that are not one per element when scalar inputs are broadcast.
+    sums: Mapping[int, tuple[Segment, ...]] = {}
+    #: Whether NumPy would use float64 for this code, even on float32 arguments.
+    meets_double: bool = False
+
+
+class Symbols(NamedTuple):
+    """What the user's symbols and names stand for, in terms of the program's inputs."""
+
+    leaves: Mapping[Hashable, Node] = {}
+    sizes: Mapping[str, Node] = {}
+    #: The user's SymPy symbols for sizes, by name.
+    size_symbols: Mapping[str, Any] = {}
+
+
+class Written(NamedTuple):
+    """What the user wrote, for `check`. Pickles leave it out."""
+
+    #: Each output, where that was in SymPy. Else None.
+    formulas: tuple[Any, ...] = ()
+    code: TracedCode | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Definition:
     program: Program
     #: The program before it was stabilised. For a derivative it is `program`.
     original: Program
     inputs: tuple[Input, ...]
-    #: The arguments of a call. They fill the inputs that are not bound.
-    parameters: tuple[Parameter, ...]
-    #: How the outputs nest.
-    tree: Tree
-    #: For each of the user's symbols and array names, its value in terms of the program's inputs.
-    leaves: Mapping[Hashable, Node] = field(default_factory=dict)
-    #: The same for each size that the user named.
-    sizes: Mapping[str, Node] = field(default_factory=dict)
-    #: The user's SymPy symbols for sizes, by name.
-    size_symbols: Mapping[str, Any] = field(default_factory=dict)
-    #: Read-only copies, by the position of the input.
-    bound: Mapping[int, Numbers] = field(default_factory=dict)
-    #: By position, the outputs that are not one per element when scalar inputs are broadcast.
-    sums: Mapping[int, tuple[Share, ...]] = field(default_factory=dict)
-    packing: Packing | None = None
+    arguments: Arguments
+    results: Results
+    symbols: Symbols = Symbols()  # noqa: RUF009
     origin: Origin | None = None
-    #: Whether NumPy would use float64 for this code, even on float32 arguments.
-    meets_double: bool = False
-    #: For `check`: each output as the user wrote it, where that was in SymPy. Else None.
-    formulas: tuple[Any, ...] = field(default=(), metadata={"stored": False})
-    #: For `check` too, if this was traced.
-    code: TracedCode | None = field(default=None, metadata={"stored": False})
-    #: Kernels, shared with all that is made from this. `f.bind(x=data)(w)` must not take its
-    #: kernel with it when it goes.
-    compiled: dict[Any, Any] = field(default_factory=dict, metadata={"stored": False})
+    written: Written = Written()  # noqa: RUF009
+
+    def computing(
+        self, program: Program, tree: Tree, sums: Mapping[int, tuple[Segment, ...]] | None = None
+    ) -> Definition:
+        """With the same arguments, and the outputs of another program."""
+        results = self.results._replace(tree=tree, sums=sums or {})
+        return replace(self, program=program, original=program, results=results, origin=None)
+
+    def with_arguments(self, **fields: Any) -> Definition:
+        return replace(self, arguments=self.arguments._replace(**fields))
 
     @cached_property
     def signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         listed: list[inspect.Parameter] = []
         optional = True
-        for name, _, _, default in reversed(self.parameters):
+        for name, _, _, default in reversed(self.arguments.parameters):
             optional = optional and default is not inspect.Parameter.empty
             shown = default if optional else inspect.Parameter.empty
             listed.append(inspect.Parameter(name, kind, default=shown))
@@ -164,9 +192,9 @@ class Definition:
     def sympy_leaves(self) -> dict[Node, Any]:
         """The SymPy object for each input, and for each size that has one."""
         leaves = {
-            size: self.size_symbols[size.size_name]
+            size: self.symbols.size_symbols[size.size_name]
             for size in g.sizes_in(self.program.inputs)
-            if size.size_name in self.size_symbols
+            if size.size_name in self.symbols.size_symbols
         }
         for node, (name, symbol, *_) in zip(self.program.inputs, self.inputs):
             if symbol is None:
@@ -177,7 +205,11 @@ class Definition:
     def names(self) -> set[str]:
         """The names of its arguments, inputs and sizes."""
         sizes = [size.size_name for size in g.sizes_in(self.program.inputs)]
-        return {*(p.name for p in self.parameters), *(i.name for i in self.inputs), *sizes}
+        return {
+            *(p.name for p in self.arguments.parameters),
+            *(i.name for i in self.inputs),
+            *sizes,
+        }
 
 
 def checked_argument(definition: Definition, k: int, value: Any) -> Numbers:
@@ -200,10 +232,10 @@ def _is_index(array: Node, program: Program) -> bool:
     return any(part.op is Op.READ and part.args[0] is array for part in parts)
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, used: Container[str]) -> str:
     """The name, with a number after it if it is taken."""
     candidate, number = name, 1
-    while candidate in taken:
+    while candidate in used:
         number += 1
         candidate = f"{name}_{number}"
     return candidate

@@ -25,12 +25,12 @@ from symgrad.program.definition import (
     Input,
     Origin,
     Parameter,
-    Share,
+    Segment,
     Target,
     unused_name,
 )
 from symgrad.program.inputs import leaf_names, usable_name
-from symgrad.program.targets import bases_of, is_whole, named_values, resolve, take, take_all
+from symgrad.program.targets import bases_of, gather, gather_all, is_whole, named_values, resolve
 from symgrad.rewrite.careful.constancy import MOST_APART
 
 
@@ -53,23 +53,15 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     with limits.budget(limits.MOST_NODES, f"This {origin.method}", limits.USE_PRODUCTS):
         nested = getattr(work, origin.method)()
     if origin.value:
-        nested = unflatten(parent.tree, parent.program.outputs), nested
+        nested = unflatten(parent.results.tree, parent.program.outputs), nested
     outputs, tree = flatten(nested)
     outputs = with_order_raised(outputs, work.bases, steps_of(origin))
     first = len(parent.program.outputs) if origin.value else 0
-    sums = dict(parent.sums) if origin.value else {}
-    sums |= {first + k: shares for k, shares in enumerate(work.sums) if shares}
+    sums = dict(parent.results.sums) if origin.value else {}
+    sums |= {first + k: segments for k, segments in enumerate(work.sums) if segments}
     program = derivative_program(work.nodes, outputs, [*parent.program.checks, *checks])
-    return dataclasses.replace(
-        parent,
-        program=program,
-        original=program,
-        inputs=tuple(work.inputs),
-        parameters=tuple(work.parameters),
-        tree=tree,
-        sums=sums,
-        origin=origin,
-    )
+    made = parent.computing(program, tree, sums).with_arguments(parameters=tuple(work.parameters))
+    return dataclasses.replace(made, inputs=tuple(work.inputs), origin=origin)
 
 
 def steps_of(origin: Origin) -> int:
@@ -81,8 +73,8 @@ def differentiated(origin: Origin) -> tuple[list[Node], Tree]:
     """What a Jacobian or a Hessian is the Jacobian of, and how that nests."""
     work = _Derivative(origin)
     if origin.method == "hessian":
-        return work.pulled(work.seed()), origin.wrt_tree
-    return work.outputs, origin.parent.tree
+        return work.adjoints(work.seed()), origin.wrt_tree
+    return work.outputs, origin.parent.results.tree
 
 
 def _order(origin: Origin | None) -> int:
@@ -107,53 +99,55 @@ class _Derivative:
         self.outputs = [_floating(output) for output in self.parent.program.outputs]
         self.nodes = list(self.parent.program.inputs)
         self.inputs = list(self.parent.inputs)
-        self.parameters = list(self.parent.parameters)
-        self.sums: list[tuple[Share, ...] | None] = []
+        self.parameters = list(self.parent.arguments.parameters)
+        self.sums: list[tuple[Segment, ...] | None] = []
 
     def grad(self) -> Any:
         seed, origin = self.seed(), self.origin
         is_plain = len(self.bases) == 1 and not (origin.via or origin.by_edge)
         base = self.bases[0] if is_plain and _order(origin) > 2 else None
         if isinstance(base, Node) and (found := scalar_derivative(unmarked(self.outputs[0]), base)):
-            return self.nest(self.marked(self.taken([found]), Marker(self.outputs)))
-        return self.nest(self.pulled(seed))
+            return self.nest(self.marked(self.gathered([found]), Marker(self.outputs)))
+        return self.nest(self.adjoints(seed))
 
     def vjp(self) -> Any:
-        tree = self.parent.tree
+        tree = self.parent.results.tree
         cotangents = [
             self.argument(name, None, [output.shape], [True])[0]
             for name, output in zip(leaf_names("cotangent", tree), self.outputs)
         ]
-        results = self.pulled(cotangents)
+        results = self.adjoints(cotangents)
         for target, result in zip(self.targets, results):
-            self.sums += [self.shares(target)] * len(flatten(result)[0])
+            self.sums += [self.segments(target)] * len(flatten(result)[0])
         return self.nest(results)
 
     def jvp(self) -> Any:
-        self.sums = [self.parent.sums.get(k) for k in range(len(self.outputs))]
-        return unflatten(self.parent.tree, self.pushed(self.outputs, self.directions("tangent")))
+        self.sums = [self.parent.results.sums.get(k) for k in range(len(self.outputs))]
+        return unflatten(
+            self.parent.results.tree, self.tangents(self.outputs, self.directions("tangent"))
+        )
 
     def jacobian(self) -> Any:
-        return unflatten(self.parent.tree, self.blocks(self.outputs))
+        return unflatten(self.parent.results.tree, self.blocks(self.outputs))
 
     def hessian(self) -> Any:
-        return self.nest(self.blocks(self.pulled(self.seed())))
+        return self.nest(self.blocks(self.adjoints(self.seed())))
 
     def hvp(self) -> Any:
-        gradients = self.pulled(self.seed())
+        gradients = self.adjoints(self.seed())
         vectors = self.directions("vector")
         # One reverse pass is cheaper, but gives the transpose: that needs a symmetric Hessian.
         by_inputs = all(isinstance(base, Node) and base.op is Op.INPUT for base in self.bases)
         if by_inputs and not any(node.op is Op.STOP for node in g.walk_steps(self.outputs)):
-            products = self.taken(pullback([*map(unmarked, gradients)], vectors, self.bases))
+            products = self.gathered(pullback([*map(unmarked, gradients)], vectors, self.bases))
             return self.nest(self.marked(products, Marker(gradients)))
-        return self.nest(self.pushed(gradients, vectors))
+        return self.nest(self.tangents(gradients, vectors))
 
     def nest(self, results: Sequence[Any]) -> Any:
         return unflatten(self.origin.wrt_tree, results)
 
-    def taken(self, results: Sequence[Node], lead: Shape = ()) -> list[Node]:
-        return take_all(self.targets, results, lead)
+    def gathered(self, results: Sequence[Node], lead: Shape = ()) -> list[Node]:
+        return gather_all(self.targets, results, lead)
 
     def marked(self, results: Sequence[Node], marker: Marker) -> list[Node]:
         """The results, one for each target."""
@@ -172,13 +166,13 @@ class _Derivative:
             "outputs, or np.sum to add them."
         )
 
-    def pulled(self, cotangents: Sequence[Node]) -> list[Any]:
+    def adjoints(self, cotangents: Sequence[Node]) -> list[Any]:
         via, bases, marker = self.origin.via, self.bases, Marker(self.outputs)
         outputs = [*map(unmarked, self.outputs)]
         if not self.origin.by_edge:
-            return self.marked(self.taken(pullback(outputs, cotangents, bases, via)), marker)
+            return self.marked(self.gathered(pullback(outputs, cotangents, bases, via)), marker)
         names = {node: own.name for node, own in zip(self.nodes, self.inputs)}
-        for leaf, value in self.parent.leaves.items():
+        for leaf, value in self.parent.symbols.leaves.items():
             names.setdefault(value, str(leaf))
         edges = dict(zip(bases, pullback_by_edge(outputs, cotangents, bases, via, names)))
         return [
@@ -189,20 +183,20 @@ class _Derivative:
             for target in self.targets
         ]
 
-    def pushed(self, outputs: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
+    def tangents(self, outputs: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
         if len(self.bases) < len(self.targets) or not all(map(is_whole, self.targets)):
             # Picking entries is linear, and its transpose puts the tangents in their places.
             shapes = {
                 p.base: getattr(p.base, "shape", p.shape) for t in self.targets for p in t.pieces
             }
             wholes = [g.placeholder(g.REAL, shapes[base]) for base in self.bases]
-            tangents = pullback(self.taken(wholes), tangents, wholes)
+            tangents = pullback(self.gathered(wholes), tangents, wholes)
         marker = Marker(outputs)
-        pushed = pushforward([*map(unmarked, outputs)], self.bases, tangents)
-        return [marker(tangent, self.bases) for tangent in pushed]
+        found = pushforward([*map(unmarked, outputs)], self.bases, tangents)
+        return [marker(tangent, self.bases) for tangent in found]
 
     def blocks(self, outputs: Sequence[Node]) -> list[Any]:
-        rows = picked_jacobian([*map(unmarked, outputs)], self.bases, self.taken)
+        rows = picked_jacobian([*map(unmarked, outputs)], self.bases, self.gathered)
         # The rows of a Hessian are derivatives by different targets.
         is_hessian = self.origin.method == "hessian" and len(outputs) <= MOST_APART
         markers = [Marker([o]) for o in outputs] if is_hessian else [Marker(outputs)] * len(outputs)
@@ -219,40 +213,42 @@ class _Derivative:
             own, waiting = waiting[:count], waiting[count:]
             label = usable_name(own[0].name) if group is None else None
             name = f"{word}_{label or number}" if len(groups) > 1 else word
-            follows = [self.follows(target) for target in own]
-            found += self.argument(name, group, [target.shape for target in own], follows)
+            inheriting = [self.inherits_axes(target) for target in own]
+            found += self.argument(name, group, [target.shape for target in own], inheriting)
         return found
 
-    def follows(self, target: Target) -> bool:
-        sources = [k for share in self.shares(target) for k in share.sources]
+    def inherits_axes(self, target: Target) -> bool:
+        sources = [k for segment in self.segments(target) for k in segment.sources]
         return bool(sources) and (
-            bool(target.shape) or all(self.inputs[k].follows for k in sources)
+            bool(target.shape) or all(self.inputs[k].inherits_axes for k in sources)
         )
 
     def argument(
-        self, name: str, tree: Tree, shapes: Sequence[Shape], follows: Sequence[bool]
+        self, name: str, tree: Tree, shapes: Sequence[Shape], inheriting: Sequence[bool]
     ) -> list[Node]:
-        taken = self.parent.names() | {p.name for p in self.parameters}
-        taken |= {own.name for own in self.inputs}
-        name, first = unused_name(name, taken), len(self.nodes)
-        for leaf, shape, flag in zip(leaf_names(name, tree), shapes, follows):
+        used = self.parent.names() | {p.name for p in self.parameters}
+        used |= {own.name for own in self.inputs}
+        name, first = unused_name(name, used), len(self.nodes)
+        for leaf, shape, flag in zip(leaf_names(name, tree), shapes, inheriting):
             self.nodes.append(g.variable(len(self.nodes), g.REAL, shape))
-            self.inputs.append(Input(unused_name(leaf, taken), None, flag))
+            self.inputs.append(Input(unused_name(leaf, used), None, flag))
         self.parameters.append(Parameter(name, tuple(range(first, len(self.nodes))), tree))
         return self.nodes[first:]
 
-    def shares(self, target: Target) -> tuple[Share, ...]:
+    def segments(self, target: Target) -> tuple[Segment, ...]:
         @functools.cache
         def sources(base: Node | str) -> tuple[int, ...]:
             roots = [base] if isinstance(base, Node) else self.outputs
             reached = set(g.walk(roots, lambda node: node.op is not Op.INPUT))
             pairs = enumerate(zip(self.parent.program.inputs, self.parent.inputs))
-            return tuple([k for k, (n, i) in pairs if n in reached and (i.follows or not n.shape)])
+            return tuple(
+                [k for k, (n, i) in pairs if n in reached and (i.inherits_axes or not n.shape)]
+            )
 
-        own = [Share(sources(piece.base), g.volume(piece.shape)) for piece in target.pieces]
-        if len(target.shape) != 1 or not any(share.sources for share in own):
-            every = sorted({k for share in own for k in share.sources})
-            return (Share(tuple(every), g.volume(target.shape)),)
+        own = [Segment(sources(piece.base), g.volume(piece.shape)) for piece in target.pieces]
+        if len(target.shape) != 1 or not any(segment.sources for segment in own):
+            every = sorted({k for segment in own for k in segment.sources})
+            return (Segment(tuple(every), g.volume(target.shape)),)
         return tuple(own)
 
 
@@ -261,7 +257,7 @@ def _edges_of(target: Target, edges: dict[Node | str, dict[str, Node]]) -> dict[
     zeros = {p.base: g.build(getattr(p.base, "shape", p.shape), g.ZERO) for p in target.pieces}
     keys = dict.fromkeys(key for base in zeros for key in edges[base])
     found = {
-        key: take(target, {base: edges[base].get(key, zero) for base, zero in zeros.items()})
+        key: gather(target, {base: edges[base].get(key, zero) for base, zero in zeros.items()})
         for key in keys
     }
     return found if is_whole(target) else {k: v for k, v in found.items() if not g.is_zeros(v)}

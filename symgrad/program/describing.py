@@ -18,9 +18,10 @@ def describe(definition: Definition) -> str:
     """The arguments and results with their shapes, and how the Function was made."""
     nodes = definition.program.inputs
     arguments = [
-        f"{p.name}: {_nested(p.tree, [nodes[k] for k in p.slots])}" for p in definition.parameters
+        f"{p.name}: {_nested(p.tree, [nodes[k] for k in p.slots])}"
+        for p in definition.arguments.parameters
     ]
-    result = _nested(definition.tree, list(definition.program.outputs))
+    result = _nested(definition.results.tree, list(definition.program.outputs))
     notes: list[str] = []
     origin = definition.origin
     while origin is not None:
@@ -28,7 +29,7 @@ def describe(definition: Definition) -> str:
         notes.insert(0, origin.method + wrt)
         origin = origin.parent.origin
     made = ".".join(["Function", *notes])
-    bound = listed(definition.inputs[k].name for k in definition.bound)
+    bound = listed(definition.inputs[k].name for k in definition.arguments.bound)
     return f"<{made} ({listed(arguments, 20)}) -> {result}{f', with {bound} bound' * bool(bound)}>"
 
 

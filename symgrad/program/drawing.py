@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -52,7 +51,7 @@ def draw(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     diagram.names |= {
         o: name for o, name in results.items() if o not in sources and o.op is not Op.NAME
     }
-    has_values = bool(args or kwargs or not definition.parameters)
+    has_values = bool(args or kwargs or not definition.arguments.parameters)
     values, flows = _evaluated(definition, diagram, args, kwargs) if has_values else ({}, {})
 
     notes = ["collapsed to its named values"] * diagram.is_collapsed
@@ -108,7 +107,7 @@ def _evaluated(
     gradients = pullback(outputs, ones, [edge.probe for edge in edges]) if edges else []
     own = Program(program.inputs, (*diagram.vertices, *gradients), program.checks)
     tree = flatten(own.outputs)[1]
-    caller = Caller(dataclasses.replace(definition, program=own, original=own, tree=tree, sums={}))
+    caller = Caller(definition.computing(own, tree))
     try:
         mode, given = caller.checked(by_slot(definition, by_position(definition, args, kwargs)))
     except SymbolicArgumentError:

@@ -36,11 +36,11 @@ from symgrad.rewrite.requirements import impose
 
 def inline(definition: Definition, given: Mapping[int, Any]) -> Any:
     """The outputs for these arguments, by input: as `Array`s if any is one, else as SymPy."""
-    arguments = {k: bound.value for k, bound in definition.bound.items()} | dict(given)
+    arguments = {k: bound.value for k, bound in definition.arguments.bound.items()} | dict(given)
     values = [arguments[k] for k in range(len(arguments))]
     holds_array = any(map(_holds_array, given.values()))
     return unflatten(
-        definition.tree, (_as_arrays if holds_array else _as_sympy)(definition, values)
+        definition.results.tree, (_as_arrays if holds_array else _as_sympy)(definition, values)
     )
 
 
@@ -55,16 +55,22 @@ def _as_arrays(definition: Definition, values: Sequence[Any]) -> list[Any]:
         """Whether a call on real arrays would put the same axes first."""
         slots = [k for k, value in enumerate(values) if parameters_of(value)]
         rank = max([len(node.shape) - len(x.shape) for node, x in zip(nodes, inputs)])
-        return len(slots) == len(led) and not definition.sums and all(maps(k, rank) for k in slots)
+        return (
+            len(slots) == len(led)
+            and not definition.results.sums
+            and all(maps(k, rank) for k in slots)
+        )
 
     def maps(k: int, rank: int) -> bool:
         own = definition.inputs[k]
-        is_free = not (inputs[k].shape or own.use or own.misses or own.follows)
+        is_free = not (
+            inputs[k].shape or own.scalar_use or own.unbatched_outputs or own.inherits_axes
+        )
         return is_free and len(nodes[k].shape) == rank
 
     results = with_leading_axes(lambda: "a call of another Function", broadcasts, run, values, {})
     operands = Operands([value for value, x in zip(values, inputs) if x.dtype == g.REAL])
-    operands.met_double |= definition.meets_double or Operands(values).met_double
+    operands.met_double |= definition.results.meets_double or Operands(values).met_double
     for result in results:
         operands.give(result)
     return list(results)
@@ -99,12 +105,12 @@ def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
     outputs = g.replace(impose(program.checks, _with_distinct_names(definition)), mapping)
     outputs = _broadcast(outputs, wide, lead)
 
-    for k, shares in definition.sums.items() if lead else ():
-        own = [Fit("").broadcast(leads.get(j, ()) for j in share.sources) for share in shares]
+    for k, segments in definition.results.sums.items() if lead else ():
+        own = [Fit("").broadcast(leads.get(j, ()) for j in segment.sources) for segment in segments]
         if not any(own):
-            shares, own = shares[:1], own[:1]
+            segments, own = segments[:1], own[:1]
         kept = [[not is_unit(n) for n in shape] for shape in own]
-        lengths = [Array(n) for n in g.replace([share.length for share in shares], sizes)]
+        lengths = [Array(n) for n in g.replace([segment.length for segment in segments], sizes)]
         outputs[k] = broadcasting.as_passed(Array(outputs[k]), len(lead), kept, lengths)._node
     for fit in fits:
         outputs = [fit.checked(output) for output in outputs]
@@ -148,7 +154,7 @@ def _with_distinct_names(definition: Definition) -> list[Node]:
 def _common_shape(
     definition: Definition, arguments: Sequence[Node], leads: Mapping[int, Shape]
 ) -> tuple[Shape, Fit]:
-    scalars = [k for k in leads if not definition.inputs[k].follows]
+    scalars = [k for k in leads if not definition.inputs[k].inherits_axes]
     fit = Fit("A call", *[arguments[k] for k in scalars])
     shape = fit.broadcast(leads[k] for k in scalars)
     broadcasting.refuse_unshaped(definition, leads, is_unit)

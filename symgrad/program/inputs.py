@@ -54,13 +54,13 @@ def parse_inputs(inputs: Any) -> tuple[list[Declared], tuple[Parameter, ...]]:
         items = _spliced(inputs) if isinstance(inputs, list | tuple | sp.Tuple) else [inputs]
         named = dict(zip(_argument_names(items), items))
     declared: list[Declared] = []
-    parameters, taken = [], set(named)
+    parameters, used = [], set(named)
     for name, item in named.items():
         parts, tree = flatten(item)
         first = len(declared)
         for own, part in zip(leaf_names(name, tree), parts):
-            declared.append(_declared(unused_name(own, taken) if tree else name, part))
-            taken.add(declared[-1].name)
+            declared.append(_declared(unused_name(own, used) if tree else name, part))
+            used.add(declared[-1].name)
         parameters.append(Parameter(name, tuple(range(first, len(declared))), tree))
     seen = set()
     for leaf in (leaf for one in declared for leaf in one.leaves):

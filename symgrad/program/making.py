@@ -19,7 +19,15 @@ from symgrad.frontend.array import Array, as_node
 from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.graph import Node, Op
-from symgrad.program.definition import Definition, Input, refuse_unbound
+from symgrad.program.definition import (
+    Arguments,
+    Definition,
+    Input,
+    Results,
+    Symbols,
+    Written,
+    refuse_unbound,
+)
 from symgrad.program.inputs import Declared, Leaf, parse_inputs
 from symgrad.program.matching import listed
 
@@ -41,13 +49,10 @@ def define(inputs: Any, outputs: Any) -> Definition:
         program,
         original,
         tuple([Input(one.name, _symbol_of(one)) for one in declared]),
-        parameters,
-        tree,
-        leaves=numbering.leaves,
-        sizes=numbering.sizes,
-        size_symbols=numbering.size_symbols,
-        formulas=tuple([_unchanging(value) for value in values]),
-        meets_double=meets_double(values),
+        Arguments(parameters),
+        Results(tree, meets_double=meets_double(values)),
+        Symbols(numbering.leaves, numbering.sizes, numbering.size_symbols),
+        written=Written(tuple([_unchanging(value) for value in values])),
     )
 
 

@@ -24,10 +24,10 @@ def by_position(
 ) -> tuple[Any, ...]:
     """One value for each parameter."""
     origin, signature = definition.origin, definition.signature
-    if origin and origin.method == "vjp" and origin.parent.tree and args and not kwargs:
+    if origin and origin.method == "vjp" and origin.parent.results.tree and args and not kwargs:
         # The cotangents may come as the outputs do, in one dict or tuple.
-        cotangents = leaves_like(origin.parent.tree, args[-1])
-        if cotangents and len(args) - 1 + len(cotangents) == len(definition.parameters):
+        cotangents = leaves_like(origin.parent.results.tree, args[-1])
+        if cotangents and len(args) - 1 + len(cotangents) == len(definition.arguments.parameters):
             return (*args[:-1], *cotangents)
     try:
         matched = signature.bind(*args, **kwargs)
@@ -41,10 +41,10 @@ def by_position(
 
 def by_slot(definition: Definition, args: tuple[Any, ...]) -> dict[int, Any]:
     """The value for each input that is not bound."""
-    if len(args) != len(definition.parameters) or (args and type(args[-1]) is dict):
+    if len(args) != len(definition.arguments.parameters) or (args and type(args[-1]) is dict):
         args = by_position(definition, args, {})
     given = {}
-    for parameter, value in zip(definition.parameters, args):
+    for parameter, value in zip(definition.arguments.parameters, args):
         if parameter.tree is None:
             given[parameter.slots[0]] = value
         else:
@@ -78,7 +78,7 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
 
 
 def identity_of(item: Any) -> Any:
-    """The key of an input in `Definition.leaves`, given its name or the user's object for it."""
+    """The key of an input in `Symbols.leaves`, given its name or the user's object for it."""
     if isinstance(item, Array):
         attr = item._node.identity if item._node.op is Op.INPUT else None
         # The parameter of a trace has a name that equals no other.
@@ -90,12 +90,12 @@ def parameters_for(definition: Definition, item: Any, method: str) -> list[Param
     """The arguments that a name or one of the user's objects stands for. A tuple is several."""
     if isinstance(item, tuple):
         return [p for part in item for p in parameters_for(definition, part, method)]
-    for parameter in definition.parameters:
+    for parameter in definition.arguments.parameters:
         if isinstance(item, str) and parameter.name == item:
             return [parameter]
-    leaf, nodes = definition.leaves.get(identity_of(item)), definition.program.inputs
+    leaf, nodes = definition.symbols.leaves.get(identity_of(item)), definition.program.inputs
     entries = entries_of(item)
-    for parameter in definition.parameters:
+    for parameter in definition.arguments.parameters:
         if parameter.tree is None:
             [k] = parameter.slots
             if nodes[k] is leaf or (entries and entries == entries_of(definition.inputs[k].symbol)):

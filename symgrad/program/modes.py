@@ -60,20 +60,21 @@ class Modes:
     """Chooses the mode of a call, and remembers what it has found out about the program."""
 
     def __init__(self, definition: Definition) -> None:
-        self._definition, self._program = definition, definition.program
+        self._program, self._bound = definition.program, definition.arguments.bound
+        self._meets_double = definition.results.meets_double
         self._limits: dict[tuple[int, ...], dict[int, int]] = {}
         self._computes: dict[tuple[int, ...], bool] = {}
         self._magnitudes: dict[int, int] = {}
 
     def of(self, given: Mapping[int, Numbers]) -> Mode:
         """The mode for the arguments that are not bound."""
-        numbers = {**given, **self._definition.bound} if self._definition.bound else given
+        numbers = {**given, **self._bound} if self._bound else given
         for k, (value, own) in numbers.items():
             if own is SINGLE or (own is not DOUBLE and k in self._reals and is_integer(value)):
                 break
         else:
             return self._usual
-        precision = DOUBLE if self._definition.meets_double else precision_of(numbers.values())
+        precision = DOUBLE if self._meets_double else precision_of(numbers.values())
         if precision is SINGLE:
             # NumPy makes float64 of `pixels / 255`, though not of `pixels * x`.
             silent = tuple(
@@ -104,7 +105,7 @@ class Modes:
         return self._declared
 
     def _magnitude(self, k: int, value: Any) -> int:
-        if k not in self._definition.bound:
+        if k not in self._bound:
             return magnitude(value)
         if k not in self._magnitudes:
             self._magnitudes[k] = magnitude(value)

@@ -19,12 +19,13 @@ from symgrad.graph.sizes import bind_sizes
 from symgrad.program.arguments import as_numbers, precision_of
 from symgrad.program.binding import bound_sizes, chosen
 from symgrad.program.definition import (
+    Arguments,
     Definition,
     Input,
     Origin,
     Packing,
     Parameter,
-    Share,
+    Segment,
     refuse_unbound,
     unused_name,
 )
@@ -68,28 +69,26 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     refuse_unbound(nodes, g.sizes_in([*nodes, *program.roots]))
     packed, place = [p for p, _ in pairs], {k: number for number, k in enumerate(given)}
     name = unused_name("z", definition.names())
-    others = [_renumbered(p, kept) for p in definition.parameters if p not in packed]
+    others = [_renumbered(p, kept) for p in definition.arguments.parameters if p not in packed]
+    bound = {kept[k]: numbers for k, numbers in definition.arguments.bound.items()}
+    packing = Packing(0, tuple([_renumbered(p, place) for p in packed]), tuple(given.values()))
+    sums = {
+        k: tuple(
+            Segment(tuple([kept[j] for j in sources if j in kept]), *g.replace([length], sizes))
+            for sources, length in segments
+        )
+        for k, segments in definition.results.sums.items()
+    }
+    symbols = definition.symbols
+    named = {size.size_name: size for size in g.sizes_in(nodes)} | each(symbols.sizes)
     return Definition(
         program,
         program if definition.original is definition.program else moved(definition.original),
         (Input(name), *[definition.inputs[k] for k in kept]),
-        (Parameter(name, (0,)), *others),
-        definition.tree,
-        leaves=each(definition.leaves),
-        sizes={size.size_name: size for size in g.sizes_in(nodes)} | each(definition.sizes),
-        size_symbols=definition.size_symbols,
-        bound={kept[k]: numbers for k, numbers in definition.bound.items()},
-        sums={
-            k: tuple(
-                Share(tuple([kept[j] for j in sources if j in kept]), *g.replace([length], sizes))
-                for sources, length in shares
-            )
-            for k, shares in definition.sums.items()
-        },
-        packing=Packing(0, tuple([_renumbered(p, place) for p in packed]), tuple(given.values())),
-        origin=Origin(definition, "pack"),
-        meets_double=definition.meets_double,
-        compiled=definition.compiled,
+        Arguments((Parameter(name, (0,)), *others), bound, packing),
+        definition.results._replace(sums=sums),
+        symbols._replace(leaves=each(symbols.leaves), sizes=named),
+        Origin(definition, "pack"),
     )
 
 
@@ -124,9 +123,9 @@ def _sizes(
 
 
 def _packing(definition: Definition, method: str) -> Packing:
-    if definition.packing is None:
+    if definition.arguments.packing is None:
         raise InputError(f"{method} is for a Function that pack has made, and its derivatives.")
-    return definition.packing
+    return definition.arguments.packing
 
 
 def ravel(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> np.ndarray:

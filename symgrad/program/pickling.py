@@ -34,7 +34,6 @@ from symgrad.routines.linalg import cofactors, lapack
 FORMAT = 1
 
 RECORDS: dict[str, Any] = {
-    "definition": Definition,
     "program": g.Program,
     "check": g.Check,
     "complaint": g.Diagnostic,
@@ -42,7 +41,7 @@ RECORDS: dict[str, Any] = {
     "parameter": records.Parameter,
     "piece": records.Piece,
     "target": records.Target,
-    "share": records.Share,
+    "share": records.Segment,
     "origin": records.Origin,
     "packing": records.Packing,
     "numbers": Numbers,
@@ -69,7 +68,14 @@ RECORDS: dict[str, Any] = {
     "searchsorted": ordering.Searchsorted,
 }
 #: Fields that are stored under another name.
-_STORED_AS = {"diagnostic": "complaint"}
+_STORED_AS = {"diagnostic": "complaint", "inherits_axes": "follows"}
+_STORED_AS |= {"scalar_use": "use", "unbatched_outputs": "misses"}
+#: The fields of these parts are stored among those of the definition itself.
+_PARTS: dict[str, Any] = {
+    "arguments": records.Arguments,
+    "results": records.Results,
+    "symbols": records.Symbols,
+}
 _FIELDS = {stored: field for field, stored in _STORED_AS.items()}
 _TAGS = {kind: tag for tag, kind in RECORDS.items()}
 
@@ -81,7 +87,7 @@ def dump(definition: Definition, layout: Layout | None = None) -> tuple[int, dic
         history.append(history[-1].origin.parent)
     writer = _Writer()
     return FORMAT, {
-        "definitions": [writer.record(one) for one in reversed(history)],
+        "definitions": [writer.definition(one) for one in reversed(history)],
         "layout": writer.value(layout),
         "nodes": writer.table.rows,
     }
@@ -99,8 +105,8 @@ def load(version: int, state: Mapping[str, Any]) -> tuple[Definition, Layout | N
         reader.parent = reader.value(stored)
     definition = reader.parent
     nodes = definition.program.inputs
-    bound = {k: frozen(numbers, nodes[k]) for k, numbers in definition.bound.items()}
-    return dataclasses.replace(definition, bound=bound), reader.value(state["layout"])
+    bound = {k: frozen(numbers, nodes[k]) for k, numbers in definition.arguments.bound.items()}
+    return definition.with_arguments(bound=bound), reader.value(state["layout"])
 
 
 class _Writer:
@@ -129,6 +135,12 @@ class _Writer:
             shape = tuple(map(int, value.shape))
             return ["symbols", tuple([value[at] for at in np.ndindex(shape)]), shape]
         return ["empty"] if value is inspect.Parameter.empty else value
+
+    def definition(self, definition: Definition) -> list[Any]:
+        fields = {k: getattr(definition, k) for k in ("program", "original", "inputs", "origin")}
+        for part in _PARTS:
+            fields |= getattr(definition, part)._asdict()
+        return ["definition", {name: self.value(value) for name, value in fields.items()}]
 
     def record(self, record: Any) -> list[Any]:
         names = getattr(record, "_fields", None) or [
@@ -163,6 +175,11 @@ class _Reader:
                 return sp.ImmutableDenseNDimArray(list(entries), shape)
             case ["empty"]:
                 return inspect.Parameter.empty
+            case ["definition", fields]:
+                own = {name: self.value(value) for name, value in fields.items()}
+                for part, kind in _PARTS.items():
+                    own[part] = kind(**{k: own.pop(k) for k in kind._fields if k in own})
+                return Definition(**own)
             case [tag, fields] if tag in RECORDS:
                 return RECORDS[tag](**{_FIELDS.get(k, k): self.value(v) for k, v in fields.items()})
         raise UnsupportedError(

@@ -44,9 +44,9 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
     program, leaves = definition.original, definition.sympy_leaves()
     sizes = _given_sizes(definition, given)
     roots = list(program.outputs)
-    if definition.bound:
+    if definition.arguments.bound:
         nodes = list(program.inputs)
-        for k, (value, _) in definition.bound.items():
+        for k, (value, _) in definition.arguments.bound.items():
             nodes[k] = g.data(np.asarray(value, g.NUMPY_DTYPES[nodes[k].dtype]))
         fixed = g.replace(nodes, sizes)
         leaves |= {new: leaves[old] for old, new in zip(nodes, fixed) if old.op is Op.INPUT}
@@ -63,7 +63,7 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         found = within(_MOST_SECONDS, lambda: expression.to_sympy(roots, leaves | numbers))
     except (TimeoutError, RecursionError):
         raise TooLargeError from None
-    return unflatten(definition.tree, found)
+    return unflatten(definition.results.tree, found)
 
 
 def _given_sizes(definition: Definition, given: Mapping[str, Any]) -> dict[Node, Node]:
@@ -108,11 +108,11 @@ def formula(definition: Definition) -> Formula:
     program = definition.original
     names: dict[Node, str] = {}
     mapping: dict[Node, Node] = {}
-    taken: set[str] = set()
+    used: set[str] = set()
 
     def claim(node: Node, name: str) -> Node:
-        names[node] = unused_name(name, taken)
-        taken.add(names[node])
+        names[node] = unused_name(name, used)
+        used.add(names[node])
         return node
 
     for k, node in enumerate(program.inputs):
@@ -133,10 +133,11 @@ def heads(definition: Definition) -> list[Head]:
     """What to call each output."""
     origin, outputs = definition.origin, definition.program.outputs
     if origin is None:
-        taken = definition.names() | {*definition.labels}
-        keys = definition.tree[1] if definition.tree and not any(definition.tree[2]) else None
-        stem = next((name for name in "fFgG" if name not in taken), "result")
-        names = [str(key) for key in keys] if keys else leaf_names(stem, definition.tree)
+        used = definition.names() | {*definition.labels}
+        tree = definition.results.tree
+        keys = tree[1] if tree and not any(tree[2]) else None
+        stem = next((name for name in "fFgG" if name not in used), "result")
+        names = [str(key) for key in keys] if keys else leaf_names(stem, tree)
         return [Head(Label(name, len(out.shape))) for name, out in zip(names, outputs)]
     inner = heads(origin.parent)
     if origin.method == "pack":
@@ -152,7 +153,7 @@ def heads(definition: Definition) -> list[Head]:
         stem = origin.method
         found = [Head(Label(f"{stem}_{x.name}" if len(by) > 1 else stem, x.rank)) for x in by]
     elif origin.method == "jvp":
-        names = leaf_names("jvp", origin.parent.tree)
+        names = leaf_names("jvp", origin.parent.results.tree)
         found = [Head(Label(n, len(o.shape))) for n, o in zip(names, origin.parent.program.outputs)]
     else:
         pairs = (
@@ -186,7 +187,7 @@ def edges_of(definition: Definition) -> list[dict[str, int]]:
     """For each target of a derivative by edge, the position of each edge's output."""
     origin = definition.origin
     assert origin
-    nested = unflatten(definition.tree, range(len(definition.program.outputs)))
+    nested = unflatten(definition.results.tree, range(len(definition.program.outputs)))
     pending, found = [(origin.wrt_tree, nested[1] if origin.value else nested)], []
     while pending:
         tree, value = pending.pop()

@@ -72,7 +72,7 @@ def is_whole(target: Target) -> bool:
     return is_all and target.shape == shape and position == g.axes(shape)
 
 
-def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -> Node:
+def gather(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -> Node:
     """The target's entries of arrays whose shapes are `lead + base.shape`."""
     if is_whole(target):
         return results[target.pieces[0].base]
@@ -102,10 +102,10 @@ def take(target: Target, results: Mapping[Node | str, Node], lead: Shape = ()) -
     return g.build(lead + target.shape, body)
 
 
-def take_all(targets: Sequence[Target], results: Sequence[Node], lead: Shape = ()) -> list[Node]:
-    """`take` for each target, from one result for each of `bases_of(targets)`."""
+def gather_all(targets: Sequence[Target], results: Sequence[Node], lead: Shape = ()) -> list[Node]:
+    """`gather` for each target, from one result for each of `bases_of(targets)`."""
     by_base = dict(zip(bases_of(targets), results))
-    return [take(target, by_base, lead) for target in targets]
+    return [gather(target, by_base, lead) for target in targets]
 
 
 def _located(scalar: Node) -> tuple[Node, tuple[Node, ...]] | None:
@@ -134,7 +134,9 @@ class _Resolver:
         self.checks: list[Check] = []
 
     def everything(self) -> Any:
-        found = [self.parameter(p) for p in self.definition.parameters if self.floating(p)]
+        found = [
+            self.parameter(p) for p in self.definition.arguments.parameters if self.floating(p)
+        ]
         if not found:
             raise DerivativeError("This Function has no floating input to differentiate by.")
         return found[0] if len(found) == 1 else tuple(found)
@@ -179,7 +181,7 @@ class _Resolver:
 
     def leaf(self, identity: Any) -> Node | None:
         """The `to_sympy()` of an `sg.array` stands for it too."""
-        leaves = self.definition.leaves
+        leaves = self.definition.symbols.leaves
         identity = str(identity) if isinstance(identity, str) else identity
         is_symbol = type(identity) in (sp.Symbol, sp.IndexedBase)
         return leaves.get(identity) or (leaves.get(identity.name) if is_symbol else None)
@@ -187,8 +189,10 @@ class _Resolver:
     def by_name(self, name: str) -> Any:
         definition = self.definition
         label = definition.labels.get(name)
-        parameters = [p for p in definition.parameters if p.name == name]
-        leaves = [v for key, v in definition.leaves.items() if getattr(key, "name", key) == name]
+        parameters = [p for p in definition.arguments.parameters if p.name == name]
+        leaves = [
+            v for key, v in definition.symbols.leaves.items() if getattr(key, "name", key) == name
+        ]
         leaves += [node for node, own in zip(self.nodes, definition.inputs) if own.name == name]
         if label and (parameters or leaves):
             if not (isinstance(label, Node) and label.args[0] in leaves):
@@ -227,7 +231,7 @@ class _Resolver:
                 f"{text} holds {'Booleans' if base.dtype == g.BOOL else 'integers'}, or is used as "
                 "a size or an index, so there is no derivative with respect to it."
             )
-        if base.op is Op.INPUT and base.identity in self.definition.bound:
+        if base.op is Op.INPUT and base.identity in self.definition.arguments.bound:
             raise DerivativeError(f"{text} has been bound. Take the derivative before bind.")
         return Target(text, value.shape, (Piece(base, value.shape, position),))
 
@@ -284,13 +288,13 @@ class _Resolver:
         order = g.walk(roots)
         for node in order:
             if node.op is Op.SIZE and node not in mapping:
-                if node.size_name not in definition.sizes:
+                if node.size_name not in definition.symbols.sizes:
                     raise self.stranger(text)
-                mapping[node] = definition.sizes[node.size_name]
+                mapping[node] = definition.symbols.sizes[node.size_name]
         for node in order:
             if node.op is Op.INPUT:
                 value = self.leaf(node.attr)
-                value = value or definition.sizes.get(getattr(node.attr, "name", node.attr))
+                value = value or definition.symbols.sizes.get(getattr(node.attr, "name", node.attr))
                 if value is None or value.shape != tuple(g.replace(node.shape, mapping)):
                     raise self.stranger(text)
                 mapping[node] = value if value.shape else g.convert(value, node.dtype)
@@ -306,7 +310,7 @@ class _Resolver:
             raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
         name = f"[{listed(target.name for target in targets)}]"
         # The user's own list of symbols is that input, whatever `batch` has made of it.
-        are_symbols = all(identity_of(item) in self.definition.leaves for item in items)
+        are_symbols = all(identity_of(item) in self.definition.symbols.leaves for item in items)
         if are_symbols and (base := _covered(pieces, tuple(shape or [len(pieces)]))):
             return self.view(name, base)
         total = sum((g.volume(piece.shape) for piece in pieces), g.integer(0))
@@ -316,11 +320,11 @@ class _Resolver:
 
     def stranger(self, text: str, hint: str | None = None) -> DerivativeError:
         definition = self.definition
-        names = listed(parameter.name for parameter in definition.parameters) or "none"
+        names = listed(parameter.name for parameter in definition.arguments.parameters) or "none"
         labels = f" Its named values are {listed(definition.labels)}." if definition.labels else ""
         naming = "To differentiate by an intermediate value, name it with sg.name first."
         if not hint and any(
-            isinstance(key, sp.Basic) and str(key) == text for key in definition.leaves
+            isinstance(key, sp.Basic) and str(key) == text for key in definition.symbols.leaves
         ):
             hint = (
                 f"The input {text} is another object: SymPy tells symbols apart by their "

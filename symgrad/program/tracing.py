@@ -78,19 +78,19 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
         outputs = by_dtype(outputs, singles, trace.questions | single.questions)
     definition = define(inputs, unflatten(trace.tree, outputs))
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
-    marked = list(definition.inputs)
-    for name, slots, *_ in definition.parameters:
+    marked, declared_as = list(definition.inputs), definition.arguments.parameters
+    for name, slots, *_ in declared_as:
         if own := unshaped.get(name):
-            misses = tuple([k for k, leading in enumerate(trace.leading) if own not in leading])
-            marked[slots[0]] = marked[slots[0]]._replace(use=own.use, misses=misses)
+            outside = tuple([k for k, leading in enumerate(trace.leading) if own not in leading])
+            k = slots[0]
+            marked[k] = marked[k]._replace(scalar_use=own.use, unbatched_outputs=outside)
+    own_code = TracedCode(call, flatten(inputs)[1], functools.partial(traced, code, shapes))
+    given = [p._replace(default=defaults.get(p.name, p.default)) for p in declared_as]
     return dataclasses.replace(
-        definition,
+        definition.with_arguments(parameters=tuple(given)),
         inputs=tuple(marked),
-        meets_double=meets_double(single.outputs),
-        code=TracedCode(call, flatten(inputs)[1], functools.partial(traced, code, shapes)),
-        parameters=tuple(
-            [p._replace(default=defaults.get(p.name, p.default)) for p in definition.parameters]
-        ),
+        results=definition.results._replace(meets_double=meets_double(single.outputs)),
+        written=definition.written._replace(code=own_code),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad.interop.operation import Operation
+from symgrad.interop.operation import Primitive
 from tests.interop import bridged
 from tests.interop.bridged import LAYER, LOSS, WAVE, C, W, X
 
@@ -143,7 +143,7 @@ def test_contiguous_tensors_are_not_copied_and_results_are_fresh(monkeypatch):
     [x] = leaves(X)
     f(x)
     monkeypatch.setattr(
-        Operation, "run", lambda *args, run=Operation.run: seen.append(args) or run(*args)
+        Primitive, "run", lambda *args, run=Primitive.run: seen.append(args) or run(*args)
     )
     assert f(x).data_ptr() != x.data_ptr()
     operation, [array] = seen[0]

@@ -202,7 +202,7 @@ df/dsigma = sum((x[i] - mu)**2 for i in range(n))/sigma**3 - n/sigma""",
 @pytest.mark.parametrize("make", TEXTBOOK)
 def test_a_gradient_reads_as_in_a_textbook(make):
     f = make()
-    text = str(f.grad(f._definition.parameters[0].name).formula())
+    text = str(f.grad(f._definition.arguments.parameters[0].name).formula())
     assert text.split() == TEXTBOOK[make].split()
 
 

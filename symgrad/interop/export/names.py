@@ -40,7 +40,9 @@ class Exported:
             k: np.asarray(value, g.NUMPY_DTYPES[nodes[k].dtype]) for k, value in values.items()
         }
         #: The positions of the others, in the order of a call.
-        self.passed = [slot for parameter in definition.parameters for slot in parameter.slots]
+        self.passed = [
+            slot for parameter in definition.arguments.parameters for slot in parameter.slots
+        ]
 
         self.inputs = [names.near(own.name) for own in definition.inputs]
         self.formulas = f = Expressions(dialect, names)
@@ -62,11 +64,12 @@ def taken_name(name: str, dialect: Dialect) -> InputError:
 def _output_names(definition: Definition) -> list[str]:
     count, origin = len(definition.program.outputs), definition.origin
     if origin is None or not origin.wrt:
-        return _output_names(origin.parent) if origin else _plain("value", definition.tree)
+        return _output_names(origin.parent) if origin else _plain("value", definition.results.tree)
     values = _output_names(origin.parent) if origin.value else []
     if origin.method != "jvp" and len(values) + len(origin.wrt) == count > len(values) + 1:
         return values + [f"{origin.method}_{target.name}" for target in origin.wrt]
-    tree = definition.tree[2][1] if origin.value and definition.tree else definition.tree
+    tree = definition.results.tree
+    tree = tree[2][1] if origin.value and tree else tree
     return values + leaf_names(origin.method, tree)
 
 

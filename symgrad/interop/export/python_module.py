@@ -44,16 +44,20 @@ class _Module:
         scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op is not Op.SIZE]
         # Cotangents and bound arrays have broadcast axes of their own, which these must fit.
         has_axes = any(
-            nodes[k].shape and not definition.program.inputs[k].shape for k in definition.bound
+            nodes[k].shape and not definition.program.inputs[k].shape
+            for k in definition.arguments.bound
         )
         is_plain = not (
-            has_axes or definition.sums or any(own.follows for own in definition.inputs)
+            has_axes
+            or definition.results.sums
+            or any(own.inherits_axes for own in definition.inputs)
         )
         #: The inputs that broadcast.
         self.scalars = [
             k
             for k in scalars
-            if is_plain and not (definition.inputs[k].use or definition.inputs[k].misses)
+            if is_plain
+            and not (definition.inputs[k].scalar_use or definition.inputs[k].unbatched_outputs)
         ]
 
     def text(self) -> str:
@@ -83,11 +87,11 @@ class _Module:
     def _function(self) -> list[str]:
         e, d, definition = self.e, self.d, self.e.definition
         # It calls nothing that a parameter could shadow, unless by these names.
-        own = {p.name for p in definition.parameters if p.name[0] != "_"} - {self.kernel}
+        own = {p.name for p in definition.arguments.parameters if p.name[0] != "_"} - {self.kernel}
         self.names.taken |= own
         lines: list[str] = []
         heads, arguments = [], []
-        for parameter in definition.parameters:
+        for parameter in definition.arguments.parameters:
             name = parameter.name if parameter.name in own else self.names.near(parameter.name)
             default = definition.signature.parameters[parameter.name].default
             heads.append(
@@ -108,7 +112,7 @@ class _Module:
         )
         lines.append(f"{results} = {d.call('run', self.kernel, listed, *loop)}")
         outputs = (f"{results}[{k}]" for k in range(len(e.outputs)))
-        lines.append(f"return {self._nested(definition.tree, outputs)}")
+        lines.append(f"return {self._nested(definition.results.tree, outputs)}")
         note = "Scalar inputs broadcast" if self.scalars else "It does not broadcast"
         lines.insert(0, f'"""Takes numbers, lists or arrays, and works in float64. {note}."""')
         return [f"def {e.name}({', '.join(heads)}):", *indented(lines)]

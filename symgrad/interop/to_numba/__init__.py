@@ -74,7 +74,7 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
     name = f"symgrad_{hashlib.blake2b(keys.encode(), digest_size=8).hexdigest()}"
     names = Python().names()
     names.taken |= {name, "run", "status", "lengths", "shell", "result", "pass_on_if"}
-    parameters = [names.near(parameter.name) for parameter in definition.parameters]
+    parameters = [names.near(parameter.name) for parameter in definition.arguments.parameters]
     listed = ", ".join(parameters)
 
     def run(*args: Any) -> NoReturn:
@@ -94,7 +94,7 @@ def kernel_of(definition: Definition, pickled: tuple[Any, ...]) -> Any:
         "    return result",
     ]
     shell = _defined(lines, name, run=run, _Failure=_Failure, pass_on_if=pass_on_if)
-    defaults = [parameter.default for parameter in reversed(definition.parameters)]
+    defaults = [parameter.default for parameter in reversed(definition.arguments.parameters)]
     numbers = itertools.takewhile(lambda default: type(default) in (bool, int, float), defaults)
     shell.__defaults__ = tuple(numbers)[::-1]
     dispatcher = numba.njit(nogil=True)(shell)
@@ -123,7 +123,9 @@ def _specialised(
     scalars = [k for k, x in enumerate(program.inputs) if x.op is Op.INPUT and not x.shape]
     # Numba's scalars are float64, and so is what it computes from them.
     if mode.precision is not DOUBLE and computed_from(program, scalars):
-        mode = Mode(DOUBLE, mode.integers, modes.asked({**numbers, **definition.bound}, DOUBLE))
+        mode = Mode(
+            DOUBLE, mode.integers, modes.asked({**numbers, **definition.arguments.bound}, DOUBLE)
+        )
     return mode.precision, mode.apply(program)
 
 
@@ -140,7 +142,7 @@ class _Shell:
         self.definition, self.bound = definition, bound
         self.names = [own.name for own in definition.inputs]
         self.arguments: dict[int, Argument] = {}
-        for k, (parameter, kind) in enumerate(zip(definition.parameters, kinds)):
+        for k, (parameter, kind) in enumerate(zip(definition.arguments.parameters, kinds)):
             leaves = leaves_of(parameter.tree, f"args[{k}]", kind, parameter.name)
             for slot, (text, leaf) in zip(parameter.slots, leaves):
                 self.arguments[slot] = argument_of(
@@ -187,7 +189,7 @@ class _Shell:
         f.line(*self._call(f, [f.known[size] for size in sizes]))
 
         leaves = (f"out{k}" for k in itertools.count())
-        result = self._nested(self.definition.tree, leaves)
+        result = self._nested(self.definition.results.tree, leaves)
         f.line(f"return {len(_compiled)}, status, {as_tuple([*reported, 0])}, {result}")
         _compiled.append(self)
         lines = [f"def {name}(*args):", *indented(f.finish())]

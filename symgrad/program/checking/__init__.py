@@ -80,7 +80,7 @@ def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any)
             "pickling, or pickle the original and take the derivative again."
         )
     carrier = sparse.carrier
-    twin = dataclasses.replace(twin, bound=carrier.bound, parameters=carrier.parameters)
+    twin = dataclasses.replace(twin, arguments=carrier.arguments)
     return check(twin, functools.partial(sparse.densely, twin), against, at)
 
 
@@ -115,7 +115,9 @@ def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definit
             notes.extend([f"There is no derivative by {wrt} to check."] if wrt else [])
             return []
 
-    return derived(None) or [own for p in definition.parameters for own in derived(p.name)]
+    return derived(None) or [
+        own for p in definition.arguments.parameters for own in derived(p.name)
+    ]
 
 
 def _arguments(definition: Definition, at: Any) -> dict[int, Any]:
@@ -132,7 +134,7 @@ def _arguments(definition: Definition, at: Any) -> dict[int, Any]:
 
 def _as_tuple(definition: Definition, at: Any) -> tuple[Any, ...]:
     """The only argument of a Function may stand alone, unless it would be taken for several."""
-    parameters = definition.parameters
+    parameters = definition.arguments.parameters
     only = parameters[0] if len(parameters) == 1 else None
     if isinstance(at, Mapping) and not (only and only.tree and only.name not in at):
         return by_position(definition, (), {str(getattr(k, "name", k)): v for k, v in at.items()})

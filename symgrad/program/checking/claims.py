@@ -24,10 +24,10 @@ def claimed(definition: Definition, against: Any) -> g.Program:
     values = flatten(against)[0]
     if (
         isinstance(against, dict)
-        and definition.tree
-        and set(against) == set(definition.tree[1] or ())
+        and definition.results.tree
+        and set(against) == set(definition.results.tree[1] or ())
     ):
-        values = flatten({key: against[key] for key in definition.tree[1] or ()})[0]
+        values = flatten({key: against[key] for key in definition.results.tree[1] or ()})[0]
     if any(value is None or isinstance(value, str) or _is_code(value) for value in values):
         raise InputError(
             "against takes a SymPy expression, a list or Matrix, an sg.Array, or a function of the "
@@ -43,7 +43,7 @@ def claimed(definition: Definition, against: Any) -> g.Program:
     if len(nodes) != len(outputs):
         raise ShapeError(
             f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
-            f"{len(outputs)}, as {tree_text(definition.tree)}."
+            f"{len(outputs)}, as {tree_text(definition.results.tree)}."
         )
     return program_of(definition.program.inputs, [_shaped(*pair) for pair in zip(nodes, outputs)])
 
@@ -55,14 +55,16 @@ def _is_code(value: Any) -> bool:
 def _called(definition: Definition, code: Any) -> Any:
     """What NumPy-style code, or a Function, makes of the inputs."""
     inputs = definition.program.inputs
-    parameters = definition.parameters
+    parameters = definition.arguments.parameters
     return code(*[unflatten(p.tree, [Array(inputs[k]) for k in p.slots]) for p in parameters])
 
 
 def _refuse_copies_of_data(definition: Definition, nodes: list[Node]) -> None:
     """Bound data is cut to small sizes, and a copy in the derivation would then disagree."""
     inputs = definition.program.inputs
-    cut = [definition.inputs[k].name for k in definition.bound if g.sizes_in(inputs[k].shape)]
+    cut = [
+        definition.inputs[k].name for k in definition.arguments.bound if g.sizes_in(inputs[k].shape)
+    ]
     tables = {node for node in g.walk_steps(nodes) if node.op is Op.DATA}
     if cut and tables.difference(g.walk_steps(definition.original.outputs)):
         raise InputError(
@@ -92,9 +94,9 @@ def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:
     inputs = definition.program.inputs
     known: dict[Any, Node] = {own.name: node for own, node in zip(definition.inputs, inputs)}
     known |= {symbol: node for node, symbol in definition.sympy_leaves().items()}
-    known |= definition.leaves
+    known |= definition.symbols.leaves
     known |= {node.identity: node for node in inputs}
-    sizes = {size.size_name: size for size in g.sizes_in(inputs)} | dict(definition.sizes)
+    sizes = {size.size_name: size for size in g.sizes_in(inputs)} | dict(definition.symbols.sizes)
     mapping, strangers = {}, []
     for node in g.walk_steps(roots):
         if node.op is Op.SIZE and node.size_name in sizes:

@@ -64,7 +64,11 @@ class Points:
 
     def with_defaults(self, values: Values) -> list[Values]:
         """Code may treat its default as a case of its own."""
-        own = [p for p in self._definition.parameters if p.default is not inspect.Parameter.empty]
+        own = [
+            p
+            for p in self._definition.arguments.parameters
+            if p.default is not inspect.Parameter.empty
+        ]
         defaults = {p.slots[0]: p.default for p in own if p.slots[0] in self.free(values, "f")}
         filled = {k: np.full_like(values[k], default) for k, default in defaults.items()}
         return [{**values, **filled}] if filled else []

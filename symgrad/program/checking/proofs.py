@@ -79,7 +79,7 @@ def _without_rounding(definition: Definition) -> Definition | None:
         return derivatives.derive(origin._replace(parent=parent))
     if origin and parent and origin.method == "batch":
         slots = [k for k, node in enumerate(program.inputs) if node not in parent.program.inputs]
-        program = broadcasting.widened(parent.program, slots, program.outputs[0].shape[0])
+        program = broadcasting.batched(parent.program, slots, program.outputs[0].shape[0])
     else:
         roots = g.transform(definition.original.outputs, as_written)
         if roots == list(definition.original.outputs):

@@ -218,12 +218,14 @@ def as_written(node: Node) -> Node:
 
 
 def _unpacked(packed: Definition, parent: Definition, setting: Setting) -> Setting:
-    assert packed.packing
-    slots = {parameter.name: parameter.slots for parameter in parent.parameters}
-    own = [slot for parameter in packed.packing.parameters for slot in slots[parameter.name]]
+    assert packed.arguments.packing
+    slots = {parameter.name: parameter.slots for parameter in parent.arguments.parameters}
+    own = [
+        slot for parameter in packed.arguments.packing.parameters for slot in slots[parameter.name]
+    ]
     flat, others = setting.arguments[0], iter(setting.arguments[1:])
     parts = {}
-    for slot, shape in zip(own, packed.packing.shapes):
+    for slot, shape in zip(own, packed.arguments.packing.shapes):
         lengths = [n.literal for n in g.replace(shape, setting.sizes)]
         parts[slot], flat = flat[: math.prod(lengths)].reshape(lengths), flat[math.prod(lengths) :]
     nodes = parent.program.inputs

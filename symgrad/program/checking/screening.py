@@ -6,7 +6,6 @@ only at sizes that it cannot write out.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -42,7 +41,7 @@ class Screen:
     def _claims_run(self) -> Run:
         assert self._claims
         own = self._claims
-        return Caller(dataclasses.replace(self._definition, program=own, original=own, sums={})).run
+        return Caller(self._definition.computing(own, self._definition.results.tree)).run
 
     @cached_property
     def _parent_run(self) -> Run:

@@ -59,7 +59,7 @@ class PointSearch:
         self._run: Run = run or (lambda *_: ())
         self._screen = Screen(definition, self._run, claims, tally)
         self._nodes, self._is_given = definition.program.inputs, given is not None
-        fixed = given or {k: value for k, (value, _) in definition.bound.items()}
+        fixed = given or {k: value for k, (value, _) in definition.arguments.bound.items()}
         self._points = Points(definition, fixed)
         #: The points at small sizes at which the two sides could have differed.
         self._found: list[Values] = []
@@ -174,8 +174,8 @@ class PointSearch:
         ]
         for values in found[:1] if self._kind else ():
             self._compare(small, self._points.with_defaults(values), 1, "usual")
-        is_apart = self._kind or self._definition.sums or not is_wanted({})
-        leading = [k for k in scalars if not self._definition.inputs[k].follows]
+        is_apart = self._kind or self._definition.results.sums or not is_wanted({})
+        leading = [k for k in scalars if not self._definition.inputs[k].inherits_axes]
         if not found or not leading or is_apart or self._tally.wrong:
             return
         # Arrays for scalars take another kernel, the vectorised one.
@@ -317,7 +317,11 @@ class PointSearch:
         leads = caller.leads(values)
         shape = np.broadcast_shapes(*leads.values())
         count = math.prod(shape)
-        whole = tally.untimed(self._run, values) if leads and not self._definition.sums else None
+        whole = (
+            tally.untimed(self._run, values)
+            if leads and not self._definition.results.sums
+            else None
+        )
         for flat in np.unique(np.linspace(count - 1, 0, min(count, most)).astype(int)):
             at = np.unravel_index(flat, shape)
             own = {k: np.asarray(value) for k, value in enumerate(values)}

@@ -39,23 +39,27 @@ def compare_with_written(
 ) -> None:
     """Enters a difference in the tally, or why there could be no comparison with Python code."""
     definition = first_of(checked)
-    if not definition.code and not any(formula is not None for formula in definition.formulas):
+    if not definition.written.code and not any(
+        formula is not None for formula in definition.written.formulas
+    ):
         return
     own, count = Tally(Meter(seconds)), len(definition.program.inputs)
     own.meter.latest = tally.meter.latest
     is_shared = checked.program.inputs[:count] == definition.program.inputs
     given = {k: given[k] for k in range(count)} if given and is_shared else None
-    search = PointSearch(definition, None, None, given, own, _Code if definition.code else _Formula)
+    search = PointSearch(
+        definition, None, None, given, own, _Code if definition.written.code else _Formula
+    )
     with own.meter.running():
         search.compare(seconds, sizes=trial.sizes if trial and is_shared else None)
-    if definition.code and own.wrong and _has_changed(definition):
+    if definition.written.code and own.wrong and _has_changed(definition):
         tally.doubt = (
             "the Python function no longer computes what was traced. The Function keeps the "
             "captured data and random draws of its trace"
         )
     elif own.wrong:
         tally.wrong = own.wrong
-    elif definition.code and not own.entries:
+    elif definition.written.code and not own.entries:
         if own.notes:
             tally.notes.append(f"Not compared with the Python function: {own.notes[-1]}.")
         else:
@@ -63,9 +67,9 @@ def compare_with_written(
 
 
 def _has_changed(definition: Definition) -> bool:
-    assert definition.code
+    assert definition.written.code
     try:
-        return definition.code.retrace().original != definition.original
+        return definition.written.code.retrace().original != definition.original
     except Exception:
         return True
 
@@ -120,12 +124,14 @@ class _Code(_Reading):
     def _results(self) -> list[np.ndarray] | None:
         """None where the function raises, or gives anything but as many arrays of numbers."""
         definition, values = self.trial.definition, self.values
-        assert definition.code
+        assert definition.written.code
         # Copies, which it may change. Integers are Python's, as in `range(n)`.
         given = [values[k].copy() for k in range(len(values))]
         given = [v if v.ndim else v[()] if v.dtype.kind == "f" else v.item() for v in given]
         try:
-            returned = metered(definition.code.call)(unflatten(definition.code.tree, given))
+            returned = metered(definition.written.code.call)(
+                unflatten(definition.written.code.tree, given)
+            )
             results = [metered(_as_numbers)(leaf) for leaf in flatten(returned)[0]]
         except TimeoutError:
             raise
@@ -160,17 +166,19 @@ class _Formula(_Reading):
 def _value(trial: Trial, values: Values, k: int, at: tuple[int, ...]) -> float:
     """NaN where SymPy has no real number, or has other conventions than ours."""
     definition = trial.definition
-    entry = definition.formulas[k]
+    entry = definition.written.formulas[k]
     for i in at if isinstance(entry, list) else ():
         entry = entry[i]
     if isinstance(entry, sp.MatrixBase | sp.NDimArray) and not isinstance(
-        definition.formulas[k], list
+        definition.written.formulas[k], list
     ):
         entry = entry[at if len(at) > 1 else at[0]] if at else None
     if not isinstance(entry, sp.Expr) or isinstance(entry, sp.MatrixExpr):
         return math.nan
     sizes = {size.size_name: sp.Integer(n.literal) for size, n in trial.sizes.items()}
-    numbers = {s: sizes[name] for name, s in definition.size_symbols.items() if name in sizes}
+    numbers = {
+        s: sizes[name] for name, s in definition.symbols.size_symbols.items() if name in sizes
+    }
     arrays = {}
     for own, value in zip(definition.inputs, [values[j] for j in range(len(values))]):
         if isinstance(own.symbol, sp.NDimArray):

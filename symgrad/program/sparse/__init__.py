@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,7 +18,7 @@ from symgrad.graph import Check, Node, Op, Program
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import binding, broadcasting
 from symgrad.program.calling import Caller
-from symgrad.program.definition import Definition, Input
+from symgrad.program.definition import Arguments, Definition, Input, Results
 from symgrad.program.matching import by_slot
 from symgrad.program.modes import Mode
 from symgrad.program.sparse import carriers
@@ -43,8 +42,8 @@ class _Stages:
             nodes = made.inputs[: len(program.inputs) + hidden]
             own = Program(nodes, tuple(roots), tuple(checks))
             inputs = (*carrier.inputs, *[Input("the pattern")] * hidden)
-            tree = flatten(own.outputs)[1]
-            return Caller(Definition(own, own, inputs, (), tree, sums=carrier.sums))
+            results = Results(flatten(own.outputs)[1], carrier.results.sums)
+            return Caller(Definition(own, own, inputs, Arguments(), results))
 
         keys = [array for join in made.joins for array in join.arrays]
         places = [array for matrix in made.matrices for array in matrix.places]
@@ -98,7 +97,7 @@ class Sparse:
     def densely(self, twin: Definition, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
         """What the sparse kernel gives, in the shapes of an ordinary derivative: for `check`."""
         # Other data may stand in for what is bound, so no pattern is shared.
-        own = Sparse(dataclasses.replace(self.carrier, bound={}), self.layout, self)
+        own = Sparse(self.carrier.with_arguments(bound={}), self.layout, self)
         own._found = []
         if own.caller.leads(values):
             return list(Caller(twin).run(values, precision))
@@ -135,7 +134,10 @@ class Sparse:
             if found.shapes == shapes and all(map(_is_same, found.contents, contents)):
                 return found
         # Copies, since the user may write new indices into the same array. Bound ones are ours.
-        kept = [v if k in self.carrier.bound else np.copy(v) for k, v in zip(deciding, contents)]
+        kept = [
+            v if k in self.carrier.arguments.bound else np.copy(v)
+            for k, v in zip(deciding, contents)
+        ]
         found = _Found(shapes, kept, *self._find(values, mode))
         self._found[:] = [found, *self._found[: _KEPT - 1]]
         return found

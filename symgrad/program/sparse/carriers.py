@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from symgrad.graph import Check, Node, Op, Program
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import derivatives, packing
 from symgrad.program.definition import Definition, Origin, Piece, Target
-from symgrad.program.targets import bases_of, take_all
+from symgrad.program.targets import bases_of, gather_all
 
 _PACKED = "a packed input"
 
@@ -55,17 +54,11 @@ def carried(origin: Origin, checks: Sequence[Check]) -> tuple[Definition, Layout
         pieces.append(tuple(own))
     roots = with_order_raised(roots, bases_of(origin.wrt), derivatives.steps_of(origin))
     program = derivative_program(parent.program.inputs, roots, [*parent.program.checks, *checks])
-    sums = parent.sums if origin.value else {}
+    sums = parent.results.sums if origin.value else {}
     blocks = unflatten(tree, [unflatten(origin.wrt_tree, [0] * len(pieces))] * len(outputs))
-    whole = (unflatten(parent.tree, values), blocks) if origin.value else blocks
+    whole = (unflatten(parent.results.tree, values), blocks) if origin.value else blocks
     layout = Layout(len(values), len(outputs), tuple(pieces), flatten(whole)[1], flatten(blocks)[1])
-    return _with(parent, program, flatten(program.outputs)[1], sums=sums), layout
-
-
-def _with(definition: Definition, program: Program, tree: Tree, **others: Any) -> Definition:
-    return dataclasses.replace(
-        definition, program=program, original=program, tree=tree, origin=None, **others
-    )
+    return parent.computing(program, flatten(program.outputs)[1], sums), layout
 
 
 def parts(
@@ -95,14 +88,17 @@ def packed(
     bases = bases_of(parts(carrier, layout)[2])
     named = {b: g.name(b, _PACKED) for b in bases if isinstance(b, Node) and b.op is Op.INPUT}
     program = carrier.program.with_roots(g.replace(carrier.program.roots, named))
-    return packing.pack(_with(carrier, program, carrier.tree), by_object, by_name)
+    return packing.pack(
+        carrier.computing(program, carrier.results.tree, carrier.results.sums), by_object, by_name
+    )
 
 
 def outline(carrier: Definition, layout: Layout) -> Definition:
     """A Definition with the right arguments and shapes, and zeros for the matrices."""
     values, outputs, targets = parts(carrier, layout)
     zeros = [g.build((g.volume(o.shape), *t.shape), g.ZERO) for o in outputs for t in targets]
-    return _with(carrier, Program(carrier.program.inputs, (*values, *zeros)), layout.tree)
+    program = Program(carrier.program.inputs, (*values, *zeros))
+    return carrier.computing(program, layout.tree, carrier.results.sums)
 
 
 @in_default_mode
@@ -110,7 +106,7 @@ def dense(carrier: Definition, layout: Layout) -> Definition:
     """The derivative with an array of two axes for each matrix."""
     values, outputs, targets = parts(carrier, layout)
     bases, roots = bases_of(targets), list(values)
-    rows = picked_jacobian([*map(unmarked, outputs)], bases, partial(take_all, targets))
+    rows = picked_jacobian([*map(unmarked, outputs)], bases, partial(gather_all, targets))
     marker = Marker(outputs)
     for output, row in zip(outputs, rows):
         height = Array(g.volume(output.shape))
@@ -122,4 +118,4 @@ def dense(carrier: Definition, layout: Layout) -> Definition:
         roots, lambda n: n.args[0] if (n.op is Op.NAME and n.label == _PACKED) else n
     )
     program = derivative_program(carrier.program.inputs, roots, carrier.program.checks)
-    return _with(carrier, program, layout.tree)
+    return carrier.computing(program, layout.tree, carrier.results.sums)
