@@ -95,18 +95,19 @@ def named_apart(
 
     `labels` gains that name, under the key of the edge.
     """
-    done: dict[Node, Node] = {}
-    for node in g.walk(roots):
-        done[node] = new = g.rebuild(node, [done[arg] for arg in node.args])
-        if named_in(node, label):
-            step = node.step
-            words = ["carry"] * step.carries + ["x"] * step.xs
-            words += [_short(operand, names) for operand in node.args[1 + len(words) :]]
-            inner = dict(zip(step.inputs, words))
-            outputs = _split(named_apart(step.outputs, label, inner, labels), label, inner, labels)
-            step = dataclasses.replace(step, outputs=tuple(outputs))
-            done[node] = g.scan_of(step, new.args[0], new.args[1:])[0].args[0]
-    return [done[root] for root in roots]
+
+    def rule(node: Node, new: Node) -> Node:
+        if not named_in(node, label):
+            return new
+        step = node.step
+        words = ["carry"] * step.carries + ["x"] * step.xs
+        words += [_short(operand, names) for operand in node.args[1 + len(words) :]]
+        inner = dict(zip(step.inputs, words))
+        outputs = _split(named_apart(step.outputs, label, inner, labels), label, inner, labels)
+        step = dataclasses.replace(step, outputs=tuple(outputs))
+        return g.scan_of(step, new.args[0], new.args[1:])[0].args[0]
+
+    return g.rewrite(roots, rule)
 
 
 def _split(
@@ -125,12 +126,15 @@ def _split(
         for consumer, key in edge_keys(outputs, consumers, names).items()
     }
     done: dict[Node, Node] = {}
-    for node in order:
-        args = [done[arg] for arg in node.args]
-        if node in operations:
-            mapping = {value: copies[operations[node]]}
-            args = [g.replace([a], mapping)[0] if a in uses.passing else done[a] for a in node.args]
-        done[node] = g.rebuild(node, args)
+
+    def rule(node: Node, new: Node) -> Node:
+        if node not in operations:
+            return new
+        mapping = {value: copies[operations[node]]}
+        args = [g.replace([a], mapping)[0] if a in uses.passing else done[a] for a in node.args]
+        return g.rebuild(node, args)
+
+    g.rewrite(outputs, rule, done=done)
     return [copies[None] if out is value else done[out] for out in outputs]
 
 

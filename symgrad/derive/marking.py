@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
@@ -40,19 +39,18 @@ def with_order_raised(roots: Sequence[Node], wrt: Sequence[Target], by: int) -> 
     """The roots, once their `order` nodes count that many more derivatives by these targets."""
     if all(node.op != "order" for node in g.walk_steps(roots)):
         return list(roots)
-    order = g.walk(roots)
-    active = active_nodes(order, wrt)
-    done: dict[Node, Node] = {}
-    for node in order:
-        new = g.rebuild(node, [done[arg] for arg in node.args])
+    active = active_nodes(g.walk(roots), wrt)
+
+    def rule(node: Node, new: Node) -> Node:
         if node in active and node.op == "order":
-            new = apply("order", new.args[0] + by, new.args[1])
-        elif node in active and node.op is Op.SCAN:
-            step = node.step
-            varying = [x for x, arg in zip(step.inputs, node.args[1:]) if arg in active]
-            varying += step.inputs[: step.carries]
-            named = [n for n in g.walk(step.outputs) if n.op is Op.NAME and n.label in wrt]
-            inner: list[Target] = [*varying, *named, *(x for x in wrt if isinstance(x, str))]
-            new = g.in_step(new, functools.partial(with_order_raised, wrt=inner, by=by))
-        done[node] = new
-    return [done[root] for root in roots]
+            return apply("order", new.args[0] + by, new.args[1])
+        if node not in active or node.op is not Op.SCAN:
+            return new
+        step = node.step
+        varying = [x for x, arg in zip(step.inputs, node.args[1:]) if arg in active]
+        varying += step.inputs[: step.carries]
+        named = [n for n in g.walk(step.outputs) if n.op is Op.NAME and n.label in wrt]
+        inner: list[Target] = [*varying, *named, *(x for x in wrt if isinstance(x, str))]
+        return g.in_step(new, lambda nodes: with_order_raised(nodes, inner, by))
+
+    return g.rewrite(roots, rule)

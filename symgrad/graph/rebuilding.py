@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from symgrad.graph.node import Node, intern, rebuild, walk
@@ -15,14 +16,17 @@ def rewrite(
     *,
     enter: Callable[[Node], bool] | None = None,
     done: dict[Node, Node] | None = None,
-    steps: Callable[[Sequence[Node]], Sequence[Node]] | None = None,
+    steps: Callable[[Sequence[Node]], Sequence[Node]] | bool | None = None,
 ) -> list[Node]:
     """The roots, made again from the leaves up.
 
     `rule` gets each node as it was, and as it is on its new arguments. It gives the node that is to
     stand there, or None for the second. A node that `enter` refuses keeps its arguments. `done` has
-    what is decided beforehand, and gains all the rest. `steps` changes the step of each scan.
+    what is decided beforehand, and gains all the rest. `steps` changes the step of each scan;
+    if it is True, the rule does.
     """
+    if steps is True:
+        steps = functools.partial(rewrite, rule=rule, enter=enter, steps=True)
     done = {} if done is None else done
     for node in walk(roots, enter, done):
         new = node
@@ -48,8 +52,7 @@ def transform(
 
     Lowering comes to each step by itself, so its passes leave them alone with `in_steps=False`.
     """
-    steps = (lambda nodes: transform(nodes, rule)) if in_steps else None
-    return rewrite(roots, lambda _, new: rule(new), steps=steps)
+    return rewrite(roots, lambda _, new: rule(new), steps=in_steps)
 
 
 def in_step(node: Node, change: Callable[[Sequence[Node]], Sequence[Node]]) -> Node:

@@ -53,15 +53,12 @@ class Diagram:
     def _through_probes(self, vertex: Node) -> Node:
         region = g.walk([vertex], lambda node: node is vertex or node not in self.values)
         self._regions[vertex] = region
-        done: dict[Node, Node] = {}
-        for node in region:
-            if node not in self.values:
-                done[node] = g.rebuild(node, [done[arg] for arg in node.args])
-                continue
-            value = self.values[node]
-            done[node] = g.name(value, f"edge {len(self.edges)}") if node.dtype == g.REAL else value
-            self.edges.append(Edge(node, vertex, done[node]))
-        return done[vertex]
+        probes: dict[Node, Node] = {}
+        for node in filter(self.values.__contains__, region):
+            value, label = self.values[node], f"edge {len(self.edges)}"
+            probes[node] = g.name(value, label) if node.dtype == g.REAL else value
+            self.edges.append(Edge(node, vertex, probes[node]))
+        return g.rewrite([vertex], done=probes)[0]
 
     def caption(self, vertex: Node) -> str | None:
         """How the vertex is computed from those before it, if that is short."""

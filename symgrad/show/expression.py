@@ -141,7 +141,9 @@ def scalars_to_sympy(
         raise TooLargeError
     order = g.walk(scalars, lambda node: node not in leaves and node.op not in (Op.DATA, Op.INDEX))
     indices = _indices(order, leaves)
-    inner = _inside_chains(order, scalars)
+    users = uses_of(order, scalars)
+    # Sums used by one sum alone, and likewise products: making each would take quadratic time.
+    inner = {node for node in order if node.op in (Op.ADD, Op.MUL) and users[node] == [node.op]}
     done: dict[Node, Any] = {}
     for node in order:
         if node in leaves:
@@ -196,13 +198,13 @@ def index_names() -> Iterator[str]:
             yield f"{letter}{suffix or ''}"
 
 
-def _inside_chains(order: Sequence[Node], roots: Sequence[Node]) -> set[Node]:
-    """Sums used by one sum alone, and likewise products: making each would take quadratic time."""
+def uses_of(order: Sequence[Node], roots: Sequence[Node]) -> dict[Node, list[str]]:
+    """For each node of a walk, the operation of each of its users, or "root"."""
     users: dict[Node, list[str]] = {root: ["root"] for root in roots}
     for node in order:
         for arg in node.args:
             users.setdefault(arg, []).append(node.op)
-    return {node for node in order if node.op in (Op.ADD, Op.MUL) and users[node] == [node.op]}
+    return users
 
 
 def _chain(node: Node, inner: set[Node]) -> list[Node]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.show.rewriting import rewritten
 
 
 def extremum(node: Node) -> tuple[str, tuple[Node, ...]] | None:
@@ -76,7 +75,7 @@ def _with_wraps_as(roots: Sequence[Node], form: Callable[[Node, Node], Node]) ->
             return form(new.args[2], new.args[1] - new.args[2])
         return g.TRUE if old in holding else new
 
-    return rewritten(roots, rule)
+    return g.rewrite(roots, rule, steps=True)
 
 
 def _is_wrap(node: Node) -> bool:

@@ -20,7 +20,7 @@ from symgrad.functions.forms import read_form
 from symgrad.functions.template import Template
 from symgrad.graph import Node, Op
 from symgrad.rewrite.deltas import exists
-from symgrad.show.expression import constant_to_sympy
+from symgrad.show.expression import constant_to_sympy, uses_of
 from symgrad.show.ranges import extents_in, without_empty_cases
 from symgrad.show.terms import Summand, product, summands, term_of, tidy, total
 
@@ -66,22 +66,24 @@ def _with_named_operands(node: Node) -> Node:
 
 def _through_names(roots: Sequence[Node]) -> list[Node]:
     """A slope may use what the user named without going through the name."""
-    order = g.walk(roots)
-    names = {node.args[0]: node for node in order if node.op is Op.NAME}
+    names = {node.args[0]: node for node in g.walk(roots) if node.op is Op.NAME}
     names |= {a.args[0]: n for a, n in names.items() if a.op is Op.BUILD and _uses_all_axes(a)}
     names = {
         a: n for a, n in names.items() if not a.plain and a.op not in (Op.INPUT, Op.READ, Op.NAME)
     }
     bare: dict[Node, Node] = {}
-    shown: dict[Node, Node] = {}
-    for node in order:
-        source = bare if node.op is Op.NAME or (node.op is Op.BUILD and node in names) else shown
-        bare[node] = shown[node] = g.rebuild(node, [source[arg] for arg in node.args])
-        if name := names.get(node):
-            value = bare[node] if node is name.args[0] else g.build(name.shape, bare[node])
-            named = g.name(value, name.label)
-            shown[node] = named if node is name.args[0] else g.element(named)
-    return [shown[root] for root in roots]
+
+    def rule(node: Node, new: Node) -> Node:
+        if node.op is Op.NAME or (node.op is Op.BUILD and node in names):
+            new = g.rebuild(node, [bare[arg] for arg in node.args])
+        bare[node] = new
+        if not (name := names.get(node)):
+            return new
+        if node is name.args[0]:
+            return g.name(new, name.label)
+        return g.element(g.name(g.build(name.shape, new), name.label))
+
+    return g.rewrite(roots, rule)
 
 
 def _uses_all_axes(array: Node) -> bool:
@@ -192,24 +194,19 @@ def _by_entry(array: Node, indices: Sequence[Node]) -> Node:
 
 
 def _tidied(roots: Sequence[Node], length: _Lengths) -> list[Node]:
-    order = g.walk(roots)
-    users: dict[Node, list[str]] = {root: ["root"] for root in roots}
-    for node in order:
-        for arg in node.args:
-            users.setdefault(arg, []).append(node.op)
-    done: dict[Node, Node] = {}
-    for node in order:
-        args = [done[arg] for arg in node.args]
-        new = _simpler(g.rebuild(node, args))
+    users = uses_of(g.walk(roots), roots)
+
+    def rule(node: Node, new: Node) -> Node:
+        new = _simpler(new)
         # The inside of a sum waits for the whole, so that its grouping makes no difference.
         if not (node.op is Op.ADD and users[node] == [Op.ADD]) or length(new) > _LONGEST_EARLY:
             new = tidy(new)
         most = _SHARED_EARLY if len(users[node]) > 1 else _LONGEST_EARLY
         is_part = users[node] not in (["root"], [Op.NAME], [Op.BUILD]) and new.dtype != g.TUPLE
-        if is_part and length(new) > most and not _is_listed(new):
-            new = _named(new, Hint())
-        done[node] = new
-    return [done[root] for root in roots]
+        is_long = is_part and length(new) > most and not _is_listed(new)
+        return _named(new, Hint()) if is_long else new
+
+    return g.rewrite(roots, rule)
 
 
 def _is_listed(node: Node) -> bool:
@@ -317,9 +314,7 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
                 within = own if node.op is not Op.REDUCE else parts(own[0])
                 inside.update(identity(part) for part in within if part.op is Op.REDUCE)
 
-    done: dict[Node, Node] = {}
-    for node in g.walk(roots):
-        new = g.rebuild(node, [done[arg] for arg in node.args])
+    def rule(node: Node, new: Node) -> Node:
         if node.op is Op.NAME and identity(g.peek(g.element(node.args[0]))) in hints:
             new = new.args[0] if isinstance(node.label, Hint) else new  # its body has the name
         elif node.op is Op.READ:
@@ -333,8 +328,9 @@ def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
             if key in hints or key in inside or (is_real and is_shared):
                 hint = hints.get(key, Hint())
                 new = _named(new, Hint("z") if not hint.letter and _is_linear(new) else hint)
-        done[node] = new
-    return [done[root] for root in roots]
+        return new
+
+    return g.rewrite(roots, rule)
 
 
 def _is_ours(node: Node) -> bool:

@@ -13,7 +13,6 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.show.precise import Point, as_variables, is_rough
-from symgrad.show.rewriting import rewritten
 from symgrad.show.scalars import Expansion, TooLargeError
 
 
@@ -63,7 +62,7 @@ def _with_zero(roots: Sequence[Node], shifts: Sequence[Node]) -> list[Node]:
             return g.TRUE
         return node
 
-    marked = g.transform(rewritten(roots, marks.get), unselected)
+    marked = g.transform(g.rewrite(roots, marks.get, steps=True), unselected)
     return g.transform(marked, lambda node: g.ZERO if node in every else node)
 
 
@@ -77,7 +76,7 @@ def _traced(roots: Sequence[Node], shifts: Sequence[Node]) -> tuple[list[Node], 
     def traced(old: Node, new: Node) -> Node:
         return g.intern(Op.NAME, (new,), numbers[old], g.REAL) if old in numbers else new
 
-    return rewritten(roots, traced), set(numbers.values())
+    return g.rewrite(roots, traced, steps=True), set(numbers.values())
 
 
 def _agree(these: Sequence[Node], untried: set[int], those: Sequence[Node]) -> bool:

@@ -77,21 +77,21 @@ def call_name(site: g.Site) -> str:
 
 
 def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
-    done: dict[Node, Node] = {}
     opened: dict[Node, list[Node] | None] = {}
     order = g.walk(roots)
     factors = [n for n in order if n.op is Op.CALL and isinstance(n.site.routine, lapack.Factorise)]
     singular = g.dependents([n for n in order if n.op is not Op.CALL], factors)
-    for node in order:
-        new = g.rebuild(node, [done[arg] for arg in node.args])
+
+    def rule(node: Node, new: Node) -> Node:
         if node.op is Op.REDUCE and node.kind == "any" and node in singular:
             new = g.FALSE
         elif node.op in (Op.SCAN, Op.CALL):
             opened[node] = _scan(new, recurrences) if node.op is Op.SCAN else _call(new)
         elif node.op is Op.RESULT and (results := opened[node.args[0]]):
             new = results[node.number]
-        done[node] = new
-    return [done[root] for root in roots]
+        return new
+
+    return g.rewrite(roots, rule)
 
 
 def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:

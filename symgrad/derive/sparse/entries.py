@@ -246,15 +246,10 @@ def listed(found: Entries, join: Join, table: Node) -> Entries:
         return sum(not node.free.isdisjoint(group) for group in groups) > 1
 
     # An array over several groups would be as large as all the loops together.
-    fields = list(found[1:])
-    while True:
-        done: dict[Node, Node] = {}
-        for node in g.walk(fields, is_wide):
-            new = g.rebuild(node, [done[arg] for arg in node.args]) if is_wide(node) else node
-            done[node] = g.peek(new) if is_wide(node) else new
-        if all(done[field] is field for field in fields):
-            break
-        fields = [done[field] for field in fields]
+    fields, before = list(found[1:]), None
+    while fields != before:
+        before = fields
+        fields = g.rewrite(fields, lambda n, new: g.peek(new) if is_wide(n) else new, enter=is_wide)
     point = g.index(0, table.shape[1])
     indices = [i for group in join.groups for i in group]
     mapping = {i: g.read(table, (k, point)) for k, i in enumerate(indices)}

@@ -29,9 +29,8 @@ _LOGARITHMS |= {"asinh", "acosh", "lgamma", "loggamma", "log_power", "ndtri", "e
 
 
 def with_exact_zeros(roots: Sequence[Node]) -> list[Node]:
-    order = g.walk(roots, lambda node: node.op != "derived")
     groups: dict[tuple[Node, ...], list[Node]] = {}
-    for node in order:
+    for node in g.walk(roots, lambda node: node.op != "derived"):
         if node.op == "derived":
             groups.setdefault(node.args[2:], []).append(node)
     if len(groups) > MOST_APART:
@@ -41,11 +40,7 @@ def with_exact_zeros(roots: Sequence[Node]) -> list[Node]:
     for probes, marks in groups.items():
         values = [mark.args[0] for mark in marks]
         done |= {mark: p.value for mark, p in zip(marks, _Constancy(values, probes).run(values))}
-    for node in order:
-        if node not in done:
-            new = g.rebuild(node, [done[arg] for arg in node.args])
-            done[node] = g.in_step(new, with_exact_zeros)
-    return [done[root] for root in roots]
+    return g.rewrite(roots, done=done, steps=with_exact_zeros)
 
 
 class _Constancy(Accompanying):

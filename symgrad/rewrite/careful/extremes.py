@@ -145,11 +145,11 @@ def _is_source(node: Node) -> bool:
 
 def squares_under(total: Node) -> list[Node]:
     """The operations of a sum of squares, down to the squares."""
+    return g.walk([total], _is_above_squares)
 
-    def enter(node: Node) -> bool:
-        return node.dtype == g.REAL and node.op in _SUMMING and not _is_square(node)
 
-    return g.walk([total], enter)
+def _is_above_squares(node: Node) -> bool:
+    return node.dtype == g.REAL and node.op in _SUMMING and not _is_square(node)
 
 
 _SUMMING = {
@@ -169,10 +169,5 @@ def _has_squares(total: Node) -> bool:
 
 def _sum_of_sizes(total: Node) -> Node:
     """The sum of squares with absolute values in their place: 0 only if every term is."""
-    done: dict[Node, Node] = {}
-    for node in squares_under(total):
-        if _is_square(node):
-            done[node] = make("abs", node.args[0])
-        else:
-            done[node] = g.rebuild(node, [done.get(arg, arg) for arg in node.args])
-    return done[total]
+    sizes = {node: make("abs", node.args[0]) for node in squares_under(total) if _is_square(node)}
+    return g.rewrite([total], enter=_is_above_squares, done=sizes)[0]

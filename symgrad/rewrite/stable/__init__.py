@@ -125,13 +125,12 @@ def _rewrite(
     finished = _without_series(patterns, order) if rules is _SERIES else set()
     # A derivative that is called in a formula has its stable forms.
     finished |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
-    done: dict[Node, Node] = {}
-    for node in order:
-        new = g.rebuild(node, [done[arg] for arg in node.args])
-        new = g.in_step(new, lambda step: _rewrite(patterns, step, rules))
+
+    def improved(node: Node, new: Node) -> Node:
         op = new.op
         for rule in () if node in finished else rules.get(op, ()):
             if op not in _CHAINS.get(rule, ()) or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
-        done[node] = new
-    return [done[root] for root in roots]
+        return new
+
+    return g.rewrite(roots, improved, steps=lambda step: _rewrite(patterns, step, rules))

@@ -95,13 +95,11 @@ def with_exits(
     """
     done: dict[Node, Node] = {}
 
-    def rebuilt(nodes: Sequence[Node], has_exits: bool) -> list[Node]:
-        for node in g.walk(nodes, done=done):
-            new = g.in_step(g.rebuild(node, [done[arg] for arg in node.args]), in_step)
+    def rule(node: Node, new: Node) -> Node:
+        if node in found and (parts := resolved(node)):
             done[node] = new
-            if has_exits and node in found and (parts := resolved(node)):
-                where, value = rebuilt(parts, False)
-                done[node] = g.select(where, value, new)
-        return [done[node] for node in nodes]
+            where, value = g.rewrite(parts, done=done, steps=in_step)
+            return g.select(where, value, new)
+        return new
 
-    return rebuilt(roots, True)
+    return g.rewrite(roots, rule, done=done, steps=in_step)

@@ -93,16 +93,15 @@ class Region:
     def __init__(self, formula: Node, inside: Container[Node]) -> None:
         #: What each variable stands for.
         self.leaves: dict[Node, Node] = {}
-        done: dict[Node, Node] = {}
-        for node in g.walk([formula], inside.__contains__):
-            if node in inside:
-                done[node] = g.rebuild(node, [done[arg] for arg in node.args])
-            elif node.op is Op.CONST or (node.op is Op.INPUT and isinstance(node.identity, Side)):
-                done[node] = node
-            else:
-                done[node] = g.variable(("leaf", len(self.leaves)), node.dtype)
-                self.leaves[done[node]] = node
-        self.formula = done[formula]
+
+        def rule(node: Node, new: Node) -> Node:
+            is_side = node.op is Op.INPUT and isinstance(node.identity, Side)
+            if node not in inside and node.op is not Op.CONST and not is_side:
+                new = g.variable(("leaf", len(self.leaves)), node.dtype)
+                self.leaves[new] = node
+            return new
+
+        [self.formula] = g.rewrite([formula], rule, enter=inside.__contains__)
 
     def restored(self, *formulas: Node) -> list[Node]:
         """Formulas in the variables, as formulas in what those stand for."""

@@ -21,13 +21,10 @@ def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
     rare = [node for node in order if node.op is Op.RARE and f.needs(node)]
     if not rare:
         return
-    usual = dict.fromkeys(rare, g.FALSE)
-    for node in filter(g.dependents(order, rare).__contains__, order):
-        if node not in usual:
-            usual[node] = g.rebuild(node, [usual.get(arg, arg) for arg in node.args])
-    changed = [root for root in dict.fromkeys(roots) if root in usual]
-    tests = [usual.get(node.args[0], node.args[0]) for node in rare]
-    values = f.all([*(usual[root] for root in changed), *tests])
+    usual, affected = dict.fromkeys(rare, g.FALSE), g.dependents(order, rare)
+    changed = [root for root in dict.fromkeys(roots) if root in affected]
+    wanted = [*changed, *(node.args[0] for node in rare)]
+    values = f.all(g.rewrite(wanted, enter=affected.__contains__, done=usual))
     slots = []
     for root, value in zip(changed, values):
         value = w.splat(value, f.lanes if f.vector in root.free else 1)
