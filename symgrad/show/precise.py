@@ -19,6 +19,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.base.budget import checkpoint
 from symgrad.functions import FUNCTIONS, row_of, row_values
 from symgrad.graph import Node, Op
 from symgrad.routines.blackbox.meter import metered
@@ -271,6 +272,7 @@ class Point:
             elif op in _COMPOSED:
                 result = _COMPOSED[op](mp, *args)
             elif node in self._rough:
+                checkpoint()
                 result = mp.mpf(float(metered(row_values)(row_of(node), *map(np.float64, args))))
             else:
                 result = self._evaluated(row_of(node).sympy(*map(self._exact, args)))
@@ -295,6 +297,7 @@ class Point:
         routine, shapes = node.pair
         flat = tuple(map(float, args))
         if (routine, shapes, flat) not in self._calls:
+            checkpoint()
             operands: list[np.ndarray] = []
             start = 0
             for shape in shapes:

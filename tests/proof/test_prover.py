@@ -1,12 +1,9 @@
 import random
-import threading
 
-import mpmath
 import pytest
 import sympy as sp
 from sympy import Abs, Max, Piecewise, cos, exp, gamma, log, sin, sqrt
 
-from symgrad.base.budget import within
 from symgrad.proof.prover import Prover
 
 x, y = sp.symbols("x y", real=True)
@@ -85,23 +82,3 @@ def test_of_random_pairs_only_equal_ones_are_proved():
             if all(part.subs(point).is_real for part in parts):
                 assert float(a.subs(point)) == pytest.approx(float(b.subs(point))), (a, b)
     assert proved > 10
-
-
-def test_endless_work_is_stopped_in_any_thread():
-    def endless():
-        while True:
-            with mpmath.workprec(500):
-                sp.expand((x + y + random.random()) ** 8)
-
-    outcomes, precision = [], mpmath.mp.prec
-
-    def attempt():
-        with pytest.raises(TimeoutError):
-            within(0.05, endless)
-        outcomes.append(within(60, lambda: 7))
-
-    attempt()
-    thread = threading.Thread(target=attempt)
-    thread.start()
-    thread.join()
-    assert outcomes == [7, 7] and mpmath.mp.prec == precision

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.budget import checkpoint
 from symgrad.functions import row_of, row_values
 from symgrad.graph import Node, Op
 
@@ -48,6 +49,7 @@ _QUICK |= {"logaddexp", "xlogy", "xlog1py", "rel_entr", "beta", "betaln", "fma",
 
 def evaluate(order: Sequence[Node], values: dict[Node, Any], rough: Container[Node] = ()) -> None:
     """Adds the nodes of a walk to the values of its leaves. Integers are floats here."""
+    checkpoint()
     for node in order:
         if node not in values:
             is_unknown = node in rough or node.op in (Op.OPAQUE, Op.OUTCOME)
