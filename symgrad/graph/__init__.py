@@ -28,6 +28,7 @@ from symgrad.graph.arrays import (
     variable,
 )
 from symgrad.graph.batching import batch
+from symgrad.graph.chains import Sum, as_product, as_sum, divisor_of, powers
 from symgrad.graph.integers import (
     FALSE,
     TRUE,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from symgrad import graph as g
@@ -90,14 +91,10 @@ def without_deltas(node: Node) -> Node:
 
 def summands(node: Node, most: int = 4096) -> list[Node]:
     """The terms of a sum with an index in it. The last ones may be sums still."""
-    found: list[Node] = []
-    stack = [(node, False)]
-    while stack:
-        part, negative = stack.pop()
-        if part.op is Op.NEG:
-            stack.append((part.args[0], not negative))
-        elif part.op is Op.ADD and part.free and len(found) + len(stack) < most:
-            stack += [(arg, negative) for arg in part.args[::-1]]
-        else:
-            found.append(-part if negative else part)
-    return found
+    opened = itertools.count(1)
+
+    def view(part: Node) -> Node | None:
+        is_whole = part.op is Op.ADD and not (part.free and next(opened) <= most)
+        return None if is_whole else part
+
+    return list(g.as_sum(node, view).terms)

@@ -30,9 +30,7 @@ class Summand(NamedTuple):
         return bool(self.coefficient.value < 0)
 
     def times(self, other: Summand) -> Summand:
-        factors = dict(self.factors)
-        for factor, power in other.factors.items():
-            factors[factor] = factors.get(factor, 0) + power
+        factors = g.powers([*self.factors.items(), *other.factors.items()])
         kept = {factor: power for factor, power in factors.items() if power}
         return Summand(_exact(self.coefficient * other.coefficient), kept, self.guard & other.guard)
 
@@ -58,11 +56,10 @@ def term_of(node: Node) -> Summand:
             coefficient = _exact(coefficient * g.powi(_exact(part), power))
             if coefficient.op is not Op.CONST:  # too high a power to fold
                 return Summand(g.ONE, {node: 1})
-        elif op in (Op.MUL, Op.DIV):
-            stack += [(args[0], power), (args[1], power if op is Op.MUL else -power)]
-        elif op is Op.NEG:
-            coefficient = -coefficient if power % 2 else coefficient
-            stack.append((args[0], power))
+        elif op in (Op.MUL, Op.DIV, Op.NEG):
+            sign, parts = g.as_product(part)
+            coefficient = -coefficient if sign < 0 and power % 2 else coefficient
+            stack += [(factor, side * power) for factor, side in parts]
         elif op is Op.POWI or (op == "sqrt" and power % 2 == 0):
             stack.append((args[0], power * part.exponent if op is Op.POWI else power // 2))
         elif op is Op.SELECT and power > 0 and any(g.is_value(arg, 0) for arg in args[1:]):
@@ -76,15 +73,7 @@ def term_of(node: Node) -> Summand:
 
 def summands(node: Node) -> list[Summand]:
     """A sum, taken apart."""
-    found, stack = [], [(node, False)]
-    while stack:
-        part, minus = stack.pop()
-        if part.op in (Op.ADD, Op.NEG):
-            stack += [(arg, minus != (part.op is Op.NEG)) for arg in part.args]
-        else:
-            term = term_of(part)
-            found.append(term._replace(coefficient=-term.coefficient) if minus else term)
-    return found
+    return [term_of(part) for part in reversed(g.as_sum(node).terms)]
 
 
 @functools.lru_cache(1 << 14)

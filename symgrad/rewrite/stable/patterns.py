@@ -7,6 +7,7 @@ built arrays. They never look through a name: the user may ask for the gradient 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -22,22 +23,6 @@ Factors = list[tuple[Node, int]]
 
 #: How far one match reads. Past these a part counts as a whole, which is always correct.
 _MOST_TERMS, _FEWEST_PARTS, _MOST_FACTORS, _MOST_ARRAYS = 4096, 8, 64, 24
-
-
-class Sum(NamedTuple):
-    """Terms with their signs, and the order in which they are added."""
-
-    terms: Sequence[Node]
-    #: In postfix order: True takes the next term, False adds the last two values.
-    steps: Sequence[bool]
-
-    def node(self, terms: Iterable[Node]) -> Node:
-        """Other terms, added in the same order: the user may have chosen it so that some cancel."""
-        stack: list[Node] = []
-        waiting = iter(terms)
-        for takes in self.steps:
-            stack.append(next(waiting) if takes else stack.pop() + stack.pop())
-        return stack[0]
 
 
 class Product(NamedTuple):
@@ -71,7 +56,7 @@ class Patterns:
     def __init__(self, size: int) -> None:
         self._kinds: dict[Node, Kinds] = {}
         self._peeked: dict[Node, Node] = {}
-        self._sums: dict[Node, Sum] = {}
+        self._sums: dict[Node, g.Sum] = {}
         self._products: dict[Node, Product] = {}
         #: What the rules keep: outlines, terms that may cancel, squares, and split sums.
         self.outlines: dict[Node, Any] = {}
@@ -111,64 +96,51 @@ class Patterns:
         base = fixed_base(node)
         return node.args[-1] * log_of_constant(base) if base else node.args[0]
 
-    def sum(self, node: Node) -> Sum:
+    def sum(self, node: Node) -> g.Sum:
         if node in self._sums:
             return self._sums[node]
-        terms: list[Node] = []
-        steps: list[bool] = []
-        stack: list[tuple[Node | None, bool]] = [(node, False)]
         seen: set[Node] = set()
-        most, arrays = _FEWEST_PARTS if self.is_spent else _MOST_TERMS, 0
-        while stack:
-            term, negative = stack.pop()
-            if term is None:
-                steps.append(False)
-                continue
+        most, arrays = _FEWEST_PARTS if self.is_spent else _MOST_TERMS, itertools.count(1)
+
+        def view(term: Node) -> Node | None:
             # A sum that occurs twice is opened once: formulas that double at each step are common.
-            opens = head(term).op in (Op.ADD, Op.NEG) and term not in seen and len(seen) < most
-            if opens and (term.op is not Op.READ or (arrays := arrays + 1) <= _MOST_ARRAYS):
-                seen.update([term] if head(term).op is Op.ADD else [])
-                term = self.peek(term)
-            if opens and term.op is Op.NEG:
-                stack.append((term.args[0], not negative))
-            elif opens and term.op is Op.ADD:
-                stack += [(None, False), (term.args[1], negative), (term.args[0], negative)]
-            else:
-                terms.append(-term if negative else term)
-                steps.append(True)
-        self.spend(len(terms))
-        self._sums[node] = Sum(terms, steps)
-        return self._sums[node]
+            if head(term).op not in (Op.ADD, Op.NEG) or term in seen or len(seen) >= most:
+                return None
+            if term.op is Op.READ and next(arrays) > _MOST_ARRAYS:
+                return None
+            seen.update([term] if head(term).op is Op.ADD else [])
+            return self.peek(term)
+
+        self._sums[node] = found = g.as_sum(node, view)
+        self.spend(len(found.terms))
+        return found
 
     def product(self, node: Node) -> Product:
         """The factors of a product. A power of one stays whole: its parts may overflow."""
         if node in self._products:
             return self._products[node]
-        constants: list[tuple[Node, int]] = []
-        factors: list[tuple[Node, int]] = []
-        sign, stack, steps = 1, [(node, 1)], 0
-        most = 2 * (_FEWEST_PARTS if self.is_spent else _MOST_FACTORS)
-        while stack:
-            factor, side = stack.pop()
-            top, steps = head(factor), steps + 1
-            is_power = top.op is Op.POWI and head(top.args[0]).op not in (*PRODUCT_OPS, Op.POWI)
-            if (top.op in (*PRODUCT_OPS, Op.CONST) or is_power) and steps < most:
-                factor = self.peek(factor)
-            if factor.op is Op.CONST and not is_extreme(factor):
-                constants.append((factor, side))
-            elif factor.op is Op.POWI and is_power:
-                factors.append((factor.args[0], side * factor.exponent))
-            elif factor.op not in PRODUCT_OPS or steps >= most:
-                factors.append((factor, side))
-            elif factor.op is Op.NEG:
-                sign = -sign
-                stack.append((factor.args[0], side))
+        most, steps = 2 * (_FEWEST_PARTS if self.is_spent else _MOST_FACTORS), itertools.count(1)
+
+        def view(part: Node) -> Node | None:
+            is_open = head(part).op in (*PRODUCT_OPS, Op.CONST) or _is_power(head(part))
+            return self.peek(part) if next(steps) < most and is_open else None
+
+        sign, parts = g.as_product(node, view)
+        constants, factors = Factors(), Factors()
+        for part, side in parts:
+            if part.op is Op.CONST and not is_extreme(part):
+                constants.append((part, side))
             else:
-                stack.append((factor.args[1], -side if factor.op is Op.DIV else side))
-                stack.append((factor.args[0], side))
+                factors.append(
+                    (part.args[0], side * part.exponent) if _is_power(part) else (part, side)
+                )
         self.spend(len(factors) - 1)
         self._products[node] = product = Product(sign, constants, factors)
         return product
+
+
+def _is_power(node: Node) -> bool:
+    return node.op is Op.POWI and head(node.args[0]).op not in (*PRODUCT_OPS, Op.POWI)
 
 
 def signature(factors: Iterable[tuple[Node, int]]) -> frozenset[tuple[Node, bool, int]]:
