@@ -51,6 +51,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     ended, precision, outer = threading.Event(), mpmath.mp.prec, _current.deadline
 
     def block() -> T:
+        checkpoint()
         with contextlib.suppress(RuntimeError):  # with no thread to spare, only checkpoints count
             _thread.start_new_thread(_Watch(seconds, sys._getframe(), ended).run, ())
         return work()
@@ -68,7 +69,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 def checkpoint() -> None:
     """Ends the work if its time is up: for loops that spend it all outside the interpreter."""
-    if _current.deadline < math.inf and clock() > _current.deadline:
+    if _current.deadline < math.inf and clock() >= _current.deadline:
         raise _Expired
 
 

@@ -31,7 +31,9 @@ TUNINGS = {
         "MOST_INLINED": 1,
     },
 }
-_COMPILER = tuple(f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "backends.cpu.llvm"))
+_COMPILER = tuple(
+    f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "backends.cpu.llvm")
+)
 
 
 def tuning_for(seed):

@@ -9,6 +9,7 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
+from symgrad import compile as compiler
 from symgrad import functions
 from symgrad import graph as g
 from symgrad.program import calling, checking, making
@@ -101,7 +102,8 @@ def test_a_wrong_derivative_rule_is_caught(monkeypatch):
 
 def test_a_wrong_stable_form_is_caught(monkeypatch):
     rule = lambda node: functions.make("expm1", *node.args) if node.op == "exp" else node
-    monkeypatch.setattr(making, "stabilise", lambda roots: g.transform(roots, rule))
+    faulty = compiler.Pass("faulty", lambda roots: g.transform(roots, rule))
+    monkeypatch.setattr(compiler, "FORMULA_PASSES", [faulty])
     report = wave().grad(x).check()
     assert not report.ok and not report.proved
 
