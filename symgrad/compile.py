@@ -38,8 +38,8 @@ from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite import exact
 from symgrad.rewrite.careful import Doubts, with_care
 from symgrad.rewrite.inline import inline_cheap, inline_views
-from symgrad.rewrite.linalg import unroll_matrices
 from symgrad.rewrite.requirements import program_of
+from symgrad.rewrite.routines import unroll_routines
 from symgrad.rewrite.simplify import is_straight, simplify
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
@@ -58,7 +58,7 @@ FORMULA_PASSES = [
 ]
 #: On all that a kernel computes.
 KERNEL_PASSES = [
-    Pass("write out small matrices", unroll_matrices),
+    Pass("write out small matrices", unroll_routines),
     Pass("simplify", simplify),
 ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,15 +12,56 @@ from symgrad.graph.node import Node, Shape
 from symgrad.graph.ops import DType
 
 Type: TypeAlias = tuple[DType, Shape]
+#: None stands for zero.
+Cotangents: TypeAlias = Sequence[Node | None]
+#: For each operand, the batch axes that lead its own shape, in increasing order.
+Leading: TypeAlias = Sequence[tuple[int, ...]]
+
+
+class RoutineSource(NamedTuple):
+    """A routine in stand-alone source. None says that a language has no form of it.
+
+    A source holds functions with a blank line between them. Their names start with `_` in Python
+    and `sg_` in C, and no other function may bear one. The first is called at each point of the
+    batch, with the integers and then the flat operands, results and work arrays.
+    """
+
+    python: str | None = None
+    c: str | None = None
+    #: Lengths and options.
+    integers: Sequence[Node] = ()
+    #: The shapes of the arrays of reals that it needs to work in.
+    work: Sequence[Shape] = ()
 
 
 class Routine(ABC):
     """Code outside the graph, such as LAPACK or a user's black box.
 
-    Routines that do the same must compare equal, since they are part of a node's identity.
+    It needs `result_types`, `evaluate` and `pullback`; the rest has defaults. Routines that do the
+    same must compare equal, since they are part of a node's identity: make it a frozen dataclass.
     """
 
-    name: str
+    #: What pickles call this class, and then what older ones did. They store its fields by name.
+    tags: ClassVar[tuple[str, ...]] = ()
+    #: Whether `formula()` gives a call a line of its own or writes it where it is used. A hidden
+    #: one serves routines that are `shown` without it, and tests of its results for failure.
+    display: ClassVar[Literal["line", "inline", "hidden"]] = "line"
+    #: Whether it does nothing with its operands but compare them, as it could integers.
+    only_compares: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def title(self) -> str:
+        """As the subject of a message."""
+        return self.name
+
+    @property
+    def label(self) -> str:
+        """In a formula or a drawing."""
+        return self.name
 
     @abstractmethod
     def result_types(self, shapes: Sequence[Shape]) -> list[Type]:
@@ -35,14 +76,49 @@ class Routine(ABC):
         self,
         operands: Sequence[Node],
         results: Sequence[Node],
-        cotangents: Sequence[Node | None],
+        cotangents: Cotangents,
         wanted: Sequence[bool],
-    ) -> Sequence[Node | None]:
-        """The cotangent of each wanted operand, without batch axes. None stands for zero.
+    ) -> Cotangents:
+        """The cotangent of each wanted operand, without batch axes.
 
         Forward mode is the pullback of this graph with respect to the cotangents.
         """
 
+    def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
+        """Formulas for a kernel to compute instead, if it is small. They are not differentiated.
+
+        The operands lead with the batch, with length 1 where they lack an axis. So may the results.
+        """
+        return None
+
     def native(self, precision: np.dtype[Any]) -> Any:
         """A compiled form that needs no interpreter, if any: see `backends.cpu.routines`."""
         return None
+
+    def elementwise(self, elements: Sequence[Node]) -> Sequence[Node] | None:
+        """For export: an element of each result, if it needs only that element of each operand."""
+        return None
+
+    def exported(self, types: Sequence[Type]) -> RoutineSource:
+        """For export, given the operands' types without batch axes."""
+        return RoutineSource()
+
+    def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
+        """The results for SymPy and for proofs. Both sides are nested tuples of scalar nodes."""
+        return None
+
+    def shown(
+        self, operands: Sequence[Node], batch: Shape, leading: Leading
+    ) -> Sequence[Node] | None:
+        """The results as `formula()` shows them, if not as this call."""
+        return None
+
+    @property
+    def users_code(self) -> Sequence[Any]:
+        """The user's callables behind it, whose constants tell `check()` where to look."""
+        return ()
+
+    @property
+    def has_users_vjp(self) -> bool:
+        """Whether its pullback is the user's, and so may fail to be linear in the cotangents."""
+        return False

@@ -21,7 +21,7 @@ from symgrad.derive.marking import Marker, with_order_raised
 from symgrad.derive.reverse import pullback
 from symgrad.functions.marks import unmarked
 from symgrad.graph import Node, Op, Program
-from symgrad.graph.opaque import Type
+from symgrad.graph.routine import Type
 from symgrad.graph.sizes import bind_sizes
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program.arguments import as_numbers, for_kernel

@@ -96,7 +96,7 @@ def _program(routine: BoxCaller, given: Definition, meaning: str) -> Program:
     """A derivative that is a Function, in the sizes of the signature."""
     shapes, role = (
         routine.operand_shapes(),
-        f"The {routine.box.rule} of the {routine.title}",
+        f"The {routine.box.rule} of the {routine.noun}",
     )
     slots = [slot for parameter in given.arguments.parameters for slot in parameter.slots]
     if len(slots) != len(shapes):

@@ -7,7 +7,9 @@ The tags and the field names of `RECORDS` are stored data. To rename a field, ad
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +17,8 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad import routines
 from symgrad.base.errors import UnsupportedError
-from symgrad.frontend.numpy import ordering
 from symgrad.frontend.sympy import user_functions
 from symgrad.functions import precise
 from symgrad.functions.table import OPERATIONS
@@ -27,13 +29,23 @@ from symgrad.program.arguments import Numbers
 from symgrad.program.binding import frozen
 from symgrad.program.definition import Definition
 from symgrad.program.sparse.carriers import Layout
-from symgrad.routines import blackbox
-from symgrad.routines.blackbox import callback, differences, signature
-from symgrad.routines.linalg import cofactors, lapack
+from symgrad.routines.blackbox import callback, signature
 
 FORMAT = 1
 
+
+def _routines() -> dict[str, type]:
+    """The library's routines by their tags. The tag to write comes last."""
+    for module in pkgutil.iter_modules(routines.__path__, f"{routines.__name__}."):
+        importlib.import_module(module.name)
+    kinds: list[type] = [g.Routine]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return {tag: kind for kind in kinds for tag in reversed(vars(kind).get("tags", ()))}
+
+
 RECORDS: dict[str, Any] = {
+    **_routines(),
     "program": g.Program,
     "check": g.Check,
     "complaint": g.Diagnostic,
@@ -50,22 +62,6 @@ RECORDS: dict[str, Any] = {
     "partial": precise.Partial,
     "box": callback.Box,
     "box.signature": signature.Signature,
-    "box.forward": blackbox.Forward,
-    "box.vjp": blackbox.Backward,
-    "box.jacobian": blackbox.Jacobian,
-    "box.probe": differences.Probe,
-    "box.search": differences.Search,
-    "lu": lapack.Factorise,
-    "solve": lapack.Solve,
-    "slogdet": lapack.Slogdet,
-    "det": lapack.Determinant,
-    "cholesky": lapack.Cholesky,
-    "eigh": lapack.Eigh,
-    "over_gaps": lapack.OverGaps,
-    "eigh.gaps": lapack.OverGaps,
-    "cofactors": cofactors.Cofactors,
-    "argsort": ordering.Argsort,
-    "searchsorted": ordering.Searchsorted,
 }
 #: Fields that are stored under another name.
 _STORED_AS = {"diagnostic": "complaint", "inherits_axes": "follows"}

@@ -29,7 +29,6 @@ _PASSING |= {"floor", "ceil", "trunc", "rint"}
 _ORDERING = {"abs", "maximum", "minimum"}
 _REMAINDERS = {"mod", "fmod", "floor_divide"}
 _TESTS = {Op.LT, Op.LE, Op.EQ, Op.TO_INT}
-_SEARCHES = {"argsort", "searchsorted"}
 _WHOLE = {Op.ADD, Op.NEG, Op.MUL, Op.POWI, "pow", Op.REDUCE, *_PASSING, *_ORDERING, *_REMAINDERS}
 
 #: The bits of a size, and those up to which only a remainder is worth another kernel.
@@ -129,7 +128,8 @@ class _Survey:
         op = node.op
         if op is Op.CALL:
             reals = [a for a in _values(node) if a.dtype == g.REAL]
-            return node.site.name in _SEARCHES and bool(reals) and self.whole.keys() >= set(reals)
+            are_whole = bool(reals) and self.whole.keys() >= set(reals)
+            return node.site.routine.only_compares and are_whole
         if op not in _TESTS and (op not in _WHOLE or node.dtype != g.REAL):
             return False
         return all(a in self.whole for a in _values(node)) and (

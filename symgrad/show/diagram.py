@@ -12,7 +12,6 @@ from symgrad.graph import Node, Op
 from symgrad.show.expression import index_names
 from symgrad.show.notation import BIG, Text
 from symgrad.show.text import PlainText
-from symgrad.show.unfolding import call_name
 
 #: A graph with more values than this collapses to its named ones, and shows no more of those.
 _MOST_VALUES, _MOST_NAMES = 40, 100
@@ -65,7 +64,7 @@ class Diagram:
         region = self._regions.get(vertex, [])
         inside = [node for node in region if node is vertex or node not in self.values]
         opaque = [n for n in inside if n.dtype == g.TUPLE]
-        routines = [call_name(n.site) if n.op is Op.CALL else "scan" for n in opaque]
+        routines = [n.site.routine.label if n.op is Op.CALL else "scan" for n in opaque]
         if routines or not 0 < len(region) <= 60:
             return routines[-1] if routines else None
         slots = {n: g.placeholder(n.dtype, n.shape) for n in region if n not in inside}

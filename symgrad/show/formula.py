@@ -18,7 +18,7 @@ from symgrad.show.notation import Case, Notation
 from symgrad.show.ranges import extents_in, without_empty_cases
 from symgrad.show.terms import Summand, is_banded, product, summands
 from symgrad.show.text import PlainText
-from symgrad.show.unfolding import call_name, matrix_function, rows_of, unfold
+from symgrad.show.unfolding import is_inline, rows_of, unfold
 
 
 class Label(NamedTuple):
@@ -111,7 +111,7 @@ class Sheet:
             used = [self.recurrences[node] for node in found if node in self.recurrences]
             roots = [part for own in used for part in (own.first, own.steps)]
         lines = [n for n in order if n.op in (Op.NAME, Op.RESULT, Op.DATA) or n in self.recurrences]
-        return [node for node in lines if not matrix_function(node)]
+        return [node for node in lines if not is_inline(node)]
 
     def _give_names(self) -> None:
         def claim(node: Node, candidates: Iterator[str]) -> None:
@@ -157,7 +157,7 @@ class Sheet:
         if node.op is Op.RESULT:
             call = node.args[0]
             operands = [notation.write(arg) for arg in call.args[call.site.rank :]]
-            value = notation.applied(call_name(call.site), operands).text
+            value = notation.applied(call.site.routine.label, operands).text
             if len(g.result_types(call)) > 1:
                 value += notation.verbatim(f"[{node.attr}]")
             return [Line(notation.symbol(name), [(value, "")])]

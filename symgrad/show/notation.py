@@ -21,7 +21,7 @@ from symgrad.show.expression import constant_to_sympy
 from symgrad.show.integers import extremum
 from symgrad.show.ranges import Range, guards, narrow
 from symgrad.show.terms import Summand, summands
-from symgrad.show.unfolding import matrix_function
+from symgrad.show.unfolding import is_inline
 
 OR, AND, RELATION = PRECEDENCE["Or"], PRECEDENCE["And"], PRECEDENCE["Relational"]
 ADD, MUL, POW, ATOM = PRECEDENCE["Add"], PRECEDENCE["Mul"], PRECEDENCE["Pow"], PRECEDENCE["Atom"]
@@ -135,9 +135,9 @@ class Notation(ABC):
             return Text(self.symbol(dict(self.scope)[node]))
         if op is Op.SIZE:
             return Text(self.symbol(node.size_name))
-        if matrix_function(node):
+        if is_inline(node):
             return self.of_matrix(node, [])
-        if op is Op.READ and matrix_function(args[0]):
+        if op is Op.READ and is_inline(args[0]):
             return self.of_matrix(args[0], [self.write(i).text for i in args[1:]])
         if op is Op.READ:
             return Text(self.symbol(self.names[args[0]], [self.write(i).text for i in args[1:]]))

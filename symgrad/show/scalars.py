@@ -17,7 +17,7 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import make
 from symgrad.graph import Node, Op
-from symgrad.show.factorisations import written_out
+from symgrad.show.calls import result_entries
 from symgrad.show.ranges import guards, narrow
 
 
@@ -258,7 +258,7 @@ class Expansion:
                     entries.append((yield _Task(operand, first + position, frame, depth)))
                 operands.append(entries)
                 shapes.append(shape)
-            self._calls[call, frame, batch] = written_out(site.routine, operands, shapes)
+            self._calls[call, frame, batch] = result_entries(site.routine, operands, shapes)
         flat = g.flat_position(inside, _core_shape(site, node.shape[site.rank :]))
         return g.choose(flat, self._calls[call, frame, batch][node.number])
 

@@ -1,20 +1,14 @@
-"""Scans as recurrences and LAPACK's calls as inverses: the forms that a formula shows."""
+"""Scans as recurrences and routines as they ask to be shown: the forms that a formula shows."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.functions import make
-from symgrad.graph import Node, Op, Shape
+from symgrad.graph import Node, Op
 from symgrad.rewrite.scans import merge_scans, prune_scans
-from symgrad.routines import blackbox
-from symgrad.routines.linalg import lapack
 
 
 class Recurrence(NamedTuple):
@@ -27,22 +21,6 @@ class Recurrence(NamedTuple):
     first: Node
     steps: Node
     reverse: bool
-
-
-@dataclass(frozen=True)
-class MatrixFunction(g.Routine):
-    """One of `numpy.linalg`, without the factors that a kernel passes around."""
-
-    name: str
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.REAL, shapes[0] if self.name == "inv" else ())]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        return [getattr(np.linalg, self.name)(*operands)]
-
-    def pullback(self, *_: Any) -> Sequence[Node | None]:
-        raise NotImplementedError("a formula is only shown")
 
 
 def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
@@ -63,27 +41,23 @@ def running_totals(roots: Sequence[Node], sizes: Mapping[Node, Node]) -> list[No
     return list(roots) if recurrences else unfolded
 
 
-def matrix_function(node: Node) -> str | None:
-    """Whether it is an inverse or a determinant, which needs no line of its own, and which."""
-    routine = node.args[0].site.routine if node.op is Op.RESULT else None
-    return routine.name if isinstance(routine, MatrixFunction) else None
+def is_inline(node: Node) -> bool:
+    """Whether it is the result of a call that needs no line of its own, such as an inverse."""
+    return node.op is Op.RESULT and _display(node.args[0]) == "inline"
 
 
-def call_name(site: g.Site) -> str:
-    """A black box shares its name with its derivative, which a reader must tell from it."""
-    rules: dict[type, str] = {blackbox.Backward: "_vjp", blackbox.Jacobian: "_jacobian"}
-    rules[blackbox.differences.Search] = "_differences"
-    return site.name + rules.get(type(site.routine), "")
+def _display(node: Node) -> str | None:
+    return node.site.routine.display if node.op is Op.CALL else None
 
 
 def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
-    opened: dict[Node, list[Node] | None] = {}
+    opened: dict[Node, Sequence[Node] | None] = {}
     order = g.walk(roots)
-    factors = [n for n in order if n.op is Op.CALL and isinstance(n.site.routine, lapack.Factorise)]
-    singular = g.dependents([n for n in order if n.op is not Op.CALL], factors)
+    hidden = [n for n in order if _display(n) == "hidden"]
+    failures = g.dependents([n for n in order if n.op is not Op.CALL], hidden)
 
     def rule(node: Node, new: Node) -> Node:
-        if node.op is Op.REDUCE and node.kind == "any" and node in singular:
+        if node.op is Op.REDUCE and node.kind == "any" and node in failures:
             new = g.FALSE
         elif node.op in (Op.SCAN, Op.CALL):
             opened[node] = _scan(new, recurrences) if node.op is Op.SCAN else _call(new)
@@ -157,21 +131,6 @@ def rows_of(history: Node, length: Node, start: int) -> Node:
     )
 
 
-def _call(node: Node) -> list[Node] | None:
+def _call(node: Node) -> Sequence[Node] | None:
     site = node.site
-    routine, (a, *others) = site.routine, node.args[site.rank :] or [g.ZERO]
-    if isinstance(routine, lapack.Determinant | lapack.Slogdet):
-        [det] = g.call(MatrixFunction("det"), [a], a.shape[:-2])
-        batch = node.args[: site.rank]
-        value = g.read(det, [g.axes(batch)[axis] for axis in site.leading[0]])
-        is_det = isinstance(routine, lapack.Determinant)
-        values = [value] if is_det else [make("sign", value), make("log", make("abs", value))]
-        return [g.build(batch, value) for value in values]
-    if isinstance(routine, lapack.Solve):
-        [inverse] = g.call(MatrixFunction("inv"), [a], a.shape[:-2])
-        shape = g.result_types(node)[0][1]
-        *at, row, i, j = g.axes((*shape, shape[-1]))
-        matrix, side = ([at[axis] for axis in site.leading[k]] for k in (0, 3))
-        entry = g.read(inverse, (*matrix, *((j, i) if routine.transpose else (i, j))))
-        return [g.build(shape, g.reduce("sum", [j], entry * g.read(others[2], (*side, row, j))))]
-    return None
+    return site.routine.shown(node.args[site.rank :], node.args[: site.rank], site.leading)

@@ -12,7 +12,6 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
-from symgrad import graph as g
 from symgrad.base.trees import flatten
 from symgrad.program import pickling
 from tests.api import pickled, pickled_routines
@@ -94,16 +93,6 @@ def test_pickle_names_nothing_of_symgrad_but_its_loader(functions):
 
     Watcher(io.BytesIO(pickle.dumps(functions))).load()
     assert {name for name in found if name.startswith("symgrad")} == {"symgrad.function._restore"}
-
-
-def test_every_routine_of_the_front_end_has_a_tag():
-    kinds = [g.Routine]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    concrete = {
-        k for k in kinds if k.__module__.startswith("symgrad.front") and not k.__subclasses__()
-    }
-    assert concrete <= set(pickling.RECORDS.values())
 
 
 def test_function_that_is_loaded_again_and_again_compiles_once(caplog):

@@ -7,7 +7,7 @@ from symgrad import graph as g
 from symgrad.backends.cpu.identity import Identity
 from symgrad.functions.table import OPERATIONS
 from symgrad.graph.rows import RowWriter, read_rows
-from symgrad.routines.linalg.lapack import Solve
+from symgrad.routines.solve import Solve
 
 n = g.size("n")
 x = g.variable(0, g.REAL, [n])

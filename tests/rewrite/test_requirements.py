@@ -4,7 +4,7 @@ import pytest
 from symgrad import graph as g
 from symgrad.graph import Op
 from symgrad.rewrite.requirements import discharge, impose
-from symgrad.routines.linalg.lapack import Cholesky
+from symgrad.routines.cholesky import Cholesky
 from tests.interpreter import evaluate
 
 n, m = g.size("n"), g.size("m")

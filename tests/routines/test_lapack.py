@@ -15,7 +15,7 @@ new_capsule = capi.function(
     "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
 )
 #: Where each function has its order, and its pivots if any.
-FUNCTIONS = {"getrf": (0, 4), "getrs": (1, 5), "potrf": (1, None)}
+FUNCTIONS = {"getrf": (0, 4), "getrs": (1, 5), "potrf": (1, None), "trtrs": (3, None)}
 
 
 def widened(capsule, order, pivots, spelling, calls):
@@ -62,4 +62,7 @@ def test_lapack_may_have_integers_of_64_bits(dtype, spelling, is_known, monkeypa
         b = rng.normal(size=(7, sides)).astype(dtype)
         for found, expected in zip(f(a, b), formula(a, b)):
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    total = sg.trace(lambda s: np.sum(np.log(np.diag(np.linalg.cholesky(s)))), s=("n", "n"))
+    slope = total.grad()(a @ a.T)
+    np.testing.assert_allclose(slope + slope.T, np.linalg.inv(a @ a.T), rtol=1e-4, atol=1e-5)
     assert set(calls) == ({7} if is_known else set())

@@ -12,10 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.graph import Op
-from symgrad.rewrite.linalg import unroll_matrices
-from symgrad.routines import linalg
-from symgrad.routines.linalg import lapack
-from symgrad.routines.linalg.cofactors import Cofactors
+from symgrad.rewrite.routines import unroll_routines
+from symgrad.routines.cholesky import Cholesky, cholesky
+from symgrad.routines.cofactors import Cofactors
+from symgrad.routines.determinant import Determinant, Slogdet, det, slogdet
+from symgrad.routines.eigh import Eigh, OverGaps
+from symgrad.routines.lu import Factorise
+from symgrad.routines.solve import Solve, inv
 
 la = np.linalg
 both = pytest.mark.parametrize("n", [3, "n"])
@@ -274,8 +277,8 @@ def test_a_matrix_is_factorised_once():
 
 def test_small_fixed_matrices_need_no_call():
     a = g.variable(0, g.REAL, (g.size("k"), 4, 4))
-    roots = [linalg.inv(a), linalg.det(a), linalg.cholesky(a), *linalg.slogdet(a)]
-    assert not any(node.op is Op.CALL for node in g.walk(unroll_matrices(roots)))
+    roots = [inv(a), det(a), cholesky(a), *slogdet(a)]
+    assert not any(node.op is Op.CALL for node in g.walk(unroll_routines(roots)))
 
 
 def test_the_derivative_of_a_small_inverse_reads_as_algebra():
@@ -308,16 +311,16 @@ def test_bad_operands_are_named(use, message):
 
 def test_each_routine_does_what_numpy_does():
     a, b = positive(5, 5), random(2, 5)
-    factors = lapack.Factorise().evaluate((), [a])
+    factors = Factorise().evaluate((), [a])
     gaps = np.where(np.triu(a) == 0, 0, np.where(np.tril(a) == 0, np.nan, 1))
     for routine, operands, results in [
-        (lapack.Solve(False), [a, *factors, b], [la.solve(a, b.T).T]),
-        (lapack.Solve(True), [a, *factors, b], [la.solve(a.T, b.T).T]),
-        (lapack.Determinant(), [a, la.det(a)], [la.det(a)]),
-        (lapack.Slogdet(), [a, *la.slogdet(a)], la.slogdet(a)),
-        (lapack.Cholesky(), [a], [la.cholesky(a)]),
-        (lapack.Eigh(), [a], la.eigh(a)),
-        (lapack.OverGaps(), [np.triu(a), np.tril(a)], [gaps]),
+        (Solve(False), [a, *factors, b], [la.solve(a, b.T).T]),
+        (Solve(True), [a, *factors, b], [la.solve(a.T, b.T).T]),
+        (Determinant(), [a, la.det(a)], [la.det(a)]),
+        (Slogdet(), [a, *la.slogdet(a)], la.slogdet(a)),
+        (Cholesky(), [a], [la.cholesky(a)]),
+        (Eigh(), [a], la.eigh(a)),
+        (OverGaps(), [np.triu(a), np.tril(a)], [gaps]),
         (Cofactors(0), [a], [la.det(a) * la.inv(a).T]),
     ]:
         for ours, expected in zip(routine.evaluate((), operands), results):

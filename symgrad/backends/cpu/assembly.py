@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.backends.cpu.point import PointFunction
 from symgrad.graph import Node, Shape
 from symgrad.native.glue import I32, I64, loop, product, word
+from symgrad.native.point import PointFunction
 
 _SKIP, _STORE, _ADD = range(3)
 _SLOT_BITS, _ACTION_BITS = 40, 2

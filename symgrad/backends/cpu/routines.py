@@ -5,14 +5,13 @@ then the full shape of each of them. The function is called without the GIL. It 
 if it has left an exception in `failure` or the call's watch says to stop.
 
 `Routine.native` may give such a function, without a watch, for one point of the batch: as an object
-with its `address`, as a `Lapack`, or as a callable that writes the body of a `PointFunction`.
+with its `address`, or as a callable that writes the body of a `PointFunction`, as a `Lapack` does.
 Where that returns anything but 0, `Routine.evaluate` is asked instead, and raises what is wrong.
 """
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -22,14 +21,12 @@ import numpy as np
 from llvmlite import ir
 
 from symgrad import graph as g
-from symgrad.backends.cpu import lapack
 from symgrad.backends.cpu.llvm.state import Word
 from symgrad.backends.cpu.llvm.watch import WatchField
-from symgrad.backends.cpu.point import SIGNATURE, PointFunction
 from symgrad.functions.external import failure
 from symgrad.native import capi, jit
 from symgrad.native.glue import I32, I64, VOID, interpret, loop, product, word
-from symgrad.routines.linalg.lapack import Lapack
+from symgrad.native.point import SIGNATURE, PointFunction
 
 _WRITABLE = 0x200
 _memory = capi.function(
@@ -113,7 +110,7 @@ def _callee(
     if hasattr(native, "address"):
         return builder.inttoptr(I64(native.address), SIGNATURE.as_pointer())
     point = PointFunction(builder.module, dtypes, ranks)
-    (functools.partial(lapack.write, native) if isinstance(native, Lapack) else native)(point)
+    native(point)
     return point.function
 
 

@@ -80,7 +80,7 @@ class C(Dialect):
     language = "C"
     prefix = "sg_"
     most_loops = 127
-    helpers = HELPERS
+    common_helpers = HELPERS
     functions: ClassVar[Mapping[str, str]] = {name: name for name in _CALLED.split()} | {
         "abs": "fabs"
     }

@@ -74,8 +74,8 @@ class Dialect(ABC):
     prefix: ClassVar[str]
     #: How deeply loops may be nested.
     most_loops: ClassVar[int]
-    #: The source of each helper, by its name without the prefix.
-    helpers: ClassVar[Mapping[str, str]]
+    #: The source of the helpers that belong to no routine.
+    common_helpers: ClassVar[str]
     #: The name of each function that the language or its library has.
     functions: ClassVar[Mapping[str, str]]
     #: "and", "or", "not", "true", "false", "inf", "nan", "//", what ends a statement, and what
@@ -87,6 +87,19 @@ class Dialect(ABC):
         self.used: dict[str, str] = {}
         #: The routines of `mathlib` that still have to be printed.
         self.wanted: dict[str, None] = {}
+        #: The source of each helper, by its name without the prefix.
+        self.helpers: dict[str, str] = {}
+        self.add_helpers(self.common_helpers)
+
+    def add_helpers(self, source: str) -> str:
+        """Takes in functions with a blank line between them, and gives the name of the first."""
+        names = []
+        for function in re.split(r"\n\n(?=\S)", source.strip()):
+            name: str = re.findall(rf"\b{self.prefix}(\w+)\(", function)[0]
+            known = self.helpers.setdefault(name, function)
+            assert known == function, f"two helpers are called {name}"
+            names.append(name)
+        return names[0]
 
     def helper(self, name: str) -> str:
         if name not in self.used:

@@ -39,7 +39,7 @@ class Python(Dialect):
     language = "Python"
     prefix = "_"
     most_loops = 20
-    helpers = HELPERS
+    common_helpers = HELPERS
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"np.{name}" for name in (*_NUMPY.split(), "maximum", "minimum")},
         **{name: "np." + re.sub("^a", "arc", name) for name in LIBRARY},

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
+from symgrad.graph.routine import RoutineSource
 from symgrad.lower import loops as ir
 from symgrad.lower.loops import Buffer, Loop, Store
 from symgrad.lower.machine import Machine
@@ -23,28 +23,14 @@ LIBRARY = frozenset(
 )
 MACHINE = Machine(library=LIBRARY)
 
-#: Routines that work element by element: their results, given their operands.
-_ELEMENTWISE: dict[str, Callable[..., Sequence[Node]]] = {
-    "det": lambda _, *results: results,
-    "slogdet": lambda _, *results: results,
-    "over_gaps": lambda top, gap: [
-        g.select(g.equal(top, 0.0), top, top / g.select(g.equal(gap, 0.0), math.nan, gap))
-    ],
-}
-#: How many arrays like its first operand a helper needs to work in.
-_WORK_ARRAYS = {"cofactors_0": 3}
-_TITLES = {"cofactors": "A second derivative of det", "eigh": "np.linalg.eigh"}
-
 
 class HelperCall(NamedTuple):
-    """A helper that is called with lengths and then arrays, once for each point of the loops."""
+    """The call of a routine's helper, once for each point of the loops."""
 
-    #: What the helper may be called, the more special name first.
-    names: tuple[str, ...]
+    exported: RoutineSource
     #: What to call it in a message.
     title: str
     loops: tuple[Loop, ...]
-    lengths: tuple[Node, ...]
     arrays: tuple[Place, ...]
 
 
@@ -90,7 +76,7 @@ class SerialLoops:
         if not isinstance(statement, ir.Call):
             return ir.expressions(statement)
         call = self.calls[statement]
-        return [*call.lengths, *(offset for _, offset in call.arrays)]
+        return [*call.exported.integers, *(offset for _, offset in call.arrays)]
 
     def _read(self) -> set[Buffer]:
         roots = [node for statement in ir.each(self.body) for node in self._expressions(statement)]
@@ -160,7 +146,7 @@ class SerialLoops:
         return *before, loop, *self._statements(after)
 
     def _call(self, call: ir.Call) -> list[ir.Statement]:
-        routine: Any = call.site.routine
+        routine = call.site.routine
         buffers, count = ir.buffers(call), len(call.operands)
         point = g.axes(call.batch)
         leading = [*call.site.leading, *[range(len(point))] * len(call.results)]
@@ -172,12 +158,10 @@ class SerialLoops:
                 row = row * call.batch[axis] + point[axis]
             places.append(self._place(buffer, row * g.volume(core)))
 
-        # A black box bears the user's name for it, which may be that of a routine of ours.
-        is_box = hasattr(routine, "box")
-        if not is_box and routine.name in _ELEMENTWISE:
-            [at] = g.axes([g.volume(cores[-1])], len(point))
-            operands = [ir.load(buffer, offset + at) for buffer, offset in places[:count]]
-            pairs = zip(places[count:], _ELEMENTWISE[routine.name](*operands))
+        [at] = g.axes([g.volume(cores[-1])], len(point))
+        elements = [ir.load(buffer, offset + at) for buffer, offset in places[:count]]
+        if values := routine.elementwise(elements):
+            pairs = zip(places[count:], values)
             stores = [Store(buffer, offset + at, value) for (buffer, offset), value in pairs]
             return [ir.Nest(_loops([*point, at]), tuple(stores))]
 
@@ -186,22 +170,9 @@ class SerialLoops:
             if buffer.role == "input" and not buffer.shape:
                 places[k] = self._scratch(buffer.dtype, ()), _ZERO
                 copies.append(ir.Nest((), (Store(*places[k], ir.load(buffer, _ZERO)),)))
-        lengths = [cores[0][0], g.volume(cores[count - 1])] if cores[0] and not is_box else []
-        options = [] if is_box else [getattr(routine, f.name) for f in dataclasses.fields(routine)]
-        name = "_".join(
-            [routine.name, *(o if isinstance(o, str) else str(int(o)) for o in options)]
-        )
-        special = "_".join([name, *(buffer.dtype for buffer in call.operands)])
-        places += [
-            (self._scratch(g.REAL, cores[0]), _ZERO) for _ in range(_WORK_ARRAYS.get(name, 0))
-        ]
-        self.calls[call] = HelperCall(
-            () if is_box else (special, name),
-            f"The black box {routine.name}" if is_box else _TITLES.get(routine.name, routine.name),
-            _loops(point),
-            tuple(lengths[: 1 + (count > 1)]),
-            tuple(places),
-        )
+        exported = routine.exported([(b.dtype, core) for b, core in zip(call.operands, cores)])
+        places += [(self._scratch(g.REAL, shape), _ZERO) for shape in exported.work]
+        self.calls[call] = HelperCall(exported, routine.title, _loops(point), tuple(places))
         return [*copies, call]
 
 

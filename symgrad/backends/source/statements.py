@@ -206,12 +206,14 @@ class _Statements:
             with self._loop(call.loops[depth]):
                 self._call(call, depth + 1)
             return
-        name = next((name for name in call.names if name in d.helpers), None)
-        if name is None:
+        exported = call.exported
+        source = exported.c if d.language == "C" else exported.python
+        if source is None:
             raise d.refusal(call.title)
-        f.prepare([*call.lengths, *(offset for _, offset in call.arrays)])
+        name = d.add_helpers(source)
+        f.prepare([*exported.integers, *(offset for _, offset in call.arrays)])
         arrays = [d.pointer(f.known[buffer], f.text(offset)) for buffer, offset in call.arrays]
-        f.line(f"{d.call(name, *map(f.text, call.lengths), *arrays)}{d.words['end']}")
+        f.line(f"{d.call(name, *map(f.text, exported.integers), *arrays)}{d.words['end']}")
 
 
 def _parts(limit: Node, op: str) -> list[Node]:

@@ -11,7 +11,10 @@ from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
 from symgrad.graph import Node
 from symgrad.graph.shapes import fixed_int
-from symgrad.routines import linalg
+from symgrad.routines.cholesky import cholesky
+from symgrad.routines.determinant import det, slogdet
+from symgrad.routines.eigh import eigh
+from symgrad.routines.solve import inv, matrix_power, solve
 
 
 class SlogdetResult(NamedTuple):
@@ -24,43 +27,33 @@ class EighResult(NamedTuple):
     eigenvectors: Any
 
 
-@implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Node:
-    return linalg.solve(as_node(a), as_node(b))
-
-
-@implements(np.linalg.inv)
-def inv(a: Any) -> Node:
-    return linalg.inv(as_node(a))
-
-
-@implements(np.linalg.det)
-def det(a: Any) -> Node:
-    return linalg.det(as_node(a))
+implements(np.linalg.solve)(lambda a, b: solve(as_node(a), as_node(b)))
+implements(np.linalg.inv)(lambda a: inv(as_node(a)))
+implements(np.linalg.det)(lambda a: det(as_node(a)))
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> SlogdetResult:
-    return SlogdetResult(*linalg.slogdet(as_node(a)))
+def _slogdet(a: Any) -> SlogdetResult:
+    return SlogdetResult(*slogdet(as_node(a)))
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, *, upper: bool = False) -> Node:
-    return linalg.cholesky(as_node(a), bool(upper))
+def _cholesky(a: Any, *, upper: bool = False) -> Node:
+    return cholesky(as_node(a), bool(upper))
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
+def _eigh(a: Any, UPLO: str = "L") -> EighResult:
     if not isinstance(UPLO, str) or UPLO.upper() not in ("L", "U"):
         raise InputError(f'UPLO must be "L" or "U", not {UPLO!r}.')
-    return EighResult(*linalg.eigh(as_node(a), UPLO.upper() == "U"))
+    return EighResult(*eigh(as_node(a), UPLO.upper() == "U"))
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Node:
-    return eigh(a, UPLO).eigenvalues
+def _eigvalsh(a: Any, UPLO: str = "L") -> Node:
+    return _eigh(a, UPLO).eigenvalues
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Node:
-    return linalg.matrix_power(as_node(a), fixed_int(n, "The exponent of matrix_power"))
+def _matrix_power(a: Any, n: Any) -> Node:
+    return matrix_power(as_node(a), fixed_int(n, "The exponent of matrix_power"))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -21,66 +20,14 @@ from symgrad.frontend.numpy.shaping import (
     reshape,
 )
 from symgrad.functions.table import is_whole
-from symgrad.graph import Node, Op, Shape
+from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import parse_axes, replaced
+from symgrad.routines.argsort import Argsort, precedes
+from symgrad.routines.searchsorted import Searchsorted
 
 #: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
 _MOST_COUNTED = 16
-
-
-class _Positions(g.Routine):
-    def pullback(
-        self,
-        operands: Sequence[Node],
-        results: Sequence[Node],
-        cotangents: Sequence[Node | None],
-        wanted: Sequence[bool],
-    ) -> Sequence[Node | None]:
-        return [None] * len(operands)
-
-
-@dataclass(frozen=True)
-class Argsort(_Positions):
-    """The stable order of a vector, with NaN last."""
-
-    name = "argsort"
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.INT, shapes[0])]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        # The unstable sort is several times faster, and is the stable one where nothing ties.
-        [values] = operands
-        order = np.argsort(values, axis=-1)
-        ranked = np.take_along_axis(values, order, -1)
-        is_strict = (ranked[..., :-1] < ranked[..., 1:]).all()
-        return [order if is_strict else np.argsort(values, axis=-1, kind="stable")]
-
-
-@dataclass(frozen=True)
-class Searchsorted(_Positions):
-    """Where each of some values belongs in a sorted vector."""
-
-    side: Literal["left", "right"]
-    name = "searchsorted"
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.INT, shapes[1])]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        table, values = operands
-        if table.size and not any(table.strides[: len(batch)]):
-            return [np.searchsorted(table[(0,) * len(batch)], values, self.side)]
-        places = np.empty(values.shape, np.int64)
-        for point in np.ndindex(batch):
-            places[point] = np.searchsorted(table[point], values[point], self.side)
-        return [places]
-
-
-def _precedes(a: Node, b: Node) -> Node:
-    """`a < b` in the order of sorting, where NaN is the largest."""
-    return (a < b) | (g.isnan(b) & ~g.isnan(a))
 
 
 def _order(array: Node) -> Node:
@@ -91,7 +38,7 @@ def _order(array: Node) -> Node:
     values = materialised(array) if array.dtype == g.REAL else array
     *rest, i, j = g.axes((*array.shape, length))
     own, other = g.read(values, [*rest, i]), g.read(values, [*rest, j])
-    earlier = g.select(j < i, ~_precedes(own, other), _precedes(other, own))
+    earlier = g.select(j < i, ~precedes(own, other), precedes(other, own))
     ranks = g.build(array.shape, g.reduce("sum", [j], g.to_int(earlier)))
     holder = g.select(g.equal(g.read(ranks, [*rest, j]), i), j, 0)
     return g.build(array.shape, g.reduce("sum", [j], holder))
@@ -147,7 +94,7 @@ def searchsorted(a: Any, v: Any, side: Literal["left", "right"] = "left") -> Nod
 
     def is_past(place: Node, value: Node) -> Node:
         entry = g.read(table, [place])
-        return _precedes(entry, value) if side == "left" else ~_precedes(value, entry)
+        return precedes(entry, value) if side == "left" else ~precedes(value, entry)
 
     def bisect(*at: Node) -> Node:
         # The span that is left has the same size whichever half is kept, so this has no loop.

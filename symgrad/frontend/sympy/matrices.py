@@ -30,7 +30,9 @@ from symgrad.frontend.sympy.tensors import (
     tabulate,
 )
 from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Steps, each
-from symgrad.graph import Op
+from symgrad.graph import Node, Op
+from symgrad.routines.determinant import det
+from symgrad.routines.solve import inv, matrix_power, solve
 
 
 @VALUE.rule(list, tuple, sp.Tuple)
@@ -95,16 +97,14 @@ def _matmul(a: Tensor, b: Tensor, expr: sp.Expr) -> Tensor:
     return tabulate((a.shape[0], b.shape[1]), element, a, b)
 
 
-def _linalg(name: str, *operands: Tensor, **options: Any) -> Tensor:
-    """A routine of `routines.linalg`, for each value of the outer indices."""
-    from symgrad.routines import linalg
-
+def _linalg(function: Callable[..., Node], *operands: Tensor, **options: Any) -> Tensor:
+    """A function of matrices, for each value of the outer indices."""
     outer = tuple(g.by_number({i for operand in operands for i in operand.outer}))
     arrays = []
     for operand in operands:
         own = g.fresh(operand.shape, *outer)
         arrays.append(g.array_over([*outer, *own], g.to_real(operand.at(*own))))
-    return Tensor(getattr(linalg, name)(*arrays, *options.values()), outer)
+    return Tensor(function(*arrays, *options.values()), outer)
 
 
 def _transposed(a: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ def _product(_: Context, expr: me.MatMul) -> Steps:
         else:
             agree(expr, value.shape[:1], result.shape[from_left : from_left + 1])
             turn = _transposed if from_left else lambda a: a
-            result = turn(_linalg("solve", turn(value), turn(result)))
+            result = turn(_linalg(solve, turn(value), turn(result)))
     return entrywise(_times, [*scales, result], expr) if scales else result
 
 
@@ -152,19 +152,19 @@ def _power(_: Context, expr: me.MatPow) -> Steps:
     if exponent.op is not Op.CONST or not exponent.value.is_integer():
         raise unsupported(expr, "the exponent of a matrix must be a fixed integer. Use sg.scan.")
     count = int(exponent.value)
-    return _linalg("inv", matrix) if count == -1 else _linalg("matrix_power", matrix, n=count)
+    return _linalg(inv, matrix) if count == -1 else _linalg(matrix_power, matrix, n=count)
 
 
 @VALUE.rule(MatrixSolve)
 def _solve(_: Context, expr: MatrixSolve) -> Steps:
     matrix, right = (yield from _square(expr)), (yield expr.vector)
     agree(expr, matrix.shape[:1], right.shape[:1])
-    return _linalg("solve", matrix, right)
+    return _linalg(solve, matrix, right)
 
 
 @VALUE.rule(me.Determinant)
 def _determinant(_: Context, expr: me.Determinant) -> Steps:
-    return _linalg("det", (yield from _square(expr))).at()
+    return _linalg(det, (yield from _square(expr))).at()
 
 
 @VALUE.rule(me.Trace)

@@ -33,7 +33,6 @@ from symgrad.program.checking.written import compare_with_written
 from symgrad.program.definition import Definition
 from symgrad.program.matching import by_position, by_slot
 from symgrad.program.sparse import Sparse
-from symgrad.routines.blackbox import Forward
 from symgrad.routines.blackbox.meter import Meter
 
 #: For the proof, the comparisons, and what the user wrote. Compiling comes on top.
@@ -104,7 +103,7 @@ def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definit
 
     # A Jacobian hands a vjp only zeros and ones, which would let it forget its cotangent.
     routines = [node.site.routine for node in g.walk_steps(outputs) if node.op is Op.CALL]
-    has_vjp = any(isinstance(own, Forward) and own.box.rule == "vjp" for own in routines)
+    has_vjp = any(own.has_users_vjp for own in routines)
     methods = dict.fromkeys([method, *["vjp"] * has_vjp])
 
     def derived(wrt: str | None) -> list[Definition]:

@@ -17,7 +17,6 @@ from symgrad import graph as g
 from symgrad.graph import Op
 from symgrad.program.checking.sampling import assumed
 from symgrad.program.checking.trial import Trial, Values
-from symgrad.routines.blackbox.callback import BoxCaller
 
 #: Powers of ten: those that are always tried, and those for a box that has shown nothing at them.
 _NEAR, _FAR = (1, 2, 3, 4, 5, 6), (8, 10, 12, 15, 18, 21, 24, 27, 30, 35)
@@ -26,10 +25,10 @@ _MOST_CONSTANTS, _DEEPEST = 8, 3
 
 def users_code(trial: Trial) -> list[Any]:
     """The callables that the formula and its derivative call."""
-    found = []
+    found: list[Any] = []
     for node in g.walk_steps(trial.definition.program.outputs):
-        if node.op is Op.CALL and isinstance(routine := node.site.routine, BoxCaller):
-            found += [routine.box.forward, routine.box.derivative]
+        if node.op is Op.CALL:
+            found += node.site.routine.users_code
         elif node.op == "user":
             found.append(getattr(node.function.func, "_imp_", None))
     return [code for code in found if code is not None]

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.routines.linalg.lapack import Determinant
+from symgrad.routines.determinant import Determinant
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
 from symgrad.rewrite.stable.patterns import Patterns, kept, log_of_constant
 from symgrad.rewrite.stable.shifts import exponent_of, split, two_exponentials
-from symgrad.routines.linalg import slogdet
+from symgrad.routines.determinant import slogdet
 
 #: How many products and absolute values within each other are taken apart.
 _DEEPEST = 3

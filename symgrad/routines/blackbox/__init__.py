@@ -9,7 +9,8 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Shape
-from symgrad.routines.blackbox.callback import BoxCaller, Evaluation, Maybe
+from symgrad.graph.routine import Cotangents
+from symgrad.routines.blackbox.callback import BoxCaller, Evaluation
 from symgrad.routines.blackbox.differences import by_differences
 
 
@@ -17,16 +18,21 @@ from symgrad.routines.blackbox.differences import by_differences
 class Forward(Evaluation):
     #: Set in pickles that hold finite differences of a fixed step, which have no derivative.
     probing: bool = False
+    tags = ("box.forward",)
+
+    @property
+    def has_users_vjp(self) -> bool:
+        return self.box.rule == "vjp"
 
     def pullback(
-        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, wanted: Any
-    ) -> Maybe:
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
+    ) -> Cotangents:
         box = self.box
         if self.probing:
             raise self._refuse()
         if box.rule is None:
             raise UnsupportedError(
-                f"The {self.title} has no derivative. "
+                f"The {self.noun} has no derivative. "
                 "Give sg.custom one of vjp=, jacobian= and finite_difference=True."
             )
         if box.rule == "finite_difference":
@@ -49,9 +55,15 @@ class Forward(Evaluation):
 class Backward(BoxCaller):
     """The user's vjp: the inputs and the cotangents of the outputs give those of the inputs."""
 
+    tags = ("box.vjp",)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}_vjp"
+
     def describe(self, k: int | None) -> str:
         which = "" if k is None else f" for {self.box.names[k]}"
-        return f"What the vjp of the {self.title} returns{which}"
+        return f"What the vjp of the {self.noun} returns{which}"
 
     def operand_shapes(self) -> list[Shape]:
         shapes = super().operand_shapes()
@@ -61,8 +73,8 @@ class Backward(BoxCaller):
         return [(g.REAL, shape) for shape in shapes[: len(self.box.names)]]
 
     def pullback(
-        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, wanted: Any
-    ) -> Maybe:
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
+    ) -> Cotangents:
         """Forward mode. The vjp is linear in its cotangent, so unit vectors give its rows."""
         count = len(self.box.names)
         if any(wanted[:count]):
@@ -83,13 +95,19 @@ class Backward(BoxCaller):
 class Jacobian(BoxCaller):
     """The user's jacobian: for each output, one block for each input."""
 
+    tags = ("box.jacobian",)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}_jacobian"
+
     @property
     def nesting(self) -> tuple[int, ...]:
         return len(self.box.signature.outputs), len(self.box.names)
 
     def describe(self, k: int | None) -> str:
         which = "" if k is None else f" for {self.box.names[k % len(self.box.names)]}"
-        return f"What the jacobian of the {self.title} returns{which}"
+        return f"What the jacobian of the {self.noun} returns{which}"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         outputs = self.box.signature.output_shapes(shapes)

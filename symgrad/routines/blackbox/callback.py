@@ -14,10 +14,10 @@ from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError, UnsupportedError
 from symgrad.base.trees import is_sequence
 from symgrad.graph import Node, Shape
+from symgrad.graph.routine import Cotangents
 from symgrad.routines.blackbox.meter import metered
 from symgrad.routines.blackbox.signature import Signature
 
-Maybe = Sequence[Node | None]
 Lengths = tuple[int, ...]
 
 
@@ -54,13 +54,21 @@ class BoxCaller(g.Routine):
     box: Box
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return self.box.name
 
     @property
-    def title(self) -> str:
+    def noun(self) -> str:
         """For messages. A routine that has no name is called `box`."""
         return "black box" if self.name == "box" else f"black box {self.name}"
+
+    @property
+    def title(self) -> str:
+        return f"The {self.noun}"
+
+    @property
+    def users_code(self) -> Sequence[Any]:
+        return self.box.forward, self.box.derivative
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -136,13 +144,13 @@ class BoxCaller(g.Routine):
         return self.box.signature.input_shapes()
 
     def pullback(
-        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, wanted: Any
-    ) -> Maybe:
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
+    ) -> Cotangents:
         raise self._refuse()
 
     def _refuse(self) -> UnsupportedError:
         return UnsupportedError(
-            f"The {self.title} has no second derivative. "
+            f"The {self.noun} has no second derivative. "
             "Give sg.custom a vjp= or a jacobian= that is itself a Function."
         )
 
@@ -166,7 +174,7 @@ class Evaluation(BoxCaller):
 
     def describe(self, k: int | None) -> str:
         which = "The result" if k is None or self.nesting == (1,) else f"Result {k}"
-        return f"{which} of the {self.title}"
+        return f"{which} of the {self.noun}"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shape) for shape in self.box.signature.output_shapes(shapes)]

@@ -20,8 +20,10 @@ from symgrad.functions import make
 from symgrad.functions.marks import detour
 from symgrad.functions.table import by_precision
 from symgrad.graph import Node, Shape
+from symgrad.graph.routine import Cotangents
+from symgrad.native.point import PointFunction
 from symgrad.routines.blackbox import ladder, steps
-from symgrad.routines.blackbox.callback import Box, BoxCaller, Evaluation, Lengths, Maybe
+from symgrad.routines.blackbox.callback import Box, BoxCaller, Evaluation, Lengths
 from symgrad.routines.blackbox.meter import SlowCodeError
 
 _STEP, _TIGHT = by_precision(ladder.FIRST, 5e-3), by_precision(steps.TIGHT, 3e-4)
@@ -30,6 +32,8 @@ _SLIGHT, _ROUNDING = by_precision(steps.SLIGHT, 1e-4), by_precision(ladder.EPSIL
 
 class Probe(Evaluation):
     """The box at a point that the user did not ask for. Where it fails, its results are NaN."""
+
+    tags = ("box.probe",)
 
     @np.errstate(all="ignore")
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
@@ -53,13 +57,18 @@ class Search(BoxCaller):
 
     slot: int
     outputs: tuple[int, ...]
+    tags = ("box.search",)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}_differences"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         every = self.box.signature.output_shapes(shapes[:-1])
         return [(g.REAL, every[k]) for k in self.outputs]
 
     def native(self, precision: np.dtype[Any]) -> Any:
-        def skip(point: Any) -> None:
+        def skip(point: PointFunction) -> None:
             builder = point.builder
             position = builder.load(point.typed(len(self.box.names)))
             is_wanted = builder.icmp_signed(">=", position, position.type(0))
@@ -100,14 +109,14 @@ class Search(BoxCaller):
             at = ", ".join(map(str, np.unravel_index(flat, array.shape)))
             entry = self.box.names[self.slot] + f"[{at}]" * bool(array.ndim)
             raise DerivativeError(
-                f"Finite differences find no derivative of the {self.title} at {entry} = "
+                f"Finite differences find no derivative of the {self.noun} at {entry} = "
                 f"{start!r}: {error}. It jumps there, or is too noisy. Make it more accurate, or "
                 "give sg.custom a vjp= or a jacobian=."
             ) from None
 
 
 def by_differences(
-    box: Box, operands: Sequence[Node], results: Sequence[Node], cotangents: Maybe, k: int
+    box: Box, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, k: int
 ) -> Node:
     """The cotangent of an input, one entry at each step of a scan: no Jacobian is stored."""
     array, used = operands[k], tuple([j for j, ct in enumerate(cotangents) if ct])

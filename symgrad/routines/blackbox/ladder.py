@@ -82,7 +82,7 @@ class Ladder:
     def add(self, rungs: Iterable[int]) -> bool:
         """Whether any of them is new."""
         new = sorted({int(rung) for rung in rungs if rung >= self.bottom} - self.samples.keys())
-        for rung in (new := new):
+        for rung in new:
             step = self.step(rung)
             ends = [self.function(self.x + step), self.function(self.x - step)]
             self.samples[rung] = step, np.array(ends) - self.centre

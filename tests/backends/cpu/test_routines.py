@@ -13,7 +13,10 @@ from symgrad.backends.cpu import state, threads
 from symgrad.backends.cpu.llvm.watch import WatchField
 from symgrad.backends.cpu.routines import entry_point
 from symgrad.functions.external import failure
-from symgrad.routines.linalg.lapack import Cholesky, Determinant, Factorise, Slogdet, Solve
+from symgrad.routines.cholesky import Cholesky
+from symgrad.routines.determinant import Determinant, Slogdet
+from symgrad.routines.lu import Factorise
+from symgrad.routines.solve import Solve
 
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_int64)] * 2)
 

@@ -1,16 +1,16 @@
-"""Calls of SciPy's LAPACK that need no interpreter, generated from a routine's description."""
+"""Calls of SciPy's LAPACK: from Python, and generated from a description as a native form."""
 
 from __future__ import annotations
 
 import re
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from symgrad.backends.cpu.point import PointFunction
 from symgrad.native import capi
 from symgrad.native.glue import I8, I32, I64, LONG, VOID, call, loop, product, python, word
-from symgrad.routines.linalg.lapack import Lapack
+from symgrad.native.point import PointFunction
 
 #: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
 _SERIAL_WORK = 40_000
@@ -25,6 +25,30 @@ _INTEGERS = {
 }
 
 
+class Lapack(NamedTuple):
+    """A routine's native form. Arrays count operands, then results."""
+
+    #: The name without its letter for the precision, or None if the copies are all there is to do.
+    name: str | None
+    #: Pairs of arrays, from and to, that are copied first.
+    copies: tuple[tuple[int, int], ...]
+    #: A letter, an array, or an array and an axis for that length. `info` follows unsaid.
+    arguments: tuple[str | int | tuple[int, int], ...] = ()
+    #: The array that is filled with NaN if `info` is not 0.
+    spoiled: int | None = None
+    #: An array of right-hand sides, and the argument that says how many there are.
+    sides: tuple[int, int] | None = None
+
+    def __call__(self, point: PointFunction) -> None:
+        _write(self, point)
+
+
+def from_scipy(name: str, like: np.ndarray) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=like.dtype)
+
+
 def _find(name: str) -> tuple[int, ir.IntType | None]:
     """A function's address, and the type of its integers if its C signature tells that."""
     from scipy.linalg import cython_lapack
@@ -34,7 +58,7 @@ def _find(name: str) -> tuple[int, ir.IntType | None]:
     return capi.pointer_in(capsule), info and _INTEGERS.get(info[1])
 
 
-def write(form: Lapack, point: PointFunction) -> None:
+def _write(form: Lapack, point: PointFunction) -> None:
     """The body of the function for one matrix."""
     builder, shapes = point.builder, point.shapes
     for source, target in form.copies:

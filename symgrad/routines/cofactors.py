@@ -11,6 +11,13 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
+from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.routines.matrices import (
+    C_SWAP,
+    is_expandable,
+    minors,
+    without,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class Cofactors(g.Routine):
 
     order: int
     name = "cofactors"
+    tags = ("cofactors",)
+    title = "A second derivative of det"
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         return [(g.REAL, shapes[0])]
@@ -43,11 +52,33 @@ class Cofactors(g.Routine):
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
-    ) -> Sequence[Node | None]:
+    ) -> Cotangents:
         found = g.call(Cofactors(self.order + 1), [*operands, *cotangents])
         for k in range(1, len(operands)):
             found += g.call(self, [*operands[:k], *cotangents, *operands[k + 1 :]])
         return found
+
+    def exported(self, types: Sequence[g.Type]) -> RoutineSource:
+        shape = types[0][1]
+        return (
+            RoutineSource()
+            if self.order
+            else RoutineSource(_PYTHON, _C + C_SWAP, shape[:1], [shape] * 3)
+        )
+
+    def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
+        # A determinant is linear in each row, so each direction takes the place of one.
+        a, *directions = operands
+        n, det = range(len(a)), minors()
+
+        def entry(i: int, j: int) -> Node:
+            terms = []
+            for places in itertools.permutations([k for k in n if k != i], len(directions)):
+                source = dict(zip(places, directions))
+                terms.append(det(without([source.get(k, a)[k] for k in n], i, j)))
+            return (-1) ** (i + j) * g.add_all(terms)
+
+        return [[[entry(i, j) for j in n] for i in n]] if is_expandable(a) else None
 
 
 def _by_diagonal_form(a: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
@@ -113,3 +144,86 @@ def _products_without(values: np.ndarray, count: int) -> np.ndarray:
     for first, second in itertools.combinations(grid, 2):
         zeros = np.where(first == second, 1, zeros)
     return np.where(zeros == 0, np.ldexp(product, exponent), 0)
+
+
+_PYTHON = '''
+@jit
+def _cofactors_0(n, a, out, rest, left, right):
+    """The gradient of det, at singular matrices too: left @ a @ right.T is made diagonal."""
+    sign = 1.0
+    for i in range(n*n):
+        rest[i], out[i] = a[i], 0.0
+        left[i] = right[i] = 1.0 if i % (n + 1) == 0 else 0.0
+    for k in range(n):
+        p = q = k
+        for i in range(k, n):
+            for j in range(k, n):
+                if abs(rest[i*n + j]) > abs(rest[p*n + q]):
+                    p, q = i, j
+        sign = sign if (p == k) == (q == k) else -sign
+        for j in range(n):
+            rest[k*n + j], rest[p*n + j] = rest[p*n + j], rest[k*n + j]
+            left[k*n + j], left[p*n + j] = left[p*n + j], left[k*n + j]
+            right[k*n + j], right[q*n + j] = right[q*n + j], right[k*n + j]
+        for i in range(n):
+            rest[i*n + k], rest[i*n + q] = rest[i*n + q], rest[i*n + k]
+        pivot = rest[k*n + k] if rest[k*n + k] != 0.0 else 1.0
+        for i in range(k + 1, n):
+            below, beside = rest[i*n + k]/pivot, rest[k*n + i]/pivot
+            for j in range(n):
+                left[i*n + j] -= below*left[k*n + j]
+                right[i*n + j] -= beside*right[k*n + j]
+            for j in range(k + 1, n):
+                rest[i*n + j] -= below*rest[k*n + j]
+    for k in range(n):
+        others = sign
+        for i in range(n):
+            others *= 1.0 if i == k else rest[i*n + i]
+        for i in range(n):
+            for j in range(n):
+                out[i*n + j] += others*left[k*n + i]*right[k*n + j]
+'''
+
+
+_C = """
+/* The gradient of det, at singular matrices too: left a transpose(right) is made diagonal. */
+static void sg_cofactors_0(int64_t n, const double *a, double *out,
+                           double *rest, double *left, double *right)
+{
+    double sign = 1.0;
+    for (int64_t i = 0; i < n*n; i++) {
+        rest[i] = a[i];
+        out[i] = 0.0;
+        left[i] = right[i] = i % (n + 1) == 0 ? 1.0 : 0.0;
+    }
+    for (int64_t k = 0; k < n; k++) {
+        int64_t p = k, q = k;
+        for (int64_t i = k; i < n; i++) {
+            for (int64_t j = k; j < n; j++) {
+                if (fabs(rest[i*n + j]) > fabs(rest[p*n + q])) p = i, q = j;
+            }
+        }
+        if ((p == k) != (q == k)) sign = -sign;
+        for (int64_t j = 0; j < n; j++) {
+            sg_swap(rest, k*n + j, p*n + j);
+            sg_swap(left, k*n + j, p*n + j);
+            sg_swap(right, k*n + j, q*n + j);
+        }
+        for (int64_t i = 0; i < n; i++) sg_swap(rest, i*n + k, i*n + q);
+        double pivot = rest[k*n + k] != 0.0 ? rest[k*n + k] : 1.0;
+        for (int64_t i = k + 1; i < n; i++) {
+            double below = rest[i*n + k]/pivot, beside = rest[k*n + i]/pivot;
+            for (int64_t j = 0; j < n; j++) {
+                left[i*n + j] -= below*left[k*n + j];
+                right[i*n + j] -= beside*right[k*n + j];
+            }
+            for (int64_t j = k + 1; j < n; j++) rest[i*n + j] -= below*rest[k*n + j];
+        }
+    }
+    for (int64_t k = 0; k < n; k++) {
+        double others = sign;
+        for (int64_t i = 0; i < n; i++) others *= i == k ? 1.0 : rest[i*n + i];
+        for (int64_t i = 0; i < n*n; i++) out[i] += others*left[k*n + i/n]*right[k*n + i % n];
+    }
+}
+"""

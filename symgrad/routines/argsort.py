@@ -1,0 +1,101 @@
+"""The order of an array. It is integers, so derivatives follow the gather that it drives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.graph import Node, Shape
+from symgrad.graph.routine import Cotangents, RoutineSource
+
+C_TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
+
+
+def precedes(a: Node, b: Node) -> Node:
+    """`a < b` in the order of sorting, where NaN is the largest."""
+    return (a < b) | (g.isnan(b) & ~g.isnan(a))
+
+
+def c_precedes(a: str, b: str, *dtypes: g.DType) -> str:
+    """The same in C, which may need `C_PRECEDES`."""
+    return f"sg_precedes({a}, {b})" if g.REAL in dtypes else f"({a} < {b})"
+
+
+@dataclass(frozen=True)
+class Argsort(g.Routine):
+    """The stable order of a vector, with NaN last."""
+
+    name = "argsort"
+    tags = ("argsort",)
+    only_compares = True
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.INT, shapes[0])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        # The unstable sort is several times faster, and is the stable one where nothing ties.
+        [values] = operands
+        order = np.argsort(values, axis=-1)
+        ranked = np.take_along_axis(values, order, -1)
+        is_strict = (ranked[..., :-1] < ranked[..., 1:]).all()
+        return [order if is_strict else np.argsort(values, axis=-1, kind="stable")]
+
+    def pullback(self, *_: Any) -> Cotangents:
+        return [None]
+
+    def exported(self, types: Sequence[g.Type]) -> RoutineSource:
+        [(dtype, shape)] = types
+        c = Template(_C).substitute(
+            dtype=dtype,
+            type=C_TYPES[dtype],
+            j_first=c_precedes("a[j]", "a[i]", dtype),
+            i_first=c_precedes("a[i]", "a[j]", dtype),
+        )
+        return RoutineSource(_PYTHON, c + C_PRECEDES, shape)
+
+
+_PYTHON = '''
+@jit
+def _argsort(n, a, order):
+    """The stable order, with NaN last."""
+    found = np.argsort(a[:n], kind="mergesort")
+    for i in range(n):
+        order[i] = found[i]
+'''
+
+
+_C = """
+/* The stable order, with NaN last: a heap sort in which positions break ties. */
+static void sg_argsort_$dtype(int64_t n, const $type *a, int64_t *order)
+{
+    for (int64_t i = 0; i < n; i++) order[i] = i;
+    for (int64_t first = n/2, end = n; end > 1;) {
+        int64_t parent = first > 0 ? --first : --end, moved = order[parent];
+        if (parent == end) {
+            order[end] = order[0];
+            parent = 0;
+        }
+        for (int64_t child; (child = 2*parent + 1) < end; parent = child) {
+            if (child + 1 < end && sg_is_before_$dtype(a, order[child], order[child + 1])) child++;
+            if (!sg_is_before_$dtype(a, moved, order[child])) break;
+            order[parent] = order[child];
+        }
+        order[parent] = moved;
+    }
+}
+
+static bool sg_is_before_$dtype(const $type *a, int64_t i, int64_t j)
+{
+    return i < j ? !$j_first : $i_first;
+}
+"""
+
+
+C_PRECEDES = """
+static bool sg_precedes(double a, double b) { return a < b || (isnan(b) && !isnan(a)); }
+"""
