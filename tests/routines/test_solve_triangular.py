@@ -161,3 +161,13 @@ def test_derivatives_of_cholesky_factorise_nothing_else():
     for derivative in f.grad(), f.hessian():
         nodes = g.walk(derivative._definition.program.outputs)
         assert {n.site.name for n in nodes if n.op is Op.CALL} == {"cholesky", "solve_triangular"}
+
+
+def test_pickles_store_it_under_names_that_must_stay():
+    gradient = sg.trace(lambda a: np.sum(np.linalg.cholesky(a)), a=("n", "n")).grad()
+    _, (_, state) = gradient.__reduce__()
+    stored = [attr[0] for op, _, _, attr in state["nodes"] if op == "call"]
+    assert [
+        "solve_triangular",
+        {"lower": True, "transpose": True, "unit_diagonal": False},
+    ] in stored

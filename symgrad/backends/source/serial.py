@@ -80,22 +80,21 @@ class SerialLoops:
 
     def _read(self) -> set[Buffer]:
         roots = [node for statement in ir.each(self.body) for node in self._expressions(statement)]
-        loaded = {node.buffer for node in g.walk(roots) if node.op is Op.LOAD}
-        return loaded | {buffer for call in self.calls.values() for buffer, _ in call.arrays}
+        return _loaded(roots) | {
+            buffer for call in self.calls.values() for buffer, _ in call.arrays
+        }
 
     def _place(self, buffer: Buffer, address: Node = _ZERO) -> Place:
         base, offset = self._views.get(buffer, (buffer, _ZERO))
         return base, offset + address
 
     def _formulas(self, *roots: Node) -> list[Node]:
-        done = self._done
-        for node in g.walk(roots, done=done) if self._views else ():
-            args = [done[arg] for arg in node.args]
-            if node.op is Op.LOAD:
-                done[node] = ir.load(*self._place(node.buffer, args[0]), args[1])
-            else:
-                done[node] = g.rebuild(node, args)
-        return [done.get(root, root) for root in roots]
+        def rule(_: Node, node: Node) -> Node | None:
+            if node.op is not Op.LOAD:
+                return None
+            return ir.load(*self._place(node.buffer, node.args[0]), node.args[1])
+
+        return g.rewrite(roots, rule, done=self._done) if self._views else list(roots)
 
     def _loop(self, loop: Loop) -> Loop:
         return Loop(loop.index, *self._formulas(loop.start, loop.stop, loop.step))
@@ -153,9 +152,7 @@ class SerialLoops:
         cores = [buffer.shape[len(own) :] for buffer, own in zip(buffers, leading)]
         places = []
         for buffer, own, core in zip(buffers, leading, cores):
-            row = _ZERO
-            for axis in own:
-                row = row * call.batch[axis] + point[axis]
+            row = g.flat_position([point[k] for k in own], [call.batch[k] for k in own])
             places.append(self._place(buffer, row * g.volume(core)))
 
         [at] = g.axes([g.volume(cores[-1])], len(point))
@@ -180,10 +177,13 @@ def _loops(indices: Sequence[Node]) -> tuple[Loop, ...]:
     return tuple([Loop(i, _ZERO, g.extent(i)) for i in indices if i.op is Op.INDEX])
 
 
+def _loaded(roots: Sequence[Node]) -> set[Buffer]:
+    return {node.buffer for node in g.walk(roots) if node.op is Op.LOAD}
+
+
 def _long_sums(blocks: ir.For) -> list[Store]:
     """The sums that every block adds its total to."""
-    roots = [node for statement in blocks.body for node in ir.expressions(statement)]
-    loaded = {node.buffer for node in g.walk(roots) if node.op is Op.LOAD}
+    loaded = _loaded([node for statement in blocks.body for node in ir.expressions(statement)])
     found = []
     for nest in blocks.body:
         assert isinstance(nest, ir.Nest)
