@@ -115,8 +115,7 @@ def _computed(node: Node, *args: Node) -> tuple[Node, Node]:
 
 #: Of functions that leave the range by themselves.
 SOURCES: dict[str, Form] = {
-    **dict.fromkeys(["cosh", "sinh", "iv", "kv", "gamma", "beta", "binom"], _known),
-    **dict.fromkeys(["ndtr", "erfc", "tanh_slope"], _known),
+    **dict.fromkeys(["ndtr", "erfc", "iv", "kv", "gamma", "beta", "binom"], _known),
     **dict.fromkeys(["erf2", "erf_difference", "gamma_density", "sech", "csch"], _computed),
     **dict.fromkeys(_LOG_TAILS, _distribution),
     "partial": _partial,
@@ -128,6 +127,10 @@ SOURCES: dict[str, Form] = {
         ~is_within(x) | (x > _FAR),
         g.select(make("abs", x) < 1, x, _exp(x) - 1),
     ),
+    # A factor stays outside the exponential, which would magnify the rounding of its logarithm.
+    "cosh": lambda f, x: (make("abs", x) > _FAR, _exp(make("abs", x)) / 2),
+    "sinh": lambda f, x: (make("abs", x) > _FAR, make("sign", x) * _exp(make("abs", x)) / 2),
+    "tanh_slope": lambda f, x: (make("abs", x) > _FAR / 2, 4 * _exp(-2 * make("abs", x))),
     "sigmoid": lambda f, x: (x < -_FAR, _exp(x)),
     "softplus": lambda f, x: (x < -_FAR, _exp(x)),
     "sigmoid_slope": lambda f, x: (make("abs", x) > _FAR, _exp(-make("abs", x))),
