@@ -19,17 +19,16 @@ from symgrad.functions.table import (
     alias,
     by_precision,
     declare,
-    flat,
     is_whole,
     make,
     truncated,
+    unsafe,
     whole,
 )
 from symgrad.graph import Node
 
 
-def _cylinder(kind: str, function: Any, below: int, above: int) -> None:
-    """The row whose slope is (below*f(v - 1) + above*f(v + 1))/2."""
+def _cylinder(kind: str, function: Any) -> None:
     name = f"{kind}v"
 
     def simplify(v: Node, x: Node) -> Node | None:
@@ -49,17 +48,13 @@ def _cylinder(kind: str, function: Any, below: int, above: int) -> None:
         side = g.select(x < 0, _parity(v), 1)
         return g.select(is_infinite(x) & ~g.isnan(v), side * (INF if kind == "i" else 0), value)
 
-    def slope(f: Node, v: Node, x: Node) -> Node:
-        lower, higher = below * make(name, v - 1, x), above * make(name, v + 1, x)
-        return lower if lower is higher else (lower + higher) / 2
-
     declare(
         name,
         function,
         f"sp.{function.__name__} sc.{name}",
         simplify,
         compute=compute,
-        slopes=[Missing(function.__name__, "order"), slope],
+        slopes=[Missing(function.__name__, "order")],
         by_recipe=True,
     )
     for n in (0, 1):
@@ -111,17 +106,21 @@ def _scaled(kind: str, function: Any, sign: int) -> None:
         lambda n, v, x: general(int(n))(v, x),
         compute=compute,
         static=1,
-        slopes=[flat, Missing(f"{kind}ve", "order"), lambda f, n, v, x: make(name, n + 1, v, x)],
+        slopes=[
+            None,
+            Missing(f"{kind}ve", "order"),
+            unsafe("cancels at large x", lambda f, n, v, x: make(name, n + 1, v, x)),
+        ],
     )
     alias(f"{kind}ve", f"sc.{kind}ve", functools.partial(make, name, 0))
     for n in (0, 1):
         alias(f"{kind}{n}e", f"sc.{kind}{n}e", functools.partial(make, name, 0, n))
 
 
-_cylinder("j", sp.besselj, 1, -1)
-_cylinder("y", sp.bessely, 1, -1)
-_cylinder("i", sp.besseli, 1, 1)
-_cylinder("k", sp.besselk, -1, -1)
+_cylinder("j", sp.besselj)
+_cylinder("y", sp.bessely)
+_cylinder("i", sp.besseli)
+_cylinder("k", sp.besselk)
 _scaled("i", sp.besseli, -1)
 _scaled("k", sp.besselk, 1)
 alias("jve", "sc.jve", lambda v, x: make("jv", v, x))
@@ -148,7 +147,7 @@ def _spherical(kind: str, sympy: Any) -> None:
         usual = (lower - (n + 1) * higher) / (2 * n + 1)
         return except_at(g.equal(n, -0.5), n / x * f - higher, usual)
 
-    slopes = [Missing(sympy.__name__, "order"), slope]
+    slopes = [Missing(sympy.__name__, "order"), unsafe("NaN at x = 0", slope)]
     declare(name, sympy, f"sp.{sympy.__name__}", compute=compute, slopes=slopes)
 
 

@@ -11,7 +11,16 @@ from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole, rgamma_slope
 from symgrad.functions.marks import detour
 from symgrad.functions.polygamma import digamma_step
-from symgrad.functions.table import alias, declare, is_whole, make, on_reals, whole
+from symgrad.functions.table import (
+    alias,
+    declare,
+    is_whole,
+    make,
+    no_formula,
+    on_reals,
+    unsafe,
+    whole,
+)
 from symgrad.graph import Node
 
 declare(
@@ -20,14 +29,20 @@ declare(
     "sp.beta sc.beta",
     lambda a, *b: None if b else make("beta", a, a),
     compute=SciPy("beta", "dd"),
-    slopes=[lambda f, a, b: -f * digamma_step(a, b), lambda f, a, b: -f * digamma_step(b, a)],
+    slopes=[
+        unsafe("cancels at small b", lambda f, a, b: -f * digamma_step(a, b)),
+        unsafe("cancels at small a", lambda f, a, b: -f * digamma_step(b, a)),
+    ],
 )
 declare(
     "betaln",
     lambda a, b: sp.log(sp.Abs(sp.beta(a, b))),
     "sc.betaln",
     compute=SciPy("betaln", "dd"),
-    slopes=[lambda f, a, b: -digamma_step(a, b), lambda f, a, b: -digamma_step(b, a)],
+    slopes=[
+        unsafe("cancels at small b", lambda f, a, b: -digamma_step(a, b)),
+        unsafe("cancels at small a", lambda f, a, b: -digamma_step(b, a)),
+    ],
 )
 
 #: A rising factorial or binomial coefficient of at most this many factors is their product.
@@ -59,7 +74,7 @@ declare(
     "sp.RisingFactorial sc.poch",
     _simpler_poch,
     compute=SciPy("poch", "dd"),
-    slopes=[_poch_slope, lambda f, a, m: f * make("digamma", a + m)],
+    slopes=[no_formula(_poch_slope), no_formula(lambda f, a, m: f * make("digamma", a + m))],
 )
 alias("ff", "sp.FallingFactorial", lambda x, k: make("poch", x - k + 1, k))
 
@@ -111,7 +126,7 @@ declare(
     "sp.binomial sc.binom",
     _simpler_binom,
     compute=_binom,
-    slopes=_binom_slope,
+    slopes=unsafe("0*inf at its zeros", _binom_slope),
     by_recipe=True,
 )
 alias("catalan", "sp.catalan", on_reals(lambda n: make("binom", 2 * n, n) / (n + 1)))

@@ -11,17 +11,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.precise import partial_in
-from symgrad.functions.table import (
-    INF,
-    NAN,
-    PI,
-    alias,
-    declare,
-    derivative,
-    flat,
-    horner,
-    make,
-)
+from symgrad.functions.table import INF, NAN, PI, alias, declare, derivative, horner, make, unsafe
 from symgrad.graph import Node
 
 _RF, _RD, _RJ = SciPy("elliprf", "ddd"), SciPy("elliprd", "ddd"), SciPy("elliprj", "dddd")
@@ -46,13 +36,19 @@ def _complete(name: str, sympy: Any, spelled: str, a: float, first: Callable[...
         value = g.select(g.equal(m, 1), math.copysign(math.inf, a), value)
         return g.select(make("abs", m) < 0.5, horner(m, terms), value)
 
-    declare(name, sympy, spelled, compute=SciPy(name), slopes=[lambda f, m: make(family, 1, m)])
+    declare(
+        name,
+        sympy,
+        spelled,
+        compute=SciPy(name),
+        slopes=[unsafe("0/0 at m = 0", lambda f, m: make(family, 1, m))],
+    )
     declare(
         family,
         derivative(sympy),
         compute=compute,
         static=1,
-        slopes=[flat, lambda f, n, m: make(family, n + 1, m)],
+        slopes=[None, unsafe("0/0 at m = 0", lambda f, n, m: make(family, n + 1, m))],
     )
 
 
@@ -75,7 +71,7 @@ declare(
     lambda p: sp.elliptic_k(1 - p),
     "sc.ellipkm1",
     compute=SciPy("ellipkm1"),
-    slopes=[partial_in(0)],
+    slopes=[unsafe("0/0 at p = 1", partial_in(0))],
     partials={(1,): lambda p: (p > 0, -_RD(0, 1, p) / 6)},
     precise=lambda mp, p: mp.pi / (2 * mp.agm(1, mp.sqrt(p))),
 )
@@ -131,7 +127,7 @@ declare(
     sp.elliptic_f,
     "sp.elliptic_f sc.ellipkinc",
     compute=_first_kind,
-    slopes=[lambda f, phi, m: 1 / _delta(phi, m), partial_in(1)],
+    slopes=[None, unsafe("0/0 at m = 0", partial_in(1))],
     partials={(0, 1): lambda phi, m: (g.TRUE, _first_in_m(phi, m)), (1, 1): _mixed(-3, 0.5)},
     precise=lambda mp, phi, m: mp.ellipf(phi, m),
     by_recipe=True,
@@ -141,7 +137,7 @@ declare(
     sp.elliptic_e,
     "sc.ellipeinc",
     compute=_second_kind,
-    slopes=[lambda f, phi, m: _delta(phi, m), partial_in(1)],
+    slopes=[None, unsafe("0/0 at m = 0", partial_in(1))],
     partials={(0, 1): lambda phi, m: (g.TRUE, _second_in_m(phi, m)), (1, 1): _mixed(-1, -0.5)},
     precise=lambda mp, phi, m: mp.ellipe(phi, m),
     by_recipe=True,
@@ -190,7 +186,7 @@ declare(
     "ellippi",
     sp.elliptic_pi,
     compute=lambda n, m: _third_kind(n, m, g.ONE, g.ZERO),
-    slopes=[partial_in(0), partial_in(1)],
+    slopes=[unsafe("0/0 at n = m", partial_in(0)), unsafe("0/0 at n = m", partial_in(1))],
     partials={
         (1, 0): lambda n, m: (_regular(n, m), _third_in_n(n, m, g.ONE, g.ZERO)),
         (0, 1): lambda n, m: (_apart(n, m), _third_in_m(n, m, g.ONE, g.ZERO)),
@@ -209,11 +205,7 @@ declare(
     "ellippiinc",
     sp.elliptic_pi,
     compute=_up_to(_third_kind),
-    slopes=[
-        partial_in(0),
-        lambda f, n, phi, m: 1 / ((1 - n * g.powi(make("sin", phi), 2)) * _delta(phi, m)),
-        partial_in(2),
-    ],
+    slopes=[unsafe("0/0 at n = m", partial_in(0)), None, unsafe("0/0 at n = m", partial_in(2))],
     partials={
         (1, 0, 0): lambda n, phi, m: (
             _regular(n, m) & _away_from_zero(phi),

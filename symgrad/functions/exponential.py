@@ -15,38 +15,28 @@ from symgrad.functions.table import (
     by_precision,
     declare,
     derivative,
-    flat,
     horner,
     make,
     on_reals,
+    slower,
+    unsafe,
 )
 from symgrad.graph import Node
 
-declare("exp", sp.exp, "sp.exp np.exp", slopes=[lambda f, x: f])
-declare(
-    "expm1",
-    lambda x: sp.exp(x) - 1,
-    "sp.expm1 np.expm1 sc.expm1",
-    slopes=[lambda f, x: make("exp", x)],
-)
+declare("exp", sp.exp, "sp.exp np.exp")
+declare("expm1", lambda x: sp.exp(x) - 1, "sp.expm1 np.expm1 sc.expm1")
 declare(
     "log",
     sp.log,
     "sp.log np.log",
     lambda x, *base: make("log", x) / make("log", *base) if base else None,
-    slopes=[lambda f, x: 1 / x],
 )
-declare(
-    "log1p",
-    lambda x: sp.log(1 + x),
-    "sp.log1p np.log1p sc.log1p",
-    slopes=[lambda f, x: 1 / (1 + x)],
-)
+declare("log1p", lambda x: sp.log(1 + x), "sp.log1p np.log1p sc.log1p")
 declare(
     "log_abs",
     lambda x: sp.log(sp.Abs(x)),
     compute=lambda x: make("log", make("abs", x)),
-    slopes=[lambda f, x: 1 / x],
+    slopes=[unsafe("0/0 at 0", lambda f, x: 1 / x)],
 )
 
 
@@ -60,19 +50,12 @@ def _in_base(base: int, exp_spelled: str) -> None:
         close = (make("abs", x - power) <= slack) & (power < INF) & ~g.equal(k, 0)
         return g.select(close, k, y)
 
-    declare(
-        f"exp{base}",
-        lambda x: base**x,
-        exp_spelled,
-        compute=lambda x: make("pow", base, x),
-        slopes=[lambda f, x: f * g.real(sp.log(base))],
-    )
+    declare(f"exp{base}", lambda x: base**x, exp_spelled, compute=lambda x: make("pow", base, x))
     declare(
         f"log{base}",
         lambda x: sp.log(x) / sp.log(base),
         f"sp.log{base} np.log{base}",
         compute=log,
-        slopes=[lambda f, x: g.real(1 / sp.log(base)) / x],
     )
 
 
@@ -98,7 +81,7 @@ declare(
     "softplus",
     lambda x: sp.log(1 + sp.exp(x)),
     compute=lambda x: g.select(x < 0, 0, x) + make("log1p", _decay(x)),
-    slopes=[lambda f, x: make("sigmoid", x)],
+    slopes=[unsafe("inf/inf beyond 710", lambda f, x: make("sigmoid", x))],
     numeric=lambda x: np.logaddexp(0, x),
 )
 declare(
@@ -106,13 +89,13 @@ declare(
     _sigmoid_form,
     "sc.expit",
     compute=_sigmoid,
-    slopes=[lambda f, x: make("sigmoid_slope", x)],
+    slopes=[slower("7 ms of a first call", lambda f, x: make("sigmoid_slope", x))],
 )
 declare(
     "sigmoid_slope",
     lambda x: sp.exp(-x) * _sigmoid_form(x) ** 2,
     compute=lambda x: _decay(x) * g.powi(1 / (1 + _decay(x)), 2),
-    slopes=[lambda f, x: -f * make("tanh", x / 2)],
+    slopes=[unsafe("cancels near 0", lambda f, x: -f * make("tanh", x / 2))],
 )
 alias("log_sigmoid", "sc.log_expit", on_reals(lambda x: -make("softplus", -x)))
 
@@ -130,7 +113,7 @@ declare(
     lambda p: sp.log(p / (1 - p)),
     "sc.logit",
     compute=_logit,
-    slopes=[lambda f, p: 1 / p + 1 / (1 - p)],
+    slopes=[unsafe("0*inf at 1", lambda f, p: 1 / p + 1 / (1 - p))],
 )
 
 
@@ -150,17 +133,12 @@ declare(
     _simpler_logaddexp,
     compute=_logaddexp,
     slopes=[
-        lambda f, a, b: make("sigmoid", make("gap", a, b)),
-        lambda f, a, b: make("sigmoid", -make("gap", a, b)),
+        unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", make("gap", a, b))),
+        unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", -make("gap", a, b))),
     ],
 )
 # a - b, and 0 for two infinities of one sign, which then tie.
-declare(
-    "gap",
-    lambda a, b: a - b,
-    compute=lambda a, b: g.select(g.equal(a, b), 0, a - b),
-    slopes=[lambda f, a, b: g.ONE, lambda f, a, b: -g.ONE],
-)
+declare("gap", lambda a, b: a - b, compute=lambda a, b: g.select(g.equal(a, b), 0, a - b))
 
 
 def _logaddexp2(a: Node, b: Node) -> Node:
@@ -180,22 +158,18 @@ declare(
     lambda x, y: x * sp.log(y),
     "sc.xlogy",
     compute=lambda x, y: _times_log(x, y, make("log", y)),
-    slopes=[lambda f, x, y: make("log", y), lambda f, x, y: _over(x, y)],
+    slopes=[None, unsafe("0/0 where both are 0", lambda f, x, y: _over(x, y))],
     # With one node on both sides the slope is log(x) + 1, and not the sum of the two limits.
     simplify=lambda x, y: make("xlogx", x) if x is y else None,
 )
-declare(
-    "xlogx",
-    lambda x: x * sp.log(x),
-    compute=lambda x: _times_log(x, x, make("log", x)),
-    slopes=[lambda f, x: make("log", x) + 1],
-)
+declare("xlogx", lambda x: x * sp.log(x), compute=lambda x: _times_log(x, x, make("log", x)))
 declare(
     "xlog1py",
     lambda x, y: x * sp.log(1 + y),
     "sc.xlog1py",
     compute=lambda x, y: _times_log(x, y, make("log1p", y)),
-    slopes=[lambda f, x, y: make("log1p", y), lambda f, x, y: _over(x, 1 + y)],
+    slopes=[None, unsafe("0/0 at x = 0, y = -1", lambda f, x, y: _over(x, 1 + y))],
+    in_terms_of="log1p",
 )
 
 
@@ -216,7 +190,7 @@ declare(
     lambda x, y: x * sp.log(x / y),
     "sc.rel_entr",
     compute=_rel_entr,
-    slopes=[lambda f, x, y: make("log", x / y) + 1, lambda f, x, y: -_over(x, y)],
+    slopes=[None, unsafe("0/0 where both are 0", lambda f, x, y: -_over(x, y))],
 )
 alias("kl_div", "sc.kl_div", lambda x, y: make("rel_entr", x, y) - (x - y))
 alias("entr", "sc.entr", lambda x: g.select(x < 0, -INF, -make("xlogx", x)))
@@ -244,7 +218,7 @@ declare(
     derivative(lambda x: (sp.exp(x) - 1) / x),
     compute=_exprel,
     static=1,
-    slopes=[flat, lambda f, n, x: make("exprel_derivative", n + 1, x)],
+    slopes=[None, unsafe("cancels near 0", lambda f, n, x: make("exprel_derivative", n + 1, x))],
 )
 alias("exprel", "sc.exprel", lambda x: make("exprel_derivative", 0, x))
 

@@ -18,6 +18,8 @@ from symgrad.functions.table import (
     flat,
     is_whole,
     make,
+    no_formula,
+    unsafe,
     whole,
 )
 from symgrad.graph import Node
@@ -27,30 +29,19 @@ def is_pole(x: Node) -> Node:
     return (x <= 0) & is_whole(x)
 
 
-def _digamma_of(f: Node, x: Node) -> Node:
-    return make("digamma", x)
-
-
-declare(
-    "gamma",
-    sp.gamma,
-    "sp.gamma sc.gamma",
-    compute=SciPy("gamma"),
-    slopes=[lambda f, x: f * make("digamma", x)],
-)
+declare("gamma", sp.gamma, "sp.gamma sc.gamma", compute=SciPy("gamma"))
 declare(
     "lgamma",
     lambda x: sp.log(sp.Abs(sp.gamma(x))),
     "sc.gammaln",
     compute=SciPy("gammaln"),
-    slopes=[_digamma_of],
+    slopes=[unsafe("inf/inf beyond 171", lambda f, x: make("digamma", x))],
 )
 declare(
     "loggamma",
     sp.loggamma,
     "sp.loggamma sc.loggamma",
     compute=lambda x: g.select(x < 0, NAN, make("lgamma", x)),
-    slopes=[_digamma_of],
 )
 declare(
     "gammasgn",
@@ -59,7 +50,7 @@ declare(
     compute=lambda x: g.select(
         x >= 0, 1, g.select(is_whole(x), NAN, make("sign", make("sinpi", x)))
     ),
-    slopes=[flat],
+    slopes=[no_formula(flat)],
 )
 
 
@@ -74,7 +65,7 @@ declare(
     lambda x: 1 / sp.gamma(x),
     "sc.rgamma",
     compute=SciPy("rgamma"),
-    slopes=[rgamma_slope],
+    slopes=[unsafe("0*inf at its zeros", rgamma_slope)],
 )
 alias("factorial", "sp.factorial", lambda n: make("gamma", n + 1))
 

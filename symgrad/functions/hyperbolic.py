@@ -7,11 +7,7 @@ import math
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.table import (
-    by_precision,
-    declare,
-    make,
-)
+from symgrad.functions.table import by_precision, declare, make, slower, unsafe
 from symgrad.functions.trigonometric import cathetus
 from symgrad.graph import Node
 
@@ -49,27 +45,25 @@ def _sech_squared(x: Node) -> Node:
     return 4 * r * (1 - r)
 
 
-declare(
-    "tanh", sp.tanh, "sp.tanh np.tanh", compute=_tanh, slopes=[lambda f, x: make("tanh_slope", x)]
-)
+declare("tanh", sp.tanh, "sp.tanh np.tanh", compute=_tanh, in_terms_of="tanh_slope")
 declare(
     "tanh_slope",
     lambda x: 1 - sp.tanh(x) ** 2,
     compute=_sech_squared,
-    slopes=[lambda f, x: -2 * f * make("tanh", x)],
+    slopes=[slower("5 ms of a first call", lambda f, x: -2 * f * make("tanh", x))],
 )
 declare(
     "one_plus_tanh",
     lambda x: 1 + sp.tanh(x),
     compute=lambda x: 2 * g.select(x < 0, _tanh_parts(x)[1], 1 - _tanh_parts(x)[1]),
-    slopes=[lambda f, x: make("tanh_slope", x)],
+    in_terms_of="tanh_slope",
 )
 declare(
     "coth",
     sp.coth,
     "sp.coth",
     compute=lambda x: 1 / make("tanh", x),
-    slopes=[lambda f, x: -g.powi(make("csch", x), 2)],
+    slopes=[unsafe("its slope is 0*inf beyond 710", lambda f, x: -g.powi(make("csch", x), 2))],
 )
 declare("sech", sp.sech, "sp.sech", compute=lambda x: 1 / make("cosh", x))
 declare("csch", sp.csch, "sp.csch", compute=lambda x: 1 / make("sinh", x))
@@ -109,40 +103,22 @@ def _inverse_area(a: Node, excess: Node) -> Node:
     return g.select(a < 1 / _LARGE, math.log(2) - make("log", a), make("log1p", excess))
 
 
-declare(
-    "asinh",
-    sp.asinh,
-    "sp.asinh np.arcsinh",
-    compute=_asinh,
-    slopes=[lambda f, x: 1 / make("hypot", x, 1)],
-)
-declare(
-    "acosh",
-    sp.acosh,
-    "sp.acosh np.arccosh",
-    compute=_acosh,
-    slopes=[lambda f, x: 1 / (make("sqrt", x - 1) * make("sqrt", x + 1))],
-)
-declare(
-    "atanh",
-    sp.atanh,
-    "sp.atanh np.arctanh",
-    compute=_atanh,
-    slopes=[lambda f, x: 1 / make("one_minus_square", x)],
-)
+declare("asinh", sp.asinh, "sp.asinh np.arcsinh", compute=_asinh, in_terms_of="hypot")
+declare("acosh", sp.acosh, "sp.acosh np.arccosh", compute=_acosh)
+declare("atanh", sp.atanh, "sp.atanh np.arctanh", compute=_atanh, in_terms_of="one_minus_square")
 declare(
     "acoth",
     sp.acoth,
     "sp.acoth",
     compute=_acoth,
-    slopes=[lambda f, x: (1 / (1 - x)) * (1 / (1 + x))],
+    slopes=[unsafe("its slope underflows at 1e100", lambda f, x: (1 / (1 - x)) * (1 / (1 + x)))],
 )
 declare(
     "asech",
     sp.asech,
     "sp.asech",
     compute=lambda x: _inverse_area(x, (1 - x + cathetus(x)) / x),
-    slopes=[lambda f, x: -1 / x / cathetus(x)],
+    in_terms_of="one_minus_square",
 )
 
 
@@ -156,5 +132,5 @@ declare(
     sp.acsch,
     "sp.acsch",
     compute=_acsch,
-    slopes=[lambda f, x: -1 / make("abs", x) / make("hypot", x, 1)],
+    slopes=[unsafe("0*inf at 1e-200", lambda f, x: -1 / make("abs", x) / make("hypot", x, 1))],
 )

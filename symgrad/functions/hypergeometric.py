@@ -7,7 +7,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.precise import partial_in
-from symgrad.functions.table import Slope, declare, make
+from symgrad.functions.table import Slope, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
 
@@ -35,7 +35,10 @@ def _hypergeometric(above: int, below: int) -> None:
         lambda *args: sp.hyper(args[:above], args[above:-1], args[-1]),
         f"sc.{name}",
         compute=compute,
-        slopes=[*map(partial_in, range(above + below)), in_z],
+        slopes=[
+            *[no_formula(partial_in(k)) for k in range(above + below)],
+            unsafe("0*inf where the series has ended", in_z) if above else None,
+        ],
         precise=lambda mp, *args: getattr(mp, name)(*args),
     )
 

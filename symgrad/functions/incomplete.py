@@ -11,7 +11,7 @@ from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole
 from symgrad.functions.precise import or_precisely, partial_in
-from symgrad.functions.table import INF, NAN, alias, by_precision, declare, make
+from symgrad.functions.table import INF, NAN, alias, by_precision, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
 
@@ -25,8 +25,8 @@ declare(
     lambda a, x: x ** (a - 1) * sp.exp(-x) / sp.gamma(a),
     compute=_gamma_density,
     slopes=[
-        lambda f, a, x: make("xlogy", f, x) - f * make("digamma", a),
-        lambda f, a, x: make("gamma_density", a - 1, x) - f,
+        unsafe("0*inf at x = 0", lambda f, a, x: make("xlogy", f, x) - f * make("digamma", a)),
+        unsafe("0/0 at x = 0", lambda f, a, x: make("gamma_density", a - 1, x) - f),
     ],
 )
 
@@ -67,7 +67,8 @@ declare(
     lambda a, x: sp.lowergamma(a, x) / sp.gamma(a),
     "sc.gammainc",
     compute=SciPy("gammainc", "dd"),
-    slopes=[partial_in(0), lambda f, a, x: make("gamma_density", a, x)],
+    slopes=[no_formula(partial_in(0))],
+    in_terms_of="gamma_density",
     precise=lambda mp, a, x: _regularised(mp, a, x, upper=False),
     partials={(1, 0): _gammainc_in_a},
 )
@@ -76,7 +77,8 @@ declare(
     lambda a, x: sp.uppergamma(a, x) / sp.gamma(a),
     "sc.gammaincc",
     compute=SciPy("gammaincc", "dd"),
-    slopes=[partial_in(0), lambda f, a, x: -make("gamma_density", a, x)],
+    slopes=[no_formula(partial_in(0))],
+    in_terms_of="gamma_density",
     precise=lambda mp, a, x: _regularised(mp, a, x, upper=True),
     partials={(1, 0): _gammaincc_in_a},
 )
@@ -117,7 +119,7 @@ def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any])
         getattr(sp, name),
         f"sp.{name}",
         compute=compute,
-        slopes=[partial_in(0), in_x],
+        slopes=[no_formula(partial_in(0)), unsafe("the power overflows", in_x)],
         partials={(1, 0): in_a},
         precise=lambda mp, a, x: (
             mp.inf if sign < 0 and a <= 0 == x else mp.gammainc(a, *limits(mp, x))
@@ -170,7 +172,11 @@ declare(
     lambda a, b, x: sp.betainc_regularized(a, b, 0, x),
     "sc.betainc",
     compute=SciPy("betainc", "ddd"),
-    slopes=[partial_in(0), partial_in(1), lambda f, a, b, x: _beta_density(a, b, x)],
+    slopes=[
+        no_formula(partial_in(0)),
+        no_formula(partial_in(1)),
+        unsafe("0/0 for large shapes", lambda f, a, b, x: _beta_density(a, b, x)),
+    ],
     precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=False),
 )
 declare(
@@ -178,7 +184,11 @@ declare(
     lambda a, b, x: sp.betainc_regularized(a, b, x, 1),
     "sc.betaincc",
     compute=SciPy("betaincc", "ddd"),
-    slopes=[partial_in(0), partial_in(1), lambda f, a, b, x: -_beta_density(a, b, x)],
+    slopes=[
+        no_formula(partial_in(0)),
+        no_formula(partial_in(1)),
+        unsafe("0/0 for large shapes", lambda f, a, b, x: -_beta_density(a, b, x)),
+    ],
     precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=True),
 )
 
@@ -208,11 +218,6 @@ declare(
     sp.betainc,
     "sp.betainc",
     compute=_beta_integral,
-    slopes=[
-        partial_in(0),
-        partial_in(1),
-        lambda f, a, b, low, high: -_integrand(a, b, low),
-        lambda f, a, b, low, high: _integrand(a, b, high),
-    ],
+    slopes=[no_formula(partial_in(0)), no_formula(partial_in(1))],
     precise=lambda mp, *args: mp.betainc(*args),
 )

@@ -7,16 +7,19 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.precise import or_precisely, partial_in
-from symgrad.functions.table import NAN, alias, declare, is_whole, make, truncated
+from symgrad.functions.table import (
+    NAN,
+    alias,
+    declare,
+    is_whole,
+    make,
+    no_formula,
+    truncated,
+    unsafe,
+)
 from symgrad.graph import Node
 
-declare(
-    "expi",
-    sp.Ei,
-    "sp.Ei sc.expi",
-    compute=SciPy("expi"),
-    slopes=[lambda f, x: make("exp", x) / x],
-)
+declare("expi", sp.Ei, "sp.Ei sc.expi", compute=SciPy("expi"))
 declare("li", sp.li, "sp.li", compute=lambda x: make("expi", make("log", x)))
 alias("offset_li", "sp.Li", lambda x: make("li", x) - g.real(sp.li(2)))
 
@@ -42,7 +45,7 @@ declare(
     "sp.expint",
     _simpler_expint,
     compute=_expint,
-    slopes=[partial_in(0), lambda f, n, x: -make("expint", n - 1, x)],
+    slopes=[no_formula(partial_in(0))],
     precise=lambda mp, n, x: mp.inf if x == 0 and n <= 1 else mp.expint(n, x),
     by_recipe=True,
 )
@@ -64,7 +67,7 @@ def _pair(routine: str, odd: str, even: str, odd_slope: str) -> None:
         getattr(sp, odd),
         f"sp.{odd}",
         compute=SciPy(routine, "d", 2, 0),
-        slopes=[lambda f, x: make(odd_slope, 0, x)],
+        slopes=[unsafe("0/0 at 0", lambda f, x: make(odd_slope, 0, x))],
     )
     declare(
         even.lower(),
@@ -93,13 +96,13 @@ declare(
     sp.fresnels,
     "sp.fresnels",
     compute=lambda x: _fresnel(0, x),
-    slopes=[lambda f, x: make("sinpi", g.powi(x, 2) / 2)],
+    slopes=[unsafe("rounds its phase", lambda f, x: make("sinpi", g.powi(x, 2) / 2))],
 )
 declare(
     "fresnelc",
     sp.fresnelc,
     "sp.fresnelc",
     compute=lambda x: _fresnel(1, x),
-    slopes=[lambda f, x: make("cospi", g.powi(x, 2) / 2)],
+    slopes=[unsafe("rounds its phase", lambda f, x: make("cospi", g.powi(x, 2) / 2))],
 )
 alias("fresnel", "sc.fresnel", lambda x: (make("fresnels", x), make("fresnelc", x)))

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
-from symgrad.functions.table import INF, alias, apply, by_precision, declare, horner, make
+from symgrad.functions.table import INF, alias, apply, by_precision, declare, horner, make, unsafe
 from symgrad.graph import Node
 
 
@@ -62,11 +62,6 @@ def _lambertw(x: Node, lower: bool) -> Node:
     return g.select(g.equal(x, 0) | (x >= INF), x, w)
 
 
-def _slope(w: Node, x: Node) -> Node:
-    # SymPy's w/(x*(1 + w)) is 0/0 at 0.
-    return make("exp", -w) / (1 + w)
-
-
 def _branch(x: Node, k: Node = g.ZERO, *_tolerance: Any) -> Node | None:
     if not (g.is_value(k, 0) or g.is_value(k, -1)):
         raise UnsupportedError(
@@ -75,13 +70,13 @@ def _branch(x: Node, k: Node = g.ZERO, *_tolerance: Any) -> Node | None:
     return apply("lambertw" if g.is_value(k, 0) else "lambertw_lower", x)
 
 
-declare("lambertw", sp.LambertW, compute=lambda x: _lambertw(x, False), slopes=[_slope])
 declare(
-    "lambertw_lower",
-    lambda x: sp.LambertW(x, -1),
-    compute=lambda x: _lambertw(x, True),
-    slopes=[_slope],
+    "lambertw",
+    sp.LambertW,
+    compute=lambda x: _lambertw(x, False),
+    slopes=[unsafe("0/0 at 0", lambda w, x: make("exp", -w) / (1 + w))],
 )
+declare("lambertw_lower", lambda x: sp.LambertW(x, -1), compute=lambda x: _lambertw(x, True))
 alias("lambertw_branch", "sp.LambertW sc._ufuncs._lambertw", _branch)
 
 
@@ -99,6 +94,5 @@ declare(
     lambda z: sp.LambertW(sp.exp(z)),
     "sc.wrightomega",
     compute=_omega,
-    # The slopes of w/(1 + w), as SymPy writes it, cancel for a large w.
-    slopes=[lambda f, z: make("saturation", f, 1, 1)],
+    slopes=[unsafe("its slopes cancel for large z", lambda f, z: make("saturation", f, 1, 1))],
 )

@@ -18,7 +18,7 @@ from symgrad.functions.gamma import is_pole
 from symgrad.functions.polynomials import precise_gegenbauer
 from symgrad.functions.precise import or_precisely, partial_in
 from symgrad.functions.steps import is_infinite
-from symgrad.functions.table import HALF, Missing, alias, declare, is_whole, make
+from symgrad.functions.table import HALF, Missing, alias, declare, is_whole, make, unsafe
 from symgrad.graph import Node
 
 #: Higher derivatives than this are left to mpmath.
@@ -78,7 +78,11 @@ declare(
         m,
         x,
     ),
-    slopes=[Missing("assoc_legendre", "degree"), Missing("assoc_legendre", "order"), partial_in(2)],
+    slopes=[
+        Missing("assoc_legendre", "degree"),
+        Missing("assoc_legendre", "order"),
+        unsafe("0/0 at x = 1", partial_in(2)),
+    ],
     partials={(0, 0, k): functools.partial(_derivative, k) for k in range(1, _MOST_ORDER + 1)},
     precise=_precise,
 )

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.table import apply, declare, flat, make
+from symgrad.functions.table import apply, declare, flat, make, no_formula, slower
 from symgrad.graph import Node, Op
 
 
@@ -19,12 +19,11 @@ def _nothing_on_paper(name: str) -> None:
         simplify=lambda x: g.ZERO if g.is_value(x, 0) else None,
         compute=lambda x: x,
         numeric=lambda x: x,
-        slopes=[flat],
     )
 
 
 # A product under it is not contracted into a fused multiply-add.
-declare("rounded", lambda x: x, numeric=lambda x: x, slopes=[lambda f, x: g.ONE])
+declare("rounded", lambda x: x, numeric=lambda x: x)
 # A number that a stable form needs in floating point, and that may as well be 0 on paper.
 _nothing_on_paper("shift")
 # Positive where floating point takes a way of its own, such as a series. A proof takes it as 0.
@@ -58,7 +57,7 @@ def is_rare(node: Node) -> bool:
 
 # `order(k, x)` is k: how many derivatives by something in x have been taken of the formula around
 # it. What only a high derivative needs, such as a long series, depends on it. See `derive.marking`.
-declare("order", lambda k, x: k, compute=lambda k, x: k, numeric=lambda k, x: k, slopes=[flat] * 2)
+declare("order", lambda k, x: k, compute=lambda k, x: k, numeric=lambda k, x: k)
 
 
 def order_in(x: Node) -> Node:
@@ -72,7 +71,7 @@ declare(
     lambda value, *_: value,
     compute=lambda value, *_: value,
     numeric=lambda value, *_: value,
-    slopes=lambda node, k: None if k else g.ONE,
+    slopes=slower("may have thousands of arguments", lambda node, k: None if k else g.ONE),
 )
 
 
@@ -91,5 +90,7 @@ def _scaled(x: Any, k: Any) -> Any:
 
 
 # The two halves of a number in floating point: see `functions.mathlib.scaling`.
-declare("exponent", lambda x: sp.floor(sp.log(abs(x), 2)), numeric=_exponent, slopes=[flat])
+declare(
+    "exponent", lambda x: sp.floor(sp.log(abs(x), 2)), numeric=_exponent, slopes=[no_formula(flat)]
+)
 declare("scaled", lambda x, k: x * 2**k, numeric=_scaled)

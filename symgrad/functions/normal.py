@@ -10,7 +10,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
-from symgrad.functions.table import alias, declare, flat, make
+from symgrad.functions.table import alias, declare, make, unsafe
 from symgrad.graph import Node
 
 declare("erf", sp.erf, "sp.erf sc.erf")
@@ -33,19 +33,26 @@ declare("erf_difference", lambda x, y: sp.erf(y) - sp.erf(x), compute=_erf2)
 
 
 def _erfcx_slope(f: Node, x: Node) -> Node:
-    # 2*x*f - 2/sqrt(pi) cancels for large x.
     root = g.real(sp.sqrt(2))
     return -root * f * make("tail_ratio", 1, root * x)
 
 
-declare("erfcx", lambda x: sp.exp(x**2) * sp.erfc(x), "sc.erfcx", slopes=[_erfcx_slope])
+declare(
+    "erfcx",
+    lambda x: sp.exp(x**2) * sp.erfc(x),
+    "sc.erfcx",
+    slopes=[unsafe("cancels at large x", _erfcx_slope)],
+)
 declare(
     "dawsn",
     lambda x: sp.sqrt(sp.pi) / 2 * sp.exp(-(x**2)) * sp.erfi(x),
     "sc.dawsn",
     compute=SciPy("dawsn"),
-    # 1 - 2*x*f cancels for large x.
-    slopes=[lambda f, x: make("hyp1f1", 1, g.real(sp.S.Half), -g.powi(x, 2))],
+    slopes=[
+        unsafe(
+            "cancels at large x", lambda f, x: make("hyp1f1", 1, g.real(sp.S.Half), -g.powi(x, 2))
+        )
+    ],
 )
 
 
@@ -57,10 +64,6 @@ def _hazard(x: Any) -> Any:
     return sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi) / _cdf(x)
 
 
-def _density(x: Node) -> Node:
-    return g.real(1 / sp.sqrt(2 * sp.pi)) * make("exp", -g.powi(x, 2) / 2)
-
-
 def _ndtr(x: Node) -> Node:
     # The left tail magnifies the rounding of x/sqrt(2) by x**2, so that is taken out again.
     root = math.sqrt(0.5)
@@ -69,26 +72,14 @@ def _ndtr(x: Node) -> Node:
     return make("erfc", t) * (0.5 - g.select((t > 1) & (t < 30), t * lost, 0))
 
 
-declare(
-    "ndtr",
-    _cdf,
-    "sc.ndtr",
-    compute=_ndtr,
-    slopes=[lambda f, x: _density(x)],
-)
-declare(
-    "ndtri",
-    lambda p: -sp.sqrt(2) * sp.erfcinv(2 * p),
-    "sc.ndtri",
-    compute=SciPy("ndtri"),
-    slopes=[lambda f, p: 1 / _density(f)],
-)
+declare("ndtr", _cdf, "sc.ndtr", compute=_ndtr)
+declare("ndtri", lambda p: -sp.sqrt(2) * sp.erfcinv(2 * p), "sc.ndtri", compute=SciPy("ndtri"))
 declare(
     "ndtri_exp",
     lambda y: -sp.sqrt(2) * sp.erfcinv(2 * sp.exp(y)),
     "sc.ndtri_exp",
     compute=SciPy("ndtri_exp"),
-    slopes=[lambda f, y: 1 / make("inverse_mills", f)],
+    slopes=[unsafe("0*inf below -745", lambda f, y: 1 / make("inverse_mills", f))],
 )
 
 
@@ -116,13 +107,13 @@ declare(
     lambda x: sp.log(_cdf(x)),
     "sc.log_ndtr",
     compute=_log_ndtr,
-    slopes=[lambda f, x: make("inverse_mills", x)],
+    in_terms_of="inverse_mills",
 )
 declare(
     "inverse_mills",
     _hazard,
     compute=_inverse_mills,
-    slopes=[lambda f, x: -f * make("tail_ratio", 1, -x)],
+    slopes=[unsafe("0/0 in the left tail", lambda f, x: -f * make("tail_ratio", 1, -x))],
 )
 
 
@@ -152,5 +143,11 @@ declare(
     lambda n, t: _upwards(int(n), t, _hazard(-t)),
     compute=_tail_ratio,
     static=1,
-    slopes=[flat, lambda f, n, t: f * (n * f - (n + 1) * make("tail_ratio", n + 1, t))],
+    slopes=[
+        None,
+        unsafe(
+            "cancels at large t",
+            lambda f, n, t: f * (n * f - (n + 1) * make("tail_ratio", n + 1, t)),
+        ),
+    ],
 )

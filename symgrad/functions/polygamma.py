@@ -19,11 +19,12 @@ from symgrad.functions.table import (
     Missing,
     alias,
     declare,
-    flat,
     horner,
     is_whole,
     make,
+    no_formula,
     on_reals,
+    unsafe,
     whole,
 )
 from symgrad.graph import Node
@@ -95,20 +96,14 @@ def _simpler_polygamma(n: Node, x: Node) -> Node | None:
     return make("digamma", x) if g.is_value(n, 0) else None
 
 
-declare(
-    "digamma",
-    lambda x: sp.polygamma(0, x),
-    "sp.digamma sc.psi",
-    compute=SciPy("psi"),
-    slopes=[lambda f, x: make("polygamma", 1, x)],
-)
+declare("digamma", lambda x: sp.polygamma(0, x), "sp.digamma sc.psi", compute=SciPy("psi"))
 declare(
     "polygamma",
     sp.polygamma,
     "sp.polygamma",
     _simpler_polygamma,
     compute=_polygamma,
-    slopes=[Missing("polygamma", "order"), lambda f, n, x: make("polygamma", n + 1, x)],
+    slopes=[Missing("polygamma", "order")],
     numeric=_numeric_polygamma,
     precise=_precise_polygamma,
 )
@@ -151,9 +146,8 @@ declare(
     compute=_polygamma_step,
     static=1,
     slopes=[
-        flat,
-        lambda f, n, a, b: make("polygamma_step", n + 1, a, b),
-        lambda f, n, a, b: make("polygamma", n + 1, a + b),
+        None,
+        unsafe("cancels at small b", lambda f, n, a, b: make("polygamma_step", n + 1, a, b)),
     ],
 )
 
@@ -181,7 +175,7 @@ declare(
     "sp.zeta sc._ufuncs._zeta sc._ufuncs._riemann_zeta",
     lambda s, *q: None if q else make("zeta", s, 1),
     compute=_hurwitz,
-    slopes=[partial_in(0), _hurwitz_slope],
+    slopes=[no_formula(partial_in(0)), unsafe("0*inf at s = 0", _hurwitz_slope)],
     precise=_precise_zeta,
     by_recipe=True,
 )
@@ -202,6 +196,9 @@ declare(
     "sp.bernoulli",
     lambda n, *x: None if x else make("bernoulli", n, 1),
     compute=lambda n, x: or_precisely(g.FALSE, NAN, "bernoulli", n, x),
-    slopes=[partial_in(0), lambda f, n, x: (~g.equal(n, 0), n * make("bernoulli", n - 1, x))],
+    slopes=[
+        no_formula(partial_in(0)),
+        no_formula(lambda f, n, x: (~g.equal(n, 0), n * make("bernoulli", n - 1, x))),
+    ],
     precise=lambda mp, n, x: -n * _precise_zeta(mp, 1 - n, x) if n else 1,
 )

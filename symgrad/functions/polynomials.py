@@ -23,7 +23,9 @@ from symgrad.functions.table import (
     declare,
     is_whole,
     make,
+    no_formula,
     on_reals,
+    unsafe,
     whole,
 )
 from symgrad.graph import Node, Op
@@ -82,8 +84,8 @@ def _family(
         compute=compute,
         slopes=[
             Missing(sympy.__name__, "degree"),
-            *[partial_in(k + 1) for k in range(len(lowest))],
-            in_x,
+            *[no_formula(partial_in(k + 1)) for k in range(len(lowest))],
+            unsafe("0/0 at x = 1, or NaN at degree 0", in_x),
         ],
         precise=precise,
         by_recipe=True,

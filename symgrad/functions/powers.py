@@ -13,9 +13,9 @@ from symgrad.functions.table import (
     apply,
     by_precision,
     declare,
-    flat,
     make,
     on_reals,
+    unsafe,
     whole,
 )
 from symgrad.graph import Node, Op
@@ -75,8 +75,8 @@ declare(
     _simpler_power,
     compute=_pow,
     slopes=[
-        lambda f, b, p: make("monomial", p, b, p - 1),
-        lambda f, b, p: make("log_power", 1, b, p),
+        unsafe("0/0 at b = 0", lambda f, b, p: make("monomial", p, b, p - 1)),
+        unsafe("0*inf at b = 0", lambda f, b, p: make("log_power", 1, b, p)),
     ],
 )
 # c*b**p, and 0 if c is 0. A mask would do for the first slope of a power, but not for its slopes.
@@ -86,9 +86,9 @@ declare(
     simplify=_simpler_monomial,
     compute=lambda c, b, p: g.select(g.equal(c, 0), 0, _monomial(c, b, p)),
     slopes=[
-        lambda f, c, b, p: make("pow", b, p),
-        lambda f, c, b, p: make("monomial", c * p, b, p - 1),
-        lambda f, c, b, p: c * make("log_power", 1, b, p),
+        None,
+        unsafe("0/0 at b = 0", lambda f, c, b, p: make("monomial", c * p, b, p - 1)),
+        unsafe("0*inf at b = 0", lambda f, c, b, p: c * make("log_power", 1, b, p)),
     ],
 )
 # b**p*log(b)**k, with its limit where the power is 0.
@@ -99,23 +99,26 @@ declare(
     compute=_log_power,
     static=1,
     slopes=[
-        flat,
-        lambda f, k, b, p: (
-            p * make("log_power", k, b, p - 1) + k * make("log_power", k - 1, b, p - 1)
+        None,
+        unsafe(
+            "0/0 at b = 0",
+            lambda f, k, b, p: (
+                p * make("log_power", k, b, p - 1) + k * make("log_power", k - 1, b, p - 1)
+            ),
         ),
-        lambda f, k, b, p: make("log_power", k + 1, b, p),
+        unsafe("0*inf at b = 0", lambda f, k, b, p: make("log_power", k + 1, b, p)),
     ],
 )
 alias("square", "np.square", lambda x: g.powi(x, 2))
 alias("reciprocal", "np.reciprocal", lambda x: 1 / x)
 
-declare("sqrt", sp.sqrt, "sp.Sqrt np.sqrt", slopes=[lambda f, x: HALF * (1 / f)])
+declare("sqrt", sp.sqrt, "sp.Sqrt np.sqrt")
 # The root of a sum of squares. It has a kink at 0, as abs has, and no infinite slope.
 declare(
     "norm_root",
     sp.sqrt,
     compute=lambda s: make("sqrt", s),
-    slopes=[lambda f, s: g.select(g.equal(s, 0), 0, HALF * (1 / f))],
+    slopes=[unsafe("inf at the kink", lambda f, s: g.select(g.equal(s, 0), 0, HALF * (1 / f)))],
 )
 
 
@@ -132,15 +135,10 @@ declare(
     lambda x: sp.sign(x) * sp.cbrt(sp.Abs(x)),
     "sp.Cbrt np.cbrt sc.cbrt",
     compute=_cbrt,
-    slopes=[lambda f, x: 1 / (3 * g.powi(f, 2))],
+    slopes=[unsafe("0/0 at 0, and a rounded exponent", lambda f, x: 1 / (3 * g.powi(f, 2)))],
 )
 # Its slope is exact at 0, where that of (1 - x)*(1 + x) cancels, and its value is near 1.
-declare(
-    "one_minus_square",
-    lambda x: 1 - x**2,
-    compute=lambda x: (1 - x) * (1 + x),
-    slopes=[lambda f, x: -2 * x],
-)
+declare("one_minus_square", lambda x: 1 - x**2, compute=lambda x: (1 - x) * (1 + x))
 
 
 def _saturation(x: Node, c: Node, k: Node) -> Node:
@@ -148,32 +146,24 @@ def _saturation(x: Node, c: Node, k: Node) -> Node:
     return g.select(is_infinite(x) & g.isnan(value), 1 / c + 0 * k, value)
 
 
-# By the quotient rule its slope in x is a difference, which cancels as it levels off.
 declare(
     "saturation",
     lambda x, c, k: x / (k + c * x),
     compute=_saturation,
-    slopes=[
-        lambda f, x, c, k: k * (1 / (k + c * x)) * (1 / (k + c * x)),
-        lambda f, x, c, k: -g.powi(f, 2),
-        lambda f, x, c, k: -f * (1 / (k + c * x)),
-    ],
+    slopes=[unsafe("cancels", lambda f, x, c, k: k * (1 / (k + c * x)) * (1 / (k + c * x)))],
 )
 
 
-def _inverse_root(x: Node, c: Node, k: Node) -> Node:
-    return 1 / make("sqrt", k + c * g.powi(x, 2))
+def _root_saturation_slope(f: Node, x: Node, c: Node, k: Node) -> Node:
+    inverse = 1 / make("sqrt", k + c * g.powi(x, 2))
+    return k * inverse * g.powi(inverse, 2)
 
 
 declare(
     "root_saturation",
     lambda x, c, k: x / sp.sqrt(k + c * x**2),
     compute=lambda x, c, k: x / make("sqrt", k + c * g.powi(x, 2)),
-    slopes=[
-        lambda f, x, c, k: k * _inverse_root(x, c, k) * g.powi(_inverse_root(x, c, k), 2),
-        lambda f, x, c, k: -g.powi(f, 3) / 2,
-        lambda f, x, c, k: -f * g.powi(_inverse_root(x, c, k), 2) / 2,
-    ],
+    slopes=[unsafe("cancels", _root_saturation_slope)],
 )
 
 
@@ -208,15 +198,15 @@ declare(
     lambda x, y: sp.sqrt(x**2 + y**2),
     "sp.hypot np.hypot",
     compute=_hypot,
-    slopes=[lambda f, x, y: make("direction", x, y), lambda f, x, y: make("direction", y, x)],
+    in_terms_of="direction",
 )
 declare(
     "direction",
     lambda x, y: x / sp.sqrt(x**2 + y**2),
     compute=_direction,
     slopes=[
-        lambda f, x, y: _over_length(g.powi(make("direction", y, x), 2), x, y),
-        lambda f, x, y: -_over_length(f * make("direction", y, x), x, y),
+        unsafe("cancels", lambda f, x, y: _over_length(g.powi(make("direction", y, x), 2), x, y)),
+        unsafe("overflows", lambda f, x, y: -_over_length(f * make("direction", y, x), x, y)),
     ],
 )
 

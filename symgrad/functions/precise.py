@@ -23,6 +23,7 @@ from symgrad.functions.table import (
     Slope,
     apply,
     declare,
+    no_formula,
 )
 from symgrad.graph import Node
 
@@ -123,12 +124,11 @@ def _row(partial: Partial) -> ScalarFunction:
         return _unless(easy, value, Precise(partial.function, partial.orders), args)
 
     def slopes(node: Node, k: int) -> Slope:
-        rule = None if callable(base.slopes) else base.slopes[k]
-        if isinstance(rule, Missing):
-            rule()
+        if isinstance(own := base.own_slope(k), Missing):
+            raise own.error()
         return apply("partial", *node.args, attr=partial.raised(k))
 
-    return ScalarFunction(partial.name, (), (), None, form, compute, slopes)
+    return ScalarFunction(partial.name, (), (), None, form, compute, no_formula(slopes))
 
 
 def partial_in(k: int) -> Rule:

@@ -23,7 +23,10 @@ from symgrad.functions.table import (
     declare,
     flat,
     make,
+    no_formula,
     on_reals,
+    slower,
+    unsafe,
 )
 from symgrad.graph import Node, Op
 
@@ -44,19 +47,18 @@ def _unit(x: Node, otherwise: Node) -> Node:
     return g.select(x > 0, 1, g.select(x < 0, -1, otherwise))
 
 
-declare(
-    "abs",
-    sp.Abs,
-    "sp.Abs np.absolute np.fabs",
-    _abs,
-    slopes=[lambda f, x: make("sign", x)],
-)
+declare("abs", sp.Abs, "sp.Abs np.absolute np.fabs", _abs)
 # `abs`, with the given slope at 0.
 declare(
     "abs_from",
     lambda x, side: sp.Abs(x),
     compute=lambda x, side: make("abs", x),
-    slopes=[lambda f, x, side: g.select(g.equal(x, 0), side, make("sign", x)), flat],
+    slopes=[
+        unsafe(
+            "has no side at 0",
+            lambda f, x, side: g.select(g.equal(x, 0), side, make("sign", x)),
+        )
+    ],
 )
 declare(
     "sign",
@@ -64,13 +66,12 @@ declare(
     "sp.sign np.sign",
     lambda x: _unit(x, g.integer(0)) if _integers(x) else None,
     compute=lambda x: _unit(x, make("abs", x)),
-    slopes=[flat],
 )
 declare(
     "copysign",
     lambda x, y: sp.Abs(x) * sp.Piecewise((-1, y < 0), (1, True)),
     "np.copysign",
-    slopes=[lambda f, x, y: make("sign", x) * make("copysign", 1, y), flat],
+    slopes=[unsafe("wrong at -0.0", lambda f, x, y: make("sign", x) * make("copysign", 1, y))],
 )
 
 
@@ -89,7 +90,7 @@ for _name, _sympy, _spelled in [
     ("trunc", lambda x: sp.sign(x) * sp.floor(sp.Abs(x)), "np.trunc"),
     ("rint", _rint, "np.rint sc.round"),
 ]:
-    declare(_name, _sympy, _spelled, _already_whole, slopes=[flat])
+    declare(_name, _sympy, _spelled, _already_whole, slopes=[no_formula(flat)])
 
 alias("frac", "sp.frac", lambda x: make("rounded", x) - make("floor", x))
 declare(
@@ -98,7 +99,7 @@ declare(
     "sp.Heaviside np.heaviside",
     lambda x, *at_zero: None if at_zero else make("heaviside", x, HALF),
     compute=lambda x, h: g.select(x > 0, 1, g.select(x < 0, 0, g.select(g.equal(x, 0), h, NAN))),
-    slopes=[flat, lambda f, x, h: (g.equal(x, 0), g.ONE)],
+    slopes=[None, no_formula(lambda f, x, h: (g.equal(x, 0), g.ONE))],
 )
 # The slope of a step is 0 on the step too, whether we derive it or SymPy has.
 declare(
@@ -107,7 +108,6 @@ declare(
     "sp.DiracDelta",
     lambda x, *order: make("dirac", x) if order else None,
     compute=lambda x: g.select(g.isnan(x), x, 0),
-    slopes=[flat],
 )
 
 
@@ -154,7 +154,10 @@ declare(
     lambda a, b: sp.sign(a) * sp.Mod(sp.Abs(a), sp.Abs(b)),
     "sp.Rem np.fmod",
     _integer_fmod,
-    slopes=[lambda f, a, b: g.ONE, lambda f, a, b: make("rint", (f - a) / b)],
+    slopes=[
+        no_formula(lambda f, a, b: g.ONE),
+        no_formula(lambda f, a, b: make("rint", (f - a) / b)),
+    ],
 )
 declare(
     "mod",
@@ -162,7 +165,10 @@ declare(
     "sp.Mod np.remainder",
     _integer_mod,
     compute=_mod,
-    slopes=[lambda f, a, b: g.ONE, lambda f, a, b: -make("floor_divide", a, b)],
+    slopes=[
+        no_formula(lambda f, a, b: g.ONE),
+        no_formula(lambda f, a, b: -make("floor_divide", a, b)),
+    ],
 )
 declare(
     "floor_divide",
@@ -170,7 +176,7 @@ declare(
     "np.floor_divide",
     lambda a, b: g.floordiv(g.to_int(a), g.to_int(b)) if _integers(a, b) else None,
     compute=_floor_divide,
-    slopes=[flat, flat],
+    slopes=[no_formula(flat), no_formula(flat)],
 )
 
 # Every argument of an extremum asks for its count of ties, which takes time to write down.
@@ -216,7 +222,7 @@ def _extremum(name: str, sympy: Any, spelled: str, loses: Callable[..., Any], ex
         spelled,
         simplify,
         compute=lambda *xs: functools.reduce(better, xs),
-        slopes=slope,
+        slopes=unsafe("inf - inf, and 0*inf from an argument that loses", slope),
         numeric=lambda *xs: functools.reduce(getattr(np, name), xs),
     )
 
@@ -238,20 +244,14 @@ def _fused(a: Any, b: Any, c: Any) -> Any:
     return (np.asarray(a, np.longdouble) * b + c).astype(float)
 
 
-declare(
-    "fma",
-    lambda a, b, c: a * b + c,
-    "sp.fma",
-    numeric=_fused,
-    slopes=[lambda f, a, b, c: b, lambda f, a, b, c: a, lambda f, a, b, c: g.ONE],
-)
+declare("fma", lambda a, b, c: a * b + c, "sp.fma", numeric=_fused)
 # 1 if the arguments behind these values are float32. A call in mixed dtypes decides it beforehand.
 declare(
     "is_single",
     lambda *xs: sp.S.Zero,
     compute=lambda *xs: by_precision(0, 1),
     numeric=lambda *xs: 0.0,
-    slopes=lambda f, k: None,
+    slopes=slower("may have thousands of arguments", lambda node, k: None),
 )
 
 
@@ -279,8 +279,7 @@ def _narrowing(dtype: type, compute: Callable[[Node], Node] | None = None) -> No
             return x if (value := float(numeric(x.value))) == x.value else g.real(value)
         return x if x.op == name else None
 
-    slopes = [lambda f, x: g.ONE]
-    declare(name, lambda x: x, "", simplify, compute=compute, numeric=numeric, slopes=slopes)
+    declare(name, lambda x: x, "", simplify, compute=compute, numeric=numeric)
 
 
 _narrowing(np.float32)

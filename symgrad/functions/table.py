@@ -1,8 +1,9 @@
 """What a row of the table is, and how rows are declared, found and applied.
 
 A row is an op of the graph. An alias is only a spelling: `make` writes it out in rows at once.
-Slopes stay close to the textbook, so that they can be read and proved. The care that floating
-point needs goes into `compute`, if need be that of a row which exists only to be a slope.
+SymPy derives a row's slopes from its formula. The care that floating point needs goes into
+`compute`, if need be that of a row which exists only to be a slope. Where that is not enough, the
+row has a slope of its own, and says why: `no_formula`, `unsafe` or `slower`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -26,6 +27,44 @@ from symgrad.graph import Node, Op, Operand
 Slope: TypeAlias = Node | tuple[Node, Node] | None
 #: From a node and its arguments to its slope in one of them.
 Rule: TypeAlias = Callable[..., Slope]
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnSlope:
+    """A slope that is written out in its row, with the reason why SymPy's will not do."""
+
+    reason: Literal["no formula", "unsafe", "slower"]
+    detail: str
+    rule: Rule
+
+
+def no_formula(rule: Rule) -> OwnSlope:
+    """SymPy leaves the slope unevaluated, or writes it in functions that are not in the table."""
+    return OwnSlope("no formula", "", rule)
+
+
+def unsafe(how: str, rule: Rule) -> OwnSlope:
+    """SymPy's form, or one of its next two derivatives, overflows, cancels or is NaN."""
+    return OwnSlope("unsafe", how, rule)
+
+
+def slower(why: str, rule: Rule) -> OwnSlope:
+    """SymPy's form is as good, but takes longer to run, or to derive for a very common row."""
+    return OwnSlope("slower", why, rule)
+
+
+@dataclasses.dataclass(frozen=True)
+class Missing:
+    """A slope that neither SymPy nor the row has."""
+
+    function: str
+    argument: str
+
+    def error(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.function} cannot be differentiated in its {self.argument}. "
+            "Leave that out of wrt, or wrap it in sg.stop_gradient."
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,8 +88,11 @@ class ScalarFunction(Spelling):
     sympy: Callable[..., Any]
     #: The node in terms of other rows. None if emitters or `functions.mathlib.ROUTINES` provide it.
     compute: Callable[..., Node] | None = None
-    #: A rule for each argument. Where there is none, or None, SymPy derives the slope.
-    slopes: Sequence[Rule | None] | Callable[[Node, int], Slope] = ()
+    #: By argument. Where there is none, or None, SymPy derives the slope. A single one serves for
+    #: all the arguments: its rule takes the node and a position.
+    slopes: Sequence[OwnSlope | Missing | None] | OwnSlope = ()
+    #: Another row, to be used wherever its formula appears in what SymPy derives.
+    in_terms_of: str | None = None
     #: The function on NumPy arrays, where that is not its first ufunc.
     numeric: Callable[..., Any] | None = None
     #: Whether its ufuncs cover less than the row does, so that `row_values` must follow `compute`.
@@ -63,6 +105,17 @@ class ScalarFunction(Spelling):
     partials: dict[tuple[int, ...], Callable[..., tuple[Node, Node]]] | None = None
     #: Turns its derivative into a graph, if that may hold more than `forms.read_form` knows.
     read: Callable[..., Node] | None = None
+
+    def __post_init__(self) -> None:
+        listed = self.slopes if isinstance(self.slopes, Sequence) else [self.slopes]
+        if not all(isinstance(own, OwnSlope | Missing | None) for own in listed):
+            raise TypeError(f"A slope of {self.name} needs a reason: no_formula, unsafe or slower.")
+
+    def own_slope(self, k: int) -> OwnSlope | Missing | None:
+        """What stands in the place of SymPy's derivative in argument k, if anything does."""
+        if isinstance(self.slopes, OwnSlope):
+            return self.slopes
+        return self.slopes[k] if k < len(self.slopes) else None
 
 
 FUNCTIONS: dict[str, ScalarFunction] = {}
@@ -149,20 +202,6 @@ def on_reals(function: Callable[..., Node]) -> Callable[..., Node]:
 
 def flat(*_: Node) -> None:
     """The slope of a step."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Missing:
-    """A slope that has no formula."""
-
-    function: str
-    argument: str
-
-    def __call__(self, *_: Node) -> None:
-        raise UnsupportedError(
-            f"{self.function} cannot be differentiated in its {self.argument}. "
-            "Leave that out of wrt, or wrap it in sg.stop_gradient."
-        )
 
 
 def whole(node: Node) -> int | None:

@@ -9,17 +9,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.powers import scaled_squares
-from symgrad.functions.table import (
-    INF,
-    PI,
-    alias,
-    apply,
-    declare,
-    derivative,
-    flat,
-    horner,
-    make,
-)
+from symgrad.functions.table import INF, PI, alias, apply, declare, derivative, horner, make, unsafe
 from symgrad.graph import Node
 
 declare("sin", sp.sin, "sp.sin np.sin")
@@ -43,13 +33,13 @@ declare(
     "sinpi",
     lambda x: sp.sin(sp.pi * x),
     compute=lambda x: _half_turns(x, lambda r: make("sin", PI * r)),
-    slopes=[lambda f, x: PI * make("cospi", x)],
+    in_terms_of="cospi",
 )
 declare(
     "cospi",
     lambda x: sp.cos(sp.pi * x),
     compute=lambda x: _half_turns(x, lambda r: make("sin", PI * (0.5 - make("abs", r)))),
-    slopes=[lambda f, x: -PI * make("sinpi", x)],
+    in_terms_of="sinpi",
 )
 alias("sindg", "sc.sindg", lambda x: make("sinpi", x / 180))
 alias("cosdg", "sc.cosdg", lambda x: make("cospi", x / 180))
@@ -83,7 +73,7 @@ def _over_x(name: str, odd: str, even: str, sign: int) -> None:
         simplify=simplify,
         compute=compute,
         static=1,
-        slopes=[flat, lambda f, n, x: make(name, n + 1, x)],
+        slopes=[None, unsafe("cancels near 0", lambda f, n, x: make(name, n + 1, x))],
     )
 
 
@@ -95,7 +85,7 @@ declare(
     sp.sinc,
     "sp.sinc",
     compute=lambda x: apply("sinc_derivative", 0, x),
-    slopes=[lambda f, x: make("sinc_derivative", 1, x)],
+    slopes=[unsafe("cancels near 0", lambda f, x: make("sinc_derivative", 1, x))],
 )
 
 
@@ -115,42 +105,42 @@ declare(
     sp.asin,
     "sp.asin np.arcsin",
     compute=lambda x: make("atan2", x, cathetus(x)),
-    slopes=[lambda f, x: 1 / cathetus(x)],
+    in_terms_of="one_minus_square",
 )
 declare(
     "acos",
     sp.acos,
     "sp.acos np.arccos",
     compute=lambda x: make("atan2", cathetus(x), x),
-    slopes=[lambda f, x: -1 / cathetus(x)],
+    in_terms_of="one_minus_square",
 )
-declare("atan", sp.atan, "sp.atan np.arctan", slopes=[lambda f, x: make("atan_slope", x)])
+declare("atan", sp.atan, "sp.atan np.arctan", in_terms_of="atan_slope")
 declare(
     "acot",
     sp.acot,
     "sp.acot",
     compute=lambda x: make("atan2", g.select(x < 0, -1.0, 1.0), make("abs", x)),
-    slopes=[lambda f, x: -make("atan_slope", x)],
+    in_terms_of="atan_slope",
 )
 declare(
     "asec",
     sp.asec,
     "sp.asec",
     compute=lambda x: make("atan2", _leg(x), make("sign", x)),
-    slopes=[lambda f, x: 1 / make("abs", x) / _leg(x)],
+    slopes=[unsafe("cancels near 1", lambda f, x: 1 / make("abs", x) / _leg(x))],
 )
 declare(
     "acsc",
     sp.acsc,
     "sp.acsc",
     compute=lambda x: make("atan2", make("sign", x), _leg(x)),
-    slopes=[lambda f, x: -1 / make("abs", x) / _leg(x)],
+    slopes=[unsafe("cancels near 1", lambda f, x: -1 / make("abs", x) / _leg(x))],
 )
 declare(
     "atan_slope",
     lambda x: 1 / (1 + x**2),
     compute=lambda x: 1 / (1 + x * x),
-    slopes=[lambda f, x: -2 * f * make("atan2_slope", x, 1)],
+    slopes=[unsafe("underflows at 1e100", lambda f, x: -2 * f * make("atan2_slope", x, 1))],
 )
 
 
@@ -163,18 +153,16 @@ def _difference_of_squares(a: Node, b: Node) -> Node:
     return (a - b) * (a + b)
 
 
-declare(
-    "atan2",
-    sp.atan2,
-    "sp.atan2 np.arctan2",
-    slopes=[lambda f, y, x: make("atan2_slope", x, y), lambda f, y, x: -make("atan2_slope", y, x)],
-)
+declare("atan2", sp.atan2, "sp.atan2 np.arctan2", in_terms_of="atan2_slope")
 declare(
     "atan2_slope",
     lambda x, y: x / (x**2 + y**2),
     compute=_atan2_slope,
     slopes=[
-        lambda f, x, y: _difference_of_squares(make("atan2_slope", y, x), f),
-        lambda f, x, y: -2 * f * make("atan2_slope", y, x),
+        unsafe(
+            "overflows at 1e200",
+            lambda f, x, y: _difference_of_squares(make("atan2_slope", y, x), f),
+        )
     ],
+    in_terms_of="atan2_slope",
 )

@@ -1,4 +1,4 @@
-"""Local slopes: each override is SymPy's derivative, and keeps the conventions where that fails."""
+"""Local slopes: what SymPy derives, and the conventions where there is no derivative."""
 
 import math
 
@@ -10,85 +10,42 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.functions import FUNCTIONS, make, row_of
-from symgrad.functions.slopes import slope
-from symgrad.functions.table import Missing, apply, flat
-from symgrad.graph import Op
+from symgrad.functions import FUNCTIONS, make
+from symgrad.functions.slopes import derived, slope
 from tests.functions.kernels import X, Y, Z, computed, d
 
 inf, nan = math.inf, math.nan
-_OPERATORS = {"add": sp.Add, "mul": sp.Mul, "div": lambda a, b: a / b, "neg": lambda a: -a}
-_OPERATORS |= dict.fromkeys(["lt", "le", "eq", "not", "and", "or"], lambda *_: None)
 
 
-def branches(node, symbols):
-    """The node in SymPy twice: with every select taken, and with none."""
-    for side in (1, 2):
-        done = dict(symbols)
-        for part in g.walk([node], done=symbols):
-            args = [done[arg] for arg in part.args]
-            if part.op is Op.CONST:
-                done[part] = sp.nsimplify(part.value) if part.attr[1] is None else part.attr[1]
-            elif part.op is Op.SELECT:
-                # An equality picks out one point, or NaN, where SymPy has no derivative.
-                condition = part.args[0]
-                general = 1 if len(set(condition.args)) == 1 else 2
-                done[part] = args[general if condition.op is Op.EQ else side]
-            elif part.op is Op.POWI:
-                done[part] = args[0] ** part.attr
-            else:
-                done[part] = (_OPERATORS.get(part.op) or row_of(part).sympy)(*args)
-        yield done[node]
-
-
-#: Kinks and steps, where SymPy has no derivative to compare with. The tests below have them.
-_CONVENTIONS = {"maximum", "minimum", "heaviside", "mod", "fmod", "copysign"}
-_CONVENTIONS |= {"derived", "series", "reach", "is_single"}
-#: Equal by a recurrence, a reflection or a definition that `simplify` does not know, or takes
-#: seconds to find. These are compared to 30 digits.
-_BY_IDENTITY = {"rgamma", "poch", "binom", "betainc", "lambertw", "lambertw_lower"}
-_BY_IDENTITY |= {"sigmoid_slope", "si", "betaincc", "zeta", "bernoulli"}
-
-
-def overrides():
-    for name, row in FUNCTIONS.items():
-        rules = [row.slopes] * 2 if callable(row.slopes) else row.slopes
-        args = [g.variable(f"x{j}") for j in range(len(rules))]
-        for j, rule in enumerate(rules):
-            if j < row.static or isinstance(rule, Missing):
-                args[j] = g.real(2 if row.static or j else 4)
-        node = apply(name, *args)
-        for k, rule in enumerate(rules if name not in _CONVENTIONS else ()):
-            if rule not in (None, flat) and args[k].op is not Op.CONST:
-                yield pytest.param(node, k, id=f"{name}-{k}")
-
-
-@pytest.mark.parametrize(("node", "k"), list(overrides()))
-def test_an_override_is_the_derivative_in_sympy(node, k):
-    symbols = {x: sp.Symbol(x.attr, positive=True) for x in node.args if x.op is not Op.CONST}
-    function, (_, value) = next(branches(node, symbols)), slope(node, k)
-    if value.op == "partial":
-        # It is SymPy's derivative by definition. The sweep checks its numbers.
-        assert value.attr.orders == tuple(j == k for j in range(len(node.args)))
-        return
-    function = function.rewrite(sp.gamma) if node.op == "poch" else function
-    function = function.rewrite(sp.zeta) if node.op == "bernoulli" else function
-    expected = sp.diff(function, symbols[node.args[k]])
-    for form in set(branches(value, symbols)):
-        gap = (form - expected).doit()
-        if node.op in _BY_IDENTITY:
-            values = [-0.3] if node.op == "lambertw_lower" else [2.3, 1.7, 0.4]
-            point = dict(zip(symbols.values(), [sp.Float(v, 50) for v in values]))
-            assert abs(gap.xreplace(point).evalf(40)) < 1e-30
-        else:
-            steps = [sp.cancel, sp.simplify, lambda e: sp.simplify(sp.expand_func(e))]
-            assert gap == 0 or any(step(gap) == 0 for step in steps)
-
-
-def test_sympy_derives_the_slopes_that_have_no_override():
+def test_sympy_derives_the_slopes_that_a_row_leaves_out():
     assert slope(make("sin", X), 0) == (g.TRUE, make("cos", X))
     assert slope(make("cos", X * Y), 0) == (g.TRUE, -make("sin", X * Y))
     assert slope(make("airyai", X), 0) == (g.TRUE, make("airyaiprime", X))
+
+
+def test_what_sympy_derives_uses_the_value_and_the_row_that_is_named_for_it():
+    assert slope(make("exp2", X), 0)[1] is make("exp2", X) * g.real(sp.log(2))
+    assert slope(make("sqrt", X), 0)[1] is (1 / make("sqrt", X)) * g.real(sp.S.Half)
+    assert slope(make("asin", X), 0)[1] is 1 / make("sqrt", make("one_minus_square", X))
+    assert slope(make("asinh", X), 0)[1] is 1 / make("hypot", X, 1)
+    assert slope(make("atan2", Y, X), 1)[1] is -make("atan2_slope", Y, X)
+    assert slope(make("saturation", X, Y, Z), 1)[1] is -g.powi(make("saturation", X, Y, Z), 2)
+
+
+def test_a_slope_is_derived_though_the_caller_has_turned_off_sympys_evaluation():
+    with sp.evaluate(False):
+        template = derived.__wrapped__(FUNCTIONS["asin"], 1, 0)
+    assert template([X]) is slope(make("asin", X), 0)[1]
+
+
+def test_a_nan_beside_them_costs_hyperbolic_functions_no_digits():
+    # A NaN and a ratio of tails make the careful kernel run, in which these are exponentials.
+    points = np.linspace(290, 350, 7)
+    nodes = [d(make("tanh", X), X), d(make("sinh", 2 * X), X), d(make("cosh", -2 * X), X)]
+    with mp.workdps(30):
+        expected = [[mp.sech(x) ** 2, 2 * mp.cosh(2 * x), 2 * mp.sinh(2 * x)] for x in points]
+    got = computed([*nodes, make("erfc", X) / make("erfc", X + 1)], np.append(points, nan))
+    assert_allclose(got.T[:-1, :-1], np.array(expected, float), rtol=1e-15)
 
 
 def test_both_slopes_of_a_quotient_share_one_reciprocal():

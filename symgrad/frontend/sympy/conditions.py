@@ -16,6 +16,7 @@ from symgrad.frontend.sympy.messages import unsupported
 from symgrad.frontend.sympy.scalars import SHARP
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, scalar, tabulate
 from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Steps, each
+from symgrad.functions.forms import piecewise
 from symgrad.graph import Op
 
 #: Integer arithmetic with larger coefficients than this might overflow, and stays real.
@@ -112,19 +113,16 @@ def _piecewise(_: Context, expr: sp.Piecewise) -> Steps:
         conditions.append(_truth((yield condition), expr))
         values.append((yield value))
 
-    def first(*options: g.Node) -> g.Node:
-        result = g.real(math.nan)
-        for condition, option in zip(conditions[::-1], options[::-1]):
-            result = option if condition is g.TRUE else g.select(condition, option, result)
-        return result
-
     if not any(isinstance(value, Tensor) for value in values):
-        return first(*values)
+        return piecewise(conditions, values)
     tensors = [as_tensor(value) for value in values]
     if any(tensor.shape != tensors[0].shape for tensor in tensors):
         raise unsupported(expr, "its branches have different shapes. Give them one shape.")
     return tabulate(
-        tensors[0].shape, lambda *at: first(*[t.at(*at) for t in tensors]), *tensors, *conditions
+        tensors[0].shape,
+        lambda *at: piecewise(conditions, [t.at(*at) for t in tensors]),
+        *tensors,
+        *conditions,
     )
 
 

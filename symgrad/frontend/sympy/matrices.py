@@ -18,7 +18,7 @@ from symgrad.frontend.markers import MarkedMatrix
 from symgrad.frontend.sympy.indices import integer, shape_of
 from symgrad.frontend.sympy.leaves import Role
 from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
-from symgrad.frontend.sympy.scalars import labelled, power
+from symgrad.frontend.sympy.scalars import labelled
 from symgrad.frontend.sympy.tensors import (
     Tensor,
     as_tensor,
@@ -30,6 +30,7 @@ from symgrad.frontend.sympy.tensors import (
     tabulate,
 )
 from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Steps, each
+from symgrad.functions.forms import power
 from symgrad.graph import Node, Op
 from symgrad.routines.determinant import det
 from symgrad.routines.solve import inv, matrix_power, solve

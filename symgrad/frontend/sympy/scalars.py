@@ -21,6 +21,7 @@ from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, as_value, scalar
 from symgrad.frontend.sympy.user_functions import constructor
 from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Reading, Steps, each
+from symgrad.functions.forms import hypergeometric, power, quotient
 from symgrad.graph import Op
 from symgrad.graph.scalar import evalf
 
@@ -206,9 +207,7 @@ def _mul(context: Context, expr: sp.Mul, sharp: bool = False) -> Steps:
             above.append(factor)
         else:
             above.append(scalar((yield arg), expr))
-    product = functools.reduce(g.mul, _gathered(sp.Mul, above)) if above else g.ONE
-    if below:
-        product = g.div(product, functools.reduce(g.mul, below))
+    product = quotient(_gathered(sp.Mul, above), below)
     # Where a delta is 0 the other factors have no effect, even if they are NaN or out of range.
     return g.select(g.all_of(masks), product, g.ZERO) if masks else product
 
@@ -220,10 +219,6 @@ SHARP.rule(sp.Mul)(functools.partial(_mul, sharp=True))
 @SHARP.rule(object, sp.MatAdd, sp.MatMul)
 def _plain(_: Context, expr: Any) -> Steps:
     return (yield expr)
-
-
-def power(base: g.Node, exponent: g.Node) -> g.Node:
-    return base if exponent is g.ONE else functions.make("pow", base, exponent)
 
 
 @VALUE.rule(sp.Pow)
@@ -238,10 +233,10 @@ def _pow(_: Context, expr: sp.Pow) -> Steps:
 
 @VALUE.rule(sp.hyper)
 def _hypergeometric(_: Context, expr: sp.hyper) -> Steps:
-    name = f"hyp{len(expr.ap)}f{len(expr.bq)}"
+    name, arguments = hypergeometric(expr)
     if name not in functions.FUNCTIONS:
         raise unsupported(expr, "only 0F1, 1F1 and 2F1 are supported. Try sympy.hyperexpand.")
-    operands = yield from each([*expr.ap, *expr.bq, expr.argument])
+    operands = yield from each(arguments)
     return functions.make(name, *[scalar(operand, expr) for operand in operands])
 
 
