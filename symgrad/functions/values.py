@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.functions.table import ScalarFunction, load, row_of
 from symgrad.graph import Node, Op
 
-_NUMPY: dict[str, Any] = {
+NUMPY_OPERATIONS: dict[str, Any] = {
     Op.ADD: np.add,
     Op.MUL: np.multiply,
     Op.DIV: np.divide,
@@ -57,8 +57,8 @@ def values_of(roots: Sequence[Node], given: Mapping[Node, Any]) -> dict[Node, An
                 values[node] = np.asarray(node.value)
             elif node.op is Op.POWI:
                 values[node] = operands[0] ** float(node.exponent)
-            elif node.op in _NUMPY:
-                values[node] = _NUMPY[node.op](*operands)
+            elif node.op in NUMPY_OPERATIONS:
+                values[node] = NUMPY_OPERATIONS[node.op](*operands)
             else:
                 values[node] = row_values(row_of(node), *operands)
     return values

@@ -28,7 +28,15 @@ from symgrad.graph.arrays import (
     variable,
 )
 from symgrad.graph.batching import batch
-from symgrad.graph.chains import Sum, as_product, as_sum, divisor_of, powers
+from symgrad.graph.chains import (
+    ARITHMETIC,
+    PRODUCT_OPS,
+    Sum,
+    as_product,
+    as_sum,
+    divisor_of,
+    powers,
+)
 from symgrad.graph.integers import (
     FALSE,
     TRUE,

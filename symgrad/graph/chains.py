@@ -12,6 +12,9 @@ from typing import NamedTuple, TypeAlias
 from symgrad.graph.node import Node
 from symgrad.graph.ops import Op
 
+PRODUCT_OPS = (Op.MUL, Op.DIV, Op.NEG)
+ARITHMETIC = frozenset({Op.ADD, Op.POWI, *PRODUCT_OPS})
+
 View: TypeAlias = Callable[[Node], Node | None]
 
 

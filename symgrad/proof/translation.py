@@ -9,8 +9,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions import row_of
-from symgrad.functions.table import apply
+from symgrad.functions import FUNCTIONS, row_of
 from symgrad.graph import Node, Op
 from symgrad.proof.prover import Prover
 from symgrad.proof.real_functions import Choice, Frozen, Largest, RealAbs, Relation
@@ -67,14 +66,12 @@ class Translator:
                     return self._symbol(node)
                 return sp.S.Zero if free_shifts else Frozen(args[0])
             if op in ("mod", "fmod"):
-                whole = "floor" if op == "mod" else "trunc"
-                quotient = row_of(apply(whole, node)).sympy(args[0] / args[1])
-                return args[0] - args[1] * Frozen(quotient)
-            if op in FLAT or op is Op.TO_INT:
-                value = args[0] if op in (Op.STOP, Op.TO_INT) else row_of(node).sympy(*args)
-                return Frozen(
-                    row_of(apply("trunc", g.ONE)).sympy(value) if op is Op.TO_INT else value
-                )
+                whole = FUNCTIONS["floor" if op == "mod" else "trunc"]
+                return args[0] - args[1] * Frozen(whole.sympy(args[0] / args[1]))
+            if op is Op.TO_INT:
+                return Frozen(FUNCTIONS["trunc"].sympy(*args))
+            if op in FLAT:
+                return Frozen(args[0] if op is Op.STOP else row_of(node).sympy(*args))
             if hasattr(node.attr, "row") or (node.attr is None and op in _THROUGH_ABS):
                 return row_of(node).sympy(*args).replace(sp.Abs, RealAbs).replace(sp.sign, _sign)
             return None

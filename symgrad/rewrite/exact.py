@@ -22,10 +22,8 @@ from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Program
 
 #: They move or pick values.
-_PASSING = {
-    Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, "rounded", "shift", Op.REQUIRE,
-}  # fmt: skip
-_PASSING |= {"floor", "ceil", "trunc", "rint"}
+_PASSING = {Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, Op.REQUIRE}
+_PASSING |= {"rounded", "shift", "floor", "ceil", "trunc", "rint"}
 _ORDERING = {"abs", "maximum", "minimum"}
 _REMAINDERS = {"mod", "fmod", "floor_divide"}
 _TESTS = {Op.LT, Op.LE, Op.EQ, Op.TO_INT}

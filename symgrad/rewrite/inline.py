@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, points, price_up_to
+from symgrad.graph.searching import Holding
 
 #: How many operations may be repeated to save storing an element and loading it again.
 _RECOMPUTE = 20
@@ -58,8 +59,8 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
         elif node.dtype == g.TUPLE:
             kept.update(node.args)
     compared, owners = _compared(order), _owners(order)
-    reducing = _Holding(lambda node: node.op is Op.REDUCE)
-    sharing = _Holding(lambda node: len(owners.get(node, ())) > 1 and price_up_to(node, 8) > 8)
+    reducing = Holding(lambda n: _has_index(n) and n.op is Op.REDUCE, _has_index)
+    sharing = Holding(lambda n: len(owners.get(n, ())) > 1 and price_up_to(n, 8) > 8, _has_index)
 
     def wanted(old: Node, new: Node) -> bool:
         body, uses = new.args[0], reads.get(old, [])
@@ -67,32 +68,22 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
             return True
         if old in compared or not uses or _has_long_choice(body):
             return False
-        if _is_deep(body) and any(read.args[1:] != g.axes(old.shape) for read in uses):
+        is_moved = any(read.args[1:] != g.axes(old.shape) for read in uses)
+        if is_moved and _is_deep(body):
             return False
         # Any other position could turn a scatter's equation into one that has no solution.
         if reducing(body) and not all(_is_permutation(read) for read in uses):
             return False
         repeats = sum(_passes(read) * len(owners.get(read, [read])) for read in uses)
         # Under other indices, what it has in common with another array would be computed anew.
-        is_moved = any(read.args[1:] != g.axes(old.shape) for read in uses)
         repeats -= old not in kept and not (is_moved and sharing(body))
         return repeats <= 0 or repeats * price_up_to(body, _RECOMPUTE) <= _RECOMPUTE
 
     return _inline(roots, wanted)
 
 
-class _Holding:
-    """Whether the part of a formula that depends on indices has a node that passes a test."""
-
-    def __init__(self, test: Callable[[Node], bool]) -> None:
-        self.test = test
-        self.known: dict[Node, bool] = {}
-
-    def __call__(self, body: Node) -> bool:
-        known = self.known
-        for node in g.walk([body], lambda n: bool(n.free), known):
-            known[node] = bool(node.free) and (any(known[a] for a in node.args) or self.test(node))
-        return known[body]
+def _has_index(node: Node) -> bool:
+    return bool(node.free)
 
 
 def _owners(order: Sequence[Node]) -> dict[Node, frozenset[Node]]:

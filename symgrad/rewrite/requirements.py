@@ -100,11 +100,14 @@ class _Spread:
         self.spoilt = dict(seeds)
         self.failures: dict[Diagnostic, list[Node]] = {}
         self.results: dict[Node, list[Spoilt]] = {}
-        for node in g.walk(roots):
-            args = [self.clean[arg] for arg in node.args]
-            self.clean[node] = args[1] if node.op is Op.REQUIRE else g.rebuild(node, args)
-            if spoilt := self.follow(node, args):
-                self.spoilt[node] = spoilt
+        g.rewrite(roots, self.visit, done=self.clean)
+
+    def visit(self, node: Node, new: Node) -> Node:
+        args = [self.clean[arg] for arg in node.args]
+        self.clean[node] = args[1] if node.op is Op.REQUIRE else new
+        if spoilt := self.follow(node, args):
+            self.spoilt[node] = spoilt
+        return self.clean[node]
 
     def fail(self, diagnostic: Diagnostic, condition: Node) -> None:
         self.failures.setdefault(diagnostic, []).append(condition)
@@ -116,9 +119,8 @@ class _Spread:
     def follow(self, node: Node, args: list[Node]) -> Spoilt:
         op = node.op
         if op is Op.RESULT:
-            return (
-                self.results[node.args[0]][node.number] if node.args[0] in self.results else _SOUND
-            )
+            results = self.results.get(node.args[0])
+            return results[node.number] if results else _SOUND
         parts = [self.spoilt.get(arg, _SOUND) for arg in node.args]
         if op is Op.SCAN:
             self.results[node] = self.through_scan(node, args, parts)
@@ -183,18 +185,11 @@ class _Spread:
                 for twin, part in zip(twins, operands)
             ]
             rows = step.carries + step.xs
-            found = _beside(
-                clean,
-                args,
-                [
-                    (*pair, following)
-                    for pair, following in zip(pairs[: step.carries], nexts)
-                    if pair
-                ],
-                [pair for pair in pairs[step.carries : rows] if pair],
-                [pair for pair in pairs[rows:] if pair],
-                nexts[step.carries :],
+            carries = [(*pair, after) for pair, after in zip(pairs[: step.carries], nexts) if pair]
+            xs, constants = (
+                [p for p in own if p] for own in (pairs[step.carries : rows], pairs[rows:])
             )
+            found = _beside(clean, args, carries, xs, constants, nexts[step.carries :])
             for result, where in zip(results, found):
                 result[diagnostic] = where
         return list(results)

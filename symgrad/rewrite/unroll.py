@@ -54,12 +54,12 @@ class Unroller:
         body, over = node.args[0], [i for i in node.args[1:] if i not in short]
         condition, value = unmasked(body) if node.kind == "sum" else (g.TRUE, body)
         if condition.free.isdisjoint(short):
-            inner = _combined(node.kind, self._all_copies(value, short))
+            inner = combined(node.kind, self._all_copies(value, short))
             return g.reduce(node.kind, over, masked(condition, inner))
         parts = self._all_copies(body, short)
         if equations(condition):
-            return _combined(node.kind, [g.reduce(node.kind, over, part) for part in parts])
-        return g.reduce(node.kind, over, _combined(node.kind, parts))
+            return combined(node.kind, [g.reduce(node.kind, over, part) for part in parts])
+        return g.reduce(node.kind, over, combined(node.kind, parts))
 
     def _all_copies(self, body: Node, indices: Sequence[Node]) -> list[Node]:
         parts = [body]
@@ -82,7 +82,8 @@ class Unroller:
         return g.build(node.shape, split(node.args[0], short))
 
 
-def _combined(kind: str, parts: Sequence[Node]) -> Node:
+def combined(kind: str, parts: Sequence[Node]) -> Node:
+    """A reduction of that kind, written out."""
     if kind == "sum":
         return g.add_all(parts)
     if kind == "any":

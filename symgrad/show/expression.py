@@ -19,7 +19,7 @@ from symgrad.functions import row_of
 from symgrad.graph import Node, Op
 from symgrad.show.indicators import without_cases
 from symgrad.show.integers import extremum, with_wrap_nodes
-from symgrad.show.scalars import Expansion, TooLargeError, fixed_shape
+from symgrad.show.scalars import Expansion, TooLargeError, example_call, fixed_shape
 from symgrad.show.unguarded import is_nan_test
 
 #: SymPy walks an expression as a tree, and by recursion: beyond these it is of no use.
@@ -290,11 +290,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     Op.NOT: sp.Not,
     Op.AND: sp.And,
     Op.OR: sp.Or,
-    Op.TO_REAL: lambda a: a,
     Op.TO_INT: lambda a: a if a.is_integer else sp.sign(a) * sp.floor(sp.Abs(a)),
-    Op.GROUP: lambda a: a,
-    Op.STOP: lambda a: a,
-    Op.NAME: lambda a: a,
+    **dict.fromkeys([Op.TO_REAL, Op.GROUP, Op.STOP, Op.NAME], lambda a: a),
     Op.SELECT: _select,
 }
 _EXTREMA = {"max": sp.Max, "min": sp.Min, "abs": sp.Abs}
@@ -354,10 +351,9 @@ def _loop(node: Node, body: Any, index: sp.Symbol, first: Any, last: Any) -> Any
         return sp.Sum(_number(body), (index, first, last)) > 0
     if node.kind not in _LOOPS:
         length = g.extent(node.args[1])
-        example = ", ".join(f"{size.size_name}=3" for size in g.sizes_in([length]))
         raise UnsupportedError(
             f"A {node.kind} over {g.brief(length)} values has no SymPy form. Give that size, as "
-            f"in to_sympy({example}), or use formula()."
+            f"in {example_call([length])}, or use formula()."
         )
     outside, inside = (1, body) if node.kind == "prod" else body.as_independent(index, as_Add=False)
     return outside * _LOOPS[node.kind](inside, (index, first, last))

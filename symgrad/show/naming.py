@@ -18,7 +18,7 @@ from symgrad import graph as g
 from symgrad.functions import FUNCTIONS, make, row_of
 from symgrad.functions.forms import read_form
 from symgrad.functions.template import Template
-from symgrad.graph import Node, Op
+from symgrad.graph import ARITHMETIC, Node, Op
 from symgrad.rewrite.deltas import exists
 from symgrad.show.expression import constant_to_sympy, uses_of
 from symgrad.show.ranges import extents_in, without_empty_cases
@@ -37,7 +37,6 @@ _SHARED_EARLY, _LONGEST_EARLY, _SHARED, _NESTED, _LONGEST = 30, 100, 4, 12, 22
 _SHORT_AXIS, _MOST_ENTRIES = 12, 2500
 #: Functions that are better known by name than by their definition.
 BY_NAME = frozenset({"sigmoid", "softplus", "maximum", "minimum", "sqrt", "pow", "lgamma"})
-_ARITHMETIC = frozenset({Op.ADD, Op.MUL, Op.DIV, Op.NEG, Op.POWI})
 
 
 def readable(roots: Sequence[Node], places: Mapping[Node, int]) -> list[Node]:
@@ -47,8 +46,7 @@ def readable(roots: Sequence[Node], places: Mapping[Node, int]) -> list[Node]:
     """
     lengths, extents = _Lengths(), extents_in(roots)
     current = _tidied(_through_names(roots), lengths)
-    if any(lengths.telling_axes(root) for root in current):
-        current = [_by_entry(root, lengths.telling_axes(root)) for root in current]
+    current = [_by_entry(root) for root in current]
     for _ in range(2):
         previous, current = current, _tidied(without_empty_cases(current, extents), lengths)
         if current == previous:
@@ -135,14 +133,9 @@ class _Lengths:
                     [n for n, a in zip(parts, node.args) if (a.free - {a} and n > 2) or _nests(a)]
                 )
             else:
-                own = (
-                    node.op not in _ARITHMETIC and node.op is not Op.SELECT and node.dtype != g.BOOL
-                )
+                own = node.op not in (*ARITHMETIC, Op.SELECT) and node.dtype != g.BOOL
                 known[node] = sum(parts) + (own or node.op is Op.POWI) + (node.op == "sigmoid")
         return known[root]
-
-    def telling_axes(self, array: Node) -> list[Node]:
-        return telling(g.axes(array.shape), array.args[0]) if array.op is Op.BUILD else []
 
 
 def _nests(position: Node) -> bool:
@@ -183,7 +176,8 @@ def _at(value: Node, index: Node, position: Node) -> Node:
     return g.substitute(value, {index: position})
 
 
-def _by_entry(array: Node, indices: Sequence[Node]) -> Node:
+def _by_entry(array: Node) -> Node:
+    indices = telling(g.axes(array.shape), array.args[0]) if array.op is Op.BUILD else []
     if not indices:
         return array
     values = instances(indices, array.args[0])
@@ -277,17 +271,17 @@ def _softmax(node: Node) -> Node:
 
 def parts(node: Node) -> list[Node]:
     """What a reader sees as the operands: the factors in a sum of products, for instance."""
-    if node.op not in _ARITHMETIC:
+    if node.op not in ARITHMETIC:
         return list(node.args)
     terms = summands(node)
     return [part for term in terms for part in (*term.factors, *g.conjuncts(term.guard))]
 
 
 def _shared(roots: Sequence[Node], length: _Lengths) -> list[Node]:
+    @functools.cache
     def identity(node: Node) -> Node:
         return _abstracted(node)[0] if node.free and node.args and node.dtype == g.REAL else node
 
-    identity = functools.cache(identity)
     uses: Counter[Node] = Counter()
     inside: set[Node] = set()
     hints: dict[Node, Hint] = {}
@@ -353,10 +347,8 @@ def _shortened(node: Node, length: _Lengths) -> Node:
         is_long = part.dtype == g.REAL and not part.shape and length(part) > _LONGEST // 2
         return _named(part, Hint()) if is_long else part
 
-    if node.op not in _ARITHMETIC:
-        return (
-            g.rebuild(node, [short(arg) for arg in node.args]) if node.op is not Op.REDUCE else node
-        )
+    if node.op not in ARITHMETIC:
+        return node if node.op is Op.REDUCE else g.rebuild(node, [*map(short, node.args)])
     term = term_of(node)
     if len(term.factors) == 1 and set(term.factors.values()) == {1}:
         return node

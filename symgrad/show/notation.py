@@ -145,7 +145,7 @@ class Notation(ABC):
             return self.condition(node)
         if op is Op.CONST and (node.dtype == g.INT or not node.value < 0):
             return self.number(constant_to_sympy(node))
-        if op in (Op.CONST, Op.ADD, Op.MUL, Op.DIV, Op.NEG, Op.POWI) or self._is_guarded(node):
+        if op in (Op.CONST, *g.ARITHMETIC) or self._is_guarded(node):
             return self.joined(self.signed(node))
         if op is Op.POLY:
             return self.joined(self._monomials(node))
@@ -178,11 +178,10 @@ class Notation(ABC):
     def of_matrix(self, result: Node, indices: Sequence[str]) -> Text:
         call = result.args[0]
         text = self.applied(call.site.name, [self.write(call.args[-1])])
-        return (
-            Text(text.text + self.WORDS["entry"].replace("@", ", ".join(indices)))
-            if indices
-            else text
-        )
+        return self._entry(text.text, ", ".join(indices)) if indices else text
+
+    def _entry(self, array: str, at: str) -> Text:
+        return Text(array + self.WORDS["entry"].replace("@", at))
 
     def _is_guarded(self, node: Node) -> bool:
         return node.op is Op.SELECT and node.dtype == g.REAL and g.ZERO in node.args[1:]
@@ -199,7 +198,7 @@ class Notation(ABC):
             return self.applied("floor", [self.fraction(args[:1], args[1:])])
         if op is Op.CHOOSE:
             listed = self.bracketed(", ".join([arg.text for arg in args[1:]]))
-            return Text(listed + self.WORDS["entry"].replace("@", args[0].text))
+            return self._entry(listed, args[0].text)
         if op in _SHORT_NAMES or node.attr is not None:
             return self.applied(_SHORT_NAMES.get(op) or row_of(node).name, args)
         operands = [sp.Integer(int(a.value)) for a in node.args[: row_of(node).static]]
@@ -323,21 +322,14 @@ class Notation(ABC):
         """`gap >= 0` or `gap == 0`, solved for its last index."""
         atoms = [m[0] for m, c in g.terms(gap).items() if len(m) == 1 and abs(c) == 1]
         in_scope = [index for index, _ in self.scope]
-        atoms.sort(
-            key=lambda a: (
-                bool(a.free),
-                a.op is not Op.INDEX,
-                in_scope.index(a) if a in in_scope else 0,
-            )
-        )
-        if atoms:
-            left = atoms[-1]
-            rising = g.terms(gap)[left,] > 0
-        else:
-            left, rising = (
-                g.from_terms({m: c for m, c in g.terms(gap).items() if m and c > 0}),
-                True,
-            )
+
+        def place(atom: Node) -> tuple[bool, bool, int]:
+            depth = in_scope.index(atom) if atom in in_scope else 0
+            return bool(atom.free), atom.op is not Op.INDEX, depth
+
+        positive = g.from_terms({m: c for m, c in g.terms(gap).items() if m and c > 0})
+        left = max(reversed(atoms), key=place, default=positive)
+        rising = not atoms or g.terms(gap)[left,] > 0
         right = left - gap if rising else left + gap
         if is_equation:
             return (right, "==", left) if right.op == Op.INDEX == left.op else (left, "==", right)

@@ -66,10 +66,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     Op.TO_INT: lambda a: int(a) if abs(a) < 2**63 else -(2**63),
     Op.SELECT: lambda condition, yes, no: yes if condition else no,
     Op.CHOOSE: lambda k, *items: items[min(max(k, 0), len(items) - 1)],
-    Op.GROUP: lambda a: a,
-    Op.STOP: lambda a: a,
-    "shift": lambda a: a,
-    Op.NAME: lambda a: a,
+    **dict.fromkeys([Op.GROUP, Op.STOP, Op.NAME, "shift"], lambda a: a),
 }
 
 
@@ -110,9 +107,12 @@ class Shake(NamedTuple):
 
 def is_rounded(node: Node) -> bool:
     """Whether floating point may not give it exactly."""
-    if node.op is Op.CONST:
-        return node.dtype == g.REAL and not (abs(node.value) < 2**53 and node.value % 1 == 0)
-    return node.dtype == g.REAL and node.op not in _EXACT
+    is_whole = node.op is Op.CONST and abs(node.value) < 2**53 and node.value % 1 == 0
+    return node.dtype == g.REAL and node.op not in _EXACT and not is_whole
+
+
+def is_rounded_constant(node: Node) -> bool:
+    return node.op is Op.CONST and is_rounded(node)
 
 
 class _Thread(threading.local):

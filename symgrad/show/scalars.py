@@ -15,8 +15,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
-from symgrad.functions import make
 from symgrad.graph import Node, Op
+from symgrad.rewrite.unroll import combined
 from symgrad.show.calls import result_entries
 from symgrad.show.ranges import guards, narrow
 
@@ -50,26 +50,18 @@ class _Task(NamedTuple):
 
 _Steps: TypeAlias = Generator[_Task, Node, Node]
 
-_COMBINE: dict[str, Callable[[list[Node]], Node]] = {
-    "sum": g.add_all,
-    "prod": lambda terms: math.prod(terms[1:], start=terms[0]),
-    "max": lambda terms: _function("maximum", terms),
-    "min": lambda terms: _function("minimum", terms),
-    "any": g.any_of,
-}
 
-
-def _function(name: str, operands: Sequence[Node]) -> Node:
-    return make(name, *operands) if len(operands) > 1 else operands[0]
+def example_call(lengths: Sequence[Node], value: int = 3) -> str:
+    """For a message: the call of `to_sympy` that gives the sizes in these lengths."""
+    return f"to_sympy({', '.join(f'{size.size_name}={value}' for size in g.sizes_in(lengths))})"
 
 
 def fixed_shape(node: Node) -> tuple[int, ...]:
     """The shape of a node whose sizes are all numbers."""
     if any(g.fixed(length) is None for length in node.shape):
-        example = ", ".join(f"{size.size_name}=3" for size in g.sizes_in(node.shape))
         raise UnsupportedError(
             f"A result of shape {g.shape_text(node.shape)} has no fixed number of entries. "
-            f"Give its sizes, as in to_sympy({example}), or use formula() for all sizes."
+            f"Give its sizes, as in {example_call(node.shape)}, or use formula() for all sizes."
         )
     return tuple([length.literal for length in node.shape])
 
@@ -202,7 +194,7 @@ class Expansion:
             terms.append(
                 (yield _Task(body, tuple([known[i] for i in free]), frame, depth + len(loops)))
             )
-        value = _COMBINE[kind](terms)
+        value = combined(kind, terms)
         for index in reversed(indices):
             value = _span(kind, index, value)
         return value
@@ -226,10 +218,9 @@ class Expansion:
         scan, k = node.args[0], node.number
         step, length = scan.step, g.fixed(scan.args[0])
         if length is None:
-            example = ", ".join(f"{size.size_name}=3" for size in g.sizes_in(scan.args[:1]))
             raise UnsupportedError(
                 f"A scan of length {g.brief(scan.args[0])} has no SymPy form. Give its length, "
-                f"as in to_sympy({example}), or use formula() for the recurrence."
+                f"as in {example_call(scan.args[:1])}, or use formula() for the recurrence."
             )
         self._expect(length)
         if k < step.carries:
@@ -265,10 +256,9 @@ class Expansion:
 
 def _core_shape(site: g.Site, shape: g.Shape) -> tuple[int, ...]:
     if any(g.fixed(length) is None for length in shape):
-        example = ", ".join(f"{size.size_name}=2" for size in g.sizes_in(shape))
         raise UnsupportedError(
             f"{site.name} of shape {g.shape_text(shape)} has no SymPy form. Give its sizes, as "
-            f"in to_sympy({example}), or use formula()."
+            f"in {example_call(shape, 2)}, or use formula()."
         )
     return tuple([length.literal for length in shape])
 

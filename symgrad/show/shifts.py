@@ -13,7 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.show.precise import Point, as_variables, is_rough
-from symgrad.show.scalars import Expansion, TooLargeError
+from symgrad.show.scalars import Expansion, TooLargeError, fixed_shape
 
 
 def without_shifts(roots: Sequence[Node]) -> list[Node]:
@@ -29,18 +29,7 @@ def without_shifts(roots: Sequence[Node]) -> list[Node]:
 
 def _shifts(roots: Sequence[Node]) -> list[Node]:
     found: dict[Node, None] = {}
-    passes = (
-        Op.ADD,
-        "rounded",
-        Op.NEG,
-        Op.READ,
-        Op.BUILD,
-        Op.NAME,
-        Op.MUL,
-        Op.DIV,
-        "gap",
-        Op.REQUIRE,
-    )
+    passes = (Op.ADD, *g.PRODUCT_OPS, Op.READ, Op.BUILD, Op.NAME, Op.REQUIRE, "rounded", "gap")
     exponents = [node.args[0] for node in g.walk_steps(roots) if node.op == "exp"]
     for node in g.walk(exponents, lambda node: node.op in passes and node.dtype == g.REAL):
         if node.op is Op.REDUCE and node.kind == "max":
@@ -102,10 +91,7 @@ def _agree(these: Sequence[Node], untried: set[int], those: Sequence[Node]) -> b
         for a, b in zip(both, both[len(these) :]):
             count = g.volume(a.shape).literal
             for flat in sorted({0, *generator.sample(range(count), min(count, 40))} - {count}):
-                at = [
-                    flat // g.volume(a.shape[k + 1 :]).literal % n.literal
-                    for k, n in enumerate(a.shape)
-                ]
+                at = [int(i) for i in np.unravel_index(flat, fixed_shape(a))]
                 pairs.append((expansion.entry(a, at), expansion.entry(b, at)))
     except TooLargeError:
         return False

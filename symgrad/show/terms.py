@@ -38,6 +38,15 @@ class Summand(NamedTuple):
         dropped = set(factors)
         return self._replace(factors={f: p for f, p in self.factors.items() if f not in dropped})
 
+    def inverse(self) -> Summand:
+        return Summand(g.ONE / self.coefficient, {f: -p for f, p in self.factors.items()})
+
+    def brackets(self) -> list[Node]:
+        return [f for f, power in self.factors.items() if f.op is Op.ADD and power == 1]
+
+    def loops(self) -> list[Node]:
+        return [f for f, power in self.factors.items() if _is_sum(f) and power == 1]
+
 
 def _exact(constant: Node) -> Node:
     is_whole = constant.exact is None and abs(constant.value) < 1e15 and constant.value % 1 == 0
@@ -132,7 +141,7 @@ def _opened(terms: Iterable[Summand]) -> list[Summand]:
     stack = list(terms)
     while stack:
         term = stack.pop()
-        brackets = [f for f, power in term.factors.items() if f.op is Op.ADD and power == 1]
+        brackets = term.brackets()
         if not (_is_bracket(term) and abs(term.coefficient.value) == 1):
             brackets = [b for b in brackets if any(map(is_banded, summands(b)))]
         if brackets and len(stack) + len(found) < 64:
@@ -174,8 +183,7 @@ def _factored(terms: Sequence[Summand]) -> list[Summand]:
     common = _common(terms)
     if len(terms) < 2 or (not common.factors and abs(common.coefficient.value) == 1):
         return list(terms)
-    inverse = Summand(g.ONE / common.coefficient, {f: -p for f, p in common.factors.items()})
-    rests = []
+    inverse, rests = common.inverse(), []
     for term in terms:
         rest = term._replace(guard=g.TRUE).times(inverse)
         if make("abs", term.coefficient) is make("abs", common.coefficient):  # free of rounding
@@ -187,7 +195,7 @@ def _factored(terms: Sequence[Summand]) -> list[Summand]:
 
 def _joined(a: Summand, b: Summand) -> Summand | None:
     """Two sums over the same range as one, if their terms share a factor."""
-    loops = [[f for f, p in t.factors.items() if _is_sum(f) and p == 1] for t in (a, b)]
+    loops = a.loops(), b.loops()
     if len(loops[0]) != 1 or len(loops[1]) != 1 or a.guard is not b.guard:
         return None
     [first], [second] = loops
@@ -216,9 +224,8 @@ def _expanded(terms: Sequence[Summand]) -> list[Summand]:
     stack = list(terms)
     while stack and len(found) + len(stack) < 24:
         term = stack.pop()
-        bracket = next((f for f, p in term.factors.items() if f.op is Op.ADD and p == 1), None)
-        if bracket:
-            stack += _multiplied_out(term, bracket)
+        if brackets := term.brackets():
+            stack += _multiplied_out(term, brackets[0])
         else:
             found.append(term)
     return _collected(found + stack)
@@ -226,16 +233,16 @@ def _expanded(terms: Sequence[Summand]) -> list[Summand]:
 
 def _cancels(term: Summand) -> bool:
     """Whether a factor is a denominator in the bracket beside it."""
-    brackets = [f for f, power in term.factors.items() if f.op is Op.ADD and power == 1]
+    brackets = term.brackets()
     below = [f for b in brackets for t in summands(b) for f, p in t.factors.items() if p < 0]
     return len(brackets) == 1 and any(term.factors.get(factor, 0) > 0 for factor in below)
 
 
 def _with_sign_inside(term: Summand) -> Summand:
     """`-sum(x*(a - b))` as `sum(x*(b - a))`."""
-    for loop in [f for f, power in term.factors.items() if _is_sum(f) and power == 1]:
+    for loop in term.loops():
         body = term_of(loop.args[0])
-        for bracket in [f for f, power in body.factors.items() if f.op is Op.ADD and power == 1]:
+        for bracket in body.brackets():
             if [part.negative for part in summands(bracket)] in ([True, False], [False, True]):
                 turned = body.without([bracket]).times(
                     Summand(g.ONE, {_added(summands(-bracket)): 1})
@@ -279,10 +286,8 @@ def total(terms: Iterable[Summand]) -> Node:
         every = [term for group in groups.values() for term in group]
         common = _common(every)
         if common.factors:
-            inverse = Summand(
-                g.ONE / common.coefficient, {f: -p for f, p in common.factors.items()}
-            )
-            return product(common.times(term_of(total([t.times(inverse) for t in every]))))
+            rest = total([term.times(common.inverse()) for term in every])
+            return product(common.times(term_of(rest)))
     factored = [term for group in groups.values() for term in _factored(group)]
     return _added(_under_one_guard(factored))
 
@@ -340,7 +345,7 @@ def tidy(node: Node) -> Node:
         return node
     if node.op is Op.CONST:
         return _exact(node)
-    if node.op in (Op.ADD, Op.MUL, Op.DIV, Op.NEG, Op.POWI, Op.SELECT):
+    if node.op in (*g.ARITHMETIC, Op.SELECT):
         return total(summands(node))
     if _is_sum(node):
         return tidy_sum(node.args[1:], node.args[0])

@@ -11,19 +11,16 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op
+from symgrad.graph.searching import Holding
 from symgrad.show.precise import FLAT
 from symgrad.show.shifts import without_shifts
 
 _KINKED = FLAT | {Op.SELECT, Op.CHOOSE, "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
 #: Finite wherever their arguments are.
-_TOTAL: set[str] = {
-    Op.CONST, Op.INPUT, Op.INDEX, Op.SIZE, Op.DATA, Op.READ, Op.BUILD, Op.REDUCE, Op.SELECT,
-    Op.NAME,
-}  # fmt: skip
-_TOTAL |= {
-    Op.STOP, Op.REQUIRE, Op.TO_REAL, Op.ADD, Op.MUL, Op.NEG, Op.POWI, "exp", "sin", "cos", "tanh",
-}  # fmt: skip
-_TOTAL |= {"atan", "erf", "sigmoid", "softplus", "maximum", "minimum", "abs", "sign", "heaviside"}
+_TOTAL = {Op.CONST, Op.INPUT, Op.INDEX, Op.SIZE, Op.DATA, Op.READ, Op.BUILD, Op.REDUCE, "exp"}
+_TOTAL |= {Op.SELECT, Op.NAME, Op.STOP, Op.REQUIRE, Op.TO_REAL, Op.ADD, Op.MUL, Op.NEG, Op.POWI}
+_TOTAL |= {"sin", "cos", "tanh", "atan", "erf", "sigmoid", "softplus", "maximum", "minimum"}
+_TOTAL |= {"abs", "sign", "heaviside"}
 
 
 def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
@@ -36,7 +33,7 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     if all(_without_nan(node) is node or _marks_failure(node, own) for node in own):
         roots = g.transform(roots, _without_nan)
     roots = on_paper(without_shifts(on_paper(roots)))
-    return roots if any(map(_is_point_test, own)) else g.transform(roots, _Unguarded())
+    return roots if any(map(_is_point_test, own)) else _without_point_tests(roots)
 
 
 def on_paper(roots: Sequence[Node]) -> list[Node]:
@@ -198,11 +195,7 @@ def _step(node: Node) -> Node:
         return make("heaviside", high - low) if is_step else node
     if yes is g.ZERO and _has_factor(no, make("heaviside", low - high)):
         parts = g.walk([no], lambda part: part.dtype == g.REAL and part.op != "heaviside")
-        is_finite = all(
-            part.dtype != g.REAL
-            or (part.op in _TOTAL and not (part.op is Op.POWI and part.exponent < 0))
-            for part in parts
-        )
+        is_finite = all(p.op in _TOTAL and not g.divisor_of(p) for p in parts if p.dtype == g.REAL)
         return no if is_finite else node
     return node
 
@@ -211,24 +204,19 @@ def _has_factor(product: Node, factor: Node) -> bool:
     return factor in g.walk([product], lambda part: part.op in (Op.MUL, Op.NEG))
 
 
-class _Unguarded:
+def _without_point_tests(roots: Sequence[Node]) -> list[Node]:
     """A smooth value equals a constant almost nowhere."""
+    has_kink = Holding(_is_kink, lambda part: part.dtype == g.REAL)
 
-    def __init__(self) -> None:
-        self._kinked: dict[Node, bool] = {}
+    def rule(node: Node) -> Node:
+        is_point = node.op is Op.EQ and node.args[0].op is Op.CONST and not has_kink(node.args[1])
+        return g.FALSE if is_point else node
 
-    def __call__(self, node: Node) -> Node:
-        if node.op is Op.EQ and node.args[0].op is Op.CONST and not self._is_kinked(node.args[1]):
-            return g.FALSE
-        return node
+    return g.transform(roots, rule)
 
-    def _is_kinked(self, value: Node) -> bool:
-        known = self._kinked
-        for node in g.walk([value], lambda part: part.dtype == g.REAL, known):
-            if node.dtype != g.REAL:  # a position says nothing, but a scan may hide anything
-                known[node] = node.dtype == g.TUPLE
-            else:
-                own = node.op in _KINKED or node.op is Op.TO_REAL
-                own = own or (node.op is Op.REDUCE and node.kind in ("max", "min"))
-                known[node] = own or any(known[arg] for arg in node.args)
-        return known[value]
+
+def _is_kink(node: Node) -> bool:
+    if node.dtype != g.REAL:  # a position says nothing, but a scan may hide anything
+        return node.dtype == g.TUPLE
+    is_extremum = node.op is Op.REDUCE and node.kind in ("max", "min")
+    return is_extremum or node.op in _KINKED or node.op is Op.TO_REAL

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
 from symgrad.graph import FALSE, TRUE, Node, Op
+from symgrad.graph.searching import Holding
+
+_PASSING_ZEROS = {Op.ADD, *g.PRODUCT_OPS, Op.NAME, Op.STOP, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD}
 
 
 class Structure:
@@ -16,24 +19,15 @@ class Structure:
 
     def __init__(self, varying: Iterable[Node] = (), masks: Iterable[Node] = ()) -> None:
         """In the step of a scan, `varying` inputs hold data and `masks` are upper bounds."""
-        self._structural: dict[Node, bool] = dict.fromkeys(varying, False)
+        self._has_data = Holding(_is_data, lambda node: node.dtype != g.REAL)
+        self._has_data.known |= dict.fromkeys(varying, True)
         self._bounds = {mask: (g.build(mask.shape, FALSE), mask) for mask in masks}
         self._scans: dict[Node, dict[int, Node]] = {}
         self._support: dict[Node, Node] = {}
 
     def is_structural(self, node: Node) -> bool:
-        known = self._structural
-        if node.plain and node.dtype == g.INT and node.op in (Op.CONST, Op.INDEX, Op.SIZE):
-            return True
-        for part in g.walk([node], lambda n: n.dtype != g.REAL, known):
-            known[part] = (
-                part.dtype != g.REAL
-                and part.op is not Op.CALL
-                and (part.op is not Op.INPUT or part.dtype == g.INT)
-                and all(known[arg] for arg in part.args)
-                and (part.op is not Op.SCAN or all(n.dtype != g.REAL for n in g.walk_steps([part])))
-            )
-        return known[node]
+        is_simple = node.plain and node.dtype == g.INT and node.op in (Op.CONST, Op.INDEX, Op.SIZE)
+        return is_simple or not self._has_data(node)
 
     def possible(self, condition: Node) -> Node:
         """A structural condition, or array of them, that holds wherever this one can."""
@@ -134,6 +128,9 @@ class Structure:
         return TRUE
 
 
-_PASSING_ZEROS = {
-    Op.NEG, Op.DIV, Op.NAME, Op.STOP, Op.ADD, Op.MUL, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD,
-}  # fmt: skip
+def _is_data(node: Node) -> bool:
+    if node.op is Op.SCAN:
+        return any(part.dtype == g.REAL for part in g.walk_steps([node]))
+    return (
+        node.dtype == g.REAL or node.op is Op.CALL or (node.op is Op.INPUT and node.dtype != g.INT)
+    )

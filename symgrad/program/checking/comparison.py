@@ -14,12 +14,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.graph import Node, Op
+from symgrad.graph import Node
 from symgrad.program.checking.floats import evaluate
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Trial, Values, by_name
 from symgrad.program.reading import entry_name
-from symgrad.show.precise import Point, Shake, has_scale, is_rounded
+from symgrad.show.precise import Point, Shake, has_scale, is_rounded, is_rounded_constant
 
 #: A point is the user's, one near 1, or one that a search for other scales and branches led to.
 Source: TypeAlias = Literal["given", "usual", "explored"]
@@ -168,10 +168,8 @@ class Comparison:
     def _beside_largest(self, got: float, wanted: Any) -> float:
         """Where a function is constant, the rounding errors are those of its terms."""
         is_constant = not wanted and self._largest < _KERNEL
-        return float(
-            gap(got, wanted)
-            / (1 if is_constant else max(abs(wanted), _FLOOR * self._largest, LEAST))
-        )
+        scale = 1 if is_constant else max(abs(wanted), _FLOOR * self._largest, LEAST)
+        return float(gap(got, wanted) / scale)
 
     @cached_property
     def _is_calm(self) -> bool:
@@ -183,13 +181,9 @@ class Comparison:
         values = {node: np.array(number)[()] for node, number in self.numbers.items()}
         evaluate(order := g.walk(self.trial.layers[-1]), values)
         functions = [node for node in order if has_scale(node)]
-        is_lost = [
-            np.isnan(values[f]) and np.isfinite([values[a] for a in f.args]).all()
-            for f in functions
-        ]
-        return any(
-            lost and math.isfinite(self.point.value(f)) for f, lost in zip(functions, is_lost)
-        )
+        lost = [f for f in functions if np.isnan(values[f])]
+        lost = [f for f in lost if np.isfinite([values[a] for a in f.args]).all()]
+        return any(math.isfinite(self.point.value(f)) for f in lost)
 
     @cached_property
     def _resolution(self) -> Any:
@@ -220,7 +214,7 @@ class Comparison:
         """With other last bits in the arguments and the constants, both ways."""
         points = []
         for seed, sign in ((0, 1), (0, -1), (1, 1)):
-            shake = Shake(lambda n: n.op is Op.CONST and is_rounded(n), seed, sign * 2.0**-50)
+            shake = Shake(is_rounded_constant, seed, sign * 2.0**-50)
             points.append(self._point(self.moved(shake), True, shake))
         return points
 

@@ -13,6 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.budget import checkpoint
 from symgrad.functions import row_of, row_values
+from symgrad.functions.values import NUMPY_OPERATIONS
 from symgrad.graph import Node, Op
 
 #: What a black box is taken to give: it cannot be called so often.
@@ -21,16 +22,7 @@ _UNKNOWN = 0.7
 _LARGEST_ORDER = 1e3
 
 _PLAIN: dict[str, Any] = {
-    Op.ADD: np.add,
-    Op.MUL: np.multiply,
-    Op.DIV: np.divide,
-    Op.NEG: np.negative,
-    Op.LT: np.less,
-    Op.LE: np.less_equal,
-    Op.EQ: np.equal,
-    Op.NOT: np.logical_not,
-    Op.AND: lambda *parts: functools.reduce(np.logical_and, parts),
-    Op.OR: lambda *parts: functools.reduce(np.logical_or, parts),
+    **NUMPY_OPERATIONS,
     "maximum": lambda *parts: functools.reduce(np.maximum, parts),
     "minimum": lambda *parts: functools.reduce(np.minimum, parts),
     Op.FLOORDIV: np.floor_divide,
@@ -39,7 +31,6 @@ _PLAIN: dict[str, Any] = {
     Op.EQ0: lambda a: a == 0,
     Op.TO_REAL: lambda a: a * 1.0,
     Op.TO_INT: np.trunc,
-    Op.SELECT: np.where,
     Op.CHOOSE: lambda k, *items: np.select([k <= j for j in range(len(items))], items, items[-1]),
     **dict.fromkeys([Op.GROUP, Op.STOP, Op.NAME, Op.DERIVATIVE], lambda a, *_: a),
 }

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgrad.graph import Node, Op
+from symgrad.graph import Node
 from symgrad.program.checking.comparison import LEAST, MARGIN, Comparison, as_arguments, gap
 from symgrad.program.checking.scales import users_code
 from symgrad.program.checking.trial import Place
-from symgrad.show.precise import Point, Shake, is_rounded
+from symgrad.show.precise import Point, Shake, is_rounded_constant
 
 #: Level 0 moves a variable by this share of itself, and each level by so many times more.
 _STEP, _RATIO = 1e-5, 3.3
@@ -65,7 +65,11 @@ class RoughComparison(Comparison):
     ) -> float:
         if (key := (level, is_wide, seed)) not in self._points:
             rough, step = self.trial.rough, _STEP * _RATIO**level
-            shake = None if seed is None else Shake(lambda n: n in rough or _is_float(n), seed)
+            shake = (
+                None
+                if seed is None
+                else Shake(lambda n: n in rough or is_rounded_constant(n), seed)
+            )
             self._points[key] = Point(self.numbers, self._bits, step, rough, shake, float(is_wide))
         try:
             return float(self._points[key].value(scalar))
@@ -208,10 +212,6 @@ class RoughComparison(Comparison):
                 if isinstance(error, TimeoutError):
                     raise
         return found
-
-
-def _is_float(node: Node) -> bool:
-    return node.op is Op.CONST and is_rounded(node)
 
 
 def _extrapolated(fine: float, coarse: float) -> float:

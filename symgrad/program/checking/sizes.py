@@ -19,6 +19,7 @@ from symgrad.program.reading import first_of
 #: Two blocks of vector lanes and a tail.
 LONG = 19
 _CORNERS, _MOST_CHANGES = 8, 12
+_UNKNOWN = (Op.INPUT, Op.READ, Op.REDUCE, Op.RESULT, Op.REQUIRE)
 
 
 def size_choices(definition: Definition, long: bool) -> Iterator[dict[Node, Node]]:
@@ -104,13 +105,7 @@ def _changes(order: Sequence[Node], growing: set[Node], small: Mapping[Node, Nod
     known: dict[Node, None] = {}
     for node in order:
         is_scalar = not node.shape and node.dtype != g.TUPLE and node.op is not Op.SIZE
-        is_formula = is_scalar and node.op not in (
-            Op.INPUT,
-            Op.READ,
-            Op.REDUCE,
-            Op.RESULT,
-            Op.REQUIRE,
-        )
+        is_formula = is_scalar and node.op not in _UNKNOWN
         if node in small or node in counters or (is_formula and known.keys() >= set(node.args)):
             known[node] = None
     generator = random.Random(0)

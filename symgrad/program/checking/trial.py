@@ -32,9 +32,7 @@ Place: TypeAlias = tuple[int, Position]
 Values: TypeAlias = Mapping[int, np.ndarray]
 
 _MOST_VARIABLES, MOST_COMPARED = 200_000, 150
-_BRANCHES = (FLAT - {Op.STOP}) | {
-    Op.LT, Op.LE, "abs", "maximum", "minimum", "mod", "fmod", Op.TO_INT,
-}  # fmt: skip
+_BRANCHES = FLAT - {Op.STOP} | {Op.LT, Op.LE, Op.TO_INT, "abs", "maximum", "minimum", "mod", "fmod"}
 
 
 class Trial:
@@ -145,10 +143,9 @@ class Trial:
         order = g.walk([*self.sample.values(), *claims])
         own = {node.attr: node for node in order if hasattr(node.attr, "row")}
         given = {attr for attr, node in own.items() if is_rough(node)}
+        calls = [node for node in order if node.op in (Op.OPAQUE, Op.OUTCOME)]
         return frozenset(
-            n
-            for n in order
-            if n.op in (Op.OPAQUE, Op.OUTCOME) or (hasattr(n.attr, "row") and n.attr in given)
+            [*calls, *(n for n in order if hasattr(n.attr, "row") and n.attr in given)]
         )
 
     def numbers(self, values: Values) -> dict[Node, Any]:

@@ -18,12 +18,12 @@ from symgrad.rewrite.careful.constancy import is_end
 from symgrad.rewrite.careful.tails import SOURCES
 from symgrad.rewrite.stable.kinds import SHIFTED, head, kind_of_exp
 
-_PASSING = {Op.ADD, Op.NEG, Op.MUL, Op.DIV, Op.POWI, "sqrt", "abs", Op.SELECT, Op.CHOOSE, "maximum"}
-_PASSING |= {"minimum", Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, Op.STOP, "rounded", "saturation"}
-_PASSING |= {"monomial", "log_power"}
+_PASSING = {*g.ARITHMETIC, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, Op.STOP}
+_PASSING |= {"sqrt", "abs", "maximum", "minimum", "rounded", "saturation", "monomial", "log_power"}
 #: The argument that each of these brings back into range.
 _RETURNING = {"log": 0, "log1p": 0, "log2": 0, "log10": 0, "log_abs": 0, "lambertw": 0, Op.DIV: 1}
 _RETURNING |= {"xlogy": 1, "xlog1py": 1, "xlogx": 0, "monomial": 1, "saturation": 0}
+_SUMMING = {Op.ADD, *g.PRODUCT_OPS, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, "rounded"}
 #: The decimal exponents that are safe, in float64 and float32.
 _DECADES = 290, 36
 
@@ -150,11 +150,6 @@ def squares_under(total: Node) -> list[Node]:
 
 def _is_above_squares(node: Node) -> bool:
     return node.dtype == g.REAL and node.op in _SUMMING and not _is_square(node)
-
-
-_SUMMING = {
-    Op.ADD, Op.NEG, Op.MUL, Op.DIV, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, "rounded",
-}  # fmt: skip
 
 
 def _is_square(node: Node) -> bool:

@@ -147,7 +147,9 @@ class _Wide(Accompanying):
         if op in ("maximum", "minimum"):
             return _best(op, pairs)
         if op in (Op.ADD, Op.LT, Op.LE, Op.EQ):
-            if node.dtype == g.BOOL and (_is_end(node.args[0]) or _is_end(node.args[1]) or a is b):
+            if node.dtype == g.BOOL and (
+                _is_scale_free(node.args[0]) or _is_scale_free(node.args[1]) or a is b
+            ):
                 return self.alone(g.rebuild(node, [arg.value for arg in args]))
             values, top = _aligned(pairs)
             result = g.rebuild(node, values)
@@ -155,7 +157,7 @@ class _Wide(Accompanying):
         return None
 
 
-def _is_end(node: Node) -> bool:
+def _is_scale_free(node: Node) -> bool:
     """Whether it is a constant whose comparison with a number needs no exponent."""
     return node.op is Op.CONST and (node.value == 0 or math.isinf(node.value))
 

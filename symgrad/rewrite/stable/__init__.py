@@ -12,13 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.graph import Node, Op
+from symgrad.graph import PRODUCT_OPS, Node, Op
 from symgrad.rewrite.stable.coincidences import poles_of_product, poles_of_sum
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.gaps import LEVELLING, gap
-from symgrad.rewrite.stable.kinds import LENGTHS, PRODUCT_OPS
+from symgrad.rewrite.stable.kinds import LENGTHS
 from symgrad.rewrite.stable.kinks import KINKS, averaged, in_kinks, with_steepness
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import in_base, lambert_of_exponential, logarithm
@@ -83,7 +83,7 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     """The roots in stable forms. What needs none stays the node that it was."""
     nodes = g.walk_steps(roots)
     ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
-    divides = Op.DIV in ops or any(node.op is Op.POWI and node.exponent < 0 for node in nodes)
+    divides = any(map(g.divisor_of, nodes))
     result = list(roots)
     if not ops.isdisjoint(_HIDDEN_KINKS):
         result = _rewrite(patterns, result, _HIDDEN_KINKS)

@@ -21,9 +21,9 @@ from symgrad.base.errors import UnsupportedError
 from symgrad.functions import FUNCTIONS, make
 from symgrad.functions.marks import rarely
 from symgrad.functions.values import values_of
-from symgrad.graph import Node, Op
+from symgrad.graph import ARITHMETIC, PRODUCT_OPS, Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import PRODUCT_OPS, fold, head
+from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.kinks import KINKS
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.quadrature import SHORT, remainder
@@ -33,7 +33,6 @@ from symgrad.rewrite.tangents import tangent
 _MOST_OPERATIONS, _MOST_POLES, _HIGHEST_POLE = 64, 3, 3
 #: What a try is charged, against the allowance that keeps the pass linear.
 _PRICE = 100
-_ARITHMETIC = {Op.ADD, Op.POWI, *PRODUCT_OPS}
 _NOT_SMOOTH = KINKS | {"floor", "ceil", "trunc", "rint", "mod", "fmod", "floor_divide", "dirac"}
 _NOT_SMOOTH |= {"user", "extern", "norm_root", "abs_from", "order", "series", "rounded"}
 #: These change over distances of about 1, and these over distances like their argument.
@@ -49,9 +48,6 @@ class _Mix(NamedTuple):
 
 
 def _mix(patterns: Patterns, node: Node) -> _Mix:
-    def parts(node: Node) -> Sequence[Node]:
-        return node.args[2:] if is_patched(node) else operands(node)
-
     def combine(node: Node, mixes: list[_Mix]) -> _Mix:
         if not mixes:
             source = node.args[0] if node.op is Op.READ and node.free else node
@@ -59,19 +55,18 @@ def _mix(patterns: Patterns, node: Node) -> _Mix:
         inputs = below = 0
         for mix in mixes:
             inputs, below = inputs | mix.inputs, below | mix.below
-        if node.op is Op.DIV or (node.op is Op.POWI and node.exponent < 0):
+        if g.divisor_of(node):
             below |= mixes[-1].inputs
-        return _Mix(inputs, below if node.op in _ARITHMETIC else 0)
+        return _Mix(inputs, below if node.op in ARITHMETIC else 0)
 
-    return fold(node, parts, combine, patterns.mixes)
+    return fold(node, _as_written, combine, patterns.mixes)
 
 
 def poles_of_sum(patterns: Patterns, node: Node) -> Node | None:
     """A sum of quotients whose divisors have something in common."""
     seen = shared = 0
-    for term in (
-        patterns.sum(node).terms if node.op is Op.ADD and _mix(patterns, node).below else ()
-    ):
+    divides = node.op is Op.ADD and _mix(patterns, node).below
+    for term in patterns.sum(node).terms if divides else ():
         below = _mix(patterns, term).below
         seen, shared = seen | below, shared | (seen & below)
     return _patched(patterns, node) if shared else None
@@ -94,7 +89,7 @@ def _enters(node: Node) -> bool:
     if node.op is Op.SELECT:
         return is_patched(node)
     is_smooth = node.op in FUNCTIONS and node.op not in _NOT_SMOOTH
-    return is_smooth or node.op in _ARITHMETIC or node.op in (Op.READ, Op.BUILD)
+    return is_smooth or node.op in ARITHMETIC or node.op in (Op.READ, Op.BUILD)
 
 
 def _patched(patterns: Patterns, node: Node) -> Node | None:
@@ -130,7 +125,7 @@ def _patched(patterns: Patterns, node: Node) -> Node | None:
 
 
 def _as_written(node: Node) -> Sequence[Node]:
-    return node.args[2:] if node.op is Op.SELECT else operands(node)
+    return node.args[2:] if is_patched(node) else operands(node)
 
 
 def _unpatched(node: Node, args: Sequence[Node]) -> Node:
@@ -139,8 +134,8 @@ def _unpatched(node: Node, args: Sequence[Node]) -> Node:
 
 def _divisors(formula: Node) -> list[Node]:
     """The factors that the formula, or a term of it, is divided by."""
-    tops = g.walk([formula], lambda node: node.op in _ARITHMETIC)
-    below = [n.args[-1] for n in tops if n.op is Op.DIV or (n.op is Op.POWI and n.exponent < 0)]
+    tops = g.walk([formula], lambda node: node.op in ARITHMETIC)
+    below = list(filter(None, map(g.divisor_of, tops)))
     is_product = lambda node: node.op in (*PRODUCT_OPS, Op.POWI)
     return [n for n in g.walk(below, is_product) if not is_product(n) and n.op is not Op.CONST]
 
@@ -149,8 +144,8 @@ def _poles(formula: Node, leaves: Sequence[Node]) -> Iterator[_Pole]:
     rng = np.random.default_rng(0)
     sample = {leaf: rng.uniform(0.3, 0.9, 4) for leaf in leaves}
     for divisor in _divisors(formula):
-        atoms = g.walk([divisor], lambda node: node.op in _ARITHMETIC)
-        atoms = [atom for atom in atoms if atom.op not in _ARITHMETIC and atom.op is not Op.CONST]
+        atoms = g.walk([divisor], lambda node: node.op in ARITHMETIC)
+        atoms = [atom for atom in atoms if atom.op not in ARITHMETIC and atom.op is not Op.CONST]
         slopes = {atom: tangent(divisor, atom) for atom in atoms[:6]}
         lines = [(x, slope) for x, slope in slopes.items() if x not in g.walk([slope])]
         lines.sort(key=lambda line: (line[1].op is not Op.CONST, line[0].op is not Op.INPUT))
@@ -243,9 +238,8 @@ class _Pole:
         top = max(j, k, 0) if node.op is Op.ADD else 0
         if any(power > top for _, power in args):
             return None
-        return g.rebuild(
-            node, [value * g.powi(self.step, top - power) for value, power in args]
-        ), top
+        values = [value * g.powi(self.step, top - power) for value, power in args]
+        return g.rebuild(node, values), top
 
     def _is_step(self, node: Node) -> bool:
         """Whether it is a multiple of the step, which then needs no quadrature."""
@@ -263,16 +257,11 @@ class _Pole:
         """Whether no function's argument is far from what it is at the pole."""
         conditions = []
         for node in moving:
-            is_polynomial = node.op in _ARITHMETIC - _POWERS or (
-                node.op is Op.POWI and node.exponent > 0
-            )
+            is_polynomial = node.op in ARITHMETIC and not g.divisor_of(node)
             for k, arg in enumerate(() if is_polynomial or node is self.x else node.args):
                 is_power = node.op in _POWERS or (node.op, k) == ("pow", 0)
-                if (
-                    arg not in moving
-                    or (node.op, k) == (Op.DIV, 0)
-                    or (is_power and self.vanishes(arg))
-                ):
+                is_numerator = (node.op, k) == (Op.DIV, 0)
+                if arg not in moving or is_numerator or (is_power and self.vanishes(arg)):
                     continue
                 size = make("abs", arg)
                 scale = size if is_power else g.ONE if node.op in _ENTIRE else size + 1

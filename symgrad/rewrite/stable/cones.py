@@ -13,6 +13,8 @@ _MOST, _FEWEST, _IN_ALL = 64, 8, 4000
 _NO_CONE: frozenset[Node] = frozenset()
 _UNSLOPED = ("derived", "shift", Op.STOP, "order")
 _FREE = (Op.READ, Op.BUILD, Op.NAME)
+_LINEAR = {*_FREE, Op.ADD, Op.NEG, Op.SELECT, Op.CHOOSE, Op.REQUIRE, "rounded", "maximum"}
+_LINEAR |= {"minimum", "abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
 
 
 def sloped(roots: Sequence[Node], enters: Callable[[Node], bool] = lambda _: True) -> list[Node]:
@@ -67,20 +69,6 @@ def is_linear(node: Node, below: Sequence[frozenset[Node]]) -> bool:
     if node.op is Op.DIV:
         return not below[1]
     return node.op in _LINEAR
-
-
-_LINEAR = {
-    *_FREE,
-    Op.ADD,
-    Op.NEG,
-    Op.SELECT,
-    Op.CHOOSE,
-    "rounded",
-    Op.REQUIRE,
-    "maximum",
-    "minimum",
-}
-_LINEAR |= {"abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
 
 
 def with_exits(

@@ -17,10 +17,9 @@ from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.series import POLES, TAYLOR, Series, Taylor
 
-_ARITHMETIC = (Op.ADD, Op.MUL, Op.DIV, Op.NEG, Op.POWI)
 #: The operations in a formula that is expanded, which bounds the recursion too; and its powers.
 _MOST_OPERATIONS, _HIGHEST_POWER = 32, 16
-#: Every op that can be a `Application`.
+#: Every op that can be an `Application`.
 CALLS = frozenset([*TAYLOR, *POLES, "jv", "iv", "log", "sqrt", "pow"])
 
 
@@ -86,7 +85,7 @@ def _call(patterns: Patterns, node: Node) -> Application | None:
 
 
 def _parts(node: Node) -> Sequence[Node]:
-    return node.args if node.op in _ARITHMETIC else node.args[2:] if is_patched(node) else ()
+    return node.args if node.op in g.ARITHMETIC else node.args[2:] if is_patched(node) else ()
 
 
 class _Outline(NamedTuple):

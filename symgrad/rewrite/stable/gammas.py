@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour
 from symgrad.functions.table import by_precision, horner
-from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.kinds import head
-from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.graph import Node
+from symgrad.rewrite.stable.patterns import Patterns, step_between
 
 #: From here on, three terms of Stirling's series are enough, at half the argument too.
 _ASYMPTOTIC = by_precision(200.0, 15.0)
 _MOST_PAIRED = 6
-
-
-def _step(patterns: Patterns, a: Node, b: Node) -> Node | None:
-    """`a - b`, if the two sums share a term that is not constant, which then drops out."""
-    above, below = (Counter(patterns.sum(end).terms) for end in (a, b))
-    if all(head(term).op is Op.CONST for term in above & below):
-        return None
-    return g.add_all((above - below).elements()) - g.add_all((below - above).elements())
 
 
 def _log_ratio(a: Node, b: Node, step: Node) -> Node:
@@ -42,7 +32,7 @@ def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
     if "gamma" not in above or "gamma" not in below:
         return None
     product = patterns.product(node)
-    gammas = [(f, e) for f, e in product.factors if patterns.kind(f) == "gamma"]
+    gammas, factors = patterns.pick("gamma", product.factors)
     # The logarithm of gamma is convex, so the sum of the arguments bounds a product of them.
     totals = [
         g.add_all(
@@ -51,14 +41,13 @@ def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
         for is_above in (True, False)
     ]
     large = make("shift", make("maximum", *totals)) > by_precision(150.0, 30.0)
-    factors = [pair for pair in product.factors if pair not in gammas]
     logs: list[Node] = []
     # Where each has been taken care of, as one of two with large arguments that are close.
     paired = dict.fromkeys(gammas, g.FALSE)
     is_few = len(paired) == len(gammas) <= _MOST_PAIRED
     for top, bottom in itertools.permutations(gammas, 2) if is_few else ():
         a, b = patterns.argument(top[0]), patterns.argument(bottom[0])
-        if top[1] == -bottom[1] > 0 and (step := _step(patterns, a, b)):
+        if top[1] == -bottom[1] > 0 and (step := step_between(patterns, a, b)):
             close = detour(make("minimum", b - _ASYMPTOTIC, b / 2 - make("abs", step)))
             close &= ~paired[top] & ~paired[bottom]
             paired[top] |= close

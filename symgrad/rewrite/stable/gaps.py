@@ -15,7 +15,7 @@ from symgrad.functions.marks import rarely
 from symgrad.functions.table import apply
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import fold, head
-from symgrad.rewrite.stable.patterns import Patterns, Product, signature
+from symgrad.rewrite.stable.patterns import Patterns, Product, product_of, signature, step_between
 from symgrad.rewrite.stable.quadrature import SHORT, remainder
 from symgrad.rewrite.stable.regions import at
 
@@ -38,8 +38,7 @@ def _values(patterns: Patterns, term: Node) -> Iterator[_Value]:
     product = patterns.product(term)
     for k, (factor, exponent) in enumerate(product.factors):
         if exponent == 1 and head(factor).op in LEVELLING:
-            node = patterns.peek(factor)
-            others = product._replace(factors=[*product.factors[:k], *product.factors[k + 1 :]])
+            node, others = patterns.peek(factor), product.without(k)
             if node.op == "hypot":
                 yield _Value(make("sqrt", _X), g.add_all(g.powi(x, 2) for x in node.args), others)
             elif node.op == "norm_root":
@@ -48,29 +47,6 @@ def _values(patterns: Patterns, term: Node) -> Iterator[_Value]:
                 yield _Value(make("log", _X), 1 + node.args[0], others)
             elif node.op != "pow" or node.args[1].op is Op.CONST:
                 yield _Value(apply(node.op, _X, *node.args[1:]), node.args[0], others)
-
-
-def _terms(patterns: Patterns, total: Node) -> dict[object, Node]:
-    """The terms of a sum, by what they are whatever the order of their factors."""
-    products = [(patterns.product(term), term) for term in patterns.sum(total).terms]
-    seen: Counter[object] = Counter()
-    found: dict[object, Node] = {}
-    for product, term in products:
-        key = product.scale, signature(product.factors)
-        seen[key] += 1
-        found[key, seen[key]] = term
-    return found
-
-
-def _difference(patterns: Patterns, a: Node, b: Node) -> Node | None:
-    """`a - b`, if the two share a term that is not constant, which then drops out."""
-    above, below = _terms(patterns, a), _terms(patterns, b)
-    if all(head(above[key]).op is Op.CONST for key in above.keys() & below.keys()):
-        return None
-    own = [
-        g.add_all(x[key] for key in x if key not in y) for x, y in ((above, below), (below, above))
-    ]
-    return own[0] - own[1]
 
 
 def _partners(patterns: Patterns, value: _Value, term: Node) -> Iterator[tuple[Node, Node]]:
@@ -87,16 +63,15 @@ def _partners(patterns: Patterns, value: _Value, term: Node) -> Iterator[tuple[N
         own.subtract(value.others.factors)
         if min(own.values(), default=0) >= 0 and any(own.values()):
             scale = g.real(-product.scale / value.others.scale)
-            one = patterns.product(g.ONE)
-            square = one.node([(g.powi(scale, 2), 1), *((f, 2 * e) for f, e in own.elements())])
-            yield square, one.node([(scale, 1), *own.elements()]) > 0
+            square = product_of([(g.powi(scale, 2), 1), *((f, 2 * e) for f, e in own.elements())])
+            yield square, product_of([(scale, 1), *own.elements()]) > 0
 
 
 def _pair(patterns: Patterns, a: Node, b: Node) -> tuple[Node, Node] | None:
     """Where two terms nearly cancel, and their sum there."""
     for value in _values(patterns, a):
         for argument, where in _partners(patterns, value, b):
-            if step := _difference(patterns, value.argument, argument):
+            if step := step_between(patterns, value.argument, argument):
                 slope = at(
                     remainder(value.function, _X, _STEP)[0], {_X: value.argument, _STEP: step}
                 )

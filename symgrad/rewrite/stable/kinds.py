@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from symgrad import graph as g
-from symgrad.graph import Node, Op
+from symgrad.graph import PRODUCT_OPS, Node, Op
 from symgrad.routines.determinant import Determinant
 
 T = TypeVar("T")
@@ -26,7 +26,6 @@ _NOTABLE = LENGTHS.union(
 #: The kinds of a `Product`, of a determinant that LAPACK computes, and of the root of either.
 PRODUCT, DETERMINANT, ROOT = "product", "determinant", "root"
 _NONE: frozenset[str] = frozenset()
-PRODUCT_OPS = (Op.MUL, Op.DIV, Op.NEG)
 _GATHERS = (Op.ADD, Op.REDUCE, Op.SELECT, Op.CHOOSE)
 
 

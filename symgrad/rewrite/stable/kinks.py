@@ -69,7 +69,7 @@ def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     terms = linear(patterns, ends)
     if not terms or not all(map(math.isfinite, terms.values())):
         return None
-    lead = terms[max(terms, key=lambda key: (bool(key), sum(f.key * e for f, _, e in key)))]
+    lead = terms[max(terms, key=lambda key: (bool(key), sum(f.key * e for f, e in key)))]
     surface = frozenset((key, c / lead) for key, c in terms.items())
     rises = lead > 0
     (size, sign), *others = ends

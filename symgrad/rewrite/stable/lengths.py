@@ -9,8 +9,8 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour
 from symgrad.functions.table import is_whole
-from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, PRODUCT_OPS, alternatives, fold, head
+from symgrad.graph import PRODUCT_OPS, Node, Op
+from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, alternatives, fold, head
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_zero
 
@@ -28,10 +28,8 @@ def _unsquared(patterns: Patterns, node: Node) -> tuple[list[Node], bool] | None
     product = patterns.product(node)
     if not product.scale > 0:
         return None
-    powers: dict[Node, int] = {}
-    for factor, exponent in product.factors:
-        powers[factor] = powers.get(factor, 0) + exponent
-    if any(factor is node for factor in powers):
+    powers = g.powers(product.factors)
+    if node in powers:
         return None
     odd = [f for f, e in powers.items() if e % 2 and not (e < 0 and _is_count(f))]
     return odd, any(e > 0 and (e % 2 == 0 or f in odd) for f, e in powers.items())
@@ -59,12 +57,8 @@ def _is_squares(patterns: Patterns, node: Node, parts: list[bool]) -> bool:
 
 def is_squares(patterns: Patterns, node: Node) -> bool:
     """Whether the formula is a sum of squares with positive constant weights."""
-    return fold(
-        node,
-        functools.partial(_parts, patterns),
-        functools.partial(_is_squares, patterns),
-        patterns.squares,
-    )
+    parts, combine = functools.partial(_parts, patterns), functools.partial(_is_squares, patterns)
+    return fold(node, parts, combine, patterns.squares)
 
 
 def _length(patterns: Patterns, squares: Node) -> Node:
@@ -96,8 +90,7 @@ def _square_of_product(patterns: Patterns, node: Node) -> Node | None:
     product = patterns.product(node)
     for k, (factor, exponent) in enumerate(product.factors):
         if exponent == 1 and patterns.kind(factor) in LENGTHS:
-            scale = product.node([*product.factors[:k], *product.factors[k + 1 :]])
-            return _square(patterns, factor, scale)
+            return _square(patterns, factor, product.without(k).node())
     return None
 
 
@@ -122,10 +115,7 @@ def squared(patterns: Patterns, node: Node) -> Node | None:
         square = _square_of_product(patterns, node.args[0])
         return square and g.powi(square, node.exponent // 2)
     product = patterns.product(node)
-    powers: dict[Node, int] = {}
-    for factor, exponent in product.factors:
-        if exponent > 0 and patterns.kind(factor) in LENGTHS:
-            powers[factor] = powers.get(factor, 0) + exponent
+    powers = g.powers((f, e) for f, e in product.factors if e > 0 and patterns.kind(f) in LENGTHS)
     even = {factor: power for factor, power in powers.items() if power % 2 == 0}
     if not even:
         return None

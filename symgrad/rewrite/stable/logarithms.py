@@ -130,11 +130,8 @@ def _near_one(patterns: Patterns, factor: Node, scale: float, far: Node) -> Node
         near = make("log1p", make("rounded", -make("erf", x)))
         return g.select(make("shift", make("maximum", 0.5 - make("abs", x), 0)) > 0, near, far)
     others = _above_one(patterns, factor) if kind == EXP_SUM and scale == 1 else None
-    if (
-        others
-        and not two_exponentials(patterns, factor)
-        and (parts := split(patterns, factor, far))
-    ):
+    is_long = others and not two_exponentials(patterns, factor)
+    if others and is_long and (parts := split(patterns, factor, far)):
         shift, rest = parts
         return far + _correction(rest, g.add_all(others), g.equal(shift, 0))
     return far
@@ -192,7 +189,7 @@ def lambert_of_exponential(patterns: Patterns, node: Node) -> Node | None:
     if "exp" not in patterns.kinds(node.args[0]).factors:
         return None
     product = patterns.product(node.args[0])
-    exps = [pair for pair in product.factors if patterns.kind(pair[0]) == "exp"]
-    x, c = exponent_of(patterns, exps), product.node([p for p in product.factors if p not in exps])
+    exps, rest = patterns.pick("exp", product.factors)
+    x, c = exponent_of(patterns, exps), product.node(rest)
     far = make("wrightomega", x + make("log", make("rounded", c)))
     return g.select(rarely((x > 40) & (c > 0)), far, node) if exps else None

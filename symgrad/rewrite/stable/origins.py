@@ -74,12 +74,6 @@ def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
 
 def _has_pole(formula: Node, r: Node) -> bool:
     """Whether it divides by the length, or takes its logarithm, as most potentials do."""
-
-    def is_multiple(node: Node) -> bool:
-        return r in g.walk([node], lambda n: n.op in (Op.MUL, Op.NEG, Op.POWI, Op.DIV))
-
-    return any(
-        is_multiple(node.args[node.op is Op.DIV])
-        for node in g.walk([formula])
-        if node.op in (Op.DIV, "log", "pow", "sqrt") or (node.op is Op.POWI and node.exponent < 0)
-    )
+    order = g.walk([formula])
+    below = [n.args[0] if n.op in ("log", "pow", "sqrt") else g.divisor_of(n) for n in order]
+    return r in g.walk(filter(None, below), lambda n: n.op in (*g.PRODUCT_OPS, Op.POWI))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +17,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.kinds import PRODUCT_OPS, Kinds, fixed_base, head, is_extreme, kinds_of
+from symgrad.graph import PRODUCT_OPS, Node, Op
+from symgrad.rewrite.stable.kinds import Kinds, fixed_base, head, is_extreme, kinds_of
 
 Factors = list[tuple[Node, int]]
 
@@ -42,12 +43,19 @@ class Product(NamedTuple):
 
     def node(self, factors: Iterable[tuple[Node, int]] | None = None) -> Node:
         """The constants times these factors, or its own, with one division."""
-        parts = [*self.constants, *(self.factors if factors is None else factors)]
-        above, below = [
-            functools.reduce(g.mul, [g.powi(f, e * side) for f, e in parts if e * side > 0], g.ONE)
-            for side in (1, -1)
-        ]
-        return above / below if self.sign > 0 else -(above / below)
+        value = product_of([*self.constants, *(self.factors if factors is None else factors)])
+        return value if self.sign > 0 else -value
+
+    def without(self, position: int) -> Product:
+        return self._replace(factors=[*self.factors[:position], *self.factors[position + 1 :]])
+
+
+def product_of(factors: Sequence[tuple[Node, int]]) -> Node:
+    above, below = [
+        functools.reduce(g.mul, [g.powi(f, e * side) for f, e in factors if e * side > 0], g.ONE)
+        for side in (1, -1)
+    ]
+    return above / below
 
 
 class Patterns:
@@ -83,6 +91,11 @@ class Patterns:
         """What a single factor is, if it is notable."""
         is_single = head(factor).op not in (*PRODUCT_OPS, Op.POWI)
         return next(iter(self.kinds(factor).above), None) if is_single else None
+
+    def pick(self, kind: str, factors: Sequence[tuple[Node, int]]) -> tuple[Factors, Factors]:
+        """The factors of that kind, and the others."""
+        picked = [pair for pair in factors if self.kind(pair[0]) == kind]
+        return picked, [pair for pair in factors if pair not in picked]
 
     def peek(self, node: Node) -> Node:
         if node.op is not Op.READ:
@@ -143,12 +156,10 @@ def _is_power(node: Node) -> bool:
     return node.op is Op.POWI and head(node.args[0]).op not in (*PRODUCT_OPS, Op.POWI)
 
 
-def signature(factors: Iterable[tuple[Node, int]]) -> frozenset[tuple[Node, bool, int]]:
+def signature(factors: Sequence[tuple[Node, int]]) -> frozenset[tuple[Node, int]]:
     """Equal for products of the same factors, in any order."""
-    powers: dict[tuple[Node, bool], int] = {}
-    for factor, exponent in factors:
-        powers[factor, exponent > 0] = powers.get((factor, exponent > 0), 0) + exponent
-    return frozenset((*key, exponent) for key, exponent in powers.items())
+    above, below = (g.powers(f for f in factors if (f[1] > 0) == side) for side in (True, False))
+    return frozenset([*above.items(), *below.items()])
 
 
 def linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any, float]:
@@ -160,6 +171,26 @@ def linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any,
             key = signature(product.factors)
             total[key] = total.get(key, 0) + weight * product.scale
     return {key: coefficient for key, coefficient in total.items() if coefficient != 0}
+
+
+def step_between(patterns: Patterns, a: Node, b: Node) -> Node | None:
+    """`a - b`, if the two sums share a term that is not constant, which then drops out."""
+    above, below = _numbered_terms(patterns, a), _numbered_terms(patterns, b)
+    if all(head(above[key]).op is Op.CONST for key in above.keys() & below.keys()):
+        return None
+    added = g.add_all(term for key, term in above.items() if key not in below)
+    return added - g.add_all(term for key, term in below.items() if key not in above)
+
+
+def _numbered_terms(patterns: Patterns, total: Node) -> dict[object, Node]:
+    """The terms of a sum, by what they are whatever the order of their factors."""
+    seen: Counter[object] = Counter()
+    found: dict[object, Node] = {}
+    for term in patterns.sum(total).terms:
+        product = patterns.product(term)
+        seen[key := (product.scale, signature(product.factors))] += 1
+        found[key, seen[key]] = term
+    return found
 
 
 def log_of_constant(c: Node) -> Node:

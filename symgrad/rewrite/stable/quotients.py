@@ -46,7 +46,7 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
             pair: Any = WeightedExp(g.ONE, -patterns.argument(factor)), WeightedExp(g.ONE, g.ZERO)
         elif exponent > 0 or (pair := two_exponentials(patterns, factor)) is None:
             continue
-        exps = [item for item in result if patterns.kind(item[0]) == "exp"]
+        exps, _ = patterns.pick("exp", result)
         options = [exps, *([item] for item in exps if len(exps) > 1)] if exps else []
         # Something above that grows as well needs the shift, or infinity would meet 0.
         grows = exps or any(e > 0 and patterns.kind(f) in SUMS for f, e in result)
@@ -61,9 +61,8 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
 
 def _absorbed(patterns: Patterns, factors: Factors, shift: Node) -> Factors | None:
     """The factors times `exp(-shift)`, which goes into one that grows as fast."""
-    exps = [item for item in factors if patterns.kind(item[0]) == "exp"]
+    exps, rest = patterns.pick("exp", factors)
     if exps:
-        rest = [item for item in factors if item not in exps]
         return [*rest, (shifted_exp(exponent_of(patterns, exps), shift), 1)]
     for k, (factor, exponent) in enumerate(factors):
         is_sum = exponent == 1 and patterns.kind(factor) in SUMS

@@ -29,7 +29,7 @@ from symgrad.rewrite.stable.expansions import (
     sources,
 )
 from symgrad.rewrite.stable.kinds import LENGTHS, head
-from symgrad.rewrite.stable.patterns import Factors, Patterns
+from symgrad.rewrite.stable.patterns import Factors, Patterns, product_of
 from symgrad.rewrite.stable.series import POLES, Series
 
 #: The terms that are kept. A kernel uses as many as the order of its derivative needs.
@@ -60,27 +60,24 @@ def _number(value: Fraction) -> Node:
     return g.real(float(value))
 
 
-def _square(patterns: Patterns, group: _Group) -> Node:
+def _square(group: _Group) -> Node:
     """That of the argument, with no root in it."""
     powers = group.u.powers.items()
     roots = [(base, int(2 * p)) for base, p in powers if p.denominator > 1]
     if not roots:
         return g.powi(group.argument, 2)
-    one = patterns.product(g.ONE)
-    rest = _number(group.u.scale) * one.node([_power(b, p) for b, p in powers if p % 1 == 0])
-    return g.powi(rest, 2) * one.node(roots)
+    rest = _number(group.u.scale) * product_of([_power(b, p) for b, p in powers if p % 1 == 0])
+    return g.powi(rest, 2) * product_of(roots)
 
 
-def _polynomial(
-    patterns: Patterns, group: _Group, terms: Sequence[Decimal]
-) -> tuple[Node, Node] | None:
+def _polynomial(group: _Group, terms: Sequence[Decimal]) -> tuple[Node, Node] | None:
     """The sum of the terms over the first, and what is positive where that is to be used."""
     ratios = [float(term / terms[0]) for term in terms[:_TERMS]]
     if len(ratios) < _TERMS or max(map(abs, ratios[:20])) > 1e30:
         return None
     # Where the terms grow quickly, the later ones leave the range.
     ratios = list(itertools.takewhile(lambda ratio: abs(ratio) < 1e200, ratios))
-    square, order = _square(patterns, group), order_in(group.argument)
+    square, order = _square(group), order_in(group.argument)
     parts, reaches = [], []
     for parity in (0, 1):
         if used := [k for k in range(parity, 20, 2) if ratios[k]]:
@@ -99,7 +96,7 @@ def _patched(
     powers = {base: Fraction() for group in groups for base in group.u.powers}
     for group in groups:
         series = group.series(patterns, _TERMS + _SPARE)
-        found = series and _polynomial(patterns, group, series.terms)
+        found = series and _polynomial(group, series.terms)
         if not series or not found:
             return None
         factors.append((found[0], 1))
@@ -118,8 +115,7 @@ def _patched(
         return None
     factors += [_power(base, p) for base, p in powers.items() if p]
     near = product.node([(_number(scale), 1), *factors])
-    margin = make("minimum", *margins) if len(margins) > 1 else margins[0]
-    return g.select(detour(margin), near, node)
+    return g.select(detour(make("minimum", *margins)), near, node)
 
 
 def cancelling_sum(patterns: Patterns, node: Node) -> Node | None:
@@ -177,9 +173,8 @@ def _may_cancel(patterns: Patterns, factors: Factors) -> bool:
 
 def _has_root(patterns: Patterns, factor: Node) -> bool:
     argument = argument_in(patterns, factor)
-    return bool(
-        argument and any(head(f).op in _ROOTS for f, _ in patterns.product(argument).factors)
-    )
+    factors = patterns.product(argument).factors if argument else ()
+    return any(head(f).op in _ROOTS for f, _ in factors)
 
 
 def removable(patterns: Patterns, node: Node) -> Node | None:

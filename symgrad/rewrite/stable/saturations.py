@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
-from symgrad.rewrite.stable.patterns import Factors, Patterns
+from symgrad.rewrite.stable.patterns import Patterns, product_of
 
 _MOST_TERMS = 8
-
-
-def _powers(factors: Factors) -> Counter[Node]:
-    powers: Counter[Node] = Counter()
-    for factor, exponent in factors:
-        powers[factor] += exponent
-    return powers
 
 
 def _sum_under(patterns: Patterns, divisor: Node) -> tuple[Node, int] | None:
@@ -29,8 +20,7 @@ def _sum_under(patterns: Patterns, divisor: Node) -> tuple[Node, int] | None:
 
 
 def saturation(patterns: Patterns, node: Node) -> Node | None:
-    factors = list(patterns.product(node).factors)
-    powers = _powers(factors)
+    powers = g.powers(patterns.product(node).factors)
     for divisor, exponent in powers.items():
         found = _sum_under(patterns, divisor) if exponent < 0 else None
         # A sum of exponentials has been shifted instead.
@@ -40,15 +30,10 @@ def saturation(patterns: Patterns, node: Node) -> Node | None:
         terms = patterns.sum(total).terms
         options = []
         for k, term in enumerate(terms if len(terms) <= _MOST_TERMS else ()):
-            own = _powers(list(patterns.product(term).factors))
-            shared = [
-                (f, e // root)
-                for f, e in own.items()
-                if e > 0
-                and e % root == 0
-                and powers[f] >= e // root * -exponent
-                and not head(f).plain
-            ]
+            own = g.powers(patterns.product(term).factors)
+            roots = [(f, e // root) for f, e in own.items() if e > 0 and e % root == 0]
+            shared = [(f, e) for f, e in roots if powers.get(f, 0) >= e * -exponent]
+            shared = [(f, e) for f, e in shared if not head(f).plain]
             options += [(sum(e for _, e in shared), k, own, shared)] if shared else []
         if not options:
             continue
@@ -57,11 +42,9 @@ def saturation(patterns: Patterns, node: Node) -> Node | None:
             own[factor] -= power * root
             powers[factor] -= power * -exponent
         del powers[divisor]
-        x = patterns.product(g.ONE).node(shared)
-        c = patterns.product(terms[k]).node([pair for pair in own.items() if pair[1]])
+        x = product_of(shared)
+        c = patterns.product(terms[k]).node(own.items())
         rest = g.add_all([*terms[:k], *terms[k + 1 :]])
         level = make("saturation" if root == 1 else "root_saturation", x, c, rest)
-        return patterns.product(node).node(
-            [*(p for p in powers.items() if p[1]), (level, -exponent)]
-        )
+        return patterns.product(node).node([*powers.items(), (level, -exponent)])
     return None

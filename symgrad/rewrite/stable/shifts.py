@@ -92,8 +92,7 @@ def _of_expm1(patterns: Patterns, node: Node) -> Exponentials:
 
 def _of_product(patterns: Patterns, node: Node, depth: int) -> Exponentials | None:
     product = patterns.product(node)
-    exps = [pair for pair in product.factors if patterns.kind(pair[0]) == "exp"]
-    rest = [pair for pair in product.factors if pair not in exps]
+    exps, rest = patterns.pick("exp", product.factors)
     if exps:
         exponent = exponent_of(patterns, exps)
         part = Exponentials(

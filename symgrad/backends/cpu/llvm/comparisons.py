@@ -22,12 +22,10 @@ def by_sides(schedule: ir.Schedule) -> list[ir.Statement]:
                 done[part] = _comparison(*found)
             elif args == part.args:
                 done[part] = part
+            elif part.op is Op.POLY:
+                done[part] = g.rebuild(part, args)
             else:
-                done[part] = (
-                    g.rebuild(part, args)
-                    if part.op is Op.POLY
-                    else g.intern(part.op, args, part.attr, part.dtype)
-                )
+                done[part] = g.intern(part.op, args, part.attr, part.dtype)
         return done[node]
 
     return ir.with_expressions(schedule.body, rewritten)
