@@ -69,7 +69,7 @@ def edge_keys(
             ever[arg] = ever.get(arg, ever[node]) | ever[node]
 
     crossings = Counter(name for node in operations for name in ever.get(node, ()))
-    taken = {node.label for node in order if node.op is Op.NAME}
+    in_use = {node.label for node in order if node.op is Op.NAME}
     keys: dict[Node | None, str] = {}
     for consumer in [*operations, *[None] * (None in consumers)]:
         own = (
@@ -80,10 +80,10 @@ def edge_keys(
             continue
         key = text = _short(consumer, names) if consumer else "output"
         copies = 1
-        while key in taken:
+        while key in in_use:
             copies += 1
             key = f"{text} #{copies}"
-        taken.add(key)
+        in_use.add(key)
         keys[consumer] = key
     return keys
 

@@ -27,7 +27,7 @@ from symgrad.show.formula import Formula, Head, Label, Sheet, left_side
 from symgrad.show.scalars import TooLargeError
 from symgrad.show.text import PlainText
 from symgrad.show.unfolding import running_totals
-from symgrad.show.unguarded import on_paper, plain
+from symgrad.show.unguarded import on_paper, unguarded
 
 #: SymPy takes exponential time over some small formulas, such as conditions on conditions.
 _MOST_SECONDS = 60.0
@@ -51,7 +51,7 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         fixed = g.replace(nodes, sizes)
         leaves |= {new: leaves[old] for old, new in zip(nodes, fixed) if old.op is Op.INPUT}
         roots = inlined(definition, fixed)
-    roots = plain(roots, first_of(definition).original.outputs)
+    roots = unguarded(roots, first_of(definition).original.outputs)
     for failed, diagnostic in program.checks:
         if g.replace([failed], sizes)[0] is g.TRUE:
             raise (OutOfRangeError if diagnostic.kind == "index" else ShapeError)(
@@ -125,7 +125,7 @@ def formula(definition: Definition) -> Formula:
                 n = g.extent(axis).literal
                 items = [g.choose(axis, items[j : j + n]) for j in range(0, len(items), n)]
             mapping[node] = g.build(node.shape, items[0])
-    roots = plain(program.outputs, first_of(definition).original.outputs)
+    roots = unguarded(program.outputs, first_of(definition).original.outputs)
     return Formula(Sheet(g.replace(roots, mapping), heads(definition), names))
 
 

@@ -24,9 +24,9 @@ class Translator:
     """Holds a real symbol for each variable. `facts` gives some of them further assumptions."""
 
     def __init__(
-        self, facts: Mapping[Node, Mapping[str, bool]], nudges: Mapping[Node, Any]
+        self, facts: Mapping[Node, Mapping[str, bool]], perturbations: Mapping[Node, Any]
     ) -> None:
-        self._facts, self._nudges = facts, nudges
+        self._facts, self._perturbations = facts, perturbations
         self._symbols: dict[Node, Any] = {}
         self._prover = Prover()
 
@@ -79,7 +79,7 @@ class Translator:
         variables = [node for node in g.walk(scalars) if node.op is Op.INPUT]
         leaves = {node: self._symbol(node) for node in variables}
         found = scalars_to_sympy(scalars, leaves, _MOST_TERMS, special)
-        zeros = {symbol: sp.S.Zero for node, symbol in leaves.items() if node in self._nudges}
+        zeros = {leaves[node]: sp.S.Zero for node in variables if node in self._perturbations}
         return [expression.xreplace(zeros) if zeros else expression for expression in found]
 
 

@@ -22,7 +22,7 @@ from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Program
 
 #: They move or pick values.
-_PASSING = {Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, Op.REQUIRE}
+_PASSING: set[str] = {Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, Op.REQUIRE}
 _PASSING |= {"rounded", "shift", "floor", "ceil", "trunc", "rint"}
 _ORDERING = {"abs", "maximum", "minimum"}
 _REMAINDERS = {"mod", "fmod", "floor_divide"}
@@ -64,7 +64,7 @@ def _integer(node: Node) -> int | None:
     return int(node.value) if abs(node.value) < 2**63 and node.value.is_integer() else None
 
 
-class _Survey:
+class _Analysis:
     """Which reals are whole, and at which operations it would show that they were rounded."""
 
     def __init__(
@@ -74,7 +74,7 @@ class _Survey:
         self.whole = {node: bound for node, bound in seeds.items() if node.dtype == g.REAL}
         #: The integers that depend on a seed.
         self.masks = {node: bound.mask for node, bound in seeds.items() if node.dtype == g.INT}
-        self.steps: dict[Node, _Survey] = {}
+        self.steps: dict[Node, _Analysis] = {}
         #: The bound of what is at stake, and whether a remainder is taken of it.
         self.exposed: list[tuple[_Bound, bool]] = []
         for node in self.order:
@@ -141,7 +141,7 @@ class _Survey:
         carries = dict(zip(step.inputs[: step.carries], step.outputs))
         seeds |= {x: _Bound(mask, math.inf, 0) for x in carries if x in seeds}
         while mask:
-            inner = _Survey(step.outputs, seeds, self.barred | {"pow"})
+            inner = _Analysis(step.outputs, seeds, self.barred | {"pow"})
             lost = [x for x, out in carries.items() if x in seeds and out not in inner.whole]
             if not lost:
                 self.steps[node] = inner
@@ -157,9 +157,9 @@ def _exposes(node: Node) -> bool:
     return node.op in (Op.ADD, Op.CALL) or node.op in _REMAINDERS or node.op in _TESTS
 
 
-def _survey(program: Program, slots: Iterable[int], barred: Iterable[str] = ()) -> _Survey:
+def _analyse(program: Program, slots: Iterable[int], barred: Iterable[str] = ()) -> _Analysis:
     seeds = {program.inputs[k]: _Bound(1 << k, 1, 0) for k in slots}
-    return _Survey(program.roots, seeds, frozenset(barred))
+    return _Analysis(program.roots, seeds, frozenset(barred))
 
 
 def limits(program: Program, slots: Sequence[int]) -> dict[int, int]:
@@ -168,7 +168,7 @@ def limits(program: Program, slots: Sequence[int]) -> dict[int, int]:
     It is -1 where none does, and an input is left out if all do.
     """
     bits_by_mask: dict[int, float] = {}
-    for (mask, degree, bits), is_remainder in _survey(program, slots).exposed:
+    for (mask, degree, bits), is_remainder in _analyse(program, slots).exposed:
         room = (53 - bits) / degree if degree else math.inf if bits <= 53 else 0
         room = room if is_remainder else max(room, _FEW_BITS)
         bits_by_mask[mask] = min(room, bits_by_mask.get(mask, math.inf))
@@ -190,13 +190,13 @@ def on_integers(program: Program, slots: Sequence[int], barred: Iterable[str] = 
             integers = g.variable(k, g.INT, inputs[k].shape)
             seeds[inputs[k]] = g.build(integers.shape, g.to_real(g.element(integers))), integers
             inputs[k] = integers
-    twins = _Twins(_survey(program, slots, barred), seeds)
+    twins = _Twins(_analyse(program, slots, barred), seeds)
     return program.with_roots([twins.value[root] for root in program.roots], inputs)
 
 
-def fits(rough: Node) -> Node:
+def fits(rounded: Node) -> Node:
     """Whether int64 holds a whole number, given it as a real. Formulas and proofs take it as no."""
-    return detour(LARGEST - make("abs", rough))
+    return detour(LARGEST - make("abs", rounded))
 
 
 def power(base: Node, exponent: Node) -> Node:
@@ -226,20 +226,20 @@ def _atom(a: Node) -> Node:
 class _Twins:
     """The new value of each node, and the integer twin of each whole one."""
 
-    def __init__(self, survey: _Survey, seeds: Mapping[Node, tuple[Node, Node]]) -> None:
-        self.survey = survey
+    def __init__(self, analysis: _Analysis, seeds: Mapping[Node, tuple[Node, Node]]) -> None:
+        self.analysis = analysis
         self.value = {node: pair[0] for node, pair in seeds.items()}
         self.twin = {node: pair[1] for node, pair in seeds.items()}
         self.results: dict[Node, tuple[list[Node], dict[int, Node]]] = {}
         #: False once an exponent is negative somewhere, which makes a fraction.
         self.is_sound = g.TRUE
-        for node in survey.order:
+        for node in analysis.order:
             if node not in seeds:
                 self.value[node] = self._visit(node)
 
     def _visit(self, node: Node) -> Node:
-        survey, op = self.survey, node.op
-        if node in survey.steps:
+        analysis, op = self.analysis, node.op
+        if node in analysis.steps:
             self.results[node] = self._scan(node)
             return node
         if op is Op.RESULT and node.args[0] in self.results:
@@ -247,14 +247,14 @@ class _Twins:
             if node.number in twins:
                 self.twin[node] = twins[node.number]
             return values[node.number]
-        rough = g.rebuild(node, [self.value[a] for a in node.args])
-        if op in (Op.CONST, Op.TO_REAL) and node in survey.whole:
+        rounded = g.rebuild(node, [self.value[a] for a in node.args])
+        if op in (Op.CONST, Op.TO_REAL) and node in analysis.whole:
             is_const = op is Op.CONST
             self.twin[node] = (
                 g.integer(_integer(node) or 0) if is_const else self.value[node.args[0]]
             )
-        if op in survey.barred or not survey.is_on_whole(node):
-            return rough
+        if op in analysis.barred or not analysis.is_on_whole(node):
+            return rounded
         operands = _values(node)
         exact = self._on_twins(node)
         if op is Op.CALL:
@@ -265,18 +265,17 @@ class _Twins:
                 is_exact &= ~g.equal(self.twin[operands[1]], 0)
             if op is Op.REDUCE:
                 is_exact = (
-                    ~g.reduce("any", rough.args[1:], ~is_exact) if rough.op == op else g.FALSE
+                    ~g.reduce("any", rounded.args[1:], ~is_exact) if rounded.op == op else g.FALSE
                 )
-            twin = g.select(is_exact, exact, g.to_int(rough) if node.dtype == g.REAL else rough)
+            twin = g.select(is_exact, exact, g.to_int(rounded) if node.dtype == g.REAL else rounded)
         else:
-            is_exact, twin = self.is_sound & fits(rough) if _exposes(node) else g.FALSE, exact
-        is_touched = any(survey.whole[a].mask for a in operands)
+            is_exact, twin = self.is_sound & fits(rounded) if _exposes(node) else g.FALSE, exact
+        is_touched = any(analysis.whole[a].mask for a in operands)
         if node.dtype != g.REAL:
-            return twin if is_touched else rough
+            return twin if is_touched else rounded
         self.twin[node] = twin
-        return (
-            g.select(is_exact, g.to_real(exact), rough) if is_touched and _exposes(node) else rough
-        )
+        is_exposed = is_touched and _exposes(node)
+        return g.select(is_exact, g.to_real(exact), rounded) if is_exposed else rounded
 
     def _on_twins(self, node: Node) -> Node:
         op, operands = node.op, _values(node)
@@ -299,7 +298,7 @@ class _Twins:
 
     def _scan(self, node: Node) -> tuple[list[Node], dict[int, Node]]:
         """The results of a scan in which each whole carry, row and constant has its twin."""
-        step, inner = node.step, self.survey.steps[node]
+        step, inner = node.step, self.analysis.steps[node]
         rows = step.carries + step.xs
         values, twins = {}, {}
         for k, (x, operand) in enumerate(zip(step.inputs, node.args[1:])):

@@ -2,7 +2,7 @@
 
 A requirement fails only where its value is selected. If some path from it to an output passes no
 select, that is everywhere. Otherwise its failure spreads forwards like a NaN: each node gets a
-Boolean twin, of its own shape, that says where it is spoilt, and a select passes on one side's.
+Boolean twin, of its own shape, that says where it is poisoned. A select passes on one side's.
 """
 
 from __future__ import annotations
@@ -13,21 +13,21 @@ from typing import TypeAlias
 from symgrad import graph as g
 from symgrad.graph import Check, Diagnostic, Node, Op
 
-#: Where a node is spoilt, by cause. It is shared between nodes, and never changed.
-Spoilt: TypeAlias = Mapping[Diagnostic, Node]
+#: Where a node is poisoned, by cause. It is shared between nodes, and never changed.
+Poison: TypeAlias = Mapping[Diagnostic, Node]
 
-_SOUND: Spoilt = {}
+_NONE: Poison = {}
 
 
 def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
     """The outputs without `require` nodes, and the checks that take their place."""
     if not any(node.op is Op.REQUIRE for node in g.walk_steps(outputs)):
         return list(outputs), []
-    spread = _Spread(outputs, _always_used(outputs), {})
+    propagation = _Propagation(outputs, _always_used(outputs), {})
     for output in outputs:
-        for diagnostic, where in spread.spoilt.get(output, _SOUND).items():
-            spread.fail(diagnostic, _anywhere(where))
-    return [spread.clean[output] for output in outputs], spread.checks()
+        for diagnostic, where in propagation.poison.get(output, _NONE).items():
+            propagation.fail(diagnostic, _anywhere(where))
+    return [propagation.clean[output] for output in outputs], propagation.checks()
 
 
 def program_of(
@@ -72,41 +72,41 @@ def _guards(node: Node) -> list[Node]:
     return [part for part in node.args if part.plain] if node.op in (Op.AND, Op.OR) else []
 
 
-def _merged(parts: Iterable[Spoilt]) -> Spoilt:
+def _merged(parts: Iterable[Poison]) -> Poison:
     distinct = list({id(part): part for part in parts if part}.values())
     if len(distinct) < 2:
-        return distinct[0] if distinct else _SOUND
+        return distinct[0] if distinct else _NONE
     return {c: g.any_of([p[c] for p in distinct if c in p]) for c in _causes(distinct)}
 
 
-def _causes(parts: Iterable[Spoilt]) -> list[Diagnostic]:
+def _causes(parts: Iterable[Poison]) -> list[Diagnostic]:
     return list(dict.fromkeys(diagnostic for part in parts for diagnostic in part))
 
 
-def _each(spoilt: Spoilt, change: Callable[[Node], Node]) -> Spoilt:
-    return {c: new for c, where in spoilt.items() if not g.is_zeros(new := change(where))}
+def _each(poison: Poison, change: Callable[[Node], Node]) -> Poison:
+    return {c: new for c, where in poison.items() if not g.is_zeros(new := change(where))}
 
 
 def _nowhere(shape: g.Shape) -> Node:
     return g.build(shape, g.FALSE)
 
 
-class _Spread:
+class _Propagation:
     """One walk over a graph, which strips the requirements and follows their failures."""
 
-    def __init__(self, roots: Sequence[Node], used: set[Node], seeds: Mapping[Node, Spoilt]):
+    def __init__(self, roots: Sequence[Node], used: set[Node], seeds: Mapping[Node, Poison]):
         self.used = used
         self.clean: dict[Node, Node] = {}
-        self.spoilt = dict(seeds)
+        self.poison = dict(seeds)
         self.failures: dict[Diagnostic, list[Node]] = {}
-        self.results: dict[Node, list[Spoilt]] = {}
+        self.results: dict[Node, list[Poison]] = {}
         g.rewrite(roots, self.visit, done=self.clean)
 
     def visit(self, node: Node, new: Node) -> Node:
         args = [self.clean[arg] for arg in node.args]
         self.clean[node] = args[1] if node.op is Op.REQUIRE else new
-        if spoilt := self.follow(node, args):
-            self.spoilt[node] = spoilt
+        if poison := self.propagate(node, args):
+            self.poison[node] = poison
         return self.clean[node]
 
     def fail(self, diagnostic: Diagnostic, condition: Node) -> None:
@@ -116,21 +116,21 @@ class _Spread:
         joined = [Check(g.any_of(parts), c) for c, parts in self.failures.items()]
         return [check for check in joined if check.failed is not g.FALSE]
 
-    def follow(self, node: Node, args: list[Node]) -> Spoilt:
+    def propagate(self, node: Node, args: list[Node]) -> Poison:
         op = node.op
         if op is Op.RESULT:
             results = self.results.get(node.args[0])
-            return results[node.number] if results else _SOUND
-        parts = [self.spoilt.get(arg, _SOUND) for arg in node.args]
+            return results[node.number] if results else _NONE
+        parts = [self.poison.get(arg, _NONE) for arg in node.args]
         if op is Op.SCAN:
             self.results[node] = self.through_scan(node, args, parts)
-            return _SOUND
+            return _NONE
         if op is Op.REQUIRE and node in self.used:
             self.fail(node.diagnostic, _anywhere(~args[0]))
         elif op is Op.REQUIRE:
             parts.append(_each({node.diagnostic: args[0]}, g.negate))
         if not any(parts):
-            return _SOUND
+            return _NONE
 
         if op is Op.SELECT:
             (condition, *_), (own, yes, no) = args, parts
@@ -150,17 +150,17 @@ class _Spread:
             return _each(parts[0], lambda where: g.reduce("any", args[1:], where))
         elif op is Op.CALL:
             self.results[node] = _through_call(self.clean[node], parts)
-            return _SOUND
+            return _NONE
         elif guards := _guards(node):
             undecided = g.all_of(guards) if op is Op.AND else g.all_of(map(g.negate, guards))
             return _each(_merged(parts), undecided.__and__)
         return _merged(parts)
 
-    def through_scan(self, node: Node, args: list[Node], parts: list[Spoilt]) -> list[Spoilt]:
+    def through_scan(self, node: Node, args: list[Node], parts: list[Poison]) -> list[Poison]:
         step, operands = node.step, parts[1:]
         inside = _always_used(step.outputs) if node in self.used else set()
         # A first walk finds the causes. Then each input of the step gets a twin for each of them.
-        inner = _Spread(step.outputs, inside, {})
+        inner = _Propagation(step.outputs, inside, {})
         outputs = tuple([inner.clean[out] for out in step.outputs])
         clean = g.Step(step.inputs, outputs, step.carries, step.xs, step.reverse)
         self.clean[node] = g.intern(Op.SCAN, tuple(args), clean, g.TUPLE)
@@ -170,7 +170,7 @@ class _Spread:
             self.fail(diagnostic, last)
 
         results: list[dict[Diagnostic, Node]] = [{} for _ in outputs]
-        for diagnostic in _causes([*operands, *(inner.spoilt.get(o, {}) for o in step.outputs)]):
+        for diagnostic in _causes([*operands, *(inner.poison.get(o, {}) for o in step.outputs)]):
             twins = [
                 g.placeholder(g.BOOL, slot.shape)
                 if k < step.carries or diagnostic in part
@@ -178,8 +178,8 @@ class _Spread:
                 for k, (slot, part) in enumerate(zip(step.inputs, operands))
             ]
             seeds = {slot: {diagnostic: twin} for slot, twin in zip(step.inputs, twins) if twin}
-            spoilt = _Spread(step.outputs, inside, seeds).spoilt
-            nexts = [spoilt.get(o, _SOUND).get(diagnostic, _nowhere(o.shape)) for o in step.outputs]
+            poison = _Propagation(step.outputs, inside, seeds).poison
+            nexts = [poison.get(o, _NONE).get(diagnostic, _nowhere(o.shape)) for o in step.outputs]
             pairs = [
                 (twin, part.get(diagnostic, _nowhere(twin.shape))) if twin else None
                 for twin, part in zip(twins, operands)
@@ -229,8 +229,8 @@ def _beside(
     return done[len(kept) :]
 
 
-def _through_call(node: Node, parts: Sequence[Spoilt]) -> list[Spoilt]:
-    """One spoilt entry of an operand spoils every result at that point of the batch."""
+def _through_call(node: Node, parts: Sequence[Poison]) -> list[Poison]:
+    """One poisoned entry of an operand poisons every result at that point of the batch."""
     site = node.site
     batch = g.axes(node.args[: site.rank])
 

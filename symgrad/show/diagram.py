@@ -40,8 +40,8 @@ class Diagram:
         chosen = {*sources, *named, *inner, *outputs}
         self.vertices = [node for node in order if node in chosen]
         self.names = {node: node.label for node in named} | dict(sources)
-        taken = set(self.names.values())
-        spare = (name for k in itertools.count(1) if (name := f"t{k}") not in taken)
+        in_use = set(self.names.values())
+        spare = (name for k in itertools.count(1) if (name := f"t{k}") not in in_use)
         self.names |= {node: next(spare) for node in self.vertices if node not in self.names}
         self.edges: list[Edge] = []
         self.values: dict[Node, Node] = {}

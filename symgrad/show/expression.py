@@ -178,16 +178,16 @@ def _indices(order: Sequence[Node], leaves: Mapping[Node, Any]) -> list[sp.Symbo
     count = 1 + max([node.number for node in order if node.op is Op.INDEX], default=-1)
     if not count:
         return []
-    taken = {str(node.size_name) for node in g.walk(order) if node.op is Op.SIZE}
-    taken |= {g.brief(node) for node in order if node.op is Op.INPUT}
+    in_use = {str(node.size_name) for node in g.walk(order) if node.op is Op.SIZE}
+    in_use |= {g.brief(node) for node in order if node.op is Op.INPUT}
     stack = [e for v in leaves.values() for e in (_entries(v).flat if _is_listed(v) else [v])]
     seen = set()
     while stack:  # `free_symbols` would recurse, and visit shared terms again and again
         if id(part := stack.pop()) not in seen:
             seen.add(id(part))
-            taken |= {str(part.name)} if isinstance(part, sp.Symbol | sp.MatrixSymbol) else set()
+            in_use |= {str(part.name)} if isinstance(part, sp.Symbol | sp.MatrixSymbol) else set()
             stack += getattr(part, "args", ())
-    names = (name for name in index_names() if name not in taken)
+    names = (name for name in index_names() if name not in in_use)
     return [sp.Symbol(next(names), integer=True) for _ in range(count)]
 
 

@@ -13,7 +13,7 @@ from symgrad.graph import Node, Op
 from symgrad.show.expression import index_names
 from symgrad.show.integers import extremum, without_wrapping
 from symgrad.show.latex import Latex
-from symgrad.show.naming import Hint, instances, readable, telling
+from symgrad.show.naming import Hint, case_indices, instances, readable
 from symgrad.show.notation import Case, Notation
 from symgrad.show.ranges import extents_in, without_empty_cases
 from symgrad.show.terms import Summand, is_banded, product, summands
@@ -97,10 +97,10 @@ class Sheet:
             )
         }
         self.order = self._needed([root for _, root in self.results])
-        self.taken = {*names.values(), *(size.size_name for size in g.sizes_in(nodes))}
-        self.taken |= {head.of.name for head in heads}
+        self.in_use = {*names.values(), *(size.size_name for size in g.sizes_in(nodes))}
+        self.in_use |= {head.of.name for head in heads}
         self._give_names()
-        self.letters = [*itertools.islice((n for n in index_names() if n not in self.taken), 99)]
+        self.letters = [*itertools.islice((n for n in index_names() if n not in self.in_use), 99)]
 
     def _needed(self, roots: list[Node]) -> list[Node]:
         """What has a line of its own, each after those that it uses, as far as can be."""
@@ -115,8 +115,8 @@ class Sheet:
 
     def _give_names(self) -> None:
         def claim(node: Node, candidates: Iterator[str]) -> None:
-            self.names[node] = next(name for name in candidates if name not in self.taken)
-            self.taken.add(self.names[node])
+            self.names[node] = next(name for name in candidates if name not in self.in_use)
+            self.in_use.add(self.names[node])
 
         def numbered(stem: str, first: int = 1) -> Iterator[str]:
             return (f"{stem}{k}" for k in itertools.count(first))
@@ -163,7 +163,7 @@ class Sheet:
             return [Line(notation.symbol(name), [(value, "")])]
         _, first, steps, reverse = self.recurrences[node]
         head, length = Head(Label(name, len(node.shape))), steps.shape[0]
-        time = next(x for x in ("t", "tau", *self.letters[::-1]) if x not in self.taken)
+        time = next(x for x in ("t", "tau", *self.letters[::-1]) if x not in self.in_use)
         return [
             *_lines(notation, head, first, [length if reverse else g.integer(0)]),
             *_lines(notation, head, steps, time=(time, int(not reverse))),
@@ -201,7 +201,7 @@ def _lines(
     """An array's lines. `time` gives its first axis a letter, and an offset on the left."""
     axes = g.axes(array.shape)
     body = array.args[0] if array.op is Op.BUILD else g.element(array)
-    listed, start = telling(axes, body), -len(before)
+    listed, start = case_indices(axes, body), -len(before)
     for label in (head.of, *head.by):
         listed += axes[start : start + label.rank] if label.entries is not None else ()
         start += label.rank

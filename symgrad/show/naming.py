@@ -147,7 +147,7 @@ def _is_open(node: Node) -> bool:
     return node.op not in (Op.NAME, Op.INPUT, Op.DATA, Op.RESULT, Op.INDEX)
 
 
-def telling(indices: Iterable[Node], body: Node) -> list[Node]:
+def case_indices(indices: Iterable[Node], body: Node) -> list[Node]:
     """The indices of fixed extent at whose values the body has different formulas."""
     order = g.walk([body], lambda node: bool(node.free))
     listed = {i for node in order if node.op is Op.CHOOSE for i in node.args[0].free}
@@ -177,7 +177,7 @@ def _at(value: Node, index: Node, position: Node) -> Node:
 
 
 def _by_entry(array: Node) -> Node:
-    indices = telling(g.axes(array.shape), array.args[0]) if array.op is Op.BUILD else []
+    indices = case_indices(g.axes(array.shape), array.args[0]) if array.op is Op.BUILD else []
     if not indices:
         return array
     values = instances(indices, array.args[0])
@@ -216,11 +216,11 @@ def _simpler(node: Node) -> Node:
     if op is Op.NAME and node.free:
         return _named(args[0], node.attr)
     if op is Op.REDUCE and node.kind == "any":
-        listed = telling(args[1:], args[0])
+        listed = case_indices(args[1:], args[0])
         return exists(
             [i for i in args[1:] if i not in listed], g.any_of(instances(listed, args[0]))
         )
-    if op is Op.REDUCE and node.kind == "sum" and (listed := telling(args[1:], args[0])):
+    if op is Op.REDUCE and node.kind == "sum" and (listed := case_indices(args[1:], args[0])):
         rest = [i for i in args[1:] if i not in listed]
         return g.reduce("sum", rest, g.add_all(instances(listed, args[0])))
     if op not in FUNCTIONS or node.attr is not None:

@@ -80,7 +80,7 @@ def has_scale(node: Node) -> bool:
     return is_function and node.op not in _SCALE_FREE and node.op not in _EXACT
 
 
-def is_rough(node: Node) -> bool:
+def is_inexact(node: Node) -> bool:
     """Whether only floating point can compute it: a black box, or a function given as Python."""
     if node.op in (Op.OPAQUE, Op.OUTCOME):
         return True
@@ -92,7 +92,7 @@ def is_rough(node: Node) -> bool:
     return given or bool(form.evalf().atoms(sp.Function))
 
 
-class Shake(NamedTuple):
+class Jitter(NamedTuple):
     """Rounding errors, made up: the nodes that are `chosen` err by about this share."""
 
     chosen: Callable[[Node], bool]
@@ -136,13 +136,13 @@ class Point:
         numbers: Mapping[Node, Any],
         bits: int = 400,
         step: float = 2.0**-70,
-        rough: frozenset[Node] = frozenset(),
-        shake: Shake | None = None,
+        inexact: frozenset[Node] = frozenset(),
+        jitter: Jitter | None = None,
         least: float = 0.0,
     ) -> None:
         self._mp = _thread.context(bits)
         self._mp.prec = bits
-        self._rough, self._step, self._shake, self._least = rough, step, shake, least
+        self._inexact, self._step, self._jitter, self._least = inexact, step, jitter, least
         self._here = {n: self._mp.mpf(v) if n.dtype == g.REAL else v for n, v in numbers.items()}
         self._moved: dict[_Shifts, dict[Node, Any]] = {}
         self._users: dict[Node, list[Node]] = {}
@@ -224,18 +224,18 @@ class Point:
         return (at(1) - at(-1)) / (2 * self._stride(variable))
 
     def _apply(self, node: Node, args: list[Any]) -> Any:
-        shake = self._shake
-        if not shake or not shake.chosen(node):
+        jitter = self._jitter
+        if not jitter or not jitter.chosen(node):
             return self._exactly(node, args)
-        if node in self._rough:  # it is given floats, which are rounded anew at every call
-            args = [self._shaken(a) for a in args]
+        if node in self._inexact:  # it is given floats, which are rounded anew at every call
+            args = [self._jittered(a) for a in args]
         value = self._exactly(node, args)
-        return self._shaken(value, None if node in self._rough else node.key)
+        return self._jittered(value, None if node in self._inexact else node.key)
 
-    def _shaken(self, value: Any, key: int | None = None) -> Any:
-        if not self._shake or not isinstance(value, self._mp.mpf) or not self._mp.isfinite(value):
+    def _jittered(self, value: Any, key: int | None = None) -> Any:
+        if not self._jitter or not isinstance(value, self._mp.mpf) or not self._mp.isfinite(value):
             return value
-        return value + value * self._shake.factor(hash(value) if key is None else key)
+        return value + value * self._jitter.factor(hash(value) if key is None else key)
 
     def _exactly(self, node: Node, args: list[Any]) -> Any:
         mp, op = self._mp, node.op
@@ -271,7 +271,7 @@ class Point:
                 result = getattr(mp, op)(args[0])
             elif op in _COMPOSED:
                 result = _COMPOSED[op](mp, *args)
-            elif node in self._rough:
+            elif node in self._inexact:
                 checkpoint()
                 result = mp.mpf(float(metered(row_values)(row_of(node), *map(np.float64, args))))
             else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.show.precise import Point, as_variables, is_rough
+from symgrad.show.precise import Point, as_variables, is_inexact
 from symgrad.show.scalars import Expansion, TooLargeError, fixed_shape
 
 
@@ -96,7 +96,7 @@ def _agree(these: Sequence[Node], untried: set[int], those: Sequence[Node]) -> b
     except TooLargeError:
         return False
     scalars = g.walk([scalar for pair in pairs for scalar in pair])
-    if any(map(is_rough, scalars)):
+    if any(map(is_inexact, scalars)):
         return False
     compared = set()
     for low, high in ((0.1, 1), (-2, 2), (-300, 300)):

@@ -118,8 +118,8 @@ def _running(history: Node, first: Node, steps: Node, reverse: bool) -> Node | N
             if history not in g.walk(others):
                 term = functools.reduce(getattr(g, op), others, unit)
                 [now, *_], [past] = g.axes(history.shape), g.axes(steps.shape[:1], len(at) + 1)
-                taken = past >= now if reverse else past < now
-                loop = g.reduce(kind, [past], g.select(taken, g.substitute(term, {t: past}), unit))
+                done = past >= now if reverse else past < now
+                loop = g.reduce(kind, [past], g.select(done, g.substitute(term, {t: past}), unit))
                 return g.build(history.shape, getattr(g, op)(g.read(first, at), loop))
     return None
 

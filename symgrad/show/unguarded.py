@@ -23,7 +23,7 @@ _TOTAL |= {"sin", "cos", "tanh", "atan", "erf", "sigmoid", "softplus", "maximum"
 _TOTAL |= {"abs", "sign", "heaviside"}
 
 
-def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
+def unguarded(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     """The same real functions almost everywhere. `written` is what the user wrote.
 
     Tests for equality stay if the user has made any: one may patch a point that matters.
@@ -37,7 +37,7 @@ def plain(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
 
 
 def on_paper(roots: Sequence[Node]) -> list[Node]:
-    """The part of `plain` that is worth doing again once arrays have been inlined.
+    """The part of `unguarded` that is worth doing again once arrays have been inlined.
 
     A real number is finite, unless the formula or its data put NaN or infinity into a test for one.
     """

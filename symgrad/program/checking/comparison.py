@@ -19,7 +19,7 @@ from symgrad.program.checking.floats import evaluate
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Trial, Values, by_name
 from symgrad.program.reading import entry_name
-from symgrad.show.precise import Point, Shake, has_scale, is_rounded, is_rounded_constant
+from symgrad.show.precise import Jitter, Point, has_scale, is_rounded, is_rounded_constant
 
 #: A point is the user's, one near 1, or one that a search for other scales and branches led to.
 Source: TypeAlias = Literal["given", "usual", "explored"]
@@ -52,14 +52,14 @@ class Comparison:
         self.numbers = trial.numbers(values)
         self.point = self._point(self.numbers)
         self._largest = 0.0
-        #: Whether the entry at hand is far off, and has yet to be excused or convicted.
+        #: Whether the entry at hand is far off, and has yet to be excused or rejected.
         self.is_gross = False
 
     def _point(
-        self, numbers: Mapping[Node, Any], finer: bool = False, shake: Shake | None = None
+        self, numbers: Mapping[Node, Any], finer: bool = False, jitter: Jitter | None = None
     ) -> Point:
         bits = 200 if finer else 70
-        return Point(numbers, bits * (self.order + 3) * (1 + finer), 2.0**-bits, shake=shake)
+        return Point(numbers, bits * (self.order + 3) * (1 + finer), 2.0**-bits, jitter=jitter)
 
     def is_inside(self, wholly: bool = True) -> bool:
         """Whether a call is accepted, and all that is differentiated is finite, or any of it."""
@@ -80,13 +80,13 @@ class Comparison:
     @property
     def refusals(self) -> tuple[type[Exception], ...]:
         """How the user's code says that it is not defined here."""
-        is_unusual = self.source == "explored" and self.trial.rough
+        is_unusual = self.source == "explored" and self.trial.inexact
         return (Exception,) if is_unusual else (ValueError, ArithmeticError)
 
     def judge(self, outputs: Sequence[Any], suspects: Sequence[Place] = ()) -> bool:
         """Enters the outputs in the tally. Whether they were compared where they could differ."""
         trial, tally = self.trial, self.tally
-        places, telling = list(dict.fromkeys([*suspects, *trial.sample])), dict[int, bool]()
+        places, informative = list(dict.fromkeys([*suspects, *trial.sample])), dict[int, bool]()
 
         sizes = [np.abs(np.asarray(output, float)) for output in outputs]
         self._largest = max([own.max(initial=0, where=own < MOST) for own in sizes] or [0])
@@ -95,7 +95,7 @@ class Comparison:
             for k, at in places:
                 got = float(sum([np.asarray(outputs[j])[at] for j in trial.groups[k]]))
                 if not tally.wrong and (found := self.enter((k, at), got)) is not None:
-                    telling[k] = telling.get(k, False) or found
+                    informative[k] = informative.get(k, False) or found
                 self.is_gross = False
 
         before = tally.entries
@@ -103,15 +103,15 @@ class Comparison:
             tally.timed(work)
         except TimeoutError:
             if tally.is_slow:  # each entry of a rule may be wrong on its own, and few were seen
-                tally.entries, telling = before, {}
+                tally.entries, informative = before, {}
             raise
         finally:  # what there was time for still counts
             tally.is_partial |= self.is_gross and self.source != "explored"
-            tally.points += any(telling.values())
-            tally.blanks += bool(telling) and not any(telling.values())
-            for k, found in telling.items() if not trial.rough else ():
+            tally.points += any(informative.values())
+            tally.blanks += bool(informative) and not any(informative.values())
+            for k, found in informative.items() if not trial.inexact else ():
                 tally.seen[trial.definition, k] = tally.seen.get((trial.definition, k)) or found
-        return any(telling.values())
+        return any(informative.values())
 
     def agree(self, error: float) -> None:
         # An explored point may lie right beside a threshold, where no formula keeps its digits.
@@ -119,7 +119,7 @@ class Comparison:
             self.tally.entries += 1
             self.tally.worst = max(self.tally.worst, error)
 
-    def convict(self, place: Place, got: Any, wanted: Any, error: float, culprit: str) -> bool:
+    def reject(self, place: Place, got: Any, wanted: Any, error: float, culprit: str) -> bool:
         trial, tally = self.trial, self.tally
         name, point = entry_name(trial.definition, *place), by_name(trial.definition, self.values)
         if 0 < max(abs(got), abs(wanted)) < LEAST:
@@ -142,7 +142,7 @@ class Comparison:
         if gap(claim, wanted) > _CLAIM * abs(wanted) or not _is_close(got, wanted):
             worst = max(gap(claim, wanted), gap(got, wanted))
             self.is_gross = worst > 1e-3 * max(abs(wanted), _FLOOR * self._largest)
-            wanted, claim = self._settled(scalar), self._settled(claimed)
+            wanted, claim = self._refined(scalar), self._refined(claimed)
         if not abs(wanted) < MOST:
             return None
         if (miss := gap(claim, wanted)) > _CLAIM * abs(wanted):
@@ -151,15 +151,15 @@ class Comparison:
             if is_lost or _is_noise(miss, wanted, self._spread(scalar, claimed)):
                 return False
             error = float(miss / (abs(wanted) or 1))
-            return self.convict(place, claim, wanted, error, "claim") or None
+            return self.reject(place, claim, wanted, error, "claim") or None
         error = float(gap(got, wanted) / max(abs(wanted), LEAST))
         if error > _KERNEL:
             culprit = self._culprit(place, scalar, got, wanted)
             if culprit in ("formula", "kernel"):
-                return self.convict(place, got, wanted, error if wanted else abs(got), culprit)
+                return self.reject(place, got, wanted, error if wanted else abs(got), culprit)
             if (error := self._beside_largest(got, wanted)) > _KERNEL:
                 is_told = culprit == "rounding" and self.source == "given"
-                return self.convict(place, got, wanted, error, "rounding") if is_told else None
+                return self.reject(place, got, wanted, error, "rounding") if is_told else None
         elif error > 1e-14:
             error = self._beside_largest(got, wanted)
         self.agree(max(error, float(miss / (abs(wanted) or 1))))
@@ -201,7 +201,7 @@ class Comparison:
     def _finer(self) -> Point:
         return self._point(self.numbers, True)
 
-    def _settled(self, scalar: Node) -> Any:
+    def _refined(self, scalar: Node) -> Any:
         """With more bits. What shrinks away with them is 0."""
         coarse, fine = self.point.value(scalar), self._finer.value(scalar)
         if 0 < 1e30 * abs(coarse) < abs(fine):  # it grows without end, as at a kink
@@ -214,13 +214,13 @@ class Comparison:
         """With other last bits in the arguments and the constants, both ways."""
         points = []
         for seed, sign in ((0, 1), (0, -1), (1, 1)):
-            shake = Shake(is_rounded_constant, seed, sign * 2.0**-50)
-            points.append(self._point(self.moved(shake), True, shake))
+            jitter = Jitter(is_rounded_constant, seed, sign * 2.0**-50)
+            points.append(self._point(self.moved(jitter), True, jitter))
         return points
 
-    def moved(self, shake: Shake) -> dict[Node, Any]:
+    def moved(self, jitter: Jitter) -> dict[Node, Any]:
         return self.numbers | {
-            node: value + (value or 1e-290) * shake.factor(node.key)
+            node: value + (value or 1e-290) * jitter.factor(node.key)
             for node, value in self.numbers.items()
             if node.dtype == g.REAL
         }
@@ -232,7 +232,7 @@ class Comparison:
 
     @cached_property
     def _rounded(self) -> list[Point]:
-        return [self._point(self.numbers, shake=Shake(is_rounded, seed)) for seed in range(3)]
+        return [self._point(self.numbers, jitter=Jitter(is_rounded, seed)) for seed in range(3)]
 
     def is_rounding(self, place: Place, miss: Any, wanted: Any) -> bool:
         """Whether floating point may take the formula that is compiled so far from its value."""

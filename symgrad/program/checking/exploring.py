@@ -108,7 +108,7 @@ class Explorer:
 
     def _values(self, points: np.ndarray, order: Sequence[Node]) -> dict[Node, Any]:
         values = self._fixed | dict(zip(self._variables, points))
-        evaluate(order, values, self._trial.rough)
+        evaluate(order, values, self._trial.inexact)
         return values
 
     def _add(self, points: np.ndarray) -> None:

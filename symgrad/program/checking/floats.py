@@ -38,12 +38,12 @@ _QUICK = {"pow", "hypot", "atan2", "mod", "fmod", "floor_divide", "copysign", "h
 _QUICK |= {"logaddexp", "xlogy", "xlog1py", "rel_entr", "beta", "betaln", "fma", "by_precision"}
 
 
-def evaluate(order: Sequence[Node], values: dict[Node, Any], rough: Container[Node] = ()) -> None:
+def evaluate(order: Sequence[Node], values: dict[Node, Any], inexact: Container[Node] = ()) -> None:
     """Adds the nodes of a walk to the values of its leaves. Integers are floats here."""
     checkpoint()
     for node in order:
         if node not in values:
-            is_unknown = node in rough or node.op in (Op.OPAQUE, Op.OUTCOME)
+            is_unknown = node in inexact or node.op in (Op.OPAQUE, Op.OUTCOME)
             args = [values[arg] for arg in node.args]
             values[node] = np.float64(_UNKNOWN) if is_unknown else _apply(node, args)
 

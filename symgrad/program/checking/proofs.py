@@ -48,12 +48,12 @@ def why_unproved(trials: Sequence[Trial | None], tally: Tally, seconds: float) -
 def _why_unproved(trial: Trial) -> str | None:
     if trial.count > _MOST_ENTRIES:
         raise TooLargeError
-    opaque = sorted([node.pair[0].name for node in trial.rough if node.op is Op.OPAQUE])
+    opaque = sorted([node.pair[0].name for node in trial.inexact if node.op is Op.OPAQUE])
     if opaque:
         return f"{opaque[0]} has no formula"
     places = list(trial.places())
     wanted = [trial.wanted[k].at(at) for k, at in places]
-    translator = Translator(_facts(trial), trial.reference.nudges)
+    translator = Translator(_facts(trial), trial.reference.perturbations)
 
     def failure(side: Sequence[LazyArray], whose: str) -> str | None:
         first = translator.first_unequal([side[k].at(at) for k, at in places], wanted)

@@ -61,16 +61,16 @@ def written_out(
 
 
 class Reference:
-    """A named value that something is differentiated by has a `nudge` added: a variable at 0."""
+    """To differentiate by a named value, a perturbation is added to it: a variable at 0."""
 
     def __init__(self) -> None:
-        self.nudges: dict[Node, None] = {}
+        self.perturbations: dict[Node, None] = {}
         self._named: dict[tuple[str, Position], Node] = {}
 
     def outputs(
         self, definition: Definition, setting: Setting, rows: Mapping[str, Position] | None = None
     ) -> list[LazyArray]:
-        """By edge, it gives the sums. `rows` has the labels to nudge, and their rows of batches."""
+        """By edge, it gives the sums. `rows` has the labels to perturb, each with its batch row."""
         origin, rows = definition.origin, rows or {}
         if origin is None:
             program = definition.original
@@ -91,14 +91,14 @@ class Reference:
                 return g.stop(value)
             if node.op is Op.NAME and node.label in rows:
                 place = node.label, rows[node.label] + at
-                value = self._named[place] = value + self._nudge(*place)
+                value = self._named[place] = value + self._perturbation(*place)
             return as_written(value)
 
         return visit
 
-    def _nudge(self, label: str, at: Position) -> Node:
+    def _perturbation(self, label: str, at: Position) -> Node:
         variable = g.variable(("nudge", label, *at))
-        self.nudges[variable] = None
+        self.perturbations[variable] = None
         return variable
 
     def _batched(
@@ -182,9 +182,9 @@ class Reference:
             return partial(value, variable)
         inside = set(g.walk([value]))
         return g.add_all(
-            partial(value, self._nudge(label, at)) * self._through(named, variable, via[1:])
+            partial(value, self._perturbation(label, at)) * self._through(named, variable, via[1:])
             for (label, at), named in self._named.items()
-            if label == via[0] and self._nudge(label, at) in inside
+            if label == via[0] and self._perturbation(label, at) in inside
         )
 
     def _variables(
@@ -200,7 +200,7 @@ class Reference:
                     variables.append(setting.arguments[base.identity][at])
                 else:
                     label = base if isinstance(base, str) else base.label
-                    variables.append(self._nudge(label, rows[label] + at))
+                    variables.append(self._perturbation(label, rows[label] + at))
         lengths = [n.literal for n in g.replace(target.shape, setting.sizes)]
         array = np.array(variables, object).reshape(lengths)
         return LazyArray(array.shape, array.__getitem__)

@@ -55,10 +55,10 @@ class Screen:
         except Error:
             return ()
 
-    def suspects(self, values: Values, outputs: Sequence[Any], is_rough: bool) -> list[Place]:
+    def suspects(self, values: Values, outputs: Sequence[Any], is_inexact: bool) -> list[Place]:
         others = dict(enumerate(self._claimed(values))) if self._claims else {}
         found = [place for k, other in others.items() for place in _worst(k, outputs[k], other)]
-        for k, other in self._differences(values, outputs) if is_rough else ():
+        for k, other in self._differences(values, outputs) if is_inexact else ():
             found += _worst(k, outputs[k], other)
         return found
 

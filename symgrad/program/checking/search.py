@@ -18,9 +18,9 @@ from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
 from symgrad.program.calling import Caller
 from symgrad.program.checking.comparison import Comparison, Source, as_arguments
+from symgrad.program.checking.differences import DifferenceComparison
 from symgrad.program.checking.exploring import Explorer
 from symgrad.program.checking.points import MANY, Points
-from symgrad.program.checking.rough import RoughComparison
 from symgrad.program.checking.sampling import Sampler, integer_bounds
 from symgrad.program.checking.scales import at_scales, sizes_in_code, users_code
 from symgrad.program.checking.screening import Screen
@@ -126,8 +126,8 @@ class PointSearch:
         return None
 
     def _comparison(self, trial: Trial, values: Values, source: Source) -> Comparison:
-        is_rough = self._tally.timed(lambda: trial.rough)
-        kind = self._kind or (RoughComparison if is_rough else Comparison)
+        is_inexact = self._tally.timed(lambda: trial.inexact)
+        kind = self._kind or (DifferenceComparison if is_inexact else Comparison)
         return kind(trial, values, self._run, self._tally, source)
 
     def _judge(self, comparison: Comparison, outputs: Sequence[Any] | None = None) -> bool:
@@ -137,7 +137,7 @@ class PointSearch:
             is_sampled = not self._kind and trial.count > len(trial.sample)
             is_sampled &= len(outputs) == len(trial.wanted)
             suspects = (
-                self._screen.suspects(values, outputs, bool(trial.rough)) if is_sampled else []
+                self._screen.suspects(values, outputs, bool(trial.inexact)) if is_sampled else []
             )
         except DerivativeError as error:
             tally.obstacle = str(error).partition(". ")[0].replace("Finite", "finite")
@@ -156,9 +156,9 @@ class PointSearch:
         for values in points:
             comparison = self._comparison(trial, values, source)
             if comparison.is_inside(wholly):
-                is_telling = self._judge(comparison)
-                found, blanks = found + [values] * is_telling, blanks + (not is_telling)
-                self._found += [values] * (is_telling and trial is self._small)
+                is_informative = self._judge(comparison)
+                found, blanks = found + [values] * is_informative, blanks + (not is_informative)
+                self._found += [values] * (is_informative and trial is self._small)
             if len(found) == most or blanks == 3 * most or self._tally.wrong:
                 break
         return found
@@ -277,7 +277,7 @@ class PointSearch:
             self._in_floats(sizes)
 
     def _at_scales(self, small: Trial) -> None:
-        if not small.rough or not users_code(small) or not self._definition.origin:
+        if not small.inexact or not users_code(small) or not self._definition.origin:
             return
         tally = self._tally
         [start] = self._found[:1] or self._points.near_1(small.sizes, small.integers, 1)

@@ -39,12 +39,12 @@ def report(
     wrong, proved = tally.wrong, unproved is None
     cause = None if proved or wrong else _why_unchecked(tally)
     if wrong:
-        lines = _wrong(wrong) + [_SOLVER] * (tally.is_rough and wrong.error < 1e-3)
+        lines = _wrong(wrong) + [_SOLVER] * (tally.is_inexact and wrong.error < 1e-3)
     elif cause:
         lines = [f"Could not be checked: {cause}. Give a point, or a smaller one, with at=."]
     else:
         points = _counted(tally.points or tally.blanks, "point")
-        judge = "finite differences" if tally.is_rough else "mpmath"
+        judge = "finite differences" if tally.is_inexact else "mpmath"
         agreement = (
             f"Agrees numerically with {judge}: {_counted(tally.entries, 'value')} at "
             f"{points}, largest relative error {tally.worst:.1e}."

@@ -38,7 +38,7 @@ class Tally:
         self.points = self.blanks = 0
         self.entries = 0
         self.worst = 0.0
-        self.is_rough = False
+        self.is_inexact = False
         self.wrong: Difference | None = None
         #: A difference below the range of floats, to report if no plainer one is found.
         self.faint: Difference | None = None

@@ -24,7 +24,7 @@ from symgrad.program.checking.sampling import indexes_by_data
 from symgrad.program.definition import Definition
 from symgrad.program.reading import edges_of, entry_names, first_of, input_name
 from symgrad.rewrite.simplify import simplify
-from symgrad.show.precise import FLAT, as_variables, is_rough
+from symgrad.show.precise import FLAT, as_variables, is_inexact
 from symgrad.show.scalars import TooLargeError
 
 #: An output, and a position in it.
@@ -137,12 +137,12 @@ class Trial:
             layers.append(below)
 
     @cached_property
-    def rough(self) -> frozenset[Node]:
+    def inexact(self) -> frozenset[Node]:
         """The nodes that only floating point can compute."""
         claims = [self.claims[k].at(at) for k, at in self.sample] if self.claims else []
         order = g.walk([*self.sample.values(), *claims])
         own = {node.attr: node for node in order if hasattr(node.attr, "row")}
-        given = {attr for attr, node in own.items() if is_rough(node)}
+        given = {attr for attr, node in own.items() if is_inexact(node)}
         calls = [node for node in order if node.op in (Op.OPAQUE, Op.OUTCOME)]
         return frozenset(
             [*calls, *(n for n in order if hasattr(n.attr, "row") and n.attr in given)]
@@ -150,7 +150,7 @@ class Trial:
 
     def numbers(self, values: Values) -> dict[Node, Any]:
         """The value of each variable."""
-        found: dict[Node, Any] = dict.fromkeys(self.reference.nudges, 0.0)
+        found: dict[Node, Any] = dict.fromkeys(self.reference.perturbations, 0.0)
         for k, variables in enumerate(self.variables):
             found |= zip(variables.flat, values[k].ravel().tolist())
         return found

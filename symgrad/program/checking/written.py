@@ -24,7 +24,7 @@ from symgrad.program.checking.trial import Place, Trial, Values, by_name
 from symgrad.program.definition import Definition
 from symgrad.program.reading import entry_name, first_of
 from symgrad.routines.blackbox.meter import Meter, metered
-from symgrad.show.precise import Point, Shake, is_rounded
+from symgrad.show.precise import Jitter, Point, is_rounded
 from symgrad.show.scalars import Expansion, fixed_shape
 
 _DIGITS = 40
@@ -80,8 +80,8 @@ class _Reading(Comparison):
     culprit: str
     tolerance: float
 
-    def _point(self, numbers: Mapping[Node, Any], finer: bool = False, shake: Any = None) -> Point:
-        return Point(numbers, 200, rough=self.trial.rough, shake=shake)
+    def _point(self, numbers: Mapping[Node, Any], finer: bool = False, jitter: Any = None) -> Point:
+        return Point(numbers, 200, inexact=self.trial.inexact, jitter=jitter)
 
     def weigh(self, place: Place, wanted: float, bits: int = 52) -> bool | None:
         scalar = self.trial.wanted[place[0]].at(place[1])
@@ -89,12 +89,12 @@ class _Reading(Comparison):
         if not (math.isfinite(wanted) and math.isfinite(read)):
             return None
         if (miss := gap(read, wanted)) > self.tolerance * max(abs(wanted), LEAST):
-            shakes = [Shake(is_rounded, seed, 2.0**-bits) for seed in range(4)]
-            others = [self._point(self.moved(own), shake=own).value(scalar) for own in shakes]
+            jitters = [Jitter(is_rounded, seed, 2.0**-bits) for seed in range(4)]
+            others = [self._point(self.moved(own), jitter=own).value(scalar) for own in jitters]
             noise = max([gap(other, read) for other in others])
             if miss <= 30 * MARGIN * noise or self.point.leaves_range(scalar):
                 return None
-            return self.convict(place, read, wanted, float(miss / (abs(wanted) or 1)), self.culprit)
+            return self.reject(place, read, wanted, float(miss / (abs(wanted) or 1)), self.culprit)
         self.agree(0.0)
         return abs(wanted) > LEAST or self._is_calm
 

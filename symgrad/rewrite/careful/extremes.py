@@ -18,8 +18,8 @@ from symgrad.rewrite.careful.constancy import is_end
 from symgrad.rewrite.careful.tails import SOURCES
 from symgrad.rewrite.stable.kinds import SHIFTED, head, kind_of_exp
 
-_PASSING = {*g.ARITHMETIC, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, Op.STOP}
-_PASSING |= {"sqrt", "abs", "maximum", "minimum", "rounded", "saturation", "monomial", "log_power"}
+_PASSING = {*g.ARITHMETIC, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, "sqrt"}
+_PASSING |= {Op.STOP, "abs", "maximum", "minimum", "rounded", "saturation", "monomial", "log_power"}
 #: The argument that each of these brings back into range.
 _RETURNING = {"log": 0, "log1p": 0, "log2": 0, "log10": 0, "log_abs": 0, "lambertw": 0, Op.DIV: 1}
 _RETURNING |= {"xlogy": 1, "xlog1py": 1, "xlogx": 0, "monomial": 1, "saturation": 0}

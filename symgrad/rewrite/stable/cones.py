@@ -11,15 +11,15 @@ from symgrad.rewrite.stable.regions import operands
 #: The most operations between a kink and the place where it is resolved; less if there are many.
 _MOST, _FEWEST, _IN_ALL = 64, 8, 4000
 _NO_CONE: frozenset[Node] = frozenset()
-_UNSLOPED = ("derived", "shift", Op.STOP, "order")
+_NOT_DIFFERENTIATED = ("derived", "shift", Op.STOP, "order")
 _FREE = (Op.READ, Op.BUILD, Op.NAME)
 _LINEAR = {*_FREE, Op.ADD, Op.NEG, Op.SELECT, Op.CHOOSE, Op.REQUIRE, "rounded", "maximum"}
 _LINEAR |= {"minimum", "abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
 
 
-def sloped(roots: Sequence[Node], enters: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+def differentiated(roots: Sequence[Node], enters: Callable[[Node], bool]) -> list[Node]:
     """The nodes that a derivative passes. One in the formula has its kinks resolved."""
-    return g.walk(roots, lambda node: node.op not in _UNSLOPED and enters(node))
+    return g.walk(roots, lambda node: node.op not in _NOT_DIFFERENTIATED and enters(node))
 
 
 def exits(
@@ -28,7 +28,7 @@ def exits(
     kinks: Container[Node],
     count: int,
     is_curved: Callable[[Node, Sequence[frozenset[Node]]], bool],
-    follows: Callable[[Node], Sequence[Node]] = operands,
+    children: Callable[[Node], Sequence[Node]] = operands,
 ) -> dict[Node, frozenset[Node]]:
     """The last operations that are not linear in some kinks, each with all that lies between.
 
@@ -40,7 +40,7 @@ def exits(
     curved: set[Node] = set()
     exposed = set(roots)
     for node in order:
-        parts = follows(node)
+        parts = children(node)
         below = [cones.get(part, _NO_CONE) for part in parts]
         cone = _NO_CONE.union(*below)
         if len(cone) > most and sum(n.op not in _FREE for n in cone) > most:
@@ -58,7 +58,7 @@ def exits(
         if node in exposed and node in curved:
             found[node] = cones[node]
         elif node in exposed:
-            exposed.update(follows(node))
+            exposed.update(children(node))
     return found
 
 

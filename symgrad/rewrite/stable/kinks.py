@@ -21,7 +21,7 @@ from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.table import HALF, by_precision
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
+from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.lengths import is_squares, root
@@ -93,7 +93,7 @@ def _is_length(patterns: Patterns, node: Node) -> bool:
     return is_squares(patterns, top.args[0] if top.op == "sqrt" else node)
 
 
-def _unsettled(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
+def _ambiguous(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
     """The kinks, without those that agree on the side to which their point belongs."""
     kinks = {node: kink for node in order if (kink := _kink(patterns, node))}
     owners: dict[Hashable, set[bool | None]] = {}
@@ -122,8 +122,8 @@ def in_kinks(patterns: Patterns, node: Node) -> Node | None:
 
 def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
     # The branches of a stable form hold no kink of the user's.
-    order = sloped(roots, lambda node: not is_patched(node))
-    kinks = _unsettled(patterns, order)
+    order = differentiated(roots, lambda node: not is_patched(node))
+    kinks = _ambiguous(patterns, order)
 
     def surfaces(cone: frozenset[Node]) -> set[Hashable]:
         return {kinks[node].surface for node in cone if node in kinks}

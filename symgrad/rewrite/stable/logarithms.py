@@ -23,7 +23,7 @@ from symgrad.rewrite.stable.kinds import (
 )
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
-from symgrad.rewrite.stable.patterns import Patterns, kept, log_of_constant
+from symgrad.rewrite.stable.patterns import Patterns, hoisted, log_of_constant
 from symgrad.rewrite.stable.shifts import exponent_of, split, two_exponentials
 from symgrad.routines.determinant import slogdet
 
@@ -82,7 +82,7 @@ def _apart(patterns: Patterns, total: Node, depth: int = _DEEPEST) -> tuple[list
     logs, rest = [], []
     for factor, exponent in product.factors:
         if parts := _parts(patterns, factor, total, depth):
-            logs.append(exponent * kept(parts.log, total))
+            logs.append(exponent * hoisted(parts.log, total))
             factor = parts.rest
         rest.append((factor, exponent))
     return logs, product.node(rest) if logs else total

@@ -14,7 +14,7 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import is_rare, order_in, rarely
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import exits, is_linear, sloped, with_exits
+from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
 from symgrad.rewrite.tangents import tangent
@@ -25,7 +25,7 @@ _MOST_LENGTHS = 3
 _SMALL = 24
 
 
-def _follows(node: Node) -> Sequence[Node]:
+def _children(node: Node) -> Sequence[Node]:
     """A series has taken care of its formula, and the squares under a root are a leaf."""
     has_series = is_patched(node) and not is_rare(node.args[0])
     return () if has_series or node.op in ROOTS else operands(node)
@@ -36,13 +36,13 @@ def _is_resolved(node: Node) -> bool:
 
 
 def even_at_zero(roots: Sequence[Node]) -> list[Node]:
-    order = sloped(roots, lambda node: not _is_resolved(node))
+    order = differentiated(roots, lambda node: not _is_resolved(node))
     lengths = {node for node in order if node.op in ROOTS and not node.plain}
 
     def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
         return not is_linear(node, below)
 
-    found = exits(roots, order, lengths, len(lengths), is_curved, _follows) if lengths else {}
+    found = exits(roots, order, lengths, len(lengths), is_curved, _children) if lengths else {}
     if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
     return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_zero)

@@ -201,7 +201,7 @@ def log_of_constant(c: Node) -> Node:
     return g.real(math.log(c.value) if c.exact is None else sp.log(c.exact))
 
 
-def kept(part: Node, whole: Node) -> Node:
+def hoisted(part: Node, whole: Node) -> Node:
     """A new part of a formula, as an array of its own if it is the same along some index."""
     return part if part.free == whole.free else g.stored(part)
 

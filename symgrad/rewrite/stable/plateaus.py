@@ -13,7 +13,7 @@ from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
 
 
-def _held(condition: Node, value: Node) -> Node:
+def _stopped(condition: Node, value: Node) -> Node:
     """The value, with no slope where the condition holds."""
     return g.select(detour(g.to_real(condition)), g.stop(value), value)
 
@@ -36,9 +36,9 @@ def power_of_zero(patterns: Patterns, node: Node) -> Node | None:
     zeros = [g.equal(factor, 0) & _is_first(factor, base) for factor, _ in product.factors]
     stuck = g.any_of(zeros) & ~g.isnan(base) & ~g.equal(p, 0)
     # A whole power of 0 is smooth, and has mixed derivatives that are not 0.
-    rough = stuck & ~(g.equal(base, 0) & (p > 0) & is_whole(p))
-    held = product.node([(_held(rough & ~g.equal(f, 0), f), e) for f, e in product.factors])
-    return make("pow", held, _held(stuck, p))
+    kinked = stuck & ~(g.equal(base, 0) & (p > 0) & is_whole(p))
+    held = product.node([(_stopped(kinked & ~g.equal(f, 0), f), e) for f, e in product.factors])
+    return make("pow", held, _stopped(stuck, p))
 
 
 def power_of_logarithm(patterns: Patterns, node: Node) -> Node | None:

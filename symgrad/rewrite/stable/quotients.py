@@ -8,7 +8,14 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node
 from symgrad.rewrite.stable.kinds import SUMS, UNSHIFT
-from symgrad.rewrite.stable.patterns import Factors, Patterns, kept, linear, log_of_constant, times
+from symgrad.rewrite.stable.patterns import (
+    Factors,
+    Patterns,
+    hoisted,
+    linear,
+    log_of_constant,
+    times,
+)
 from symgrad.rewrite.stable.shifts import (
     WeightedExp,
     exponent_of,
@@ -54,7 +61,7 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
             if found := _as_sigmoids(patterns, pair[0], pair[1], abs(exponent), used):
                 for item in [(factor, exponent), *used]:
                     result.remove(item)
-                result += [(kept(new, node), e) for new, e in found]
+                result += [(hoisted(new, node), e) for new, e in found]
                 break
     return result
 
@@ -89,7 +96,7 @@ def _shifted(patterns: Patterns, factors: Factors, node: Node) -> Factors:
         return factors
     shift = g.add_all(shifts)
     shift = shift if shift.op == "shift" else make("shift", shift)
-    unit = (kept(shifted_exp(g.ZERO, shift), node), 1)
+    unit = (hoisted(shifted_exp(g.ZERO, shift), node), 1)
     return _absorbed(patterns, rest, shift) or ([*rest, unit] if is_new else factors)
 
 

@@ -29,7 +29,7 @@ def nearest(
     node: Node,
     most: int,
     enters: Callable[[Node], bool],
-    follows: Callable[[Node], Sequence[Node]] = operands,
+    children: Callable[[Node], Sequence[Node]] = operands,
 ) -> set[Node]:
     """That many of the operations below the node. Reads and arrays are not counted."""
     found: set[Node] = set()
@@ -41,7 +41,7 @@ def nearest(
             if node.op in (Op.READ, Op.BUILD, Op.NAME):
                 waiting.extendleft(operands(node))
             else:
-                waiting.extend(follows(node))
+                waiting.extend(children(node))
                 most -= 1
     return found
 

@@ -130,15 +130,15 @@ def cancelling_sum(patterns: Patterns, node: Node) -> Node | None:
 
 def _groups(patterns: Patterns, factors: Factors) -> list[_Group]:
     groups: list[_Group] = []
-    taken: set[Node] = set()
+    grouped: set[Node] = set()
     for factor, _ in factors:
-        argument = None if factor in taken else argument_in(patterns, factor)
+        argument = None if factor in grouped else argument_in(patterns, factor)
         u = argument and as_monomial(patterns, argument)
         if argument and u and expansion(patterns, factor, u, 1):
             members = [
-                (f, e) for f, e in factors if f not in taken and expansion(patterns, f, u, 1)
+                (f, e) for f, e in factors if f not in grouped and expansion(patterns, f, u, 1)
             ]
-            taken.update(f for f, _ in members)
+            grouped.update(f for f, _ in members)
             groups.append(_Group(argument, u, members))
     return groups
 

@@ -13,7 +13,7 @@ from symgrad.functions.table import by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import EXP_SUM, SUMS, alternatives
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import Patterns, kept, times
+from symgrad.rewrite.stable.patterns import Patterns, hoisted, times
 
 _DEEPEST = 5
 _NOTHING = g.real(-math.inf)
@@ -162,7 +162,7 @@ def _shift(level: Node, always: bool, whole: Node) -> Node:
     if not always:
         # The largest exponent says little about a weighted sum, which is best left as it is.
         useful &= size > _LARGE
-    return make("shift", kept(g.stop(g.select(useful, level, g.ZERO)), whole))
+    return make("shift", hoisted(g.stop(g.select(useful, level, g.ZERO)), whole))
 
 
 def split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
@@ -183,7 +183,7 @@ def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] |
         rest = shifted_exp(patterns.argument(factor), m, "expm1") + (1 - shifted_exp(g.ZERO, m))
     else:
         rest = found.scaled(m)
-    return m, make("rounded", kept(rest, whole))
+    return m, make("rounded", hoisted(rest, whole))
 
 
 class WeightedExp(NamedTuple):

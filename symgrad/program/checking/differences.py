@@ -20,7 +20,7 @@ from symgrad.graph import Node
 from symgrad.program.checking.comparison import LEAST, MARGIN, Comparison, as_arguments, gap
 from symgrad.program.checking.scales import users_code
 from symgrad.program.checking.trial import Place
-from symgrad.show.precise import Point, Shake, is_rounded_constant
+from symgrad.show.precise import Jitter, Point, is_rounded_constant
 
 #: Level 0 moves a variable by this share of itself, and each level by so many times more.
 _STEP, _RATIO = 1e-5, 3.3
@@ -48,9 +48,9 @@ class _Estimate(NamedTuple):
         return gap(value, self.value) <= MARGIN * self.error
 
 
-class RoughComparison(Comparison):
-    def _point(self, numbers: Mapping[Node, Any], finer: bool = False, shake: Any = None) -> Point:
-        return Point(numbers, self._bits, _STEP, self.trial.rough, shake)
+class DifferenceComparison(Comparison):
+    def _point(self, numbers: Mapping[Node, Any], finer: bool = False, jitter: Any = None) -> Point:
+        return Point(numbers, self._bits, _STEP, self.trial.inexact, jitter)
 
     @property
     def _bits(self) -> int:
@@ -64,13 +64,10 @@ class RoughComparison(Comparison):
         self, scalar: Node, level: int, is_wide: bool = False, seed: int | None = None
     ) -> float:
         if (key := (level, is_wide, seed)) not in self._points:
-            rough, step = self.trial.rough, _STEP * _RATIO**level
-            shake = (
-                None
-                if seed is None
-                else Shake(lambda n: n in rough or is_rounded_constant(n), seed)
-            )
-            self._points[key] = Point(self.numbers, self._bits, step, rough, shake, float(is_wide))
+            inexact, step, least = self.trial.inexact, _STEP * _RATIO**level, float(is_wide)
+            errs = lambda node: node in inexact or is_rounded_constant(node)
+            jitter = None if seed is None else Jitter(errs, seed)
+            self._points[key] = Point(self.numbers, self._bits, step, inexact, jitter, least)
         try:
             return float(self._points[key].value(scalar))
         except TimeoutError:
@@ -85,7 +82,7 @@ class RoughComparison(Comparison):
             sides = {"claim": self._quotient(trial.claims[k].at(at), 0)} | sides
         if self.source == "explored" and not all(map(math.isfinite, sides.values())):
             return None
-        self.tally.is_rough = True
+        self.tally.is_inexact = True
         tolerance, start = (_FIRST, 0) if self.order < 2 else (_HIGHER, 3)
         first = self._quotient(scalar, start)
         if not any(sides.values()) and not first:
@@ -136,12 +133,12 @@ class RoughComparison(Comparison):
             return None
         by_error = functools.partial(sorted, key=lambda e: e.error / (abs(e.value) or 1))
         best = by_error(steady)[0] if steady else max(vague, key=lambda e: e.error)
-        shaken = [
+        jittered = [
             self._quotient(scalar, best.level, best.is_wide, seed)
             for seed in (0, 1)[2 * is_brief :]
         ]
         plain = self._quotient(scalar, best.level, best.is_wide)
-        best = best._replace(error=best.error + max([gap(q, plain) for q in shaken] or [0]) / 10)
+        best = best._replace(error=best.error + max([gap(q, plain) for q in jittered] or [0]) / 10)
         # Tiny steps miss terms that are lost in rounding, and wide ones may cross a kink.
         flat = [e for e in estimates if not (e.value or e.error or e.is_wide) and e.level > -5]
         rivals = [e for e in steady + flat if not e.allows(best.value) and not best.allows(e.value)]
@@ -162,7 +159,7 @@ class RoughComparison(Comparison):
                 is_kernel and self.is_rounding(place, miss, best.value)
             ):
                 return None
-            return self.convict(place, value, best.value, miss / (abs(best.value) or 1), culprit)
+            return self.reject(place, value, best.value, miss / (abs(best.value) or 1), culprit)
         if not steady or best.error > 1e-4 * abs(best.value):
             return False
         return self._accept(place, best.value, _error(sides, best.value))
