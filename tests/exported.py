@@ -4,6 +4,7 @@ A failed call raises `IndexError` or `ValueError`. Neither runner takes float32.
 """
 
 import ast
+import contextlib
 import math
 import subprocess
 import tempfile
@@ -43,7 +44,10 @@ def load_python(f, jit=False):
     scope, tree = {"__name__": "exported"}, ast.parse(f.source())
     if not jit:
         tree = ast.fix_missing_locations(_AsNumba().visit(tree))
-        scope["numba"] = types.SimpleNamespace(njit=lambda **options: lambda function: function)
+        scope["numba"] = types.SimpleNamespace(
+            njit=lambda function=None, **options: function or (lambda function: function),
+            objmode=lambda **kinds: contextlib.nullcontext(),
+        )
         scope["math"] = types.SimpleNamespace(**vars(math) | {"lgamma": _lgamma})
         scope["_ieee_divide"] = np.divide
     exec(compile(tree, "exported", "exec"), scope)
@@ -95,7 +99,7 @@ int main(void)
     return 0;
 }
 """
-_ERRORS = {1: ValueError, 2: IndexError, 3: MemoryError}
+_ERRORS = {1: ValueError, 2: IndexError, 3: MemoryError, 4: FloatingPointError}
 
 
 def run_all_in_c(jobs, flags=("-O0",)):

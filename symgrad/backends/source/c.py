@@ -12,16 +12,17 @@ from symgrad.backends.source.c_helpers import HELPERS
 from symgrad.backends.source.dialect import WORD, Binds, Dialect, Names, Snippet
 from symgrad.backends.source.formulas import Expressions
 from symgrad.backends.source.serial import LIBRARY, SerialLoops
-from symgrad.backends.source.statements import body_lines
+from symgrad.backends.source.statements import body_lines, careful_if
 from symgrad.graph import Node, Op
 from symgrad.lower.loops import Schedule
+from symgrad.rewrite.careful import Doubts
 
 TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
 
 _CALLED = f"""exp expm1 log log1p sin cos tan atan atan2 pow erf erfc lgamma tgamma sqrt floor
-ceil trunc rint copysign fmod isnan {" ".join(sorted(LIBRARY))}"""
+ceil trunc rint copysign fmod isnan isfinite {" ".join(sorted(LIBRARY))}"""
 #: Keywords of C and of C++, which may read the header; macros; and what the kernel itself uses.
 _RESERVED = f"""{_CALLED}
 fabs free status done auto break case char const continue default do double else enum extern float
@@ -99,6 +100,7 @@ class C(Dialect):
                 "shape": "BAD_SIZE",
                 "index": "BAD_INDEX",
                 "memory": "NO_MEMORY",
+                "range": "OUT_OF_RANGE",
             }.items()
         }
         self.guard = f"{function.upper()}_H_INCLUDED"
@@ -133,7 +135,7 @@ class C(Dialect):
         return f"if ({condition}) {{"
 
     def fail(self, diagnostic: g.Diagnostic) -> list[str]:
-        status = self.statuses[diagnostic.kind]
+        status = self.careful if diagnostic.kind == "doubt" else self.statuses[diagnostic.kind]
         leave = [f"status = {status};", "goto done;"] if self.cleans_up else [f"return {status};"]
         return [f"/* {commented(diagnostic.message)} */"] * bool(diagnostic.message) + leave
 
@@ -170,6 +172,7 @@ def function_body(
     inputs: Sequence[str],
     outputs: Sequence[str],
     lengths: Mapping[int, Sequence[int]],
+    doubts: Doubts,
 ) -> list[str]:
     """The lines of a function that checks the sizes, fills the outputs and returns a status.
 
@@ -177,6 +180,7 @@ def function_body(
     """
     d, plan = f.dialect, SerialLoops(loops)
     assert isinstance(d, C)
+    d.cleans_up = False
     wrong: list[Node] = []
     tests = [f"{f.known[size]} < 0" for size in g.sizes_in(program.inputs) if not size.signed]
     for k, node in enumerate(program.inputs):
@@ -214,7 +218,15 @@ def function_body(
         f.line(f"int status = {d.statuses['done']};")
         f.line(*d.block(d.branch(missing), d.fail(g.Diagnostic("memory", ""))))
         last = ["done:", *[f"free({name});" for name in heap], "return status;"]
-    return body_lines(f, plan, program.checks, *last)
+    reals = [(x, buffer) for x, buffer in zip(outputs, plan.outputs) if buffer.dtype == g.REAL]
+    test = "!isfinite(*{})" if doubts.infinite else "isnan(*{})"
+    helper = "any_not_finite" if doubts.infinite else "any_nan"
+    tests = [
+        d.call(helper, f(buffer.size), x).text if buffer.shape else test.format(x)
+        for x, buffer in reals
+        if doubts.nan
+    ]
+    return body_lines(f, plan, program.checks, *careful_if(d, tests), *last)
 
 
 def words_in(lines: Sequence[str]) -> set[str]:

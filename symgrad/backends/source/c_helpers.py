@@ -10,6 +10,18 @@ static void sg_add(double *total, double *lost, double term)
     *total = sum;
 }
 
+static bool sg_any_nan(int64_t n, const double *x)
+{
+    for (int64_t i = 0; i < n; i++) if (isnan(x[i])) return true;
+    return false;
+}
+
+static bool sg_any_not_finite(int64_t n, const double *x)
+{
+    for (int64_t i = 0; i < n; i++) if (!isfinite(x[i])) return true;
+    return false;
+}
+
 /* Unlike with fmax, a NaN wins. */
 static double sg_maximum(double a, double b) { return b > a || isnan(b) ? b : a; }
 

@@ -87,6 +87,8 @@ class Dialect(ABC):
         self.used: dict[str, str] = {}
         #: The routines of `mathlib` that still have to be printed.
         self.wanted: dict[str, None] = {}
+        #: The call that takes over from the function being written, if that doubts its results.
+        self.careful = ""
         #: The source of each helper, by its name without the prefix.
         self.helpers: dict[str, str] = {}
         self.add_helpers(self.common_helpers)

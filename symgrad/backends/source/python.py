@@ -14,9 +14,11 @@ from symgrad.backends.source.dialect import Binds, Dialect, Names, Snippet, inde
 from symgrad.backends.source.formulas import Expressions
 from symgrad.backends.source.python_helpers import HELPERS
 from symgrad.backends.source.serial import LIBRARY, SerialLoops
-from symgrad.backends.source.statements import body_lines
+from symgrad.backends.source.statements import body_lines, careful_if
 from symgrad.graph import Node, Op
+from symgrad.graph.sizes import size_rules
 from symgrad.lower.loops import Schedule
+from symgrad.rewrite.careful import Doubts
 
 #: The modules and the built-in names that the kernel and its helpers use.
 _USED = """np numpy math numba scipy base64 collections ctypes jit
@@ -25,6 +27,7 @@ hasattr object"""
 _RESERVED = {*_USED.split(), *keyword.kwlist}
 _RESERVED |= {name for name in dir(builtins) if name.endswith(("Error", "Exception"))}
 _NUMPY = "exp expm1 log log1p sin cos tan sqrt floor ceil trunc rint copysign fmod isnan"
+_ERRORS = {"index": "IndexError", "range": "FloatingPointError"}
 DTYPES = {g.REAL: "np.float64", g.INT: "np.int64", g.BOOL: "np.bool_"}
 
 
@@ -75,7 +78,9 @@ class Python(Dialect):
         return f"if {condition}:"
 
     def fail(self, diagnostic: g.Diagnostic) -> list[str]:
-        error = "IndexError" if diagnostic.kind == "index" else "ValueError"
+        if diagnostic.kind == "doubt":
+            return [f"return {self.careful}"]
+        error = _ERRORS.get(diagnostic.kind, "ValueError")
         return [f"raise {error}({quoted(diagnostic.message)})"]
 
     def select(self, condition: Snippet, yes: Snippet, no: Snippet) -> Snippet:
@@ -172,7 +177,7 @@ def kernel_body(
     inputs: Sequence[str],
     outputs: Sequence[str],
     constants: Mapping[int, Sequence[int]],
-    rules: Sequence[Any],
+    doubts: Doubts,
 ) -> list[str]:
     """The lines of a function that checks its arguments and returns the outputs.
 
@@ -187,7 +192,7 @@ def kernel_body(
     for k, shape in constants.items():
         if any(length.op is not Op.CONST for length in program.inputs[k].shape):
             lengths[k] = list(map(str, shape))
-    for node, condition in bind_sizes(f, program.inputs, lengths, rules):
+    for node, condition in bind_sizes(f, program.inputs, lengths, size_rules(program.inputs)):
         if node.op is Op.SIZE:
             message = f"The size {node} cannot be negative."
         else:
@@ -220,4 +225,9 @@ def kernel_body(
         name + "[0]" * (not buffer.shape and buffer not in plan.variables)
         for name, buffer in zip(outputs, plan.outputs)
     ]
-    return body_lines(f, plan, program.checks, f"return {', '.join(results) or '()'}")
+    reals = [(x, buffer) for x, buffer in zip(results, plan.outputs) if buffer.dtype == g.REAL]
+    test = "not np.isfinite({})" if doubts.infinite else "np.isnan({})"
+    helper = "any_not_finite" if doubts.infinite else "any_nan"
+    tests = [d.call(helper, x).text if b.shape else test.format(x) for x, b in reals if doubts.nan]
+    last = f"return {', '.join(results) or '()'}"
+    return body_lines(f, plan, program.checks, *careful_if(d, tests), last)

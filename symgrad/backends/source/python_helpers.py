@@ -10,6 +10,20 @@ def _add(total, lost, term):
     return new, lost + error if np.isfinite(error) else lost
 
 @jit
+def _any_nan(array):
+    found = False
+    for x in array.ravel():
+        found |= x != x
+    return found
+
+@jit
+def _any_not_finite(array):
+    found = False
+    for x in array.ravel():
+        found |= not abs(x) < np.inf
+    return found
+
+@jit
 def _unsigned(a):
     """Numba takes it that signed integers never overflow. These wrap, as NumPy's do."""
     return np.uint64(np.int64(a))

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from symgrad import graph as g
-from symgrad.backends.source.dialect import Dialect
+from symgrad.backends.source.dialect import Dialect, Snippet
 from symgrad.backends.source.formulas import Expressions
 from symgrad.backends.source.scopes import undecided
 from symgrad.backends.source.serial import HelperCall, SerialLoops
@@ -27,6 +27,15 @@ def body_lines(
     _Statements(f, plan, checks).write(plan.body)
     f.line(*last)
     return f.finish()
+
+
+def careful_if(dialect: Dialect, tests: Sequence[str]) -> list[str]:
+    """The lines that leave the call to the careful function if one of the tests holds."""
+    lines, leave = [], dialect.fail(g.Diagnostic("doubt", ""))
+    for k in range(0, len(tests), 3):
+        condition = Snippet(f" {dialect.words['or']} ".join(tests[k : k + 3]))
+        lines += dialect.block(dialect.branch(condition), leave)
+    return lines
 
 
 def helper_sources(dialect: Dialect) -> list[str]:

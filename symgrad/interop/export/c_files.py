@@ -13,8 +13,9 @@ from symgrad.backends.source.c import TYPES, C, commented, function_body, is_in_
 from symgrad.backends.source.dialect import indented
 from symgrad.backends.source.statements import helper_sources
 from symgrad.base.errors import InputError
-from symgrad.graph import Node, Op
+from symgrad.graph import Node
 from symgrad.interop.export.names import Exported, taken_name
+from symgrad.interop.export.versions import CAREFUL
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 
@@ -23,6 +24,7 @@ _MEANINGS = {
     "shape": "a size is negative, or does not fit the formula",
     "index": "an index is out of range",
     "memory": "malloc failed",
+    "range": "a number is near the ends of the range of floats",
 }
 _NOTES = """\
 Arrays are contiguous and row-major. The caller provides the memory of the results, which must not
@@ -52,36 +54,44 @@ def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str
         raise taken_name(e.name, d)
     if include and re.search(r"[\"'\\\x00-\x1f]|\?\?", include):
         raise InputError(f"C cannot include a file named {include!r}. Choose a plainer name.")
-    f, nodes = e.formulas, e.program.inputs
+    nodes = e.program.inputs
 
-    parameters: list[_Parameter] = [(f.known[size], "int64_t ", "size", ()) for size in e.sizes]
-    for k in e.passed:
+    def given(k: int) -> _Parameter:
         kind = TYPES[nodes[k].dtype]
-        declared = f"const {kind} *" if nodes[k].shape else f"{kind} "
-        parameters.append((e.inputs[k], declared, "in", nodes[k].shape))
+        return (
+            e.inputs[k],
+            f"const {kind} *" if nodes[k].shape else f"{kind} ",
+            "in",
+            nodes[k].shape,
+        )
+
+    parameters: list[_Parameter] = [(e.size_names[n], "int64_t ", "size", ()) for n in e.sizes]
+    parameters += map(given, e.passed)
     for name, output in zip(e.outputs, e.program.outputs):
         parameters.append(
             (name, f"{TYPES[output.dtype]} *", "out", output.shape or (g.integer(1),))
         )
-    signature = _wrapped(
-        f"int {e.name}(", [kind + name for name, kind, _, _ in parameters] or ["void"], ")"
-    )
-
+    # Inside the function, a constant's name cannot clash with the library's. So it is handed on.
+    every = parameters + [given(k) for k in e.constants]
     shapes = {k: value.shape for k, value in e.constants.items()}
-    body = function_body(f, e.program, e.loops, e.inputs, e.outputs, shapes)
-    used = words_in(body)
-    body[:0] = [f"(void){name};" for name, *_ in parameters if name not in used]
-    data = [
-        _constant(d, e.inputs[k], nodes[k], v)
-        for k, v in e.constants.items()
-        if e.inputs[k] in used
-    ]
-    # Inside the function, a constant's name cannot clash with the library's.
-    lines = [line for constant in data for line in constant] + body
-    function = "\n".join([signature, "{", *[x if x == "done:" else f"    {x}" for x in lines], "}"])
+    signatures, functions = [], []
+    for name, (program, loops, doubts), f in e.functions(e.name, [name for name, *_ in every]):
+        is_quick = name == e.name
+        own = parameters if is_quick else every
+        listed = [kind + name for name, kind, _, _ in own] or ["void"]
+        signatures.append(_wrapped(f"{'' if is_quick else 'static '}int {name}(", listed, ")"))
+        body = function_body(f, program, loops, e.inputs, e.outputs, shapes, doubts)
+        used = words_in(body)
+        data = [(k, v) for k, v in e.constants.items() if is_quick and e.inputs[k] in used]
+        lines = [line for k, v in data for line in _constant(d, e.inputs[k], nodes[k], v)]
+        lines += [f"(void){name};" for name, *_ in own if name not in used] + body
+        lines = [x if x == "done:" else f"    {x}" for x in lines]
+        note = [] if is_quick else [f"/* {CAREFUL} */"]
+        functions.append("\n".join([*note, signatures[-1], "{", *lines, "}"]))
     includes = [f'#include "{include}"'] if include else []
-    parts = [*includes, _PREAMBLE, *_called(helper_sources(d), function), function]
-    return _header(e, d, parameters, signature), "\n\n".join(parts) + "\n"
+    helpers = _called(helper_sources(d), "\n".join(functions))
+    parts = [*includes, _PREAMBLE, *helpers, *[f"{own};" for own in signatures[1:]], *functions]
+    return _header(e, d, parameters, signatures[0]), "\n\n".join(parts) + "\n"
 
 
 def _called(helpers: Sequence[str], function: str) -> list[str]:
@@ -95,7 +105,7 @@ def _called(helpers: Sequence[str], function: str) -> list[str]:
 
 
 def _header(e: Exported, d: C, parameters: Sequence[_Parameter], signature: str) -> str:
-    names = {size: g.size(name) for size, name in e.formulas.known.items() if _is_size(size)}
+    names = {size: g.size(name) for size, name in e.size_names.items()}
     width = max([len(name) for name, *_ in parameters], default=0)
     table = []
     for name, _, role, shape in parameters:
@@ -126,10 +136,6 @@ def _header(e: Exported, d: C, parameters: Sequence[_Parameter], signature: str)
     ]
     lines += ["", "#ifdef __cplusplus", 'extern "C"', "#endif", f"{signature};", "", "#endif", ""]
     return "\n".join(lines)
-
-
-def _is_size(key: object) -> bool:
-    return isinstance(key, Node) and key.op is Op.SIZE
 
 
 def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,10 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.backends.source.dialect import Dialect
 from symgrad.backends.source.formulas import Expressions
-from symgrad.backends.source.serial import MACHINE
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Tree
-from symgrad.compile import loops_for
 from symgrad.graph import Op
+from symgrad.interop.export.versions import Version, versions_of
 from symgrad.interop.standalone import standalone
 from symgrad.lower.schedule import without_tables
 from symgrad.program.definition import Definition
@@ -24,7 +24,8 @@ class Exported:
     """A program without tables, and a safe identifier for each part of it."""
 
     def __init__(self, definition: Definition, stem: str, dialect: Dialect) -> None:
-        self.definition, names = definition, dialect.names()
+        self.definition, self.dialect = definition, dialect
+        self.names = names = dialect.names()
         self.name = names.spelled(stem)
         if not names.is_free(self.name):
             raise taken_name(self.name, dialect)
@@ -32,7 +33,6 @@ class Exported:
 
         program, bound = standalone(definition, fix_sizes=True)
         self.program, tables = without_tables(program)
-        self.loops = loops_for(self.program, MACHINE)
         nodes = self.program.inputs
         values = bound | {k: table.values for k, table in enumerate(tables, len(program.inputs))}
         #: By position, the inputs that are no arguments.
@@ -45,13 +45,25 @@ class Exported:
         ]
 
         self.inputs = [names.near(own.name) for own in definition.inputs]
-        self.formulas = f = Expressions(dialect, names)
-        f.known.update({node: name for node, name in zip(nodes, self.inputs) if node.op is Op.SIZE})
         #: The sizes that are no inputs themselves.
         self.sizes = [size for size in g.sizes_in(nodes) if size not in nodes]
-        f.known.update({size: names.near(size.size_name) for size in self.sizes})
+        self.size_names = {x: name for x, name in zip(nodes, self.inputs) if x.op is Op.SIZE}
+        self.size_names |= {size: names.near(size.size_name) for size in self.sizes}
         self.inputs += [names.numbered("table") for _ in tables]
         self.outputs = [names.near(name) for name in _output_names(definition)]
+
+    def functions(
+        self, quick: str, arguments: Sequence[str]
+    ) -> Iterator[tuple[str, Version, Expressions]]:
+        """The name of each version, and a place to write it. Each hands on these arguments."""
+        d = self.dialect
+        names = [quick, f"{d.prefix}careful", f"{d.prefix}more_careful", ""]
+        for name, following, version in zip(names, names[1:], versions_of(self.program)):
+            d.careful = f"{following}({', '.join(arguments)})"
+            f = Expressions(d, d.names())
+            f.names.taken |= self.names.taken
+            f.known |= self.size_names
+            yield name, version, f
 
 
 def taken_name(name: str, dialect: Dialect) -> InputError:

@@ -16,8 +16,8 @@ from symgrad.backends.source.python import DTYPES, Python, as_tuple, kernel_body
 from symgrad.backends.source.statements import helper_sources
 from symgrad.base.trees import Tree
 from symgrad.graph import Op
-from symgrad.graph.sizes import size_rules
 from symgrad.interop.export.names import Exported
+from symgrad.interop.export.versions import CAREFUL
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 
@@ -25,6 +25,11 @@ from symgrad.program.describing import describe
 _MOST_LISTED = 1000
 _IMPORTS = {name: name for name in ("base64", "collections", "ctypes", "math")}
 _LIBRARIES = {"numba": "numba", "np": "numpy as np", "scipy": "scipy.special"}
+_LAZY = '''\
+def _lazy(function):
+    """It calls a kernel through the interpreter, so that Numba compiles that only when needed."""
+    function.__module__ = None  # Numba then needs no entry in sys.modules to find the kernel.
+    return numba.njit(function)'''
 
 
 def python_module(definition: Definition, stem: str) -> str:
@@ -35,7 +40,7 @@ class _Module:
     def __init__(self, definition: Definition, stem: str) -> None:
         self.d = Python()
         self.e = e = Exported(definition, stem, self.d)
-        self.names = e.formulas.names
+        self.names = e.names
         self.kernel = self.names.near(f"{e.name}_kernel")
         self.data = [
             self._constant(e.inputs[k], e.program.inputs[k], v) for k, v in e.constants.items()
@@ -61,7 +66,9 @@ class _Module:
         ]
 
     def text(self) -> str:
-        parts = [self._kernel(), self._function(), *([self._each()] if self.scalars else [])]
+        quick, *careful = self._kernels()
+        parts = [quick, self._function(), *([self._each()] if self.scalars else [])]
+        parts += [_LAZY.splitlines(), *careful] if careful else []
         code = "\n\n\n".join([*map("\n".join, parts), *helper_sources(self.d)])
         code += "\n\n\n" + "\n".join(self.data) if self.data else ""
         used = {"numba", *WORD.findall(code)}
@@ -73,15 +80,30 @@ class _Module:
         head = [f'"""{summary}\n\nWritten by symgrad.\n"""\n', *filter(None, imports)]
         return "\n".join([*head, 'jit = numba.njit(error_model="numpy", nogil=True)\n\n', code, ""])
 
-    def _kernel(self) -> list[str]:
+    def _kernels(self) -> Iterator[list[str]]:
         e = self.e
         shapes = {k: value.shape for k, value in e.constants.items()}
-        rules = size_rules(e.program.inputs)
-        body = kernel_body(e.formulas, e.program, e.loops, e.inputs, e.outputs, shapes, rules)
+        arguments = [e.inputs[k] for k in e.passed]
+        for name, (program, loops, doubts), f in e.functions(self.kernel, arguments):
+            body = kernel_body(f, program, loops, e.inputs, e.outputs, shapes, doubts)
+            head = f"({', '.join(arguments)}):"
+            if name != self.kernel:
+                yield ["@_lazy", f"def {name}{head}", *indented(self._lazy(name, arguments))]
+                name += "_kernel"
+            yield ["@jit", f"def {name}{head}", *indented(body)]
+
+    def _lazy(self, name: str, arguments: list[str]) -> list[str]:
+        kinds = [
+            DTYPES[x.dtype].removeprefix("np.")
+            + f"[{':, ' * (len(x.shape) - 1)}::1]" * bool(x.shape)
+            for x in self.e.program.outputs
+        ]
+        kind = f"Tuple({as_tuple(kinds)})" if kinds[1:] else kinds[0]
         return [
-            "@jit",
-            f"def {self.kernel}({', '.join(e.inputs[k] for k in e.passed)}):",
-            *indented(body),
+            f'"""{CAREFUL}"""',
+            f"with numba.objmode(_results={quoted(kind)}):",
+            f"    _results = {name}_kernel({', '.join(arguments)})",
+            "return _results",
         ]
 
     def _function(self) -> list[str]:
