@@ -10,7 +10,7 @@ with _default_mode():
     from symgrad.frontend.array import Array, array, asarray
     from symgrad.frontend.naming import name, stop_gradient
     from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
-    from symgrad.frontend.scan import scan
+    from symgrad.frontend.scan import scan, while_loop
     from symgrad.function import Function, custom, function, trace
     from symgrad.interop.lambdify import lambdify
 
@@ -39,5 +39,6 @@ __all__ = [
     "softplus",
     "stop_gradient",
     "trace",
+    "while_loop",
     "zeros",
 ]

@@ -26,6 +26,7 @@ from symgrad.backends.cpu.llvm.rare import result_buffers
 from symgrad.backends.cpu.llvm.values import Unit
 from symgrad.base import limits
 from symgrad.base.progress import stage, waiting
+from symgrad.derive.convergence import with_limits
 from symgrad.graph import Check, Level, Node, Program
 from symgrad.graph.sizes import size_rules
 from symgrad.lower import loops
@@ -37,10 +38,13 @@ from symgrad.native import jit
 from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite import exact
 from symgrad.rewrite.careful import Doubts, with_care
+from symgrad.rewrite.chains import collapse_updates
 from symgrad.rewrite.inline import inline_cheap, inline_views
+from symgrad.rewrite.laziness import lazily
+from symgrad.rewrite.nesting import join_nested_loops
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
-from symgrad.rewrite.simplify import is_straight, simplify
+from symgrad.rewrite.simplify import is_straight, simplify, without_limits
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
 
@@ -54,7 +58,15 @@ class Pass(NamedTuple):
 
 #: On a formula's outputs, before any derivative: so these may change what the derivatives are.
 FORMULA_PASSES = [
+    Pass("collapse chains of updates", collapse_updates),
+    Pass("give converging loops their limits", with_limits),
+    Pass("join nested loops", join_nested_loops),
     Pass("stabilise", stabilise),
+]
+#: Once no further derivative will be taken, and before a kernel is told what to doubt.
+CLOSING_PASSES = [
+    Pass("drop limits", without_limits),
+    Pass("guard loops and black boxes", lazily),
 ]
 #: On all that a kernel computes.
 KERNEL_PASSES = [
@@ -107,6 +119,11 @@ def _with_checks(
     return program
 
 
+def closed_program(program: Program) -> Program:
+    """The program for a back end, which no derivative will be taken of."""
+    return program.with_roots(run_passes(CLOSING_PASSES, program.roots))
+
+
 def loops_for(program: Program, machine: Machine) -> loops.Schedule:
     """The loops of a program that has no tables. Every back end starts from these."""
     program = program.with_roots(run_passes(KERNEL_PASSES, program.roots))
@@ -148,7 +165,7 @@ def llvm_for(
 def machine_code(program: Program, passed: int, single: bool, care: int) -> loading.ObjectCode:
     """The code of a program without tables, of whose inputs the caller passes the first ones."""
     with stage("scheduling loops"):
-        program, doubts = with_care(program, care)
+        program, doubts = with_care(closed_program(program), care)
         _observe(f"take care ({care})", program.roots)
         plan = loops_for(program, host(single))
     with stage("writing LLVM IR"):

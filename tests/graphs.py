@@ -140,7 +140,7 @@ def recurrence():
 def nested_recurrence():
     a, b, row = (g.placeholder(g.REAL, ()) for _ in range(3))
     [inner] = g.scan(g.integer(3), [(b, a)], [], [b * row / 2 + x(2)])
-    return g.scan(N, [(a, x(0))], [(row, X)], [inner, inner / a], reverse=True)[1]
+    return g.scan(N, [(a, x(0))], [(row, X)], [inner, inner / a], control=g.REVERSE)[1]
 
 
 @graph

@@ -4,6 +4,7 @@ A scalar with free indices is held as an array with one axis for each, in a fixe
 """
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -33,6 +34,7 @@ _ELEMENTWISE = {
     "select": np.where,
     "group": lambda a: a,
     "stop": lambda a: a,
+    **dict.fromkeys(["limit", "bisected"], lambda a, *_: a),
     "name": lambda a: a,
     "require": lambda _, a: a,
 }
@@ -145,7 +147,12 @@ def _scan(node, values, sizes):
         np.zeros([int(n) for n in evaluate(shape, {}, sizes)], g.NUMPY_DTYPES[dtype])
         for dtype, shape in g.result_types(node)[step.carries :]
     ]
-    for t in range(length)[:: -1 if step.reverse else 1]:
+    if step.control.size:
+        sizes, length = sizes | {step.control.size.size_name: int(length)}, 1
+    steps = itertools.count() if step.control.exits else range(length)[:: 1 - 2 * step.reverse]
+    for t in steps:
+        if step.control.exits and not carries[0]:
+            break
         given = dict(zip(step.inputs, [*carries, *(x[t] for x in xs), *constants]))
         outputs = evaluate(step.outputs, given, sizes)
         carries = outputs[: step.carries]

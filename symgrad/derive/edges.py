@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 
 from symgrad import graph as g
-from symgrad.derive.opaque import named_in
 from symgrad.derive.sweep import active_nodes
+from symgrad.derive.targets import named_in
 from symgrad.graph import Node, Op
 
 

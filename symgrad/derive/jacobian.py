@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
-from symgrad.derive.forward import transposed
-from symgrad.derive.reverse import axes_of
-from symgrad.derive.sweep import OverBudgetError, Sweep, Target
+from symgrad.derive.forward import active_scans, pushforward, transposed
+from symgrad.derive.reverse import axes_of, pullback
+from symgrad.derive.sweep import OverBudgetError, Sweep
+from symgrad.derive.targets import Target
 from symgrad.derive.terms import Term, as_arrays, restricted, rows_over, solution
 from symgrad.graph import Node, Op, Shape
-from symgrad.graph.cost import elements, points, work
+from symgrad.graph.cost import elements, guess, points, work
 from symgrad.rewrite.deltas import masked
 
 #: Takes the wanted entries from one array for each target, behind leading axes of the given shape.
 Pick: TypeAlias = Callable[[Sequence[Node], Shape], list[Node]]
+
+_CHEAP_COLUMNS, _FEW_COLUMNS = 4, 16
 
 
 def _terms(
@@ -43,15 +47,49 @@ def _reverse(
 def _forward(
     outputs: Sequence[Node], wrt: Sequence[Target], pick: Pick | None = None
 ) -> list[Node]:
-    def differentiate(pulled: list[Node], cotangents: list[Node]) -> list[Node]:
-        found = [_terms(column, cotangents) for column in (pick(pulled, ()) if pick else pulled)]
+    def differentiate(vjps: list[Node], cotangents: list[Node]) -> list[Node]:
+        found = [_terms(column, cotangents) for column in (pick(vjps, ()) if pick else vjps)]
         return [
             as_arrays(terms[ct], [*g.axes(ct.shape), *rows])[0]
             for ct in cotangents
             for rows, terms in found
         ]
 
-    return transposed(outputs, wrt, differentiate)
+    if not active_scans(outputs, wrt):
+        return transposed(outputs, wrt, differentiate)
+    blocks, width = _by_columns(outputs, wrt, pick)
+    if guess(width) <= _FEW_COLUMNS:
+        return blocks
+    # Only the terms of a sweep see that a column moves just one of many independent loops.
+    return min(blocks, transposed(outputs, wrt, differentiate), key=work)
+
+
+def _by_columns(
+    outputs: Sequence[Node], wrt: Sequence[Target], pick: Pick | None
+) -> tuple[list[Node], Node]:
+    """The blocks from a batch of tangents, which scans carry along; and the number of those."""
+    shapes = [tuple(map(g.extent, axes_of(target, outputs))) for target in wrt]
+    wholes = [g.placeholder(g.REAL, shape) for shape in shapes]
+    picked = pick(wholes, ()) if pick else wholes
+    starts = list(itertools.accumulate([g.volume(p.shape) for p in picked], initial=g.integer(0)))
+    width, column = starts.pop(), g.placeholder(g.INT, ())
+
+    def number(start: Node, part: Node, at: Sequence[Node]) -> Node:
+        return start + g.flat_position(at, part.shape)
+
+    units = [
+        g.build(p.shape, g.to_real(g.equal(column, number(start, p, g.axes(p.shape)))))
+        for start, p in zip(starts, picked)
+    ]
+    tangents = pushforward(outputs, wrt, pullback(picked, units, wholes))
+    blocks = []
+    for columns in g.batch(tangents, {column: g.tabulate([width], lambda k: k)}, width):
+        rows = g.axes(columns.shape[1:])
+        for start, part in zip(starts, picked):
+            own = g.axes(part.shape, len(rows))
+            entry = g.read(columns, [number(start, part, own), *rows])
+            blocks.append(g.build((*columns.shape[1:], *part.shape), entry))
+    return blocks, width
 
 
 def _cheaper(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
@@ -59,6 +97,8 @@ def _cheaper(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
     width = sum(points(axes_of(target, outputs)) for target in wrt)
     if height <= width:
         return _reverse(outputs, wrt)
+    if width <= _CHEAP_COLUMNS and active_scans(outputs, wrt):
+        return _forward(outputs, wrt)  # Whatever its work, reverse mode would store the steps.
     # Even a tall Jacobian is best by reverse mode if its rows stay apart, as in a fitted model.
     try:
         blocks = _reverse(outputs, wrt, budget=(3 + 3 * min(width, 50)) * len(g.walk(outputs)))

@@ -25,7 +25,7 @@ def one_lane(
     """
     step, (length, *operands) = node.step, node.args
     count, first_constant = step.carries, step.carries + step.xs
-    if any(k >= count and axis == 0 for k, axis in wanted):
+    if step.control.is_dynamic or any(k >= count and axis == 0 for k, axis in wanted):
         return None
     slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs]
     outputs = g.replace(step.outputs, dict(zip(step.inputs, slots)))
@@ -74,7 +74,7 @@ def one_lane(
             constants[slot] = stand_in(operands[k], along)
     nexts = [following[key] for key in keys[: len(carries)]] + ys
     nexts = [done.get(value, value) for value in nexts]
-    results = g.scan(length, carries, xs, g.replace(nexts, constants), step.reverse)
+    results = g.scan(length, carries, xs, g.replace(nexts, constants), step.control)
     stacked = iter(results[len(carries) :])
     return [results[keys.index(key)] if key[0] < count else next(stacked) for key in wanted]
 

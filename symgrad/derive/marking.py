@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
-from symgrad.derive.sweep import Target, active_nodes
+from symgrad.derive.sweep import active_nodes
+from symgrad.derive.targets import Target
 from symgrad.functions.table import apply
 from symgrad.graph import Node, Op
 

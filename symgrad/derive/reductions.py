@@ -41,7 +41,9 @@ def _others(factor: Node, over: Sequence[Node]) -> Node:
     product, row = g.placeholder(g.REAL, shape), g.placeholder(g.REAL, shape)
     step = [g.build(shape, g.element(product) * g.element(row)), product]
     before, after = (
-        g.scan(length, [(product, g.build(shape, g.ONE))], [(row, factors)], step, reverse)[1]
+        g.scan(
+            length, [(product, g.build(shape, g.ONE))], [(row, factors)], step, g.Control(reverse)
+        )[1]
         for reverse in (False, True)
     )
     return g.read(before, indices) * g.read(after, indices)

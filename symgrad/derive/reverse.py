@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
 from symgrad.derive.edges import Uses, edge_keys, named_apart
-from symgrad.derive.opaque import named_in, target_axes
-from symgrad.derive.sweep import Seeds, Sweep, Target
+from symgrad.derive.sweep import Seeds, Sweep
+from symgrad.derive.targets import Target, named_in, target_axes
 from symgrad.derive.terms import Term, as_arrays
 from symgrad.graph import Node
 

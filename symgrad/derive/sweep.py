@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
-from symgrad.derive import opaque, reductions
+from symgrad.derive import reductions
+from symgrad.derive.calls import through_call
+from symgrad.derive.scans import through_scan
+from symgrad.derive.targets import Target, named_in
 from symgrad.derive.terms import Contractor, Term, collected, merged, restricted, scaled, solution
 from symgrad.functions.slopes import slope
 from symgrad.graph import Node, Op
 
-#: A closed node, or the label of a name inside a scan.
-Target: TypeAlias = Node | str
 Seeds: TypeAlias = Iterable[tuple[Node, Sequence[Term]]]
 
 #: Beyond this many bands, a dense Jacobian's adjoint is cheaper as one dense term.
@@ -31,7 +32,7 @@ def active_nodes(order: Sequence[Node], targets: Iterable[Target]) -> set[Node]:
     for node in order:
         if node.dtype not in (g.REAL, g.TUPLE) or node.op is Op.STOP:
             continue
-        if not active.isdisjoint(node.args) or any(opaque.named_in(node, x) for x in labels):
+        if not active.isdisjoint(node.args) or any(named_in(node, x) for x in labels):
             active.add(node)
     return active
 
@@ -93,7 +94,7 @@ class Sweep:
             return
         if op is Op.BUILD:
             unused = [i for i in g.axes(node.shape) if i.op is Op.INDEX and i not in args[0].free]
-            for term in self._settled(node, terms):
+            for term in self._materialised(node, terms):
                 yield args[0], self.contractor.summed(term, unused) if unused else term
         elif op is Op.READ:
             yield from ((args[0], self.contractor.transposed(term, node)) for term in terms)
@@ -113,7 +114,7 @@ class Sweep:
             if local := reductions.slope(node) if node.op is Op.REDUCE else slope(node, k):
                 yield arg, *local
 
-    def _settled(self, array: Node, terms: Sequence[Term]) -> list[Term]:
+    def _materialised(self, array: Node, terms: Sequence[Term]) -> list[Term]:
         """An array's adjoint as few stored terms, so that they do not multiply on their way."""
         if array.args[0].op not in (Op.CHOOSE, Op.READ):
             banded = [t for t in terms if any(i.number < 0 for i in t.pins.free)]
@@ -144,10 +145,10 @@ class Sweep:
             return
         wanted = [arg in self.active for arg in node.args]
         if node.op is Op.CALL:
-            yield from opaque.through_call(node, adjoints, wanted, self.rows, self.contractor)
+            yield from through_call(node, adjoints, wanted, self.rows, self.contractor)
             return
-        labels = [x for x in self.targets if isinstance(x, str) and opaque.named_in(node, x)]
-        for target, term in opaque.through_scan(node, adjoints, wanted, labels, self.rows, _inner):
+        labels = [x for x in self.targets if isinstance(x, str) and named_in(node, x)]
+        for target, term in through_scan(node, adjoints, wanted, labels, self.rows, _inner):
             if isinstance(target, str):
                 self.found[target].append(term)
             else:

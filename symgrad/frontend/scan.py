@@ -1,4 +1,4 @@
-"""A loop whose step is traced once."""
+"""Loops whose step is traced once."""
 
 from __future__ import annotations
 
@@ -58,6 +58,10 @@ class _Trace(NamedTuple):
     following: _Parts
     ys: _Parts
 
+    @property
+    def leading(self) -> list[Leading]:
+        return [Leading(frozenset([mark])) for mark in self.marks]
+
 
 @in_default_mode
 def scan(
@@ -75,7 +79,9 @@ def scan(
     """
     if not callable(step):
         raise InputError("sg.scan takes the step first: sg.scan(step, init, xs).")
-    _check_arity(step)
+    _check_arity(
+        step, "The step of sg.scan is called as step(carry, x)", "Without xs, x is None.", 2
+    )
     start, rows = _Parts.of(init), _Parts.of(xs)
     for value in rows.values:
         tie(value, "the xs of sg.scan")
@@ -83,43 +89,104 @@ def scan(
     count = _count(rows.nodes, length, fit)
     row_slots = [g.placeholder(a.dtype, a.shape[1:]) for a in rows.nodes]
 
-    def settle(kinds: Sequence[g.DType]) -> _Trace:
-        # A carry that starts as 0 and has reals added is real. Each round widens at least one.
-        while True:
-            slots = [g.placeholder(dtype, a.shape) for dtype, a in zip(kinds, start.nodes)]
-            trace = _run(step, start, slots, rows.filled(row_slots))
-            wider = [max(d, new.dtype, key=_WIDTH) for d, new in zip(kinds, trace.following.nodes)]
-            if wider == list(kinds):
-                return trace
-            kinds = wider
-
-    trace = settle([a.dtype for a in start.nodes])
-    written = [type(leaf) is int for leaf in flatten(init)[0] if leaf is not None]
-    growing = [is_int and _grows(trace, k) for k, is_int in enumerate(written)]
-    if any(growing):
-        # A Python int cannot overflow, so one that may is real, unless it has to be an index.
-        with contextlib.suppress(Error):
-            trace = settle([g.REAL if grows else s.dtype for s, grows in zip(trace.slots, growing)])
-
-    carries = [
-        (slot, _resized(a, a.shape, slot.dtype)) for slot, a in zip(trace.slots, start.nodes)
-    ]
-    following = [
-        _conformed(new, slot, fit) for new, slot in zip(trace.following.nodes, trace.slots)
-    ]
+    loop = _Loop("sg.scan", step, init, start, rows.filled(row_slots), fit)
     sources = [_resized(a, (count, *a.shape[1:]), a.dtype) for a in rows.nodes]
-    done = g.scan(count, carries, list(zip(row_slots, sources)), following + trace.ys.nodes)
-    done = [fit.checked(result) for result in done]
-    last, stacked = _leading_axes(start, trace)
-    results = (
-        trace.following.filled(done[: len(carries)], last),
-        trace.ys.filled(done[len(carries) :], stacked),
+    outputs = loop.following + loop.trace.ys.nodes
+    return loop.results(g.scan(count, loop.carries, list(zip(row_slots, sources)), outputs))
+
+
+@in_default_mode
+def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+    """The last carry of `carry = step(carry)`, repeated for as long as `condition(carry)` holds.
+
+    The carry is as in `scan`. A loop that converges has the derivatives of its limit.
+
+    >>> def root(a):
+    ...     return sg.while_loop(lambda x: abs(x * x - a) > 1e-12, lambda x: (x + a / x) / 2, 1.0)
+    >>> sg.trace(root).value_and_grad()(1.0)
+    (1.0, 0.5)
+    """
+    if not (callable(condition) and callable(step)):
+        raise InputError(
+            "sg.while_loop takes two functions first: while_loop(condition, step, init)."
+        )
+    for name, function in ("condition", condition), ("step", step):
+        called = f"The {name} of sg.while_loop is called as {name}(carry)"
+        _check_arity(function, called, "Several values are one tuple.", 1)
+
+    def both(carry: Any, _: None) -> tuple[Any, Any]:
+        return step(carry), None
+
+    loop = _Loop("sg.while_loop", both, init, _Parts.of(init), None, Fit("sg.while_loop"))
+    slots = loop.trace.slots
+    with limits.inside_scan():
+        answer = condition(loop.start.filled(slots, loop.trace.leading))
+    tie(answer, "the condition of sg.while_loop")
+    test = as_node(released(answer)) if answer is not None else None
+    if test is None or test.dtype != g.BOOL or g.fixed(g.volume(test.shape)) != 1:
+        found = "None" if test is None else f"{test.dtype} of shape {g.shape_text(test.shape)}"
+        raise ShapeError(
+            f"The condition of sg.while_loop must return one Boolean, but returns {found}. "
+            "Compare with < or >, and join many with np.any or np.all."
+        )
+    test = g.element(test)
+    # The condition is asked of what a step has just made, as Python would.
+    [first], [go_on] = (
+        g.replace([test], dict(zip(slots, values)))
+        for values in ([value for _, value in loop.carries], loop.following)
     )
-    met_double = dtypes.Operands([*start.values, *trace.following.values]).met_double
-    for a in flatten(results)[0]:
-        if a is not None:
-            a._met_double |= met_double
-    return results
+    if first is go_on is g.TRUE:
+        raise InputError("The condition of sg.while_loop is always true, so it would never end.")
+    return loop.results(g.while_loop(first, loop.carries, go_on, loop.following))[0]
+
+
+class _Loop:
+    """A step, traced with the dtypes that its carries keep."""
+
+    def __init__(self, name: str, step: Any, init: Any, start: _Parts, x: Any, fit: Fit) -> None:
+        self.start, self.fit = start, fit
+
+        def traced(kinds: Sequence[g.DType]) -> _Trace:
+            # A carry that starts as 0 and has reals added is real. Each round widens at least one.
+            while True:
+                slots = [g.placeholder(dtype, a.shape) for dtype, a in zip(kinds, start.nodes)]
+                trace = _run(name, step, start, slots, x)
+                pairs = zip(kinds, trace.following.nodes)
+                wider = [max(dtype, new.dtype, key=_WIDTH) for dtype, new in pairs]
+                if wider == list(kinds):
+                    return trace
+                kinds = wider
+
+        trace = traced([a.dtype for a in start.nodes])
+        written = [type(leaf) is int for leaf in flatten(init)[0] if leaf is not None]
+        growing = [is_int and _grows(trace, k) for k, is_int in enumerate(written)]
+        if any(growing):
+            # A Python int cannot overflow, so one that may is real, unless it has to be an index.
+            with contextlib.suppress(Error):
+                trace = traced([g.REAL if y else s.dtype for s, y in zip(trace.slots, growing)])
+        self.trace = trace
+        self.carries = [
+            (slot, _resized(a, a.shape, slot.dtype)) for slot, a in zip(trace.slots, start.nodes)
+        ]
+        self.following = [
+            _conformed(name, new, slot, fit)
+            for new, slot in zip(trace.following.nodes, trace.slots)
+        ]
+
+    def results(self, nodes: Sequence[Node]) -> tuple[Any, Any]:
+        """The last carry and the `ys`, as the user nests them."""
+        trace, count = self.trace, len(self.carries)
+        nodes = [self.fit.checked(node) for node in nodes]
+        last, stacked = _leading_axes(self.start, trace)
+        results = (
+            trace.following.filled(nodes[:count], last),
+            trace.ys.filled(nodes[count:], stacked),
+        )
+        met_double = dtypes.Operands([*self.start.values, *trace.following.values]).met_double
+        for a in flatten(results)[0]:
+            if a is not None:
+                a._met_double |= met_double
+        return results
 
 
 def _leading_axes(start: _Parts, trace: _Trace) -> tuple[list[Leading | None], ...]:
@@ -147,18 +214,15 @@ def _leading_axes(start: _Parts, trace: _Trace) -> tuple[list[Leading | None], .
     return list(map(leading, trace.following.values)), stacked
 
 
-def _check_arity(step: Callable[..., Any]) -> None:
+def _check_arity(step: Callable[..., Any], called: str, hint: str, count: int) -> None:
     try:
         signature = inspect.signature(step, follow_wrapped=False)
     except (TypeError, ValueError):
         return
     try:
-        signature.bind(None, None)
+        signature.bind(*[None] * count)
     except TypeError:
-        raise InputError(
-            f"The step of sg.scan is called as step(carry, x), but takes {signature}. "
-            "Without xs, x is None."
-        ) from None
+        raise InputError(f"{called}, but takes {signature}. {hint}") from None
 
 
 def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
@@ -176,7 +240,7 @@ def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
 
 
 @aliasing.watching()
-def _run(step: Any, start: _Parts, slots: list[Node], x: Any) -> _Trace:
+def _run(name: str, step: Any, start: _Parts, slots: list[Node], x: Any) -> _Trace:
     marks = [Unshaped() for _ in slots]
     with limits.inside_scan():
         result = step(start.filled(slots, [Leading(frozenset([mark])) for mark in marks]), x)
@@ -187,7 +251,7 @@ def _run(step: Any, start: _Parts, slots: list[Node], x: Any) -> _Trace:
     leaves = leaves_like(start.tree, result[0])
     if leaves is None or [leaf is not None for leaf in leaves] != start.present:
         raise ShapeError(
-            f"The step of sg.scan returned the carry {tree_text(flatten(result[0])[1])}, but it "
+            f"The step of {name} returned the carry {tree_text(flatten(result[0])[1])}, but it "
             f"must be built like init, {tree_text(start.tree)}. A list is one array, and a tuple "
             "is several."
         )
@@ -216,10 +280,10 @@ def _resized(value: Node, shape: g.Shape, dtype: g.DType) -> Node:
     return g.tabulate(shape, lambda *at: g.convert(g.read(value, at), dtype))
 
 
-def _conformed(new: Node, slot: Node, outer: Fit) -> Node:
+def _conformed(name: str, new: Node, slot: Node, outer: Fit) -> Node:
     """The next carry, with the dtype and shape of the one before."""
     message = (
-        f"The carry of sg.scan must keep its shape, but the step turns {g.shape_text(slot.shape)} "
+        f"The carry of {name} must keep its shape, but the step turns {g.shape_text(slot.shape)} "
         f"into {g.shape_text(new.shape)}. Start from an init of the full shape, and return what "
         "grows as y."
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import ArgumentIndexError
 
 from symgrad import graph as g
-from symgrad.base.errors import UnsupportedError
+from symgrad.base.errors import DerivativeError, UnsupportedError
 from symgrad.functions import FUNCTIONS, ScalarFunction, make, row_of
 from symgrad.functions.forms import read_form
 from symgrad.functions.table import Missing, Slope
@@ -39,6 +40,17 @@ def slope(node: Node, k: int) -> tuple[Node, Node] | None:
         # Both slopes share one reciprocal, and neither squares the divisor, which could overflow.
         reciprocal = g.div(g.ONE, args[1])
         return g.TRUE, g.neg(g.mul(node, reciprocal)) if k else reciprocal
+    if op is Op.LIMIT:
+        verdict = args[2]
+        return [(verdict <= 0, g.ONE), (verdict > 0, g.ONE), None, (verdict < 0, g.real(math.nan))][
+            k
+        ]
+    if op is Op.BISECTED:
+        raise DerivativeError(
+            "This loop closes in on its answer by comparisons alone, as bisection does, so its "
+            "steps say nothing of how the answer moves. Wrap its result in sg.stop_gradient, and "
+            "start a loop of Newton's method from there: that has the derivatives of the root."
+        )
     if op is Op.POWI:
         return g.TRUE, g.mul(_real(node.exponent), g.powi(args[0], node.exponent - 1))
     row = row_of(node)

@@ -60,16 +60,25 @@ from symgrad.graph.integers import (
 from symgrad.graph.logic import all_of, any_of, boolean, conjuncts, negate
 from symgrad.graph.node import Node, Operand, Shape, dependents, intern, rebuild, walk
 from symgrad.graph.opaque import (
+    FORWARD,
+    REVERSE,
+    Control,
+    OpenScan,
     Site,
     Step,
     call,
+    is_dynamic_size,
+    opened,
     placeholder,
     result_types,
     results,
     scan,
     scan_of,
+    size_for,
     sizes_in,
+    step_count,
     walk_steps,
+    while_loop,
 )
 from symgrad.graph.ops import BOOL, INT, REAL, TUPLE, DType, Level, Op, Operation
 from symgrad.graph.overflow import FARTHEST_SIZE, as_atom, imax, imin, may_overflow, sides

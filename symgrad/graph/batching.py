@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from symgrad.graph.arrays import array_over, axes, build, read, substitute, tabulate, variable
 from symgrad.graph.integers import index
 from symgrad.graph.node import Node, dependents, rebuild, walk
-from symgrad.graph.opaque import Step, call, scan_of
+from symgrad.graph.opaque import Step, call, placeholder, scan, scan_of
 from symgrad.graph.ops import Op
 from symgrad.graph.scalar import name
 
@@ -87,6 +87,13 @@ def _swap(array: Node) -> Node:
     return tabulate((b, a, *rest), lambda j, i, *at: read(array, (i, j, *at)))
 
 
+def _row_by_row(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
+    """Each row takes its own number of steps, and costs only those."""
+    args = [placeholder(a.dtype, a.shape) if new else a for a, new in zip(node.args, mapped)]
+    xs = [(slot, new) for slot, new in zip(args, mapped) if new]
+    return list(scan(length, [], xs, scan_of(node.step, args[0], args[1:])))
+
+
 def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
     """One loop over the steps, each for the whole batch: the batch is what vectorises."""
     step = node.step
@@ -98,6 +105,8 @@ def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node 
         if more <= varying:
             break
         varying |= more
+    if mapped[0] or (step.control.exits and step.inputs[0] in varying):
+        return _row_by_row(node, mapped, length)
 
     inputs = [
         variable(slot.identity, slot.dtype, (length, *slot.shape)) if slot in varying else slot
@@ -114,7 +123,7 @@ def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node 
         value = new or (repeated(old, length) if slot in varying else old)
         operands.append(_swap(value) if new and 0 <= k - step.carries < step.xs else value)
     outputs = tuple([new or old for new, old in zip(rows, step.outputs)])
-    wide = Step(tuple(inputs), outputs, step.carries, step.xs, step.reverse)
+    wide = Step(tuple(inputs), outputs, step.carries, step.xs, step.control)
     done = scan_of(wide, node.args[0], operands)
     return [
         # A result that is the same for the whole batch must still come from the new scan.

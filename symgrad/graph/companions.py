@@ -94,19 +94,19 @@ class Accompanying(ABC):
                 break
             paired |= found
 
-        def laid_out(pairs: Sequence[Pair], span: range, kept: set[int]) -> list[Node]:
-            return [node for k in span for node in pairs[k][: 1 + (k in kept)]]
+        def laid_out(span: range, kept: set[int]) -> list[tuple[int, int]]:
+            """The values first, since a loop may need its first carries where they are."""
+            return [(k, 0) for k in span] + [(k, 1) for k in span if k in kept]
 
         carries, xs = (
-            list(zip(laid_out(slots, span, paired), laid_out(operands, span, paired)))
+            [(slots[k][side], operands[k][side]) for k, side in laid_out(span, paired)]
             for span in (range(count), range(count, varying))
         )
-        kept = {
-            k for k, out in enumerate(outputs) if (k in paired if k < count else self.has_own(out))
-        }
-        rows = laid_out(outputs, range(len(outputs)), kept)
-        new = iter(scan(node.args[0], carries, xs, rows, step.reverse))
+        stacked = {k for k, out in enumerate(outputs) if self.has_own(out)}
+        keys = laid_out(range(count), paired) + laid_out(range(count, len(outputs)), stacked)
+        rows = [outputs[k][side] for k, side in keys]
+        new = dict(zip(keys, scan(args[0].value, carries, xs, rows, step.control)))
         return [
-            Pair(next(new), next(new)) if k in kept else self.alone(next(new))
+            Pair(new[k, 0], new[k, 1]) if (k, 1) in new else self.alone(new[k, 0])
             for k in range(len(outputs))
         ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from symgrad.graph.integers import terms
 from symgrad.graph.node import Node, walk
+from symgrad.graph.opaque import step_count
 from symgrad.graph.ops import REAL, Op
 
 #: What a named size is taken to be, for want of anything better.
@@ -91,7 +92,9 @@ def work(roots: Sequence[Node]) -> int:
     total = 0
     for node in walk(roots):
         if node.op is Op.SCAN:
-            total += guess(node.args[0]) * work(node.step.outputs)
+            total += (TYPICAL_SIZE if node.step.control.exits else guess(step_count(node))) * work(
+                node.step.outputs
+            )
         elif node.op is Op.CALL:
             total += 10 * sum(elements(arg) for arg in node.args)
         elif node.dtype == REAL and node.op not in (Op.CONST, Op.INPUT, Op.DATA, Op.READ, Op.BUILD):

@@ -57,6 +57,9 @@ def node_text(node: Node, of: Callable[[Node], str]) -> str:
     if op is Op.REDUCE:
         ranges = ", ".join(f"{of(i)} < {of(i.args[0])}" for i in node.args[1:])
         return f"{attr}[{ranges}]({args[0]})"
+    if op is Op.SCAN and attr.control.is_dynamic:
+        kind = "while" if attr.control.exits else f"with<{attr.control.size}>"
+        return f"{kind}({', '.join(args)})"
     label = getattr(attr, "name", attr if isinstance(attr, str | int) else None)
     return f"{op}{'' if label is None else f'<{label}>'}({', '.join(args)})"
 

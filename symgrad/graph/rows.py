@@ -9,8 +9,9 @@ import sympy as sp
 
 from symgrad.base.errors import UnsupportedError
 from symgrad.graph.arrays import data
+from symgrad.graph.integers import size
 from symgrad.graph.node import Node, intern, walk
-from symgrad.graph.opaque import Site, Step
+from symgrad.graph.opaque import Control, Site, Step
 from symgrad.graph.ops import BY_NAME, REAL, DType, Op, Operation
 from symgrad.graph.program import Diagnostic
 
@@ -48,13 +49,10 @@ class RowWriter:
             is_ratio = isinstance(exact, sp.Rational)
             return text, (int(exact.p), int(exact.q)) if is_ratio else self._foreign(exact)
         if op is Op.SCAN:
-            return (
-                self.add(attr.inputs),
-                self.add(attr.outputs),
-                attr.carries,
-                attr.xs,
-                attr.reverse,
-            )
+            reverse, exits, size, guarded = attr.control
+            assert not guarded, "only a kernel has guards, and it is told apart without them"
+            row = self.add(attr.inputs), self.add(attr.outputs), attr.carries, attr.xs, reverse
+            return (*row, exits, size and size.size_name) if attr.control.is_dynamic else row
         if op is Op.CALL:
             return self._foreign(attr.routine), attr.rank, attr.leading
         if op is Op.DATA:
@@ -87,7 +85,10 @@ def read_rows(
             attr = text, sp.Rational(*exact) if isinstance(exact, tuple) else foreign(exact)
         elif op is Op.SCAN:
             inputs, outputs = (tuple([nodes[k] for k in own]) for own in attr[:2])
-            attr = Step(inputs, outputs, *attr[2:])
+            carries, xs, reverse, exits, bound = list[Any]([*attr[2:], False, None])[:5]
+            attr = Step(
+                inputs, outputs, carries, xs, Control(reverse, exits, bound and size(bound))
+            )
         elif op is Op.CALL:
             attr = Site(foreign(attr[0]), *attr[1:])
         elif op is Op.REQUIRE:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symgrad.graph.arrays import Table, axes
-from symgrad.graph.node import Node
+from symgrad.graph.node import Node, walk
 from symgrad.graph.opaque import Site, Step, result_types, walk_steps
 from symgrad.graph.ops import BOOL, INT, REAL, TUPLE, Level, Op, Operation
 from symgrad.graph.printing import brief
@@ -119,5 +119,11 @@ def _scan_faults(step: Step, length: Node, *operands: Node) -> Iterator[str]:
     for slot, following in zip(step.inputs[: step.carries], step.outputs):
         if (slot.dtype, len(slot.shape)) != (following.dtype, len(following.shape)):
             yield "changes the type of a carry"
-    if any(output.free for output in step.outputs):
-        yield "has a step with free indices"
+    is_counted = [slot.dtype for slot in step.inputs[: min(step.carries, 2)]] == [BOOL, INT]
+    if step.control.exits and (step.xs or len(step.outputs) > step.carries or not is_counted):
+        yield "is a while with rows, or without its condition and count"
+    if step.control.size in walk([n for a in (*operands, *step.outputs) for n in a.shape]):
+        yield "has its size outside its step"
+    used = {node for node in walk(step.outputs) if node.op is Op.INPUT or node in step.outputs}
+    if any(node.free or (node.op is Op.INPUT and node not in step.inputs) for node in used):
+        yield "has a step that is not closed"

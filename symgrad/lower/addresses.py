@@ -9,15 +9,8 @@ from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
 from symgrad.lower.computations import Write
-from symgrad.lower.loops import Buffer, Store
+from symgrad.lower.loops import BLOCK, Buffer, Store
 from symgrad.lower.vectors import Layouts
-
-#: The extent of an index whose limits are its loop's business.
-UNBOUNDED = g.integer(2**40)
-#: The chunk, the thread, and the first row of the block. They are numbered above any nest's loops.
-CHUNK, WORKER, BLOCK = (g.index(number, UNBOUNDED) for number in (100, 101, 102))
-#: The step of the chunk.
-STEP = g.index(105, UNBOUNDED)
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class _Cutter:
         return g.read(array, indices)
 
     def _opaque(self, node: Node, new: Node) -> None:
-        first = 1 if node.op is Op.SCAN else node.site.rank
+        first = node.site.rank if node.op is Op.CALL else int(not node.step.control.size)
         operands = []
         for operand in new.args[first:]:
             if operand.op is not Op.INPUT:

@@ -11,9 +11,23 @@ from __future__ import annotations
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
-from symgrad.lower.addresses import BLOCK, CHUNK, UNBOUNDED, WORKER
 from symgrad.lower.computations import Arrays
-from symgrad.lower.loops import Buffer, Loop, Nest, Statement, Store, least, most, quotient
+from symgrad.lower.loops import (
+    BLOCK,
+    CHUNK,
+    LEFT,
+    PIECE,
+    UNBOUNDED,
+    WORKER,
+    Buffer,
+    Loop,
+    Nest,
+    Statement,
+    Store,
+    least,
+    most,
+    quotient,
+)
 from symgrad.lower.machine import Machine
 from symgrad.lower.tiles import jammed
 
@@ -27,7 +41,6 @@ _MOST_PARTS = 16
 
 _ZERO = g.integer(0)
 _I, _J, _K = g.axes([UNBOUNDED] * 3)
-_PIECE, _LEFT = g.axes([UNBOUNDED] * 2, 103)
 
 
 def _ceiling(a: Node, b: Node | int) -> Node:
@@ -59,12 +72,12 @@ def product_loops(
         start, stop = (unit * quotient(k * units, count) for k in (number, number + 1))
         return start, least(stop, length)
 
-    part, rest = quotient(_PIECE, bands * groups), quotient(_PIECE, groups)
+    part, rest = quotient(PIECE, bands * groups), quotient(PIECE, groups)
     rows = Loop(_I, *portion(rest - part * bands, bands, height, _TILE_ROWS))
-    columns = Loop(_LEFT, *portion(_PIECE - rest * groups, groups, width, lanes), g.integer(lanes))
+    columns = Loop(LEFT, *portion(PIECE - rest * groups, groups, width, lanes), g.integer(lanes))
     first, last = portion(part, parts, depth, _SLAB)
     sums = Loop(_K, BLOCK, least(BLOCK + _SLAB, last))
-    across = Loop(_J, _ZERO, least(width - _LEFT, lanes))
+    across = Loop(_J, _ZERO, least(width - LEFT, lanes))
 
     def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
         """A nest that copies a slab to memory of this thread's own, and a load from there."""
@@ -80,12 +93,12 @@ def product_loops(
         # Down the columns of a large array, every load would miss the cache.
         copy, left = copied(ir.load(a, _K * height + _I), rows, _ROWS + 16)
         before.append(copy)
-    in_b = (_LEFT + _J) * depth + _K if transposed[1] else _K * width + _LEFT + _J
+    in_b = (LEFT + _J) * depth + _K if transposed[1] else _K * width + LEFT + _J
     copy, right = copied(ir.load(b, in_b), across, lanes)
 
     others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).identity
     total = arrays.new("view", g.REAL, c.shape).identity
-    in_c = _I * width + _LEFT + _J
+    in_c = _I * width + LEFT + _J
     add = Store(total, in_c, left * right, "sum", resumes=first < BLOCK)
     whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)
     tiles = jammed(whole, rows, _TILE_ROWS)
@@ -95,7 +108,7 @@ def product_loops(
         ir.View(total, others, g.select(part > 0, (part - 1) * c.size, -1), c),
         ir.For(slabs, (*before, ir.For(columns, (copy, tiles)))),
     )
-    chunk = ir.For(Loop(_PIECE, CHUNK * share, least(CHUNK * share + share, pieces)), piece)
+    chunk = ir.For(Loop(PIECE, CHUNK * share, least(CHUNK * share + share, pieces)), piece)
 
     gather = Store(c, _I, ir.load(others, _J * c.size + _I), "sum")
     loops = Loop(_I, _ZERO, g.select(parts > 1, c.size, 0)), Loop(_J, _ZERO, parts - 1)

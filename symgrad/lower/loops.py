@@ -1,15 +1,6 @@
 """The loop language: what every emitter reads.
 
-Expressions are graph nodes without arrays or reductions. Beside arithmetic, conditions and the
-primitives of `functions.mathlib.expand`, they may hold:
-
-| op | args | meaning |
-| --- | --- | --- |
-| load | address, guard | an element of the `Buffer` in attr; 0, unread, where the guard fails |
-| least, most | two integers | the smaller, the larger |
-| quotient | two integers | `a // b`, for a >= 0 and b > 0 |
-| rare | condition | the condition, which seldom holds |
-| workers | | how many threads this call may use |
+Expressions are graph nodes without arrays or reductions: see `Level.LOWERED` in `graph.ops`.
 
 A nest never loads from a buffer that it stores to. Within one pass through a list of statements, a
 buffer is complete before it is first loaded, except that a scan updates its carries last.
@@ -37,6 +28,12 @@ class Buffer:
     @property
     def size(self) -> Node:
         return g.volume(self.shape)
+
+    @property
+    def bound_by(self) -> Node | None:
+        """The innermost of the sizes in its shape that only data decides."""
+        sizes = filter(g.is_dynamic_size, g.walk(self.shape))
+        return min(sizes, key=lambda size: int(size.size_name[1:]), default=None)
 
     @property
     def name(self) -> str:
@@ -100,6 +97,16 @@ class For:
     body: tuple[Statement, ...]
     #: For a scan, the work of one step.
     work: Node | None = None
+    #: It ends before a pass in which this holds.
+    until: Node = g.FALSE
+
+    @property
+    def own_scratch(self) -> list[Buffer]:
+        """If its index is a size, which takes one value: the buffers that each run has to make."""
+        if self.loop.index.op is not Op.SIZE:
+            return []
+        used = used_buffers(self.body)
+        return [b for b in used if b.role == "scratch" and b.bound_by is self.loop.index]
 
 
 @dataclass(frozen=True)
@@ -155,11 +162,16 @@ class Schedule:
     inputs: list[Buffer | None]
     outputs: list[Buffer]
     body: list[Statement] = field(default_factory=list)
-    #: Every size of a scratch buffer is known on entry.
+    #: Those whose size is known on entry. For the others see `For.own_scratch`.
     scratch: list[Buffer] = field(default_factory=list)
     work: Node = g.integer(0)  # noqa: RUF009
 
 
+#: The extent of an index whose limits are its loop's business.
+UNBOUNDED = g.integer(2**40)
+# The indices that lowering adds, numbered above those of any nest: a thread's chunk and its step,
+# the thread, the first row of a block, a product's piece and left edge, and a scan's step.
+CHUNK, WORKER, BLOCK, PIECE, LEFT, STEP, FIRST_COUNTER = g.axes([UNBOUNDED] * 7, 100)
 WORKERS = g.intern(Op.WORKERS, (), None, g.INT)
 
 
@@ -215,7 +227,7 @@ def expressions(statement: Statement) -> list[Node]:
             limits = [node for loop in loops for node in (loop.start, loop.stop)]
             return limits + [n for s in stores for n in (*s.formulas, s.resumes)]
         case For(loop):
-            return [loop.start, loop.stop, loop.step]
+            return [loop.start, loop.stop, loop.step, statement.until]
         case Parallel():
             return [statement.count, statement.steps]
         case View():

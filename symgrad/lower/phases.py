@@ -10,11 +10,24 @@ from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
 from symgrad.lower import loops as ir
-from symgrad.lower.addresses import BLOCK, CHUNK, STEP, UNBOUNDED, WORKER, Addresses, Place
+from symgrad.lower.addresses import Addresses, Place
 from symgrad.lower.bounding import bounded
 from symgrad.lower.computations import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
-from symgrad.lower.loops import Loop, Nest, Statement, Store, least, most, quotient
+from symgrad.lower.loops import (
+    BLOCK,
+    CHUNK,
+    STEP,
+    UNBOUNDED,
+    WORKER,
+    Loop,
+    Nest,
+    Statement,
+    Store,
+    least,
+    most,
+    quotient,
+)
 from symgrad.lower.machine import Machine
 from symgrad.lower.tiles import tiled
 from symgrad.lower.vectors import Fused

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
-from symgrad.lower.addresses import UNBOUNDED
 from symgrad.lower.computations import Arrays
-from symgrad.lower.loops import Loop, Statement
+from symgrad.lower.loops import UNBOUNDED, Loop, Statement
+from symgrad.rewrite.changes import Place, changed_carries, filled, inline_changes, is_small, part
 from symgrad.rewrite.simplify import summands
 
-#: A carry up to this size is copied at each step, which lets it stay in registers.
-_SMALL_CARRY = 64
+#: What a number of steps that data decides counts as, in an estimate of work.
+_SOME_STEPS = g.integer(16)
 
 
 class Lowering(Protocol):
@@ -40,54 +40,142 @@ def lower_scan(
     lowering: Lowering, node: Node, results: Sequence[Node]
 ) -> tuple[list[Statement], Node]:
     """The statements of a scan whose operands and results are arrays, and their work."""
-    step, (length, *operands) = node.step, node.args
-    arrays, count = lowering.arrays, step.carries
-    counter = g.index(200 + lowering.depth, UNBOUNDED)
-    before: list[Statement] = []
-    inside: list[Statement] = []
-    after: list[Statement] = []
+    return _Scan(lowering, node, results).statements()
 
-    def row(base: Node, position: Node, into: list[Statement]) -> Node:
-        part = arrays.new("view", base.dtype, base.shape[1:])
-        into.append(ir.View(part.identity, base.identity, position * part.identity.size))
-        return part
 
-    def copy(sources: Sequence[Node], targets: Sequence[Node]) -> list[Statement]:
-        moved = {target: source for source, target in zip(sources, targets) if source is not target}
-        return lowering.statements(list(moved.values()), list(moved))[0] if moved else []
+class _Scan:
+    def __init__(self, lowering: Lowering, node: Node, results: Sequence[Node]) -> None:
+        self.lowering, self.arrays, self.node, self.results = (
+            lowering,
+            lowering.arrays,
+            node,
+            results,
+        )
+        self.step, self.length = node.step, g.step_count(node)
+        self.counter = g.index(ir.FIRST_COUNTER.number + lowering.depth, UNBOUNDED)
+        if self.step.control.size:
+            self.counter = g.integer(0)
+        #: Around the loop, and around the step.
+        self.before: list[Statement] = []
+        self.after: list[Statement] = []
+        self.opening: list[Statement] = []
+        self.closing: list[Statement] = []
+        #: Each buffer that the step fills, with its formula in the step's inputs.
+        self.written: dict[Node, Node] = {}
+        self.totals: list[Node] = []
+        self.in_place = changed_carries(self.step.inputs[: self.step.carries], self.step.outputs)
 
-    # A small carry is copied back after each step. A large one that is only added to stays where
-    # it is. Any other has two halves that swap.
-    carries, small, totals, outputs = [], [], [], list(step.outputs)
-    for k, result in enumerate(results[:count]):
-        if (g.fixed(result.identity.size) or _SMALL_CARRY + 1) <= _SMALL_CARRY:
-            own, new = (arrays.new("scratch", result.dtype, result.shape) for _ in range(2))
-            carries.append(_Carry(own, own, new, own))
-            small.append(carries[-1])
-        elif increment := _increment(step, k):
-            carries.append(_Carry(result, result, result, result))
-            totals.append(result)
-            outputs[k] = increment
+    def statements(self) -> tuple[list[Statement], Node]:
+        step, (first, *operands), count = self.step, self.node.args, self.step.carries
+        carries: list[_Carry] = []
+        for k in range(count):
+            taken = self.length
+            if 0 < step.control.own_carries <= k:
+                last = _value(carries[step.control.own_carries - 1].last)
+                taken = last if step.control.exits else g.select(last, self.length, 0)
+            carries.append(self._carry(k, taken))
+        at = self.length - 1 - self.counter if step.reverse else self.counter
+        xs = [self._row(x, at, self.opening) for x in operands[count : count + step.xs]]
+        for ys, output in zip(self.results[count:], step.outputs[count:]):
+            self.written[self._row(ys, at, self.opening)] = output
+        inputs = [*(carry.current for carry in carries), *xs, *operands[count + step.xs :]]
+
+        roots = g.replace(list(self.written.values()), dict(zip(step.inputs, inputs)))
+        self.lowering.depth += 1
+        body, work = self.lowering.statements(
+            inline_changes(roots) if self.in_place else roots,
+            list(self.written),
+            totals=self.totals,
+        )
+        self.lowering.depth -= 1
+        body += self.closing
+        body += self._copy([c.following for c in carries], [c.current for c in carries], is_small)
+        self.before += self._copy(operands[:count], [carry.first for carry in carries])
+        self.after += self._copy([carry.last for carry in carries], self.results[:count])
+
+        loop, steps = Loop(self.counter, g.integer(0), self.length), self.length
+        until = ~_value(carries[0].current) if step.control.own_carries else g.FALSE
+        if step.control.guarded:
+            self.after += [_cleared(ys, until) for ys in self.results[count:]]
+        if step.control.exits:
+            loop, steps = Loop(self.counter, g.integer(0), UNBOUNDED), _SOME_STEPS
+        elif size := step.control.size:
+            value = _value(first)
+            loop, [work] = Loop(size, value, value + 1), g.replace([work], {size: _SOME_STEPS})
+        whole = ir.For(loop, (*self.opening, *body), work, until)
+        # Steps wait for each other, so their operations cost several times a vector's.
+        return [*self.before, whole, *self.after], steps * (work + 4) * 4
+
+    def _carry(self, k: int, steps: Node) -> _Carry:
+        """A small one is copied back after each step. A large one stays where it is, if it is only
+        added to or changed in a few places. Any other has two halves that swap."""
+        result, following = self.results[k], self.step.outputs[k]
+        if is_small(result):
+            own, new = self._like(result), self._like(result)
+            self.written[new] = following
+            return _Carry(own, own, new, own)
+        if increment := _increment(self.step, k):
+            self.totals.append(result)
+            self.written[result] = increment
+        elif k in self.in_place:
+            self.closing += [self._change(result, following, place) for place in self.in_place[k]]
         else:
-            pair = arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
-            first, last = row(pair, g.integer(0), before), row(pair, length % 2, after)
-            halves = row(pair, counter % 2, inside), row(pair, 1 - counter % 2, inside)
-            carries.append(_Carry(first, *halves, last))
-    at = length - 1 - counter if step.reverse else counter
-    xs = [row(x, at, inside) for x in operands[count : count + step.xs]]
-    ys = [row(y, at, inside) for y in results[count:]]
-    inputs = [*(carry.current for carry in carries), *xs, *operands[count + step.xs :]]
+            pair = self.arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
+            turn = self.counter % 2
+            current, new = (
+                self._row(pair, turn, self.opening),
+                self._row(pair, 1 - turn, self.opening),
+            )
+            self.written[new] = following
+            first = self._row(pair, g.integer(0), self.before)
+            return _Carry(first, current, new, self._row(pair, steps % 2, self.after))
+        return _Carry(result, result, result, result)
 
-    lowering.depth += 1
-    roots = g.replace(outputs, dict(zip(step.inputs, inputs)))
-    body, work = lowering.statements(roots, [*(c.following for c in carries), *ys], totals=totals)
-    lowering.depth -= 1
-    body += copy([carry.following for carry in small], [carry.current for carry in small])
-    loop = ir.For(Loop(counter, g.integer(0), length), (*inside, *body), work)
-    before += copy(operands[:count], [carry.first for carry in carries])
-    after += copy([carry.last for carry in carries], results[:count])
-    # Steps wait for each other, so their operations cost several times a vector's.
-    return [*before, loop, *after], length * (work + 4) * 4
+    def _change(self, array: Node, following: Node, place: Place) -> Statement:
+        """The store into one place, of what the step has put aside for it."""
+
+        def aside(value: Node) -> Node:
+            self.written[buffer := self._like(value)] = value
+            return buffer
+
+        new = aside(part(following, place))
+        rest = g.axes(new.shape)
+        position = filled(tuple([at and _value(aside(at)) for at in place]), rest)
+        store = ir.Store(
+            array.identity,
+            g.flat_position(position, array.shape),
+            ir.load(new.identity, g.flat_position(rest, new.shape)),
+            valid=g.in_range(position, array.shape),
+        )
+        loops = tuple([Loop(i, g.integer(0), g.extent(i)) for i in rest if i.op is Op.INDEX])
+        return ir.Nest(loops, (store,))
+
+    def _like(self, value: Node) -> Node:
+        return self.arrays.new("scratch", value.dtype, value.shape)
+
+    def _row(self, base: Node, position: Node, into: list[Statement]) -> Node:
+        row = self.arrays.new("view", base.dtype, base.shape[1:])
+        into.append(ir.View(row.identity, base.identity, position * row.identity.size))
+        return row
+
+    def _copy(
+        self,
+        sources: Sequence[Node],
+        targets: Sequence[Node],
+        wanted: Callable[[Node], bool] = bool,
+    ) -> list[Statement]:
+        moved = {new: old for old, new in zip(sources, targets) if old is not new and wanted(new)}
+        return self.lowering.statements(list(moved.values()), list(moved))[0] if moved else []
+
+
+def _cleared(array: Node, condition: Node) -> Statement:
+    at = g.index(0, UNBOUNDED)
+    every = Loop(at, g.integer(0), g.select(condition, array.identity.size, 0))
+    return ir.Nest((every,), (ir.Store(array.identity, at, g.zero(array.dtype)),))
+
+
+def _value(scalar: Node) -> Node:
+    return ir.load(scalar.identity, g.integer(0))
 
 
 def _increment(step: g.Step, k: int) -> Node | None:

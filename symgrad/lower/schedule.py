@@ -56,7 +56,7 @@ def schedule(program: g.Program, machine: Machine, prepare: Prepare) -> Schedule
         [None if x.op is Op.SIZE else x.identity for x in inputs],
         [x.identity for x in outputs],
         body,
-        [buffer for buffer in ir.used_buffers(body) if buffer.role == "scratch"],
+        [b for b in ir.used_buffers(body) if b.role == "scratch" and not b.bound_by],
         work,
     )
 

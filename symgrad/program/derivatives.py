@@ -138,7 +138,8 @@ class _Derivative:
         vectors = self.directions("vector")
         # One reverse pass is cheaper, but gives the transpose: that needs a symmetric Hessian.
         by_inputs = all(isinstance(base, Node) and base.op is Op.INPUT for base in self.bases)
-        if by_inputs and not any(node.op is Op.STOP for node in g.walk_steps(self.outputs)):
+        # Through a loop it would also store what forward mode does not.
+        if by_inputs and not any(n.op in (Op.STOP, Op.SCAN) for n in g.walk(self.outputs)):
             products = self.gathered(pullback([*map(unmarked, gradients)], vectors, self.bases))
             return self.nest(self.marked(products, Marker(gradients)))
         return self.nest(self.tangents(gradients, vectors))

@@ -147,7 +147,10 @@ class _Numbering:
 
         own = [self.node_of(one.leaves[0]) if one.shape is None else None for one in declared]
         in_shapes = g.sizes_in([length for node in own if node for length in node.shape])
-        self.used_sizes = [*in_shapes, *(node for node in order if node.op is Op.SIZE)]
+        self.used_sizes = [
+            *in_shapes,
+            *(n for n in order if n.op is Op.SIZE and not g.is_dynamic_size(n)),
+        ]
         self.sizes: dict[str, Node] = {}
         for size in sorted(self.used_sizes, key=lambda size: size.named_size):
             self.sizes.setdefault(size.size_name, size)

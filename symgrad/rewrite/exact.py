@@ -319,5 +319,7 @@ class _Twins:
         wanted += [*plain[step.carries :], *[(k, True) for k in stacked]]
         outputs = [(made.twin if is_twin else made.value)[step.outputs[k]] for k, is_twin in wanted]
         carries, xs = pairs(slice(step.carries)), pairs(slice(step.carries, rows))
-        done = dict(zip(wanted, g.scan(node.args[0], carries, xs, outputs, step.reverse)))
+        done = dict(
+            zip(wanted, g.scan(self.value[node.args[0]], carries, xs, outputs, step.control))
+        )
         return [done[key] for key in plain], {k: done[k, True] for k in carried + stacked}

@@ -7,7 +7,9 @@ Boolean twin, of its own shape, that says where it is poisoned. A select passes 
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import TypeAlias
 
 from symgrad import graph as g
@@ -17,13 +19,14 @@ from symgrad.graph import Check, Diagnostic, Node, Op
 Poison: TypeAlias = Mapping[Diagnostic, Node]
 
 _NONE: Poison = {}
+_MOST_WAYS = 6
 
 
 def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
     """The outputs without `require` nodes, and the checks that take their place."""
     if not any(node.op is Op.REQUIRE for node in g.walk_steps(outputs)):
         return list(outputs), []
-    propagation = _Propagation(outputs, _always_used(outputs), {})
+    propagation = _Propagation(outputs, _uses(outputs), {})
     for output in outputs:
         for diagnostic, where in propagation.poison.get(output, _NONE).items():
             propagation.fail(diagnostic, _anywhere(where))
@@ -51,20 +54,46 @@ def _anywhere(where: Node) -> Node:
     return g.reduce("any", g.by_number(scalar.free), scalar)
 
 
-def _always_used(roots: Sequence[Node]) -> set[Node]:
-    """The nodes with a path to a root that nothing can turn off."""
-    used = set(roots)
-    for node in reversed(g.walk(roots)):
-        if node not in used:
-            continue
-        if node.op in (Op.SELECT, Op.CHOOSE):
-            used.add(node.args[0])
-        elif node.op is Op.SCAN:
-            inside = _always_used(node.step.outputs)
-            used.update(a for a, slot in zip(node.args[1:], node.step.inputs) if slot in inside)
-        elif not _guards(node):
-            used.update(node.args)
-    return used
+def _uses(roots: Sequence[Node]) -> dict[Node, Node]:
+    """When each node is used, if that is one condition for all its entries.
+
+    Such a requirement can fail at once. The failure of any other is followed entry by entry.
+    """
+    order = g.walk(roots)
+    ways: dict[Node, list[Node | None]] = {root: [g.TRUE] for root in roots}
+    uses = {}
+    for node in reversed(order):
+        own = dict.fromkeys(ways.pop(node, [None]))
+        if g.TRUE in own:
+            uses[node] = g.TRUE
+        elif None not in own and len(own) <= _MOST_WAYS:
+            uses[node] = g.any_of(filter(None, own))
+        when = uses.get(node)
+        for arg, condition in zip(node.args, _conditions(node) if when else repeat(None)):
+            both = when if condition is g.TRUE else when and condition and when & condition
+            is_short = both and len(g.conjuncts(both)) <= _MOST_WAYS
+            ways.setdefault(arg, []).append(both if is_short else None)
+    return uses
+
+
+def _conditions(node: Node) -> Iterable[Node | None]:
+    """For each argument, when the node uses it. None where that differs from entry to entry."""
+    if node.op is Op.SELECT:
+        condition = node.args[0]
+        if not condition.free:
+            return [g.TRUE, condition, ~condition]
+        # As in NumPy, an update uses both the array and the new value.
+        parts = g.conjuncts(condition)
+        is_update = all(part.op is Op.EQ0 and len(part.free) == 1 for part in parts)
+        new = node.args[1].args if node.args[1].op is Op.ADD else node.args[1:2]
+        is_update &= all(a is node.args[2] or a.free.isdisjoint(condition.free) for a in new)
+        return [g.TRUE, *[g.TRUE if is_update and node.args[2].op is Op.READ else None] * 2]
+    if node.op is Op.SCAN:
+        inside = _uses(node.step.outputs)
+        return [g.TRUE, *[g.TRUE if inside.get(x) is g.TRUE else None for x in node.step.inputs]]
+    if node.op is Op.CHOOSE:
+        return chain([g.TRUE], repeat(None))
+    return repeat(None if _guards(node) else g.TRUE)
 
 
 def _guards(node: Node) -> list[Node]:
@@ -94,11 +123,13 @@ def _nowhere(shape: g.Shape) -> Node:
 class _Propagation:
     """One walk over a graph, which strips the requirements and follows their failures."""
 
-    def __init__(self, roots: Sequence[Node], used: set[Node], seeds: Mapping[Node, Poison]):
+    def __init__(
+        self, roots: Sequence[Node], used: Mapping[Node, Node], seeds: Mapping[Node, Poison]
+    ):
         self.used = used
         self.clean: dict[Node, Node] = {}
         self.poison = dict(seeds)
-        self.failures: dict[Diagnostic, list[Node]] = {}
+        self.failures: dict[Diagnostic, list[tuple[Node, Node]]] = {}
         self.results: dict[Node, list[Poison]] = {}
         g.rewrite(roots, self.visit, done=self.clean)
 
@@ -109,11 +140,17 @@ class _Propagation:
             self.poison[node] = poison
         return self.clean[node]
 
-    def fail(self, diagnostic: Diagnostic, condition: Node) -> None:
-        self.failures.setdefault(diagnostic, []).append(condition)
+    def fail(self, diagnostic: Diagnostic, condition: Node, when: Node = g.TRUE) -> None:
+        self.failures.setdefault(diagnostic, []).append((condition, when))
 
     def checks(self) -> list[Check]:
-        joined = [Check(g.any_of(parts), c) for c, parts in self.failures.items()]
+        def clean(when: Node) -> Node:
+            return g.rewrite([when], done=self.clean)[0]
+
+        joined = [
+            Check(g.any_of([failed & clean(when) for failed, when in parts]), diagnostic)
+            for diagnostic, parts in self.failures.items()
+        ]
         return [check for check in joined if check.failed is not g.FALSE]
 
     def propagate(self, node: Node, args: list[Node]) -> Poison:
@@ -126,7 +163,7 @@ class _Propagation:
             self.results[node] = self.through_scan(node, args, parts)
             return _NONE
         if op is Op.REQUIRE and node in self.used:
-            self.fail(node.diagnostic, _anywhere(~args[0]))
+            self.fail(node.diagnostic, _anywhere(~args[0]), self.used[node])
         elif op is Op.REQUIRE:
             parts.append(_each({node.diagnostic: args[0]}, g.negate))
         if not any(parts):
@@ -158,16 +195,21 @@ class _Propagation:
 
     def through_scan(self, node: Node, args: list[Node], parts: list[Poison]) -> list[Poison]:
         step, operands = node.step, parts[1:]
-        inside = _always_used(step.outputs) if node in self.used else set()
+        inside = _uses(step.outputs) if node in self.used else {}
         # A first walk finds the causes. Then each input of the step gets a twin for each of them.
         inner = _Propagation(step.outputs, inside, {})
         outputs = tuple([inner.clean[out] for out in step.outputs])
-        clean = g.Step(step.inputs, outputs, step.carries, step.xs, step.reverse)
+        if step.control.exits:
+            # What is read out of range could keep it going for ever.
+            undefined = inner.poison.get(step.outputs[0], _NONE).values()
+            failed = g.any_of([*undefined, *(check.failed for check in inner.checks())])
+            outputs = (outputs[0] & ~failed, *outputs[1:])
+        clean = dataclasses.replace(step, outputs=outputs)
         self.clean[node] = g.intern(Op.SCAN, tuple(args), clean, g.TUPLE)
         for failed, diagnostic in inner.checks():
             flag = g.placeholder(g.BOOL, ())
             [last] = _beside(clean, args, [(flag, g.FALSE, flag | failed)], [], [], [])
-            self.fail(diagnostic, last)
+            self.fail(diagnostic, last, self.used[node])
 
         results: list[dict[Diagnostic, Node]] = [{} for _ in outputs]
         for diagnostic in _causes([*operands, *(inner.poison.get(o, {}) for o in step.outputs)]):
@@ -180,6 +222,8 @@ class _Propagation:
             seeds = {slot: {diagnostic: twin} for slot, twin in zip(step.inputs, twins) if twin}
             poison = _Propagation(step.outputs, inside, seeds).poison
             nexts = [poison.get(o, _NONE).get(diagnostic, _nowhere(o.shape)) for o in step.outputs]
+            if step.control.exits and twins[0]:
+                nexts[0] |= twins[0]
             pairs = [
                 (twin, part.get(diagnostic, _nowhere(twin.shape))) if twin else None
                 for twin, part in zip(twins, operands)
@@ -191,6 +235,8 @@ class _Propagation:
             )
             found = _beside(clean, args, carries, xs, constants, nexts[step.carries :])
             for result, where in zip(results, found):
+                if step.control.exits:  # Without its condition, nothing is known.
+                    where = g.build(where.shape, g.element(where) | found[0])
                 result[diagnostic] = where
         return list(results)
 
@@ -213,6 +259,7 @@ def _beside(
     while True:
         reached = set(g.walk([*wanted, *(step.outputs[k] for k in kept)]))
         needed = [k for k in range(step.carries) if step.inputs[k] in reached]
+        needed = sorted({*needed, *range(step.control.own_carries)})
         if needed == kept:
             break
         kept = needed
@@ -224,7 +271,7 @@ def _beside(
         [(slots[k], operands[k]) for k in kept] + [(slot, first) for slot, first, _ in carries],
         [(slots[k], operands[k]) for k in rows] + list(xs),
         g.replace([*(step.outputs[k] for k in kept), *wanted], mapping | dict(constants)),
-        step.reverse,
+        step.control,
     )
     return done[len(kept) :]
 

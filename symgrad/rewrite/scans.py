@@ -73,7 +73,7 @@ def prune_scans(roots: Sequence[Node]) -> list[Node]:
 
 def _pruned(step: g.Step, used: Sequence[int]) -> tuple[g.Step, list[int], list[int]]:
     """The smaller step, and the positions of the inputs and outputs that it keeps."""
-    outputs = sorted(used)
+    outputs = sorted({*used, *range(step.control.own_carries)})
     while True:
         formulas = prune_scans(merge_scans([step.outputs[k] for k in outputs]))
         reached = set(g.walk(formulas))
@@ -86,4 +86,4 @@ def _pruned(step: g.Step, used: Sequence[int]) -> tuple[g.Step, list[int], list[
     new = tuple([g.variable(k, x.dtype, x.shape) for k, x in enumerate(old)])
     xs = sum(step.carries <= k < step.carries + step.xs for k in inputs)
     formulas = g.replace(formulas, dict(zip(old, new)))
-    return g.Step(new, tuple(formulas), len(carries), xs, step.reverse), inputs, outputs
+    return g.Step(new, tuple(formulas), len(carries), xs, step.control), inputs, outputs

@@ -11,6 +11,9 @@ from symgrad.rewrite.deltas import eliminate, equations, exists, masked_sum, unm
 from symgrad.rewrite.inline import inline_cheap, inline_elementwise, inline_views
 from symgrad.rewrite.scans import merge_scans, prune_scans
 
+#: The result of a loop as it is, with other derivatives.
+LIMITS = (Op.LIMIT, Op.BISECTED)
+
 
 def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     """The same values without names, views, cheap arrays, deltas or unused parts of scans.
@@ -18,7 +21,7 @@ def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     Do not differentiate the result: it has forgotten `stop`.
     """
     ops = {node.op for node in g.walk_steps(roots)}
-    if not ops.isdisjoint((Op.NAME, Op.STOP, Op.REQUIRE, "derived", "order")):
+    if not ops.isdisjoint((Op.NAME, Op.STOP, Op.REQUIRE, "derived", "order", *LIMITS)):
         roots = g.transform(roots, without_mark)
         ops = {node.op for node in g.walk_steps(roots)}
     if Op.SCAN in ops:
@@ -53,9 +56,16 @@ def _flattened(roots: Sequence[Node], inline_all: bool) -> list[Node]:
 
 def without_mark(node: Node) -> Node:
     """The node's value, where the node only tells derivatives something."""
-    if node.op in (Op.NAME, Op.STOP, "derived", "order"):
+    if node.op in (Op.NAME, Op.STOP, "derived", "order", *LIMITS):
         return node.args[0]
     return node.args[1] if node.op is Op.REQUIRE else node
+
+
+def without_limits(roots: Sequence[Node]) -> list[Node]:
+    """The same values, without the loops that only further derivatives would need."""
+    if all(node.op not in LIMITS for node in g.walk_steps(roots)):
+        return list(roots)
+    return g.transform(roots, lambda node: node.args[0] if node.op in LIMITS else node)
 
 
 def _without_idle_guards(node: Node) -> Node:

@@ -131,6 +131,12 @@ class C(Dialect):
         advance = f"{index}++" if step.text == "1" else f"{index} += {step}"
         return f"for (int64_t {index} = {start}; {index} < {stop.within(Binds.SUM)}; {advance}) {{"
 
+    def allocate(self, name: str, dtype: g.DType, shape: Sequence[Snippet]) -> list[str]:
+        count = "*".join(f"(double){length.within(Binds.ATOM)}" for length in shape)
+        new = self.call("allocate", count, f"sizeof({TYPES[dtype]})")
+        failed = self.block(self.branch(Snippet(f"!{name}")), self.fail(g.Diagnostic("memory", "")))
+        return [f"free({name});", f"{name} = {new};", *failed]
+
     def branch(self, condition: Snippet) -> str:
         return f"if ({condition}) {{"
 
@@ -193,12 +199,15 @@ def function_body(
 
     f.variables, f.shared = plan.variables - set(plan.outputs), plan.shared()
     f.known.update(zip([*plan.inputs, *plan.outputs], [*inputs, *outputs]))
-    heap, room = [], _STACK
+    heap, late, room = [], [], _STACK
     for buffer in plan.scratch:
         kind, count = TYPES[buffer.dtype], g.fixed(buffer.size)
         f.known[buffer] = name = f.names.numbered(plan.stem(buffer))
         if buffer in f.variables:
             f.line(d.define(buffer.dtype, name, f(g.zero(buffer.dtype))))
+        elif buffer.bound_by:
+            f.line(f"{kind} *{name} = NULL;")
+            late.append(name)
         elif count is not None and count <= min(_LARGEST_ON_STACK, room):
             room -= count
             f.line(f"{kind} {name}[{max(count, 1)}] = {{0}};")
@@ -212,12 +221,13 @@ def function_body(
             heap.append(name)
 
     last = [f"return {d.statuses['done']};"]
-    if heap:
+    if heap or late:
         d.cleans_up = True
         missing = Snippet(" || ".join(f"!{name}" for name in heap))
         f.line(f"int status = {d.statuses['done']};")
-        f.line(*d.block(d.branch(missing), d.fail(g.Diagnostic("memory", ""))))
-        last = ["done:", *[f"free({name});" for name in heap], "return status;"]
+        if heap:
+            f.line(*d.block(d.branch(missing), d.fail(g.Diagnostic("memory", ""))))
+        last = ["done:", *[f"free({name});" for name in heap + late], "return status;"]
     reals = [(x, buffer) for x, buffer in zip(outputs, plan.outputs) if buffer.dtype == g.REAL]
     test = "!isfinite(*{})" if doubts.infinite else "isnan(*{})"
     helper = "any_not_finite" if doubts.infinite else "any_nan"

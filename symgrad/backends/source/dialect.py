@@ -166,6 +166,10 @@ class Dialect(ABC):
     def loop(self, index: str, start: Snippet, stop: Snippet, step: Snippet) -> str: ...
 
     @abstractmethod
+    def allocate(self, name: str, dtype: g.DType, shape: Sequence[Snippet]) -> list[str]:
+        """New memory for a flat array whose size data has decided."""
+
+    @abstractmethod
     def branch(self, condition: Snippet) -> str: ...
 
     @abstractmethod

@@ -74,6 +74,9 @@ class Python(Dialect):
         limits = [start, stop, step] if step.text != "1" else [start, stop][start.text == "0" :]
         return f"for {index} in range({', '.join(map(str, limits))}):"
 
+    def allocate(self, name: str, dtype: g.DType, shape: Sequence[Snippet]) -> list[str]:
+        return [f"{name} = np.empty({as_tuple([*map(str, shape)])}, {DTYPES[dtype]}).ravel()"]
+
     def branch(self, condition: Snippet) -> str:
         return f"if {condition}:"
 
@@ -210,7 +213,7 @@ def kernel_body(
     for buffer in plan.scratch:
         f.known[buffer] = f.names.numbered(plan.stem(buffer))
     for buffer in (*plan.outputs, *plan.scratch):
-        if buffer in plan.variables:
+        if buffer in plan.variables or buffer.bound_by:
             continue
         # Given the shape, Numba notices a product that is too large.
         name, axes = f.known[buffer], [f(length).text for length in buffer.shape] or ["1"]

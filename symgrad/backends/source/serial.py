@@ -118,8 +118,9 @@ class SerialLoops:
                     result.append(dataclasses.replace(s, loops=loops, stores=stores))
                 case ir.For(work=None):
                     result += self._blocks(s)
-                case ir.For(loop, body, work):
-                    result.append(ir.For(self._loop(loop), self._statements(body), work))
+                case ir.For(loop, body, work, until):
+                    [until] = self._formulas(until)
+                    result.append(ir.For(self._loop(loop), self._statements(body), work, until))
                 case ir.Fail(condition, check):
                     result.append(ir.Fail(self._formulas(condition)[0], check))
                 case ir.Call():

@@ -92,10 +92,29 @@ class _Statements:
             yield
         self.indices.pop()
 
+    @contextlib.contextmanager
+    def _sized(self, statement: ir.For) -> Iterator[None]:
+        """A block in which a size has a value, and the arrays of that size their memory."""
+        f, size, name = self.f, statement.loop.index, self.f.names.numbered("steps")
+        f.line(self.d.define(g.INT, name, f(statement.loop.start)))
+        with f.block(self.d.branch(Snippet(f"{name} >= 0")), (), (size, name)):
+            for buffer in statement.own_scratch:
+                if buffer in self.plan.scratch:
+                    lengths = [f(length) for length in buffer.shape]
+                    f.line(*self.d.allocate(f.known[buffer], buffer.dtype, lengths))
+            yield
+
     def _for(self, statement: ir.For) -> None:
         f, floor = self.f, self.f.floor
-        with self._loop(statement.loop, "block" if statement.work is None else "step"):
+        if statement.loop.index.op is Op.SIZE:
+            scope = self._sized(statement)
+        else:
+            scope = self._loop(statement.loop, "block" if statement.work is None else "step")
+        with scope:
             f.floor = len(f.scopes) - 1
+            if statement.until is not g.FALSE:
+                with f.block(self.d.branch(f(statement.until)), ()):
+                    f.line("break" + self.d.words["end"])
             self.write(statement.body)
         f.floor = floor
 

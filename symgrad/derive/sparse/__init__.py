@@ -20,7 +20,7 @@ from symgrad.derive.marking import Marker
 from symgrad.derive.reverse import axes_of
 from symgrad.derive.sparse.entries import Columns, Entries, Join, entries, join_of, listed
 from symgrad.derive.sparse.structure import Structure
-from symgrad.derive.sweep import Target
+from symgrad.derive.targets import Target
 from symgrad.functions.marks import unmarked
 from symgrad.graph import Node, Op, Program, Shape
 from symgrad.graph.cost import guess

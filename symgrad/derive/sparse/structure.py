@@ -56,7 +56,7 @@ class Structure:
             sides = [[bounds[a][k] if a.dtype == g.BOOL else a for a in args] for k in (0, 1)]
             return g.rebuild(node, sides[0]), g.rebuild(node, sides[1])
         high = g.build(node.shape, TRUE)
-        if op is Op.RESULT and args[0].op is Op.SCAN:
+        if op is Op.RESULT and args[0].op is Op.SCAN and not args[0].step.control.is_dynamic:
             if args[0] not in self._scans:
                 self._scans[args[0]] = self._scanned(args[0])
             high = self._scans[args[0]][node.number]
@@ -93,7 +93,7 @@ class Structure:
             [(slots[k], values[k]) for k in carries],
             [(slots[k], values[k]) for k in values if step.carries <= k < first_constant],
             g.replace(nexts, {slots[k]: values[k] for k in values if k >= first_constant}),
-            step.reverse,
+            step.control,
         )
         return dict(zip(kept, results))
 

@@ -12,6 +12,7 @@ from symgrad.backends.source.dialect import Dialect
 from symgrad.backends.source.formulas import Expressions
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Tree
+from symgrad.compile import closed_program
 from symgrad.graph import Op
 from symgrad.interop.export.versions import Version, versions_of
 from symgrad.interop.standalone import standalone
@@ -32,7 +33,7 @@ class Exported:
         names.taken.add(self.name)
 
         program, bound = standalone(definition, fix_sizes=True)
-        self.program, tables = without_tables(program)
+        self.program, tables = without_tables(closed_program(program))
         nodes = self.program.inputs
         values = bound | {k: table.values for k, table in enumerate(tables, len(program.inputs))}
         #: By position, the inputs that are no arguments.

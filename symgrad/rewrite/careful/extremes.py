@@ -109,8 +109,13 @@ class Extremes:
         if doubt is g.FALSE:
             return doubt
         watching = dataclasses.replace(step, outputs=(*step.outputs, doubt))
-        steps = g.scan_of(watching, node.args[0], node.args[1:])[-1]
-        return g.element(steps)
+        rows = g.scan_of(watching, node.args[0], node.args[1:])[-1]
+        if not step.control.exits:
+            return g.element(rows)
+        loop, seen = g.opened(rows.args[0]), g.placeholder(g.BOOL, ())
+        *nexts, doubt = loop.outputs
+        carries = [*loop.carries, (seen, g.FALSE)]
+        return g.scan(loop.length, carries, [], [*nexts, seen | doubt], loop.control)[-1]
 
 
 _OTHER_SOURCES = {"sqrt", "norm_root", Op.REDUCE, Op.SCAN, "saturation"}

@@ -49,7 +49,7 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     calls_python = any(node.op == "extern" and node.function.python_callback for node in nodes)
     calls_out = any(isinstance(s, ir.Parallel | ir.Call) for s in ir.each(schedule.body))
     unit.may_be_long = calls_out or calls_python
-    statements = _Statements(f, state, w.slot(I32), calls_python)
+    statements = _Statements(f, state, w.slot(I32), calls_python, scratch)
     statements.write(schedule.body)
     w.store(literal(Status.DONE, I32), statements.status)
     w.label("leave")
@@ -70,7 +70,15 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
 
 
 class _Statements:
-    def __init__(self, f: Evaluator, state: Value, status: Value, calls_python: bool) -> None:
+    def __init__(
+        self,
+        f: Evaluator,
+        state: Value,
+        status: Value,
+        calls_python: bool,
+        scratch: Scratch | None = None,
+    ) -> None:
+        self.scratch = scratch
         self.f, self.w, self.state, self.status = f, f.w, state, status
         self.patience = Patience(f, calls_python)
 
@@ -105,11 +113,17 @@ class _Statements:
 
     def _for(self, statement: ir.For) -> None:
         f, w, loop, floor = self.f, self.w, statement.loop, self.f.floor
-        with w.counting(f(loop.start), f(loop.stop), f(loop.step)) as i:
+        end = w.name("ended")
+        with w.counting(f(loop.start), f(loop.stop), f(loop.step), end) as i:
             w.remember(loop.index, i)
             work = None
             if statement.work is not None:
                 f.floor, work = w.level, f(statement.work * 8 + 32)
+            if statement.until is not g.FALSE:
+                w.leave_if(f(statement.until), end, hint="")
+            for buffer in statement.own_scratch:
+                assert self.scratch
+                self._fail_if(self.scratch.grow(buffer), Status.TOO_LARGE)
             with self.patience.in_pass(work):
                 self.write(statement.body)
         f.floor = floor

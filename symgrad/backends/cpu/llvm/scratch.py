@@ -7,7 +7,7 @@ import functools
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm.state import Word, word
 from symgrad.backends.cpu.llvm.values import Evaluator
-from symgrad.backends.cpu.llvm.writer import BYTES, F64, I8, I64, PTR, RARELY, Value, literal
+from symgrad.backends.cpu.llvm.writer import BYTES, F64, I1, I8, I64, PTR, RARELY, Value, literal
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
 
@@ -80,7 +80,10 @@ class Scratch:
     """Gives each scratch buffer its pointer. It leaves for `refused` if they cannot fit."""
 
     def __init__(self, f: Evaluator, schedule: ir.Schedule, state: Value, refused: str) -> None:
+        self.f, self.state = f, state
         self.w = w = f.w
+        #: Where the blocks are of the buffers that grow.
+        self.growing: list[Value] = []
         self.home = w.offset(state, I64, Word.ARENA)
         self.block: Value | None = None
         heap, stack = [], 0
@@ -132,7 +135,27 @@ class Scratch:
             for buffer in members:
                 w.remember(buffer, w.offset(base, I8, start))
 
+    def grow(self, buffer: ir.Buffer) -> Value:
+        """Gives a buffer room for its present size. The result is true if there is none."""
+        f, w = self.f, self.w
+        place, capacity = w.slot(PTR), w.slot(I64)
+        w.entry += [f"store {_NULL}, {place}", f"store i64 -1, {capacity}"]
+        self.growing.append(place)
+        itemsize = BYTES[f.unit.stored(buffer.dtype)]
+        limit = w.cast("sitofp", word(w, self.state, Word.MEMORY, I64), F64)
+        fits = w.binary("fcmp ole", real_size(f, buffer.shape, itemsize), limit)
+        needed = w.binary("mul", f(ir.most(buffer.size, 0)), itemsize)
+        with w.when(w.both(fits, w.binary("icmp slt", w.load(capacity, I64), needed)), RARELY):
+            w.call("free", "void", w.load(place, PTR))
+            room = w.binary("add", w.binary("add", needed, w.binary("lshr", needed, 2)), 256)
+            w.store(w.call("malloc", PTR, room), place)
+            w.store(room, capacity)
+        pointer = w.remember(buffer, w.load(place, PTR))
+        return w.select(fits, w.binary("icmp eq", pointer, _NULL), literal(True, I1))
+
     def release(self) -> None:
+        for place in self.growing:
+            self.w.call("free", "void", self.w.load(place, PTR))
         if self.block is None:
             return
         w, unwanted = self.w, self.w.slot(PTR)

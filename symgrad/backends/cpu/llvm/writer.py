@@ -295,9 +295,9 @@ class Writer:
             yield
             self.lowest = outer
 
-    def leave_if(self, condition: Value, to: str) -> None:
+    def leave_if(self, condition: Value, to: str, hint: str = RARELY) -> None:
         rest = self.name("on")
-        self.branch(condition, to, rest, RARELY)
+        self.branch(condition, to, rest, hint)
         self.label(rest, False)
 
     def stepped(self, counter: Value, step: Value | int) -> Value:
@@ -308,9 +308,9 @@ class Writer:
         return self.now(f"freeze {self.binary('add', counter, step)}", I64)
 
     @contextmanager
-    def counting(self, start: Value, stop: Value, step: Value) -> Iterator[Value]:
-        """`for i in range(start, stop, step)`, for a positive step."""
-        counter, body, end = self.slot(I64), self.name("loop"), self.name("end")
+    def counting(self, start: Value, stop: Value, step: Value, end: str = "") -> Iterator[Value]:
+        """`for i in range(start, stop, step)`, for a positive step. The label `end` follows it."""
+        counter, body, end = self.slot(I64), self.name("loop"), end or self.name("end")
         self.store(start, counter)
         entered = self.binary("icmp slt", start, stop)
         with self.scope():

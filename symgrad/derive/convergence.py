@@ -1,0 +1,352 @@
+"""A loop that converges has the derivatives of its limit.
+
+Newton's method that starts at the root takes no step, and its result does not seem to depend on
+anything. So the value stays the loop's own, while derivatives are taken of the same iteration,
+continued without its test for as long as a perturbation of the carry takes to die away:
+
+    x = loop(step, x0)   becomes   limit(x, repeat(step, x, until settled), ...)
+
+No equation is solved, so this serves fixed points, series and several unknowns alike. Whether the
+loop has converged is decided at each call, entry by entry.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.base.errors import DerivativeError, UnsupportedError
+from symgrad.derive.bisection import brackets
+from symgrad.derive.forward import pushforward
+from symgrad.functions import make
+from symgrad.functions.marks import order_in
+from symgrad.functions.table import by_precision
+from symgrad.graph import Node, Op
+from symgrad.graph.companions import mapped
+from symgrad.rewrite.simplify import LIMITS
+
+#: A looser tolerance, beside a carry of order 1, is a rule of the model and no test of convergence.
+_LOOSEST = 1e-2
+#: By this much rounding errors may take a converged residual above its tolerance again.
+_SLACK = 100
+_MOST_STEPS = 100_000
+_MOST_TESTS = 8
+_MAGNITUDES = {"abs", "sqrt", "norm_root", "hypot", Op.POWI, Op.REDUCE}
+
+
+def with_limits(roots: Sequence[Node]) -> list[Node]:
+    if all(node.op is not Op.SCAN for node in g.walk(roots)):
+        return list(roots)
+    limits = functools.cache(_limits)
+
+    def rule(_: Node, node: Node) -> Node | None:
+        if node.op is not Op.RESULT or node.args[0].op is not Op.SCAN:
+            return None
+        return limits(node.args[0]).get(node.number)
+
+    # What is called in a formula has been through here.
+    enter = lambda node: node.op not in (*LIMITS, "derived")
+    return g.rewrite(roots, rule, enter=enter, steps=with_limits)
+
+
+def _limits(scan: Node) -> dict[int, Node]:
+    """By position, what is to stand for some of its results."""
+    step, results = scan.step, g.results(scan)
+    if step.control.size or not any(
+        node.op in (Op.LT, Op.LE, Op.EQ) for node in g.walk(step.outputs)
+    ):
+        return {}
+    loop = g.opened(scan)
+    if found := brackets(loop):
+        return {
+            k: mapped(
+                lambda x: g.intern(Op.BISECTED, (x, found.decided_by), None, g.REAL), results[k]
+            )
+            for k in found.ends
+        }
+    # A step that has no derivative will say so when one is asked for.
+    with contextlib.suppress(DerivativeError, UnsupportedError):
+        if iteration := _Iteration.of(loop):
+            return iteration.limits(results)
+    return {}
+
+
+class _Test(NamedTuple):
+    """A comparison that ends the loop when it has this value."""
+
+    node: Node
+    done: Node
+
+    def is_near(self, scale: Node) -> Node:
+        """Whether its residual is about as small as its tolerance, and that is small."""
+        if self.node.op is Op.EQ:
+            a, b = self.node.args
+            return make("abs", a - b) <= by_precision(1e-12, 1e-4) * scale
+        residual, tolerance = self.node.args[:: 1 if self.done is g.TRUE else -1]
+        noise = by_precision(1e-14, 1e-6) * scale
+        is_small = (tolerance >= 0) & (tolerance <= _LOOSEST * scale)
+        return is_small & (residual >= -noise) & (residual <= _SLACK * tolerance + noise)
+
+
+class _Iteration:
+    """A loop that ends by a tolerance, with its step as it is before that."""
+
+    def __init__(self, loop: g.OpenScan, tests: Sequence[_Test]) -> None:
+        self.loop, self.slots = loop, [slot for slot, _ in loop.carries]
+        going = _deciding(loop, tests, False)
+        self.nexts = _assuming(self.slots, loop.outputs[: len(self.slots)], going)
+        self.tests = [
+            _Test(
+                g.intern(node.op, tuple(_assuming(self.slots, node.args, going)), None, g.BOOL),
+                done,
+            )
+            for node, done in tests
+        ]
+        #: The real carries, but for counters and the time.
+        self.states = [
+            k
+            for k, slot in enumerate(self.slots)
+            if slot.dtype == g.REAL and not _is_counter(slot, self.nexts[k], self.slots)
+        ]
+
+    @staticmethod
+    def of(loop: g.OpenScan) -> _Iteration | None:
+        slots, nexts = [slot for slot, _ in loop.carries], loop.outputs[: len(loop.carries)]
+        order = g.walk(nexts)
+        if not g.dependents(order, [slot for slot, _ in loop.xs]).isdisjoint(nexts):
+            return None
+        reals = [
+            slot for slot, new in zip(slots, nexts) if slot.dtype == g.REAL and slot is not new
+        ]
+        moving = g.dependents(order, reals)
+        options = [
+            _Test(node, done)
+            for node in order
+            if node.op in (Op.LT, Op.LE, Op.EQ) and node in moving
+            for done in (g.TRUE, g.FALSE)
+            if _may_be_tolerance(node, done, moving)
+        ]
+        if len(options) > 4 * _MOST_TESTS:
+            return None
+        tests = [test for test in options if _stops(loop, [test])]
+        # It may take two tests together.
+        pairs = (
+            [a, b]
+            for k, a in enumerate(options[:_MOST_TESTS])
+            for b in options[:k]
+            if a.node is not b.node
+        )
+        tests = tests or next((pair for pair in pairs if _stops(loop, pair)), [])
+        return _Iteration(loop, tests) if tests else None
+
+    def limits(self, results: Sequence[Node]) -> dict[int, Node]:
+        count, valid, probes = self._probe(results)
+        operands = [
+            node
+            for node in g.walk(self.nexts, self._varying.__contains__)
+            if self._is_parameter(node)
+        ]
+        source = g.add_all(
+            _total(g.element(x)) for x in [*operands, *(results[k] for k in self.states)]
+        )
+        # Each order of derivative converges a little later, and needs one more term of a series.
+        order = g.to_int(order_in(source))
+        count = g.select(count > 0, count + count * order // 4 + order, 0)
+        turn = g.placeholder(g.INT, ())
+        carries = [(turn, g.integer(1)), *zip(self.slots, results)]
+        _, *lasts = g.while_loop(count > 0, carries, turn < count, [turn + 1, *self.nexts])
+
+        driven = _reached(
+            self.slots,
+            self.nexts,
+            [*operands, *(s for s, n in zip(self.slots, self.nexts) if s is n)],
+        )
+        limits = {}
+        for k in self.states:
+            own, first, last = map(g.element, (results[k], self.loop.carries[k][1], lasts[k]))
+            # A limit that depends on nothing, as in reducing an argument, is not what is wanted.
+            matters = g.boolean(self.slots[k] in driven) | (
+                make("abs", g.element(probes[k])) > 1e-6
+            )
+            is_good = _aligned(valid, own) & matters
+            # A step may be 0/0 at the answer. If the loop started there, nothing tells the slope.
+            is_lost = (
+                g.isnan(g.element(probes[k])) & g.equal(own, first) & self._has_not_moved(results)
+            )
+            verdict = g.select(is_good & ~g.isnan(last), g.ONE, -g.to_real(is_lost))
+            limits[k] = g.build(
+                results[k].shape,
+                g.intern(Op.LIMIT, (own, last, g.stop(verdict), source), None, g.REAL),
+            )
+        return limits
+
+    def _has_not_moved(self, results: Sequence[Node]) -> Node:
+        return g.equal(results[1], 0) if self.loop.control.exits else g.TRUE
+
+    @functools.cached_property
+    def _varying(self) -> set[Node]:
+        order = g.walk(self.nexts)
+        return g.dependents(order, self.slots) | {node for node in order if node.free}
+
+    def _is_parameter(self, node: Node) -> bool:
+        return node not in self._varying and node.dtype == g.REAL and not node.plain
+
+    def _probe(self, results: Sequence[Node]) -> tuple[Node, Node, dict[int, Node]]:
+        """Iterates a perturbation of the states until it no longer changes.
+
+        That gives the number of steps, where the loop has converged, and the last perturbations.
+        """
+        states = [self.slots[k] for k in self.states]
+        probes = [g.placeholder(g.REAL, state.shape) for state in states]
+        following = pushforward([self.nexts[k] for k in self.states], states, probes)
+        scale = functools.reduce(
+            functools.partial(make, "maximum"), [_largest(g.element(x)) for x in states], g.ONE
+        )
+        # Entries are judged one by one if the test and all the states have one shape.
+        shape = states[0].shape if all(x.shape == states[0].shape for x in states) else ()
+        near = g.placeholder(g.BOOL, shape)
+        like = g.element(near)
+        tests = [_aligned_scalar(test.is_near(scale), like) for test in self.tests]
+        is_near = like & g.any_of(tests)
+        is_settled, is_moving = g.TRUE, g.FALSE
+        for old, new in zip(map(g.element, probes), map(g.element, following)):
+            change, size = make("abs", new - old), make("maximum", make("abs", new), 1)
+            rounding = by_precision(2e-15, 1e-6) * size
+            is_settled &= _aligned_scalar((change <= rounding) & (size < math.inf), like)
+            is_moving |= ~_aligned_scalar(~(change > rounding), like)
+        count, settled = g.placeholder(g.INT, ()), g.placeholder(g.BOOL, shape)
+        carries = [
+            (count, g.integer(0)),
+            (near, g.build(shape, g.TRUE)),
+            (settled, g.build(shape, g.FALSE)),
+        ]
+        carries += [(probe, _uneven(probe.shape, k)) for k, probe in enumerate(probes)]
+        go_on = _anywhere(is_near & is_moving) & (count < _MOST_STEPS)
+        nexts = [
+            count + 1,
+            g.build(shape, is_near),
+            g.build(shape, is_settled),
+            *following,
+            *self.nexts,
+        ]
+        count, near, settled, *lasts = g.while_loop(
+            g.TRUE, [*carries, *zip(self.slots, results)], go_on, nexts
+        )
+        valid = mapped(Node.__and__, near, settled)
+        return g.select(_anywhere(g.element(valid)), count, 0), valid, dict(zip(self.states, lasts))
+
+
+def _may_be_tolerance(node: Node, done: Node, moving: set[Node]) -> bool:
+    if node.op is Op.EQ:
+        sides = [side in moving or g.is_value(side, 0) for side in node.args]
+        return done is g.TRUE and all(sides) and node.args[0] is not node.args[1]
+    residual, tolerance = node.args[:: 1 if done is g.TRUE else -1]
+    if tolerance.op is Op.CONST and tolerance.value == 0:
+        return residual in moving and g.peek(residual).op in _MAGNITUDES
+    return residual in moving and (tolerance.op is not Op.CONST or 0 < tolerance.value <= _LOOSEST)
+
+
+def _stops(loop: g.OpenScan, tests: Sequence[_Test]) -> bool:
+    """Whether the loop ends when the tests say so: it exits, or holds all that they look at."""
+    slots, nexts = [slot for slot, _ in loop.carries], loop.outputs[: len(loop.carries)]
+    held = _assuming(slots, nexts, _deciding(loop, tests, True))
+    if loop.control.exits and held[0] is g.FALSE:
+        return True
+    watched, changing = set(g.walk([test.node for test in tests])), []
+    for slot, new in zip(slots, held):
+        if slot.dtype == g.REAL and g.peek(g.element(new)) is not g.element(slot):
+            changing.append(slot)
+    # One that is worked out anew from those that are held, such as the last error, is held too.
+    own = g.dependents(g.walk(held), changing)
+    is_held = all(
+        new not in own for slot, new in zip(slots, held) if slot in changing and slot in watched
+    )
+    newly = [
+        s
+        for s, old in zip(slots, nexts)
+        if s.dtype == g.REAL and s not in changing and old is not s
+    ]
+    return is_held and bool(newly)
+
+
+def _deciding(loop: g.OpenScan, tests: Sequence[_Test], is_done: bool) -> dict[Node, Node]:
+    """The values of the tests, and of the carried flags that they set, before or after the end."""
+    slots, done = [slot for slot, _ in loop.carries], dict(tests)
+    for slot, new in zip(slots, loop.outputs):
+        if slot.dtype == g.BOOL and g.element(new).op is not Op.CONST:
+            flag = g.element(_assuming(slots, [new], dict(tests))[0])
+            done |= {slot: flag} if flag.op is Op.CONST else {}
+    return {node: g.build(node.shape, flag if is_done else ~flag) for node, flag in done.items()}
+
+
+def _assuming(
+    slots: Sequence[Node], nodes: Sequence[Node], known: Mapping[Node, Node]
+) -> list[Node]:
+    """The nodes with some of them replaced, and without the names in the step: this is a copy."""
+    inside = g.dependents(g.walk(nodes), slots)
+
+    def rule(old: Node, new: Node) -> Node | None:
+        if new.op is Op.NAME and old in inside:
+            return new.args[0]
+        if (
+            new.op is Op.READ
+            and new.args[0].op is Op.BUILD
+            and g.peek(new).op in (Op.READ, Op.CONST)
+        ):
+            return g.peek(new)
+        return None
+
+    return g.rewrite(
+        nodes, rule, enter=lambda node: node in inside or bool(node.free), done=dict(known)
+    )
+
+
+def _is_counter(slot: Node, new: Node, slots: Iterable[Node]) -> bool:
+    """Whether each step adds the same to it."""
+    total, own = g.peek(g.element(new)), g.element(slot)
+    if total.op is not Op.ADD or own not in total.args:
+        return False
+    return set(slots).isdisjoint(g.walk([total.args[total.args[0] is own]]))
+
+
+def _reached(slots: Sequence[Node], nexts: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
+    """The carries that depend on the sources, sooner or later."""
+    order, found = g.walk(nexts), set(sources)
+    while True:
+        reached = g.dependents(order, found)
+        more = {slot for slot, new in zip(slots, nexts) if new in reached} - found
+        if not more:
+            return found
+        found |= more
+
+
+def _uneven(shape: g.Shape, seed: int) -> Node:
+    """Numbers near 1 that follow no pattern of the problem."""
+    element: Callable[..., Node] = lambda *at: (
+        1 + g.to_real((g.flat_position(at, shape) + seed) * 37 % 101) / 202
+    )
+    return g.tabulate(shape, element)
+
+
+def _over(kind: str, scalar: Node) -> Node:
+    return g.reduce(kind, g.by_number(scalar.free), scalar)
+
+
+_anywhere, _total = functools.partial(_over, "any"), functools.partial(_over, "sum")
+
+
+def _largest(x: Node) -> Node:
+    return _over("max", g.select(g.isnan(x), g.ZERO, make("abs", x)))
+
+
+def _aligned_scalar(condition: Node, like: Node) -> Node:
+    """The condition for each entry if it has just those indices; else whether it holds for all."""
+    return condition if condition.free == like.free else ~_anywhere(~condition)
+
+
+def _aligned(conditions: Node, like: Node) -> Node:
+    return _aligned_scalar(g.element(conditions), like)

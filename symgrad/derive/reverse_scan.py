@@ -1,0 +1,228 @@
+"""The adjoint of a scan is a scan in the other direction, which recomputes each step.
+
+It needs each step's carries. The forward scan stores those; but of a carry that a step changes in a
+few places it stores only what was there, and the reverse scan undoes one step's changes at a time.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from symgrad import graph as g
+from symgrad.derive.targets import named_in, target_axes
+from symgrad.derive.terms import Term, as_arrays, from_arrays
+from symgrad.graph import Node, Op
+from symgrad.rewrite.changes import as_changes, changed_carries, part, with_parts
+
+#: A sweep without rows: (seeds, targets) -> the terms of each target.
+InnerSweep: TypeAlias = Callable[[Any, Any], dict[Any, list[Term]]]
+#: The position of an operand, or the label of a name in the step.
+Key: TypeAlias = int | str
+
+
+class Adjoint(NamedTuple):
+    value: Node
+    #: Outside it no path was selected.
+    mask: Node
+
+
+def paired(arrays: Sequence[Any]) -> list[Adjoint]:
+    """Adjoints that were laid out in one list."""
+    rest = iter(arrays)
+    return [Adjoint(value, next(rest)) for value in rest]
+
+
+def is_full(mask: Node) -> bool:
+    return g.element(mask) is g.TRUE
+
+
+def active_inputs(step: g.Step, wanted: Sequence[bool], labels: Sequence[str]) -> list[bool]:
+    """Which of the step's inputs depend on a wanted operand at some step."""
+    order = [node for node in g.walk(step.outputs) if node.dtype in (g.REAL, g.TUPLE)]
+    named = [
+        n for n in order for x in labels if (n.op is Op.NAME and n.label == x) or named_in(n, x)
+    ]
+    varying = list(wanted)
+    while True:
+        reached = g.dependents(order, [*named, *(s for s, v in zip(step.inputs, varying) if v)])
+        more = [k for k in range(step.carries) if step.outputs[k] in reached and not varying[k]]
+        if not more:
+            return varying
+        for k in more:
+            varying[k] = True
+
+
+def reverse_scan(
+    node: Node,
+    given: Mapping[int, Adjoint],
+    wanted: Sequence[bool],
+    labels: Sequence[str],
+    sweep: InnerSweep,
+) -> dict[Key, Adjoint]:
+    """The adjoints of the wanted operands and the labels, given those of some results."""
+    step = node.step
+    if not step.control.exits:
+        return _Reversal(node, active_inputs(step, wanted, labels)).run(
+            given, wanted, labels, sweep
+        )
+    # A `while` that has run is a scan of that many steps.
+    size, count = g.size_for(step), g.results(node)[1]
+    counted = g.scan_of(dataclasses.replace(step, control=g.FORWARD), size, node.args[1:])
+    found = reverse_scan(counted[0].args[0], given, wanted, labels, sweep)
+    arrays = [array for adjoint in found.values() for array in adjoint]
+    inside = list(filter(g.dependents(g.walk(arrays), [size]).__contains__, arrays))
+    rows = g.scan(count, [], [], inside, g.Control(size=size))
+    # Where no cotangent reaches it, `rewrite.laziness` is to see that the loop need not run.
+    masks = [g.element(mask) for _, mask in given.values()]
+    reached = g.any_of([g.reduce("any", g.by_number(mask.free), mask) for mask in masks])
+
+    def first_row(rows: Node) -> Node:
+        entry = g.read(rows, [0, *g.axes(rows.shape[1:])])
+        value = reached & entry if rows.dtype == g.BOOL else g.select(reached, entry, g.ZERO)
+        return g.build(rows.shape[1:], value)
+
+    outside = dict(zip(inside, map(first_row, rows)))
+    return dict(zip(found, paired([outside.get(array, array) for array in arrays])))
+
+
+class _Reversal:
+    """Gathers the carries, `xs` and `ys` of the reverse scan."""
+
+    def __init__(self, node: Node, active: Sequence[bool]) -> None:
+        self.node, self.step, self.operands = node, node.step, node.args[1:]
+        self.slots = [g.placeholder(slot.dtype, slot.shape) for slot in self.step.inputs]
+        outputs = g.replace(self.step.outputs, dict(zip(self.step.inputs, self.slots)))
+        self.outputs = as_changes(self.slots[: self.step.carries], outputs)
+        self.active = [k for k, is_active in enumerate(active) if is_active]
+        self.first_constant = self.step.carries + self.step.xs
+        #: For each placeholder, its first value or its rows; and for a carry's, its next value.
+        self.carries: dict[Node, Node] = {}
+        self.xs: dict[Node, Node] = {}
+        self.nexts: dict[Node, Node] = {}
+
+    def carry(self, first: Node) -> Node:
+        self.carries[slot := g.placeholder(first.dtype, first.shape)] = first
+        return slot
+
+    def row(self, rows: Node) -> Node:
+        self.xs[slot := g.placeholder(rows.dtype, rows.shape[1:])] = rows
+        return slot
+
+    def run(
+        self,
+        given: Mapping[int, Adjoint],
+        wanted: Sequence[bool],
+        labels: Sequence[str],
+        sweep: InnerSweep,
+    ) -> dict[Key, Adjoint]:
+        step, slots, length = self.step, self.slots, g.step_count(self.node)
+        primals = self._primals()
+        inner = g.walk(self.outputs)
+        named = {n.label: n for n in reversed(inner) if n.op is Op.NAME and n.label in labels}
+        targets = [*(slots[k] for k in self.active), *(named.get(x, x) for x in labels)]
+        found, carried, full = self._sweep(given, targets, sweep)
+
+        # Each of these is a pair of carries or a pair of ys, and its mask if that is known.
+        totals: dict[Key, Adjoint] = {}
+        rows: dict[Key, Adjoint] = {}
+        masks: dict[Key, Node] = dict.fromkeys(full, g.TRUE)
+        for k in self.active:
+            terms, axes = found[slots[k]], g.axes(slots[k].shape)
+            adjoint = Adjoint(*as_arrays(terms, axes))
+            if k < step.carries:
+                self.nexts.update(zip(carried[k], adjoint))
+            elif k < self.first_constant:
+                rows[k] = adjoint
+            else:
+                # Where a constant was reached is counted, since a sum can be kept in place.
+                hits = [Term(g.ONE, t.pins, t.mask, t.mask, t.latent) for t in terms]
+                totals[k] = Adjoint(*map(self._total, (adjoint.value, as_arrays(hits, axes)[0])))
+                masks |= {k: length > 0} if is_full(adjoint.mask) else {}
+        for label in labels:
+            shape = next(filter(None, (named_in(n, label) for n in inner)), ())
+            own = target_axes(named[label]) if label in named else g.axes(shape)
+            rows[label] = Adjoint(*as_arrays(found[named.get(label, label)], own))
+        masks |= {key: g.TRUE for key, adjoint in rows.items() if is_full(adjoint.mask)}
+
+        ys = [array for adjoint in rows.values() for array in adjoint]
+        outputs = g.replace([*map(self.nexts.__getitem__, self.carries), *ys], primals)
+        control = step.control._replace(reverse=not step.reverse)
+        pairs = [*self.carries.items()], [*self.xs.items()]
+        results = g.scan(self.node.args[0], *pairs, outputs, control)
+        last = dict(zip(self.carries, results))
+        adjoints: dict[Key, Adjoint] = {
+            k: Adjoint(last[a], last[b]) for k, (a, b) in carried.items()
+        }
+        for key, (total, count) in totals.items():
+            adjoints[key] = Adjoint(last[total], g.build(count.shape, g.element(last[count]) > 0))
+        adjoints.update(zip(rows, paired(results[len(last) :])))
+        return {
+            key: Adjoint(value, g.build(mask.shape, masks[key]) if key in masks else mask)
+            for key, (value, mask) in adjoints.items()
+            if isinstance(key, str) or wanted[key]
+        }
+
+    def _total(self, increment: Node) -> Node:
+        total = self.carry(g.build(increment.shape, g.ZERO))
+        self.nexts[total] = g.build(total.shape, g.element(total) + g.element(increment))
+        return total
+
+    def _primals(self) -> dict[Node, Node]:
+        """What each input of the forward step is, in the reverse step."""
+        step, count = self.step, self.step.carries
+        changed = changed_carries(step.inputs[:count], step.outputs[:count])
+        logs = [
+            [x for place in changed[k] for x in (part(slot, place), *filter(None, place))]
+            if k in changed
+            else [slot]
+            for k, slot in enumerate(step.inputs[:count])
+        ]
+        outputs = (*step.outputs, *(node for log in logs for node in log))
+        recording = dataclasses.replace(step, outputs=outputs)
+        results = g.scan_of(recording, self.node.args[0], self.operands)
+        logged = map(self.row, results[len(step.outputs) :])
+        primals = []
+        for k in range(count):
+            if k not in changed:
+                primals.append(next(logged))
+                continue
+            parts = []
+            for place in changed[k]:
+                old = next(logged)
+                parts.append((tuple([at and next(logged) for at in place]), old))
+            after = self.carry(results[k])
+            self.nexts[after] = with_parts(after, parts)
+            primals.append(self.nexts[after])
+        primals += map(self.row, self.operands[count : self.first_constant])
+        return dict(zip(self.slots, [*primals, *self.operands[self.first_constant :]]))
+
+    def _sweep(
+        self, given: Mapping[int, Adjoint], targets: Sequence[Any], sweep: InnerSweep
+    ) -> tuple[dict[Any, list[Term]], dict[int, Adjoint], set[int]]:
+        """The terms of the targets, the carried adjoints, and which of their masks stay full."""
+        seeds, count = [], self.step.carries
+        for k, (value, mask) in given.items():
+            if k >= count:
+                where, out = None if is_full(mask) else self.row(mask), self.outputs[k]
+                seeds.append((out, from_arrays(self.row(value), where, g.axes(out.shape))))
+        carried = {}
+        for k in (k for k in self.active if k < count):
+            nothing = [g.build(self.slots[k].shape, zero) for zero in (g.ZERO, g.FALSE)]
+            carried[k] = Adjoint(*map(self.carry, given.get(k, nothing)))
+
+        # A carry's mask is carried too, unless it starts full and each step keeps it so.
+        full = {k for k in carried if k in given and is_full(given[k].mask)}
+        while True:
+            more = [
+                (self.outputs[k], from_arrays(ct, None if k in full else mask, g.axes(ct.shape)))
+                for k, (ct, mask) in carried.items()
+            ]
+            found = sweep([*seeds, *more], targets)
+            masks = {
+                k: as_arrays(found[self.slots[k]], g.axes(self.slots[k].shape))[1] for k in full
+            }
+            if all(map(is_full, masks.values())):
+                return found, carried, full
+            full = {k for k, mask in masks.items() if is_full(mask)}

@@ -1,0 +1,140 @@
+"""Arrays that differ from another in a few places, as `a.at[i].set(v)` does from `a`.
+
+The graph has no node for an update. `array[n](select(i0 == k, v, a[i0]))` is recognised here as `a`
+with a change at `(k,)`, and so are its adjoints. A loop then writes its carry in place, and its
+derivative logs what was overwritten: see `lower.scans` and `derive.scans`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from symgrad import graph as g
+from symgrad.graph import Node, Op
+from symgrad.rewrite.deltas import equations, solved
+
+#: An entry, a row or the like: a position along some axes, and None along the others.
+Place: TypeAlias = tuple[Node | None, ...]
+
+#: Each place costs a comparison in every later read.
+_MOST_PLACES = 48
+#: A carry up to this size is copied at each step, which lets it stay in registers.
+_SMALL_CARRY = 64
+
+
+class Changes(NamedTuple):
+    #: The element at the array's own axes, wherever that is in none of the places.
+    elsewhere: Node
+    places: tuple[Place, ...]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the rest is another array as it stands, or a constant."""
+        rest = self.elsewhere.args[0] if self.elsewhere.op is Op.NEG else self.elsewhere
+        return 0 < len(self.places) <= _MOST_PLACES and (rest.op is Op.READ or not rest.free)
+
+
+def is_small(array: Node) -> bool:
+    return (g.fixed(g.volume(array.shape)) or _SMALL_CARRY + 1) <= _SMALL_CARRY
+
+
+def changes_in(roots: Sequence[Node]) -> dict[Node, Changes]:
+    """For each built array under the roots that is a change of another, how."""
+    found: dict[Node, Changes] = {}
+    for node in g.walk(roots):
+        if node.op is Op.BUILD and not is_small(node):
+            changes = _changes(node, found)
+            if changes.is_sparse:
+                found[node] = changes
+    return found
+
+
+def _changes(array: Node, known: dict[Node, Changes]) -> Changes:
+    axes, places = g.axes(array.shape), dict[Place, None]()
+
+    def place_of(condition: Node) -> Place | None:
+        if condition.op not in (Op.EQ0, Op.AND):
+            return None
+        own = [c for c in equations(condition) if len(c.free) == 1 and c.free.issubset(axes)]
+        values = solved(g.all_of(own), axes.__contains__)[1]
+        return tuple([values.get(i) for i in axes]) if values else None
+
+    def outside(old: Node, new: Node) -> Node:
+        if place := place_of(old):
+            places[place] = None
+            return g.FALSE
+        if old.op is Op.READ and old.args[0] in known and old.args[1:] == axes:
+            earlier = known[old.args[0]]
+            if old.args[0].shape == array.shape:
+                places.update(dict.fromkeys(earlier.places))
+                return earlier.elsewhere
+        if new.op is Op.SELECT and all(g.is_value(side, 0) for side in new.args[1:]):
+            return g.zero(new.dtype)
+        return new
+
+    def enter(node: Node) -> bool:
+        return bool(node.free) and node.op not in (Op.READ, Op.REDUCE) and not place_of(node)
+
+    [elsewhere] = g.rewrite(array.args[:1], outside, enter=enter)
+    return Changes(elsewhere, tuple(places))
+
+
+def changed_carries(slots: Sequence[Node], nexts: Sequence[Node]) -> dict[int, tuple[Place, ...]]:
+    """By position, the large carries that a step changes in a few places only, and those places."""
+    if all(map(is_small, slots)):
+        return {}
+    found = changes_in(nexts)
+    return {
+        k: () if new is slot else found[new].places
+        for k, (slot, new) in enumerate(zip(slots, nexts))
+        if not is_small(slot)
+        and (new is slot or (new in found and found[new].elsewhere is g.element(slot)))
+    }
+
+
+def part(array: Node, place: Place) -> Node:
+    """What the array holds in the place: a scalar, or an array over the other axes."""
+    shape = [n for n, at in zip(array.shape, place) if at is None]
+    return g.tabulate(shape, lambda *rest: g.read(array, filled(place, rest)))
+
+
+def filled(place: Place, rest: Iterable[Node]) -> list[Node]:
+    """The position in the place that has these indices along its other axes."""
+    indices = iter(rest)
+    return [next(indices) if at is None else at for at in place]
+
+
+def with_parts(array: Node, parts: Iterable[tuple[Place, Node]]) -> Node:
+    """The array with those values in those places."""
+    axes, body = g.axes(array.shape), g.element(array)
+    for place, value in parts:
+        here = g.all_of([g.equal(i, at) for i, at in zip(axes, place) if at is not None])
+        body = g.select(here, g.read(value, [i for i, at in zip(axes, place) if at is None]), body)
+    return g.build(array.shape, body)
+
+
+def as_changes(slots: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    """A step's outputs, with each changed carry as a choice of its old entries and new parts.
+
+    Whatever conditions led to the changes, the adjoint of that form is a change again.
+    """
+    changed, result = changed_carries(slots, outputs), list(outputs)
+    for k, places in changed.items():
+        result[k] = with_parts(slots[k], [(place, part(outputs[k], place)) for place in places])
+    return inline_changes(result) if changed else result
+
+
+def inline_changes(roots: Sequence[Node]) -> list[Node]:
+    """The roots with each read of a changed array as a choice, so that it is never made whole."""
+    found = changes_in(roots)
+
+    def rule(old: Node, new: Node) -> Node | None:
+        if old.op is not Op.READ or old.args[0] not in found or new.op is not Op.READ:
+            return None
+        array, *position = new.args
+        if array.op is not Op.BUILD:
+            return None
+        return g.substitute(array.args[0], dict(zip(g.axes(array.shape), position)))
+
+    return g.rewrite(roots, rule) if found else list(roots)
