@@ -28,6 +28,7 @@ from symgrad.base import limits
 from symgrad.base.progress import stage, waiting
 from symgrad.derive.convergence import with_limits
 from symgrad.graph import Check, Level, Node, Program
+from symgrad.graph.cost import assumed, assuming
 from symgrad.graph.sizes import size_rules
 from symgrad.lower import loops
 from symgrad.lower.arithmetic import to_primitives
@@ -178,15 +179,18 @@ def machine_code(program: Program, passed: int, single: bool, care: int) -> load
 @in_default_mode
 def kernel_for(program: Program, precision: np.dtype[Any]) -> Kernel:
     """The program as a callable: from memory, the disk, or `machine_code`."""
-    precision = np.dtype(precision)
-    return loading.kept((program, precision), lambda: _kernel(program, precision, 0))
+    key = program, np.dtype(precision), assumed()
+    return loading.kept(key, lambda: _kernel(*key, 0))
 
 
-def _kernel(program: Program, precision: np.dtype[Any], care: int) -> Kernel:
+def _kernel(
+    program: Program, precision: np.dtype[Any], sizes: tuple[tuple[Node, int], ...], care: int
+) -> Kernel:
     bare, tables = without_tables(program)
     request = bare, len(program.inputs), precision == np.float32, care
-    code, links = loading.load(machine_code, request, from_disk=not _is_printing())
-    careful = functools.partial(_kernel, bare, precision, care + 1)
+    with assuming(dict(sizes)):
+        code, links = loading.load(machine_code, request, from_disk=not _is_printing())
+    careful = functools.partial(_kernel, bare, precision, sizes, care + 1)
     return Kernel(code, links, tables, precision, bare.checks, careful)
 
 

@@ -1,9 +1,12 @@
-"""Rough sizes and costs, for choices that must be made before the sizes are known."""
+"""Rough sizes and costs, for choices that change the speed and not the meaning."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 from symgrad.graph.integers import terms
 from symgrad.graph.node import Node, walk
@@ -13,11 +16,28 @@ from symgrad.graph.ops import REAL, Op
 #: What a named size is taken to be, for want of anything better.
 TYPICAL_SIZE = 200
 
+_assumed = contextvars.ContextVar[Mapping[Node, int]]("sizes", default=MappingProxyType({}))
+
+
+@contextlib.contextmanager
+def assuming(sizes: Mapping[Node, int]) -> Iterator[None]:
+    """Within the block, these named sizes are guessed to have these values."""
+    token = _assumed.set(sizes)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def assumed() -> tuple[tuple[Node, int], ...]:
+    """What `assuming` has set. It belongs in the key of anything that is made from guesses."""
+    return tuple(sorted(_assumed.get().items(), key=lambda pair: pair[0].named_size))
+
 
 def guess(length: Node, sizes: dict[Node, int] | None = None) -> int:
-    """A size formula's value when the named sizes are typical."""
+    """A size formula's value when the named sizes are as assumed, or else typical."""
     if length.op is Op.SIZE:
-        return (sizes or {}).get(length, TYPICAL_SIZE)
+        return _assumed.get().get(length, (sizes or {}).get(length, TYPICAL_SIZE))
     if length.op is Op.POS:
         return max(guess(length.args[0], sizes), 0)
     if length.op is Op.FLOORDIV:

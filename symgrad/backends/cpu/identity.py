@@ -21,6 +21,7 @@ from symgrad.functions.mathlib.expand import expand
 from symgrad.functions.precise import Partial, Precise
 from symgrad.functions.table import apply
 from symgrad.graph import Op
+from symgrad.graph.cost import assumed
 from symgrad.graph.rows import RowWriter
 
 #: The external functions that lowering brings in. Their fields say all there is to them.
@@ -44,7 +45,8 @@ class Identity:
         self._writer = RowWriter(self._outline)
         self.key: str | None = None
         try:
-            described = self._described(program), passed, single, care
+            guesses = [(size.named_size, value) for size, value in assumed()]
+            described = self._described(program), passed, single, care, guesses
         except _UnknownError:
             return
         finally:
