@@ -38,7 +38,8 @@ class _Signature:
 class Function:
     """An immutable callable that compiles on its first call. Its derivatives are Functions too.
 
-    Make one with `function` or `trace`.
+    Make one with `function` or `trace`. A call runs loops that are compiled by llvmlite, Numba's
+    LLVM, and does not import Numba.
 
     >>> f = trace(lambda x: np.sum(x**3), x="n")
     >>> f([1, 2])
@@ -241,7 +242,7 @@ class Function:
 
     @in_default_mode
     def source(self, language: str = "python") -> str:
-        """The kernel's loops as readable Numba source, or as C99 for `"c"`. It defines `f`.
+        """The loops of a direct call as Numba source, or as C99 for `"c"`. It defines `f`.
 
         >>> "grad[i] = np.cos(x[i])" in trace(lambda x: np.sum(np.sin(x)), x="n").grad().source()
         True
@@ -264,6 +265,8 @@ class Function:
     @property
     def kernel(self) -> Any:
         """A Numba-jitted callable for your own `@njit` code. It does not broadcast.
+
+        Numba compiles only a shell. The loops behind it are compiled as those of a direct call are.
 
         >>> import numba
         >>> slope = trace(lambda x: np.sum(x**3), x="n").grad().kernel

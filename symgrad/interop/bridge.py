@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,14 +12,15 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.graph import Op
-from symgrad.interop.operation import Positions, Primitive, operation_of
+from symgrad.interop.primitive import Positions, Primitive
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import broadcasting
 from symgrad.program.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
 from symgrad.program.calling import Caller
-from symgrad.program.definition import Definition, checked_argument
+from symgrad.program.definition import Arguments, Definition, Input, Results, checked_argument
 from symgrad.program.matching import by_position, by_slot
 from symgrad.program.modes import Mode, split
+from symgrad.program.plan import CallPlan, flattened
 
 _ACCEPTED = {g.REAL: ("fib", "real numbers"), g.INT: ("ib", "integers"), g.BOOL: ("b", "Booleans")}
 
@@ -66,7 +66,7 @@ class Bridge(ABC):
         """The value of an integer that decides a shape."""
 
     @abstractmethod
-    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]: ...
+    def apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]: ...
 
     def widest(self) -> np.dtype[Any]:
         return DOUBLE
@@ -76,7 +76,7 @@ class Bridge(ABC):
         program = definition.program
         lengths = [n for node in program.inputs + program.outputs for n in node.shape]
         self._in_shapes = set(g.sizes_in(lengths))
-        self._operation = functools.lru_cache(64)(self._new_operation)
+        self._primitive = functools.lru_cache(64)(self._new_primitive)
 
     def outputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The results of a call, flat."""
@@ -86,47 +86,47 @@ class Bridge(ABC):
             definition, by_position(definition, (*args,), kwargs) if kwargs else (*args,)
         )
         values, precision, mode = self._checked(given)
-        shapes = {
-            k: tuple(value.shape)
-            for k, value in (*values.items(), *definition.arguments.bound.items())
-        }
-        leads = {
-            k: broadcasting.leading(definition, k, shapes[k])
-            for k, node in enumerate(nodes)
-            if len(shapes[k]) != len(node.shape)
-        }
-        lead = self._common(leads)
+        bound = definition.bound_values()
+        shapes = {k: tuple(getattr(x, "shape", ())) for k, x in (values | bound).items()}
+        sizes = self._sizes(values, shapes)
+        plan = CallPlan(definition, shapes, bound | sizes)
+        plan.refuse_unshaped()
 
-        operands, sizes = [], []
-        for k, value in sorted(values.items()):
-            name = definition.inputs[k].name
-            if nodes[k] in self._in_shapes:
-                sizes.append((k, self.whole(value, name) if self.owns(value) else int(value)))
-                continue
-            is_real = mode.dtype(k, nodes[k]) == g.REAL
-            value = self._lifted(value, name, mode.precision if is_real else None)
-            if k in leads:
-                core = shapes[k][len(leads[k]) :]
-                value = value if leads[k] == lead else self.xp.broadcast_to(value, lead + core)
-                value = value if len(lead) == 1 else value.reshape((math.prod(lead), *core))
+        operands = []
+        for k in sorted(values.keys() - sizes):
+            dtype = mode.precision if mode.dtype(k, nodes[k]) == g.REAL else None
+            value = self._lifted(values[k], definition.inputs[k].name, dtype)
+            if k in plan.leads:
+                value = flattened(value, len(nodes[k].shape), plan.shape, self.xp.broadcast_to)
             operands.append(value)
-        stretched = (
-            None if definition.arguments.bound.keys().isdisjoint(leads) else tuple(map(int, lead))
-        )
+        shape = () if bound.keys().isdisjoint(plan.leads) else tuple(map(int, plan.shape))
         plain = {k: v.item() for k, v in values.items() if not (shapes[k] or self.owns(v))}
-        plain |= {k: value for k, (value, _) in definition.arguments.bound.items() if not shapes[k]}
+        plain |= {k: value for k, value in bound.items() if not shapes[k]}
         scalars = tuple([k for k in plain if nodes[k].op is Op.INPUT and mode.precision is SINGLE])
-        prelude, operation = self._operation(mode, tuple(leads), stretched, tuple(sizes), scalars)
+        prelude, primitive = self._primitive(
+            mode, (*plan.leads,), shape, (*sizes.items(),), scalars
+        )
         if prelude:
             found = map(np.asarray, prelude(plain))
             operands += [self.lift(x, SINGLE if x.dtype == DOUBLE else None) for x in found]
-        results = list(self.apply(operation, operands))
-        for k in operation.real_results if precision != mode.precision else ():
+        results = list(self.apply(primitive, operands))
+        for k in primitive.real_results if precision != mode.precision else ():
             results[k] = self.lift(results[k], precision)
-        if leads:
-            for k, result in enumerate(results):
-                results[k] = self._unflattened(k, result, lead, leads, shapes, sizes)
-        return results
+        return plan.unflattened(results, self.xp.concatenate)
+
+    def _sizes(self, values: Mapping[int, Any], shapes: Mapping[int, Any]) -> dict[int, int]:
+        """The arguments that decide a shape."""
+        found = {}
+        for k in self._caller.size_slots:
+            name = self.definition.inputs[k].name
+            if shapes[k]:
+                raise UnsupportedError(
+                    f"{name} is a size, so here it must be one integer. "
+                    "Call the function once for each value."
+                )
+            if k in values and self.definition.program.inputs[k] in self._in_shapes:
+                found[k] = self.whole(values[k], name) if self.owns(values[k]) else int(values[k])
+        return found
 
     def _checked(self, given: Mapping[int, Any]) -> tuple[dict[int, Any], np.dtype[Any], Mode]:
         """The arguments as the framework's arrays or NumPy's, the results' precision, the mode."""
@@ -190,69 +190,23 @@ class Bridge(ABC):
             raise ragged(name)
         return self.xp.stack([rows[k] for k in range(len(value))])
 
-    def _common(self, leads: Mapping[int, tuple[Any, ...]]) -> tuple[Any, ...]:
-        definition = self.definition
-        for k in leads:
-            if definition.program.inputs[k].op is Op.SIZE:
-                raise UnsupportedError(
-                    f"{definition.inputs[k].name} is a size, so here it must be one integer. "
-                    "Call the function once for each value."
-                )
-        broadcasting.refuse_unshaped(definition, leads)
-        # Lengths may be symbolic, and stay so unless they have to be stretched.
-        own = [lead for k, lead in leads.items() if not definition.inputs[k].inherits_axes] or [()]
-        if all(lead == own[0] for lead in leads.values()):
-            return own[0]
-        fixed = {k: tuple(map(int, lead)) for k, lead in leads.items()}
-        return broadcasting.common_shape(definition, fixed)
-
     @in_default_mode
-    def _new_operation(
+    def _new_primitive(
         self,
         mode: Mode,
         positions: Positions,
-        stretched: tuple[int, ...] | None,
+        shape: tuple[int, ...],
         sizes: tuple[tuple[int, int], ...],
         scalars: Positions,
     ) -> tuple[Callable[[Mapping[int, Any]], Sequence[Any]] | None, Primitive]:
         """Bound data stays with NumPy, so that no call copies it into the framework."""
         definition = self.definition
-        held: dict[int, Any] = self._caller.bound_in(mode) | dict(sizes)
-        for k in held.keys() & positions:
-            assert stretched is not None
-            lead = broadcasting.leading(definition, k, held[k].shape)
-            held[k] = broadcasting.flattened(held[k], lead, stretched)
+        values: dict[int, Any] = self._caller.bound_in(mode) | dict(sizes)
+        for k in values.keys() & positions:
+            values[k] = flattened(values[k], len(definition.program.inputs[k].shape), shape)
         prelude, program = split(broadcasting.variant(definition, mode, positions), scalars)
-        names = [own.name for own in definition.inputs]
-        names += ["a scalar"] * (len(program.inputs) - len(names))
-        return prelude and prelude.run, operation_of(program, tuple(names), held, mode.precision)
-
-    def _unflattened(
-        self,
-        k: int,
-        result: Any,
-        lead: tuple[Any, ...],
-        leads: Mapping[int, tuple[Any, ...]],
-        shapes: Mapping[int, tuple[Any, ...]],
-        sizes: Sequence[tuple[int, int]],
-    ) -> Any:
-        """A result with the broadcast axes of the call, or a VJP with those of its arguments."""
-        segments = self.definition.results.sums.get(k)
-        if segments and broadcasting.is_total(segments, tuple(leads)):
-            return result
-        result = result if len(lead) == 1 else result.reshape((*lead, *result.shape[1:]))
-        if not segments:
-            return result
-        own = [
-            np.broadcast_shapes(*[tuple(map(int, leads.get(j, ()))) for j in segment.sources])
-            for segment in segments
-        ]
-        lengths: list[Any] = [segment.length for segment in segments]
-        if len(segments) > 1:
-            likes: dict[int, Any] = {}
-            likes |= {j: np.broadcast_to(0, tuple(map(int, shape))) for j, shape in shapes.items()}
-            likes |= {j: n.value for j, n in self.definition.arguments.bound.items()} | dict(sizes)
-            found = self._caller.sizes([likes[j] for j in sorted(likes)])
-            lengths = [n.literal for n in g.replace(lengths, found)]
-        kept = [[n != 1 for n in shape] for shape in own]
-        return broadcasting.as_passed(result, len(lead), kept, lengths, self.xp.concatenate)
+        inputs = [Input(own.name) for own in definition.inputs]
+        inputs += [Input("a scalar")] * (len(program.inputs) - len(inputs))
+        arguments = Arguments(bound={k: Numbers(value, None) for k, value in values.items()})
+        flat = Definition(program, program, tuple(inputs), arguments, Results(None))
+        return prelude and prelude.run, Primitive(lambda: flat, mode.precision)

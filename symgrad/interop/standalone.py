@@ -10,12 +10,12 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Op
-from symgrad.program import broadcasting
 from symgrad.program.arguments import DOUBLE
 from symgrad.program.binding import bound_sizes
 from symgrad.program.definition import Definition
 from symgrad.program.inlining import inlined
 from symgrad.program.modes import Mode, Modes
+from symgrad.program.plan import CallPlan, plan_for
 from symgrad.rewrite.requirements import program_of
 
 
@@ -27,19 +27,17 @@ class Standalone(NamedTuple):
 
 def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     """With `fix_sizes`, the sizes that bound data decide become numbers."""
-    program = Mode(DOUBLE, Modes(definition).integers(definition.arguments.bound)).apply(
-        definition.program
-    )
-    constants = {k: np.asarray(value) for k, (value, _) in definition.arguments.bound.items()}
-    leads = {k: broadcasting.leading(definition, k, value.shape) for k, value in constants.items()}
-    leads = {k: lead for k, lead in leads.items() if lead}
-    if not constants or not (leads or fix_sizes):
+    mode = Mode(DOUBLE, Modes(definition).integers(definition.arguments.bound))
+    program = mode.apply(definition.program)
+    constants = {k: np.asarray(value) for k, value in definition.bound_values().items()}
+    plan = plan_for(definition, constants)
+    if not constants or not (plan.leads or fix_sizes):
         return Standalone(program, constants)
 
     sizes = {size: n for size, n in bound_sizes(definition).items() if n.op is Op.CONST}
     arguments = g.replace(program.inputs, sizes)
-    if leads:
-        arguments = _widened(definition, arguments, constants, leads)
+    if plan.leads:
+        arguments = _with_leading_axes(plan, arguments)
         outputs = inlined(dataclasses.replace(definition, original=program), arguments)
         program = program_of(program.inputs, outputs)
     else:
@@ -49,23 +47,18 @@ def standalone(definition: Definition, fix_sizes: bool) -> Standalone:
     return Standalone(dataclasses.replace(program, inputs=tuple(inputs)), constants)
 
 
-def _widened(
-    definition: Definition,
-    arguments: list[g.Node],
-    constants: dict[int, Any],
-    leads: dict[int, tuple[int, ...]],
-) -> list[g.Node]:
+def _with_leading_axes(plan: CallPlan, arguments: list[g.Node]) -> list[g.Node]:
     """The inputs when arrays are bound to scalars. Cotangents then lead with the same axes."""
-    lead, nodes = broadcasting.common_shape(definition, leads), []
-    for k, (node, own) in enumerate(zip(arguments, definition.inputs)):
-        if k in leads and node.op is Op.SIZE:
+    nodes = []
+    for k, (node, own) in enumerate(zip(arguments, plan.definition.inputs)):
+        if k in plan.leads and node.op is Op.SIZE:
             raise UnsupportedError(
                 f"The size {own.name} is bound to an array, which needs one call for each value. "
                 "Bind one integer, or leave it as an argument."
             )
-        if k in leads:
-            node = g.variable(k, node.dtype, constants[k].shape)
-        elif own.inherits_axes and k not in constants:
-            node = g.variable(k, node.dtype, (*lead, *node.shape))
+        if k in plan.leads:
+            node = g.variable(k, node.dtype, plan.shapes[k])
+        elif own.inherits_axes and k not in plan.shapes:
+            node = g.variable(k, node.dtype, (*plan.shape, *node.shape))
         nodes.append(node)
     return nodes

@@ -1,4 +1,4 @@
-"""A Function as a JAX callable: one primitive, whose rules bind it again with another operation."""
+"""A Function as a JAX callable: one of JAX's primitives, whose parameter is one of ours."""
 
 from __future__ import annotations
 
@@ -15,27 +15,27 @@ from jax.interpreters import ad, batching, mlir
 from symgrad.base.errors import InputError
 from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge, refuse_beyond_32_bits
-from symgrad.interop.operation import Primitive
+from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 
-_primitive = core.Primitive("symgrad")
-_primitive.multiple_results = True
+_symgrad_p = core.Primitive("symgrad")
+_symgrad_p.multiple_results = True
 
 
-def _apply(operation: Primitive, *operands: Any) -> Any:
-    return _primitive.bind(*operands, operation=operation)
+def _apply(callee: Primitive, *operands: Any) -> Any:
+    return _symgrad_p.bind(*operands, callee=callee)
 
 
-def _types(*operands: Any, operation: Primitive) -> list[Any]:
-    shapes = operation.shapes([operand.shape for operand in operands])
-    dtypes = map(jax.dtypes.canonicalize_dtype, operation.dtypes)
+def _types(*operands: Any, callee: Primitive) -> list[Any]:
+    shapes = callee.shapes([operand.shape for operand in operands])
+    dtypes = map(jax.dtypes.canonicalize_dtype, callee.dtypes)
     return [jax.core.ShapedArray(shape, dtype) for shape, dtype in zip(shapes, dtypes)]
 
 
-def _eagerly(*operands: Any, operation: Primitive) -> list[Any]:
-    results = operation.run([*map(np.asarray, operands)])
+def _eagerly(*operands: Any, callee: Primitive) -> list[Any]:
+    results = callee.run([*map(np.asarray, operands)])
     return [jax.device_put(_narrowed(x, jax.dtypes.canonicalize_dtype(x.dtype))) for x in results]
 
 
@@ -45,21 +45,21 @@ def _narrowed(result: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     return result.astype(dtype, copy=False)
 
 
-def _by_callback(*operands: Any, operation: Primitive) -> list[Any]:
-    types = _types(*operands, operation=operation)
+def _by_callback(*operands: Any, callee: Primitive) -> list[Any]:
+    types = _types(*operands, callee=callee)
     # A callback may run on a thread that `with jax.enable_x64()` does not cover, where JAX narrows
     # 64-bit values. So those travel as pairs of words, unless the setting holds for all threads.
     is_split = _is_wide_only_here()
     wide = [is_split and operand.dtype.itemsize == 8 for operand in operands]
     dtypes = [operand.dtype for operand in operands]
-    operation.prepare()  # An error in a callback would reach the user only as text.
+    callee.prepare()  # An error in a callback would reach the user only as text.
 
     def run(*arrays: Any) -> list[np.ndarray]:
         joined = [
             np.ascontiguousarray(array).view(dtype)[..., 0] if flag else np.asarray(array)
             for array, dtype, flag in zip(arrays, dtypes, wide)
         ]
-        results = [_narrowed(x, t.dtype) for x, t in zip(operation.run(joined), types)]
+        results = [_narrowed(x, t.dtype) for x, t in zip(callee.run(joined), types)]
         return [
             x[..., None].view(np.uint32) if is_split and x.itemsize == 8 else x for x in results
         ]
@@ -87,35 +87,35 @@ def _is_wide_only_here() -> bool:
         return pool.submit(_widest).result() is SINGLE
 
 
-def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, operation: Primitive) -> Any:
-    results = _apply(operation, *operands)
+def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, callee: Primitive) -> Any:
+    results = _apply(callee, *operands)
     wrt = tuple(
         [k for k, t in enumerate(tangents) if type(t) is not ad.Zero and t.dtype != jax.float0]
     )
     found = {}
-    if wrt and operation.real_results:
-        outgoing = _apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
-        found = dict(zip(operation.real_results, outgoing))
+    if wrt and callee.real_results:
+        outgoing = _apply(callee.jvp(wrt), *operands, *[tangents[k] for k in wrt])
+        found = dict(zip(callee.real_results, outgoing))
     return results, [
         found[k] if k in found else ad.Zero(jax.typeof(result).to_tangent_aval())
         for k, result in enumerate(results)
     ]
 
 
-def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Primitive) -> list[Any]:
-    """The operation is linear in the undefined operands, so its transpose is its VJP, anywhere."""
+def _transpose(cotangents: Sequence[Any], *operands: Any, callee: Primitive) -> list[Any]:
+    """It is linear in the undefined operands, so its transpose is its VJP, anywhere."""
     linear = tuple([k for k, operand in enumerate(operands) if ad.is_undefined_primal(operand)])
-    used = tuple([k for k in operation.real_results if type(cotangents[k]) is not ad.Zero])
+    used = tuple([k for k in callee.real_results if type(cotangents[k]) is not ad.Zero])
     if not used:
         return [None] * len(operands)
-    parent, wrt = operation.tangent_of or (operation, ())
-    count = len(parent.slots)
+    parent, wrt = callee.tangent_of or (callee, ())
+    count = parent.count
     if linear == tuple(range(count, len(operands))):
         # The usual case. It needs no forward mode, which a black box may lack.
         pullback = parent.vjp(wrt, tuple([parent.real_results[k] for k in used]))
         point = list(operands[:count])
     else:
-        pullback = operation.vjp(linear, used)
+        pullback = callee.vjp(linear, used)
         point = [
             jnp.zeros(x.aval.shape, x.aval.dtype) if k in linear else x
             for k, x in enumerate(operands)
@@ -124,19 +124,19 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Primitive) 
     return [found.get(k) for k in range(len(operands))]
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Primitive) -> Any:
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, callee: Primitive) -> Any:
     mapped = tuple([k for k, axis in enumerate(axes) if axis is not None])
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
-    results = _apply(operation.batch(mapped), *moved)
+    results = _apply(callee.batch(mapped), *moved)
     return results, [0] * len(results)
 
 
-_primitive.def_impl(_eagerly)
-_primitive.def_abstract_eval(_types)
-mlir.register_lowering(_primitive, mlir.lower_fun(_by_callback, multiple_results=True))
-ad.primitive_jvps[_primitive] = _jvp
-ad.primitive_transposes[_primitive] = _transpose
-batching.primitive_batchers[_primitive] = _batch
+_symgrad_p.def_impl(_eagerly)
+_symgrad_p.def_abstract_eval(_types)
+mlir.register_lowering(_symgrad_p, mlir.lower_fun(_by_callback, multiple_results=True))
+ad.primitive_jvps[_symgrad_p] = _jvp
+ad.primitive_transposes[_symgrad_p] = _transpose
+batching.primitive_batchers[_symgrad_p] = _batch
 
 
 class _Arrays(Bridge):
@@ -165,8 +165,8 @@ class _Arrays(Bridge):
                 "and list it in static_argnums."
             ) from None
 
-    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
-        return _apply(operation, *operands)
+    def apply(self, callee: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
+        return _apply(callee, *operands)
 
     def widest(self) -> np.dtype[Any]:
         return _widest()

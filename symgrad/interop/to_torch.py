@@ -18,7 +18,7 @@ import torch
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.base.trees import unflatten
 from symgrad.interop.bridge import Bridge
-from symgrad.interop.operation import Primitive
+from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
@@ -30,7 +30,7 @@ _DTYPES = {
     np.dtype(np.bool_): torch.bool,
 }
 
-#: A compiled graph can hold only plain values, so it refers to bridges and operations by a token.
+#: A compiled graph can hold only plain values, so it refers to bridges and primitives by a token.
 _by_token: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 #: Nothing tells when a compiled graph is gone, so what one may call is kept.
@@ -51,11 +51,11 @@ def _run(token: str, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _run_on_shapes(token: str, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    _in_graphs.add(operation := _by_token[token])
-    shapes = operation.shapes([operand.shape for operand in operands])
+    _in_graphs.add(primitive := _by_token[token])
+    shapes = primitive.shapes([operand.shape for operand in operands])
     return [
         torch.empty(shape, dtype=_DTYPES[dtype], device="cpu")
-        for shape, dtype in zip(shapes, operation.dtypes)
+        for shape, dtype in zip(shapes, primitive.dtypes)
     ]
 
 
@@ -66,15 +66,15 @@ torch.library.register_fake("symgrad::run", _run_on_shapes, lib=_library)
 
 
 class _Apply(torch.autograd.Function):
-    """Each rule applies another operation in the same way, so the rules compose to any depth."""
+    """Each rule applies another primitive in the same way, so the rules compose to any depth."""
 
     @staticmethod
-    def forward(operation: Primitive, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(torch.ops.symgrad.run.default(_token(operation), operands))
+    def forward(primitive: Primitive, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.ops.symgrad.run.default(_token(primitive), operands))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.operation, *operands = inputs
+        ctx.primitive, *operands = inputs
         ctx.save_for_backward(*operands)
         ctx.save_for_forward(*operands)
         # A result that is not used must not send 0 times an infinite slope to the inputs.
@@ -82,34 +82,34 @@ class _Apply(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        operation, operands = ctx.operation, ctx.saved_tensors
-        used = tuple([k for k in operation.real_results if cotangents[k] is not None])
+        primitive, operands = ctx.primitive, ctx.saved_tensors
+        used = tuple([k for k in primitive.real_results if cotangents[k] is not None])
         wrt = tuple([k for k, needed in enumerate(ctx.needs_input_grad[1:]) if needed])
         found = {}
         if used and wrt:
             given = [cotangents[k] for k in used]
-            found = dict(zip(wrt, _Apply.apply(operation.vjp(wrt, used), *operands, *given)))
+            found = dict(zip(wrt, _Apply.apply(primitive.vjp(wrt, used), *operands, *given)))
         return None, *map(found.get, range(len(operands)))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         _refuse_nested_forward_mode()
-        operation, operands = ctx.operation, ctx.saved_tensors
+        primitive, operands = ctx.primitive, ctx.saved_tensors
         wrt = tuple(
             [k for k, t in enumerate(tangents) if t is not None and operands[k].is_floating_point()]
         )
-        outgoing = _Apply.apply(operation.jvp(wrt), *operands, *[tangents[k] for k in wrt])
-        found = dict(zip(operation.real_results, outgoing))
-        return tuple(map(found.get, range(len(operation.results))))
+        outgoing = _Apply.apply(primitive.jvp(wrt), *operands, *[tangents[k] for k in wrt])
+        found = dict(zip(primitive.real_results, outgoing))
+        return tuple(map(found.get, range(len(primitive.dtypes))))
 
     @staticmethod
     def vmap(
-        info: Any, in_dims: Sequence[int | None], operation: Primitive, *operands: torch.Tensor
+        info: Any, in_dims: Sequence[int | None], primitive: Primitive, *operands: torch.Tensor
     ) -> tuple[Any, Any]:
         axes = in_dims[1:]
         mapped = tuple([k for k, axis in enumerate(axes) if axis is not None])
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(operands, axes)]
-        results = _Apply.apply(operation.batch(mapped), *moved)
+        results = _Apply.apply(primitive.batch(mapped), *moved)
         return results, (0,) * len(results)
 
 
@@ -159,8 +159,8 @@ class _Tensors(Bridge):
         except RuntimeError as error:
             raise InputError(f"{name} decides a shape, so pass it as a Python int.") from error
 
-    def apply(self, operation: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
-        return _Apply.apply(operation, *operands)
+    def apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
+        return _Apply.apply(primitive, *operands)
 
 
 @torch.compiler.allow_in_graph

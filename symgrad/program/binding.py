@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.base.errors import InputError
+from symgrad.base.errors import InputError, ShapeError
 from symgrad.graph import Node, Op
-from symgrad.graph.sizes import bind_sizes
 from symgrad.program import broadcasting
 from symgrad.program.arguments import DOUBLE, SINGLE, Numbers, for_kernel, is_integer
 from symgrad.program.definition import (
@@ -22,6 +21,7 @@ from symgrad.program.definition import (
     unused_name,
 )
 from symgrad.program.matching import parameters_for, parts_of, short_text
+from symgrad.program.plan import CallPlan
 
 
 def chosen(
@@ -75,25 +75,9 @@ def bound_sizes(
     definition: Definition, others: Mapping[int, tuple[int, ...]] | None = None
 ) -> dict[Node, Node]:
     """The sizes that the bound values decide, with the shapes of some other arguments."""
-    nodes, inputs = definition.program.inputs, definition.inputs
-    shapes = {k: numbers.shape for k, numbers in definition.arguments.bound.items()} | dict(
-        others or {}
-    )
-    leads = {k: broadcasting.leading(definition, k, shape) for k, shape in shapes.items()}
-    broadcasting.common_shape(
-        definition, {k: lead for k, lead in leads.items() if lead and not inputs[k].inherits_axes}
-    )
-    slots = [k for k in sorted(shapes) if not (nodes[k].op is Op.SIZE and leads[k])]
-    return bind_sizes(
-        [nodes[k] for k in slots],
-        [inputs[k].name for k in slots],
-        [g.as_shape(shapes[k][len(leads[k]) :]) for k in slots],
-        {
-            nodes[k]: g.integer(definition.arguments.bound[k].value)
-            for k in slots
-            if nodes[k].op is Op.SIZE
-        },
-    )
+    bound = definition.arguments.bound
+    shapes = {k: numbers.shape for k, numbers in bound.items()} | dict(others or {})
+    return CallPlan(definition, shapes, {k: bound[k].value for k in bound if not shapes[k]}).sizes()
 
 
 def batch(definition: Definition, items: Sequence[Any]) -> Definition:
@@ -101,8 +85,15 @@ def batch(definition: Definition, items: Sequence[Any]) -> Definition:
     slots = sorted({k for parameter in mapped for k in parameter.slots})
     if not slots:
         raise InputError(f"batch needs the inputs to map over, from {definition.signature}.")
+    return batch_slots(definition, slots)
+
+
+def batch_slots(definition: Definition, slots: Sequence[int]) -> Definition:
     nodes = definition.program.inputs
-    broadcasting.refuse_mapped_sizes(nodes, [own.name for own in definition.inputs], slots)
+    for k in slots:
+        if nodes[k].op is Op.SIZE:
+            name = definition.inputs[k].name
+            raise ShapeError(f"{name} is a size, which every row of a batch must share.")
     length = g.size(unused_name("batch", definition.names()))
     program = broadcasting.batched(definition.program, slots, length)
     original = program
@@ -118,7 +109,7 @@ def batch(definition: Definition, items: Sequence[Any]) -> Definition:
         own._replace(symbol=None) if k in slots else own for k, own in enumerate(definition.inputs)
     ]
     parameters = [
-        Parameter(p.name, p.slots, p.tree) if p in mapped else p
+        Parameter(p.name, p.slots, p.tree) if set(p.slots) & set(slots) else p
         for p in definition.arguments.parameters
     ]
     sums = {

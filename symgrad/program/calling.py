@@ -21,8 +21,7 @@ from symgrad.base import limits
 from symgrad.base.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.base.trees import Tree, unflatten
 from symgrad.compile import kernel_for
-from symgrad.graph import Node, Op, Program
-from symgrad.graph.sizes import bind_sizes
+from symgrad.graph import Op, Program
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import broadcasting
 from symgrad.program.arguments import (
@@ -38,6 +37,7 @@ from symgrad.program.definition import Definition, checked_argument
 from symgrad.program.inlining import inline
 from symgrad.program.matching import by_position, by_slot
 from symgrad.program.modes import Mode, Modes, split
+from symgrad.program.plan import CallPlan, flattened, plan_for, totals
 
 
 class _Route(NamedTuple):
@@ -139,81 +139,50 @@ class Caller:
         pairs = zip(values, self.definition.program.inputs)
         return [for_kernel(value, node.dtype, precision) for value, node in pairs]
 
-    def leads(self, values: Sequence[Any]) -> dict[int, tuple[int, ...]]:
-        """The broadcast axes of the arguments that have any."""
-        found = {}
-        for k, (node, value) in enumerate(zip(self.definition.program.inputs, values)):
-            shape = value.shape if type(value) is np.ndarray else ()
-            if len(shape) != len(node.shape):
-                found[k] = broadcasting.leading(self.definition, k, shape)
-        return found
-
     def run(self, values: list[Any], precision: np.dtype[Any]) -> Sequence[Any]:
         """For `check`: every real is in this precision, and any scalar input takes an array."""
         # Another Caller, so that the user's calls get no shortcut to such a kernel.
         self.checking = own = self.checking or Caller(self.definition, self)
-        return own.mapped(Mode(precision), self.converted(values, precision), self.leads(values))
+        plan = plan_for(self.definition, values)
+        return own.mapped(Mode(precision), self.converted(values, precision), plan)
 
     def run_in(self, mode: Mode, values: list[Any]) -> Sequence[Any]:
         """The outputs, for what `checked` gave."""
-        if leads := self.leads(values):
-            broadcasting.refuse_unshaped(self.definition, leads)
-        return self.mapped(mode, values, leads)
+        plan = plan_for(self.definition, values)
+        plan.refuse_unshaped()
+        return self.mapped(mode, values, plan)
 
-    def mapped(self, mode: Mode, values: list[Any], leads: Mapping[int, Any]) -> Sequence[Any]:
-        definition = self.definition
-        if not leads:
-            return self.launch(values, mode, ())
-        shape = broadcasting.common_shape(definition, leads)
-        flat = list(values)
-        for k, lead in leads.items():
-            flat[k] = broadcasting.flattened(values[k], lead, shape)
-        positions = tuple(leads)
+    def mapped(self, mode: Mode, values: list[Any], plan: CallPlan) -> Sequence[Any]:
+        if not plan.leads:
+            return self.launch(values, mode, plan)
+        flat, positions, nodes = list(values), tuple(plan.leads), self.definition.program.inputs
+        for k in positions:
+            flat[k] = flattened(values[k], len(nodes[k].shape), plan.shape)
         if self.size_slots.isdisjoint(positions):
-            results = list(self.launch(flat, mode, positions))
-        else:
-            call = functools.partial(self.launch, mode=mode, positions=positions)
-            results = broadcasting.by_size(definition, call, flat, positions)
-        for k, result in enumerate(results):
-            segments = definition.results.sums.get(k)
-            if segments and broadcasting.is_total(segments, positions):
-                continue
-            if len(shape) != 1:
-                results[k] = result = result.reshape(shape + result.shape[1:])
-            if segments:
-                own = [
-                    np.broadcast_shapes(*[leads.get(j, ()) for j in s.sources]) for s in segments
-                ]
-                kept = [[n != 1 for n in lead] for lead in own]
-                lengths = [segment.length for segment in segments]
-                if len(segments) > 1:
-                    lengths = [n.literal for n in g.replace(lengths, self.sizes(values))]
-                results[k] = broadcasting.as_passed(result, len(shape), kept, lengths)
-        return results
+            return plan.unflattened(self.launch(flat, mode, plan))
+        call = functools.partial(self.launch, mode=mode, plan=plan)
+        return plan.unflattened(broadcasting.by_size(self.definition, call, flat, positions))
 
-    def launch(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> Sequence[Any]:
-        route = self.routes.get((mode, positions))
-        if route is None:
-            route = self.compile(values, mode, positions)
+    def launch(self, values: list[Any], mode: Mode, plan: CallPlan) -> Sequence[Any]:
+        route = self.routes.get((mode, tuple(plan.leads))) or self.compile(mode, plan)
         result = route.call(*values)
         if result is NotImplemented:
-            self.sizes(values)
+            plan.sizes()
             raise refusal()
         return (result,) if len(route.program.outputs) == 1 else result
 
-    def compile(self, values: list[Any], mode: Mode, positions: tuple[int, ...]) -> _Route:
-        definition = self.definition
+    def compile(self, mode: Mode, plan: CallPlan) -> _Route:
+        definition, positions = self.definition, tuple(plan.leads)
         key = definition.program, tuple(definition.results.sums.items()), mode, positions
         route = self.compiled.get(key)
         if route is None:
             # Wrong or hopeless arguments should not have to wait for a compilation.
-            self.refuse_above(limits.memory(), values, mode.precision)
+            self.refuse_above(limits.memory(), plan, mode.precision)
             program = broadcasting.variant(definition, mode, positions)
             route = self.compiled[key] = _Route(program, _compiled(program, mode.precision))
-        is_finished = self.size_slots.isdisjoint(positions) and all(
-            len(segments) == 1 or broadcasting.is_total(segments, positions)
-            for segments in definition.results.sums.values()
-        )
+        in_parts = {k for k, segments in definition.results.sums.items() if len(segments) > 1}
+        is_finished = self.size_slots.isdisjoint(positions)
+        is_finished &= in_parts <= totals(definition, positions)
         self.routes[mode, positions] = route
         if is_finished and (call := self.guarded(route, mode)):
             self.recent = _shortcut(definition, call, self.bound_in(mode))
@@ -238,21 +207,9 @@ class Caller:
         call = route.call
         return lambda *values: call(*values) if np.float64 in map(type, values) else NotImplemented
 
-    def sizes(self, values: Sequence[Any]) -> dict[Node, Node]:
-        """The named sizes of a call, or the error that says which arguments disagree."""
-        nodes, leads = self.definition.program.inputs, self.leads(values)
-        shapes = [g.as_shape(np.shape(v)[len(leads.get(k, ())) :]) for k, v in enumerate(values)]
-        given = {
-            node: g.integer(np.max(value, initial=0) if k in leads else value)
-            for k, (node, value) in enumerate(zip(nodes, values))
-            if node.op is Op.SIZE
-        }
-        return bind_sizes(nodes, [own.name for own in self.definition.inputs], shapes, given)
-
-    def refuse_above(self, limit: float, values: Sequence[Any], precision: np.dtype[Any]) -> None:
+    def refuse_above(self, limit: float, plan: CallPlan, precision: np.dtype[Any]) -> None:
         """Raises if the results of this call take more bytes than the limit."""
-        definition, sizes, leads = self.definition, self.sizes(values), self.leads(values)
-        lead = np.broadcast_shapes(*leads.values())
+        definition, lead, sizes = self.definition, plan.shape, plan.sizes()
         shapes = [
             (() if k in definition.results.sums else lead)
             + tuple(n.literal for n in g.replace(o.shape, sizes))
@@ -273,7 +230,7 @@ class Caller:
     def out_of_memory(self, args: tuple[Any, ...], error: MemoryError) -> NoReturn:
         """Names the result that is to blame, if one is."""
         mode, values = self.checked(by_slot(self.definition, args))
-        self.refuse_above(_WORTH_BLAMING, values, mode.precision)
+        self.refuse_above(_WORTH_BLAMING, plan_for(self.definition, values), mode.precision)
         nodes = g.walk_steps(self.definition.program.roots)
         if isinstance(error, Error) or any(node.op in (Op.CALL, "user") for node in nodes):
             raise error  # It may be the user's own, which must arrive unchanged.

@@ -156,6 +156,9 @@ class Definition:
         results = self.results._replace(tree=tree, sums=sums or {})
         return replace(self, program=program, original=program, results=results, origin=None)
 
+    def bound_values(self) -> dict[int, Any]:
+        return {k: numbers.value for k, numbers in self.arguments.bound.items()}
+
     def with_arguments(self, **fields: Any) -> Definition:
         return replace(self, arguments=self.arguments._replace(**fields))
 

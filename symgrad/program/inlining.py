@@ -25,18 +25,17 @@ from symgrad.frontend.unshaped import parameters_of
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.fitting import Fit, is_unit
 from symgrad.graph.shapes import parse_size
-from symgrad.graph.sizes import bind_sizes
-from symgrad.program import broadcasting
 from symgrad.program.arguments import SymbolicArgumentError, magnitude
 from symgrad.program.definition import Definition, checked_argument
 from symgrad.program.making import repeated_labels
+from symgrad.program.plan import CallPlan, elementwise_inputs
 from symgrad.rewrite import exact
 from symgrad.rewrite.requirements import impose
 
 
 def inline(definition: Definition, given: Mapping[int, Any]) -> Any:
     """The outputs for these arguments, by input: as `Array`s if any is one, else as SymPy."""
-    arguments = {k: bound.value for k, bound in definition.arguments.bound.items()} | dict(given)
+    arguments = definition.bound_values() | dict(given)
     values = [arguments[k] for k in range(len(arguments))]
     holds_array = any(map(_holds_array, given.values()))
     return unflatten(
@@ -55,18 +54,8 @@ def _as_arrays(definition: Definition, values: Sequence[Any]) -> list[Any]:
         """Whether a call on real arrays would put the same axes first."""
         slots = [k for k, value in enumerate(values) if parameters_of(value)]
         rank = max([len(node.shape) - len(x.shape) for node, x in zip(nodes, inputs)])
-        return (
-            len(slots) == len(led)
-            and not definition.results.sums
-            and all(maps(k, rank) for k in slots)
-        )
-
-    def maps(k: int, rank: int) -> bool:
-        own = definition.inputs[k]
-        is_free = not (
-            inputs[k].shape or own.scalar_use or own.unbatched_outputs or own.inherits_axes
-        )
-        return is_free and len(nodes[k].shape) == rank
+        free = [k for k in elementwise_inputs(definition) if len(nodes[k].shape) == rank]
+        return len(slots) == len(led) and set(slots) <= set(free)
 
     results = with_leading_axes(lambda: "a call of another Function", broadcasts, run, values, {})
     operands = Operands([value for value, x in zip(values, inputs) if x.dtype == g.REAL])
@@ -76,21 +65,37 @@ def _as_arrays(definition: Definition, values: Sequence[Any]) -> list[Any]:
     return list(results)
 
 
+class _SymbolicPlan(CallPlan):
+    """Its lengths are nodes. What only a later call can decide becomes a condition of `fit`."""
+
+    def _common(self, slots: Sequence[int]) -> Shape:
+        self.fit = Fit("A call", *[self.values[k] for k in slots])
+        return self.fit.broadcast(self.leads[k] for k in slots)
+
+    def _fits(self, lead: Shape) -> bool:
+        self.fit.broadcast_to(lead, self.shape)
+        return True
+
+    def _is_unit(self, length: Node) -> bool:
+        return is_unit(length)
+
+    def _length(self, length: Node) -> Array:
+        return Array(length)
+
+
 def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
     """The outputs, given a node for each of the program's inputs."""
     definition, arguments = _with_integers(definition, arguments)
     program, names = definition.original, [own.name for own in definition.inputs]
-    leads = {k: broadcasting.leading(definition, k, a.shape) for k, a in enumerate(arguments)}
-    leads = {k: lead for k, lead in leads.items() if lead}
-    cores = [a.shape[len(leads.get(k, ())) :] for k, a in enumerate(arguments)]
-    given = {n: a for n, a in zip(program.inputs, arguments) if n.op is Op.SIZE}
-    sizes = bind_sizes(program.inputs, names, cores, given)
-    lead, broadcast = _common_shape(definition, arguments, leads)
+    given = dict(enumerate(arguments))
+    plan = _SymbolicPlan(definition, {k: x.shape for k, x in given.items()}, given)
+    sizes, leads = plan.sizes(), plan.leads
+    plan.refuse_unshaped()
 
-    fits, mapping, wide = [broadcast], dict(sizes), {}
+    fits, mapping, wide = [plan.fit], dict(sizes), {}
     for size, value in sizes.items():
         if not size.signed:
-            broadcast.need(value >= 0, f"the size {size} would be {value}, which is negative")
+            plan.fit.need(value >= 0, f"the size {size} would be {value}, which is negative")
     for k, (node, argument) in enumerate(zip(program.inputs, arguments)):
         if node.op is Op.SIZE:
             continue
@@ -103,15 +108,9 @@ def inlined(definition: Definition, arguments: Sequence[Node]) -> list[Node]:
         else:
             mapping[node] = value
     outputs = g.replace(impose(program.checks, _with_distinct_names(definition)), mapping)
-    outputs = _broadcast(outputs, wide, lead)
-
-    for k, segments in definition.results.sums.items() if lead else ():
-        own = [Fit("").broadcast(leads.get(j, ()) for j in segment.sources) for segment in segments]
-        if not any(own):
-            segments, own = segments[:1], own[:1]
-        kept = [[not is_unit(n) for n in shape] for shape in own]
-        lengths = [Array(n) for n in g.replace([segment.length for segment in segments], sizes)]
-        outputs[k] = broadcasting.as_passed(Array(outputs[k]), len(lead), kept, lengths)._node
+    outputs = _broadcast(outputs, wide, plan.shape)
+    for k in definition.results.sums if leads else ():
+        outputs[k] = plan.summed(k, Array(outputs[k]))._node
     for fit in fits:
         outputs = [fit.checked(output) for output in outputs]
     return outputs
@@ -149,20 +148,6 @@ def _with_distinct_names(definition: Definition) -> list[Node]:
     return g.transform(
         outputs, lambda n: n.args[0] if n.op is Op.NAME and n.attr in repeated else n
     )
-
-
-def _common_shape(
-    definition: Definition, arguments: Sequence[Node], leads: Mapping[int, Shape]
-) -> tuple[Shape, Fit]:
-    scalars = [k for k in leads if not definition.inputs[k].inherits_axes]
-    fit = Fit("A call", *[arguments[k] for k in scalars])
-    shape = fit.broadcast(leads[k] for k in scalars)
-    broadcasting.refuse_unshaped(definition, leads, is_unit)
-    for k, lead in leads.items():
-        if len(lead) > len(shape):
-            raise broadcasting.stray_axes(definition, k, lead, shape)
-        fit.broadcast_to(lead, shape)
-    return shape, fit
 
 
 def _broadcast(outputs: list[Node], wide: Mapping[Node, Node], lead: Shape) -> list[Node]:

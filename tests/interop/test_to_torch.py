@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad.interop.operation import Primitive
+from symgrad.interop.primitive import Primitive
 from tests.interop import bridged
 from tests.interop.bridged import LAYER, LOSS, WAVE, C, W, X
 

@@ -20,6 +20,7 @@ from symgrad.interop.export.names import Exported
 from symgrad.interop.export.versions import CAREFUL
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
+from symgrad.program.plan import elementwise_inputs, plan_for
 
 #: A larger array is stored as bytes, which Python reads far more quickly.
 _MOST_LISTED = 1000
@@ -45,25 +46,12 @@ class _Module:
         self.data = [
             self._constant(e.inputs[k], e.program.inputs[k], v) for k, v in e.constants.items()
         ]
-        nodes = e.program.inputs
-        scalars = [k for k in e.passed if not nodes[k].shape and nodes[k].op is not Op.SIZE]
-        # Cotangents and bound arrays have broadcast axes of their own, which these must fit.
-        has_axes = any(
-            nodes[k].shape and not definition.program.inputs[k].shape
-            for k in definition.arguments.bound
-        )
-        is_plain = not (
-            has_axes
-            or definition.results.sums
-            or any(own.inherits_axes for own in definition.inputs)
-        )
+        # Cotangents and bound arrays have broadcast axes of their own, which others must fit.
+        has_axes = plan_for(definition, definition.bound_values()).leads
+        is_plain = not (has_axes or any(own.inherits_axes for own in definition.inputs))
+        free = elementwise_inputs(definition) if is_plain else ()
         #: The inputs that broadcast.
-        self.scalars = [
-            k
-            for k in scalars
-            if is_plain
-            and not (definition.inputs[k].scalar_use or definition.inputs[k].unbatched_outputs)
-        ]
+        self.scalars = [k for k in e.passed if k in free and e.program.inputs[k].op is not Op.SIZE]
 
     def text(self) -> str:
         quick, *careful = self._kernels()

@@ -32,6 +32,7 @@ from symgrad.program.checking.tally import Run, Tally
 from symgrad.program.checking.written import compare_with_written
 from symgrad.program.definition import Definition
 from symgrad.program.matching import by_position, by_slot
+from symgrad.program.plan import plan_for
 from symgrad.program.sparse import Sparse
 from symgrad.routines.blackbox.meter import Meter
 
@@ -127,7 +128,7 @@ def _arguments(definition: Definition, at: Any) -> dict[int, Any]:
     except SymbolicArgumentError:
         raise InputError("at takes numbers, one argument for each input.") from None
     values = [for_kernel(value, node.dtype, DOUBLE) for value, node in zip(values, nodes)]
-    caller.sizes(values)
+    plan_for(definition, values).sizes()
     return dict(enumerate(values))
 
 

@@ -16,7 +16,6 @@ from symgrad.base.budget import clock
 from symgrad.base.errors import DerivativeError
 from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
-from symgrad.program.calling import Caller
 from symgrad.program.checking.comparison import Comparison, Source, as_arguments
 from symgrad.program.checking.differences import DifferenceComparison
 from symgrad.program.checking.exploring import Explorer
@@ -28,6 +27,7 @@ from symgrad.program.checking.sizes import LONG, fits, past_bounds, size_choices
 from symgrad.program.checking.tally import SLOW, Run, Tally
 from symgrad.program.checking.trial import MOST_COMPARED, Trial, Values
 from symgrad.program.definition import Definition
+from symgrad.program.plan import plan_for
 from symgrad.program.reading import first_of
 from symgrad.routines.blackbox.meter import SlowCodeError
 from symgrad.show.scalars import TooLargeError
@@ -296,7 +296,7 @@ class PointSearch:
         """A derivative that stands in for the Function gets seeded cotangents."""
         values = [value for _, value in sorted(self._points.fixed.items())]
         origin, extra = self._definition.origin, self._nodes[len(values) :]
-        sizes = Caller(origin.parent).sizes(values) if origin and extra else {}
+        sizes = plan_for(origin.parent, values).sizes() if origin and extra else {}
         random = np.random.default_rng(0)
         for node in g.replace(extra, sizes):
             weights = random.uniform(0.3, 1.7, [n.literal for n in node.shape]).round(3)
@@ -306,15 +306,15 @@ class PointSearch:
         except DerivativeError as error:
             self._tally.obstacle = str(error).partition(". ")[0].replace("Finite", "finite")
         except (TimeoutError, TooLargeError):
-            if self._claims and not Caller(self._definition).leads(values):
+            if self._claims and not plan_for(self._definition, values).leads:
                 self._screen.decide(dict(enumerate(map(np.asarray, values))))
             raise
 
     def _elements(self, values: Sequence[Any], trial: Trial | None, most: int) -> None:
         """Some elements of a call whose scalar arguments may be arrays."""
-        caller, tally = Caller(self._definition), self._tally
+        tally = self._tally
         source: Source = "usual" if trial else "given"
-        leads = caller.leads(values)
+        leads = plan_for(self._definition, values).leads
         shape = np.broadcast_shapes(*leads.values())
         count = math.prod(shape)
         whole = (
@@ -331,6 +331,6 @@ class PointSearch:
             if not trial or not all(
                 np.array_equal(v, trial.integers[k]) for k, v in integers.items()
             ):
-                sizes = caller.sizes(as_arguments(own))
+                sizes = plan_for(self._definition, as_arguments(own)).sizes()
                 trial = Trial(self._definition, sizes, integers, self._claims)
             self._judge(self._comparison(trial, own, source), whole and [out[at] for out in whole])

@@ -13,14 +13,15 @@ from symgrad import graph as g
 from symgrad.backends.cpu.assembly import assembled
 from symgrad.base.errors import ShapeError
 from symgrad.base.trees import flatten, unflatten
-from symgrad.derive.sparse import plan
+from symgrad.derive import sparse
 from symgrad.graph import Check, Node, Op, Program
 from symgrad.native.float_mode import in_default_mode
-from symgrad.program import binding, broadcasting
+from symgrad.program import binding
 from symgrad.program.calling import Caller
 from symgrad.program.definition import Arguments, Definition, Input, Results
 from symgrad.program.matching import by_slot
 from symgrad.program.modes import Mode
+from symgrad.program.plan import plan_for
 from symgrad.program.sparse import carriers
 from symgrad.program.sparse.carriers import Layout
 from symgrad.program.sparse.patterns import Pattern, matches
@@ -36,7 +37,7 @@ class _Stages:
     def __init__(self, carrier: Definition, layout: Layout) -> None:
         values, outputs, targets = carriers.parts(carrier, layout)
         program = Program(carrier.program.inputs, tuple(outputs), carrier.program.checks)
-        self.plan = made = plan(program, [target.pieces for target in targets])
+        self.plan = made = sparse.plan(program, [target.pieces for target in targets])
 
         def caller(hidden: int, roots: Sequence[Node], checks: Sequence[Check]) -> Caller:
             nodes = made.inputs[: len(program.inputs) + hidden]
@@ -99,13 +100,14 @@ class Sparse:
         # Other data may stand in for what is bound, so no pattern is shared.
         own = Sparse(self.carrier.with_arguments(bound={}), self.layout, self)
         own._found = []
-        if own.caller.leads(values):
+        plan = plan_for(self.carrier, values)
+        if plan.leads:
             return list(Caller(twin).run(values, precision))
         results, first = (
             own._run(own.caller.converted(values, precision), Mode(precision)),
             self.layout.values,
         )
-        shapes = g.replace(twin.program.outputs[first:], own.caller.sizes(values))
+        shapes = g.replace(twin.program.outputs[first:], plan.sizes())
         pairs = zip(results[first:], shapes)
         return results[:first] + [
             m.toarray().reshape([n.literal for n in a.shape]) for m, a in pairs
@@ -113,13 +115,13 @@ class Sparse:
 
     def sparsity(self, args: tuple[Any, ...]) -> Any:
         mode, values = self.caller.checked(by_slot(self.carrier, args))
-        copies = math.prod(broadcasting.common_shape(self.carrier, self.caller.leads(values)))
+        copies = math.prod(plan_for(self.carrier, values).shape)
         patterns = self._patterns(values, mode).patterns
         return unflatten(self.layout.matrices, [one.coordinates(copies) for one in patterns])
 
     def _patterns(self, values: list[Any], mode: Mode) -> _Found:
         deciding = self._stages.deciding
-        for k, lead in self.caller.leads(values).items():
+        for k, lead in plan_for(self.carrier, values).leads.items():
             if k in deciding:
                 raise ShapeError(
                     f"{self.carrier.inputs[k].name} decides the sparsity pattern, so it must be "
@@ -143,7 +145,7 @@ class Sparse:
         return found
 
     def _find(self, values: list[Any], mode: Mode) -> tuple[list[Pattern], list[Any]]:
-        stages, sizes = self._stages, self.caller.sizes(values)
+        stages, sizes = self._stages, plan_for(self.carrier, values).sizes()
         arrays = iter(stages.joins.run_in(mode, values) if stages.plan.joins else ())
         hidden: list[Any] = [
             matches(join, [next(arrays) for _ in join.arrays]) for join in stages.plan.joins

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.base.trees import flatten
+from symgrad.program.plan import plan_for
 from tests import interpreter
 from tests.exported import SANITIZED, load_python, run_all_in_c, run_c, run_python
 from tests.graphs import GRAPHS, INPUTS, values_for
@@ -45,7 +46,10 @@ def outcome(function, *args):
 
 
 def interpreted(f, *args):
-    sizes = {size.attr[0]: n.attr for size, n in f._caller.sizes(args).items()}
+    sizes = {
+        size.attr[0]: n.attr
+        for size, n in plan_for(f._definition, list(map(np.asarray, args))).sizes().items()
+    }
     return tuple(interpreter.run(f._definition.program, args, sizes))
 
 
