@@ -32,7 +32,7 @@ class _Signature:
     """What `inspect.signature` finds. The class itself has none, unlike with a property."""
 
     def __get__(self, function: Function | None, owner: type) -> inspect.Signature | None:
-        return None if function is None else function._definition.signature
+        return None if function is None else function._called.signature
 
 
 class Function:
@@ -58,6 +58,11 @@ class Function:
         self._caller: Caller = Caller(definition, _relative._caller if _relative else None)
         #: Derivatives and bridges, since `f.grad(x)(1.0)` is often written inside a loop.
         self._made: dict[Any, Any] = {}
+
+    @property
+    def _called(self) -> Definition:
+        """A definition with the arguments of a call, which costs nothing to get."""
+        return self._definition
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The outputs: NumPy arrays or floats, or a formula if an argument is symbolic."""
@@ -104,12 +109,12 @@ class Function:
     @in_default_mode
     def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
         """After `pack`: the flat argument for these values of the packed inputs."""
-        return packing.ravel(self._definition, args, kwargs)
+        return packing.ravel(self._called, args, kwargs)
 
     @in_default_mode
     def unravel(self, z: Any) -> Any:
         """After `pack`: the values of the packed inputs, in a tuple if there are several."""
-        return packing.unravel(self._definition, z)
+        return packing.unravel(self._called, z)
 
     def grad(
         self, wrt: Any = None, *, value: bool = False, via: Any = None, by_edge: bool = False
@@ -362,8 +367,8 @@ class SparseFunction(Function):
         return Caller(self._definition)
 
     @property
-    def __signature__(self) -> inspect.Signature:  # type: ignore[override]
-        return self._sparse.carrier.signature
+    def _called(self) -> Definition:
+        return self._sparse.carrier
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -386,14 +391,6 @@ class SparseFunction(Function):
     def pack(self, shapes: Mapping[Any, Any] | None = None, /, **by_name: Any) -> Function:
         sparse, twin, given = self._sparse.pack(shapes, by_name), self._twin, dict(shapes or {})
         return SparseFunction(sparse, twin and (lambda: packing.pack(twin(), given, by_name)))
-
-    @in_default_mode
-    def ravel(self, /, *args: Any, **kwargs: Any) -> np.ndarray:
-        return packing.ravel(self._sparse.carrier, args, kwargs)
-
-    @in_default_mode
-    def unravel(self, z: Any) -> Any:
-        return packing.unravel(self._sparse.carrier, z)
 
     @in_default_mode
     def formula(self) -> Formula:

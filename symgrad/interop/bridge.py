@@ -18,6 +18,7 @@ from symgrad.program import broadcasting
 from symgrad.program.arguments import DOUBLE, PROMOTING, SINGLE, Numbers, as_numbers, ragged
 from symgrad.program.calling import Caller
 from symgrad.program.definition import Arguments, Definition, Input, Results, checked_argument
+from symgrad.program.describing import describe
 from symgrad.program.matching import by_position, by_slot
 from symgrad.program.modes import Mode, split
 from symgrad.program.plan import CallPlan, flattened
@@ -41,6 +42,23 @@ def refuse_beyond_32_bits(array: np.ndarray, name: str) -> None:
             f"{name} holds an integer beyond 32 bits, which is all that JAX keeps by default. "
             'Set jax.config.update("jax_enable_x64", True).'
         )
+
+
+class Bridged:
+    """What `to_jax` and `to_torch` return: it takes the Function's arguments."""
+
+    method: str
+
+    def __init__(self, bridge: Bridge, pickled: tuple[Any, ...]) -> None:
+        self._bridge, self._tree, self._pickled = bridge, bridge.definition.results.tree, pickled
+        self.__signature__ = bridge.definition.signature
+        self.__name__ = "symgrad_function"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled
+
+    def __repr__(self) -> str:
+        return f"{describe(self._bridge.definition)}.{self.method}()"
 
 
 class Bridge(ABC):
@@ -87,7 +105,7 @@ class Bridge(ABC):
         )
         values, precision, mode = self._checked(given)
         bound = definition.bound_values()
-        shapes = {k: tuple(getattr(x, "shape", ())) for k, x in (values | bound).items()}
+        shapes = {k: tuple(getattr(x, "shape", ())) for k, x in sorted((values | bound).items())}
         sizes = self._sizes(values, shapes)
         plan = CallPlan(definition, shapes, bound | sizes)
         plan.refuse_unshaped()

@@ -14,11 +14,10 @@ from jax.interpreters import ad, batching, mlir
 
 from symgrad.base.errors import InputError
 from symgrad.base.trees import unflatten
-from symgrad.interop.bridge import Bridge, refuse_beyond_32_bits
+from symgrad.interop.bridge import Bridge, Bridged, refuse_beyond_32_bits
 from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
-from symgrad.program.describing import describe
 
 _symgrad_p = core.Primitive("symgrad")
 _symgrad_p.multiple_results = True
@@ -172,19 +171,11 @@ class _Arrays(Bridge):
         return _widest()
 
 
-class JaxFunction:
-    """What `Function.to_jax` returns. It takes the Function's arguments, and gives JAX's arrays."""
+class JaxFunction(Bridged):
+    method = "to_jax"
 
     def __init__(self, definition: Definition, pickled: tuple[Any, ...]) -> None:
-        self._pickled, self._bridge = pickled, _Arrays(definition)
-        self.__signature__ = definition.signature
-        self.__name__ = "symgrad_function"
+        super().__init__(_Arrays(definition), pickled)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return unflatten(self._bridge.definition.results.tree, self._bridge.outputs(args, kwargs))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._pickled
-
-    def __repr__(self) -> str:
-        return f"{describe(self._bridge.definition)}.to_jax()"
+        return unflatten(self._tree, self._bridge.outputs(args, kwargs))

@@ -17,11 +17,10 @@ import torch
 
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.base.trees import unflatten
-from symgrad.interop.bridge import Bridge
+from symgrad.interop.bridge import Bridge, Bridged
 from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
-from symgrad.program.describing import describe
 
 _DTYPES = {
     SINGLE: torch.float32,
@@ -181,20 +180,12 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return int(value) if isinstance(value, torch.SymInt) else value
 
 
-class TorchFunction:
-    """What `Function.to_torch` returns. It takes the Function's arguments, and gives tensors."""
+class TorchFunction(Bridged):
+    method = "to_torch"
 
     def __init__(self, definition: Definition, pickled: tuple[Any, ...]) -> None:
-        self._pickled, self._bridge = pickled, _Tensors(definition)
-        self._token, self._tree = _token(self._bridge), definition.results.tree
-        self.__signature__ = definition.signature
-        self.__name__ = "symgrad_function"
+        super().__init__(_Tensors(definition), pickled)
+        self._token = _token(self._bridge)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return unflatten(self._tree, _outputs(self._token, args, kwargs))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._pickled
-
-    def __repr__(self) -> str:
-        return f"{describe(self._bridge.definition)}.to_torch()"

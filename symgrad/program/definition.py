@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -156,6 +157,13 @@ class Definition:
         results = self.results._replace(tree=tree, sums=sums or {})
         return replace(self, program=program, original=program, results=results, origin=None)
 
+    def origins(self) -> list[Origin]:
+        """How it was made from the Function that the user wrote, the last step first."""
+        found = [self.origin] if self.origin else []
+        while found and found[-1].parent.origin:
+            found.append(found[-1].parent.origin)
+        return found
+
     def bound_values(self) -> dict[int, Any]:
         return {k: numbers.value for k, numbers in self.arguments.bound.items()}
 
@@ -177,8 +185,8 @@ class Definition:
     def labels(self) -> Mapping[str, Node | str]:
         """The named values. One inside a scan stands for itself by its label."""
         found: dict[str, Node | str] = {}
-        definition: Definition | None = self
-        while definition is not None:
+        derivatives = itertools.takewhile(lambda origin: origin.wrt, self.origins())
+        for definition in [self, *(origin.parent for origin in derivatives)]:
             # A derivative may not use a named value, and is still a function of it.
             order = g.walk(definition.program.outputs)
             for node in order:
@@ -188,8 +196,6 @@ class Definition:
             for node in g.walk_steps(steps):
                 if node.op is Op.NAME:
                     found.setdefault(node.label, node.label)
-            origin = definition.origin
-            definition = origin.parent if origin and origin.wrt else None
         return found
 
     def sympy_leaves(self) -> dict[Node, Any]:

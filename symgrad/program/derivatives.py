@@ -77,14 +77,6 @@ def differentiated(origin: Origin) -> tuple[list[Node], Tree]:
     return work.outputs, origin.parent.results.tree
 
 
-def _order(origin: Origin | None) -> int:
-    """How many derivatives have been taken in a row."""
-    order = 0
-    while origin and origin.wrt:
-        order, origin = order + 1, origin.parent.origin
-    return order
-
-
 def _floating(output: Node) -> Node:
     is_real = output.dtype == g.REAL
     return output if is_real else g.build(output.shape, g.to_real(g.element(output)))
@@ -105,7 +97,8 @@ class _Derivative:
     def grad(self) -> Any:
         seed, origin = self.seed(), self.origin
         is_plain = len(self.bases) == 1 and not (origin.via or origin.by_edge)
-        base = self.bases[0] if is_plain and _order(origin) > 2 else None
+        is_high = [bool(earlier.wrt) for earlier in self.parent.origins()[:2]] == [True, True]
+        base = self.bases[0] if is_plain and is_high else None
         if isinstance(base, Node) and (found := scalar_derivative(unmarked(self.outputs[0]), base)):
             return self.nest(self.marked(self.gathered([found]), Marker(self.outputs)))
         return self.nest(self.adjoints(seed))

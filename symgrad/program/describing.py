@@ -22,13 +22,10 @@ def describe(definition: Definition) -> str:
         for p in definition.arguments.parameters
     ]
     result = _nested(definition.results.tree, list(definition.program.outputs))
-    notes: list[str] = []
-    origin = definition.origin
-    while origin is not None:
+    made = "Function"
+    for origin in reversed(definition.origins()):
         wrt = f"({listed(target.name for target in origin.wrt)})" if origin.wrt else ""
-        notes.insert(0, origin.method + wrt)
-        origin = origin.parent.origin
-    made = ".".join(["Function", *notes])
+        made += f".{origin.method}{wrt}"
     bound = listed(definition.inputs[k].name for k in definition.arguments.bound)
     return f"<{made} ({listed(arguments, 20)}) -> {result}{f', with {bound} bound' * bool(bound)}>"
 

@@ -78,9 +78,7 @@ _TAGS = {kind: tag for tag, kind in RECORDS.items()}
 
 def dump(definition: Definition, layout: Layout | None = None) -> tuple[int, dict[str, Any]]:
     """The arguments of `load`. With a layout, the definition is a sparse Function's carrier."""
-    history = [definition]
-    while history[-1].origin is not None:
-        history.append(history[-1].origin.parent)
+    history = [definition, *(origin.parent for origin in definition.origins())]
     writer = _Writer()
     return FORMAT, {
         "definitions": [writer.definition(one) for one in reversed(history)],
@@ -139,9 +137,7 @@ class _Writer:
         return ["definition", {name: self.value(value) for name, value in fields.items()}]
 
     def record(self, record: Any) -> list[Any]:
-        names = getattr(record, "_fields", None) or [
-            field.name for field in dataclasses.fields(record) if field.metadata.get("stored", True)
-        ]
+        names = getattr(record, "_fields", None) or [f.name for f in dataclasses.fields(record)]
         fields = {_STORED_AS.get(name, name): self.value(getattr(record, name)) for name in names}
         return [_TAGS[type(record)], fields]
 

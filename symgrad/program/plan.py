@@ -31,12 +31,15 @@ class CallPlan:
         self.definition, self.shapes, self.values = definition, shapes, values
         nodes, inputs = definition.program.inputs, definition.inputs
         #: The broadcast axes of the arguments that have any.
-        self.leads = {
-            k: self._lead(k) for k in sorted(shapes) if len(shapes[k]) != len(nodes[k].shape)
-        }
+        self.leads: dict[int, Lengths] = {}
+        own, leads = [], self.leads
+        for k, shape in shapes.items():
+            if len(shape) != len(nodes[k].shape):
+                leads[k] = self._lead(k)
+                own += [] if inputs[k].inherits_axes else [k]
         #: Those of the call.
-        self.shape = self._common([k for k in self.leads if not inputs[k].inherits_axes])
-        for k, lead in self.leads.items() if len(shapes) == len(nodes) else ():
+        self.shape = self._common(own)
+        for k, lead in leads.items() if len(own) < len(leads) and len(shapes) == len(nodes) else ():
             if lead != self.shape and (len(lead) > len(self.shape) or not self._fits(lead)):
                 wanted, found = (g.shape_text((*x, *nodes[k].shape)) for x in (self.shape, lead))
                 raise ShapeError(
@@ -55,9 +58,11 @@ class CallPlan:
         return shape[:extra]
 
     def _common(self, slots: Sequence[int]) -> Lengths:
-        leads = [self.leads[k] for k in slots] or [()]
+        if len(slots) < 2:
+            return self.leads[slots[0]] if slots else ()
+        leads = [self.leads[k] for k in slots]
         # A framework's symbolic lengths stay so, unless they have to be stretched.
-        if all(lead == leads[0] for lead in leads[1:]):
+        if leads.count(leads[0]) == len(leads):
             return leads[0]
         try:
             return np.broadcast_shapes(*[tuple(map(int, lead)) for lead in leads])
@@ -110,19 +115,17 @@ class CallPlan:
 
     def unflattened(self, results: Sequence[Any], join: Any = np.concatenate) -> list[Any]:
         """The call's results, from those of `broadcasting.variant` on `flattened` arguments."""
-        finished, shape = list(results), self.shape
-        done = totals(self.definition, self.leads)
-        for k, result in enumerate(results):
-            if self.leads and k not in done:
+        finished, shape, sums = list(results), self.shape, self.definition.results.sums
+        done = totals(self.definition, self.leads) if sums else ()
+        for k, result in enumerate(results) if self.leads else ():
+            if k not in done:
                 result = result if len(shape) == 1 else result.reshape((*shape, *result.shape[1:]))
-                finished[k] = self.summed(k, result, join)
+                finished[k] = self.summed(k, result, join) if k in sums else result
         return finished
 
     def summed(self, k: int, result: Any, join: Any = np.concatenate) -> Any:
-        """A result that leads with the call's axes. A VJP gets the shapes of its arguments."""
-        segments = self.definition.results.sums.get(k)
-        if not segments:
-            return result
+        """A VJP that leads with the call's axes, summed to the shapes of the arguments."""
+        segments = self.definition.results.sums[k]
         if len(segments) == 1 or k in totals(self.definition, self.leads):
             return self._summed_like(segments[0].sources, result)
         parts, start = [], 0

@@ -29,10 +29,10 @@ def resolve(definition: Definition, wrt: Any) -> tuple[tuple[Target, ...], Tree,
     else:
         items, tree = flatten(wrt)
         nested = unflatten(tree, map(resolver.item, items))
-    held, tree = flatten(nested)
-    if not held:
+    boxes, tree = flatten(nested)
+    if not boxes:
         raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
-    return tuple([target for [target] in held]), tree, resolver.checks
+    return tuple([target for [target] in boxes]), tree, resolver.checks
 
 
 def named_values(definition: Definition, via: Any) -> tuple[Node, ...]:
@@ -126,17 +126,16 @@ def _located(scalar: Node) -> tuple[Node, tuple[Node, ...]] | None:
 
 
 class _Resolver:
-    """A target is held in a list of one, since it is a tuple itself and `flatten` would open it."""
+    """A target is boxed in a list, since it is a tuple itself and `flatten` would open it."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.nodes = definition.program.inputs
+        self.nodes, self.parameters = definition.program.inputs, definition.arguments.parameters
+        self.leaves, self.sizes = definition.symbols.leaves, definition.symbols.sizes
         self.checks: list[Check] = []
 
     def everything(self) -> Any:
-        found = [
-            self.parameter(p) for p in self.definition.arguments.parameters if self.floating(p)
-        ]
+        found = [self.parameter(p) for p in self.parameters if self.floating(p)]
         if not found:
             raise DerivativeError("This Function has no floating input to differentiate by.")
         return found[0] if len(found) == 1 else tuple(found)
@@ -151,13 +150,13 @@ class _Resolver:
     def parameter(self, parameter: Parameter) -> Any:
         slots = parameter.slots
         is_mixed = parameter.tree and any(self.nodes[k].dtype == g.REAL for k in slots)
-        held = [
+        boxes = [
             None
             if is_mixed and self.nodes[k].dtype != g.REAL
             else [self.view(self.definition.inputs[k].name, self.nodes[k])]
             for k in slots
         ]
-        return _without_none(unflatten(parameter.tree, held))
+        return _without_none(unflatten(parameter.tree, boxes))
 
     def item(self, item: Any) -> Any:
         if isinstance(item, np.ndarray) and item.dtype == object:
@@ -181,18 +180,15 @@ class _Resolver:
 
     def leaf(self, identity: Any) -> Node | None:
         """The `to_sympy()` of an `sg.array` stands for it too."""
-        leaves = self.definition.symbols.leaves
         identity = str(identity) if isinstance(identity, str) else identity
         is_symbol = type(identity) in (sp.Symbol, sp.IndexedBase)
-        return leaves.get(identity) or (leaves.get(identity.name) if is_symbol else None)
+        return self.leaves.get(identity) or (self.leaves.get(identity.name) if is_symbol else None)
 
     def by_name(self, name: str) -> Any:
         definition = self.definition
         label = definition.labels.get(name)
-        parameters = [p for p in definition.arguments.parameters if p.name == name]
-        leaves = [
-            v for key, v in definition.symbols.leaves.items() if getattr(key, "name", key) == name
-        ]
+        parameters = [p for p in self.parameters if p.name == name]
+        leaves = [v for key, v in self.leaves.items() if getattr(key, "name", key) == name]
         leaves += [node for node, own in zip(self.nodes, definition.inputs) if own.name == name]
         if label and (parameters or leaves):
             if not (isinstance(label, Node) and label.args[0] in leaves):
@@ -263,7 +259,8 @@ class _Resolver:
         extra = len(value.shape) - len(base.shape)
         lead, row = value.shape[:extra], value.shape[extra:]
         own = {n: m for n, m in zip(base.shape, row) if n.op is Op.SIZE}
-        if not 0 <= extra <= self.batches() or tuple(self.translated(base.shape, own, text)) != row:
+        batches = sum(origin.method == "batch" for origin in definition.origins())
+        if not 0 <= extra <= batches or tuple(self.translated(base.shape, own, text)) != row:
             raise DerivativeError(
                 f"wrt has a {base.attr} of shape {g.shape_text(base.shape)}, but this Function's "
                 f"has shape {g.shape_text(value.shape)}."
@@ -276,25 +273,19 @@ class _Resolver:
         inside = [g.peek(g.read(i, g.axes(shape, len(lead)))) for i in where]
         return self.view(text, g.build(lead + shape, g.read(value, (*g.axes(lead), *inside))))
 
-    def batches(self) -> int:
-        count, origin = 0, self.definition.origin
-        while origin is not None:
-            count, origin = count + (origin.method == "batch"), origin.parent.origin
-        return count
-
     def translated(self, roots: Sequence[Node], sizes: dict[Node, Node], text: str) -> list[Node]:
         """Index arithmetic in the user's leaves, in the program's terms."""
-        definition, mapping = self.definition, dict(sizes)
+        mapping = dict(sizes)
         order = g.walk(roots)
         for node in order:
             if node.op is Op.SIZE and node not in mapping:
-                if node.size_name not in definition.symbols.sizes:
+                if node.size_name not in self.sizes:
                     raise self.stranger(text)
-                mapping[node] = definition.symbols.sizes[node.size_name]
+                mapping[node] = self.sizes[node.size_name]
         for node in order:
             if node.op is Op.INPUT:
                 value = self.leaf(node.attr)
-                value = value or definition.symbols.sizes.get(getattr(node.attr, "name", node.attr))
+                value = value or self.sizes.get(getattr(node.attr, "name", node.attr))
                 if value is None or value.shape != tuple(g.replace(node.shape, mapping)):
                     raise self.stranger(text)
                 mapping[node] = value if value.shape else g.convert(value, node.dtype)
@@ -310,7 +301,7 @@ class _Resolver:
             raise DerivativeError("wrt is empty. Leave it out to differentiate by every input.")
         name = f"[{listed(target.name for target in targets)}]"
         # The user's own list of symbols is that input, whatever `batch` has made of it.
-        are_symbols = all(identity_of(item) in self.definition.symbols.leaves for item in items)
+        are_symbols = all(identity_of(item) in self.leaves for item in items)
         if are_symbols and (base := _covered(pieces, tuple(shape or [len(pieces)]))):
             return self.view(name, base)
         total = sum((g.volume(piece.shape) for piece in pieces), g.integer(0))
@@ -320,12 +311,10 @@ class _Resolver:
 
     def stranger(self, text: str, hint: str | None = None) -> DerivativeError:
         definition = self.definition
-        names = listed(parameter.name for parameter in definition.arguments.parameters) or "none"
+        names = listed(parameter.name for parameter in self.parameters) or "none"
         labels = f" Its named values are {listed(definition.labels)}." if definition.labels else ""
         naming = "To differentiate by an intermediate value, name it with sg.name first."
-        if not hint and any(
-            isinstance(key, sp.Basic) and str(key) == text for key in definition.symbols.leaves
-        ):
+        if not hint and any(isinstance(key, sp.Basic) and str(key) == text for key in self.leaves):
             hint = (
                 f"The input {text} is another object: SymPy tells symbols apart by their "
                 f"assumptions too. Pass that symbol, or the name {text!r}."

@@ -42,6 +42,7 @@ def cases():
         "constant curvature": (NORMAL.hessian([a, b]), (1.5, 2.5, 0.0), [0, 0, 0, 0]),
         "zero cotangent": (sg.trace(np.sqrt, x="n").vjp(), ([0.0, 4], [0.0, 1]), [0, 0.25]),
         "zero factor": (picked.grad("x").bind(i=[1, 2]), ([4.0, 0, 1],), [0.25, inf, 1]),
+        "comparison": (sg.function([a, b], sp.sqrt(a**2 + b**2) < 1e201), (3e200, 4e200), [True]),
         "far tail": (tail, (-49.0,), [special.log_ndtr(-48)]),
         "running sum": (
             sg.trace(lambda v: np.log(np.cumsum(np.exp(v))), v="n"),
@@ -62,7 +63,9 @@ def cases():
 
 
 def flat(results):
-    return np.hstack([np.ravel(x) for x in (results if isinstance(results, tuple) else [results])])
+    return 1.0 * np.hstack(
+        [np.ravel(x) for x in (results if isinstance(results, tuple) else [results])]
+    )
 
 
 def test_exported_python_is_right():
@@ -90,7 +93,8 @@ def test_numba_compiles_a_careful_function_only_when_a_call_needs_it():
 def test_what_cannot_need_a_careful_function_has_none():
     loss = sg.trace(lambda w, X: np.mean((X @ w - 1) ** 2), w="d", X=("n", "d"))
     waves = sg.trace(lambda x: np.sum(np.sin(x)), x="n")
-    for f in (loss.value_and_grad(), loss.hessian("w"), waves, waves.grad()):
+    signs = sg.trace(lambda x, y: np.prod(x) * np.prod(y) > 0, x="n", y="n")
+    for f in (loss.value_and_grad(), loss.hessian("w"), waves, waves.grad(), signs):
         assert "careful" not in f.source() + f.source("c")
 
 

@@ -35,9 +35,14 @@ def versions_of(program: g.Program) -> list[Version]:
     """In the order in which a direct call would try them."""
     values = _values(program)
     steps = [(program, Doubts()) if _is_polynomial(values) else with_care(program, 0)]
-    while steps[-1][1].nan and (step := _short_step(program, len(steps))):
+    has_reals = any(output.dtype == g.REAL for output in program.outputs)
+
+    def may_doubt(doubts: Doubts) -> bool:
+        return doubts.check is not None or (doubts.nan and has_reals)
+
+    while may_doubt(steps[-1][1]) and (step := _short_step(program, len(steps))):
         steps.append(step)
-    is_cut = steps[-1][1].nan
+    is_cut = may_doubt(steps[-1][1])
     # One that computes the same as the first would only repeat its doubt.
     steps[1:] = [step for step in steps[1:] if _values(step[0]) != values]
     last, doubts = steps.pop()

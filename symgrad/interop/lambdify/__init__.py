@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
@@ -28,6 +27,7 @@ from symgrad.program.calling import Caller
 from symgrad.program.definition import unused_name
 from symgrad.program.inputs import usable_name
 from symgrad.program.making import define
+from symgrad.program.plan import flattened
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
@@ -387,8 +387,7 @@ def _over_trailing_axes(group: _Group, sources: list[_Source], values: list[Any]
     for k, (source, extra) in enumerate(zip(sources, extras)):
         if extra:
             leading = np.moveaxis(np.asarray(values[k]), range(source.rank), range(-source.rank, 0))
-            core = leading.shape[len(extra) :]
-            values[k] = np.broadcast_to(leading, shape + core).reshape(math.prod(shape), *core)
+            values[k] = flattened(leading, source.rank, shape)
     names = tuple([name for name, extra in zip(group.function.names, extras) if extra])
     mapped = Caller(batch(group.function.definition, names))
     return [output.reshape(shape + output.shape[1:]) for output in mapped(*values)]

@@ -47,7 +47,7 @@ def _merged(groups: Iterable[Axis]) -> list[Axis]:
     return merged
 
 
-def _taken(array: np.ndarray, positions: Any, axis: int) -> np.ndarray:
+def _gathered(array: np.ndarray, positions: Any, axis: int) -> np.ndarray:
     from pandas.api.extensions import take
 
     return array if positions is None else take(array, positions, axis=axis, allow_fill=True)
@@ -70,8 +70,8 @@ class Alignment:
                 elif not index.equals(own):
                     index, old, new = index.join(own, how="outer", return_indexers=True)
                     for j, along in members[:count]:
-                        self.arrays[j] = _taken(self.arrays[j], old, along)
-                    self.arrays[k] = _taken(self.arrays[k], new, axis)
+                        self.arrays[j] = _gathered(self.arrays[j], old, along)
+                    self.arrays[k] = _gathered(self.arrays[k], new, axis)
             self._labels.update(dict.fromkeys(members, index))
 
     def labelled(self, result: Any, axes: Axes) -> Any:

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.base.trees import flatten
+from symgrad.interop.export import versions
 from symgrad.program.plan import plan_for
 from tests import interpreter
 from tests.exported import SANITIZED, load_python, run_all_in_c, run_c, run_python
@@ -79,7 +80,9 @@ def with_gradient(operation):
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
-def test_python_and_c_agree_with_the_interpreter_on_every_operation(group):
+def test_python_and_c_agree_with_the_interpreter_on_every_operation(group, monkeypatch):
+    if group:  # Careful functions are long, and the C compiler takes its time.
+        monkeypatch.setattr(versions, "MOST_CAREFUL", 0)
     cases = {}
     for operation in OPERATIONS[group::GROUPS]:
         f = with_gradient(operation)
@@ -193,7 +196,8 @@ def test_hard_points_give_what_the_function_gives(make):
 
 
 @pytest.mark.parametrize("make", [extremes, hard_arrays, linear_algebra])
-def test_numba_compiles_the_source_and_raises_nothing_at_hard_points(make):
+def test_numba_compiles_the_source_and_raises_nothing_at_hard_points(make, monkeypatch):
+    monkeypatch.setattr(versions, "MOST_CAREFUL", 0)  # Numba is slow over careful functions.
     for name, (f, calls, expected) in make().items():
         python = load_python(f, jit=True)
         for args, wanted in zip(calls, expected):
