@@ -76,6 +76,32 @@ class Targets:
         figure = f"first gradient of `e = sin(e)*e + x`, {depth} deep"
         yield figure, duration(seconds), "under 10 s", seconds < 10
 
+    def loops(self) -> Rows:
+        for scale in (1,) if self.tiny else (1, 10):
+            steps = 100 if self.tiny else scale * 10**6
+            for nested, kind in (False, "a scan"), (True, "nested scans"):
+                t = self._run("loops.updates", nested, steps, self.seconds)
+                text = ", ".join(duration(t[name]) for name in ("value", "grad", "hvp"))
+                met = max(t["value"], t["grad"], t["hvp"]) <= 0.05 * scale
+                figure = f"{steps:,} updates in {kind}: value, gradient, `hvp`"
+                yield figure, text, f"under {50 * scale} ms", met
+            count = 20 if self.tiny else 1000 * scale
+            seconds = self._run("loops.written_out", count)["time"]
+            yield f"first gradient of {count:,} written-out updates", duration(seconds), "", None
+            rows = steps // 10
+            t = self._run("loops.ragged", rows, self.seconds)
+            text = f"{duration(t['value'])}, {duration(t['grad'])}"
+            yield f"Newton's `while` for {rows:,} roots: value, gradient", text, "", None
+            states, steps = (20, 20) if self.tiny else (2000, 20_000 * scale)
+            peak = self._run("loops.forward_memory", states, steps)["memory"]
+            figure = f"`jvp` of {states:,} states over {steps:,} steps"
+            yield figure, f"{peak:.0f} MB", "stores no steps", peak < 50
+            states, steps = (20, 20) if self.tiny else (10**5, 500 * scale)
+            t = self._run("loops.reverse_cost", states, steps, self.seconds)
+            text, ratio = _quotient(t["both"], t["value"])
+            figure = f"RK4 on {states:,} states, {steps:,} steps: gradient over value"
+            yield figure, f"{text}, {t['memory']:.0f} MB", "at most 5×", ratio <= 5
+
     def warm(self) -> Rows:
         args = "measure.measure", "symgrad", "pendulum", self._size("pendulum"), 0.01
         with tempfile.TemporaryDirectory() as cache:

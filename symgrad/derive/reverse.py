@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
+from symgrad.derive.checkpoints import with_checkpoints
 from symgrad.derive.edges import Uses, edge_keys, named_apart
 from symgrad.derive.sweep import Seeds, Sweep
 from symgrad.derive.targets import Target, named_in, target_axes
@@ -42,7 +43,7 @@ def pullback(
     via: Sequence[Node] = (),
 ) -> list[Node]:
     """The cotangent of each target, along the paths that go through every node of `via`."""
-    found = Sweep(wrt).run(_seeds(outputs, cotangents, via))
+    found = Sweep(wrt).run(_seeds(with_checkpoints(outputs), cotangents, via))
     return [as_arrays(found[target], axes_of(target, outputs))[0] for target in wrt]
 
 

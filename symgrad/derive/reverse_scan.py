@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symgrad import graph as g
+from symgrad.derive.checkpoints import block_length, in_blocks
 from symgrad.derive.targets import named_in, target_axes
 from symgrad.derive.terms import Term, as_arrays, from_arrays
 from symgrad.graph import Node, Op
@@ -70,7 +71,10 @@ def reverse_scan(
     # A `while` that has run is a scan of that many steps.
     size, count = g.size_for(step), g.results(node)[1]
     counted = g.scan_of(dataclasses.replace(step, control=g.FORWARD), size, node.args[1:])
-    found = reverse_scan(counted[0].args[0], given, wanted, labels, sweep)
+    if block_length(counted[0].args[0]):
+        found = _through_blocks(counted[0].args[0], given, wanted, sweep)
+    else:
+        found = reverse_scan(counted[0].args[0], given, wanted, labels, sweep)
     arrays = [array for adjoint in found.values() for array in adjoint]
     inside = list(filter(g.dependents(g.walk(arrays), [size]).__contains__, arrays))
     rows = g.scan(count, [], [], inside, g.Control(size=size))
@@ -85,6 +89,18 @@ def reverse_scan(
 
     outside = dict(zip(inside, map(first_row, rows)))
     return dict(zip(found, paired([outside.get(array, array) for array in arrays])))
+
+
+def _through_blocks(
+    node: Node, given: Mapping[int, Adjoint], wanted: Sequence[bool], sweep: InnerSweep
+) -> dict[Key, Adjoint]:
+    slots = [g.placeholder(operand.dtype, operand.shape) for operand in node.args[1:]]
+    results = in_blocks(g.scan_of(node.step, node.args[0], slots)[0].args[0])
+    seeds = [(results[k], from_arrays(*own, g.axes(own.value.shape))) for k, own in given.items()]
+    targets = {k: slot for k, slot in enumerate(slots) if wanted[k]}
+    found = sweep(seeds, list(targets.values()))
+    arrays = [a for slot in targets.values() for a in as_arrays(found[slot], g.axes(slot.shape))]
+    return dict(zip(targets, paired(g.replace(arrays, dict(zip(slots, node.args[1:]))))))
 
 
 class _Reversal:
@@ -173,8 +189,11 @@ class _Reversal:
         """What each input of the forward step is, in the reverse step."""
         step, count = self.step, self.step.carries
         changed = changed_carries(step.inputs[:count], step.outputs[:count])
+        # A position can be worked out again, unless it comes from an array that is being undone.
+        places = [at for own in changed.values() for place in own for at in place if at]
+        lost = g.dependents(g.walk(places), [step.inputs[k] for k in changed])
         logs = [
-            [x for place in changed[k] for x in (part(slot, place), *filter(None, place))]
+            [x for p in changed[k] for x in (part(slot, p), *(at for at in p if at and at in lost))]
             if k in changed
             else [slot]
             for k, slot in enumerate(step.inputs[:count])
@@ -183,20 +202,25 @@ class _Reversal:
         recording = dataclasses.replace(step, outputs=outputs)
         results = g.scan_of(recording, self.node.args[0], self.operands)
         logged = map(self.row, results[len(step.outputs) :])
-        primals = []
-        for k in range(count):
-            if k not in changed:
-                primals.append(next(logged))
-                continue
+        rows = [[next(logged) for _ in log] for log in logs]
+        others = [*map(self.row, self.operands[count : self.first_constant])]
+        primals = dict(zip(step.inputs[count:], [*others, *self.operands[self.first_constant :]]))
+        undone = {}
+        for k, own in enumerate(rows):
+            if k in changed:
+                undone[k] = iter(own)
+            else:
+                primals[step.inputs[k]] = own[0]
+        known = [at for at in places if at not in lost]
+        again = dict(zip(known, g.replace(known, primals)))
+        for k, log in undone.items():
             parts = []
             for place in changed[k]:
-                old = next(logged)
-                parts.append((tuple([at and next(logged) for at in place]), old))
+                old = next(log)
+                parts.append((tuple([at and (again.get(at) or next(log)) for at in place]), old))
             after = self.carry(results[k])
-            self.nexts[after] = with_parts(after, parts)
-            primals.append(self.nexts[after])
-        primals += map(self.row, self.operands[count : self.first_constant])
-        return dict(zip(self.slots, [*primals, *self.operands[self.first_constant :]]))
+            primals[step.inputs[k]] = self.nexts[after] = with_parts(after, parts)
+        return {slot: primals[own] for slot, own in zip(self.slots, step.inputs)}
 
     def _sweep(
         self, given: Mapping[int, Adjoint], targets: Sequence[Any], sweep: InnerSweep

@@ -10,6 +10,7 @@ from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
 from symgrad.lower.computations import Arrays
 from symgrad.lower.loops import UNBOUNDED, Loop, Statement
+from symgrad.lower.machine import Machine
 from symgrad.rewrite.changes import Place, changed_carries, filled, inline_changes, is_small, part
 from symgrad.rewrite.simplify import summands
 
@@ -19,6 +20,7 @@ _SOME_STEPS = g.integer(16)
 
 class Lowering(Protocol):
     arrays: Arrays
+    machine: Machine
     #: How many scans are open.
     depth: int
 
@@ -63,6 +65,8 @@ class _Scan:
         #: Each buffer that the step fills, with its formula in the step's inputs.
         self.written: dict[Node, Node] = {}
         self.totals: list[Node] = []
+        #: The `ys` in whose rows a carry lives.
+        self.histories: list[Node] = []
         self.in_place = changed_carries(self.step.inputs[: self.step.carries], self.step.outputs)
 
     def statements(self) -> tuple[list[Statement], Node]:
@@ -77,7 +81,8 @@ class _Scan:
         at = self.length - 1 - self.counter if step.reverse else self.counter
         xs = [self._row(x, at, self.opening) for x in operands[count : count + step.xs]]
         for ys, output in zip(self.results[count:], step.outputs[count:]):
-            self.written[self._row(ys, at, self.opening)] = output
+            if ys not in self.histories:
+                self.written[self._row(ys, at, self.opening)] = output
         inputs = [*(carry.current for carry in carries), *xs, *operands[count + step.xs :]]
 
         roots = g.replace(list(self.written.values()), dict(zip(step.inputs, inputs)))
@@ -108,7 +113,8 @@ class _Scan:
 
     def _carry(self, k: int, steps: Node) -> _Carry:
         """A small one is copied back after each step. A large one stays where it is, if it is only
-        added to or changed in a few places. Any other has two halves that swap."""
+        added to or changed in a few places. One that is recorded lives in the record. Any other
+        has two halves that swap."""
         result, following = self.results[k], self.step.outputs[k]
         if is_small(result):
             own, new = self._like(result), self._like(result)
@@ -119,6 +125,8 @@ class _Scan:
             self.written[result] = increment
         elif k in self.in_place:
             self.closing += [self._change(result, following, place) for place in self.in_place[k]]
+        elif history := self._history(k):
+            return self._in_rows(history, result, following)
         else:
             pair = self.arrays.new("scratch", result.dtype, (g.integer(2), *result.shape))
             turn = self.counter % 2
@@ -130,6 +138,29 @@ class _Scan:
             first = self._row(pair, g.integer(0), self.before)
             return _Carry(first, current, new, self._row(pair, steps % 2, self.after))
         return _Carry(result, result, result, result)
+
+    def _history(self, k: int) -> Node | None:
+        """The `ys` that records a carry, where a view can choose between two buffers."""
+        step, count = self.step, self.step.carries
+        if step.control not in (g.FORWARD, g.REVERSE) or not self.lowering.machine.vectors:
+            return None
+        pairs = zip(self.results[count:], step.outputs[count:])
+        return next((ys for ys, output in pairs if output is step.inputs[k]), None)
+
+    def _in_rows(self, history: Node, result: Node, following: Node) -> _Carry:
+        """Each step writes the next row of the history, and the last step the result."""
+
+        def row(turn: Node, into: list[Statement]) -> Node:
+            at = self.length - 1 - turn if self.step.reverse else turn
+            view = self.arrays.new("view", result.dtype, result.shape)
+            offset = g.select(turn < self.length, at * view.identity.size, -1)
+            into.append(ir.View(view.identity, history.identity, offset, result.identity))
+            return view
+
+        self.histories.append(history)
+        current, new = row(self.counter, self.opening), row(self.counter + 1, self.opening)
+        self.written[new] = following
+        return _Carry(row(g.integer(0), self.before), current, new, result)
 
     def _change(self, array: Node, following: Node, place: Place) -> Statement:
         """The store into one place, of what the step has put aside for it."""

@@ -13,6 +13,7 @@ from symgrad.base.errors import DerivativeError
 from symgrad.base.progress import stage, waiting
 from symgrad.base.trees import Tree, flatten, unflatten
 from symgrad.compile import derivative_program
+from symgrad.derive.checkpoints import with_checkpoints
 from symgrad.derive.forward import pushforward
 from symgrad.derive.jacobian import picked_jacobian
 from symgrad.derive.marking import Marker, with_order_raised
@@ -53,7 +54,10 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     with limits.budget(limits.MOST_NODES, f"This {origin.method}", limits.USE_PRODUCTS):
         nested = getattr(work, origin.method)()
     if origin.value:
-        nested = unflatten(parent.results.tree, parent.program.outputs), nested
+        # From the very loops that reverse mode has made, so that they run once.
+        is_reverse = origin.method in ("grad", "vjp") and not origin.by_edge
+        values = with_checkpoints(parent.program.outputs) if is_reverse else parent.program.outputs
+        nested = unflatten(parent.results.tree, values), nested
     outputs, tree = flatten(nested)
     outputs = with_order_raised(outputs, work.bases, steps_of(origin))
     first = len(parent.program.outputs) if origin.value else 0

@@ -7,18 +7,20 @@ derivative logs what was overwritten: see `lower.scans` and `derive.scans`.
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.rewrite.deltas import equations, solved
+from symgrad.rewrite.deltas import bounds, equations, solved
 
 #: An entry, a row or the like: a position along some axes, and None along the others.
 Place: TypeAlias = tuple[Node | None, ...]
 
 #: Each place costs a comparison in every later read.
-_MOST_PLACES = 48
+_MOST_PLACES, _WIDEST_WINDOW = 48, 8
 #: A carry up to this size is copied at each step, which lets it stay in registers.
 _SMALL_CARRY = 64
 
@@ -53,31 +55,51 @@ def changes_in(roots: Sequence[Node]) -> dict[Node, Changes]:
 def _changes(array: Node, known: dict[Node, Changes]) -> Changes:
     axes, places = g.axes(array.shape), dict[Place, None]()
 
-    def place_of(condition: Node) -> Place | None:
-        if condition.op not in (Op.EQ0, Op.AND):
-            return None
-        own = [c for c in equations(condition) if len(c.free) == 1 and c.free.issubset(axes)]
-        values = solved(g.all_of(own), axes.__contains__)[1]
-        return tuple([values.get(i) for i in axes]) if values else None
+    places_of = functools.cache(functools.partial(_places_within, axes))
 
     def outside(old: Node, new: Node) -> Node:
-        if place := place_of(old):
-            places[place] = None
+        if own := places_of(old):
+            places.update(dict.fromkeys(own))
             return g.FALSE
         if old.op is Op.READ and old.args[0] in known and old.args[1:] == axes:
             earlier = known[old.args[0]]
             if old.args[0].shape == array.shape:
                 places.update(dict.fromkeys(earlier.places))
                 return earlier.elsewhere
+        if old.op is Op.REDUCE and old.free and old.kind in ("sum", "any") and len(old.args) == 2:
+            # The adjoint of reading a few entries.
+            body, i = old.args
+            if 0 < (count := g.fixed(g.extent(i)) or 0) <= _WIDEST_WINDOW:
+                terms = [g.substitute(body, {i: g.integer(k)}) for k in range(count)]
+                if all(map(g.is_zeros, g.rewrite(terms, outside, enter=enter))):
+                    return g.zero(old.dtype)
         if new.op is Op.SELECT and all(g.is_value(side, 0) for side in new.args[1:]):
             return g.zero(new.dtype)
         return new
 
     def enter(node: Node) -> bool:
-        return bool(node.free) and node.op not in (Op.READ, Op.REDUCE) and not place_of(node)
+        return bool(node.free) and node.op not in (Op.READ, Op.REDUCE) and not places_of(node)
 
     [elsewhere] = g.rewrite(array.args[:1], outside, enter=enter)
     return Changes(elsewhere, tuple(places))
+
+
+def _places_within(axes: Sequence[Node], condition: Node) -> list[Place]:
+    """The few places where a condition can hold: it pins some axes, or bounds them narrowly."""
+    if condition.op not in (Op.EQ0, Op.AND):
+        return []
+    options: list[Sequence[Node | None]] = []
+    for i in axes:
+        own = [c for c in g.conjuncts(condition) if c.free == {i}]
+        if value := solved(g.all_of(equations(g.all_of(own))), axes.__contains__)[1].get(i):
+            options.append([value])
+            continue
+        lower, upper, _ = bounds(i, own) if own else ((), (), ())
+        spans = [(low, g.fixed(high - low)) for low in [*lower, g.integer(0)] for high in upper]
+        narrow = [[low + k for k in range(n)] for low, n in spans if n and 0 < n <= _WIDEST_WINDOW]
+        options.append(min(narrow, key=len) if narrow else [None])
+    places = list(itertools.islice(itertools.product(*options), _MOST_PLACES + 1))
+    return places if any(places[0]) and len(places) <= _MOST_PLACES else []
 
 
 def changed_carries(slots: Sequence[Node], nexts: Sequence[Node]) -> dict[int, tuple[Place, ...]]:

@@ -135,3 +135,26 @@ def test_written_out_updates_make_a_graph_of_linear_size(code):
     v, small = np.linspace(0.1, 0.5, 30), lambda s, v: code(s, v, 30)
     for shape in 30, "n":
         assert_allclose(traced(small, shape).grad()(v), gradient(small, v), rtol=1e-10)
+
+
+def windows(s, v):
+    step = lambda a, i: (s.set(a, slice(i, i + 2), np.sin(a[i + 1 : i + 3]) * v[i]), None)
+    return np.sum(s.scan(step, v, s.arange(v.shape[0] - 2))[0] ** 2)
+
+
+def pairs(s, v):
+    def step(a, i):
+        at = np.stack([i, (2 * i + 1) % v.shape[0]])
+        return s.set(a, at, np.sin(a[at[::-1]]) + v[i]), None
+
+    return np.sum(s.scan(step, v, s.arange(v.shape[0]))[0] ** 2)
+
+
+@pytest.mark.parametrize("code", [windows, pairs])
+def test_a_step_may_write_a_few_entries_at_once(code):
+    f = traced(code, "n")
+    assert_agrees(code, f, np.linspace(0.2, 0.9, 5))
+    for h in f, f.grad():
+        body = loops_for(without_tables(h._definition.program)[0], host(False)).body
+        steps = [s for s in ir.each(body) if isinstance(s, ir.For) and s.work is not None]
+        assert all(g.fixed(s.work) for s in steps)

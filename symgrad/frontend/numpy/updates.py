@@ -6,6 +6,7 @@ such a sum as a scatter, in linear time.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -19,9 +20,13 @@ from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import add, cast_like, elementwise
 from symgrad.frontend.numpy.indexing import Pick, along, as_indices, gather, select
 from symgrad.frontend.numpy.shaping import flat_or_along
-from symgrad.graph import Node, Op
+from symgrad.graph import Node
 from symgrad.graph.fitting import Fit, describe, is_unit, spread
 from symgrad.graph.shapes import parse_size, replaced
+from symgrad.rewrite.changes import is_small
+
+#: So many are compared one by one, which a loop can then write in place.
+_FEW_PICKS = 4
 
 
 class _Update:
@@ -60,6 +65,14 @@ class _Update:
         place[self.selection.picked] = over
         return spread(self.value, [g.integer(0)] * len(self.value.shape) + place)
 
+    def few_picks(self) -> list[tuple[Node, Node]] | None:
+        """For each pick, whether it names the element, and its value. None if there are many."""
+        lengths = [g.fixed(g.extent(i)) or _FEW_PICKS + 1 for i in self.over]
+        if math.prod(lengths) > (1 if is_small(self.array) else _FEW_PICKS):
+            return None
+        points = map(g.as_shape, np.ndindex(*lengths))
+        return [(g.substitute(self.named, dict(zip(self.over, at))), self.new(at)) for at in points]
+
     def result(self, changed: Node, condition: Node) -> Node:
         body = g.select(self.sliced & condition, changed, g.element(self.array))
         return g.build(self.array.shape, self.fit.checked(body))
@@ -86,8 +99,11 @@ def set_at(a: Any, index: Any, value: Any) -> Node:
         return elementwise("a.at[mask].set", g.select, mask, new, array)
     update = _Update("a.at[index].set", array, index, new)
     lengths = tuple(map(g.extent, update.over))
-    if all(i.op is Op.CONST for i in update.over):
-        return update.result(update.new(update.over), update.named)
+    if (picks := update.few_picks()) is not None:
+        *earlier, (named, value) = picks
+        for own, other in earlier[::-1]:
+            value, named = g.select(named, value, other), named | own
+        return update.result(value, named)
 
     # The last pick that names an element wins. Which that is depends on the picked axes alone.
     turn = g.select(update.named, g.flat_position(update.over, lengths), g.identity("max", g.INT))
@@ -101,9 +117,13 @@ def add_at(a: Any, index: Any, value: Any) -> Node:
     if (mask := _symbolic_mask(array, index, new)) is not None:
         return elementwise("a.at[mask].add", lambda m, x: g.select(m, add(x, new), x), mask, array)
     update = _Update("a.at[index].add", array, index, new)
+    if (picks := update.few_picks()) is not None:
+        terms = [g.promote(value)[0] for _, value in picks]
+        if len(picks) > 1:
+            terms = [g.select(named, t, g.zero(t.dtype)) for (named, _), t in zip(picks, terms)]
+        total = g.convert(g.element(array) + g.add_all(terms), array.dtype)
+        return update.result(total, g.any_of([named for named, _ in picks]))
     [term] = g.promote(update.new(update.over))
-    if all(i.op is Op.CONST for i in update.over):
-        return update.result(g.convert(g.element(array) + term, array.dtype), update.named)
     total = g.reduce("sum", update.over, g.select(update.named, term, g.zero(term.dtype)))
     return update.result(g.convert(g.element(array) + total, array.dtype), g.TRUE)
 
