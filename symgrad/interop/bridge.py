@@ -175,10 +175,8 @@ class Bridge(ABC):
         # The framework's rule: only floating arrays have a say, those without axes if no others do.
         wishes = {*arrays} - {None, PROMOTING} or {*scalars} - {None}
         precision = SINGLE if wishes == {SINGLE} else self.widest()
-        modes, work = (
-            self._caller.modes,
-            self.widest() if definition.results.meets_double else precision,
-        )
+        work = self.widest() if definition.results.meets_double else precision
+        modes = self._caller.modes
         return values, precision, Mode(work, modes.integers(every), modes.asked(every, work))
 
     def _lifted(self, value: Any, name: str, dtype: np.dtype[Any] | None) -> Any:

@@ -262,7 +262,7 @@ def _shortcut(
     definition: Definition, call: Callable[..., Any], bound: Mapping[int, Any]
 ) -> Callable[..., Any]:
     """The kernel with the user's arguments and results: the kernel itself wherever that will do."""
-    slots = [slot for parameter in definition.arguments.parameters for slot in parameter.slots]
+    slots = definition.arguments.passed
     if bound or slots != sorted(slots):
         call = _with_bound(call, slots, bound)
     if any(parameter.tree for parameter in definition.arguments.parameters):

@@ -98,7 +98,7 @@ def _program(routine: BoxCaller, given: Definition, meaning: str) -> Program:
         routine.operand_shapes(),
         f"The {routine.box.rule} of the {routine.noun}",
     )
-    slots = [slot for parameter in given.arguments.parameters for slot in parameter.slots]
+    slots = given.arguments.passed
     if len(slots) != len(shapes):
         raise InputError(
             f"{role} must take {len(shapes)} arrays, {meaning}, but takes {given.signature}."

@@ -109,6 +109,11 @@ class Arguments(NamedTuple):
     bound: Mapping[int, Numbers] = {}
     packing: Packing | None = None
 
+    @property
+    def passed(self) -> list[int]:
+        """The positions of the inputs that are not bound, in the order of a call."""
+        return [slot for parameter in self.parameters for slot in parameter.slots]
+
 
 class Results(NamedTuple):
     """What a call makes of the outputs."""

@@ -40,10 +40,7 @@ class Exported:
         self.constants: dict[int, Any] = {
             k: np.asarray(value, g.NUMPY_DTYPES[nodes[k].dtype]) for k, value in values.items()
         }
-        #: The positions of the others, in the order of a call.
-        self.passed = [
-            slot for parameter in definition.arguments.parameters for slot in parameter.slots
-        ]
+        self.passed = definition.arguments.passed
 
         self.inputs = [names.near(own.name) for own in definition.inputs]
         #: The sizes that are no inputs themselves.

@@ -123,9 +123,8 @@ def _specialised(
     scalars = [k for k, x in enumerate(program.inputs) if x.op is Op.INPUT and not x.shape]
     # Numba's scalars are float64, and so is what it computes from them.
     if mode.precision is not DOUBLE and computed_from(program, scalars):
-        mode = Mode(
-            DOUBLE, mode.integers, modes.asked({**numbers, **definition.arguments.bound}, DOUBLE)
-        )
+        precisions = modes.asked({**numbers, **definition.arguments.bound}, DOUBLE)
+        mode = Mode(DOUBLE, mode.integers, precisions)
     return mode.precision, mode.apply(program)
 
 
