@@ -124,7 +124,8 @@ def _elementwise(node, args):
         return np.take_along_axis(np.stack(items), np.clip(position, 0, len(items) - 1)[None], 0)[0]
     if node.op in _ELEMENTWISE:
         return _ELEMENTWISE[node.op](*args)
-    from symgrad.functions import row_of, row_values
+    from symgrad.functions import row_of
+    from symgrad.functions.values import row_values
 
     return row_values(row_of(node), *args)
 

@@ -9,7 +9,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from symgrad.functions import ALIASES, FUNCTIONS
+from symgrad.functions import FUNCTIONS
+from symgrad.functions.table import ALIASES
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 #: Points for an elementary function, a special one, and a special one of several arguments.

@@ -24,7 +24,7 @@ from symgrad.derive.bisection import brackets
 from symgrad.derive.forward import pushforward
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.rewrite.simplify import LIMITS

@@ -21,26 +21,6 @@ from symgrad.functions import (  # noqa: F401
     steps,
     trigonometric,
 )
-from symgrad.functions.external import External
-from symgrad.functions.table import (
-    ALIASES,
-    FUNCTIONS,
-    ScalarFunction,
-    for_sympy,
-    for_ufunc,
-    make,
-    row_of,
-)
-from symgrad.functions.values import row_values
+from symgrad.functions.table import FUNCTIONS, ScalarFunction, for_sympy, for_ufunc, make, row_of
 
-__all__ = [
-    "ALIASES",
-    "FUNCTIONS",
-    "External",
-    "ScalarFunction",
-    "for_sympy",
-    "for_ufunc",
-    "make",
-    "row_of",
-    "row_values",
-]
+__all__ = ["FUNCTIONS", "ScalarFunction", "for_sympy", "for_ufunc", "make", "row_of"]

@@ -11,20 +11,9 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.marks import except_at
+from symgrad.functions.reals import INF, NAN, by_precision, is_whole, truncated, whole
 from symgrad.functions.steps import is_infinite
-from symgrad.functions.table import (
-    INF,
-    NAN,
-    Missing,
-    alias,
-    by_precision,
-    declare,
-    is_whole,
-    make,
-    truncated,
-    unsafe,
-    whole,
-)
+from symgrad.functions.table import Missing, alias, declare, make, unsafe
 from symgrad.graph import Node
 
 
@@ -48,15 +37,15 @@ def _cylinder(kind: str, function: Any) -> None:
         side = g.select(x < 0, _parity(v), 1)
         return g.select(is_infinite(x) & ~g.isnan(v), side * (INF if kind == "i" else 0), value)
 
-    declare(
+    row = declare(
         name,
         function,
         f"sp.{function.__name__} sc.{name}",
         simplify,
         compute=compute,
-        slopes=[Missing(function.__name__, "order")],
         by_recipe=True,
     )
+    row.slopes[0] = Missing(function.__name__, "order")
     for n in (0, 1):
         alias(f"{kind}{n}", f"sc.{kind}{n}", functools.partial(make, name, n))
 
@@ -101,17 +90,9 @@ def _scaled(kind: str, function: Any, sign: int) -> None:
         form = sp.diff(function(v, x) * sp.exp(sign * size), x, n)
         return sp.Lambda((v, x), form.replace(sp.DiracDelta, lambda *_: 0))
 
-    declare(
-        name,
-        lambda n, v, x: general(int(n))(v, x),
-        compute=compute,
-        static=1,
-        slopes=[
-            None,
-            Missing(f"{kind}ve", "order"),
-            unsafe("cancels at large x", lambda f, n, v, x: make(name, n + 1, v, x)),
-        ],
-    )
+    row = declare(name, lambda n, v, x: general(int(n))(v, x), compute=compute, static=1)
+    row.slopes[1] = Missing(f"{kind}ve", "order")
+    row.slopes[2] = unsafe("cancels at large x", lambda f, n, v, x: make(name, n + 1, v, x))
     alias(f"{kind}ve", f"sc.{kind}ve", functools.partial(make, name, 0))
     for n in (0, 1):
         alias(f"{kind}{n}e", f"sc.{kind}{n}e", functools.partial(make, name, 0, n))
@@ -147,8 +128,9 @@ def _spherical(kind: str, sympy: Any) -> None:
         usual = (lower - (n + 1) * higher) / (2 * n + 1)
         return except_at(g.equal(n, -0.5), n / x * f - higher, usual)
 
-    slopes = [Missing(sympy.__name__, "order"), unsafe("NaN at x = 0", slope)]
-    declare(name, sympy, f"sp.{sympy.__name__}", compute=compute, slopes=slopes)
+    row = declare(name, sympy, f"sp.{sympy.__name__}", compute=compute)
+    row.slopes[0] = Missing(sympy.__name__, "order")
+    row.slopes[1] = unsafe("NaN at x = 0", slope)
 
 
 _spherical("j", sp.jn)

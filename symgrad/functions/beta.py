@@ -11,39 +11,24 @@ from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole, rgamma_slope
 from symgrad.functions.marks import detour
 from symgrad.functions.polygamma import digamma_step
-from symgrad.functions.table import (
-    alias,
-    declare,
-    is_whole,
-    make,
-    no_formula,
-    on_reals,
-    unsafe,
-    whole,
-)
+from symgrad.functions.reals import is_whole, on_reals, whole
+from symgrad.functions.table import alias, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
-declare(
+row = declare(
     "beta",
     sp.beta,
     "sp.beta sc.beta",
     lambda a, *b: None if b else make("beta", a, a),
     compute=SciPy("beta", "dd"),
-    slopes=[
-        unsafe("cancels at small b", lambda f, a, b: -f * digamma_step(a, b)),
-        unsafe("cancels at small a", lambda f, a, b: -f * digamma_step(b, a)),
-    ],
 )
-declare(
-    "betaln",
-    lambda a, b: sp.log(sp.Abs(sp.beta(a, b))),
-    "sc.betaln",
-    compute=SciPy("betaln", "dd"),
-    slopes=[
-        unsafe("cancels at small b", lambda f, a, b: -digamma_step(a, b)),
-        unsafe("cancels at small a", lambda f, a, b: -digamma_step(b, a)),
-    ],
+row.slopes[0] = unsafe("cancels at small b", lambda f, a, b: -f * digamma_step(a, b))
+row.slopes[1] = unsafe("cancels at small a", lambda f, a, b: -f * digamma_step(b, a))
+row = declare(
+    "betaln", lambda a, b: sp.log(sp.Abs(sp.beta(a, b))), "sc.betaln", compute=SciPy("betaln", "dd")
 )
+row.slopes[0] = unsafe("cancels at small b", lambda f, a, b: -digamma_step(a, b))
+row.slopes[1] = unsafe("cancels at small a", lambda f, a, b: -digamma_step(b, a))
 
 #: A rising factorial or binomial coefficient of at most this many factors is their product.
 _MOST_FACTORS = 40
@@ -68,14 +53,11 @@ def _poch_slope(f: Node, a: Node, m: Node) -> Node:
     return g.select(at_a_zero, through, f * digamma_step(a, m))
 
 
-declare(
-    "poch",
-    sp.rf,
-    "sp.RisingFactorial sc.poch",
-    _simpler_poch,
-    compute=SciPy("poch", "dd"),
-    slopes=[no_formula(_poch_slope), no_formula(lambda f, a, m: f * make("digamma", a + m))],
+row = declare(
+    "poch", sp.rf, "sp.RisingFactorial sc.poch", _simpler_poch, compute=SciPy("poch", "dd")
 )
+row.slopes[0] = no_formula(_poch_slope)
+row.slopes[1] = no_formula(lambda f, a, m: f * make("digamma", a + m))
 alias("ff", "sp.FallingFactorial", lambda x, k: make("poch", x - k + 1, k))
 
 
@@ -126,7 +108,7 @@ declare(
     "sp.binomial sc.binom",
     _simpler_binom,
     compute=_binom,
-    slopes=unsafe("0*inf at its zeros", _binom_slope),
+    every_slope=unsafe("0*inf at its zeros", _binom_slope),
     by_recipe=True,
 )
 alias("catalan", "sp.catalan", on_reals(lambda n: make("binom", 2 * n, n) / (n + 1)))

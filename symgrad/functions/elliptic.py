@@ -11,19 +11,20 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.precise import partial_in
-from symgrad.functions.table import INF, NAN, PI, alias, declare, derivative, horner, make, unsafe
+from symgrad.functions.reals import INF, NAN, PI, horner
+from symgrad.functions.table import alias, declare, derivative, make, unsafe
 from symgrad.graph import Node
 
 _RF, _RD, _RJ = SciPy("elliprf", "ddd"), SciPy("elliprd", "ddd"), SciPy("elliprj", "dddd")
 
 
-def _complete(name: str, sympy: Any, spelled: str, a: float, first: Callable[..., Node]) -> None:
-    """K or E, which is pi/2*2F1(a, 1/2; 1; m), and its derivatives."""
+def _complete(name: str, sympy: Any, spelled: str, a: float, slope: Callable[..., Node]) -> None:
+    """K or E, which is pi/2*2F1(a, 1/2; 1; m), and its derivatives. `slope` lacks the sign."""
     family = f"{name}_derivative"
 
     def compute(order: Node, m: Node) -> Node:
         n = int(order.value)
-        before, value = make(name, m), first(m)
+        before, value = make(name, m), math.copysign(1, a) * g.select(g.equal(m, 1), INF, slope(m))
         if n == 1:
             return value
         # The hypergeometric equation, differentiated k times. It cancels near 0.
@@ -36,45 +37,23 @@ def _complete(name: str, sympy: Any, spelled: str, a: float, first: Callable[...
         value = g.select(g.equal(m, 1), math.copysign(math.inf, a), value)
         return g.select(make("abs", m) < 0.5, horner(m, terms), value)
 
-    declare(
-        name,
-        sympy,
-        spelled,
-        compute=SciPy(name),
-        slopes=[unsafe("0/0 at m = 0", lambda f, m: make(family, 1, m))],
-    )
-    declare(
-        family,
-        derivative(sympy),
-        compute=compute,
-        static=1,
-        slopes=[None, unsafe("0/0 at m = 0", lambda f, n, m: make(family, n + 1, m))],
-    )
+    row = declare(name, sympy, spelled, compute=SciPy(name))
+    row.slopes[0] = unsafe("0/0 at m = 0", lambda f, m: make(family, 1, m))
+    row = declare(family, derivative(sympy), compute=compute, static=1)
+    row.slopes[1] = unsafe("0/0 at m = 0", lambda f, n, m: make(family, n + 1, m))
 
 
-def _unless_one(m: Node, value: Node) -> Node:
-    return g.select(g.equal(m, 1), INF, value)
-
-
-_complete(
-    "ellipk",
-    sp.elliptic_k,
-    "sp.elliptic_k sc.ellipk",
-    0.5,
-    lambda m: _unless_one(m, _RD(0, 1, 1 - m) / 6),
-)
-_complete(
-    "ellipe", sp.elliptic_e, "sc.ellipe", -0.5, lambda m: -_unless_one(m, _RD(0, 1 - m, 1) / 6)
-)
-declare(
+_complete("ellipk", sp.elliptic_k, "sp.elliptic_k sc.ellipk", 0.5, lambda m: _RD(0, 1, 1 - m) / 6)
+_complete("ellipe", sp.elliptic_e, "sc.ellipe", -0.5, lambda m: _RD(0, 1 - m, 1) / 6)
+row = declare(
     "ellipkm1",
     lambda p: sp.elliptic_k(1 - p),
     "sc.ellipkm1",
     compute=SciPy("ellipkm1"),
-    slopes=[unsafe("0/0 at p = 1", partial_in(0))],
-    partials={(1,): lambda p: (p > 0, -_RD(0, 1, p) / 6)},
     precise=lambda mp, p: mp.pi / (2 * mp.agm(1, mp.sqrt(p))),
 )
+row.slopes[0] = unsafe("0/0 at p = 1", partial_in(0))
+row.partials[(1,)] = lambda p: (p > 0, -_RD(0, 1, p) / 6)
 
 
 def _periodic(phi: Node, form: Callable[[Node, Node], Node]) -> Node:
@@ -115,33 +94,22 @@ def _second_kind(phi: Node, m: Node) -> Node:
     return g.select(m > 1, beyond, SciPy("ellipeinc", "dd")(phi, m))
 
 
-def _mixed(power: float, scale: float) -> Callable[..., tuple[Node, Node]]:
-    def value(phi: Node, m: Node) -> tuple[Node, Node]:
-        return g.TRUE, scale * g.powi(make("sin", phi), 2) * make("pow", _delta(phi, m), power)
+def _incomplete(name: str, sympy: Any, spelled: str, value: Any, in_m: Any, power: int) -> None:
+    """F or E: the integral of the power -1 or 1 of `_delta`."""
 
-    return value
+    def mixed(phi: Node, m: Node) -> tuple[Node, Node]:
+        square = g.powi(make("sin", phi), 2)
+        return g.TRUE, -power / 2 * square * make("pow", _delta(phi, m), power - 2)
+
+    precise = lambda mp, phi, m: (mp.ellipf if power < 0 else mp.ellipe)(phi, m)
+    row = declare(name, sympy, spelled, compute=value, precise=precise, by_recipe=True)
+    row.slopes[1] = unsafe("0/0 at m = 0", partial_in(1))
+    row.partials[0, 1] = lambda phi, m: (g.TRUE, in_m(phi, m))
+    row.partials[1, 1] = mixed
 
 
-declare(
-    "ellipkinc",
-    sp.elliptic_f,
-    "sp.elliptic_f sc.ellipkinc",
-    compute=_first_kind,
-    slopes=[None, unsafe("0/0 at m = 0", partial_in(1))],
-    partials={(0, 1): lambda phi, m: (g.TRUE, _first_in_m(phi, m)), (1, 1): _mixed(-3, 0.5)},
-    precise=lambda mp, phi, m: mp.ellipf(phi, m),
-    by_recipe=True,
-)
-declare(
-    "ellipeinc",
-    sp.elliptic_e,
-    "sc.ellipeinc",
-    compute=_second_kind,
-    slopes=[None, unsafe("0/0 at m = 0", partial_in(1))],
-    partials={(0, 1): lambda phi, m: (g.TRUE, _second_in_m(phi, m)), (1, 1): _mixed(-1, -0.5)},
-    precise=lambda mp, phi, m: mp.ellipe(phi, m),
-    by_recipe=True,
-)
+_incomplete("ellipkinc", sp.elliptic_f, "sp.elliptic_f sc.ellipkinc", _first_kind, _first_in_m, -1)
+_incomplete("ellipeinc", sp.elliptic_e, "sc.ellipeinc", _second_kind, _second_in_m, 1)
 alias("elliptic_e", "sp.elliptic_e", lambda *a: make("ellipe" if len(a) == 1 else "ellipeinc", *a))
 
 
@@ -178,21 +146,16 @@ def _up_to(form: Callable[..., Node]) -> Callable[..., Node]:
     return lambda n, phi, m: _periodic(phi, lambda s, c2: form(n, m, s, c2))
 
 
-def _away_from_zero(phi: Node) -> Node:
-    return make("abs", phi) > 0.2
-
-
-declare(
+row = declare(
     "ellippi",
     sp.elliptic_pi,
     compute=lambda n, m: _third_kind(n, m, g.ONE, g.ZERO),
-    slopes=[unsafe("0/0 at n = m", partial_in(0)), unsafe("0/0 at n = m", partial_in(1))],
-    partials={
-        (1, 0): lambda n, m: (_regular(n, m), _third_in_n(n, m, g.ONE, g.ZERO)),
-        (0, 1): lambda n, m: (_apart(n, m), _third_in_m(n, m, g.ONE, g.ZERO)),
-    },
     precise=lambda mp, n, m: mp.ellippi(n, m) if max(n, m) < 1 else mp.nan,
 )
+row.slopes[0] = unsafe("0/0 at n = m", partial_in(0))
+row.slopes[1] = unsafe("0/0 at n = m", partial_in(1))
+row.partials[1, 0] = lambda n, m: (_regular(n, m), _third_in_n(n, m, g.ONE, g.ZERO))
+row.partials[0, 1] = lambda n, m: (_apart(n, m), _third_in_m(n, m, g.ONE, g.ZERO))
 
 
 def _precise_third(mp: Any, n: Any, phi: Any, m: Any) -> Any:
@@ -201,20 +164,14 @@ def _precise_third(mp: Any, n: Any, phi: Any, m: Any) -> Any:
     return mp.ellippi(n, phi, m) if max(n, m) * highest < 1 else mp.nan
 
 
-declare(
-    "ellippiinc",
-    sp.elliptic_pi,
-    compute=_up_to(_third_kind),
-    slopes=[unsafe("0/0 at n = m", partial_in(0)), None, unsafe("0/0 at n = m", partial_in(2))],
-    partials={
-        (1, 0, 0): lambda n, phi, m: (
-            _regular(n, m) & _away_from_zero(phi),
-            _up_to(_third_in_n)(n, phi, m),
-        ),
-        (0, 0, 1): lambda n, phi, m: (_apart(n, m), _up_to(_third_in_m)(n, phi, m)),
-    },
-    precise=_precise_third,
+row = declare("ellippiinc", sp.elliptic_pi, compute=_up_to(_third_kind), precise=_precise_third)
+row.slopes[0] = unsafe("0/0 at n = m", partial_in(0))
+row.slopes[2] = unsafe("0/0 at n = m", partial_in(2))
+row.partials[1, 0, 0] = lambda n, phi, m: (
+    _regular(n, m) & (make("abs", phi) > 0.2),
+    _up_to(_third_in_n)(n, phi, m),
 )
+row.partials[0, 0, 1] = lambda n, phi, m: (_apart(n, m), _up_to(_third_in_m)(n, phi, m))
 alias(
     "elliptic_pi", "sp.elliptic_pi", lambda *a: make("ellippi" if len(a) == 2 else "ellippiinc", *a)
 )

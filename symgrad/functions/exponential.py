@@ -9,18 +9,8 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.table import (
-    INF,
-    alias,
-    by_precision,
-    declare,
-    derivative,
-    horner,
-    make,
-    on_reals,
-    slower,
-    unsafe,
-)
+from symgrad.functions.reals import INF, by_precision, horner, on_reals
+from symgrad.functions.table import alias, declare, derivative, make, slower, unsafe
 from symgrad.graph import Node
 
 declare("exp", sp.exp, "sp.exp np.exp")
@@ -32,12 +22,8 @@ declare(
     lambda x, *base: make("log", x) / make("log", *base) if base else None,
 )
 declare("log1p", lambda x: sp.log(1 + x), "sp.log1p np.log1p sc.log1p")
-declare(
-    "log_abs",
-    lambda x: sp.log(sp.Abs(x)),
-    compute=lambda x: make("log", make("abs", x)),
-    slopes=[unsafe("0/0 at 0", lambda f, x: 1 / x)],
-)
+row = declare("log_abs", lambda x: sp.log(sp.Abs(x)), compute=lambda x: make("log", make("abs", x)))
+row.slopes[0] = unsafe("0/0 at 0", lambda f, x: 1 / x)
 
 
 def _in_base(base: int, exp_spelled: str) -> None:
@@ -52,10 +38,7 @@ def _in_base(base: int, exp_spelled: str) -> None:
 
     declare(f"exp{base}", lambda x: base**x, exp_spelled, compute=lambda x: make("pow", base, x))
     declare(
-        f"log{base}",
-        lambda x: sp.log(x) / sp.log(base),
-        f"sp.log{base} np.log{base}",
-        compute=log,
+        f"log{base}", lambda x: sp.log(x) / sp.log(base), f"sp.log{base} np.log{base}", compute=log
     )
 
 
@@ -77,26 +60,21 @@ def _sigmoid_form(x: Any) -> Any:
     return 1 / (1 + sp.exp(-x))
 
 
-declare(
+row = declare(
     "softplus",
     lambda x: sp.log(1 + sp.exp(x)),
     compute=lambda x: g.select(x < 0, 0, x) + make("log1p", _decay(x)),
-    slopes=[unsafe("inf/inf beyond 710", lambda f, x: make("sigmoid", x))],
     numeric=lambda x: np.logaddexp(0, x),
 )
-declare(
-    "sigmoid",
-    _sigmoid_form,
-    "sc.expit",
-    compute=_sigmoid,
-    slopes=[slower("7 ms of a first call", lambda f, x: make("sigmoid_slope", x))],
-)
-declare(
+row.slopes[0] = unsafe("inf/inf beyond 710", lambda f, x: make("sigmoid", x))
+row = declare("sigmoid", _sigmoid_form, "sc.expit", compute=_sigmoid)
+row.slopes[0] = slower("7 ms of a first call", lambda f, x: make("sigmoid_slope", x))
+row = declare(
     "sigmoid_slope",
     lambda x: sp.exp(-x) * _sigmoid_form(x) ** 2,
     compute=lambda x: _decay(x) * g.powi(1 / (1 + _decay(x)), 2),
-    slopes=[unsafe("cancels near 0", lambda f, x: -f * make("tanh", x / 2))],
 )
+row.slopes[0] = unsafe("cancels near 0", lambda f, x: -f * make("tanh", x / 2))
 alias("log_sigmoid", "sc.log_expit", on_reals(lambda x: -make("softplus", -x)))
 
 
@@ -108,13 +86,8 @@ def _logit(p: Node) -> Node:
     return g.select(p < 0.5, -size, size)
 
 
-declare(
-    "logit",
-    lambda p: sp.log(p / (1 - p)),
-    "sc.logit",
-    compute=_logit,
-    slopes=[unsafe("0*inf at 1", lambda f, p: 1 / p + 1 / (1 - p))],
-)
+row = declare("logit", lambda p: sp.log(p / (1 - p)), "sc.logit", compute=_logit)
+row.slopes[0] = unsafe("0*inf at 1", lambda f, p: 1 / p + 1 / (1 - p))
 
 
 def _simpler_logaddexp(a: Node, b: Node) -> Node | None:
@@ -126,17 +99,15 @@ def _logaddexp(a: Node, b: Node) -> Node:
     return g.select(a < b, b, a) + make("log1p", _decay(make("gap", a, b)))
 
 
-declare(
+row = declare(
     "logaddexp",
     lambda a, b: sp.log(sp.exp(a) + sp.exp(b)),
     "sp.logaddexp np.logaddexp",
     _simpler_logaddexp,
     compute=_logaddexp,
-    slopes=[
-        unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", make("gap", a, b))),
-        unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", -make("gap", a, b))),
-    ],
 )
+row.slopes[0] = unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", make("gap", a, b)))
+row.slopes[1] = unsafe("inf/inf beyond 710", lambda f, a, b: make("sigmoid", -make("gap", a, b)))
 # a - b, and 0 for two infinities of one sign, which then tie.
 declare("gap", lambda a, b: a - b, compute=lambda a, b: g.select(g.equal(a, b), 0, a - b))
 
@@ -153,24 +124,24 @@ def _times_log(x: Node, y: Node, log: Node) -> Node:
     return g.select(g.equal(x, 0) & ~g.isnan(y), 0, x * log)
 
 
-declare(
+row = declare(
     "xlogy",
     lambda x, y: x * sp.log(y),
     "sc.xlogy",
-    compute=lambda x, y: _times_log(x, y, make("log", y)),
-    slopes=[None, unsafe("0/0 where both are 0", lambda f, x, y: _over(x, y))],
     # With one node on both sides the slope is log(x) + 1, and not the sum of the two limits.
-    simplify=lambda x, y: make("xlogx", x) if x is y else None,
+    lambda x, y: make("xlogx", x) if x is y else None,
+    compute=lambda x, y: _times_log(x, y, make("log", y)),
 )
+row.slopes[1] = unsafe("0/0 where both are 0", lambda f, x, y: _over(x, y))
 declare("xlogx", lambda x: x * sp.log(x), compute=lambda x: _times_log(x, x, make("log", x)))
-declare(
+row = declare(
     "xlog1py",
     lambda x, y: x * sp.log(1 + y),
     "sc.xlog1py",
     compute=lambda x, y: _times_log(x, y, make("log1p", y)),
-    slopes=[None, unsafe("0/0 at x = 0, y = -1", lambda f, x, y: _over(x, 1 + y))],
     in_terms_of="log1p",
 )
+row.slopes[1] = unsafe("0/0 at x = 0, y = -1", lambda f, x, y: _over(x, 1 + y))
 
 
 def _over(x: Node, y: Node) -> Node:
@@ -185,13 +156,8 @@ def _rel_entr(x: Node, y: Node) -> Node:
     return g.select(((x < 0) & ~g.isnan(y)) | ((y < 0) & ~g.isnan(x)), INF, _times_log(x, y, log))
 
 
-declare(
-    "rel_entr",
-    lambda x, y: x * sp.log(x / y),
-    "sc.rel_entr",
-    compute=_rel_entr,
-    slopes=[None, unsafe("0/0 where both are 0", lambda f, x, y: -_over(x, y))],
-)
+row = declare("rel_entr", lambda x, y: x * sp.log(x / y), "sc.rel_entr", compute=_rel_entr)
+row.slopes[1] = unsafe("0/0 where both are 0", lambda f, x, y: -_over(x, y))
 alias("kl_div", "sc.kl_div", lambda x, y: make("rel_entr", x, y) - (x - y))
 alias("entr", "sc.entr", lambda x: g.select(x < 0, -INF, -make("xlogx", x)))
 
@@ -213,13 +179,10 @@ def _exprel(order: Node, x: Node) -> Node:
     return g.select(make("abs", x) < n + 1, series, closed)
 
 
-declare(
-    "exprel_derivative",
-    derivative(lambda x: (sp.exp(x) - 1) / x),
-    compute=_exprel,
-    static=1,
-    slopes=[None, unsafe("cancels near 0", lambda f, n, x: make("exprel_derivative", n + 1, x))],
+row = declare(
+    "exprel_derivative", derivative(lambda x: (sp.exp(x) - 1) / x), compute=_exprel, static=1
 )
+row.slopes[1] = unsafe("cancels near 0", lambda f, n, x: make("exprel_derivative", n + 1, x))
 alias("exprel", "sc.exprel", lambda x: make("exprel_derivative", 0, x))
 
 

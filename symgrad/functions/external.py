@@ -25,6 +25,9 @@ _C_TYPES: dict[str, Any] = {"d": ctypes.c_double, "l": ctypes.c_int64, "0": ctyp
 class External:
     """A C function that returns a double: the `attr` of an `extern` node. Calling it makes one."""
 
+    #: Whether it runs Python, which may leave an exception in `failure`.
+    python_callback = False
+
     @property
     def name(self) -> str:
         """The same in every process."""
@@ -35,17 +38,8 @@ class External:
         """A letter an argument: d a double, l an int64 (its node is a whole real), 0 an int 0."""
         raise NotImplementedError
 
-    #: Whether it runs Python, which may leave an exception in `failure`.
-    python_callback = False
-
-    @property
-    def python(self) -> str | None:
-        """How exported Python calls it, with `{0}` and `{1}` for the arguments, if it can."""
-        return None
-
-    @property
-    def c(self) -> str | None:
-        """The same for exported C."""
+    def exported(self, language: str) -> str | None:
+        """How "Python" or "C" calls it, with `{0}` and `{1}` for the arguments, if it can."""
         return None
 
     def address(self) -> int:
@@ -105,15 +99,12 @@ class SciPy(External):
         # Cython's functions that Python can call too end in a flag, `skip_dispatch`.
         return self.kinds + "0" * (self.results == 1)
 
-    @property
-    def python(self) -> str:
+    def exported(self, language: str) -> str | None:
+        if language == "C":
+            return f"{_IN_LIBM[self.function]}({{0}})" if self.function in _IN_LIBM else None
         args = [f"{{{k}}}" if kind == "d" else f"int({{{k}}})" for k, kind in enumerate(self.kinds)]
         part = f"[{self.position}]" if self.results > 1 else ""
         return f"scipy.special.{self.function}({', '.join(args)}){part}"
-
-    @property
-    def c(self) -> str | None:
-        return f"{_IN_LIBM[self.function]}({{0}})" if self.function in _IN_LIBM else None
 
     def address(self) -> int:
         return _scipy_address(self)
@@ -141,19 +132,11 @@ def _scipy_address(routine: SciPy) -> int:
 
 
 class Callback(External):
-    """A Python function of `arity` floats. A subclass is a frozen dataclass with `run`."""
+    """A Python function of floats. A subclass is a frozen dataclass with `run`."""
 
     python_callback = True
     #: Whether NaN in the first argument gives NaN without entering the interpreter.
     skips_nan = False
-
-    @property
-    def arity(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def signature(self) -> str:
-        return "d" * self.arity
 
     def run(self, *args: float) -> float:
         raise NotImplementedError
@@ -170,4 +153,4 @@ def _callback_address(callback: Callback) -> int:
         # After an exception the kernel has to run to its end, which then takes little time.
         return np.nan if failure.is_pending() else float(callback.run(*args))
 
-    return into_python(run, callback.arity, callback.skips_nan, failure)
+    return into_python(run, len(callback.signature), callback.skips_nan, failure)

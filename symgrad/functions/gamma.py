@@ -9,19 +9,8 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions.external import SciPy
-from symgrad.functions.table import (
-    HALF,
-    NAN,
-    PI,
-    alias,
-    declare,
-    flat,
-    is_whole,
-    make,
-    no_formula,
-    unsafe,
-    whole,
-)
+from symgrad.functions.reals import HALF, NAN, PI, is_whole, whole
+from symgrad.functions.table import alias, declare, flat, make, no_formula, unsafe
 from symgrad.graph import Node
 
 
@@ -30,28 +19,25 @@ def is_pole(x: Node) -> Node:
 
 
 declare("gamma", sp.gamma, "sp.gamma sc.gamma", compute=SciPy("gamma"))
-declare(
-    "lgamma",
-    lambda x: sp.log(sp.Abs(sp.gamma(x))),
-    "sc.gammaln",
-    compute=SciPy("gammaln"),
-    slopes=[unsafe("inf/inf beyond 171", lambda f, x: make("digamma", x))],
+row = declare(
+    "lgamma", lambda x: sp.log(sp.Abs(sp.gamma(x))), "sc.gammaln", compute=SciPy("gammaln")
 )
+row.slopes[0] = unsafe("inf/inf beyond 171", lambda f, x: make("digamma", x))
 declare(
     "loggamma",
     sp.loggamma,
     "sp.loggamma sc.loggamma",
     compute=lambda x: g.select(x < 0, NAN, make("lgamma", x)),
 )
-declare(
+row = declare(
     "gammasgn",
     lambda x: sp.sign(sp.gamma(x)),
     "sc.gammasgn",
     compute=lambda x: g.select(
         x >= 0, 1, g.select(is_whole(x), NAN, make("sign", make("sinpi", x)))
     ),
-    slopes=[no_formula(flat)],
 )
+row.slopes[0] = no_formula(flat)
 
 
 def rgamma_slope(f: Node, x: Node) -> Node:
@@ -60,13 +46,8 @@ def rgamma_slope(f: Node, x: Node) -> Node:
     return g.select(x < 0.5, make("gamma", 1 - x) * reflected, -f * make("digamma", x))
 
 
-declare(
-    "rgamma",
-    lambda x: 1 / sp.gamma(x),
-    "sc.rgamma",
-    compute=SciPy("rgamma"),
-    slopes=[unsafe("0*inf at its zeros", rgamma_slope)],
-)
+row = declare("rgamma", lambda x: 1 / sp.gamma(x), "sc.rgamma", compute=SciPy("rgamma"))
+row.slopes[0] = unsafe("0*inf at its zeros", rgamma_slope)
 alias("factorial", "sp.factorial", lambda n: make("gamma", n + 1))
 
 

@@ -7,7 +7,8 @@ import math
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.table import by_precision, declare, make, slower, unsafe
+from symgrad.functions.reals import by_precision
+from symgrad.functions.table import declare, make, slower, unsafe
 from symgrad.functions.trigonometric import cathetus
 from symgrad.graph import Node
 
@@ -46,25 +47,16 @@ def _sech_squared(x: Node) -> Node:
 
 
 declare("tanh", sp.tanh, "sp.tanh np.tanh", compute=_tanh, in_terms_of="tanh_slope")
-declare(
-    "tanh_slope",
-    lambda x: 1 - sp.tanh(x) ** 2,
-    compute=_sech_squared,
-    slopes=[slower("5 ms of a first call", lambda f, x: -2 * f * make("tanh", x))],
-)
+row = declare("tanh_slope", lambda x: 1 - sp.tanh(x) ** 2, compute=_sech_squared)
+row.slopes[0] = slower("5 ms of a first call", lambda f, x: -2 * f * make("tanh", x))
 declare(
     "one_plus_tanh",
     lambda x: 1 + sp.tanh(x),
     compute=lambda x: 2 * g.select(x < 0, _tanh_parts(x)[1], 1 - _tanh_parts(x)[1]),
     in_terms_of="tanh_slope",
 )
-declare(
-    "coth",
-    sp.coth,
-    "sp.coth",
-    compute=lambda x: 1 / make("tanh", x),
-    slopes=[unsafe("its slope is 0*inf beyond 710", lambda f, x: -g.powi(make("csch", x), 2))],
-)
+row = declare("coth", sp.coth, "sp.coth", compute=lambda x: 1 / make("tanh", x))
+row.slopes[0] = unsafe("its slope is 0*inf beyond 710", lambda f, x: -g.powi(make("csch", x), 2))
 declare("sech", sp.sech, "sp.sech", compute=lambda x: 1 / make("cosh", x))
 declare("csch", sp.csch, "sp.csch", compute=lambda x: 1 / make("sinh", x))
 
@@ -106,13 +98,8 @@ def _inverse_area(a: Node, excess: Node) -> Node:
 declare("asinh", sp.asinh, "sp.asinh np.arcsinh", compute=_asinh, in_terms_of="hypot")
 declare("acosh", sp.acosh, "sp.acosh np.arccosh", compute=_acosh)
 declare("atanh", sp.atanh, "sp.atanh np.arctanh", compute=_atanh, in_terms_of="one_minus_square")
-declare(
-    "acoth",
-    sp.acoth,
-    "sp.acoth",
-    compute=_acoth,
-    slopes=[unsafe("its slope underflows at 1e100", lambda f, x: (1 / (1 - x)) * (1 / (1 + x)))],
-)
+row = declare("acoth", sp.acoth, "sp.acoth", compute=_acoth)
+row.slopes[0] = unsafe("its slope underflows at 1e100", lambda f, x: (1 / (1 - x)) * (1 / (1 + x)))
 declare(
     "asech",
     sp.asech,
@@ -127,10 +114,5 @@ def _acsch(x: Node) -> Node:
     return make("copysign", _inverse_area(a, (1 + 1 / (a + make("hypot", a, 1))) / a), x)
 
 
-declare(
-    "acsch",
-    sp.acsch,
-    "sp.acsch",
-    compute=_acsch,
-    slopes=[unsafe("0*inf at 1e-200", lambda f, x: -1 / make("abs", x) / make("hypot", x, 1))],
-)
+row = declare("acsch", sp.acsch, "sp.acsch", compute=_acsch)
+row.slopes[0] = unsafe("0*inf at 1e-200", lambda f, x: -1 / make("abs", x) / make("hypot", x, 1))

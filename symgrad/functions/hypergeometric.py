@@ -30,17 +30,13 @@ def _hypergeometric(above: int, below: int) -> None:
         # A series that has ended is constant, though the next one may have a pole or a cut.
         return ~(has_ended(args) & g.isnan(value) & ~g.isnan(f)), value
 
-    declare(
-        name,
-        lambda *args: sp.hyper(args[:above], args[above:-1], args[-1]),
-        f"sc.{name}",
-        compute=compute,
-        slopes=[
-            *[no_formula(partial_in(k)) for k in range(above + below)],
-            unsafe("0*inf where the series has ended", in_z) if above else None,
-        ],
-        precise=lambda mp, *args: getattr(mp, name)(*args),
-    )
+    form = lambda *args: sp.hyper(args[:above], args[above:-1], args[-1])
+    precise = lambda mp, *args: getattr(mp, name)(*args)
+    row = declare(name, form, f"sc.{name}", compute=compute, precise=precise)
+    for k in range(above + below):
+        row.slopes[k] = no_formula(partial_in(k))
+    if above:
+        row.slopes[above + below] = unsafe("0*inf where the series has ended", in_z)
 
 
 for _above in range(3):

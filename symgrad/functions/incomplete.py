@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
@@ -11,7 +10,8 @@ from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole
 from symgrad.functions.precise import or_precisely, partial_in
-from symgrad.functions.table import INF, NAN, alias, by_precision, declare, make, no_formula, unsafe
+from symgrad.functions.reals import INF, NAN, by_precision
+from symgrad.functions.table import alias, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
 
@@ -20,15 +20,13 @@ def _gamma_density(a: Node, x: Node) -> Node:
     return g.select((is_pole(a) & (x >= 0)) | (x >= INF), 0, make("gammasgn", a) * size)
 
 
-declare(
-    "gamma_density",
-    lambda a, x: x ** (a - 1) * sp.exp(-x) / sp.gamma(a),
-    compute=_gamma_density,
-    slopes=[
-        unsafe("0*inf at x = 0", lambda f, a, x: make("xlogy", f, x) - f * make("digamma", a)),
-        unsafe("0/0 at x = 0", lambda f, a, x: make("gamma_density", a - 1, x) - f),
-    ],
+row = declare(
+    "gamma_density", lambda a, x: x ** (a - 1) * sp.exp(-x) / sp.gamma(a), compute=_gamma_density
 )
+row.slopes[0] = unsafe(
+    "0*inf at x = 0", lambda f, a, x: make("xlogy", f, x) - f * make("digamma", a)
+)
+row.slopes[1] = unsafe("0/0 at x = 0", lambda f, a, x: make("gamma_density", a - 1, x) - f)
 
 #: Enough terms for shapes up to about 60. Where they have not converged, mpmath is asked.
 _TERMS = 80
@@ -57,43 +55,39 @@ def _gammainc_in_a(a: Node, x: Node) -> tuple[Node, Node]:
     return (a > 0) & (converged | at_an_end), g.select(at_an_end, 0, g.select(beyond, right, left))
 
 
-def _gammaincc_in_a(a: Node, x: Node) -> tuple[Node, Node]:
-    easy, slope = _gammainc_in_a(a, x)
-    return easy, -slope
+def _from_tail(mp: Any, tail: Any, is_wanted: bool) -> Any:
+    """The smaller tail or its complement, with every digit: their differences make derivatives."""
+    return tail if is_wanted else mp.fsub(1, tail, prec=mp.prec + 1100)
 
 
-declare(
-    "gammainc",
-    lambda a, x: sp.lowergamma(a, x) / sp.gamma(a),
-    "sc.gammainc",
-    compute=SciPy("gammainc", "dd"),
-    slopes=[no_formula(partial_in(0))],
-    in_terms_of="gamma_density",
-    precise=lambda mp, a, x: _regularised(mp, a, x, upper=False),
-    partials={(1, 0): _gammainc_in_a},
-)
-declare(
-    "gammaincc",
-    lambda a, x: sp.uppergamma(a, x) / sp.gamma(a),
-    "sc.gammaincc",
-    compute=SciPy("gammaincc", "dd"),
-    slopes=[no_formula(partial_in(0))],
-    in_terms_of="gamma_density",
-    precise=lambda mp, a, x: _regularised(mp, a, x, upper=True),
-    partials={(1, 0): _gammaincc_in_a},
-)
+def _gamma_tail(name: str, integral: Any, sign: int) -> None:
+    """The lower tail for the sign 1, and the upper for -1."""
+
+    def precise(mp: Any, a: Any, x: Any) -> Any:
+        tail = mp.gammainc(a, *((x, mp.inf) if x > a else (0, x)), regularized=True)
+        return _from_tail(mp, tail, (sign < 0) == (x > a))
+
+    def in_a(a: Node, x: Node) -> tuple[Node, Node]:
+        easy, slope = _gammainc_in_a(a, x)
+        return easy, sign * slope
+
+    row = declare(
+        name,
+        lambda a, x: integral(a, x) / sp.gamma(a),
+        f"sc.{name}",
+        compute=SciPy(name, "dd"),
+        in_terms_of="gamma_density",
+        precise=precise,
+    )
+    row.slopes[0] = no_formula(partial_in(0))
+    row.partials[1, 0] = in_a
 
 
-def _regularised(mp: Any, a: Any, x: Any, upper: bool) -> Any:
-    """From the smaller tail, with every digit of it: its differences make the derivatives."""
-    if x > a:
-        tail = mp.gammainc(a, x, mp.inf, regularized=True)
-    else:
-        tail = mp.gammainc(a, 0, x, regularized=True)
-    return tail if upper == (x > a) else mp.fsub(1, tail, prec=mp.prec + 1100)
+_gamma_tail("gammainc", sp.lowergamma, 1)
+_gamma_tail("gammaincc", sp.uppergamma, -1)
 
 
-def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any]) -> None:
+def _unregularised(name: str, share: str, sign: int) -> None:
     def compute(a: Node, x: Node) -> Node:
         part = make(share, a, x)
         in_range = (a > 0) & (a < by_precision(171, 35))
@@ -110,25 +104,21 @@ def _unregularised(name: str, share: str, sign: int, limits: Callable[..., Any])
         easy, slope = _gammainc_in_a(a, x)
         value = make("gamma", a) * (make("digamma", a) * make(share, a, x) + sign * slope)
         # The two terms cancel for a small shape, and underflow before their product with gamma.
-        return easy & (a > 0.1) & (a < 30) & (
-            make("abs", slope) > by_precision(1e-290, 1e-30)
-        ), value
+        is_large = make("abs", slope) > by_precision(1e-290, 1e-30)
+        return easy & (a > 0.1) & (a < 30) & is_large, value
 
-    declare(
-        name,
-        getattr(sp, name),
-        f"sp.{name}",
-        compute=compute,
-        slopes=[no_formula(partial_in(0)), unsafe("the power overflows", in_x)],
-        partials={(1, 0): in_a},
-        precise=lambda mp, a, x: (
-            mp.inf if sign < 0 and a <= 0 == x else mp.gammainc(a, *limits(mp, x))
-        ),
-    )
+    def precise(mp: Any, a: Any, x: Any) -> Any:
+        ends = (0, x) if sign > 0 else (x, mp.inf)
+        return mp.inf if sign < 0 and a <= 0 == x else mp.gammainc(a, *ends)
+
+    row = declare(name, getattr(sp, name), f"sp.{name}", compute=compute, precise=precise)
+    row.slopes[0] = no_formula(partial_in(0))
+    row.slopes[1] = unsafe("the power overflows", in_x)
+    row.partials[1, 0] = in_a
 
 
-_unregularised("lowergamma", "gammainc", 1, lambda mp, x: (0, x))
-_unregularised("uppergamma", "gammaincc", -1, lambda mp, x: (x, mp.inf))
+_unregularised("lowergamma", "gammainc", 1)
+_unregularised("uppergamma", "gammaincc", -1)
 
 alias("chdtr", "sc.chdtr", lambda v, x: make("gammainc", v / 2, x / 2))
 alias("chdtrc", "sc.chdtrc", lambda v, x: make("gammaincc", v / 2, x / 2))
@@ -138,17 +128,15 @@ def _unless_negative(x: Node) -> Node:
     return g.select(x < 0, NAN, x)
 
 
-for _tail, _same, _other in ("", "gammainc", "gammaincc"), ("c", "gammaincc", "gammainc"):
-    alias(
-        f"gdtr{_tail}",
-        f"sc.gdtr{_tail}",
-        lambda rate, a, x, f=_same: make(f, a, rate * _unless_negative(x)),
-    )
-    alias(
-        f"pdtr{_tail}",
-        f"sc.pdtr{_tail}",
-        lambda k, m, f=_other: make(f, make("floor", _unless_negative(k)) + 1, m),
-    )
+def _gamma_and_poisson(ending: str, same: str, other: str) -> None:
+    gamma, poisson = f"gdtr{ending}", f"pdtr{ending}"
+    alias(gamma, f"sc.{gamma}", lambda rate, a, x: make(same, a, rate * _unless_negative(x)))
+    count = lambda k: make("floor", _unless_negative(k)) + 1
+    alias(poisson, f"sc.{poisson}", lambda k, m: make(other, count(k), m))
+
+
+_gamma_and_poisson("", "gammainc", "gammaincc")
+_gamma_and_poisson("c", "gammaincc", "gammainc")
 
 
 def _beta_density(a: Node, b: Node, x: Node) -> Node:
@@ -158,39 +146,22 @@ def _beta_density(a: Node, b: Node, x: Node) -> Node:
     return g.select((a + b < 64) | g.equal(x, 0) | g.equal(x, 1), ends, make("exp", logs))
 
 
-def _precise_betainc(mp: Any, a: Any, b: Any, x: Any, upper: bool) -> Any:
-    is_beyond = x * (a + b) > a
-    if is_beyond:
-        tail = mp.betainc(b, a, 0, 1 - x, regularized=True)
-    else:
-        tail = mp.betainc(a, b, 0, x, regularized=True)
-    return tail if upper == is_beyond else mp.fsub(1, tail, prec=mp.prec + 1100)
+def _beta_tail(name: str, form: Any, sign: int) -> None:
+    """The lower tail for the sign 1, and the upper for -1."""
+
+    def precise(mp: Any, a: Any, b: Any, x: Any) -> Any:
+        is_beyond = x * (a + b) > a
+        tail = mp.betainc(*((b, a, 0, 1 - x) if is_beyond else (a, b, 0, x)), regularized=True)
+        return _from_tail(mp, tail, (sign < 0) == is_beyond)
+
+    row = declare(name, form, f"sc.{name}", compute=SciPy(name, "ddd"), precise=precise)
+    row.slopes[0] = no_formula(partial_in(0))
+    row.slopes[1] = no_formula(partial_in(1))
+    row.slopes[2] = unsafe("0/0 for large shapes", lambda f, a, b, x: sign * _beta_density(a, b, x))
 
 
-declare(
-    "betainc",
-    lambda a, b, x: sp.betainc_regularized(a, b, 0, x),
-    "sc.betainc",
-    compute=SciPy("betainc", "ddd"),
-    slopes=[
-        no_formula(partial_in(0)),
-        no_formula(partial_in(1)),
-        unsafe("0/0 for large shapes", lambda f, a, b, x: _beta_density(a, b, x)),
-    ],
-    precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=False),
-)
-declare(
-    "betaincc",
-    lambda a, b, x: sp.betainc_regularized(a, b, x, 1),
-    "sc.betaincc",
-    compute=SciPy("betaincc", "ddd"),
-    slopes=[
-        no_formula(partial_in(0)),
-        no_formula(partial_in(1)),
-        unsafe("0/0 for large shapes", lambda f, a, b, x: -_beta_density(a, b, x)),
-    ],
-    precise=lambda mp, a, b, x: _precise_betainc(mp, a, b, x, upper=True),
-)
+_beta_tail("betainc", lambda a, b, x: sp.betainc_regularized(a, b, 0, x), 1)
+_beta_tail("betaincc", lambda a, b, x: sp.betainc_regularized(a, b, x, 1), -1)
 
 
 def _between(a: Node, b: Node, low: Node, high: Node) -> Node:
@@ -213,11 +184,12 @@ def _integrand(a: Node, b: Node, x: Node) -> Node:
     return make("pow", x, a - 1) * make("pow", 1 - x, b - 1)
 
 
-declare(
+row = declare(
     "beta_integral",
     sp.betainc,
     "sp.betainc",
     compute=_beta_integral,
-    slopes=[no_formula(partial_in(0)), no_formula(partial_in(1))],
     precise=lambda mp, *args: mp.betainc(*args),
 )
+row.slopes[0] = no_formula(partial_in(0))
+row.slopes[1] = no_formula(partial_in(1))

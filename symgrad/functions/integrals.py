@@ -7,16 +7,8 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.precise import or_precisely, partial_in
-from symgrad.functions.table import (
-    NAN,
-    alias,
-    declare,
-    is_whole,
-    make,
-    no_formula,
-    truncated,
-    unsafe,
-)
+from symgrad.functions.reals import NAN, is_whole, truncated
+from symgrad.functions.table import alias, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
 declare("expi", sp.Ei, "sp.Ei sc.expi", compute=SciPy("expi"))
@@ -39,16 +31,16 @@ def _simpler_expint(order: Node, x: Node) -> Node | None:
     return make("exp", -g.to_real(x)) / x if g.is_value(order, 0) else None
 
 
-declare(
+row = declare(
     "expint",
     sp.expint,
     "sp.expint",
     _simpler_expint,
     compute=_expint,
-    slopes=[no_formula(partial_in(0))],
     precise=lambda mp, n, x: mp.inf if x == 0 and n <= 1 else mp.expint(n, x),
     by_recipe=True,
 )
+row.slopes[0] = no_formula(partial_in(0))
 
 
 def _expn(n: Node, x: Node) -> Node:
@@ -62,24 +54,13 @@ alias("exp1", "sc.exp1", lambda x: make("expint", 1, x))
 
 def _pair(routine: str, odd: str, even: str, odd_slope: str) -> None:
     """Si and Ci, or Shi and Chi. The second is complex on the left, where SciPy mirrors it."""
-    declare(
-        odd.lower(),
-        getattr(sp, odd),
-        f"sp.{odd}",
-        compute=SciPy(routine, "d", 2, 0),
-        slopes=[unsafe("0/0 at 0", lambda f, x: make(odd_slope, 0, x))],
-    )
-    declare(
-        even.lower(),
-        getattr(sp, even),
-        f"sp.{even}",
-        compute=lambda x: g.select(x < 0, NAN, SciPy(routine, "d", 2, 1)(x)),
-    )
-    alias(
-        routine,
-        f"sc.{routine}",
-        lambda x: (make(odd.lower(), x), make(even.lower(), make("abs", x))),
-    )
+    sine, cosine = odd.lower(), even.lower()
+    first, second = (SciPy(routine, "d", 2, position) for position in (0, 1))
+    row = declare(sine, getattr(sp, odd), f"sp.{odd}", compute=first)
+    row.slopes[0] = unsafe("0/0 at 0", lambda f, x: make(odd_slope, 0, x))
+    on_the_right = lambda x: g.select(x < 0, NAN, second(x))
+    declare(cosine, getattr(sp, even), f"sp.{even}", compute=on_the_right)
+    alias(routine, f"sc.{routine}", lambda x: (make(sine, x), make(cosine, make("abs", x))))
 
 
 _pair("sici", "Si", "Ci", "sinc_derivative")
@@ -91,18 +72,8 @@ def _fresnel(position: int, x: Node) -> Node:
     return g.select(make("abs", x) > 1e17, 0.5 * make("sign", x), value)
 
 
-declare(
-    "fresnels",
-    sp.fresnels,
-    "sp.fresnels",
-    compute=lambda x: _fresnel(0, x),
-    slopes=[unsafe("rounds its phase", lambda f, x: make("sinpi", g.powi(x, 2) / 2))],
-)
-declare(
-    "fresnelc",
-    sp.fresnelc,
-    "sp.fresnelc",
-    compute=lambda x: _fresnel(1, x),
-    slopes=[unsafe("rounds its phase", lambda f, x: make("cospi", g.powi(x, 2) / 2))],
-)
+row = declare("fresnels", sp.fresnels, "sp.fresnels", compute=lambda x: _fresnel(0, x))
+row.slopes[0] = unsafe("rounds its phase", lambda f, x: make("sinpi", g.powi(x, 2) / 2))
+row = declare("fresnelc", sp.fresnelc, "sp.fresnelc", compute=lambda x: _fresnel(1, x))
+row.slopes[0] = unsafe("rounds its phase", lambda f, x: make("cospi", g.powi(x, 2) / 2))
 alias("fresnel", "sc.fresnel", lambda x: (make("fresnels", x), make("fresnelc", x)))

@@ -12,7 +12,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
-from symgrad.functions.table import INF, alias, apply, by_precision, declare, horner, make, unsafe
+from symgrad.functions.reals import INF, by_precision, horner
+from symgrad.functions.table import alias, apply, declare, make, unsafe
 from symgrad.graph import Node
 
 
@@ -70,12 +71,8 @@ def _branch(x: Node, k: Node = g.ZERO, *_tolerance: Any) -> Node | None:
     return apply("lambertw" if g.is_value(k, 0) else "lambertw_lower", x)
 
 
-declare(
-    "lambertw",
-    sp.LambertW,
-    compute=lambda x: _lambertw(x, False),
-    slopes=[unsafe("0/0 at 0", lambda w, x: make("exp", -w) / (1 + w))],
-)
+row = declare("lambertw", sp.LambertW, compute=lambda x: _lambertw(x, False))
+row.slopes[0] = unsafe("0/0 at 0", lambda w, x: make("exp", -w) / (1 + w))
 declare("lambertw_lower", lambda x: sp.LambertW(x, -1), compute=lambda x: _lambertw(x, True))
 alias("lambertw_branch", "sp.LambertW sc._ufuncs._lambertw", _branch)
 
@@ -89,10 +86,5 @@ def _omega(z: Node) -> Node:
     return g.select(z > 60, g.select(z < INF, w, z), make("lambertw", make("exp", z)))
 
 
-declare(
-    "wrightomega",
-    lambda z: sp.LambertW(sp.exp(z)),
-    "sc.wrightomega",
-    compute=_omega,
-    slopes=[unsafe("its slopes cancel for large z", lambda f, z: make("saturation", f, 1, 1))],
-)
+row = declare("wrightomega", lambda z: sp.LambertW(sp.exp(z)), "sc.wrightomega", compute=_omega)
+row.slopes[0] = unsafe("its slopes cancel for large z", lambda f, z: make("saturation", f, 1, 1))

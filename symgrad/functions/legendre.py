@@ -17,8 +17,9 @@ from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole
 from symgrad.functions.polynomials import precise_gegenbauer
 from symgrad.functions.precise import or_precisely, partial_in
+from symgrad.functions.reals import HALF, is_whole
 from symgrad.functions.steps import is_infinite
-from symgrad.functions.table import HALF, Missing, alias, declare, is_whole, make, unsafe
+from symgrad.functions.table import Missing, alias, declare, make, unsafe
 from symgrad.graph import Node
 
 #: Higher derivatives than this are left to mpmath.
@@ -65,7 +66,7 @@ def _precise(mp: Any, n: Any, m: Any, x: Any) -> Any:
     return scale * precise_gegenbauer(mp, n - size, size + 0.5, x)
 
 
-declare(
+row = declare(
     "assoc_legendre",
     sp.assoc_legendre,
     "sp.assoc_legendre",
@@ -78,12 +79,10 @@ declare(
         m,
         x,
     ),
-    slopes=[
-        Missing("assoc_legendre", "degree"),
-        Missing("assoc_legendre", "order"),
-        unsafe("0/0 at x = 1", partial_in(2)),
-    ],
     partials={(0, 0, k): functools.partial(_derivative, k) for k in range(1, _MOST_ORDER + 1)},
     precise=_precise,
 )
+row.slopes[0] = Missing("assoc_legendre", "degree")
+row.slopes[1] = Missing("assoc_legendre", "order")
+row.slopes[2] = unsafe("0/0 at x = 1", partial_in(2))
 alias("lpmv", "sc.lpmv", lambda m, n, x: make("assoc_legendre", n, m, x))

@@ -71,7 +71,7 @@ declare(
     lambda value, *_: value,
     compute=lambda value, *_: value,
     numeric=lambda value, *_: value,
-    slopes=slower("may have thousands of arguments", lambda node, k: None if k else g.ONE),
+    every_slope=slower("may have thousands of arguments", lambda node, k: None if k else g.ONE),
 )
 
 
@@ -90,7 +90,6 @@ def _scaled(x: Any, k: Any) -> Any:
 
 
 # The two halves of a number in floating point: see `functions.mathlib.scaling`.
-declare(
-    "exponent", lambda x: sp.floor(sp.log(abs(x), 2)), numeric=_exponent, slopes=[no_formula(flat)]
-)
+row = declare("exponent", lambda x: sp.floor(sp.log(abs(x), 2)), numeric=_exponent)
+row.slopes[0] = no_formula(flat)
 declare("scaled", lambda x, k: x * 2**k, numeric=_scaled)

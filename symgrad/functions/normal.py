@@ -37,22 +37,16 @@ def _erfcx_slope(f: Node, x: Node) -> Node:
     return -root * f * make("tail_ratio", 1, root * x)
 
 
-declare(
-    "erfcx",
-    lambda x: sp.exp(x**2) * sp.erfc(x),
-    "sc.erfcx",
-    slopes=[unsafe("cancels at large x", _erfcx_slope)],
-)
-declare(
+row = declare("erfcx", lambda x: sp.exp(x**2) * sp.erfc(x), "sc.erfcx")
+row.slopes[0] = unsafe("cancels at large x", _erfcx_slope)
+row = declare(
     "dawsn",
     lambda x: sp.sqrt(sp.pi) / 2 * sp.exp(-(x**2)) * sp.erfi(x),
     "sc.dawsn",
     compute=SciPy("dawsn"),
-    slopes=[
-        unsafe(
-            "cancels at large x", lambda f, x: make("hyp1f1", 1, g.real(sp.S.Half), -g.powi(x, 2))
-        )
-    ],
+)
+row.slopes[0] = unsafe(
+    "cancels at large x", lambda f, x: make("hyp1f1", 1, g.real(sp.S.Half), -g.powi(x, 2))
 )
 
 
@@ -74,13 +68,13 @@ def _ndtr(x: Node) -> Node:
 
 declare("ndtr", _cdf, "sc.ndtr", compute=_ndtr)
 declare("ndtri", lambda p: -sp.sqrt(2) * sp.erfcinv(2 * p), "sc.ndtri", compute=SciPy("ndtri"))
-declare(
+row = declare(
     "ndtri_exp",
     lambda y: -sp.sqrt(2) * sp.erfcinv(2 * sp.exp(y)),
     "sc.ndtri_exp",
     compute=SciPy("ndtri_exp"),
-    slopes=[unsafe("0*inf below -745", lambda f, y: 1 / make("inverse_mills", f))],
 )
+row.slopes[0] = unsafe("0*inf below -745", lambda f, y: 1 / make("inverse_mills", f))
 
 
 def _scaled_cdf(x: Node) -> tuple[Node, Node, Node]:
@@ -109,12 +103,8 @@ declare(
     compute=_log_ndtr,
     in_terms_of="inverse_mills",
 )
-declare(
-    "inverse_mills",
-    _hazard,
-    compute=_inverse_mills,
-    slopes=[unsafe("0/0 in the left tail", lambda f, x: -f * make("tail_ratio", 1, -x))],
-)
+row = declare("inverse_mills", _hazard, compute=_inverse_mills)
+row.slopes[0] = unsafe("0/0 in the left tail", lambda f, x: -f * make("tail_ratio", 1, -x))
 
 
 def _upwards(n: int, t: Any, hazard: Any) -> Any:
@@ -138,16 +128,9 @@ def _tail_ratio(order: Node, t: Node) -> Node:
     return g.select(t > 3, inner / outer / t, _upwards(n, t, make("inverse_mills", -t)))
 
 
-declare(
-    "tail_ratio",
-    lambda n, t: _upwards(int(n), t, _hazard(-t)),
-    compute=_tail_ratio,
-    static=1,
-    slopes=[
-        None,
-        unsafe(
-            "cancels at large t",
-            lambda f, n, t: f * (n * f - (n + 1) * make("tail_ratio", n + 1, t)),
-        ),
-    ],
+row = declare(
+    "tail_ratio", lambda n, t: _upwards(int(n), t, _hazard(-t)), compute=_tail_ratio, static=1
+)
+row.slopes[1] = unsafe(
+    "cancels at large t", lambda f, n, t: f * (n * f - (n + 1) * make("tail_ratio", n + 1, t))
 )

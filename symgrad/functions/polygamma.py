@@ -14,19 +14,8 @@ from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.marks import except_at
 from symgrad.functions.precise import Precise, or_precisely, partial_in
-from symgrad.functions.table import (
-    NAN,
-    Missing,
-    alias,
-    declare,
-    horner,
-    is_whole,
-    make,
-    no_formula,
-    on_reals,
-    unsafe,
-    whole,
-)
+from symgrad.functions.reals import NAN, horner, is_whole, on_reals, whole
+from symgrad.functions.table import Missing, alias, declare, make, no_formula, unsafe
 from symgrad.graph import Node
 
 #: The terms of a zeta series that are added one by one, before the Euler-Maclaurin formula.
@@ -97,16 +86,16 @@ def _simpler_polygamma(n: Node, x: Node) -> Node | None:
 
 
 declare("digamma", lambda x: sp.polygamma(0, x), "sp.digamma sc.psi", compute=SciPy("psi"))
-declare(
+row = declare(
     "polygamma",
     sp.polygamma,
     "sp.polygamma",
     _simpler_polygamma,
     compute=_polygamma,
-    slopes=[Missing("polygamma", "order")],
     numeric=_numeric_polygamma,
     precise=_precise_polygamma,
 )
+row.slopes[0] = Missing("polygamma", "order")
 alias("trigamma", "sp.trigamma", lambda x: make("polygamma", 1, x))
 
 
@@ -140,16 +129,13 @@ def _polygamma_step(order: Node, a: Node, b: Node) -> Node:
     return g.select((start > 0) & (end > 0) & (end < np.inf), close, apart)
 
 
-declare(
+row = declare(
     "polygamma_step",
     lambda n, a, b: sp.polygamma(n, a + b) - sp.polygamma(n, a),
     compute=_polygamma_step,
     static=1,
-    slopes=[
-        None,
-        unsafe("cancels at small b", lambda f, n, a, b: make("polygamma_step", n + 1, a, b)),
-    ],
 )
+row.slopes[1] = unsafe("cancels at small b", lambda f, n, a, b: make("polygamma_step", n + 1, a, b))
 
 
 def digamma_step(a: Node, b: Node) -> Node:
@@ -169,16 +155,17 @@ def _hurwitz_slope(f: Node, s: Node, q: Node) -> Node:
     return except_at(g.equal(s, 0), -make("bernoulli", -s, q), -s * make("zeta", s + 1, q))
 
 
-declare(
+row = declare(
     "zeta",
     lambda s, q: sp.zeta(s) if q == 1 else sp.zeta(s, q),
     "sp.zeta sc._ufuncs._zeta sc._ufuncs._riemann_zeta",
     lambda s, *q: None if q else make("zeta", s, 1),
     compute=_hurwitz,
-    slopes=[no_formula(partial_in(0)), unsafe("0*inf at s = 0", _hurwitz_slope)],
     precise=_precise_zeta,
     by_recipe=True,
 )
+row.slopes[0] = no_formula(partial_in(0))
+row.slopes[1] = unsafe("0*inf at s = 0", _hurwitz_slope)
 
 
 def _harmonic(n: Node, m: Node = g.ONE) -> Node:
@@ -190,15 +177,13 @@ def _harmonic(n: Node, m: Node = g.ONE) -> Node:
 
 alias("harmonic", "sp.harmonic", on_reals(_harmonic))
 
-declare(
+row = declare(
     "bernoulli",
     sp.bernoulli,
     "sp.bernoulli",
     lambda n, *x: None if x else make("bernoulli", n, 1),
     compute=lambda n, x: or_precisely(g.FALSE, NAN, "bernoulli", n, x),
-    slopes=[
-        no_formula(partial_in(0)),
-        no_formula(lambda f, n, x: (~g.equal(n, 0), n * make("bernoulli", n - 1, x))),
-    ],
     precise=lambda mp, n, x: -n * _precise_zeta(mp, 1 - n, x) if n else 1,
 )
+row.slopes[0] = no_formula(partial_in(0))
+row.slopes[1] = no_formula(lambda f, n, x: (~g.equal(n, 0), n * make("bernoulli", n - 1, x)))

@@ -15,19 +15,8 @@ from symgrad import graph as g
 from symgrad.functions.external import SciPy
 from symgrad.functions.gamma import is_pole
 from symgrad.functions.precise import or_precisely, partial_in
-from symgrad.functions.table import (
-    HALF,
-    Missing,
-    Slope,
-    alias,
-    declare,
-    is_whole,
-    make,
-    no_formula,
-    on_reals,
-    unsafe,
-    whole,
-)
+from symgrad.functions.reals import HALF, is_whole, on_reals, whole
+from symgrad.functions.table import Missing, Slope, alias, declare, make, no_formula, unsafe
 from symgrad.graph import Node, Op
 
 #: Up to this fixed degree the recurrence is written out, which vectorises.
@@ -76,20 +65,11 @@ def _family(
         spelled, continued = spelled.split()
         cut = lambda n, *args: g.select(is_pole(n + 1), 0, make(name, n, *args))
         alias(f"eval_{name}", continued, on_reals(cut))
-    declare(
-        name,
-        sympy,
-        spelled,
-        simplify,
-        compute=compute,
-        slopes=[
-            Missing(sympy.__name__, "degree"),
-            *[no_formula(partial_in(k + 1)) for k in range(len(lowest))],
-            unsafe("0/0 at x = 1, or NaN at degree 0", in_x),
-        ],
-        precise=precise,
-        by_recipe=True,
-    )
+    row = declare(name, sympy, spelled, simplify, compute=compute, precise=precise, by_recipe=True)
+    row.slopes[0] = Missing(sympy.__name__, "degree")
+    for k in range(1, len(lowest) + 1):
+        row.slopes[k] = no_formula(partial_in(k))
+    row.slopes[len(lowest) + 1] = unsafe("0/0 at x = 1, or NaN at degree 0", in_x)
 
 
 def _series(mp: Any, n: Any, term: Callable[..., Any], a: Any) -> Any:

@@ -6,18 +6,9 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.functions.reals import HALF, by_precision, on_reals, whole
 from symgrad.functions.steps import is_infinite
-from symgrad.functions.table import (
-    HALF,
-    alias,
-    apply,
-    by_precision,
-    declare,
-    make,
-    on_reals,
-    unsafe,
-    whole,
-)
+from symgrad.functions.table import alias, apply, declare, make, unsafe
 from symgrad.graph import Node, Op
 
 #: Repeated multiplication loses about as many ulp as the exponent is large.
@@ -68,58 +59,38 @@ def _log_power(k: Node, b: Node, p: Node) -> Node:
     return g.select(g.equal(power, 0) & (b >= 0), 0, power * g.powi(log, int(k.value)))
 
 
-declare(
-    "pow",
-    sp.Pow,
-    "sp.Pow np.power np.float_power",
-    _simpler_power,
-    compute=_pow,
-    slopes=[
-        unsafe("0/0 at b = 0", lambda f, b, p: make("monomial", p, b, p - 1)),
-        unsafe("0*inf at b = 0", lambda f, b, p: make("log_power", 1, b, p)),
-    ],
-)
+row = declare("pow", sp.Pow, "sp.Pow np.power np.float_power", _simpler_power, compute=_pow)
+row.slopes[0] = unsafe("0/0 at b = 0", lambda f, b, p: make("monomial", p, b, p - 1))
+row.slopes[1] = unsafe("0*inf at b = 0", lambda f, b, p: make("log_power", 1, b, p))
 # c*b**p, and 0 if c is 0. A mask would do for the first slope of a power, but not for its slopes.
-declare(
+row = declare(
     "monomial",
     lambda c, b, p: c * b**p,
     simplify=_simpler_monomial,
     compute=lambda c, b, p: g.select(g.equal(c, 0), 0, _monomial(c, b, p)),
-    slopes=[
-        None,
-        unsafe("0/0 at b = 0", lambda f, c, b, p: make("monomial", c * p, b, p - 1)),
-        unsafe("0*inf at b = 0", lambda f, c, b, p: c * make("log_power", 1, b, p)),
-    ],
 )
+row.slopes[1] = unsafe("0/0 at b = 0", lambda f, c, b, p: make("monomial", c * p, b, p - 1))
+row.slopes[2] = unsafe("0*inf at b = 0", lambda f, c, b, p: c * make("log_power", 1, b, p))
 # b**p*log(b)**k, with its limit where the power is 0.
-declare(
+row = declare(
     "log_power",
     lambda k, b, p: b**p * sp.log(b) ** k,
     simplify=_simpler_log_power,
     compute=_log_power,
     static=1,
-    slopes=[
-        None,
-        unsafe(
-            "0/0 at b = 0",
-            lambda f, k, b, p: (
-                p * make("log_power", k, b, p - 1) + k * make("log_power", k - 1, b, p - 1)
-            ),
-        ),
-        unsafe("0*inf at b = 0", lambda f, k, b, p: make("log_power", k + 1, b, p)),
-    ],
 )
+row.slopes[1] = unsafe(
+    "0/0 at b = 0",
+    lambda f, k, b, p: p * make("log_power", k, b, p - 1) + k * make("log_power", k - 1, b, p - 1),
+)
+row.slopes[2] = unsafe("0*inf at b = 0", lambda f, k, b, p: make("log_power", k + 1, b, p))
 alias("square", "np.square", lambda x: g.powi(x, 2))
 alias("reciprocal", "np.reciprocal", lambda x: 1 / x)
 
 declare("sqrt", sp.sqrt, "sp.Sqrt np.sqrt")
 # The root of a sum of squares. It has a kink at 0, as abs has, and no infinite slope.
-declare(
-    "norm_root",
-    sp.sqrt,
-    compute=lambda s: make("sqrt", s),
-    slopes=[unsafe("inf at the kink", lambda f, s: g.select(g.equal(s, 0), 0, HALF * (1 / f)))],
-)
+row = declare("norm_root", sp.sqrt, compute=lambda s: make("sqrt", s))
+row.slopes[0] = unsafe("inf at the kink", lambda f, s: g.select(g.equal(s, 0), 0, HALF * (1 / f)))
 
 
 def _cbrt(x: Node) -> Node:
@@ -130,13 +101,10 @@ def _cbrt(x: Node) -> Node:
     return make("copysign", g.select(g.isnan(polished), y, polished), x)
 
 
-declare(
-    "cbrt",
-    lambda x: sp.sign(x) * sp.cbrt(sp.Abs(x)),
-    "sp.Cbrt np.cbrt sc.cbrt",
-    compute=_cbrt,
-    slopes=[unsafe("0/0 at 0, and a rounded exponent", lambda f, x: 1 / (3 * g.powi(f, 2)))],
+row = declare(
+    "cbrt", lambda x: sp.sign(x) * sp.cbrt(sp.Abs(x)), "sp.Cbrt np.cbrt sc.cbrt", compute=_cbrt
 )
+row.slopes[0] = unsafe("0/0 at 0, and a rounded exponent", lambda f, x: 1 / (3 * g.powi(f, 2)))
 # Its slope is exact at 0, where that of (1 - x)*(1 + x) cancels, and its value is near 1.
 declare("one_minus_square", lambda x: 1 - x**2, compute=lambda x: (1 - x) * (1 + x))
 
@@ -146,12 +114,8 @@ def _saturation(x: Node, c: Node, k: Node) -> Node:
     return g.select(is_infinite(x) & g.isnan(value), 1 / c + 0 * k, value)
 
 
-declare(
-    "saturation",
-    lambda x, c, k: x / (k + c * x),
-    compute=_saturation,
-    slopes=[unsafe("cancels", lambda f, x, c, k: k * (1 / (k + c * x)) * (1 / (k + c * x)))],
-)
+row = declare("saturation", lambda x, c, k: x / (k + c * x), compute=_saturation)
+row.slopes[0] = unsafe("cancels", lambda f, x, c, k: k * (1 / (k + c * x)) * (1 / (k + c * x)))
 
 
 def _root_saturation_slope(f: Node, x: Node, c: Node, k: Node) -> Node:
@@ -159,12 +123,12 @@ def _root_saturation_slope(f: Node, x: Node, c: Node, k: Node) -> Node:
     return k * inverse * g.powi(inverse, 2)
 
 
-declare(
+row = declare(
     "root_saturation",
     lambda x, c, k: x / sp.sqrt(k + c * x**2),
     compute=lambda x, c, k: x / make("sqrt", k + c * g.powi(x, 2)),
-    slopes=[unsafe("cancels", _root_saturation_slope)],
 )
+row.slopes[0] = unsafe("cancels", _root_saturation_slope)
 
 
 def scaled_squares(x: Node, y: Node) -> tuple[Node, Node, Node]:
@@ -200,14 +164,12 @@ declare(
     compute=_hypot,
     in_terms_of="direction",
 )
-declare(
-    "direction",
-    lambda x, y: x / sp.sqrt(x**2 + y**2),
-    compute=_direction,
-    slopes=[
-        unsafe("cancels", lambda f, x, y: _over_length(g.powi(make("direction", y, x), 2), x, y)),
-        unsafe("overflows", lambda f, x, y: -_over_length(f * make("direction", y, x), x, y)),
-    ],
+row = declare("direction", lambda x, y: x / sp.sqrt(x**2 + y**2), compute=_direction)
+row.slopes[0] = unsafe(
+    "cancels", lambda f, x, y: _over_length(g.powi(make("direction", y, x), 2), x, y)
+)
+row.slopes[1] = unsafe(
+    "overflows", lambda f, x, y: -_over_length(f * make("direction", y, x), x, y)
 )
 
 

@@ -14,9 +14,9 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.external import Callback
+from symgrad.functions.reals import NAN
 from symgrad.functions.table import (
     FUNCTIONS,
-    NAN,
     Missing,
     Rule,
     ScalarFunction,
@@ -56,8 +56,8 @@ class Precise(Callback):
         return f"mpmath.{self.function}." + ".".join(map(str, self.orders))
 
     @property
-    def arity(self) -> int:
-        return len(self.orders)
+    def signature(self) -> str:
+        return "d" * len(self.orders)
 
     def run(self, *args: float) -> float:
         if args[-1] in _ENDS.get(self.function, ()) and args[0] > 0 and any(self.orders):
@@ -119,7 +119,7 @@ def _row(partial: Partial) -> ScalarFunction:
         return general().xreplace(dict(zip(dummies, map(sp.sympify, args))))
 
     def compute(*args: Node) -> Node:
-        quick = (base.partials or {}).get(partial.orders)
+        quick = base.partials.get(partial.orders)
         easy, value = quick(*args) if quick else (g.FALSE, NAN)
         return _unless(easy, value, Precise(partial.function, partial.orders), args)
 
@@ -128,7 +128,7 @@ def _row(partial: Partial) -> ScalarFunction:
             raise own.error()
         return apply("partial", *node.args, attr=partial.raised(k))
 
-    return ScalarFunction(partial.name, (), (), None, form, compute, no_formula(slopes))
+    return ScalarFunction(partial.name, (), (), None, form, compute, {}, no_formula(slopes))
 
 
 def partial_in(k: int) -> Rule:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.functions.table import NAN, Slope, declare, horner, make, no_formula
+from symgrad.functions.reals import NAN, horner
+from symgrad.functions.table import Slope, declare, make, no_formula
 from symgrad.graph import Node
 
 #: Up to this order a short series does, on a short interval: the formula itself is good beyond.
@@ -79,12 +80,12 @@ def _slope(node: Node, k: int) -> Slope:
 
 
 # `series(order, n, s, *c)` is the nth derivative of the sum of `c[k]*s**k`.
-declare("series", _on_paper, compute=_series, numeric=_numeric, slopes=no_formula(_slope))
+declare("series", _on_paper, compute=_series, numeric=_numeric, every_slope=no_formula(_slope))
 # It is right to rounding where the root of s is below `reach(order, *c)`.
 declare(
     "reach",
     lambda order, *terms: _plan(int(order), tuple(map(float, terms)))[0],
     compute=lambda order, *terms: g.real(_plan(int(order.value), _numbers(terms))[0]),
     numeric=lambda order, *terms: _plan(int(_first(order)[0]), _first(*terms))[0],
-    slopes=no_formula(lambda node, k: None),
+    every_slope=no_formula(lambda node, k: None),
 )

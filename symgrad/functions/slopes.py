@@ -60,7 +60,7 @@ def slope(node: Node, k: int) -> tuple[Node, Node] | None:
     if own is None:
         found: Slope = derived(row, len(args), k)([*args, node])
     else:
-        found = own.rule(node, k) if own is row.slopes else own.rule(node, *args)
+        found = own.rule(node, k) if own is row.every_slope else own.rule(node, *args)
     if found is None or isinstance(found, tuple):
         return found
     return None if g.is_value(found, 0) else (g.TRUE, g.to_real(found))

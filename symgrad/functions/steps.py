@@ -12,22 +12,8 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.table import (
-    HALF,
-    INF,
-    NAN,
-    PI,
-    Slope,
-    alias,
-    by_precision,
-    declare,
-    flat,
-    make,
-    no_formula,
-    on_reals,
-    slower,
-    unsafe,
-)
+from symgrad.functions.reals import HALF, INF, NAN, PI, by_precision, on_reals
+from symgrad.functions.table import Slope, alias, declare, flat, make, no_formula, slower, unsafe
 from symgrad.graph import Node, Op
 
 
@@ -49,16 +35,9 @@ def _unit(x: Node, otherwise: Node) -> Node:
 
 declare("abs", sp.Abs, "sp.Abs np.absolute np.fabs", _abs)
 # `abs`, with the given slope at 0.
-declare(
-    "abs_from",
-    lambda x, side: sp.Abs(x),
-    compute=lambda x, side: make("abs", x),
-    slopes=[
-        unsafe(
-            "has no side at 0",
-            lambda f, x, side: g.select(g.equal(x, 0), side, make("sign", x)),
-        )
-    ],
+row = declare("abs_from", lambda x, side: sp.Abs(x), compute=lambda x, side: make("abs", x))
+row.slopes[0] = unsafe(
+    "has no side at 0", lambda f, x, side: g.select(g.equal(x, 0), side, make("sign", x))
 )
 declare(
     "sign",
@@ -67,12 +46,10 @@ declare(
     lambda x: _unit(x, g.integer(0)) if _integers(x) else None,
     compute=lambda x: _unit(x, make("abs", x)),
 )
-declare(
-    "copysign",
-    lambda x, y: sp.Abs(x) * sp.Piecewise((-1, y < 0), (1, True)),
-    "np.copysign",
-    slopes=[unsafe("wrong at -0.0", lambda f, x, y: make("sign", x) * make("copysign", 1, y))],
+row = declare(
+    "copysign", lambda x, y: sp.Abs(x) * sp.Piecewise((-1, y < 0), (1, True)), "np.copysign"
 )
+row.slopes[0] = unsafe("wrong at -0.0", lambda f, x, y: make("sign", x) * make("copysign", 1, y))
 
 
 def _rint(x: Any) -> Any:
@@ -90,17 +67,18 @@ for _name, _sympy, _spelled in [
     ("trunc", lambda x: sp.sign(x) * sp.floor(sp.Abs(x)), "np.trunc"),
     ("rint", _rint, "np.rint sc.round"),
 ]:
-    declare(_name, _sympy, _spelled, _already_whole, slopes=[no_formula(flat)])
+    row = declare(_name, _sympy, _spelled, _already_whole)
+    row.slopes[0] = no_formula(flat)
 
 alias("frac", "sp.frac", lambda x: make("rounded", x) - make("floor", x))
-declare(
+row = declare(
     "heaviside",
     sp.Heaviside,
     "sp.Heaviside np.heaviside",
     lambda x, *at_zero: None if at_zero else make("heaviside", x, HALF),
     compute=lambda x, h: g.select(x > 0, 1, g.select(x < 0, 0, g.select(g.equal(x, 0), h, NAN))),
-    slopes=[None, no_formula(lambda f, x, h: (g.equal(x, 0), g.ONE))],
 )
+row.slopes[1] = no_formula(lambda f, x, h: (g.equal(x, 0), g.ONE))
 # The slope of a step is 0 on the step too, whether we derive it or SymPy has.
 declare(
     "dirac",
@@ -149,35 +127,23 @@ def _floor_divide(a: Node, b: Node) -> Node:
     return g.select(g.equal(b, 0), a / b, quotient)
 
 
-declare(
-    "fmod",
-    lambda a, b: sp.sign(a) * sp.Mod(sp.Abs(a), sp.Abs(b)),
-    "sp.Rem np.fmod",
-    _integer_fmod,
-    slopes=[
-        no_formula(lambda f, a, b: g.ONE),
-        no_formula(lambda f, a, b: make("rint", (f - a) / b)),
-    ],
+row = declare(
+    "fmod", lambda a, b: sp.sign(a) * sp.Mod(sp.Abs(a), sp.Abs(b)), "sp.Rem np.fmod", _integer_fmod
 )
-declare(
-    "mod",
-    sp.Mod,
-    "sp.Mod np.remainder",
-    _integer_mod,
-    compute=_mod,
-    slopes=[
-        no_formula(lambda f, a, b: g.ONE),
-        no_formula(lambda f, a, b: -make("floor_divide", a, b)),
-    ],
-)
-declare(
+row.slopes[0] = no_formula(lambda f, a, b: g.ONE)
+row.slopes[1] = no_formula(lambda f, a, b: make("rint", (f - a) / b))
+row = declare("mod", sp.Mod, "sp.Mod np.remainder", _integer_mod, compute=_mod)
+row.slopes[0] = no_formula(lambda f, a, b: g.ONE)
+row.slopes[1] = no_formula(lambda f, a, b: -make("floor_divide", a, b))
+row = declare(
     "floor_divide",
     lambda a, b: sp.floor(a / b),
     "np.floor_divide",
     lambda a, b: g.floordiv(g.to_int(a), g.to_int(b)) if _integers(a, b) else None,
     compute=_floor_divide,
-    slopes=[no_formula(flat), no_formula(flat)],
 )
+row.slopes[0] = no_formula(flat)
+row.slopes[1] = no_formula(flat)
 
 # Every argument of an extremum asks for its count of ties, which takes time to write down.
 _ties: weakref.WeakKeyDictionary[Node, weakref.ref[Node]] = weakref.WeakKeyDictionary()
@@ -222,7 +188,7 @@ def _extremum(name: str, sympy: Any, spelled: str, loses: Callable[..., Any], ex
         spelled,
         simplify,
         compute=lambda *xs: functools.reduce(better, xs),
-        slopes=unsafe("inf - inf, and 0*inf from an argument that loses", slope),
+        every_slope=unsafe("inf - inf, and 0*inf from an argument that loses", slope),
         numeric=lambda *xs: functools.reduce(getattr(np, name), xs),
     )
 
@@ -251,7 +217,7 @@ declare(
     lambda *xs: sp.S.Zero,
     compute=lambda *xs: by_precision(0, 1),
     numeric=lambda *xs: 0.0,
-    slopes=slower("may have thousands of arguments", lambda node, k: None),
+    every_slope=slower("may have thousands of arguments", lambda node, k: None),
 )
 
 

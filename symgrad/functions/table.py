@@ -12,21 +12,22 @@ import dataclasses
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
 import sympy as sp
 from sympy.core.function import UndefinedFunction
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
-from symgrad.graph import Node, Op, Operand
+from symgrad.graph import Node, Operand
 
 #: A value, a (mask, value) that is not selected outside the mask, or None for zero everywhere.
 Slope: TypeAlias = Node | tuple[Node, Node] | None
 #: From a node and its arguments to its slope in one of them.
 Rule: TypeAlias = Callable[..., Slope]
+#: From a row's arguments to where a formula holds, and that formula.
+Shortcut: TypeAlias = Callable[..., tuple[Node, Node]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +89,10 @@ class ScalarFunction(Spelling):
     sympy: Callable[..., Any]
     #: The node in terms of other rows. None if emitters or `functions.mathlib.ROUTINES` provide it.
     compute: Callable[..., Node] | None = None
-    #: By argument. Where there is none, or None, SymPy derives the slope. A single one serves for
-    #: all the arguments: its rule takes the node and a position.
-    slopes: Sequence[OwnSlope | Missing | None] | OwnSlope = ()
+    #: By argument. Where there is none, SymPy derives the slope.
+    slopes: dict[int, OwnSlope | Missing] = dataclasses.field(default_factory=dict)
+    #: One that serves for all the arguments: its rule takes the node and a position.
+    every_slope: OwnSlope | None = None
     #: Another row, to be used wherever its formula appears in what SymPy derives.
     in_terms_of: str | None = None
     #: The function on NumPy arrays, where that is not its first ufunc.
@@ -101,21 +103,17 @@ class ScalarFunction(Spelling):
     static: int = 0
     #: The function of an mpmath context and numbers, for what `precise` is asked to do.
     precise: Callable[..., Any] | None = None
-    #: Quicker ways to some of its derivatives, by their orders. Each gives (where, value).
-    partials: dict[tuple[int, ...], Callable[..., tuple[Node, Node]]] | None = None
+    #: Quicker ways to some of its derivatives, by their orders.
+    partials: dict[tuple[int, ...], Shortcut] = dataclasses.field(default_factory=dict)
     #: Turns its derivative into a graph, if that may hold more than `forms.read_form` knows.
     read: Callable[..., Node] | None = None
 
-    def __post_init__(self) -> None:
-        listed = self.slopes if isinstance(self.slopes, Sequence) else [self.slopes]
-        if not all(isinstance(own, OwnSlope | Missing | None) for own in listed):
-            raise TypeError(f"A slope of {self.name} needs a reason: no_formula, unsafe or slower.")
-
     def own_slope(self, k: int) -> OwnSlope | Missing | None:
         """What stands in the place of SymPy's derivative in argument k, if anything does."""
-        if isinstance(self.slopes, OwnSlope):
-            return self.slopes
-        return self.slopes[k] if k < len(self.slopes) else None
+        own = self.slopes.get(k, self.every_slope)
+        if not isinstance(own, OwnSlope | Missing | None):
+            raise TypeError(f"A slope of {self.name} needs a reason: no_formula, unsafe or slower.")
+        return own
 
 
 FUNCTIONS: dict[str, ScalarFunction] = {}
@@ -125,13 +123,16 @@ _BY_CLASS: dict[str, str] = {}
 _BY_UFUNC: dict[str, str] = {}
 
 
-def declare(name: str, sympy: Any, spelled: str = "", simplify: Any = None, **fields: Any) -> None:
+def declare(
+    name: str, sympy: Any, spelled: str = "", simplify: Any = None, **fields: Any
+) -> ScalarFunction:
     """Adds a row. `spelled` lists "sp.Class", "np.ufunc" and "sc.ufunc" (SciPy's special)."""
     FUNCTIONS[name] = ScalarFunction(name, *_register(name, spelled), simplify, sympy, **fields)
     # Nodes of a row without a formula hold one of their own.
     OPERATIONS[name] = op = g.Operation(name, "*real", g.REAL, None if sympy else "function")
     if simplify:
         op.rebuild = lambda _, args: make(name, *args)
+    return FUNCTIONS[name]
 
 
 def alias(name: str, spelled: str, written_out: Callable[..., Any]) -> None:
@@ -195,44 +196,8 @@ def for_ufunc(ufunc: Any) -> Callable[..., Any] | None:
     return None
 
 
-def on_reals(function: Callable[..., Node]) -> Callable[..., Node]:
-    """The function, with integer and Boolean operands taken as real numbers."""
-    return functools.wraps(function)(lambda *nodes: function(*map(g.to_real, nodes)))
-
-
 def flat(*_: Node) -> None:
     """The slope of a step."""
-
-
-def whole(node: Node) -> int | None:
-    """The value of a constant that is a whole number."""
-    fits = node.op is Op.CONST and abs(node.value) < 2**53 and node.value % 1 == 0
-    return int(node.value) if fits else None
-
-
-def by_precision(double: float, single: float) -> Node:
-    """A threshold that depends on the working precision. `expand` picks."""
-    return apply("by_precision", double, single)
-
-
-def horner(x: Node, coefficients: Sequence[Operand]) -> Node:
-    """A polynomial, from its constant term up."""
-    total = g.to_real(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
-
-
-def is_whole(x: Node) -> Node:
-    """The condition that x is a whole number."""
-    if x.op in (Op.CONST, Op.TO_REAL):
-        return g.boolean(x.op is Op.TO_REAL or whole(x) is not None)
-    return g.equal(x - make("floor", x), 0)
-
-
-def truncated(n: Node) -> Node:
-    """An order that SciPy turns into an integer. A fixed one stays a constant."""
-    return g.real(int(n.value)) if n.op is Op.CONST and abs(n.value) < 2**53 else make("trunc", n)
 
 
 def derivative(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
@@ -242,10 +207,4 @@ def derivative(function: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda n, at: form(int(n)).xreplace({x: sp.sympify(at)})
 
 
-HALF = g.real(sp.S.Half)
-INF, NAN = g.real(np.inf), g.real(np.nan)
-# Given with their floats: SymPy takes milliseconds to evaluate a constant, at each import.
-PI = g.intern(Op.CONST, (), (np.pi.hex(), sp.pi), g.REAL)
-
-declare("by_precision", lambda double, single: double, numeric=lambda double, single: double)
 declare("user", None)

@@ -9,7 +9,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.powers import scaled_squares
-from symgrad.functions.table import INF, PI, alias, apply, declare, derivative, horner, make, unsafe
+from symgrad.functions.reals import INF, PI, horner
+from symgrad.functions.table import alias, apply, declare, derivative, make, unsafe
 from symgrad.graph import Node
 
 declare("sin", sp.sin, "sp.sin np.sin")
@@ -67,26 +68,21 @@ def _over_x(name: str, odd: str, even: str, sign: int) -> None:
     def simplify(n: Node, x: Node) -> Node | None:
         return make("sinc", x) if sign < 0 and g.is_value(n, 0) else None
 
-    declare(
+    row = declare(
         name,
         derivative(lambda x: getattr(sp, odd)(x) / x),
         simplify=simplify,
         compute=compute,
         static=1,
-        slopes=[None, unsafe("cancels near 0", lambda f, n, x: make(name, n + 1, x))],
     )
+    row.slopes[1] = unsafe("cancels near 0", lambda f, n, x: make(name, n + 1, x))
 
 
 _over_x("sinc_derivative", "sin", "cos", -1)
 _over_x("sinhc_derivative", "sinh", "cosh", 1)
 # sin(x)/x, as in SymPy. NumPy's sinc is this of pi*x.
-declare(
-    "sinc",
-    sp.sinc,
-    "sp.sinc",
-    compute=lambda x: apply("sinc_derivative", 0, x),
-    slopes=[unsafe("cancels near 0", lambda f, x: make("sinc_derivative", 1, x))],
-)
+row = declare("sinc", sp.sinc, "sp.sinc", compute=lambda x: apply("sinc_derivative", 0, x))
+row.slopes[0] = unsafe("cancels near 0", lambda f, x: make("sinc_derivative", 1, x))
 
 
 def cathetus(x: Node) -> Node:
@@ -122,26 +118,12 @@ declare(
     compute=lambda x: make("atan2", g.select(x < 0, -1.0, 1.0), make("abs", x)),
     in_terms_of="atan_slope",
 )
-declare(
-    "asec",
-    sp.asec,
-    "sp.asec",
-    compute=lambda x: make("atan2", _leg(x), make("sign", x)),
-    slopes=[unsafe("cancels near 1", lambda f, x: 1 / make("abs", x) / _leg(x))],
-)
-declare(
-    "acsc",
-    sp.acsc,
-    "sp.acsc",
-    compute=lambda x: make("atan2", make("sign", x), _leg(x)),
-    slopes=[unsafe("cancels near 1", lambda f, x: -1 / make("abs", x) / _leg(x))],
-)
-declare(
-    "atan_slope",
-    lambda x: 1 / (1 + x**2),
-    compute=lambda x: 1 / (1 + x * x),
-    slopes=[unsafe("underflows at 1e100", lambda f, x: -2 * f * make("atan2_slope", x, 1))],
-)
+row = declare("asec", sp.asec, "sp.asec", compute=lambda x: make("atan2", _leg(x), make("sign", x)))
+row.slopes[0] = unsafe("cancels near 1", lambda f, x: 1 / make("abs", x) / _leg(x))
+row = declare("acsc", sp.acsc, "sp.acsc", compute=lambda x: make("atan2", make("sign", x), _leg(x)))
+row.slopes[0] = unsafe("cancels near 1", lambda f, x: -1 / make("abs", x) / _leg(x))
+row = declare("atan_slope", lambda x: 1 / (1 + x**2), compute=lambda x: 1 / (1 + x * x))
+row.slopes[0] = unsafe("underflows at 1e100", lambda f, x: -2 * f * make("atan2_slope", x, 1))
 
 
 def _atan2_slope(x: Node, y: Node) -> Node:
@@ -154,15 +136,9 @@ def _difference_of_squares(a: Node, b: Node) -> Node:
 
 
 declare("atan2", sp.atan2, "sp.atan2 np.arctan2", in_terms_of="atan2_slope")
-declare(
-    "atan2_slope",
-    lambda x, y: x / (x**2 + y**2),
-    compute=_atan2_slope,
-    slopes=[
-        unsafe(
-            "overflows at 1e200",
-            lambda f, x, y: _difference_of_squares(make("atan2_slope", y, x), f),
-        )
-    ],
-    in_terms_of="atan2_slope",
+row = declare(
+    "atan2_slope", lambda x, y: x / (x**2 + y**2), compute=_atan2_slope, in_terms_of="atan2_slope"
+)
+row.slopes[0] = unsafe(
+    "overflows at 1e200", lambda f, x, y: _difference_of_squares(make("atan2_slope", y, x), f)
 )

@@ -11,7 +11,8 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.functions.marks import detour
-from symgrad.functions.table import by_precision, make
+from symgrad.functions.reals import by_precision
+from symgrad.functions.table import make
 from symgrad.graph import Node, Op
 from symgrad.program.making import lifted, repeated_labels
 

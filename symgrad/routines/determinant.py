@@ -13,7 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import rarely
-from symgrad.functions.table import by_precision, is_whole
+from symgrad.functions.reals import by_precision, is_whole
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, Leading
 from symgrad.routines.cofactors import Cofactors

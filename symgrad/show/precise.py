@@ -20,7 +20,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.budget import checkpoint
-from symgrad.functions import FUNCTIONS, row_of, row_values
+from symgrad.functions import FUNCTIONS, row_of
+from symgrad.functions.values import row_values
 from symgrad.graph import Node, Op
 from symgrad.routines.blackbox.meter import metered
 

@@ -10,8 +10,8 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
-from symgrad.functions import ALIASES, FUNCTIONS, for_ufunc
-from symgrad.functions.table import load
+from symgrad.functions import FUNCTIONS
+from symgrad.functions.table import ALIASES, for_ufunc, load
 from tests.functions.kernels import X, Y, Z, computed
 
 n, a, b, x = sp.symbols("n a b x")

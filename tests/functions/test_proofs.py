@@ -154,14 +154,14 @@ def test_a_slope_is_the_derivative_of_its_rows_formula(name, k):
     ],
 )
 def test_a_wrong_slope_is_caught(name, wrong, words, monkeypatch):
-    monkeypatch.setitem(FUNCTIONS, name, dataclasses.replace(FUNCTIONS[name], slopes=[wrong]))
+    monkeypatch.setitem(FUNCTIONS, name, dataclasses.replace(FUNCTIONS[name], slopes={0: wrong}))
     with pytest.raises(AssertionError, match=words):
         test_a_slope_is_the_derivative_of_its_rows_formula(name, 0)
 
 
 def test_a_slope_without_a_reason_is_refused():
     with pytest.raises(TypeError, match="exp needs a reason"):
-        dataclasses.replace(FUNCTIONS["exp"], slopes=[lambda f, x: f])
+        dataclasses.replace(FUNCTIONS["exp"], slopes={0: lambda f, x: f}).own_slope(0)
 
 
 @pytest.mark.parametrize(("name", "k"), list(slopes("no formula")))

@@ -12,6 +12,7 @@ import symgrad as sg
 from symgrad import compile as compiler
 from symgrad import functions
 from symgrad import graph as g
+from symgrad.functions.table import unsafe
 from symgrad.program import calling, checking, making
 from symgrad.program.checking import trial
 from tests.show import programs
@@ -94,7 +95,7 @@ def test_the_gradient_of_every_nist_model_is_proved():
 
 def test_a_wrong_derivative_rule_is_caught(monkeypatch):
     slope = lambda f, a: functions.make("cos", a) * (1 + 1e-7)
-    wrong = dataclasses.replace(functions.FUNCTIONS["sin"], slopes=[slope])
+    wrong = dataclasses.replace(functions.FUNCTIONS["sin"], slopes={0: unsafe("", slope)})
     monkeypatch.setitem(functions.FUNCTIONS, "sin", wrong)
     for report in (wave().grad().check(), wave().check(), wave().jacobian(sparse=True).check()):
         assert not report and not report.proved and report.entry == "df/dx"

@@ -156,10 +156,8 @@ class C(Dialect):
     def to_real(self, integer: Snippet) -> Snippet:
         return Snippet(f"(double){integer.within(Binds.ATOM)}", Binds.SIGN)
 
-    def external(self, function: Any, args: Sequence[Snippet]) -> Snippet:
-        if function.c is None:
-            raise self.refusal(f"The function {function.name}")
-        return Snippet(function.c.format(*args))
+    def external(self, function: Any, call: str, args: Sequence[Snippet]) -> Snippet:
+        return Snippet(call.format(*args))
 
     def pointer(self, array: str, offset: Snippet) -> str:
         return array if offset.text == "0" else f"{array} + {offset.within(Binds.PRODUCT)}"

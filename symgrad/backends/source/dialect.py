@@ -185,7 +185,8 @@ class Dialect(ABC):
     def to_real(self, integer: Snippet) -> Snippet: ...
 
     @abstractmethod
-    def external(self, function: Any, args: Sequence[Snippet]) -> Snippet: ...
+    def external(self, function: Any, call: str, args: Sequence[Snippet]) -> Snippet:
+        """`call` is what the function says of itself in this language."""
 
     @abstractmethod
     def pointer(self, array: str, offset: Snippet) -> str:

@@ -83,7 +83,9 @@ class Expressions(Scopes):
         if op is Op.COLD:
             return d.select(of(args[0]), d.call(node.attr, *map(of, args[2:])), of(args[1]))
         if op == "extern":
-            return d.external(node.function, [of(arg) for arg in args])
+            if (call := node.function.exported(d.language)) is None:
+                raise d.refusal(f"The function {node.function.name}")
+            return d.external(node.function, call, [of(arg) for arg in args])
         return d.call(op, *map(of, args))
 
     def element(self, buffer: Any, address: Node, facts: Facts | None = None) -> str:

@@ -100,9 +100,7 @@ class Python(Dialect):
     def to_real(self, integer: Snippet) -> Snippet:
         return Snippet(f"float({integer})")
 
-    def external(self, function: Any, args: Sequence[Snippet]) -> Snippet:
-        if function.python is None:
-            raise self.refusal(f"The function {function.name}")
+    def external(self, function: Any, call: str, args: Sequence[Snippet]) -> Snippet:
         kinds = function.signature.replace("0", "")
         name = function.name.replace(".special", "").replace(".", "_") + "_whole" * ("l" in kinds)
         arguments = [f"x{k}" for k in range(len(args))]
@@ -114,7 +112,7 @@ class Python(Dialect):
         self.used[name] = (
             f"@ctypes.CFUNCTYPE(*[ctypes.c_double] * {len(args) + 1})\n"
             f"def {self.prefix}{name}({', '.join(arguments)}):\n"
-            f"    return {function.python.format(*passed)}"
+            f"    return {call.format(*passed)}"
         )
         return Snippet(f"{self.prefix}{name}({', '.join(map(str, args))})")
 

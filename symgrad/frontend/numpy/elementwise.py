@@ -19,7 +19,7 @@ from symgrad.frontend.dispatch import RULES, implements
 from symgrad.frontend.lifting import as_node, parse_dtype
 from symgrad.frontend.numpy import integers
 from symgrad.frontend.tracking import released
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.functions.zeros import masked_out, plus_zero
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit, spread

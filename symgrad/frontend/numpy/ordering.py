@@ -13,13 +13,8 @@ from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import astype
 from symgrad.frontend.numpy.reductions import Reduction, materialised
-from symgrad.frontend.numpy.shaping import (
-    expand_dims,
-    flat_or_along,
-    moveaxis,
-    reshape,
-)
-from symgrad.functions.table import is_whole
+from symgrad.frontend.numpy.shaping import expand_dims, flat_or_along, moveaxis, reshape
+from symgrad.functions.reals import is_whole
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import parse_axes, replaced

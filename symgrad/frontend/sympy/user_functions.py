@@ -19,10 +19,10 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.sympy.walk import from_sympy
-from symgrad.functions import ScalarFunction, for_sympy
+from symgrad.functions import ScalarFunction
 from symgrad.functions.external import Callback
 from symgrad.functions.precise import as_real
-from symgrad.functions.table import apply, is_sympys
+from symgrad.functions.table import apply, for_sympy, is_sympys
 from symgrad.functions.template import Template
 from symgrad.graph import Node, Op
 from symgrad.graph.scalar import evaluating
@@ -185,8 +185,8 @@ class _Implementation(Callback):
         return f"user.{self.func.__name__}"
 
     @property
-    def arity(self) -> int:
-        return self.count
+    def signature(self) -> str:
+        return "d" * self.count
 
     def __hash__(self) -> int:
         # Hashing an undefined function imports a module, which fails while Python shuts down.

@@ -26,19 +26,10 @@ from symgrad.functions.mathlib.trigonometric import cos, sin, tan
 
 __all__ = ["ROUTINES", "routine"]
 
-#: For each name, what builds it and how many arguments it takes.
-_BUILDERS: dict[str, tuple[Callable[..., g.Node], int]] = {
-    **{
-        build.__name__: (build, 1)
-        for build in (exp, expm1, log, log1p, sin, cos, tan, atan, erf, erfc, erfcx)
-    },
-    "lgamma": (lgamma, 1),
-    "digamma": (digamma, 1),
-    "atan2": (atan2, 2),
-    "pow": (power, 2),
-    "exponent": (exponent, 1),
-    "scaled": (scaled, 2),
-}
+#: What builds each, from its arguments and a `Variant`.
+_BUILDERS: dict[str, Callable[..., g.Node]] = {"pow": power}
+_BUILDERS |= {f.__name__: f for f in (exp, expm1, log, log1p, sin, cos, tan, atan, atan2)}
+_BUILDERS |= {f.__name__: f for f in (erf, erfc, erfcx, lgamma, digamma, exponent, scaled)}
 ROUTINES: frozenset[str] = frozenset(_BUILDERS)
 
 
@@ -50,6 +41,6 @@ def routine(name: str, single: bool, fused: bool) -> tuple[tuple[g.Node, ...], g
     >>> len(inputs), output.dtype
     (2, 'real')
     """
-    build, arity = _BUILDERS[name]
-    inputs = tuple(g.variable(k) for k in range(arity))
+    build = _BUILDERS[name]
+    inputs = tuple(g.variable(k) for k in range(build.__code__.co_argcount - 1))
     return inputs, build(*inputs, Variant(single, fused))

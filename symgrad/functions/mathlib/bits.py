@@ -1,13 +1,4 @@
-"""The operations that only routines use. Their integers are 64 bits wide, and wrap.
-
-| op | args | attr |
-| --- | --- | --- |
-| bits | a real, seen as an integer | |
-| from_bits | an integer, seen as a real | |
-| bit_and, bit_or, bit_xor | two integers | |
-| shift_left, shift_right | an integer; zeros come in from either side | the count |
-| cold | condition, fast value, *arguments | the name of a function of the C library |
-"""
+"""The operations that only routines use. Their integers are 64 bits wide, and wrap."""
 
 from __future__ import annotations
 
@@ -53,7 +44,18 @@ def shift_left(a: Node, count: int) -> Node:
 
 
 def shift_right(a: Node, count: int) -> Node:
+    """Zeros come in from the left, whatever the sign."""
     return g.intern(Op.SHIFT_RIGHT, (a,), count, g.INT)
+
+
+def exponent_field(a: Node) -> Node:
+    """2**52 plus the exponent field of an integer: as its last bits, that needs no conversion."""
+    return from_bits(bit_or(shift_right(a, FRACTION_BITS), pattern(2.0**52)))
+
+
+def power_of_two(biased: Node) -> Node:
+    """2**k, from a real whose last bits are `k + BIAS`."""
+    return from_bits(shift_left(bits(biased), FRACTION_BITS))
 
 
 def flip_sign(a: Node, flag: Node) -> Node:

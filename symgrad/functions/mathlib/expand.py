@@ -14,22 +14,8 @@ from symgrad.functions.template import Template
 from symgrad.functions.values import row_values
 from symgrad.graph import Node, Op
 
-PRIMITIVES = frozenset(
-    {
-        "sqrt",
-        "abs",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "copysign",
-        "fma",
-        "fmod",
-        "rounded",
-        "to_float32",
-        "extern",
-    }
-)
+PRIMITIVES = {"sqrt", "abs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmod"}
+PRIMITIVES |= {"rounded", "to_float32", "extern"}
 
 
 def expand(node: Node, single: bool = False) -> Node:

@@ -5,14 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.functions.mathlib.arithmetic import (
-    ROUNDER,
-    Variant,
-    at_most,
-    copysign,
-    even_odd,
-    fma,
-)
+from symgrad.functions.mathlib.arithmetic import ROUNDER, Variant, at_most, copysign, even_odd, fma
 from symgrad.functions.mathlib.bits import (
     BIAS,
     EXPONENT,
@@ -21,6 +14,7 @@ from symgrad.functions.mathlib.bits import (
     bits,
     from_bits,
     pattern,
+    power_of_two,
     shift_left,
 )
 from symgrad.functions.mathlib.coefficients import LN2, LN2_HIGH, LN2_LOW
@@ -74,7 +68,7 @@ def exponential(x: Node, variant: Variant, extra: Node | None = None) -> Exponen
 def _whole_part(x: Node, factor: float) -> tuple[Node, Node]:
     """The whole number k nearest to `x*factor`, and 2**k, which must be in range."""
     rounded = fma(x, factor, ROUNDER + BIAS)
-    return rounded - (ROUNDER + BIAS), from_bits(shift_left(bits(rounded), FRACTION_BITS))
+    return rounded - (ROUNDER + BIAS), power_of_two(rounded)
 
 
 def exp(x: Node, variant: Variant) -> Node:

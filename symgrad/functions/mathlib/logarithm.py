@@ -23,13 +23,11 @@ from symgrad.functions.mathlib.bits import (
     BIAS,
     EXPONENT,
     FRACTION,
-    FRACTION_BITS,
     bit_and,
-    bit_or,
     bits,
+    exponent_field,
     from_bits,
     pattern,
-    shift_right,
 )
 from symgrad.functions.mathlib.coefficients import LN2, LN2_HIGH, LN2_LOW
 from symgrad.graph import Node
@@ -49,8 +47,7 @@ class Reduced(NamedTuple):
 
 def _reduce(x: Node, bias: Node | float = 2.0**52 + BIAS) -> Reduced:
     shifted = bits(x) + (pattern(1.0) - _LOWEST)
-    # As the last bits of 2**52, the exponent becomes a real without a conversion.
-    k = from_bits(bit_or(shift_right(shifted, FRACTION_BITS), pattern(2.0**52))) - bias
+    k = exponent_field(shifted) - bias
     m = from_bits(bit_and(shifted, FRACTION) + _LOWEST)
     return Reduced(k, m - 1.0, (m - 1.0) / (m + 1.0), shifted)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.budget import checkpoint
-from symgrad.functions import row_of, row_values
-from symgrad.functions.values import NUMPY_OPERATIONS
+from symgrad.functions import row_of
+from symgrad.functions.values import NUMPY_OPERATIONS, row_values
 from symgrad.graph import Node, Op
 
 #: What a black box is taken to give: it cannot be called so often.

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
 from symgrad.functions import make
+from symgrad.functions.reals import by_precision
 from symgrad.functions.steps import is_infinite
-from symgrad.functions.table import by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.careful.constancy import is_end
 from symgrad.rewrite.careful.tails import SOURCES

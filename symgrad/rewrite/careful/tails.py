@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
 from symgrad.functions import FUNCTIONS, make
-from symgrad.functions.table import apply, by_precision
+from symgrad.functions.reals import by_precision
+from symgrad.functions.table import apply
 from symgrad.graph import Node
 from symgrad.rewrite.stable.magnitudes import where_extreme
 from symgrad.rewrite.stable.patterns import Patterns

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.graph import ZERO, Node, Op
 from symgrad.graph.companions import Accompanying, Pair, mapped
 from symgrad.rewrite.careful.extremes import squares_under

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.functions.table import whole
+from symgrad.functions.reals import whole
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable import series
 from symgrad.rewrite.stable.kinds import fold, head

@@ -7,7 +7,7 @@ import itertools
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour
-from symgrad.functions.table import by_precision, horner
+from symgrad.functions.reals import by_precision, horner
 from symgrad.graph import Node
 from symgrad.rewrite.stable.patterns import Patterns, step_between
 

@@ -19,7 +19,7 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
-from symgrad.functions.table import HALF, by_precision
+from symgrad.functions.reals import HALF, by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour
-from symgrad.functions.table import is_whole
+from symgrad.functions.reals import is_whole
 from symgrad.graph import PRODUCT_OPS, Node, Op
 from symgrad.rewrite.stable.kinds import LENGTHS, PAIRED, alternatives, fold, head
 from symgrad.rewrite.stable.patterns import Patterns

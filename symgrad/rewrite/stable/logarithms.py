@@ -7,7 +7,7 @@ import math
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour, rarely
-from symgrad.functions.table import HALF, by_precision
+from symgrad.functions.reals import HALF, by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.differences import difference
 from symgrad.rewrite.stable.kinds import (

@@ -10,7 +10,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns

@@ -5,7 +5,7 @@ from __future__ import annotations
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import detour, order_in
-from symgrad.functions.table import HALF, NAN, is_whole
+from symgrad.functions.reals import HALF, NAN, is_whole
 from symgrad.functions.zeros import masked_out
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched

@@ -7,7 +7,7 @@ import math
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
-from symgrad.functions.table import NAN
+from symgrad.functions.reals import NAN
 from symgrad.graph import Node
 from symgrad.rewrite.stable.regions import at
 from symgrad.rewrite.tangents import tangent

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import EXP_SUM, SUMS, alternatives
 from symgrad.rewrite.stable.lengths import is_squares

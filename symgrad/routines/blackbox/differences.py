@@ -18,7 +18,7 @@ from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
 from symgrad.functions import make
 from symgrad.functions.marks import detour
-from symgrad.functions.table import by_precision
+from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents
 from symgrad.native.point import PointFunction
