@@ -44,6 +44,23 @@ class Uses:
                 self.operation[node] = later.setdefault(node, node) if is_pass else node
             if node in later and node.op not in (Op.NAME, Op.STOP):
                 later |= {arg: later[node] for arg in node.args if arg not in self.passing}
+        loops = _continuing(order, outputs)
+        self.operation = {node: loops.get(own, own) for node, own in self.operation.items()}
+
+
+def _continuing(order: Sequence[Node], outputs: Container[Node]) -> dict[Node, Node]:
+    """For each node that only continues a loop to its limit, that loop."""
+    written, loops = {node for node in order if node in outputs}, dict[Node, Node]()
+    for node in reversed(order):
+        if node not in written:
+            loops |= dict.fromkeys(node.args if node in loops else (), loops.get(node, node))
+        elif node.op is Op.LIMIT:
+            written.add(node.args[0])
+            own = g.walk(node.args[:1], lambda part: part.op is not Op.SCAN)
+            loops |= {arg: scan for arg in node.args[1:] for scan in own if scan.op is Op.SCAN}
+        else:
+            written.update(node.args)
+    return {node: loop for node, loop in loops.items() if node not in written}
 
 
 def edge_keys(

@@ -11,6 +11,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError
 from symgrad.base.trees import flatten
+from symgrad.derive.convergence import with_limits
 from symgrad.derive.reverse import pullback
 from symgrad.graph import Node, Op, Program
 from symgrad.program.arguments import SymbolicArgumentError
@@ -104,7 +105,8 @@ def _evaluated(
     outputs = [diagram.values[out] for out in program.outputs if out.dtype == g.REAL]
     edges = [edge for edge in diagram.edges if edge.source.dtype == g.REAL]
     ones = [g.build(out.shape, g.ONE) for out in outputs]
-    gradients = pullback(outputs, ones, [edge.probe for edge in edges]) if edges else []
+    limits = with_limits([*outputs, *(edge.probe for edge in edges)])
+    gradients = pullback(limits[: len(ones)], ones, limits[len(ones) :]) if edges else []
     own = Program(program.inputs, (*diagram.vertices, *gradients), program.checks)
     tree = flatten(own.outputs)[1]
     caller = Caller(definition.computing(own, tree))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,7 @@ from symgrad.program.making import repeated_labels
 from symgrad.program.plan import CallPlan, elementwise_inputs
 from symgrad.rewrite import exact
 from symgrad.rewrite.requirements import impose
+from symgrad.rewrite.simplify import LIMITS
 
 
 def inline(definition: Definition, given: Mapping[int, Any]) -> Any:
@@ -243,10 +245,11 @@ def _as_sympy(definition: Definition, values: Sequence[Any]) -> list[Any]:
             is_condition = isinstance(value, Boolean) and not isinstance(value, sp.Expr)
             is_number = is_condition and node.dtype != g.BOOL
             leaves[slots[k]] = sp.Piecewise((1, value), (0, True)) if is_number else value
-    try:
-        return _with_markers(inlined(definition, slots), leaves)
-    except UnsupportedError:
-        return [_embedded(output) for output in inlined(definition, nodes)]
+    # Written out, a loop would no longer have the derivatives of its limit.
+    if all(node.op not in LIMITS for node in g.walk_steps(definition.program.outputs)):
+        with contextlib.suppress(UnsupportedError):
+            return _with_markers(inlined(definition, slots), leaves)
+    return [_embedded(output) for output in inlined(definition, nodes)]
 
 
 def _with_markers(outputs: Sequence[Node], leaves: dict[Node, Any]) -> list[Any]:

@@ -43,6 +43,13 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
         raise InputError(
             "pack needs the inputs to join, with their shapes: f.pack(X=(10, 2), u=9)."
         )
+    return pack_slots(definition, [parameter for parameter, _ in pairs], given)
+
+
+def pack_slots(
+    definition: Definition, packed: Sequence[Parameter], given: Mapping[int, Shape]
+) -> Definition:
+    """`given` has the shape of each input of these parameters."""
     old = definition.program.inputs
     sizes, checks = _sizes(definition, given)
     shapes = [tuple(g.replace(old[k].shape, sizes)) for k in given]
@@ -67,7 +74,7 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
 
     program = moved(definition.program)
     refuse_unbound(nodes, g.sizes_in([*nodes, *program.roots]))
-    packed, place = [p for p, _ in pairs], {k: number for number, k in enumerate(given)}
+    place = {k: number for number, k in enumerate(given)}
     name = unused_name("z", definition.names())
     others = [_renumbered(p, kept) for p in definition.arguments.parameters if p not in packed]
     bound = {kept[k]: numbers for k, numbers in definition.arguments.bound.items()}
@@ -90,6 +97,15 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
         symbols._replace(leaves=each(symbols.leaves), sizes=named),
         Origin(definition, "pack"),
     )
+
+
+def packed_of(packed: Definition, parent: Definition) -> tuple[list[Parameter], dict[int, Shape]]:
+    """What `pack_slots` was given."""
+    packing = packed.arguments.packing
+    assert packing
+    known = {parameter.name: parameter for parameter in parent.arguments.parameters}
+    own = [known[parameter.name] for parameter in packing.parameters]
+    return own, dict(zip([slot for parameter in own for slot in parameter.slots], packing.shapes))
 
 
 def _renumbered(parameter: Parameter, positions: Mapping[int, int]) -> Parameter:

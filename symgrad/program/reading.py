@@ -20,6 +20,7 @@ from symgrad.program.definition import Definition, Target, unused_name
 from symgrad.program.inlining import inlined
 from symgrad.program.inputs import leaf_names, own_name
 from symgrad.program.matching import listed, short_text
+from symgrad.program.stepwise import by_steps, has_limit
 from symgrad.program.targets import is_whole
 from symgrad.rewrite.simplify import simplify
 from symgrad.show import expression
@@ -31,6 +32,7 @@ from symgrad.show.unguarded import on_paper, unguarded
 
 #: SymPy takes exponential time over some small formulas, such as conditions on conditions.
 _MOST_SECONDS = 60.0
+_AT_LIMIT = "If a loop has converged, it goes on without its test until the derivative settles."
 
 
 def first_of(definition: Definition) -> Definition:
@@ -41,6 +43,7 @@ def first_of(definition: Definition) -> Definition:
 
 
 def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
+    definition = by_steps(definition)
     program, leaves = definition.original, definition.sympy_leaves()
     sizes = _given_sizes(definition, given)
     roots = list(program.outputs)
@@ -105,6 +108,8 @@ def _shown(symbol: Any) -> str:
 
 
 def formula(definition: Definition) -> Formula:
+    notes = [_AT_LIMIT] * has_limit(definition)
+    definition = by_steps(definition)
     program = definition.original
     names: dict[Node, str] = {}
     mapping: dict[Node, Node] = {}
@@ -126,7 +131,7 @@ def formula(definition: Definition) -> Formula:
                 items = [g.choose(axis, items[j : j + n]) for j in range(0, len(items), n)]
             mapping[node] = g.build(node.shape, items[0])
     roots = unguarded(program.outputs, first_of(definition).original.outputs)
-    return Formula(Sheet(g.replace(roots, mapping), heads(definition), names))
+    return Formula(Sheet(g.replace(roots, mapping), heads(definition), names), notes)
 
 
 def heads(definition: Definition) -> list[Head]:

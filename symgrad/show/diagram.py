@@ -64,7 +64,7 @@ class Diagram:
         region = self._regions.get(vertex, [])
         inside = [node for node in region if node is vertex or node not in self.values]
         opaque = [n for n in inside if n.dtype == g.TUPLE]
-        routines = [n.site.routine.label if n.op is Op.CALL else "scan" for n in opaque]
+        routines = [n.site.routine.label if n.op is Op.CALL else _loop_word(n) for n in opaque]
         if routines or not 0 < len(region) <= 60:
             return routines[-1] if routines else None
         slots = {n: g.placeholder(n.dtype, n.shape) for n in region if n not in inside}
@@ -77,6 +77,10 @@ class Diagram:
                 notation.bind(index)
         text = notation.write(g.peek(g.element(value))).text
         return text if len(text) <= _LONGEST_CAPTION else text[: _LONGEST_CAPTION - 1] + "…"
+
+
+def _loop_word(scan: Node) -> str:
+    return "while" if scan.step.control.is_dynamic else "scan"
 
 
 def _bare(node: Node) -> Node:

@@ -46,11 +46,11 @@ class Line(NamedTuple):
 class Formula:
     """A closed form. It prints as text, renders in a notebook, and has `latex()`."""
 
-    __slots__ = ("_sheet", "_text")
+    __slots__ = ("_notes", "_sheet", "_text")
 
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet = sheet
-        self._text = PlainText.page(*sheet.lines(PlainText))
+    def __init__(self, sheet: Sheet, notes: Sequence[str] = ()) -> None:
+        self._sheet, self._notes = sheet, notes
+        self._text = PlainText.page(*sheet.lines(PlainText), notes)
 
     def latex(self) -> str:
         r"""An `aligned` environment, for math mode with amsmath.
@@ -61,7 +61,7 @@ class Formula:
         \frac{\partial f}{\partial x} &= 3\,x^{2}
         \end{aligned}
         """
-        return Latex.page(*self._sheet.lines(Latex))
+        return Latex.page(*self._sheet.lines(Latex), self._notes)
 
     def __repr__(self) -> str:
         return self._text
@@ -78,8 +78,9 @@ class Sheet:
         self, roots: Sequence[Node], heads: Sequence[Head], names: Mapping[Node, str]
     ) -> None:
         inputs = list(names)
-        roots, recurrences = unfold(roots)
+        roots, recurrences, counts = unfold(roots)
         steps = [part for own in recurrences for part in (own.first, own.steps)]
+        steps += counts.values()
         histories = [own.history for own in recurrences]
         nodes = without_wrapping([*roots, *steps, *histories, *inputs])
         nodes = without_empty_cases(nodes, extents_in(nodes))
@@ -90,6 +91,8 @@ class Sheet:
         for k, own in enumerate(recurrences):
             shown = _through_history(shown, len(roots) + 2 * k + 1, nodes[count + k], own.reverse)
         self.results = list(zip(heads, shown))
+        #: For each size that is a number of steps, the line that it is named after.
+        self.counts = dict(zip(counts, shown[count - len(counts) :]))
         self.recurrences = {
             history: own._replace(first=first, steps=step)
             for history, own, first, step in zip(
@@ -100,6 +103,7 @@ class Sheet:
         self.in_use = {*names.values(), *(size.size_name for size in g.sizes_in(nodes))}
         self.in_use |= {head.of.name for head in heads}
         self._give_names()
+        self.names |= {size: self.names.get(own, "N") for size, own in self.counts.items()}
         self.letters = [*itertools.islice((n for n in index_names() if n not in self.in_use), 99)]
 
     def _needed(self, roots: list[Node]) -> list[Node]:
@@ -110,8 +114,10 @@ class Sheet:
             order = dict.fromkeys(found) | order
             used = [self.recurrences[node] for node in found if node in self.recurrences]
             roots = [part for own in used for part in (own.first, own.steps)]
+            roots += [self.counts[node] for node in found if node in self.counts]
         lines = [n for n in order if n.op in (Op.NAME, Op.RESULT, Op.DATA) or n in self.recurrences]
-        return [node for node in lines if not is_inline(node)]
+        last = set(self.counts.values())
+        return sorted([node for node in lines if not is_inline(node)], key=last.__contains__)
 
     def _give_names(self) -> None:
         def claim(node: Node, candidates: Iterator[str]) -> None:

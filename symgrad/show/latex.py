@@ -13,6 +13,7 @@ from symgrad.functions.table import apply
 from symgrad.graph import Node
 from symgrad.show.notation import ADD, ATOM, BIG, MUL, POW, Case, Notation, Text
 from symgrad.show.spelling import latex_name, latex_text
+from symgrad.show.whiles import ENDLESS
 
 
 class Latex(Notation):
@@ -86,7 +87,8 @@ class Latex(Notation):
         last = (
             end - 1 if end.dtype == g.INT else apply(end.op, *[g.to_int(a) - 1 for a in end.args])
         )
-        return Text(f"_{{{letter}={self.write(first).text}}}^{{{self.write(last).text}}}")
+        top = self.write(end if end is ENDLESS else last).text
+        return Text(f"_{{{letter}={self.write(first).text}}}^{{{top}}}")
 
     def cases(self, branches: Sequence[tuple[Text, Text]], otherwise: Text) -> Text:
         rows = [rf"{value.text} & \text{{if }} {where.text}" for value, where in branches]
@@ -123,12 +125,13 @@ class Latex(Notation):
         return [(row, "") for row in rows]
 
     @staticmethod
-    def page(results: Sequence[Any], definitions: Sequence[Any]) -> str:
+    def page(results: Sequence[Any], definitions: Sequence[Any], notes: Sequence[str]) -> str:
         lines = []
         for k, (left, rows) in enumerate([*results, *definitions]):
             margin = r"\text{where}\quad " if k == len(results) else ""
             lines.append(f"{margin}{left} &= {rows[0][0]}")
             lines += [rf"&\quad {text}" for text, _ in rows[1:]]
+        lines += [rf"&\text{{{note}}}" for note in notes]
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 

@@ -22,6 +22,7 @@ from symgrad.show.integers import extremum
 from symgrad.show.ranges import Range, guards, narrow
 from symgrad.show.terms import Summand, summands
 from symgrad.show.unfolding import is_inline
+from symgrad.show.whiles import ENDLESS
 
 OR, AND, RELATION = PRECEDENCE["Or"], PRECEDENCE["And"], PRECEDENCE["Relational"]
 ADD, MUL, POW, ATOM = PRECEDENCE["Add"], PRECEDENCE["Mul"], PRECEDENCE["Pow"], PRECEDENCE["Atom"]
@@ -133,6 +134,8 @@ class Notation(ABC):
             return Text(self.symbol(self.names[node]))
         if op is Op.INDEX:
             return Text(self.symbol(dict(self.scope)[node]))
+        if node is ENDLESS:
+            return self.number(sp.oo)
         if op is Op.SIZE:
             return Text(self.symbol(node.size_name))
         if is_inline(node):
@@ -379,4 +382,5 @@ def _plus_first(terms: Signed) -> Signed:
 
 
 def _extreme(name: str, bounds: Sequence[Node]) -> Node:
+    bounds = [bound for bound in bounds if bound is not ENDLESS] or bounds
     return bounds[0] if len(bounds) == 1 else apply(name, *bounds)

@@ -16,6 +16,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Op
+from symgrad.rewrite.simplify import LIMITS
 from symgrad.rewrite.unroll import combined
 from symgrad.show.calls import result_entries
 from symgrad.show.ranges import guards, narrow
@@ -31,24 +32,30 @@ class TooLargeError(UnsupportedError):
         )
 
 
-class _Frame:
+class Frame:
     """One step of one scan. It gives the step's inputs their meaning."""
 
-    def __init__(self, scan: Node, outer: _Frame | None, time: int) -> None:
+    def __init__(self, scan: Node, outer: Frame | None, time: int) -> None:
         self.scan, self.outer, self.time = scan, outer, time
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """One scalar: a node with its free indices set, or an array at a position."""
 
     node: Node
     at: tuple[Node, ...]
-    frame: _Frame | None
+    frame: Frame | None
     #: How many spans are around it, which numbers the index of the next.
     depth: int
 
+    def of(self, arg: Node) -> Task:
+        """That of a scalar argument."""
+        node = self.node
+        known = dict(zip(g.axes(node.shape) if node.shape else g.by_number(node.free), self.at))
+        return Task(arg, tuple([known[i] for i in g.by_number(arg.free)]), self.frame, self.depth)
 
-_Steps: TypeAlias = Generator[_Task, Node, Node]
+
+Needs: TypeAlias = Generator[Task, Node, Node]
 
 
 def example_call(lengths: Sequence[Node], value: int = 3) -> str:
@@ -83,24 +90,25 @@ class Expansion:
     ) -> None:
         self._steps_left, self._stays = most_steps, stays
         self._inputs, self._visit = inputs or {}, visit
-        self._done: dict[_Task, Node] = {}
-        self._frames: dict[tuple[Node, _Frame | None, int], _Frame] = {}
-        self._calls: dict[tuple[Node, _Frame | None, tuple[Node, ...]], list[list[Node]]] = {}
+        self._done: dict[Task, Node] = {}
+        self._frames: dict[tuple[Node, Frame | None, int], Frame] = {}
+        self._courses: dict[tuple[Node, Frame | None], tuple[g.Step, int]] = {}
+        self._calls: dict[tuple[Node, Frame | None, tuple[Node, ...]], list[list[Node]]] = {}
 
     def entries(self, array: Node) -> list[Node]:
         """The scalars of an array, in C order."""
         shape = fixed_shape(array)
         self._expect(math.prod(shape))
-        return [self._run(_Task(array, at, None, 0)) for at in _positions(shape)]
+        return [self._run(Task(array, at, None, 0)) for at in _positions(shape)]
 
     def entry(self, array: Node, at: Iterable[int]) -> Node:
-        return self._run(_Task(array, g.as_shape(at), None, 0))
+        return self._run(Task(array, g.as_shape(at), None, 0))
 
     def _expect(self, steps: int) -> None:
         if steps > self._steps_left:
             raise TooLargeError
 
-    def _run(self, root: _Task) -> Node:
+    def _run(self, root: Task) -> Node:
         # Generators stand in for recursion: each yields the scalars that it needs.
         stack = [(root, self._scalar(root))]
         answer = None
@@ -120,7 +128,7 @@ class Expansion:
         assert answer is not None
         return answer
 
-    def _scalar(self, task: _Task) -> _Steps:
+    def _scalar(self, task: Task) -> Needs:
         node, at, frame, depth = task
         op, args = node.op, node.args
         if op in (Op.CONST, Op.SIZE):
@@ -141,13 +149,9 @@ class Expansion:
         if op is Op.NAME and node.shape:
             value = yield task._replace(node=args[0])
             return self._named(task, value)
-        known = dict(zip(g.axes(node.shape) if node.shape else g.by_number(node.free), at))
         if op is Op.REDUCE:
-            return (yield from self._reduction(task, known))
-
-        def part(arg: Node) -> _Task:
-            return _Task(arg, tuple([known[i] for i in g.by_number(arg.free)]), frame, depth)
-
+            return (yield from self._reduction(task))
+        part = task.of
         if op is Op.NAME:
             return self._named(task, (yield part(args[0])))
         if op is Op.STOP:
@@ -155,7 +159,7 @@ class Expansion:
         if op in ("to_float32", "to_float16"):  # What rounding adds has no derivative.
             value = yield part(args[0])
             return value + self._visit(g.stop(node), g.rebuild(node, [value]) - value, ())
-        if op in (Op.BUILD, "rounded", "derived"):
+        if op in (Op.BUILD, "rounded", "derived", "order", *LIMITS):
             return (yield part(args[0]))
         if op is Op.REQUIRE:
             return (yield part(args[1]))
@@ -172,14 +176,14 @@ class Expansion:
             return g.rebuild(node, new)
         if g.in_range(new, args[0].shape) is g.FALSE:
             return g.zero(node.dtype)
-        return (yield _Task(args[0], tuple(new), frame, depth))
+        return (yield Task(args[0], tuple(new), frame, depth))
 
-    def _named(self, task: _Task, value: Node) -> Node:
+    def _named(self, task: Task, value: Node) -> Node:
         time = (task.frame.time,) if task.frame else ()
         return self._visit(task.node, value, time + tuple([i.literal for i in task.at]))
 
-    def _reduction(self, task: _Task, known: dict[Node, Node]) -> _Steps:
-        node, _, frame, depth = task
+    def _reduction(self, task: Task) -> Needs:
+        node, at, frame, depth = task
         kind, (body, *over) = node.kind, node.args
         stays = self._stays(node)
         loops = [i for i in over if stays or g.fixed(g.extent(i)) is None]
@@ -187,54 +191,66 @@ class Expansion:
         lengths = [g.extent(i).literal for i in unrolled]
         self._expect(math.prod(lengths))
         indices = [g.index(depth + k, g.extent(i)) for k, i in enumerate(loops)]
-        known = known | dict(zip(loops, indices))
+        known = dict(zip([*g.by_number(node.free), *loops], [*at, *indices]))
         free, terms = g.by_number(body.free), []
         for at in _positions(lengths):
             known.update(zip(unrolled, at))
             terms.append(
-                (yield _Task(body, tuple([known[i] for i in free]), frame, depth + len(loops)))
+                (yield Task(body, tuple([known[i] for i in free]), frame, depth + len(loops)))
             )
         value = combined(kind, terms)
         for index in reversed(indices):
             value = _span(kind, index, value)
         return value
 
-    def _frame(self, scan: Node, outer: _Frame | None, time: int) -> _Frame:
-        return self._frames.setdefault((scan, outer, time), _Frame(scan, outer, time))
+    def _frame(self, scan: Node, outer: Frame | None, time: int) -> Frame:
+        return self._frames.setdefault((scan, outer, time), Frame(scan, outer, time))
 
-    def _slot(self, task: _Task, frame: _Frame) -> _Steps:
-        scan, k = frame.scan, task.node.identity
-        step, at = scan.step, task.at
-        before = frame.time + (1 if step.reverse else -1)
-        if k < step.carries and 0 <= before < scan.args[0].literal:
-            earlier = self._frame(scan, frame.outer, before)
-            return (yield _Task(step.outputs[k], at, earlier, task.depth))
-        if 0 <= k - step.carries < step.xs:
-            at = (g.integer(frame.time), *at)
-        return (yield _Task(scan.args[1 + k], at, frame.outer, task.depth))
-
-    def _scan(self, task: _Task) -> _Steps:
-        node, at, frame, depth = task
-        scan, k = node.args[0], node.number
-        step, length = scan.step, g.fixed(scan.args[0])
+    def _course(self, scan: Node, outer: Frame | None) -> tuple[g.Step, int]:
+        """The step of a scan, and how often it is taken."""
+        if scan.step.control.is_dynamic:
+            raise UnsupportedError(
+                "sg.while_loop has no SymPy form, since its number of steps depends on the data. "
+                "Use formula() for the recurrence, or sg.scan with a fixed length."
+            )
+        length = g.fixed(scan.args[0])
         if length is None:
             raise UnsupportedError(
                 f"A scan of length {g.brief(scan.args[0])} has no SymPy form. Give its length, "
                 f"as in {example_call(scan.args[:1])}, or use formula() for the recurrence."
             )
+        return scan.step, length
+
+    def _slot(self, task: Task, frame: Frame) -> Needs:
+        scan, k, at = frame.scan, task.node.identity, task.at
+        step, length = self._courses[scan, frame.outer]
+        before = frame.time + (1 if step.reverse else -1)
+        if k < step.carries and 0 <= before < length:
+            earlier = self._frame(scan, frame.outer, before)
+            return (yield Task(step.outputs[k], at, earlier, task.depth))
+        if 0 <= k - step.carries < step.xs:
+            at = (g.integer(frame.time), *at)
+        return (yield Task(scan.args[1 + k], at, frame.outer, task.depth))
+
+    def _scan(self, task: Task) -> Needs:
+        node, at, frame, depth = task
+        scan, k = node.args[0], node.number
+        if (scan, frame) not in self._courses:
+            self._courses[scan, frame] = self._course(scan, frame)
+        step, length = self._courses[scan, frame]
         self._expect(length)
         if k < step.carries:
             if not length:
-                return (yield _Task(scan.args[1 + k], at, frame, depth))
+                return (yield Task(scan.args[1 + k], at, frame, depth))
             last = self._frame(scan, frame, 0 if step.reverse else length - 1)
-            return (yield _Task(step.outputs[k], at, last, depth))
+            return (yield Task(step.outputs[k], at, last, depth))
         rows = []
         for time in [at[0].literal] if at[0].op is Op.CONST else range(length):
             inner = self._frame(scan, frame, time)
-            rows.append((yield _Task(step.outputs[k], at[1:], inner, depth)))
+            rows.append((yield Task(step.outputs[k], at[1:], inner, depth)))
         return g.choose(at[0], rows) if rows else g.zero(node.dtype)
 
-    def _call(self, task: _Task) -> _Steps:
+    def _call(self, task: Task) -> Needs:
         node, at, frame, depth = task
         call = node.args[0]
         site = call.site
@@ -246,7 +262,7 @@ class Expansion:
                 self._expect(math.prod(shape))
                 first, entries = tuple([batch[axis] for axis in leading]), []
                 for position in _positions(shape):
-                    entries.append((yield _Task(operand, first + position, frame, depth)))
+                    entries.append((yield Task(operand, first + position, frame, depth)))
                 operands.append(entries)
                 shapes.append(shape)
             self._calls[call, frame, batch] = result_entries(site.routine, operands, shapes)

@@ -11,6 +11,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.show.notation import MUL, OR, POW, Case, Notation, Text
 from symgrad.show.spelling import printable
+from symgrad.show.whiles import ENDLESS
 
 
 class PlainText(Notation):
@@ -44,10 +45,13 @@ class PlainText(Notation):
             *[part.text for part in ranges],
             *(["if", self.tight(where, OR)] if where else []),
         ]
+        kind = "next" if kind == "min" and "count(" in ranges[0].text else kind
         return Text(f"{kind}({' '.join(clauses)})")
 
     def span(self, letter: str, first: Node, end: Node) -> Text:
         start = "" if g.is_value(first, 0) else self.write(first).text + ", "
+        if end is ENDLESS:
+            return Text(f"for {letter} in count({start.removesuffix(', ')})")
         return Text(f"for {letter} in range({start}{self.write(end).text})")
 
     def cases(self, branches: Sequence[tuple[Text, Text]], otherwise: Text) -> Text:
@@ -90,7 +94,7 @@ class PlainText(Notation):
         return rows
 
     @staticmethod
-    def page(results: Sequence[Any], definitions: Sequence[Any]) -> str:
+    def page(results: Sequence[Any], definitions: Sequence[Any], notes: Sequence[str]) -> str:
         lines = []
         for k, (left, rows) in enumerate([*results, *definitions]):
             margin = "" if k < len(results) else "where " if k == len(results) else " " * 6
@@ -98,4 +102,4 @@ class PlainText(Notation):
             texts = [start + text for start, (text, _) in zip(starts, rows)]
             width = max([len(text) for text, (_, note) in zip(texts, rows) if note], default=0)
             lines += [f"{t:{width}}   {note}" if note else t for t, (_, note) in zip(texts, rows)]
-        return "\n".join(lines)
+        return "\n".join([*lines, *notes])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.rewrite.scans import merge_scans, prune_scans
+from symgrad.show.whiles import ENDLESS, stride, without_whiles
 
 
 class Recurrence(NamedTuple):
@@ -23,21 +24,50 @@ class Recurrence(NamedTuple):
     reverse: bool
 
 
-def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence]]:
-    """The roots without scans. They read the history of each carry, which is a new variable."""
+def unfold(roots: Sequence[Node]) -> tuple[list[Node], list[Recurrence], dict[Node, Node]]:
+    """The roots without scans. They read the history of each carry, which is a new variable.
+
+    Last comes the value of each new size, which is the number of some `while`'s steps.
+    """
     recurrences: list[Recurrence] = []
+    counts: dict[Node, Node] = {}
+    nodes = list(roots)
     if any(node.op is Op.SCAN for node in g.walk(roots)):
-        roots = prune_scans(merge_scans(roots))
-    return _unfold(roots, recurrences), recurrences
+        nodes = without_whiles(roots, counts)
+        nodes = prune_scans(merge_scans([*nodes, *counts.values()]))
+    nodes, recurrences = _each_once(_unfold(nodes, recurrences), recurrences)
+    return nodes[: len(roots)], recurrences, dict(zip(counts, nodes[len(roots) :]))
+
+
+def _each_once(
+    roots: Sequence[Node], recurrences: Sequence[Recurrence]
+) -> tuple[list[Node], list[Recurrence]]:
+    """Recurrences are taken to be equal until their lines, read that way, tell them apart."""
+    lines = [part for own in recurrences for part in (own.first, own.steps)]
+    keys: list[Any] = [(own.history.dtype, own.history.shape, own.reverse) for own in recurrences]
+    while True:
+        first: dict[Any, Node] = {}
+        same = {own.history: first.setdefault(k, own.history) for own, k in zip(recurrences, keys)}
+        read = g.transform(g.replace(lines, same), g.peek)
+        keys = list(zip(same.values(), read[::2], read[1::2]))
+        if len(set(keys)) == len(first):
+            break
+    new = g.replace([*lines, *roots], same)
+    return new[len(lines) :], [
+        own._replace(first=start, steps=steps)
+        for own, start, steps in zip(recurrences, new[::2], new[1::2])
+        if same[own.history] is own.history
+    ]
 
 
 def running_totals(roots: Sequence[Node], sizes: Mapping[Node, Node]) -> list[Node]:
     """With sums and products for scans of unknown length, if they all only add or multiply."""
     order = g.walk_steps(roots)
     lengths = g.replace([node.args[0] for node in g.walk(roots) if node.op is Op.SCAN], sizes)
-    if None not in map(g.fixed, lengths) or any(node.op is Op.CALL for node in order):
+    has_while = any(node.op is Op.SCAN and node.step.control.is_dynamic for node in order)
+    if None not in map(g.fixed, lengths) or has_while or any(n.op is Op.CALL for n in order):
         return list(roots)
-    unfolded, recurrences = unfold(roots)
+    unfolded, recurrences, _ = unfold(roots)
     return list(roots) if recurrences else unfolded
 
 
@@ -74,7 +104,11 @@ def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
     # The step's inputs are numbered as those around it are, so they must go first.
     slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs[:moving]]
     outputs = g.replace(step.outputs, dict(zip(step.inputs, [*slots, *operands[moving:]])))
-    histories = [g.placeholder(s.dtype, (length + 1, *s.shape)) for s in slots[:carries]]
+    histories = [
+        _counted(slot, first, new, length, step.reverse)
+        or g.placeholder(slot.dtype, (length + 1, *slot.shape))
+        for slot, first, new in zip(slots[:carries], operands, outputs)
+    ]
     rows = [rows_of(history, length, int(step.reverse)) for history in histories]
     arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
     count = len(recurrences)
@@ -83,6 +117,8 @@ def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
     nested = [part for own in recurrences[count:] for part in (own.first, own.steps)]
     closed: dict[Node, Node] = {}
     for k, history in enumerate(histories):
+        if history.op is not Op.INPUT:
+            continue
         is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries], *nested])
         total = _running(history, operands[k], arrays[k], step.reverse) if is_alone else None
         if total:
@@ -97,6 +133,18 @@ def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
         for array, history in zip(arrays, histories)
     }
     return g.replace([*last, *[following.get(array, array) for array in arrays[carries:]]], closed)
+
+
+def _counted(slot: Node, first: Node, new: Node, length: Node, reverse: bool) -> Node | None:
+    """The history of a carry that never changes, or that only counts the steps."""
+    by = stride(slot, new)
+    if by is None or (by and reverse and length is ENDLESS):
+        return None
+
+    def entry(t: Node, *at: Node) -> Node:
+        return first + by * (length - t if reverse else t) if by else g.read(first, at)
+
+    return g.tabulate((length + 1, *slot.shape), entry)
 
 
 def _running(history: Node, first: Node, steps: Node, reverse: bool) -> Node | None:

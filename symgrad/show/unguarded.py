@@ -12,9 +12,11 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op
 from symgrad.graph.searching import Holding
+from symgrad.rewrite.simplify import LIMITS
 from symgrad.show.precise import FLAT
 from symgrad.show.shifts import without_shifts
 
+_MARKS = ("derived", "order", "rounded", *LIMITS)
 _KINKED = FLAT | {Op.SELECT, Op.CHOOSE, "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
 #: Finite wherever their arguments are.
 _TOTAL = {Op.CONST, Op.INPUT, Op.INDEX, Op.SIZE, Op.DATA, Op.READ, Op.BUILD, Op.REDUCE, "exp"}
@@ -29,7 +31,7 @@ def unguarded(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
     Tests for equality stay if the user has made any: one may patch a point that matters.
     """
     own = g.walk_steps(written)
-    roots = g.transform(roots, lambda n: n.args[0] if n.op == "derived" else _step(n))
+    roots = g.transform(roots, lambda n: n.args[0] if n.op in _MARKS else _step(n))
     if all(_without_nan(node) is node or _marks_failure(node, own) for node in own):
         roots = g.transform(roots, _without_nan)
     roots = on_paper(without_shifts(on_paper(roots)))

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import math
 import random
@@ -62,14 +63,14 @@ def as_python(rows):
     )
 
 
-def read_aloud(f, args):
+def read_aloud(f, args, words=WORDS):
     """Every entry of every result, from nothing but the printed text, as a reader would."""
-    scope = WORDS | sizes_of(f)
+    scope = sizes_of(f) | words
     for own, value in zip(f._definition.inputs, args):
         is_list = isinstance(own.symbol, sp.NDimArray)
         scope |= dict(zip(map(str, own.symbol), value)) if is_list else {own.name: value}
-    results, _, definitions = str(f.formula()).partition("\nwhere ")
-    outputs = []
+    results, _, definitions = str(f.formula()).partition("\nIf ")[0].partition("\nwhere ")
+    outputs, scalars = [], []
     for text, is_result in ((definitions, False), (results, True)):
         for line in filter(None, re.split(r"\n(?=[^\n]* = )", text)):
             left, right = line.strip().split(" = ", 1)
@@ -80,7 +81,11 @@ def read_aloud(f, args):
             elif indices:
                 scope.setdefault(left.split("[")[0], Lines(scope)).lines.append((indices, right))
             else:
-                scope[left] = eval(right, scope)
+                scalars.append((left, right))
+    # The number of a loop's steps may stand after a line that uses it.
+    for left, right in scalars * 3:
+        with contextlib.suppress(NameError, AssertionError):
+            scope[left] = eval(right, scope)
     entries = []
     for output in flatten(f(*args))[0]:
         first = len(entries)

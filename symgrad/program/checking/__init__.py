@@ -1,10 +1,10 @@
 """`Function.check`: a proof at small sizes, and the kernel beside mpmath.
 
-`reference` says what should be computed, and a `trial` writes that out at one set of sizes.
-`search` goes through the `sizes`, and the points from `points`, `exploring` and `scales`.
-`comparison` judges the numbers there, or `differences` beside a black box, and `screening` picks
-entries for them. `proofs` judges the formulas, and `written` the reading of what the user wrote.
-`claims` reads the user's own derivation, and `summary` words the report.
+`reference` says what should be computed, and a `trial` writes that out at one set of sizes, or
+with `loops` at one point. `search` goes through the `sizes`, and the points from `points`,
+`exploring` and `scales`. `comparison` judges the numbers there, or `differences` beside a black
+box, and `screening` picks entries for them. `proofs` judges the formulas, and `written` the reading
+of what the user wrote. `claims` reads the user's own derivation, and `summary` words the report.
 """
 
 from __future__ import annotations

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import flatten, tree_text, unflatten
+from symgrad.derive.convergence import with_limits
 from symgrad.frontend.array import Array, as_node
 from symgrad.graph import Node, Op
 from symgrad.program.definition import Definition
@@ -45,7 +47,8 @@ def claimed(definition: Definition, against: Any) -> g.Program:
             f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
             f"{len(outputs)}, as {tree_text(definition.results.tree)}."
         )
-    return program_of(definition.program.inputs, [_shaped(*pair) for pair in zip(nodes, outputs)])
+    program = program_of(definition.program.inputs, list(map(_shaped, nodes, outputs)))
+    return dataclasses.replace(program, outputs=tuple(with_limits(program.outputs)))
 
 
 def _is_code(value: Any) -> bool:

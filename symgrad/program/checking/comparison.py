@@ -16,6 +16,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.program.checking.floats import evaluate
+from symgrad.program.checking.loops import UNSETTLED
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Trial, Values, by_name
 from symgrad.program.reading import entry_name
@@ -121,6 +122,8 @@ class Comparison:
 
     def reject(self, place: Place, got: Any, wanted: Any, error: float, culprit: str) -> bool:
         trial, tally = self.trial, self.tally
+        if culprit != "claim" and trial.decisions and trial.decisions.are_close():
+            return False  # a loop may have taken another number of steps
         name, point = entry_name(trial.definition, *place), by_name(trial.definition, self.values)
         if 0 < max(abs(got), abs(wanted)) < LEAST:
             tally.faint = tally.faint or Difference(name, point, got, wanted, error, culprit)
@@ -129,11 +132,27 @@ class Comparison:
         tally.entries += 1
         return True
 
+    def claimed(self, place: Place, tolerance: float) -> Node | None:
+        """The user's entry, unless it differs only by what converging loops leave undone."""
+        trial, (k, at) = self.trial, place
+        claimed = trial.claims[k].at(at) if trial.claims else None
+        if not claimed or not trial.decisions:
+            return claimed
+        both = trial.wanted[k].at(at), claimed
+        wanted, claim = map(self.point.value, both)
+        slack = sum([gap(self._settled.value(own), self.point.value(own)) for own in both])
+        is_close = gap(claim, wanted) <= 3 * slack + tolerance * abs(wanted)
+        return None if is_close and slack < math.inf else claimed
+
+    @cached_property
+    def _settled(self) -> Point:
+        return self._point(self.numbers | {UNSETTLED: 0.0})
+
     def enter(self, place: Place, got: float) -> bool | None:
         """Whether the entry could have differed here, or None if it is passed over."""
         trial, (k, at) = self.trial, place
         scalar = trial.wanted[k].at(at)
-        claimed = trial.claims[k].at(at) if trial.claims else scalar
+        claimed = self.claimed(place, _CLAIM) or scalar
         wanted, claim = self.point.value(scalar), self.point.value(claimed)
         if not abs(wanted) < MOST:
             return None

@@ -78,8 +78,8 @@ class DifferenceComparison(Comparison):
     def enter(self, place: Place, got: float) -> bool | None:
         trial, (k, at) = self.trial, place
         scalar, sides = trial.wanted[k].at(at), {"formula": got}
-        if trial.claims:
-            sides = {"claim": self._quotient(trial.claims[k].at(at), 0)} | sides
+        if claimed := self.claimed(place, _FIRST):
+            sides = {"claim": self._quotient(claimed, 0)} | sides
         if self.source == "explored" and not all(map(math.isfinite, sides.values())):
             return None
         self.tally.is_inexact = True

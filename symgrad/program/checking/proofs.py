@@ -46,6 +46,8 @@ def why_unproved(trials: Sequence[Trial | None], tally: Tally, seconds: float) -
 
 
 def _why_unproved(trial: Trial) -> str | None:
+    if trial.has_loops:
+        return "the data decide when a loop ends"
     if trial.count > _MOST_ENTRIES:
         raise TooLargeError
     opaque = sorted([node.pair[0].name for node in trial.inexact if node.op is Op.OPAQUE])

@@ -6,6 +6,7 @@ goes through the stable forms, the derivative rules or the simplifier: those are
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -15,16 +16,21 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
+from symgrad.derive.convergence import with_limits
 from symgrad.graph import Node, Op
 from symgrad.graph.sizes import bind_sizes
+from symgrad.program.checking.loops import Decisions, Unrolling
 from symgrad.program.definition import Definition, Origin, Target
+from symgrad.program.packing import packed_of
 from symgrad.show.precise import partial
-from symgrad.show.scalars import Expansion
 
 Position: TypeAlias = tuple[int, ...]
 
 #: The most scalars that are written out for one size of one Function.
 MOST_STEPS = 250_000
+
+# Which loops converge is part of what a derivative means, so that much is shared with the compiler.
+_with_limits = functools.lru_cache(2)(with_limits)
 
 
 class LazyArray(NamedTuple):
@@ -39,6 +45,8 @@ class Setting(NamedTuple):
 
     sizes: Mapping[Node, Node]
     arguments: Sequence[np.ndarray]
+    #: At one point, for loops whose steps depend on the data.
+    decisions: Decisions | None = None
 
 
 def written_out(
@@ -50,7 +58,7 @@ def written_out(
     """The entries of arrays that are formulas in the inputs."""
     fixed = g.replace([*inputs, *roots], setting.sizes)
     given = {node: array for node, array in zip(fixed, setting.arguments) if node.op is Op.INPUT}
-    expansion = Expansion(MOST_STEPS, inputs=given, visit=visit)
+    expansion = Unrolling(MOST_STEPS, fixed, setting.decisions, given, visit)
 
     def entries(root: Node) -> LazyArray:
         return LazyArray(
@@ -74,7 +82,8 @@ class Reference:
         origin, rows = definition.origin, rows or {}
         if origin is None:
             program = definition.original
-            return written_out(program.inputs, program.outputs, setting, self._visitor(rows))
+            roots = _with_limits(program.outputs) if setting.decisions else program.outputs
+            return written_out(program.inputs, roots, setting, self._visitor(rows))
         if origin.parent.origin and origin.parent.origin.by_edge:
             raise UnsupportedError(
                 "check takes a derivative by edge as it is, but nothing that is made from one."
@@ -218,14 +227,9 @@ def as_written(node: Node) -> Node:
 
 
 def _unpacked(packed: Definition, parent: Definition, setting: Setting) -> Setting:
-    assert packed.arguments.packing
-    slots = {parameter.name: parameter.slots for parameter in parent.arguments.parameters}
-    own = [
-        slot for parameter in packed.arguments.packing.parameters for slot in slots[parameter.name]
-    ]
     flat, others = setting.arguments[0], iter(setting.arguments[1:])
     parts = {}
-    for slot, shape in zip(own, packed.arguments.packing.shapes):
+    for slot, shape in packed_of(packed, parent)[1].items():
         lengths = [n.literal for n in g.replace(shape, setting.sizes)]
         parts[slot], flat = flat[: math.prod(lengths)].reshape(lengths), flat[math.prod(lengths) :]
     nodes = parent.program.inputs
@@ -233,4 +237,4 @@ def _unpacked(packed: Definition, parent: Definition, setting: Setting) -> Setti
     given = {node: setting.sizes[node] for node in nodes if node.op is Op.SIZE}
     shapes = [g.as_shape(array.shape) for array in arguments]
     sizes = bind_sizes(nodes, [own.name for own in parent.inputs], shapes, given)
-    return Setting(sizes, arguments)
+    return setting._replace(sizes=sizes, arguments=arguments)

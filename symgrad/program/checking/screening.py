@@ -20,6 +20,7 @@ from symgrad.graph import Node, Op
 from symgrad.program.arguments import DOUBLE
 from symgrad.program.calling import Caller
 from symgrad.program.checking.comparison import as_arguments
+from symgrad.program.checking.loops import bounded
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Values, by_name
 from symgrad.program.definition import Definition
@@ -40,13 +41,14 @@ class Screen:
     @cached_property
     def _claims_run(self) -> Run:
         assert self._claims
-        own = self._claims
-        return Caller(self._definition.computing(own, self._definition.results.tree)).run
+        own = self._definition.computing(self._claims, self._definition.results.tree)
+        return bounded(own, Caller(own).run)
 
     @cached_property
     def _parent_run(self) -> Run:
         assert self._definition.origin
-        return Caller(self._definition.origin.parent).run
+        parent = self._definition.origin.parent
+        return bounded(parent, Caller(parent).run)
 
     def _claimed(self, values: Values) -> Sequence[Any]:
         """No outputs if the claim refuses the arguments."""

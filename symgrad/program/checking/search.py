@@ -19,6 +19,7 @@ from symgrad.program.binding import bound_sizes
 from symgrad.program.checking.comparison import Comparison, Source, as_arguments
 from symgrad.program.checking.differences import DifferenceComparison
 from symgrad.program.checking.exploring import Explorer
+from symgrad.program.checking.loops import TooManyStepsError, bounded
 from symgrad.program.checking.points import MANY, Points
 from symgrad.program.checking.sampling import Sampler, integer_bounds
 from symgrad.program.checking.scales import at_scales, sizes_in_code, users_code
@@ -36,6 +37,9 @@ from symgrad.show.scalars import TooLargeError
 _POINTS, _ELEMENTS = 6, 8
 #: The turns of loops that mpmath is given at further sizes, and that a kernel is.
 _MOST_PRECISE, _MOST_COMPILED = 1500, 30_000_000
+#: The steps that a loop is given to end: at first, and at most if no point is found with fewer.
+_FEW_STEPS, _MANY_STEPS = 200, 3200
+_ENDLESS = "a loop takes too many steps for mpmath"
 _TOO_LARGE = "the formula is too large to evaluate in mpmath"
 _TOO_SLOW = "the code that it calls is too slow for the time allowed"
 
@@ -56,7 +60,7 @@ class PointSearch:
         kind: type[Comparison] | None = None,
     ) -> None:
         self._definition, self._claims, self._tally, self._kind = definition, claims, tally, kind
-        self._run: Run = run or (lambda *_: ())
+        self._run: Run = bounded(definition, run) if run else lambda *_: ()
         self._screen = Screen(definition, self._run, claims, tally)
         self._nodes, self._is_given = definition.program.inputs, given is not None
         fixed = given or {k: value for k, (value, _) in definition.arguments.bound.items()}
@@ -64,6 +68,7 @@ class PointSearch:
         #: The points at small sizes at which the two sides could have differed.
         self._found: list[Values] = []
         self._small: Trial | None = None
+        self._most_steps = _FEW_STEPS
         self._sizes = {
             self._nodes[k]: g.integer(value)
             for k, value in fixed.items()
@@ -106,7 +111,8 @@ class PointSearch:
             work()
         except (TimeoutError, TooLargeError, RecursionError) as error:
             is_slow = isinstance(error, SlowCodeError) or self._tally.is_slow
-            self._tally.obstacle = _TOO_SLOW if is_slow else _TOO_LARGE
+            cause = _ENDLESS if isinstance(error, TooManyStepsError) else _TOO_LARGE
+            self._tally.obstacle = _TOO_SLOW if is_slow else cause
             return False
         return True
 
@@ -126,6 +132,7 @@ class PointSearch:
         return None
 
     def _comparison(self, trial: Trial, values: Values, source: Source) -> Comparison:
+        trial = trial.at(values, _MANY_STEPS if source == "given" else self._most_steps)
         is_inexact = self._tally.timed(lambda: trial.inexact)
         kind = self._kind or (DifferenceComparison if is_inexact else Comparison)
         return kind(trial, values, self._run, self._tally, source)
@@ -142,6 +149,8 @@ class PointSearch:
         except DerivativeError as error:
             tally.obstacle = str(error).partition(". ")[0].replace("Finite", "finite")
             return False
+        except TooManyStepsError:
+            return False
         except comparison.refusals as error:
             if isinstance(error, TimeoutError) or comparison.source != "explored":
                 raise
@@ -154,7 +163,17 @@ class PointSearch:
         """The points that told something. It ends after so many, or three times as many others."""
         found, blanks = list[Values](), 0
         for values in points:
-            comparison = self._comparison(trial, values, source)
+            try:
+                comparison = self._comparison(trial, values, source)
+            except TooManyStepsError:
+                if not self._found:
+                    self._tally.obstacle = _ENDLESS
+                    self._most_steps = min(4 * self._most_steps, _MANY_STEPS)
+                continue
+            except (ValueError, ArithmeticError):  # a black box that decides when a loop ends
+                if not trial.has_loops:
+                    raise
+                continue
             if comparison.is_inside(wholly):
                 is_informative = self._judge(comparison)
                 found, blanks = found + [values] * is_informative, blanks + (not is_informative)

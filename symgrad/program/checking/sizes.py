@@ -48,6 +48,7 @@ def fits(definition: Definition, sizes: Mapping[Node, Node], shortest: int = 0) 
     lengths = [g.extent(node) for node in order if node.op is Op.INDEX]
     lengths += [length for node in order for length in node.shape]
     lengths = [length for length in dict.fromkeys(lengths) if length.op is not Op.CONST]
+    lengths = [n for n in lengths if not any(map(g.is_dynamic_size, g.walk([n])))]
     found = [g.fixed(n) or 0 for n in g.replace(lengths, sizes)]
     failed = g.replace([check.failed for check in program.checks], sizes)
     return min(found, default=shortest) >= shortest and g.TRUE not in failed
@@ -59,10 +60,14 @@ def work(roots: Sequence[Node], sizes: Mapping[Node, Node]) -> int:
     for node in g.walk(roots):
         own = [*map(g.extent, node.free), *node.shape]
         if node.op in (Op.SCAN, Op.CALL):
-            own = list(node.args[:1]) if node.op is Op.SCAN else [*node.args[-1].shape[-1:]] * 3
+            own = [_turns(node)] if node.op is Op.SCAN else [*node.args[-1].shape[-1:]] * 3
         turns = math.prod([g.fixed(n) or 1 for n in g.replace(own, sizes)])
         most = max(most, turns * (work(node.step.outputs, sizes) if node.op is Op.SCAN else 1))
     return most
+
+
+def _turns(scan: Node) -> Node:
+    return g.integer(LONG) if scan.step.control.is_dynamic else scan.args[0]
 
 
 def past_bounds(

@@ -12,6 +12,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
+from symgrad.program.checking.loops import UNSETTLED, Decisions, has_dynamic_loops
 from symgrad.program.checking.reference import (
     LazyArray,
     Position,
@@ -48,9 +49,10 @@ class Trial:
         integers: Values,
         claims: g.Program | None = None,
         most: int = MOST_COMPARED,
+        decisions: Decisions | None = None,
     ) -> None:
         self.definition, self.sizes, self.integers = definition, sizes, dict(integers)
-        self._most = most
+        self._most, self._claims, self.decisions = most, claims, decisions
         self._checks = (*definition.program.checks, *(claims.checks if claims else ()))
         nodes = g.replace(definition.program.inputs, sizes)
         if sum([g.volume(node.shape).literal for node in nodes]) > _MOST_VARIABLES:
@@ -63,13 +65,28 @@ class Trial:
         ]
         for k in self.numeric:
             arguments[k] = np.vectorize(g.constant, otypes=[object])(integers[k].astype(object))
-        self._setting, self.reference = Setting(sizes, arguments), Reference()
+        self._setting, self.reference = Setting(sizes, arguments, decisions), Reference()
         self.wanted = self.reference.outputs(definition, self._setting)
         self.claims = None if claims is None else self.written(claims.outputs)
         order = g.walk_steps(
             [*first_of(definition).original.outputs, *(claims.outputs if claims else ())]
         )
         self.has_branches = any(node.op in _BRANCHES and not node.plain for node in order)
+
+    @cached_property
+    def has_loops(self) -> bool:
+        """Whether the data decide the steps of a loop. Then only `at` says what is computed."""
+        programs = [self.definition.program, first_of(self.definition).program, self._claims]
+        return has_dynamic_loops([root for own in programs if own for root in own.roots])
+
+    def at(self, values: Values, most_steps: int) -> Trial:
+        """With the steps that its loops take at this point."""
+        if not self.has_loops:
+            return self
+        decisions = Decisions(self.numbers(values), most_steps)
+        return Trial(
+            self.definition, self.sizes, self.integers, self._claims, self._most, decisions
+        )
 
     def written(self, roots: Sequence[Node]) -> list[LazyArray]:
         inputs = self.definition.program.inputs
@@ -151,6 +168,7 @@ class Trial:
     def numbers(self, values: Values) -> dict[Node, Any]:
         """The value of each variable."""
         found: dict[Node, Any] = dict.fromkeys(self.reference.perturbations, 0.0)
+        found |= {UNSETTLED: 1.0} if self.decisions else {}
         for k, variables in enumerate(self.variables):
             found |= zip(variables.flat, values[k].ravel().tolist())
         return found

@@ -17,6 +17,7 @@ from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend.array import Array
 from symgrad.graph import Node
 from symgrad.program.checking.comparison import LEAST, MARGIN, Comparison, gap
+from symgrad.program.checking.loops import Decisions, Unrolling
 from symgrad.program.checking.reference import MOST_STEPS
 from symgrad.program.checking.search import PointSearch
 from symgrad.program.checking.tally import Difference, Tally
@@ -25,7 +26,7 @@ from symgrad.program.definition import Definition
 from symgrad.program.reading import entry_name, first_of
 from symgrad.routines.blackbox.meter import Meter, metered
 from symgrad.show.precise import Jitter, Point, is_rounded
-from symgrad.show.scalars import Expansion, fixed_shape
+from symgrad.show.scalars import fixed_shape
 
 _DIGITS = 40
 
@@ -149,7 +150,8 @@ def _as_numbers(value: Any) -> np.ndarray:
 
 
 def _of_constant(node: Node) -> np.ndarray:
-    point, entries = Point({}, 100), Expansion(MOST_STEPS).entries(node)
+    entries = Unrolling(MOST_STEPS, [node], Decisions({}, MOST_STEPS)).entries(node)
+    point = Point({}, 100)
     return np.array([float(point.value(entry)) for entry in entries]).reshape(fixed_shape(node))
 
 

@@ -1,0 +1,88 @@
+"""A derivative taken again, of its loops just as they were written: the one to read.
+
+What a kernel computes has loops that are joined, that undo their writes, or that are continued to
+their limits. None of that can be told from the graph afterwards.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from symgrad import graph as g
+from symgrad.compile import FORMULA_PASSES, run_passes
+from symgrad.derive.convergence import with_limits
+from symgrad.functions.table import apply
+from symgrad.graph import Node, Op
+from symgrad.graph.companions import mapped
+from symgrad.program import derivatives
+from symgrad.program.binding import batch_slots
+from symgrad.program.definition import Definition, Origin, Piece, Target
+from symgrad.program.packing import pack_slots, packed_of
+from symgrad.rewrite.changes import changed_carries
+from symgrad.rewrite.nesting import join_nested_loops
+
+_PASSES = [own for own in FORMULA_PASSES if own.run not in (with_limits, join_nested_loops)]
+
+
+def has_limit(definition: Definition) -> bool:
+    """Whether it is a derivative of a loop that may converge."""
+    is_derivative = False
+    while definition.origin:
+        is_derivative |= bool(definition.origin.wrt)
+        definition = definition.origin.parent
+    order = g.walk_steps(definition.program.outputs) if is_derivative else []
+    return any(node.op is Op.LIMIT for node in order)
+
+
+def by_steps(definition: Definition) -> Definition:
+    """The same Function, but that a loop has the derivatives of the steps that it takes."""
+    origin = definition.origin
+    if not origin or all(node.op is not Op.SCAN for node in g.walk(definition.original.outputs)):
+        return definition
+    parent = _to_derive(origin.parent)
+    if parent is origin.parent:
+        return definition
+    if origin.wrt:
+        again = derivatives.derive(_of(origin, parent), definition.program.checks)
+    elif origin.method == "batch":
+        pairs = enumerate(zip(definition.program.inputs, parent.program.inputs))
+        again = batch_slots(parent, [k for k, (new, old) in pairs if new is not old])
+    else:
+        again = pack_slots(parent, *packed_of(definition, parent))
+    return dataclasses.replace(again, arguments=definition.arguments)
+
+
+def _to_derive(definition: Definition) -> Definition:
+    own = by_steps(definition)
+    outputs = own.program.outputs if own.origin else run_passes(_PASSES, own.original.outputs)
+    outputs = tuple(g.transform(outputs, _written_whole))
+    if outputs == definition.program.outputs:
+        return definition
+    return dataclasses.replace(own, program=dataclasses.replace(own.program, outputs=outputs))
+
+
+def _of(origin: Origin, parent: Definition) -> Origin:
+    """The same request of another parent, whose named values are other nodes."""
+
+    def own(base: Node) -> Node:
+        found = parent.labels.get(base.label) if base.op is Op.NAME else None
+        return found if isinstance(found, Node) else base
+
+    def pieces(target: Target) -> tuple[Piece, ...]:
+        return tuple(
+            [p if isinstance(p.base, str) else p._replace(base=own(p.base)) for p in target.pieces]
+        )
+
+    wrt = tuple([target._replace(pieces=pieces(target)) for target in origin.wrt])
+    return origin._replace(parent=parent, wrt=wrt, via=tuple(map(own, origin.via)))
+
+
+def _written_whole(node: Node) -> Node:
+    """A scan that does not show where it changes its carries, so its derivative keeps them all."""
+    if node.op is not Op.SCAN:
+        return node
+    step, outputs = node.step, list(node.step.outputs)
+    for k, places in changed_carries(step.inputs[: step.carries], outputs).items():
+        if places and outputs[k].dtype == g.REAL:
+            outputs[k] = mapped(lambda x: apply("rounded", x), outputs[k])
+    return g.intern(Op.SCAN, node.args, dataclasses.replace(step, outputs=tuple(outputs)), g.TUPLE)
