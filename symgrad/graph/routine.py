@@ -19,19 +19,20 @@ Leading: TypeAlias = Sequence[tuple[int, ...]]
 
 
 class RoutineSource(NamedTuple):
-    """A routine in stand-alone source. None says that a language has no form of it.
+    """A routine in stand-alone source, if it has any.
 
-    A source holds functions with a blank line between them. Their names start with `_` in Python
-    and `sg_` in C, and no other function may bear one. The first is called at each point of the
-    batch, with the integers and then the flat operands, results and work arrays.
+    It is one function, whose name starts with `_` and is no other's. It is called at each point of
+    the batch, with the integers and then the flat operands, results and work arrays.
     """
 
+    #: If it has a docstring and only plain loops, `backends.source.c_routines` makes C of it.
     python: str | None = None
-    c: str | None = None
     #: Lengths and options.
     integers: Sequence[Node] = ()
     #: The shapes of the arrays of reals that it needs to work in.
     work: Sequence[Shape] = ()
+    #: Otherwise its C, if any: functions named `sg_...`, with a blank line between them.
+    c: str | None = None
 
 
 class Routine(ABC):

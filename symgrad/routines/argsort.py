@@ -13,17 +13,10 @@ from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
 
-C_TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
-
 
 def precedes(a: Node, b: Node) -> Node:
     """`a < b` in the order of sorting, where NaN is the largest."""
     return (a < b) | (g.isnan(b) & ~g.isnan(a))
-
-
-def c_precedes(a: str, b: str, *dtypes: g.DType) -> str:
-    """The same in C, which may need `C_PRECEDES`."""
-    return f"sg_precedes({a}, {b})" if g.REAL in dtypes else f"({a} < {b})"
 
 
 @dataclass(frozen=True)
@@ -50,13 +43,10 @@ class Argsort(g.Routine):
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         [(dtype, shape)] = types
-        c = Template(_C).substitute(
-            dtype=dtype,
-            type=C_TYPES[dtype],
-            j_first=c_precedes("a[j]", "a[i]", dtype),
-            i_first=c_precedes("a[i]", "a[j]", dtype),
-        )
-        return RoutineSource(_PYTHON, c + C_PRECEDES, shape)
+        kind = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}[dtype]
+        nan = "    if (isnan(a[i]) || isnan(a[j])) return isnan(a[j]) && (i < j || !isnan(a[i]));\n"
+        c = Template(_C).substitute(dtype=dtype, type=kind, nan=nan * (dtype == g.REAL))
+        return RoutineSource(_PYTHON, shape, c=c)
 
 
 _PYTHON = '''
@@ -91,11 +81,6 @@ static void sg_argsort_$dtype(int64_t n, const $type *a, int64_t *order)
 
 static bool sg_is_before_$dtype(const $type *a, int64_t i, int64_t j)
 {
-    return i < j ? !$j_first : $i_first;
+$nan    return i < j ? a[i] <= a[j] : a[i] < a[j];
 }
-"""
-
-
-C_PRECEDES = """
-static bool sg_precedes(double a, double b) { return a < b || (isnan(b) && !isnan(a)); }
 """

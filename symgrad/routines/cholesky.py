@@ -12,19 +12,9 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.routines.entries import Rows, entries, is_expandable, is_small
 from symgrad.routines.lapack import Lapack, from_scipy
-from symgrad.routines.matrices import (
-    Rows,
-    entries,
-    folded,
-    is_expandable,
-    is_small,
-    lower_triangle,
-    matmul,
-    poison,
-    square,
-    transposed,
-)
+from symgrad.routines.matrices import folded, lower_triangle, matmul, poison, square, transposed
 from symgrad.routines.solve_triangular import SolveTriangular
 
 
@@ -74,7 +64,7 @@ class Cholesky(g.Routine):
         return [_unrolled(operands[0])] if is_small(operands[0]) else None
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
-        return RoutineSource(_PYTHON, _C, types[0][1][:1])
+        return RoutineSource(_PYTHON, types[0][1][:1])
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         return [_factor(operands[0])[0]] if is_expandable(operands[0]) else None
@@ -116,23 +106,3 @@ def _cholesky(n, a, factor):
                 return
             factor[i*n + j] = np.sqrt(rest) if i == j else rest/factor[j*n + j]
 '''
-
-
-_C = """
-/* The lower factor, from the lower triangle; all NaN if there is none. */
-static void sg_cholesky(int64_t n, const double *a, double *factor)
-{
-    for (int64_t i = 0; i < n*n; i++) factor[i] = 0.0;
-    for (int64_t i = 0; i < n; i++) {
-        for (int64_t j = 0; j <= i; j++) {
-            double rest = a[i*n + j];
-            for (int64_t k = 0; k < j; k++) rest -= factor[i*n + k]*factor[j*n + k];
-            if (i == j && rest <= 0.0) {
-                for (int64_t k = 0; k < n*n; k++) factor[k] = NAN;
-                return;
-            }
-            factor[i*n + j] = i == j ? sqrt(rest) : rest/factor[j*n + j];
-        }
-    }
-}
-"""

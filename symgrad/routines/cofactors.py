@@ -12,12 +12,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
-from symgrad.routines.matrices import (
-    C_SWAP,
-    is_expandable,
-    minors,
-    without,
-)
+from symgrad.routines.entries import is_expandable, minors, without
 
 
 @dataclass(frozen=True)
@@ -60,11 +55,7 @@ class Cofactors(g.Routine):
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         shape = types[0][1]
-        return (
-            RoutineSource()
-            if self.order
-            else RoutineSource(_PYTHON, _C + C_SWAP, shape[:1], [shape] * 3)
-        )
+        return RoutineSource() if self.order else RoutineSource(_PYTHON, shape[:1], [shape] * 3)
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         # A determinant is linear in each row, so each direction takes the place of one.
@@ -151,11 +142,14 @@ _PYTHON = '''
 def _cofactors_0(n, a, out, rest, left, right):
     """The gradient of det, at singular matrices too: left @ a @ right.T is made diagonal."""
     sign = 1.0
-    for i in range(n*n):
-        rest[i], out[i] = a[i], 0.0
-        left[i] = right[i] = 1.0 if i % (n + 1) == 0 else 0.0
+    out[:n*n] = 0.0
+    for i in range(n):
+        for j in range(n):
+            rest[i*n + j] = a[i*n + j]
+            left[i*n + j] = 1.0 if i == j else 0.0
+            right[i*n + j] = left[i*n + j]
     for k in range(n):
-        p = q = k
+        p, q = k, k
         for i in range(k, n):
             for j in range(k, n):
                 if abs(rest[i*n + j]) > abs(rest[p*n + q]):
@@ -183,47 +177,3 @@ def _cofactors_0(n, a, out, rest, left, right):
             for j in range(n):
                 out[i*n + j] += others*left[k*n + i]*right[k*n + j]
 '''
-
-
-_C = """
-/* The gradient of det, at singular matrices too: left a transpose(right) is made diagonal. */
-static void sg_cofactors_0(int64_t n, const double *a, double *out,
-                           double *rest, double *left, double *right)
-{
-    double sign = 1.0;
-    for (int64_t i = 0; i < n*n; i++) {
-        rest[i] = a[i];
-        out[i] = 0.0;
-        left[i] = right[i] = i % (n + 1) == 0 ? 1.0 : 0.0;
-    }
-    for (int64_t k = 0; k < n; k++) {
-        int64_t p = k, q = k;
-        for (int64_t i = k; i < n; i++) {
-            for (int64_t j = k; j < n; j++) {
-                if (fabs(rest[i*n + j]) > fabs(rest[p*n + q])) p = i, q = j;
-            }
-        }
-        if ((p == k) != (q == k)) sign = -sign;
-        for (int64_t j = 0; j < n; j++) {
-            sg_swap(rest, k*n + j, p*n + j);
-            sg_swap(left, k*n + j, p*n + j);
-            sg_swap(right, k*n + j, q*n + j);
-        }
-        for (int64_t i = 0; i < n; i++) sg_swap(rest, i*n + k, i*n + q);
-        double pivot = rest[k*n + k] != 0.0 ? rest[k*n + k] : 1.0;
-        for (int64_t i = k + 1; i < n; i++) {
-            double below = rest[i*n + k]/pivot, beside = rest[k*n + i]/pivot;
-            for (int64_t j = 0; j < n; j++) {
-                left[i*n + j] -= below*left[k*n + j];
-                right[i*n + j] -= beside*right[k*n + j];
-            }
-            for (int64_t j = k + 1; j < n; j++) rest[i*n + j] -= below*rest[k*n + j];
-        }
-    }
-    for (int64_t k = 0; k < n; k++) {
-        double others = sign;
-        for (int64_t i = 0; i < n; i++) others *= i == k ? 1.0 : rest[i*n + i];
-        for (int64_t i = 0; i < n*n; i++) out[i] += others*left[k*n + i/n]*right[k*n + i % n];
-    }
-}
-"""

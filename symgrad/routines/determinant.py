@@ -17,18 +17,10 @@ from symgrad.functions.reals import by_precision, is_whole
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, Leading
 from symgrad.routines.cofactors import Cofactors
+from symgrad.routines.entries import Rows, entries, is_expandable, is_small, minors
 from symgrad.routines.lapack import Lapack
 from symgrad.routines.lu import eliminate, factorise
-from symgrad.routines.matrices import (
-    Rows,
-    entries,
-    eye,
-    is_expandable,
-    is_small,
-    minors,
-    part,
-    square,
-)
+from symgrad.routines.matrices import eye, part, square
 from symgrad.routines.matrix_function import shown_det
 from symgrad.routines.solve import solve_rows
 

@@ -13,12 +13,7 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
-from symgrad.routines.matrices import (
-    folded,
-    matmul,
-    square,
-    transposed,
-)
+from symgrad.routines.matrices import folded, matmul, square, transposed
 
 
 def eigh(a: Node, upper: bool = False) -> tuple[Node, Node]:
@@ -64,7 +59,7 @@ class Eigh(g.Routine):
         return [folded(matmul(g.build(vectors.shape, left), transposed(vectors)))]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
-        return RoutineSource(_PYTHON, None, types[0][1][:1])
+        return RoutineSource(_PYTHON, types[0][1][:1])
 
 
 def _off_diagonal(a: Node) -> Node:

@@ -16,15 +16,9 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.routines.entries import Rows, is_expandable, is_small
 from symgrad.routines.lapack import Lapack, from_scipy
-from symgrad.routines.matrices import (
-    C_SWAP,
-    Rows,
-    eye,
-    is_expandable,
-    is_small,
-    part,
-)
+from symgrad.routines.matrices import eye, part
 
 
 def factorise(a: Node) -> tuple[Node, Node, Node]:
@@ -69,7 +63,7 @@ class Factorise(g.Routine):
         return [eye(n), g.tabulate([n], lambda k: k + 1)] if is_small(operands[0]) else None
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
-        return RoutineSource(_PYTHON, _C + C_SWAP, types[0][1][:1])
+        return RoutineSource(_PYTHON, types[0][1][:1])
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         # Any factors will do here too.
@@ -139,26 +133,3 @@ def _lu(n, a, lu, pivots):
             for i in range(k + 1, n):
                 lu[j*n + i] -= lu[k*n + i]*lu[j*n + k]
 '''
-
-
-_C = """
-/* The LU factors of the transpose, stored by columns, and its pivots, counted from 1. */
-static void sg_lu(int64_t n, const double *a, double *lu, int64_t *pivots)
-{
-    for (int64_t i = 0; i < n*n; i++) lu[i] = a[i];
-    for (int64_t k = 0; k < n; k++) {
-        int64_t p = k;
-        for (int64_t i = k + 1; i < n; i++) {
-            if (fabs(lu[k*n + i]) > fabs(lu[k*n + p])) p = i;
-        }
-        pivots[k] = p + 1;
-        for (int64_t j = 0; j < n; j++) sg_swap(lu, j*n + k, j*n + p);
-        if (lu[k*n + k] != 0.0) {
-            for (int64_t i = k + 1; i < n; i++) lu[k*n + i] /= lu[k*n + k];
-        }
-        for (int64_t j = k + 1; j < n; j++) {
-            for (int64_t i = k + 1; i < n; i++) lu[j*n + i] -= lu[k*n + i]*lu[j*n + k];
-        }
-    }
-}
-"""

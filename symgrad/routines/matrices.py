@@ -1,31 +1,13 @@
-"""What the routines of linear algebra share: views of matrices, and their entries as formulas."""
+"""What the routines of linear algebra share: views and products of matrices."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
-
-Rows: TypeAlias = Sequence[Sequence[Node]]
-
-#: The largest matrices that are unrolled. Beyond, compiling costs more than it tends to save.
-_LARGEST_UNROLLED = 4
-#: The largest that have a closed form. Expansion by minors takes 2**n steps.
-_LARGEST_EXPANDED = 8
-
-C_SWAP = """
-static void sg_swap(double *a, int64_t i, int64_t j)
-{
-    double first = a[i];
-    a[i] = a[j];
-    a[j] = first;
-}
-"""
 
 
 def square(name: str, a: Node, dtype: g.DType = g.REAL) -> Node:
@@ -83,36 +65,3 @@ def folded(a: Node) -> Node:
 def poison(failed: Node) -> Node:
     """A factor that is NaN where `failed` holds. A select of the result would have slope 0."""
     return g.select(failed, math.nan, g.ONE)
-
-
-def is_small(a: Node) -> bool:
-    return 0 < (g.fixed(a.shape[-1]) or 0) <= _LARGEST_UNROLLED
-
-
-def entries(a: Node, at: Sequence[Node]) -> Rows:
-    """Those of a small matrix, at a position in the batch."""
-    n = a.shape[-1].literal
-    return [[part(a, at, i, j) for j in range(n)] for i in range(n)]
-
-
-def is_expandable(a: Rows) -> bool:
-    return 0 < len(a) <= _LARGEST_EXPANDED
-
-
-def minors() -> Callable[[Rows], Node]:
-    """A determinant of tuples by expansion, which remembers the minors that it has seen."""
-
-    @functools.cache
-    def det(rows: Rows) -> Node:
-        terms = [
-            (-entry if j % 2 else entry) * det(without(rows, 0, j))
-            for j, entry in enumerate(rows[0] if rows else ())
-            if not g.is_value(entry, 0)
-        ]
-        return g.add_all(terms) if rows else g.ONE
-
-    return det
-
-
-def without(rows: Rows, i: int, j: int) -> Rows:
-    return tuple([(*row[:j], *row[j + 1 :]) for k, row in enumerate(rows) if k != i])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from string import Template
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
-from symgrad.routines.argsort import C_PRECEDES, C_TYPES, c_precedes
 
 
 @dataclass(frozen=True)
@@ -38,52 +36,26 @@ class Searchsorted(g.Routine):
         return [None, None]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
-        (dtype, table), (other, values) = types
-        is_left = self.side == "left"
-        a, b = ("table[middle]", "values[k]") if is_left else ("values[k]", "table[middle]")
-        python = Template(_PYTHON).substitute(
-            side=self.side, is_past=("" if is_left else "not ") + f"_precedes({a}, {b})"
-        )
-        c = Template(_C).substitute(
-            variant=f"{self.side}_{dtype}_{other}",
-            type=C_TYPES[dtype],
-            other=C_TYPES[other],
-            is_past=("" if is_left else "!") + c_precedes(a, b, dtype, other),
-        )
-        return RoutineSource(python, c + C_PRECEDES, [*table, g.volume(values)])
+        (_, table), (_, values) = types
+        is_past = "entry < value or (value != value and entry == entry)"
+        if self.side == "right":
+            is_past = "entry <= value or value != value"
+        python = _PYTHON.format(side=self.side, is_past=is_past)
+        return RoutineSource(python, [*table, g.volume(values)])
 
 
-_PYTHON = """
+_PYTHON = '''
 @jit
-def _searchsorted_$side(n, count, table, values, places):
+def _searchsorted_{side}(n, count, table, values, places):
+    """By bisection, with NaN last."""
     for k in range(count):
         low, high = 0, n
         while low < high:
             middle = (low + high) // 2
-            if $is_past:
+            entry, value = table[middle], values[k]
+            if {is_past}:
                 low = middle + 1
             else:
                 high = middle
         places[k] = low
-
-@jit
-def _precedes(a, b):
-    return a < b or (b != b and a == a)
-"""
-
-
-_C = """
-static void sg_searchsorted_$variant(int64_t n, int64_t count, const $type *table,
-    const $other *values, int64_t *places)
-{
-    for (int64_t k = 0; k < count; k++) {
-        int64_t low = 0, high = n;
-        while (low < high) {
-            int64_t middle = low + (high - low)/2;
-            if ($is_past) low = middle + 1;
-            else high = middle;
-        }
-        places[k] = low;
-    }
-}
-"""
+'''

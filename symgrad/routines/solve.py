@@ -12,23 +12,18 @@ from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.fitting import Fit, is_unit
 from symgrad.graph.routine import Cotangents, Leading, RoutineSource
+from symgrad.routines.entries import entries, is_expandable, is_small, minors, without
 from symgrad.routines.lapack import Lapack, from_scipy
 from symgrad.routines.lu import eliminate, factorise
 from symgrad.routines.matrices import (
-    C_SWAP,
     converted,
-    entries,
     eye,
-    is_expandable,
-    is_small,
     matmul,
-    minors,
     negated,
     part,
     poison,
     square,
     transposed,
-    without,
 )
 from symgrad.routines.matrix_function import shown_solve
 
@@ -126,8 +121,8 @@ class Solve(g.Routine):
         return [transposed(_unrolled(transposed(a) if self.transpose else a, transposed(b), batch))]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
-        python, c = (_PYTHON_TRANSPOSED, _C_TRANSPOSED) if self.transpose else (_PYTHON, _C)
-        return RoutineSource(python, c + C_SWAP, [types[0][1][0], g.volume(types[3][1])])
+        python = _PYTHON_TRANSPOSED if self.transpose else _PYTHON
+        return RoutineSource(python, [types[0][1][0], g.volume(types[3][1])])
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         a, _, _, b = operands
@@ -197,45 +192,3 @@ def _solve_1(n, size, a, lu, pivots, b, x):
             for i in range(k):
                 x[row + i] -= lu[k*n + i]*x[row + k]
 '''
-
-
-_C = """
-/* Solves a x = b for each row of b. */
-static void sg_solve_0(int64_t n, int64_t size, const double *a, const double *lu,
-                       const int64_t *pivots, const double *b, double *x)
-{
-    (void)a;
-    for (int64_t i = 0; i < size; i++) x[i] = b[i];
-    for (int64_t row = 0; row < size; row += n) {
-        for (int64_t k = 0; k < n; k++) {
-            for (int64_t i = 0; i < k; i++) x[row + k] -= lu[k*n + i]*x[row + i];
-            x[row + k] /= lu[k*n + k];
-        }
-        for (int64_t k = n - 1; k >= 0; k--) {
-            for (int64_t i = k + 1; i < n; i++) x[row + k] -= lu[k*n + i]*x[row + i];
-        }
-        for (int64_t k = n - 1; k >= 0; k--) sg_swap(x + row, k, pivots[k] - 1);
-    }
-}
-"""
-
-
-_C_TRANSPOSED = """
-/* Solves transpose(a) x = b for each row of b. */
-static void sg_solve_1(int64_t n, int64_t size, const double *a, const double *lu,
-                       const int64_t *pivots, const double *b, double *x)
-{
-    (void)a;
-    for (int64_t i = 0; i < size; i++) x[i] = b[i];
-    for (int64_t row = 0; row < size; row += n) {
-        for (int64_t k = 0; k < n; k++) sg_swap(x + row, k, pivots[k] - 1);
-        for (int64_t k = 0; k < n; k++) {
-            for (int64_t i = k + 1; i < n; i++) x[row + i] -= lu[k*n + i]*x[row + k];
-        }
-        for (int64_t k = n - 1; k >= 0; k--) {
-            x[row + k] /= lu[k*n + k];
-            for (int64_t i = 0; i < k; i++) x[row + i] -= lu[k*n + i]*x[row + k];
-        }
-    }
-}
-"""

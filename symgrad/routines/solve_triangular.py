@@ -12,18 +12,9 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, Leading, RoutineSource
+from symgrad.routines.entries import Rows, entries, is_expandable, is_small
 from symgrad.routines.lapack import Lapack, from_scipy
-from symgrad.routines.matrices import (
-    Rows,
-    entries,
-    is_expandable,
-    is_small,
-    matmul,
-    negated,
-    part,
-    poison,
-    transposed,
-)
+from symgrad.routines.matrices import matmul, negated, part, poison, transposed
 from symgrad.routines.matrix_function import shown_solve
 
 
@@ -84,7 +75,7 @@ class SolveTriangular(g.Routine):
         (_, (n, _)), (_, sides) = types
         steps = (g.integer(1), n) if self.transpose else (n, g.integer(1))
         flags = [g.integer(int(own)) for own in (self.lower != self.transpose, self.unit_diagonal)]
-        return RoutineSource(_PYTHON, _C, [n, g.volume(sides), *steps, *flags])
+        return RoutineSource(_PYTHON, [n, g.volume(sides), *steps, *flags])
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         a, b = operands
@@ -124,25 +115,3 @@ def _solve_triangular(n, size, down, across, lower, unit, a, b, x):
                 rest -= a[i*down + j*across]*x[row + j]
             x[row + i] = rest/pivot
 '''
-
-_C = """
-/* Substitutes for each row of b. The matrix has a[i*down + j*across] in row i and column j. */
-static void sg_solve_triangular(int64_t n, int64_t size, int64_t down, int64_t across, bool lower,
-                                bool unit, const double *a, const double *b, double *x)
-{
-    for (int64_t row = 0; row < size; row += n) {
-        for (int64_t k = 0; k < n; k++) {
-            int64_t i = lower ? k : n - 1 - k;
-            double pivot = unit ? 1.0 : a[i*n + i], rest = b[row + i];
-            if (pivot == 0.0) {
-                for (int64_t j = 0; j < size; j++) x[j] = NAN;
-                return;
-            }
-            for (int64_t j = lower ? 0 : i + 1; j < (lower ? i : n); j++) {
-                rest -= a[i*down + j*across]*x[row + j];
-            }
-            x[row + i] = rest/pivot;
-        }
-    }
-}
-"""

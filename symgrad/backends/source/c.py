@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 
 from symgrad import graph as g
 from symgrad.backends.source.c_helpers import HELPERS
+from symgrad.backends.source.c_routines import TYPES, in_c
 from symgrad.backends.source.dialect import WORD, Binds, Dialect, Names, Snippet
 from symgrad.backends.source.formulas import Expressions
 from symgrad.backends.source.serial import LIBRARY, SerialLoops
 from symgrad.backends.source.statements import body_lines, careful_if
 from symgrad.graph import Node, Op
+from symgrad.graph.routine import RoutineSource
 from symgrad.lower.loops import Schedule
 from symgrad.rewrite.careful import Doubts
 
-TYPES = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
 
@@ -115,6 +116,14 @@ class C(Dialect):
         is_lowest = type(value) is int and value == -(2**63)
         return Snippet("INT64_MIN") if is_lowest else super().literal(value)
 
+    def routine(self, source: RoutineSource, dtypes: list[g.DType], operands: int) -> str | None:
+        if source.c or not source.python:
+            return source.c
+        try:
+            return in_c(self, source.python, dtypes, len(source.integers), operands)
+        except NotImplementedError:
+            return None
+
     def unsigned(self, factors: Sequence[str]) -> str:
         return "(uint64_t)" + "*".join(factors)
 
@@ -129,7 +138,8 @@ class C(Dialect):
 
     def loop(self, index: str, start: Snippet, stop: Snippet, step: Snippet) -> str:
         advance = f"{index}++" if step.text == "1" else f"{index} += {step}"
-        return f"for (int64_t {index} = {start}; {index} < {stop.within(Binds.SUM)}; {advance}) {{"
+        test = f"{index} {'>' if step.text == '-1' else '<'} {stop.within(Binds.SUM)}"
+        return f"for (int64_t {index} = {start}; {test}; {advance}) {{"
 
     def allocate(self, name: str, dtype: g.DType, shape: Sequence[Snippet]) -> list[str]:
         count = "*".join(f"(double){length.within(Binds.ATOM)}" for length in shape)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
+from symgrad.graph.routine import RoutineSource
 
 WORD = re.compile(r"\b[^\W\d]\w*")
 
@@ -143,6 +144,10 @@ class Dialect(ABC):
     def block(self, header: str, body: Sequence[str]) -> list[str]:
         closing = [self.words["close"]] if self.words["close"] else []
         return [header, *indented(body), *closing]
+
+    def routine(self, source: RoutineSource, dtypes: list[g.DType], operands: int) -> str | None:
+        """Its text for arrays of these dtypes, of which the first ones are only read."""
+        return source.python
 
     @abstractmethod
     def unsigned(self, factors: Sequence[str]) -> str:

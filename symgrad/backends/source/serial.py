@@ -31,7 +31,9 @@ class HelperCall(NamedTuple):
     #: What to call it in a message.
     title: str
     loops: tuple[Loop, ...]
+    #: The operands, the results and the work arrays; and how many the operands are.
     arrays: tuple[Place, ...]
+    operands: int
 
 
 class SerialLoops:
@@ -170,7 +172,7 @@ class SerialLoops:
                 copies.append(ir.Nest((), (Store(*places[k], ir.load(buffer, _ZERO)),)))
         exported = routine.exported([(b.dtype, core) for b, core in zip(call.operands, cores)])
         places += [(self._scratch(g.REAL, shape), _ZERO) for shape in exported.work]
-        self.calls[call] = HelperCall(exported, routine.title, _loops(point), tuple(places))
+        self.calls[call] = HelperCall(exported, routine.title, _loops(point), tuple(places), count)
         return [*copies, call]
 
 

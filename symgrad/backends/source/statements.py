@@ -235,8 +235,8 @@ class _Statements:
                 self._call(call, depth + 1)
             return
         exported = call.exported
-        source = exported.c if d.language == "C" else exported.python
-        if source is None:
+        dtypes = [buffer.dtype for buffer, _ in call.arrays]
+        if (source := d.routine(exported, dtypes, call.operands)) is None:
             raise d.refusal(call.title)
         name = d.add_helpers(source)
         f.prepare([*exported.integers, *(offset for _, offset in call.arrays)])
