@@ -8,6 +8,7 @@ from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, points, price_up_to
 from symgrad.graph.searching import Holding
+from symgrad.rewrite.deltas import equations, unmasked
 
 #: How many operations may be repeated to save storing an element and loading it again.
 _RECOMPUTE = 20
@@ -48,6 +49,38 @@ def inline_elementwise(roots: Sequence[Node]) -> list[Node]:
     return _inline(roots, lambda _, new: new.args[0].op is not Op.REDUCE)
 
 
+def inline_strided(roots: Sequence[Node]) -> list[Node]:
+    """Inline the arrays along a raveled axis that the roots read at `2*i` and `2*i + 1`.
+
+    A loop over that axis could share nothing with the loops over `i`.
+    """
+
+    def is_strided(at: Node) -> bool:
+        line = g.affine(at, *at.free) if at.plain and len(at.free) == 1 else None
+        return line is not None and (g.fixed(line[0]) or 0) > 1
+
+    def axes_read(order: Sequence[Node]) -> list[tuple[Node, Node, Node]]:
+        reads = [node for node in order if node.op is Op.READ and node.args[0].op is Op.BUILD]
+        return [(r.args[0], n, at) for r in reads for n, at in zip(r.args[0].shape, r.args[1:])]
+
+    own = g.walk([root.args[0] for root in roots if root.op is Op.BUILD], _has_index)
+    raveled = {n for _, n, at in axes_read(own) if is_strided(at) and (g.fixed(n) or 64) >= 64}
+    if not raveled:
+        return list(roots)
+    order, last = g.walk(roots), {at for _, _, at in axes_read(own) if is_strided(at)}
+    kept = _compared(order).union(*[node.args for node in order if node.dtype == g.TUPLE])
+    kept.update(
+        a for a, _, at in axes_read(order) if at.free and at.op is not Op.INDEX and at not in last
+    )
+    scattering = Holding(_has_equation, _has_index)
+    return _inline(
+        roots,
+        lambda old, new: (
+            old not in kept and not raveled.isdisjoint(old.shape) and not scattering(new.args[0])
+        ),
+    )
+
+
 def inline_cheap(roots: Sequence[Node]) -> list[Node]:
     """Inline arrays whose elements are each read once, and those that are cheap to repeat."""
     order = g.walk(roots)
@@ -84,6 +117,10 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
 
 def _has_index(node: Node) -> bool:
     return bool(node.free)
+
+
+def _has_equation(node: Node) -> bool:
+    return node.op is Op.REDUCE and bool(equations(unmasked(node.args[0])[0]))
 
 
 def _owners(order: Sequence[Node]) -> dict[Node, frozenset[Node]]:

@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
-from symgrad.program import sparse
+from symgrad.program.sparse import finding, patterns
 
 PICKS = sg.array("picks", "e", int)
 
@@ -84,6 +84,19 @@ def jacobian_of(name):
     )
 
 
+@pytest.fixture
+def entries(monkeypatch):
+    """The lengths of the loops behind the patterns that are found."""
+    sizes = []
+
+    def slots_of(places, *shape):
+        sizes.extend(array.size for array in places)
+        return patterns.slots_of(places, *shape)
+
+    monkeypatch.setattr(finding, "slots_of", slots_of)
+    return sizes
+
+
 def assert_matches(matrix, expected, tight=True):
     assert type(matrix) is scipy.sparse.csr_array
     matrix.check_format()
@@ -100,11 +113,10 @@ def test_jacobians_have_just_the_entries_that_they_need(name):
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in QUADRATIC])
-def test_loops_are_about_as_long_as_there_are_entries(name):
+def test_loops_are_about_as_long_as_there_are_entries(name, entries):
     jacobian = jacobian_of(name)
     count = jacobian(*values(200)).nnz
-    [pattern] = jacobian._sparse._found[0].patterns
-    assert sum(pattern.sizes) <= 4 * count
+    assert sum(entries) <= 4 * count
 
 
 @pytest.mark.parametrize(
@@ -117,12 +129,12 @@ def test_hessians_agree_with_differences_of_the_gradient(name):
     assert_matches(hessian, differences(f.grad("x"), *values(24)), tight=name != "trajectory")
 
 
-def test_a_stencil_is_copied_in_long_runs():
+def test_a_stencil_is_computed_in_the_order_of_its_non_zeros():
     jacobian = sg.trace(lambda u: u[2:, 1:-1] * u[1:-1, :-2] + u[:-2, 2:], u=("n", "m")).jacobian(
         sparse=True
     )
     jacobian(np.ones((20, 30)))
-    assert len(jacobian._sparse._found[0].patterns[0].runs) == 1
+    assert jacobian._sparse._found[0].filling.is_in_order
 
 
 def test_memory_follows_the_non_zeros():
@@ -191,9 +203,9 @@ def test_a_tuple_gives_the_blocks_of_a_hessian():
 
 
 def test_the_pattern_is_found_once_and_again_when_indices_change(monkeypatch):
-    found, original = [], sparse.Pattern.__init__
+    found, original = [], patterns.Pattern.__init__
     monkeypatch.setattr(
-        sparse.Pattern, "__init__", lambda *args: found.append(1) or original(*args)
+        patterns.Pattern, "__init__", lambda *args: found.append(1) or original(*args)
     )
     jacobian, (x, picks) = jacobian_of("gather"), values(6)
     for scale in (1, 2):
@@ -283,8 +295,8 @@ def test_check_looks_at_the_sparse_kernel(monkeypatch):
     )
     report = jacobian.bind(c=2).check()
     assert report.ok and report.proved
-    original = sparse.Pattern.matrix
-    monkeypatch.setattr(sparse.Pattern, "matrix", lambda *args: 2 * original(*args))
+    original = patterns.Pattern.matrix
+    monkeypatch.setattr(patterns.Pattern, "matrix", lambda *args: 2 * original(*args))
     assert not jacobian.check().ok
 
 

@@ -42,6 +42,13 @@ def runs_of(slots: np.ndarray, is_first: np.ndarray, sizes: Sequence[int]) -> np
     return (heads << _SLOT_BITS) + np.maximum(slots[edges[:-1]], 0)
 
 
+def runs_in_order(sizes: Sequence[int]) -> np.ndarray:
+    """The table for arrays whose entries are the non-zeros, one after another."""
+    ends = np.cumsum([0, *sizes])
+    edges = np.union1d(ends, np.arange(0, ends[-1], _LONGEST))
+    return (((np.diff(edges) << _ACTION_BITS) + _STORE) << _SLOT_BITS) + edges[:-1]
+
+
 def assembled(values: Sequence[Node], runs: Node, count: Node) -> Node:
     """The non-zeros, given the arrays of entries and their table of runs, which is trusted."""
     return g.call(Assemble(), [g.build([0, count], g.ZERO), runs, *values])[0]

@@ -25,6 +25,7 @@ from symgrad.functions.marks import unmarked
 from symgrad.graph import Node, Op, Program, Shape
 from symgrad.graph.cost import guess
 from symgrad.rewrite.deltas import masked
+from symgrad.rewrite.inline import inline_strided
 
 #: Entries of a target: `base[position]` at each of `axes(shape)`.
 Piece = tuple[Target, Shape, tuple[Node, ...]]
@@ -45,17 +46,18 @@ class Matrix(NamedTuple):
 class Plan(NamedTuple):
     #: The program's, then the points of each join, then the length and the runs of each matrix.
     inputs: tuple[Node, ...]
-    joins: tuple[Join, ...]
+    #: Each with the input for its points.
+    joins: dict[Join, Node]
     matrices: tuple[Matrix, ...]
     #: The program's checks that do not depend on data.
     checks: tuple[g.Check, ...]
 
 
-def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
+def plan(program: Program, targets: Sequence[Sequence[Piece]], structure: Structure) -> Plan:
     """The Jacobian of each output, outermost, in each target, with its pieces joined."""
     bases = list(dict.fromkeys(piece[0] for pieces in targets for piece in pieces))
     shapes = {base: tuple(map(g.extent, axes_of(base, program.outputs))) for base in bases}
-    structure, inputs = Structure(), list(program.inputs)
+    inputs = list(program.inputs)
     points: dict[Join, Node] = {}
 
     def size(word: str) -> Node:
@@ -89,12 +91,12 @@ def plan(program: Program, targets: Sequence[Sequence[Piece]]) -> Plan:
     for height, width, groups in blocks:
         places = tuple([_places(group, width) for group in groups])
         arrays = [_side_by_side(x[0].indices, [found.value for found in x]) for x in groups]
-        values = tuple([marker(array, bases) for array in arrays])
+        values = tuple([marker(array, bases) for array in inline_strided(arrays)])
         inputs.append(length := size("non-zeros"))
         runs = new_input([size("runs")])
         matrices.append(Matrix(height, width, places, values, runs, length))
     checks = tuple([check for check in program.checks if structure.is_structural(check.failed)])
-    return Plan(tuple(inputs), tuple(points), tuple(matrices), checks)
+    return Plan(tuple(inputs), points, tuple(matrices), checks)
 
 
 def _columns(pieces: Sequence[Piece]) -> tuple[dict[Target, list[Columns]], Node]:

@@ -14,13 +14,15 @@ _PASSING_ZEROS = {Op.ADD, *g.PRODUCT_OPS, Op.NAME, Op.STOP, Op.SELECT, Op.CHOOSE
 class Structure:
     """Answers about nodes, remembered, since the streams of a Jacobian share most of theirs.
 
-    No real number counts as structural: two kernels may round it differently.
+    No real number counts as structural: two kernels may round it differently. See `known`.
     """
 
-    def __init__(self, varying: Iterable[Node] = (), masks: Iterable[Node] = ()) -> None:
-        """In the step of a scan, `varying` inputs hold data and `masks` are upper bounds."""
+    def __init__(
+        self, varying: Iterable[Node] = (), masks: Iterable[Node] = (), known: Iterable[Node] = ()
+    ) -> None:
+        """Of the inputs, `varying` ones hold data, `masks` are upper bounds, and `known` exact."""
         self._has_data = Holding(_is_data, lambda node: node.dtype != g.REAL)
-        self._has_data.known |= dict.fromkeys(varying, True)
+        self._has_data.known |= dict.fromkeys(varying, True) | dict.fromkeys(known, False)
         self._bounds = {mask: (g.build(mask.shape, FALSE), mask) for mask in masks}
         self._scans: dict[Node, dict[int, Node]] = {}
         self._support: dict[Node, Node] = {}

@@ -5,12 +5,31 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgrad.backends.cpu.assembly import runs_of
+from symgrad.backends.cpu.assembly import runs_in_order, runs_of
+from symgrad.base import limits
+from symgrad.base.errors import OutOfMemoryError
 from symgrad.derive.sparse.entries import Join
+
+#: The bytes that one entry takes at most, while the pattern is found.
+_ENTRY_BYTES = 64
+
+
+def has_room(entries: int) -> bool:
+    return entries * _ENTRY_BYTES <= limits.memory()
+
+
+def refuse_too_many(entries: int) -> None:
+    if not has_room(entries):
+        raise OutOfMemoryError(
+            f"This sparse matrix does not fit in memory: it has about {entries:,} entries that "
+            "could be non-zero. If an index or a mask comes from real or Boolean data, bind that "
+            "data. If each step of a scan spreads the entries further, take fewer steps. For the "
+            "product of the matrix with a vector use vjp, jvp or hvp."
+        )
 
 
 def matches(join: Join, arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -53,29 +72,60 @@ def _equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.nd
     order = np.argsort(right, kind="stable")
     starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
     counts = stops - starts
+    refuse_too_many(int(counts.sum()))
     shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
     return np.repeat(np.arange(len(left)), counts), order[np.arange(len(shifts)) + shifts]
 
 
-class Pattern:
-    """Sorted rows and columns, and where among them each of a kernel's entries is added."""
+class Slots(NamedTuple):
+    """Where among the non-zeros each of a kernel's entries is added."""
 
-    def __init__(self, places: Sequence[np.ndarray], height: int, width: int) -> None:
-        """A place is `row * width + column`, or -1 for an entry that does not exist."""
-        keys = np.concatenate([np.empty(0, np.int64), *[array.ravel() for array in places]])
+    pattern: Pattern
+    runs: np.ndarray
+    #: Whether there is one array of entries, and it is the array of non-zeros.
+    is_in_order: bool
+
+
+def slots_of(places: Sequence[np.ndarray], height: int, width: int) -> Slots:
+    """A place is `row * width + column`, or -1 for an entry that does not exist."""
+    # Fresh memory costs more than the arithmetic here, so few large arrays are made.
+    flat, sizes = [array.ravel() for array in places], [array.size for array in places]
+    keys = flat[0] if len(flat) == 1 else np.concatenate([np.empty(0, np.int64), *flat])
+    is_sorted = bool(np.all(keys[:1] >= 0) and np.all(keys[1:] > keys[:-1]))
+    if is_sorted:
+        runs = runs_in_order(sizes)
+    else:
         order = np.argsort(keys, kind="stable")  # quick on the sorted runs that loops give
-        keys = keys[order]
-        is_new = np.diff(keys, prepend=-1) > 0
-        keys = keys[is_new]
+        ranked = keys[order]
+        is_new = ranked >= 0
+        is_new[1:] &= ranked[1:] != ranked[:-1]
+        keys = ranked[is_new]
+        ranked[:] = is_new
+        np.cumsum(ranked, out=ranked)
+        ranked -= 1
         slots, is_first = np.empty_like(order), np.empty_like(is_new)
-        slots[order], is_first[order] = np.cumsum(is_new) - 1, is_new
-        del order, is_new
-        self.sizes = [array.size for array in places]
-        self.runs = runs_of(slots, is_first, self.sizes)
+        slots[order], is_first[order] = ranked, is_new
+        del order, is_new, ranked
+        runs = runs_of(slots, is_first, sizes)
         del slots, is_first
-        self.count = len(keys)
-        starts = np.searchsorted(keys, np.arange(height + 1) * width)
-        self._template = _template(keys % max(width, 1), starts, (height, width))
+    starts = np.searchsorted(keys, np.arange(height + 1) * width)
+    columns: np.ndarray = np.empty(len(keys), _index_dtype(len(keys), height, width))
+    np.remainder(keys, max(width, 1), out=columns, casting="unsafe")
+    return Slots(Pattern(columns, starts, (height, width)), runs, is_sorted and len(flat) == 1)
+
+
+class Pattern:
+    """Sorted rows and columns, as SciPy's `indices` and `indptr`."""
+
+    def __init__(self, columns: np.ndarray, starts: np.ndarray, shape: tuple[int, int]) -> None:
+        self.count = len(columns)
+        self._template = _template(columns, starts, shape)
+
+    def flags(self) -> Any:
+        """The Boolean `csr_array`."""
+        result = copy.copy(self._template)
+        result.data = np.ones(self.count, bool)
+        return result
 
     def matrix(self, data: np.ndarray) -> Any:
         """The `csr_array`. Leading axes of `data` give copies of the pattern, one below another."""
@@ -103,11 +153,15 @@ class Pattern:
         )
 
 
+def _index_dtype(*lengths: int) -> type:
+    return np.int32 if max(lengths) < 2**31 else np.int64
+
+
 def _template(columns: np.ndarray, starts: np.ndarray, shape: tuple[int, int]) -> Any:
     from scipy.sparse import csr_array
 
-    kind = np.int32 if max(len(columns), *shape) < 2**31 else np.int64
+    kind = _index_dtype(len(columns), *shape)
     nothing = np.broadcast_to(0.0, len(columns))
-    matrix = csr_array((nothing, columns.astype(kind), starts.astype(kind)), shape=shape)
+    matrix = csr_array((nothing, np.asarray(columns, kind), np.asarray(starts, kind)), shape=shape)
     matrix.has_canonical_format = True
     return matrix
