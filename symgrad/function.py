@@ -438,21 +438,22 @@ def custom(
     vjp: Callable[..., Any] | None = None,
     jacobian: Callable[..., Any] | None = None,
     finite_difference: bool = False,
+    jvp: Callable[..., Any] | None = None,
 ) -> Function:
     """A Function that calls your own code, with shapes in NumPy's gufunc notation.
 
     Give its derivative in one way. `vjp(*inputs, *cotangents)` returns one array for each input,
-    and `jacobian(*inputs)` one of shape `output.shape + input.shape`. If that is itself a Function,
-    there are higher derivatives too. Code that Numba has jitted runs without the interpreter.
+    and `jacobian(*inputs)` one of shape `output.shape + input.shape`. `jvp(*inputs, *tangents)`
+    returns one for each output, and may stand beside `vjp`. If the rule is itself a Function, there
+    are higher derivatives too. Code that Numba has jitted runs without the interpreter.
 
     >>> box = custom("(n)->()", lambda x: x @ x, vjp=lambda x, cotangent: 2 * x * cotangent)
     >>> trace(lambda x: 10 * box(x[1:]), x="n").grad()([1, 2, 3])
     array([ 0., 40., 60.])
     """
-    vjp_rule, jacobian_rule = (
-        r._definition if isinstance(r, Function) else r for r in (vjp, jacobian)
-    )
-    return Function(define_box(signature, forward, vjp_rule, jacobian_rule, finite_difference))
+    rules = [vjp, jacobian, finite_difference, jvp]
+    given = [rule._definition if isinstance(rule, Function) else rule for rule in rules]
+    return Function(define_box(signature, forward, *given))
 
 
 @in_default_mode

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from symgrad import graph as g
@@ -26,6 +26,21 @@ def mapped(
     mapping = {row: arg for row, arg in zip(rows, args) if row and arg and row is not arg}
     wide = iter(g.batch([node for node in inner if node], mapping, shape[0]))
     return [node and next(wide) for node in inner]
+
+
+def with_tangents(
+    site: g.Site, args: Sequence[Node], given: Mapping[int, Node]
+) -> tuple[list[Node], dict[int, Node]]:
+    """The results of a call, and by position their tangents, given those of some arguments."""
+    shape, operands = tuple(args[: site.rank]), args[site.rank :]
+
+    def rule(both: Sequence[Any]) -> Maybe:
+        return site.routine.pushforward(both[: len(operands)], both[len(operands) :])
+
+    tangents = [given.get(k) for k in range(site.rank, len(args))]
+    found = mapped(rule, [*operands, *tangents], site.leading * 2, shape)
+    results = g.call(site.routine, operands, shape, site.leading)
+    return results, {k: tangent for k, tangent in enumerate(found) if tangent}
 
 
 def through_call(

@@ -2,7 +2,8 @@
 
 A pullback is linear in its cotangents, so its own pullback with respect to them is the transposed
 map. That needs no second set of rules, and the conventions at kinks agree by construction. Only a
-scan has a rule of its own: it carries its tangents along, and so stores nothing.
+scan has a rule of its own: it carries its tangents along, and so stores nothing. A black box may
+have the user's.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from symgrad import graph as g
+from symgrad.derive import calls
 from symgrad.derive.reverse import pullback
 from symgrad.derive.reverse_scan import active_inputs
 from symgrad.derive.sweep import active_nodes
@@ -30,9 +32,13 @@ def transposed(
 
 
 def active_scans(outputs: Sequence[Node], wrt: Sequence[Target]) -> list[Node]:
-    """The scans that can carry tangents. A name inside one is no value that could be carried."""
+    """The scans that can carry tangents, and the calls that have a rule for them.
+
+    A name inside a scan is no value that could be carried.
+    """
     order = g.walk(outputs)
-    scans = [node for node in order if node.op is Op.SCAN]
+    opaque = [node for node in order if node.dtype == g.TUPLE]
+    scans = [node for node in opaque if node.op is Op.SCAN or node.site.routine.has_pushforward]
     if not scans or any(isinstance(target, str) for target in wrt):
         return []
     return list(filter(active_nodes(order, wrt).__contains__, scans))
@@ -58,10 +64,12 @@ def pushforward(
         return values[: len(nodes)], dict(zip(found, values[len(nodes) :]))
 
     for scan in scans:
-        (length, *operands), given = with_tangents(scan.args)
-        values, found = _with_tangents(
-            scan.step, length, operands, {k - 1: tangent for k, tangent in given.items()}
-        )
+        args, given = with_tangents(scan.args)
+        if scan.op is Op.CALL:
+            values, found = calls.with_tangents(scan.site, args, given)
+        else:
+            given = {k - 1: tangent for k, tangent in given.items()}
+            values, found = _with_tangents(scan.step, args[0], args[1:], given)
         own = [stand_ins[result] for result in g.results(scan)]
         joined.update(zip(own, values))
         sources |= {own[k]: tangent for k, tangent in found.items()}

@@ -116,7 +116,9 @@ def work(roots: Sequence[Node]) -> int:
                 node.step.outputs
             )
         elif node.op is Op.CALL:
+            calls = math.prod(map(guess, node.args[: node.site.rank]))
             total += 10 * sum(elements(arg) for arg in node.args)
+            total += calls * node.site.routine.overhead
         elif node.dtype == REAL and node.op not in (Op.CONST, Op.INPUT, Op.DATA, Op.READ, Op.BUILD):
             total += points(node.free) if node.op not in (Op.SELECT, Op.CHOOSE) else 1
     return total

@@ -82,8 +82,22 @@ class Routine(ABC):
     ) -> Cotangents:
         """The cotangent of each wanted operand, without batch axes.
 
-        Forward mode is the pullback of this graph with respect to the cotangents.
+        Forward mode is the pullback of this graph with respect to the cotangents, unless the
+        routine `has_pushforward`.
         """
+
+    @property
+    def has_pushforward(self) -> bool:
+        return False
+
+    def pushforward(self, operands: Sequence[Node], tangents: Cotangents) -> Sequence[Node]:
+        """The tangent of each result, without batch axes."""
+        raise NotImplementedError
+
+    @property
+    def overhead(self) -> int:
+        """What each call costs besides its operands, in multiplications."""
+        return 0
 
     def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
         """Formulas for a kernel to compute instead, if it is small. They are not differentiated.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from symgrad import graph as g
@@ -24,19 +25,25 @@ from symgrad.program.inlining import inlined
 from symgrad.program.inputs import usable_name
 from symgrad.program.matching import short_text
 from symgrad.rewrite.requirements import program_of
-from symgrad.routines.blackbox import Backward, Forward, Jacobian
+from symgrad.routines.blackbox import Backward, Forward, Jacobian, Tangent
 from symgrad.routines.blackbox.callback import Box, BoxCaller
 from symgrad.routines.blackbox.signature import parse_signature
 
 
-def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: Any) -> Definition:
-    """`vjp` or `jacobian` is a `Definition` where the user gave a Function."""
+def define_box(
+    text: Any, forward: Any, vjp: Any, jacobian: Any, differences: Any, jvp: Any
+) -> Definition:
+    """A rule is a `Definition` where the user gave a Function."""
     signature = parse_signature(text)
     rules = {"vjp": vjp, "jacobian": jacobian, "finite_difference": differences or None}
     given = [rule for rule, value in rules.items() if value is not None]
-    if len(given) > 1:
-        raise InputError(f"sg.custom takes one derivative, but was given {' and '.join(given)}.")
     rule = given[0] if given else None
+    given += ["jvp"] * (jvp is not None and rule != "vjp")
+    if len(given) > 1:
+        raise InputError(
+            f"sg.custom takes one derivative, but was given {' and '.join(given)}. "
+            "Only vjp and jvp go together."
+        )
     derivative = None if differences else vjp if rule == "vjp" else jacobian
 
     count, shapes = len(signature.inputs), signature.input_shapes()
@@ -47,15 +54,14 @@ def define_box(text: Any, forward: Any, vjp: Any, jacobian: Any, differences: An
         names.append(unused_name(declared[k] if k < len(declared) else f"arg{k}", used))
         used.add(names[-1])
     name = usable_name(getattr(forward, "__name__", None)) or "box"
-    box = Box(name, signature, tuple(names), forward, rule, derivative)
+    box = Box(name, signature, tuple(names), forward, rule)
     if derivative is not None:
         routine = Backward(box) if rule == "vjp" else Jacobian(box)
         meaning = "the inputs" + ", then one cotangent for each output" * (rule == "vjp")
-        if isinstance(derivative, Definition):
-            program = _program(routine, derivative, meaning)
-            box = Box(name, signature, box.names, forward, rule, program)
-        else:
-            _parameter_names(str(rule), derivative, len(routine.operand_shapes()), meaning)
+        box = replace(box, derivative=_rule(routine, str(rule), derivative, meaning))
+    if jvp is not None:
+        meaning = "the inputs, then one tangent for each input"
+        box = replace(box, jvp=_rule(Tangent(box), "jvp", jvp, meaning))
 
     inputs = _variables(shapes)
     outputs = tuple(g.call(Forward(box), inputs))
@@ -92,12 +98,12 @@ def _parameter_names(role: str, code: Callable[..., Any], count: int, meaning: s
     return [name for name, value in bound.arguments.items() if isinstance(value, int)]
 
 
-def _program(routine: BoxCaller, given: Definition, meaning: str) -> Program:
-    """A derivative that is a Function, in the sizes of the signature."""
-    shapes, role = (
-        routine.operand_shapes(),
-        f"The {routine.box.rule} of the {routine.noun}",
-    )
+def _rule(routine: BoxCaller, name: str, given: Any, meaning: str) -> Any:
+    """The callable, if it fits; or a Function's program, in the sizes of the signature."""
+    shapes, role = routine.operand_shapes(), f"The {name} of the {routine.noun}"
+    if not isinstance(given, Definition):
+        _parameter_names(name, given, len(shapes), meaning)
+        return given
     slots = given.arguments.passed
     if len(slots) != len(shapes):
         raise InputError(

@@ -1,7 +1,7 @@
 """A derivative taken again, of its loops just as they were written: the one to read.
 
-What a kernel computes has loops that are joined, that undo their writes, or that are continued to
-their limits. None of that can be told from the graph afterwards.
+What a kernel computes has loops that are joined, cut into blocks, continued to their limits, or
+that undo their writes. None of that can be told from the graph afterwards.
 """
 
 from __future__ import annotations
@@ -10,10 +10,9 @@ import dataclasses
 
 from symgrad import graph as g
 from symgrad.compile import FORMULA_PASSES, run_passes
+from symgrad.derive.checkpoints import block_length
 from symgrad.derive.convergence import with_limits
-from symgrad.functions.table import apply
 from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
 from symgrad.program import derivatives
 from symgrad.program.binding import batch_slots
 from symgrad.program.definition import Definition, Origin, Piece, Target
@@ -21,6 +20,7 @@ from symgrad.program.packing import pack_slots, packed_of
 from symgrad.rewrite.changes import changed_carries
 from symgrad.rewrite.nesting import join_nested_loops
 
+_WHOLE = "~whole"
 _PASSES = [own for own in FORMULA_PASSES if own.run not in (with_limits, join_nested_loops)]
 
 
@@ -49,13 +49,18 @@ def by_steps(definition: Definition) -> Definition:
         again = batch_slots(parent, [k for k, (new, old) in pairs if new is not old])
     else:
         again = pack_slots(parent, *packed_of(definition, parent))
-    return dataclasses.replace(again, arguments=definition.arguments)
+    program, original = (
+        own.with_roots(g.transform(own.roots, _unnamed)) for own in (again.program, again.original)
+    )
+    return dataclasses.replace(
+        again, program=program, original=original, arguments=definition.arguments
+    )
 
 
 def _to_derive(definition: Definition) -> Definition:
     own = by_steps(definition)
     outputs = own.program.outputs if own.origin else run_passes(_PASSES, own.original.outputs)
-    outputs = tuple(g.transform(outputs, _written_whole))
+    outputs = tuple(g.transform(outputs, _kept_whole))
     if outputs == definition.program.outputs:
         return definition
     return dataclasses.replace(own, program=dataclasses.replace(own.program, outputs=outputs))
@@ -77,12 +82,18 @@ def _of(origin: Origin, parent: Definition) -> Origin:
     return origin._replace(parent=parent, wrt=wrt, via=tuple(map(own, origin.via)))
 
 
-def _written_whole(node: Node) -> Node:
-    """A scan that does not show where it changes its carries, so its derivative keeps them all."""
-    if node.op is not Op.SCAN:
+def _kept_whole(node: Node) -> Node:
+    """A scan whose derivative keeps every carry of every step, as it does for one with names."""
+    if node.op is not Op.SCAN or node.step.control.size:
         return node
-    step, outputs = node.step, list(node.step.outputs)
-    for k, places in changed_carries(step.inputs[: step.carries], outputs).items():
-        if places and outputs[k].dtype == g.REAL:
-            outputs[k] = mapped(lambda x: apply("rounded", x), outputs[k])
-    return g.intern(Op.SCAN, node.args, dataclasses.replace(step, outputs=tuple(outputs)), g.TUPLE)
+    step, count = node.step, node.step.carries
+    is_changed = any(changed_carries(step.inputs[:count], step.outputs).values())
+    if not (is_changed or step.control.exits or block_length(node)):
+        return node
+    named = [g.name(new, _WHOLE) if new.dtype == g.REAL else new for new in step.outputs[:count]]
+    step = dataclasses.replace(step, outputs=(*named, *step.outputs[count:]))
+    return g.intern(Op.SCAN, node.args, step, g.TUPLE)
+
+
+def _unnamed(node: Node) -> Node:
+    return node.args[0] if node.op is Op.NAME and node.label == _WHOLE else node

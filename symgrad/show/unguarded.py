@@ -16,7 +16,7 @@ from symgrad.rewrite.simplify import LIMITS
 from symgrad.show.precise import FLAT
 from symgrad.show.shifts import without_shifts
 
-_MARKS = ("derived", "order", "rounded", *LIMITS)
+_MARKS = ("derived", "order", *LIMITS)
 _KINKED = FLAT | {Op.SELECT, Op.CHOOSE, "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
 #: Finite wherever their arguments are.
 _TOTAL = {Op.CONST, Op.INPUT, Op.INDEX, Op.SIZE, Op.DATA, Op.READ, Op.BUILD, Op.REDUCE, "exp"}

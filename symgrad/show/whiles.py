@@ -11,8 +11,10 @@ import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
+from symgrad.show.ranges import extents_in
 
 #: The length of a recurrence that goes on for ever.
 ENDLESS = g.size("~")
@@ -87,6 +89,11 @@ def _over_steps_taken(loop: g.OpenScan, counts: dict[Node, Node] | None) -> list
         known = [own for own, value in counts.items() if value is count]
         bound = known[0] if known else g.size(f"~N{len(counts)}")
         counts[bound], count = count, bound
+    elif any(size in g.walk([n]) and n is not size for n in extents_in(loop.outputs)):
+        raise UnsupportedError(
+            "This formula calls a derivative of nested loops that are too large to store, which "
+            "cannot be shown. Show the Function that was called instead."
+        )
     given = dict(loop.carries) | {slot: _row(rows, g.integer(0)) for slot, rows in loop.xs}
     outputs = g.replace(_up_to(loop.outputs, size, count), given | {size: bound})
     ys = outputs[len(loop.carries) :]

@@ -32,12 +32,20 @@ def blocks(x, y, c):
     return of_x, of_y, np.array([0.0, np.sum(np.sin(y))])
 
 
+def tangent(x, y, c, dx, dy, dc):
+    first = 2 * np.sum(x * dx) * np.sum(y) + np.sum(x**2) * np.sum(dy)
+    return np.array([first, dc * np.sum(np.sin(y)) + c * np.sum(np.cos(y) * dy)])
+
+
 TRANSPARENT = sg.trace(forward, **DECLARED)
 RULES = {
     "vjp": {"vjp": backward},
     "jacobian": {"jacobian": blocks},
     "differences": {"finite_difference": True},
     "vjp-function": {"vjp": sg.trace(backward, **DECLARED, ct=2)},
+    "jvp": {"jvp": tangent},
+    "both": {"vjp": backward, "jvp": tangent},
+    "jvp-function": {"jvp": sg.trace(tangent, **DECLARED, dx="n", dy="m")},
     "jacobian-function": {"jacobian": sg.trace(blocks, **DECLARED)},
 }
 every_rule = pytest.mark.parametrize("rule", RULES)

@@ -54,7 +54,7 @@ def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
     with tally.meter.running():
         for k, job in enumerate(jobs):
             is_value = k == 0 < len(jobs) - 1
-            is_repeat = k > 1 and _wrt(job[0]) == _wrt(jobs[k - 1][0])
+            is_repeat = k > 1 and _subject(job[0]) == _subject(jobs[k - 1][0])
             # A slow box must leave time for the later kernels.
             kept = tally.meter.left * (0.9 if is_value else 0.2) * (k < len(jobs) - 1)
             before, tally.meter.left = tally.entries, tally.meter.left - kept
@@ -84,8 +84,9 @@ def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any)
     return check(twin, functools.partial(sparse.densely, twin), against, at)
 
 
-def _wrt(definition: Definition) -> Any:
-    return definition.origin and definition.origin.wrt
+def _subject(definition: Definition) -> Any:
+    """What a derivative is by, and whether it is from a rule for forward mode."""
+    return definition.origin and (definition.origin.wrt, definition.origin.method == "jvp")
 
 
 def _is_derivative(definition: Definition) -> bool:
@@ -105,7 +106,10 @@ def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definit
     # A Jacobian hands a vjp only zeros and ones, which would let it forget its cotangent.
     routines = [node.site.routine for node in g.walk_steps(outputs) if node.op is Op.CALL]
     has_vjp = any(own.has_users_vjp for own in routines)
-    methods = dict.fromkeys([method, *["vjp"] * has_vjp])
+    has_jvp = any(own.has_pushforward for own in routines)
+    # Where there are two rules, a Jacobian may take either.
+    methods = dict.fromkeys([*[method] * (not has_jvp or not has_vjp), *["vjp"] * has_vjp])
+    methods |= dict.fromkeys(["jvp"] * has_jvp)
 
     def derived(wrt: str | None) -> list[Definition]:
         try:

@@ -24,16 +24,25 @@ class Forward(Evaluation):
     def has_users_vjp(self) -> bool:
         return self.box.rule == "vjp"
 
+    @property
+    def has_pushforward(self) -> bool:
+        return self.box.jvp is not None
+
+    def pushforward(self, operands: Sequence[Node], tangents: Cotangents) -> Sequence[Node]:
+        return _derivative(Tangent(self.box), [*operands, *_or_zeros(tangents, operands)])
+
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
     ) -> Cotangents:
         box = self.box
         if self.probing:
             raise self._refuse()
+        if box.rule is None and self.has_pushforward:
+            return _transposed(Tangent(box), operands, operands, cotangents, wanted)
         if box.rule is None:
             raise UnsupportedError(
                 f"The {self.noun} has no derivative. "
-                "Give sg.custom one of vjp=, jacobian= and finite_difference=True."
+                "Give sg.custom one of vjp=, jvp=, jacobian= and finite_difference=True."
             )
         if box.rule == "finite_difference":
             return [
@@ -41,8 +50,7 @@ class Forward(Evaluation):
                 for k, want in enumerate(wanted)
             ]
         if box.rule == "vjp":
-            given = [ct or g.build(out.shape, g.ZERO) for ct, out in zip(cotangents, results)]
-            return _derivative(Backward(box), [*operands, *given])
+            return _derivative(Backward(box), [*operands, *_or_zeros(cotangents, results)])
         blocks = _derivative(Jacobian(box), operands)
         return [
             _sum_of(
@@ -75,21 +83,51 @@ class Backward(BoxCaller):
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
     ) -> Cotangents:
-        """Forward mode. The vjp is linear in its cotangent, so unit vectors give its rows."""
+        """Forward mode."""
         count = len(self.box.names)
         if any(wanted[:count]):
             raise self._refuse()
-        found: list[Node | None] = [None] * len(operands)
-        for k in range(count, len(operands)):
-            shape = operands[k].shape
-            rank, at = len(shape), g.axes(shape * 2)
-            same = g.all_of(map(g.equal, at[:rank], at[rank:]))
-            given = [*operands[:count], *[g.build(ct.shape, g.ZERO) for ct in operands[count:]]]
-            given[k] = g.build(shape * 2, g.to_real(same))
-            leading = [tuple(range(rank)) if j == k else () for j in range(len(operands))]
-            rows = g.call(self, given, shape, leading)
-            found[k] = _sum_of([_apply(J, ct) for J, ct in zip(rows, cotangents) if ct])
-        return found
+        inputs, like, box = operands[:count], operands[count:], Forward(self.box)
+        if box.has_pushforward:
+            return [*[None] * count, *box.pushforward(inputs, cotangents)]
+        return [*[None] * count, *_transposed(self, inputs, like, cotangents, [True] * len(like))]
+
+
+class Tangent(BoxCaller):
+    """The user's jvp: the inputs and their tangents give the tangents of the outputs."""
+
+    tags = ("box.jvp",)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}_jvp"
+
+    @property
+    def function(self) -> Any:
+        return self.box.jvp
+
+    @property
+    def nesting(self) -> tuple[int, ...]:
+        return (len(self.box.signature.outputs),)
+
+    def describe(self, k: int | None) -> str:
+        which = "" if k is None or self.nesting == (1,) else f" for result {k}"
+        return f"What the jvp of the {self.noun} returns{which}"
+
+    def operand_shapes(self) -> list[Shape]:
+        return super().operand_shapes() * 2
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return Forward(self.box).result_types(shapes[: len(self.box.names)])
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Cotangents, wanted: Any
+    ) -> Cotangents:
+        count = len(self.box.names)
+        if any(wanted[:count]):
+            raise self._refuse()
+        found = Forward(self.box).pullback(operands[:count], results, cotangents, wanted[count:])
+        return [*[None] * count, *found]
 
 
 class Jacobian(BoxCaller):
@@ -114,8 +152,33 @@ class Jacobian(BoxCaller):
         return [(g.REAL, out + shape) for out in outputs for shape in shapes]
 
 
+def _or_zeros(given: Cotangents, like: Sequence[Node]) -> list[Node]:
+    return [own or g.build(array.shape, g.ZERO) for own, array in zip(given, like)]
+
+
+def _transposed(
+    rule: BoxCaller,
+    inputs: Sequence[Node],
+    like: Sequence[Node],
+    weights: Cotangents,
+    wanted: Sequence[bool],
+) -> Cotangents:
+    """The other mode, from a rule that is linear in arrays `like` these: a call for each entry."""
+
+    def part(k: int) -> Node:
+        shape, given = like[k].shape, _or_zeros([None] * len(like), like)
+        at, axes = [g.placeholder(g.INT, ()) for _ in shape], g.axes(shape)
+        given[k] = g.build(shape, g.to_real(g.all_of(map(g.equal, at, axes))))
+        rows = _derivative(rule, [*inputs, *given])
+        for place, length in reversed(list(zip(at, shape))):
+            rows = g.batch(rows, {place: g.tabulate([length], lambda i: i)}, length)
+        return _sum_of([_apply(J, own) for J, own in zip(rows, weights) if own])
+
+    return [part(k) if want else None for k, want in enumerate(wanted)]
+
+
 def _derivative(routine: BoxCaller, operands: Sequence[Node]) -> list[Node]:
-    program = routine.box.derivative
+    program = routine.function
     if not isinstance(program, g.Program):
         return g.call(routine, operands)
     sizes = routine.box.signature.sizes([a.shape for a in operands])

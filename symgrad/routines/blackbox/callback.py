@@ -30,15 +30,17 @@ class Box:
     #: What messages call the inputs.
     names: tuple[str, ...]
     forward: Callable[..., Any]
-    #: "vjp", "jacobian", "finite_difference", or None if it has no derivative.
+    #: "vjp", "jacobian", "finite_difference", or None if it has none of those.
     rule: str | None = None
     #: A callable, or a `Program` with the same arguments and results.
     derivative: Any = None
+    #: Likewise, for forward mode.
+    jvp: Any = None
 
     def _identity(self) -> tuple[Any, ...]:
         # Not the callables' own equality: they may have none, or one that ignores their state.
-        derivative = id(self.derivative) if callable(self.derivative) else self.derivative
-        return self.name, self.signature, self.names, id(self.forward), self.rule, derivative
+        rules = [id(own) if callable(own) else own for own in (self.derivative, self.jvp)]
+        return self.name, self.signature, self.names, id(self.forward), self.rule, *rules
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Box) and self._identity() == other._identity()
@@ -68,7 +70,12 @@ class BoxCaller(g.Routine):
 
     @property
     def users_code(self) -> Sequence[Any]:
-        return self.box.forward, self.box.derivative
+        return self.box.forward, self.box.derivative, self.box.jvp
+
+    @property
+    def overhead(self) -> int:
+        # Only a box with a jvp is called less often in one mode than in the other.
+        return 0 if self.box.jvp is None else 10_000
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -151,7 +158,7 @@ class BoxCaller(g.Routine):
     def _refuse(self) -> UnsupportedError:
         return UnsupportedError(
             f"The {self.noun} has no second derivative. "
-            "Give sg.custom a vjp= or a jacobian= that is itself a Function."
+            "Give sg.custom a vjp= or a jacobian= that is itself a Function, and likewise any jvp=."
         )
 
 
