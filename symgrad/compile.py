@@ -191,7 +191,7 @@ def _kernel(
     with assuming(dict(sizes)):
         code, links = loading.load(machine_code, request, from_disk=not _is_printing())
     careful = functools.partial(_kernel, bare, precision, sizes, care + 1)
-    return Kernel(code, links, tables, precision, bare.checks, careful)
+    return Kernel(code, links, tables, precision, bare, careful)
 
 
 def evaluate(constant: Node) -> Any:
@@ -210,12 +210,16 @@ def run_passes(passes: Sequence[Pass], roots: Sequence[Node]) -> list[Node]:
 def _observe(name: str, roots: Sequence[Node], level: Level = Level.PROGRAM) -> None:
     if _is_printing():
         _print(name, g.listing(roots))
-    if os.environ.get("SYMGRAD_VERIFY_PASSES") == "1":
+    if is_verifying():
         try:
             g.verify(roots, level)
         except AssertionError as error:
             error.add_note(f"It was found after the pass {name!r}.")
             raise
+
+
+def is_verifying() -> bool:
+    return os.environ.get("SYMGRAD_VERIFY_PASSES") == "1"
 
 
 def _is_printing() -> bool:

@@ -4,6 +4,7 @@ from symgrad.graph.arrays import (
     NUMPY_DTYPES,
     Table,
     array_over,
+    as_partial,
     as_shape,
     axes,
     build,

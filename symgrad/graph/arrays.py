@@ -113,6 +113,13 @@ def build(shape: Iterable[Node | int], body: Node) -> Node:
     return intern(Op.BUILD, (body, *lengths), None, body.dtype, lengths, binds=own)
 
 
+def as_partial(array: Node) -> Node:
+    """The same array, marked as a step of a contraction. A pass is free to drop the mark."""
+    if array.op is not Op.BUILD:
+        return array
+    return intern(Op.BUILD, array.args, True, array.dtype, array.shape, binds=axes(array.shape))
+
+
 def tabulate(shape: Iterable[Node | int], element: Callable[..., Node]) -> Node:
     """`build`, with the body given as a function of the indices."""
     lengths = as_shape(shape)
@@ -284,7 +291,12 @@ def is_zeros(array: Node) -> bool:
     return body is FALSE or is_value(body, 0)
 
 
+def _rebuilt(node: Node, args: Sequence[Node]) -> Node:
+    array = build(args[1:], args[0])
+    return as_partial(array) if node.is_partial and array.args[:1] == (args[0],) else array
+
+
 Op.INPUT.rebuild = lambda node, args: variable(node.identity, node.dtype, args)
-Op.BUILD.rebuild = lambda _, args: build(args[1:], args[0])
+Op.BUILD.rebuild = _rebuilt
 Op.READ.rebuild = lambda _, args: read(args[0], args[1:])
 Op.REDUCE.rebuild = lambda node, args: reduce(node.kind, args[1:], args[0])

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from symgrad.graph.integers import terms
-from symgrad.graph.node import Node, walk
-from symgrad.graph.opaque import step_count
+from symgrad.graph.integers import integer, terms
+from symgrad.graph.node import Node, by_key, walk
+from symgrad.graph.opaque import is_dynamic_size, sizes_in, step_count
 from symgrad.graph.ops import REAL, Op
 
 #: What a named size is taken to be, for want of anything better.
@@ -32,6 +34,11 @@ def assuming(sizes: Mapping[Node, int]) -> Iterator[None]:
 def assumed() -> tuple[tuple[Node, int], ...]:
     """What `assuming` has set. It belongs in the key of anything that is made from guesses."""
     return tuple(sorted(_assumed.get().items(), key=lambda pair: pair[0].named_size))
+
+
+def is_assumed(length: Node) -> bool:
+    """Whether a guess at this length is about right."""
+    return all(size in _assumed.get() for size in sizes_in([length]))
 
 
 def guess(length: Node, sizes: dict[Node, int] | None = None) -> int:
@@ -68,6 +75,8 @@ _ONE_STEP |= {
 _ONE_STEP |= {"floor", "ceil", "trunc", "rint", Op.TO_INT, "to_float32"}
 _SLOW = {Op.POWI: 2, Op.DIV: 8, "sqrt": 8, Op.FLOORDIV: 30, "extern": 400, "fmod": 100, "pow": 60}
 _MOST_FREE_NODES = 128
+#: The price of calling a routine, and of each element of its operands.
+_CALL, _PER_OPERAND = 500, 10
 
 
 def price(node: Node) -> int:
@@ -122,3 +131,64 @@ def work(roots: Sequence[Node]) -> int:
         elif node.dtype == REAL and node.op not in (Op.CONST, Op.INPUT, Op.DATA, Op.READ, Op.BUILD):
             total += points(node.free) if node.op not in (Op.SELECT, Op.CHOOSE) else 1
     return total
+
+
+class Workload:
+    """About how many operations some roots take, at any sizes. It never falls as a size grows."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        #: The operations that run inside loops of these lengths.
+        self._nests: collections.Counter[tuple[Node, ...]] = collections.Counter()
+        #: The sizes that are the whole length of some axis.
+        self.axes: set[Node] = set()
+        self.nodes = 0
+        self._add(roots, ())
+
+    def _add(self, roots: Sequence[Node], outer: tuple[Node, ...]) -> None:
+        inside: collections.Counter[frozenset[Node]] = collections.Counter()
+        for node in walk(roots):
+            self.nodes += 1
+            if node.op is Op.SCAN:
+                is_counted = not node.step.control.exits
+                length = step_count(node) if is_counted else integer(TYPICAL_SIZE)
+                self._add(node.step.outputs, (*outer, length))
+            elif node.op is Op.CALL:
+                batch = node.args[: node.site.rank]
+                self._nests[*outer, *batch] += _CALL
+                for operand, leading in zip(node.args[len(batch) :], node.site.leading):
+                    self._nests[*outer, *batch, *operand.shape[len(leading) :]] += _PER_OPERAND
+            elif not node.plain:
+                inside[node.free] += price(node)
+            self.axes.update(node.shape)
+        for indices, count in inside.items():
+            self._nests[*outer, *[i.args[0] for i in sorted(indices, key=by_key)]] += count
+
+    def sizes(self, depth: int = 1, longer_than: int = 0) -> list[Node]:
+        """The sizes in nests of that many loops, not counting fixed ones up to a length."""
+        nests = [
+            [n for n in lengths if n.op is not Op.CONST or n.literal > longer_than]
+            for lengths in self._nests
+        ]
+        found = sizes_in([n for lengths in nests if len(lengths) >= depth for n in lengths])
+        return [size for size in found if not is_dynamic_size(size)]
+
+    def at(self, sizes: Mapping[Node, int]) -> int:
+        longest = functools.cache(lambda length: _at_most(length, sizes))
+        return sum(n * math.prod(map(longest, lengths)) for lengths, n in self._nests.items())
+
+    def written_out(self, sizes: Mapping[Node, int]) -> int:
+        """The operations, counting each once for all the loops but those of these lengths."""
+        nests = self._nests.items()
+        return sum(n * math.prod([sizes.get(k, 1) for k in lengths]) for lengths, n in nests)
+
+
+def _at_most(length: Node, sizes: Mapping[Node, int]) -> int:
+    if length.op in (Op.POS, Op.GROUP, Op.FLOORDIV):
+        divisor = length.args[-1].literal if length.args[-1].op is Op.CONST else 1
+        return _at_most(length.args[0], sizes) // max(divisor, 1)
+    if length.op in (Op.CONST, Op.POLY):
+        positive = [(m, c) for m, c in terms(length).items() if c > 0]
+        return sum(c * math.prod([_at_most(a, sizes) for a in m]) for m, c in positive)
+    if length.op is Op.SELECT:
+        return max(_at_most(side, sizes) for side in length.args[1:])
+    return sizes.get(length, TYPICAL_SIZE)

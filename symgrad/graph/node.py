@@ -69,6 +69,8 @@ class Node:
     #: (coefficient, the positions of its factors among the arguments) for each.
     monomials: tuple[tuple[int, tuple[int, ...]], ...]
     exponent: int
+    #: True for an array inside a contraction whose order is free: see `rewrite.contractions`.
+    is_partial: bool | None
     #: "sum", "prod", "max", "min" or "any".
     kind: str
     #: The user's are strings. What shows a graph adds labels of its own.

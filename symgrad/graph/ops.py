@@ -110,7 +110,7 @@ class Op:
     #: (body, *the indices that it binds).
     REDUCE = Operation("reduce", "scalar *index", attr="kind", holds_data=True)
     #: (body, *shape). It binds all the indices of its body.
-    BUILD = Operation("build", "scalar *int")
+    BUILD = Operation("build", "scalar *int", attr="is_partial")
 
     #: The value, under a label that the user can refer to.
     NAME = Operation("name", "value", attr="label", holds_data=True)

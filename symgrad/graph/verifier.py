@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import types
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -96,6 +97,8 @@ def _attribute_type(field: str | None) -> Any:
         return type(None)
     records = {kind.__name__: kind for kind in (Diagnostic, Site, Step, Table)}
     hint = typing.get_type_hints(Node, localns=records)[field]
+    if isinstance(hint, types.UnionType):
+        return hint
     return object if hint is Any else typing.get_origin(hint) or hint
 
 

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.backends.cpu.kernel import Kernel, refusal
+from symgrad.backends.cpu.kernel import refusal
 from symgrad.base.trees import flatten
-from symgrad.compile import kernel_for
 from symgrad.graph import Node, Op
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import binding, derivatives
 from symgrad.program.arguments import as_numbers, for_kernel
 from symgrad.program.definition import Definition, Origin, Piece, Target
+from symgrad.program.modes import Mode
 from symgrad.program.plan import CallPlan
+from symgrad.program.specialising import Call, Specialiser
 
 Positions = tuple[int, ...]
 
@@ -42,7 +43,7 @@ class Primitive:
         """
         self._definition, self.precision = functools.cache(make), precision
         self.tangent_of = tangent_of
-        self._kernel: Kernel | None = None
+        self._call: Call = lambda *_: NotImplemented
         self._derived: dict[Any, Primitive] = {}
         self.real_results: Positions
         if tangent_of:
@@ -65,11 +66,17 @@ class Primitive:
             return f"jvp{self.tangent_of[0]}"
         return f"({', '.join(self._definition().inputs[k].name for k in self._slots)})"
 
+    @functools.cached_property
+    def _kernels(self) -> Specialiser:
+        return Specialiser(self._definition(), Mode(self.precision), (), prelude=False)
+
     @in_default_mode
-    def prepare(self) -> Kernel:
-        if self._kernel is None:
-            self._kernel = kernel_for(self._definition().program, self.precision)
-        return self._kernel
+    def prepare(self, operands: Sequence[Sequence[Any]]) -> None:
+        """Compiles for operands of these shapes, as far as they decide the sizes."""
+        is_concrete = all(type(n) is int for shape in operands for n in shape)
+        found = self._sizes(operands) if is_concrete else {}
+        sizes = {size: n.literal for size, n in found.items() if n.op is Op.CONST}
+        self._kernels.call_for(self._definition(), sizes)
 
     @in_default_mode
     def run(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -83,12 +90,12 @@ class Primitive:
             if (x := next(rest)).dtype == np.uint64:  # the one kind that a cast could change
                 as_numbers(x, definition.inputs[k].name, node)
             values.append(for_kernel(x, node.dtype, self.precision) if x.ndim else x.item())
-        if self._kernel is None:
+        if (results := self._call(*values)) is NotImplemented:
             self._sizes([operand.shape for operand in operands])
-        results = self.prepare().call(*values)
-        if results is NotImplemented:
-            self._sizes([operand.shape for operand in operands])
-            raise refusal()
+            call = self._kernels.call_for(definition, self._kernels.sizes_of(values))
+            self._call, results = call, call(*values)
+            if results is NotImplemented:
+                raise refusal()
         results = [results] if len(self.dtypes) == 1 else results
         return [np.asarray(result, dtype) for result, dtype in zip(results, self.dtypes)]
 

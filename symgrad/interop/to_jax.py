@@ -51,7 +51,8 @@ def _by_callback(*operands: Any, callee: Primitive) -> list[Any]:
     is_split = _is_wide_only_here()
     wide = [is_split and operand.dtype.itemsize == 8 for operand in operands]
     dtypes = [operand.dtype for operand in operands]
-    callee.prepare()  # An error in a callback would reach the user only as text.
+    # An error in a callback would reach the user only as text.
+    callee.prepare([operand.shape for operand in operands])
 
     def run(*arrays: Any) -> list[np.ndarray]:
         joined = [

@@ -10,9 +10,10 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
 from symgrad.rewrite.deltas import equations, masked, unmasked
 
-#: With a fixed side below this, a product is skinny: it fuses with its neighbours instead.
+#: With a side below this, a product is skinny: it fuses with its neighbours instead.
 _SHORTEST_SIDE = 24
 
 
@@ -44,8 +45,8 @@ def with_products(roots: Sequence[Node]) -> list[Node]:
 def _is_candidate(node: Node) -> bool:
     if node.op is not Op.REDUCE or node.kind != "sum" or len(node.free) != 2 or len(node.args) != 2:
         return False
-    sides = [g.fixed(g.extent(i)) for i in (*node.free, node.args[1])]
-    return node.dtype == g.REAL and all(n is None or n >= _SHORTEST_SIDE for n in sides)
+    sides = [guess(g.extent(i)) for i in (*node.free, node.args[1])]
+    return node.dtype == g.REAL and min(sides) >= _SHORTEST_SIDE
 
 
 def _as_call(node: Node) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.graph.cost import elements, guess, points, price
+from symgrad.graph.cost import elements, guess, is_assumed, points, price
 from symgrad.lower.computations import Arrays, Computation, Write
 from symgrad.lower.fusion import Cluster, Dataflow, is_elementwise
 from symgrad.lower.recompute import with_reads_of
@@ -170,6 +170,9 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
         else:
             cost += share * (_SCATTER if write.continues else _STRIDED_STORE)
     length = max(guess(g.extent(index), sizes), 1)
+    if g.extent(index).op is not Op.CONST and is_assumed(g.extent(index)):
+        # Its last vector is half empty, on average.
+        return cost * (length + _LANES / 2) / length, repack
     unknown = 1.0 if g.extent(index).op is Op.CONST or length > 1000 else 1.4
     return cost * unknown * math.ceil(length / _LANES) * _LANES / length, repack
 

@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,12 +20,10 @@ from symgrad.backends.cpu.kernel import refusal
 from symgrad.base import limits
 from symgrad.base.errors import Error, OutOfMemoryError, ShapeError
 from symgrad.base.trees import Tree, unflatten
-from symgrad.compile import kernel_for
 from symgrad.graph import Op, Program
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import broadcasting
 from symgrad.program.arguments import (
-    DOUBLE,
     PROMOTING,
     SINGLE,
     Numbers,
@@ -36,14 +34,12 @@ from symgrad.program.arguments import (
 from symgrad.program.definition import Definition, checked_argument
 from symgrad.program.inlining import inline
 from symgrad.program.matching import by_position, by_slot
-from symgrad.program.modes import Mode, Modes, split
+from symgrad.program.modes import Mode, Modes
 from symgrad.program.plan import CallPlan, flattened, plan_for, totals
+from symgrad.program.specialising import Call, Specialiser
 
-
-class _Route(NamedTuple):
-    program: Program
-    #: A kernel's `call`, after that of the prelude if there is one.
-    call: Callable[..., Any]
+#: How many kernels a call tries before it works out its sizes.
+_MOST_TRIED = 12
 
 
 def _no_route(*args: Any) -> Any:
@@ -54,8 +50,8 @@ class Caller:
     """The kernels of one Function. Threads may race here: the loser only repeats some work."""
 
     __slots__ = (
-        "bound", "checking", "compiled", "definition", "modes", "names", "recent", "routes",
-        "shortcuts", "size_slots",
+        "bound", "calls", "checking", "compiled", "definition", "modes", "names", "recent",
+        "routes", "shortcuts", "size_slots",
     )  # fmt: skip
 
     def __init__(self, definition: Definition, relative: Caller | None = None) -> None:
@@ -67,9 +63,11 @@ class Caller:
         self.recent: Callable[..., Any] = _no_route
         self.shortcuts: tuple[Callable[..., Any], ...] = ()
         #: By mode, and the positions of the inputs that are broadcast.
-        self.routes: dict[tuple[Mode, tuple[int, ...]], _Route] = {}
+        self.routes: dict[tuple[Mode, tuple[int, ...]], Specialiser] = {}
         #: Shared with a relative: `f.bind(x=data)(w)` must not take its kernel with it.
-        self.compiled: dict[Any, _Route] = relative.compiled if relative else {}
+        self.compiled: dict[Any, Specialiser] = relative.compiled if relative else {}
+        #: The kernels that ran lately, by route.
+        self.calls: dict[Specialiser, tuple[Call, ...]] = {}
         self.bound: dict[tuple[int, g.DType, np.dtype[Any]], Any] = {}
         self.checking: Caller | None = None
 
@@ -164,35 +162,45 @@ class Caller:
         return plan.unflattened(broadcasting.by_size(self.definition, call, flat, positions))
 
     def launch(self, values: list[Any], mode: Mode, plan: CallPlan) -> Sequence[Any]:
-        route = self.routes.get((mode, tuple(plan.leads))) or self.compile(mode, plan)
-        result = route.call(*values)
+        positions = tuple(plan.leads)
+        route = self.routes.get((mode, positions)) or self.route(mode, positions)
+        for call in self.calls.get(route, ()):
+            if (result := call(*values)) is not NotImplemented:
+                break
+        else:
+            result = self.compile(route, values, mode, plan)(*values)
         if result is NotImplemented:
             plan.sizes()
             raise refusal()
         return (result,) if len(route.program.outputs) == 1 else result
 
-    def compile(self, mode: Mode, plan: CallPlan) -> _Route:
-        definition, positions = self.definition, tuple(plan.leads)
+    def route(self, mode: Mode, positions: tuple[int, ...]) -> Specialiser:
+        definition = self.definition
         key = definition.program, tuple(definition.results.sums.items()), mode, positions
-        route = self.compiled.get(key)
-        if route is None:
-            # Wrong or hopeless arguments should not have to wait for a compilation.
-            self.refuse_above(limits.memory(), plan, mode.precision)
-            program = broadcasting.variant(definition, mode, positions)
-            route = self.compiled[key] = _Route(program, _compiled(program, mode.precision))
+        if key not in self.compiled:
+            self.compiled[key] = Specialiser(definition, mode, positions)
+        return self.routes.setdefault((mode, positions), self.compiled[key])
+
+    def compile(self, route: Specialiser, values: list[Any], mode: Mode, plan: CallPlan) -> Call:
+        definition, positions = self.definition, tuple(plan.leads)
+        # Wrong or hopeless arguments should not have to wait for a compilation.
+        validate = functools.partial(self.refuse_above, limits.memory(), plan, mode.precision)
+        call = route.call_for(definition, route.sizes_of(values), validate)
+        if call in (known := self.calls.get(route, ())):
+            return call
+        self.calls[route] = (call, *known)[:_MOST_TRIED]
         in_parts = {k for k, segments in definition.results.sums.items() if len(segments) > 1}
         is_finished = self.size_slots.isdisjoint(positions)
         is_finished &= in_parts <= totals(definition, positions)
-        self.routes[mode, positions] = route
-        if is_finished and (call := self.guarded(route, mode)):
-            self.recent = _shortcut(definition, call, self.bound_in(mode))
-            self.shortcuts += (self.recent,)
-        return route
+        if is_finished and (guarded := self.guarded(route.program, call, mode)):
+            self.recent = _shortcut(definition, guarded, self.bound_in(mode))
+            self.shortcuts = (self.recent, *self.shortcuts)[:_MOST_TRIED]
+        return call
 
-    def guarded(self, route: _Route, mode: Mode) -> Callable[..., Any] | None:
+    def guarded(self, program: Program, call: Call, mode: Mode) -> Call | None:
         """The kernel, if all the arguments that it accepts have its mode, or can be told apart."""
         usual, wide = {}, {}
-        for k, node in enumerate(route.program.inputs):
+        for k, node in enumerate(program.inputs):
             if k not in self.definition.arguments.bound:
                 dtype = g.numpy_dtype(node.dtype, mode.precision)
                 value = np.zeros(1, dtype) if node.shape else dtype.type(0).item()
@@ -200,11 +208,10 @@ class Caller:
                 wide[k] = Numbers(value, PROMOTING) if type(value) is float else usual[k]
         if self.modes.of(usual) == mode:
             is_sure = mode.precision is SINGLE or not mode.asked or self.modes.of(wide) == mode
-            return route.call if is_sure else None
+            return call if is_sure else None
         if mode.asked or self.modes.of(wide) != mode:
             return None
         # Bound data are float32, and only NumPy's scalars make the call float64.
-        call = route.call
         return lambda *values: call(*values) if np.float64 in map(type, values) else NotImplemented
 
     def refuse_above(self, limit: float, plan: CallPlan, precision: np.dtype[Any]) -> None:
@@ -238,24 +245,6 @@ class Caller:
 
 
 _WORTH_BLAMING = 2**27
-
-
-def _compiled(program: Program, precision: np.dtype[Any]) -> Callable[..., Any]:
-    scalars = [k for k, x in enumerate(program.inputs) if x.op is Op.INPUT and not x.shape]
-    prelude, rest = split(program, scalars if precision is SINGLE else ())
-    main = kernel_for(rest, precision).call
-    if prelude is None:
-        return main
-    first, count = kernel_for(prelude.program, DOUBLE).call, len(program.inputs)
-    slots, is_one = prelude.slots, len(prelude.program.outputs) == 1
-    pick = operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)])
-
-    def call(*values: Any) -> Any:
-        if len(values) != count or (more := first(*pick(values))) is NotImplemented:
-            return NotImplemented
-        return main(*values, more) if is_one else main(*values, *more)
-
-    return call
 
 
 def _shortcut(

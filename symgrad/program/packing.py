@@ -46,12 +46,20 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     return pack_slots(definition, [parameter for parameter, _ in pairs], given)
 
 
+def packed_shapes(definition: Definition) -> dict[int, Shape]:
+    """For what `pack` has made: the shapes that it was given, by the parent's inputs."""
+    assert definition.origin and definition.arguments.packing
+    _, parameters, shapes = definition.arguments.packing
+    slots = {p.name: p.slots for p in definition.origin.parent.arguments.parameters}
+    return {k: shapes[place] for p in parameters for k, place in zip(slots[p.name], p.slots)}
+
+
 def pack_slots(
     definition: Definition, packed: Sequence[Parameter], given: Mapping[int, Shape]
 ) -> Definition:
     """`given` has the shape of each input of these parameters."""
     old = definition.program.inputs
-    sizes, checks = _sizes(definition, given)
+    sizes, checks = sizes_from(definition, given)
     shapes = [tuple(g.replace(old[k].shape, sizes)) for k in given]
     flat = g.variable(0, g.REAL, [sum(map(g.volume, given.values()), g.integer(0))])
 
@@ -112,7 +120,7 @@ def _renumbered(parameter: Parameter, positions: Mapping[int, int]) -> Parameter
     return parameter._replace(slots=tuple([positions[k] for k in parameter.slots]))
 
 
-def _sizes(
+def sizes_from(
     definition: Definition, shapes: Mapping[int, Shape]
 ) -> tuple[dict[Node, Node], list[Check]]:
     """The sizes that the given shapes decide, and what is left to check at a call."""

@@ -30,14 +30,15 @@ TUNINGS = {
         "_MOST_BANDS": 1,
         "MOST_INLINED": 1,
     },
+    "sizes": {"_WORTH_COMPILING": -1, "_PER_NODE": 0},
 }
-_COMPILER = tuple(
-    f"symgrad.{part}." for part in ("derive", "rewrite", "lower", "backends.cpu.llvm")
-)
+_PARTS = "derive.", "rewrite.", "lower.", "backends.cpu.llvm.", "program.specialising"
+_COMPILER = tuple(f"symgrad.{part}" for part in _PARTS)
 
 
 def tuning_for(seed):
-    return [(), ("chunks",), (), ("chunks",), ("pieces",), ("chunks", "pieces")][seed % 6]
+    loops = [(), ("chunks",), (), ("chunks",), ("pieces",), ("chunks", "pieces")][seed % 6]
+    return loops + ("sizes",) * (seed % 7 == 3)
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from symgrad.base.errors import (
 )
 from symgrad.functions.external import External, failure
 from symgrad.native import capi, jit
+
+#: The least and the greatest value of some named sizes.
+Bounds: TypeAlias = Mapping[g.Node, tuple[int, int]]
+ANY_SIZE = -(2**63), 2**63 - 1
 
 
 def refusal() -> Error:
@@ -82,7 +86,7 @@ class Kernel:
         callees: Sequence[Any],
         tables: Sequence[g.Table],
         precision: np.dtype[Any],
-        checks: Sequence[g.Check],
+        program: g.Program,
         careful: Callable[[], Kernel],
     ) -> None:
         """`careful` makes the kernel that runs in place of this one, if that doubts its results."""
@@ -96,19 +100,29 @@ class Kernel:
             for table in tables
         ]
         links = [_linked(link, precision) for link in callees]
-        self.handler = handler = _StatusHandler(checks, careful)
+        self.handler = handler = _StatusHandler(program.checks, careful)
         self.body = library.address("body")
         addresses = [ctypes.addressof(state.shared()), id(handler)]
         addresses += [self.body, ctypes.addressof(handler.careful)]
         addresses += [address for address, _ in links] + [
             table.ctypes.data for table in self.tables
         ]
-        context = np.array(addresses, np.uint64).view(_Context)
-        method = _Method(b"kernel", library.address("entry"), _FASTCALL, None)
-        context.keeps = (code, links, handler, self.tables, method)
-        self.context = handler.own = context.ctypes.data
+        self._addresses, self._sizes = addresses, g.sizes_in(program.inputs)
+        self._entry, self._keeps = library.address("entry"), (code, links, handler, self.tables)
+        self.call, self.context = self._function({})
+        handler.own = self.context
+
+    def within(self, bounds: Bounds) -> Callable[..., Any]:
+        """`call`, which also refuses sizes outside these bounds."""
+        return self._function(bounds, self.call)[0] if bounds else self.call
+
+    def _function(self, bounds: Bounds, *keeps: Any) -> tuple[Callable[..., Any], int]:
+        ends = [end % 2**64 for size in self._sizes for end in bounds.get(size, ANY_SIZE)]
+        context = np.array(self._addresses + ends, np.uint64).view(_Context)
+        method = _Method(b"kernel", self._entry, _FASTCALL, None)
+        context.keeps = (*self._keeps, *keeps, method)
         # A built-in function looks at its method after it lets go of `self`, but not of its module.
-        self.call = _new_function(method, context, (method,), None)
+        return _new_function(method, context, (method,), None), context.ctypes.data
 
 
 def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import string
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +15,10 @@ from symgrad.base.errors import InputError
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import astype
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
 from symgrad.graph.fitting import Fit, is_unit
-
-#: What a named size counts as when the order of contractions is chosen.
-_TYPICAL_SIZE = 100
+from symgrad.rewrite.contractions import cheapest_pair
 
 
 class Factor(NamedTuple):
@@ -56,23 +54,19 @@ def contract(fit: Fit, factors: Sequence[Factor], output: Sequence[Hashable]) ->
         own = dict.fromkeys([label for k in places for label in left[k].labels])
         return [k for k in output if k in own] + [k for k in own if k in others - set(output)]
 
-    def size(labels: Sequence[Hashable]) -> int:
-        return math.prod(g.fixed(lengths[label]) or _TYPICAL_SIZE for label in set(labels))
+    def size(labels: Set[Hashable]) -> int:
+        return math.prod(guess(lengths[label]) for label in labels)
 
-    def cost(pair: Sequence[int]) -> tuple[int, int]:
-        return size([label for k in pair for label in left[k].labels]), size(needed(pair))
-
+    is_named = any(length.op is not Op.CONST for length in lengths.values())
     is_logical = all(array.dtype == g.BOOL for array, _ in factors)
     left = list(factors)
     for k in range(len(left) if len(left) > 1 else 0):
         if len(needed([k])) < len(set(left[k].labels)):
             left[k] = join([left[k]], needed([k]))
     while len(left) > 2:
-        pairs = list(itertools.combinations(range(len(left)), 2))
-        # An outer product is the last resort, however cheap it is by itself.
-        linked = [(j, k) for j, k in pairs if set(left[j].labels) & set(left[k].labels)]
-        pair = min(linked or pairs, key=cost)
-        joined = join([left[k] for k in pair], needed(pair))
+        pair = cheapest_pair([set(factor.labels) for factor in left], output, size)
+        array, labels = join([left[k] for k in pair], needed(pair))
+        joined = Factor(g.as_partial(array) if is_named else array, labels)
         left = [f for k, f in enumerate(left) if k not in pair] + [joined]
     return join(left, output).array
 

@@ -112,12 +112,14 @@ class _Entry:
             for (k, axis), value in dimensions.items()
         ]
         wrong += [w.binary("icmp slt", f(size), 0) for size in sizes if not size.signed]
+        first_table = ContextWord.FIRST_LINK + len(self.unit.links)
+        first_bound = first_table + len(schedule.inputs) - len(inputs)
+        for k, size in enumerate(sizes):
+            for place, test in enumerate(["icmp slt", "icmp sgt"], first_bound + 2 * k):
+                wrong.append(w.binary(test, f(size), self.field(self.context, 8 * place, I64)))
         for condition in wrong:
             self.refuse_if(condition)
-        for k in range(len(schedule.inputs) - len(inputs)):
-            pointers.append(
-                self.field(self.context, 8 * (ContextWord.FIRST_LINK + len(self.unit.links) + k))
-            )
+        pointers += [self.field(self.context, 8 * k) for k in range(first_table, first_bound)]
         self._run(pointers, sizes)
 
         w.label("mismatch", False)

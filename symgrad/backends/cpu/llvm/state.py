@@ -47,7 +47,7 @@ class ContextWord(enum.IntEnum):
     BODY = 2
     #: The address of a word that holds the context of the careful kernel, or 0.
     CAREFUL = 3
-    #: The links follow, and then the addresses of the constant arrays.
+    #: The links follow, then the addresses of the constant arrays, then two bounds for each size.
     FIRST_LINK = 4
 
 
