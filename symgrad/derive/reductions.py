@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
 
 #: Up to this many factors, the product of the others is written out rather than scanned.
 _SHORT_PRODUCT = 4
@@ -30,7 +31,7 @@ def _others(factor: Node, over: Sequence[Node]) -> Node:
     if outer:
         return _others(factor, [last]) * _others(g.reduce("prod", [last], factor), outer)
     length = g.extent(last)
-    if (g.fixed(length) or _SHORT_PRODUCT + 1) <= _SHORT_PRODUCT:
+    if length.op in (Op.CONST, Op.SIZE) and 0 < guess(length) <= _SHORT_PRODUCT:
         [other] = g.fresh([length], factor, last)
         rest = g.select(g.equal(other, last), g.ONE, g.substitute(g.stored(factor), {last: other}))
         return g.reduce("prod", [other], rest)

@@ -21,13 +21,13 @@ def has_choices(definition: Definition) -> bool:
     origin = definition.origin
     if origin is None:
         return has_partials(definition.program.outputs)
-    return _chooses(origin) or has_choices(origin.parent)
+    return _chooses(origin, definition.program) or has_choices(origin.parent)
 
 
-def _chooses(origin: Origin) -> bool:
+def _chooses(origin: Origin, made: Program) -> bool:
     if origin.method in ("jacobian", "hessian"):
         return True
-    return bool(origin.wrt) and any(n.op is Op.SCAN for n in g.walk(origin.parent.program.outputs))
+    return bool(origin.wrt) and any(n.op is Op.SCAN for n in g.walk(made.outputs))
 
 
 def remade(definition: Definition) -> Program:
@@ -45,7 +45,7 @@ def remade(definition: Definition) -> Program:
     elif _is_by_inputs(origin):
         parent = _with_program(parent, remade(parent))
 
-    if parent.program == origin.parent.program and not _chooses(origin):
+    if parent.program == origin.parent.program and not _chooses(origin, program):
         return program
     if origin.method == "pack":
         packed = [p for p in parent.arguments.parameters if not shapes.keys().isdisjoint(p.slots)]

@@ -10,13 +10,32 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.graph import Node, Shape
+from symgrad.functions import make
+from symgrad.graph import Node, Op, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+
+#: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
+_MOST_COUNTED = 16
 
 
 def precedes(a: Node, b: Node) -> Node:
     """`a < b` in the order of sorting, where NaN is the largest."""
     return (a < b) | (g.isnan(b) & ~g.isnan(a))
+
+
+def counted(array: Node) -> Node | None:
+    """The stable order along a short last axis, as formulas. None if the axis is not short."""
+    length = array.shape[-1]
+    if length.op is not Op.CONST or length.literal > _MOST_COUNTED:
+        return None
+    if array.dtype == g.REAL:  # Each comparison must see the same bits.
+        array = g.build(array.shape, make("rounded", g.element(array)))
+    *rest, i, j = g.axes((*array.shape, length))
+    own, other = g.read(array, [*rest, i]), g.read(array, [*rest, j])
+    earlier = g.select(j < i, ~precedes(own, other), precedes(other, own))
+    ranks = g.build(array.shape, g.reduce("sum", [j], g.to_int(earlier)))
+    holder = g.select(g.equal(g.read(ranks, [*rest, j]), i), j, 0)
+    return g.build(array.shape, g.reduce("sum", [j], holder))
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,10 @@ class Argsort(g.Routine):
 
     def pullback(self, *_: Any) -> Cotangents:
         return [None]
+
+    def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
+        order = counted(operands[0])
+        return None if order is None else [order]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         [(dtype, shape)] = types

@@ -12,7 +12,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
-from symgrad.routines.entries import is_expandable, minors, without
+from symgrad.routines.entries import Rows, entries, is_expandable, is_small, minors, without
 
 
 @dataclass(frozen=True)
@@ -53,23 +53,34 @@ class Cofactors(g.Routine):
             found += g.call(self, [*operands[:k], *cotangents, *operands[k + 1 :]])
         return found
 
+    def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
+        if not is_small(operands[0]):
+            return None
+        shape = (*batch, *operands[0].shape[-2:])
+        *at, i, j = g.axes(shape)
+        rows = _cofactors(*[entries(matrix, at) for matrix in operands])
+        return [g.build(shape, g.choose(i, [g.choose(j, row) for row in rows]))]
+
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         shape = types[0][1]
         return RoutineSource() if self.order else RoutineSource(_PYTHON, shape[:1], [shape] * 3)
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
-        # A determinant is linear in each row, so each direction takes the place of one.
-        a, *directions = operands
-        n, det = range(len(a)), minors()
+        return [_cofactors(*operands)] if is_expandable(operands[0]) else None
 
-        def entry(i: int, j: int) -> Node:
-            terms = []
-            for places in itertools.permutations([k for k in n if k != i], len(directions)):
-                source = dict(zip(places, directions))
-                terms.append(det(without([source.get(k, a)[k] for k in n], i, j)))
-            return (-1) ** (i + j) * g.add_all(terms)
 
-        return [[[entry(i, j) for j in n] for i in n]] if is_expandable(a) else None
+def _cofactors(a: Rows, *directions: Rows) -> Rows:
+    """A determinant is linear in each row, so each direction takes the place of one."""
+    n, det = range(len(a)), minors()
+
+    def entry(i: int, j: int) -> Node:
+        terms = []
+        for places in itertools.permutations([k for k in n if k != i], len(directions)):
+            source = dict(zip(places, directions))
+            terms.append(det(without([source.get(k, a)[k] for k in n], i, j)))
+        return (-1) ** (i + j) * g.add_all(terms)
+
+    return [[entry(i, j) for j in n] for i in n]
 
 
 def _by_diagonal_form(a: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:

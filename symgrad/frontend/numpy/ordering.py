@@ -18,25 +18,13 @@ from symgrad.functions.reals import is_whole
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import parse_axes, replaced
-from symgrad.routines.argsort import Argsort, precedes
+from symgrad.routines.argsort import Argsort, counted, precedes
 from symgrad.routines.searchsorted import Searchsorted
-
-#: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
-_MOST_COUNTED = 16
 
 
 def _order(array: Node) -> Node:
     """The stable order along the last axis."""
-    *batch, length = array.shape
-    if length.op is not Op.CONST or length.literal > _MOST_COUNTED:
-        return g.call(Argsort(), [array], tuple(batch))[0]
-    values = materialised(array) if array.dtype == g.REAL else array
-    *rest, i, j = g.axes((*array.shape, length))
-    own, other = g.read(values, [*rest, i]), g.read(values, [*rest, j])
-    earlier = g.select(j < i, ~precedes(own, other), precedes(other, own))
-    ranks = g.build(array.shape, g.reduce("sum", [j], g.to_int(earlier)))
-    holder = g.select(g.equal(g.read(ranks, [*rest, j]), i), j, 0)
-    return g.build(array.shape, g.reduce("sum", [j], holder))
+    return counted(array) or g.call(Argsort(), [array], array.shape[:-1])[0]
 
 
 @implements(np.argsort)
