@@ -46,14 +46,6 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     return pack_slots(definition, [parameter for parameter, _ in pairs], given)
 
 
-def packed_shapes(definition: Definition) -> dict[int, Shape]:
-    """For what `pack` has made: the shapes that it was given, by the parent's inputs."""
-    assert definition.origin and definition.arguments.packing
-    _, parameters, shapes = definition.arguments.packing
-    slots = {p.name: p.slots for p in definition.origin.parent.arguments.parameters}
-    return {k: shapes[place] for p in parameters for k, place in zip(slots[p.name], p.slots)}
-
-
 def pack_slots(
     definition: Definition, packed: Sequence[Parameter], given: Mapping[int, Shape]
 ) -> Definition:

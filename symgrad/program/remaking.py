@@ -1,4 +1,4 @@
-"""A Function's program made again from its origin, with the choices that assumed sizes suggest.
+"""A Function made again from its origin, with the choices that assumed sizes suggest.
 
 Those choices are the order of contractions, a Jacobian's mode, and how a scan is differentiated.
 """
@@ -30,38 +30,38 @@ def _chooses(origin: Origin, made: Program) -> bool:
     return bool(origin.wrt) and any(n.op is Op.SCAN for n in g.walk(made.outputs))
 
 
-def remade(definition: Definition) -> Program:
-    """A program with the same inputs and values, for the sizes that are assumed."""
+def remade(definition: Definition) -> Definition:
+    """The same Function, for the sizes that are assumed."""
     program, origin = definition.program, definition.origin
     if origin is None:
-        return dataclasses.replace(program, outputs=tuple(reorder_contractions(program.outputs)))
+        outputs = tuple(reorder_contractions(program.outputs))
+        return dataclasses.replace(
+            definition, program=dataclasses.replace(program, outputs=outputs)
+        )
     parent = origin.parent
     if origin.method == "pack":
-        shapes = packing.packed_shapes(definition)
-        sizes, _ = packing.sizes_from(parent, shapes)
+        sizes, _ = packing.sizes_from(parent, packing.packed_of(definition, parent)[1])
         lengths = {size: sizes.get(size, size) for size in g.sizes_in(parent.program.inputs)}
         with assuming({size: guess(length) for size, length in lengths.items()}):
-            parent = _with_program(parent, remade(parent))
+            parent = remade(parent)
     elif _is_by_inputs(origin):
-        parent = _with_program(parent, remade(parent))
-
+        parent = remade(parent)
     if parent.program == origin.parent.program and not _chooses(origin, program):
-        return program
-    if origin.method == "pack":
-        packed = [p for p in parent.arguments.parameters if not shapes.keys().isdisjoint(p.slots)]
-        new = packing.pack_slots(parent, packed, shapes).program
+        return definition
+    return replayed(definition, origin._replace(parent=parent))
+
+
+def replayed(definition: Definition, origin: Origin) -> Definition:
+    """The Function made as it was before, but from a parent with another graph."""
+    parent = origin.parent
+    if origin.wrt:
+        again = derivatives.derive(origin, definition.program.checks)
     elif origin.method == "batch":
-        slots = [k for k, x in enumerate(program.inputs) if x is not parent.program.inputs[k]]
-        new = binding.batch_slots(parent, slots).program
+        pairs = enumerate(zip(definition.program.inputs, parent.program.inputs))
+        again = binding.batch_slots(parent, [k for k, (new, old) in pairs if new is not old])
     else:
-        new = derivatives.derive(origin._replace(parent=parent)).program
-    # An origin does not have the checks that came with the choice of its targets.
-    checks = tuple(dict.fromkeys([*program.checks, *new.checks]))
-    return Program(program.inputs, new.outputs, checks)
-
-
-def _with_program(definition: Definition, program: Program) -> Definition:
-    return dataclasses.replace(definition, program=program, original=program)
+        again = packing.pack_slots(parent, *packing.packed_of(definition, parent))
+    return dataclasses.replace(again, arguments=definition.arguments)
 
 
 def _is_by_inputs(origin: Origin) -> bool:

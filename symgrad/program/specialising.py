@@ -26,6 +26,7 @@ from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.modes import Mode, Prelude, split
 from symgrad.program.remaking import has_choices, remade
+from symgrad.rewrite.sizes import LONGEST_UNROLLED, unrollable_lengths, with_sizes
 from symgrad.rewrite.unroll import SHORT_AXIS
 
 #: Takes a value for each input, and gives the outputs or NotImplemented.
@@ -35,8 +36,11 @@ Cell: TypeAlias = tuple[int, int]
 
 #: Up to this an inner axis is a constant. A leading one counts samples, and is apt to vary.
 _SHORT_INNER_AXIS = 16
-#: Loops are arranged alike for all the sizes below an edge: as for the number beside it.
-_BUCKETS = {12: 8, 24: 18, 96: 44, 768: 200, 24_576: 4096, math.inf: 2**18}
+#: Loops are arranged alike for all the sizes in one of these spans: as for the number before it.
+_BUCKETS = {
+    8: (ANY_SIZE[0], 11), 18: (12, 23), 44: (24, 95), 200: (96, 767), 4096: (768, 24_575),
+    2**18: (24_576, ANY_SIZE[1]),
+}  # fmt: skip
 #: The operations of a call from which a second compilation can pay; and more for each node.
 _WORTH_COMPILING, _PER_NODE = 200_000, 200
 #: Each size beyond these multiplies the classes, and so the work that is asked for one.
@@ -62,7 +66,7 @@ def _middle(cell: Cell) -> int:
 
 
 def _bucket(size: int) -> int:
-    return next(typical for edge, typical in _BUCKETS.items() if size < edge)
+    return next(typical for typical, (_, greatest) in _BUCKETS.items() if size <= greatest)
 
 
 class Specialiser:
@@ -80,16 +84,18 @@ class Specialiser:
         self._classes: dict[Any, _Compiled | None] = {}
 
         has_sizes = bool(self._rules) or any(x.op is Op.SIZE for x in program.inputs)
-        self._has_choices = (has_sizes or _is_packed(definition)) and has_choices(definition)
+        # `pack` may have made numbers of the sizes that its parent only guessed.
+        is_packed = any(origin.method == "pack" for origin in definition.origins())
+        self._has_choices = (has_sizes or is_packed) and has_choices(definition)
         self._workload = work = Workload(program.roots if has_sizes or self._has_choices else ())
         #: Only where loops are nested is there an order, a layout or a fusion to choose.
         self._nested = work.sizes(depth=2, longer_than=SHORT_AXIS)
+        sizes = work.sizes() if self._has_choices else self._nested
+        exact = dict.fromkeys(unrollable_lengths(program.roots) if sizes else (), LONGEST_UNROLLED)
         inner = g.sizes_in([length for x in program.inputs for length in x.shape[1:]])
+        exact |= dict.fromkeys(inner, _SHORT_INNER_AXIS)
         #: The sizes that make a class, each with its greatest value that has a cell of its own.
-        self._sizes = {
-            size: _SHORT_INNER_AXIS if size in inner else SHORT_AXIS
-            for size in (work.sizes() if self._has_choices else self._nested)
-        }
+        self._sizes = {size: exact.get(size, SHORT_AXIS) for size in sizes}
         self._threshold = _WORTH_COMPILING + _PER_NODE * work.nodes
         self._threshold *= _PER_SIZE ** max(len(self._sizes) - _FEW_SIZES, 0)
 
@@ -159,10 +165,12 @@ class Specialiser:
                 program = self.program
                 if self._has_choices:
                     with assuming(sizes):
-                        program = remade(definition)
-                    own = definition.computing(program, None, definition.results.sums)
+                        own = remade(definition)
                     program = broadcasting.variant(own, self._mode, self._positions)
-                self._classes[key] = self._compiled(_with_constants(program, short), rest)
+                program = with_sizes(
+                    program, short, {size: _BUCKETS[n] for size, n in rest.items()}
+                )
+                self._classes[key] = self._compiled(program, rest)
             except Exception as error:
                 if is_verifying() and not isinstance(error, Error):
                     raise
@@ -176,21 +184,6 @@ class Specialiser:
         with assuming(sizes):
             main = kernel_for(rest, precision)
         return _Compiled(main, prelude, len(program.inputs))
-
-
-def _is_packed(definition: Definition) -> bool:
-    """`pack` may have made numbers of the sizes that its parent only guessed."""
-    origin = definition.origin
-    return origin is not None and (origin.method == "pack" or _is_packed(origin.parent))
-
-
-def _with_constants(program: Program, sizes: Mapping[Node, int]) -> Program:
-    if not sizes:
-        return program
-    constants = {size: g.integer(value) for size, value in sizes.items()}
-    # A size that is an argument stays one, though only the entry looks at it.
-    inputs = [x if x.op is Op.SIZE else g.replace([x], constants)[0] for x in program.inputs]
-    return program.with_roots(g.replace(program.roots, constants), inputs)
 
 
 class _Compiled:

@@ -13,10 +13,8 @@ from symgrad.compile import FORMULA_PASSES, run_passes
 from symgrad.derive.checkpoints import block_length
 from symgrad.derive.convergence import with_limits
 from symgrad.graph import Node, Op
-from symgrad.program import derivatives
-from symgrad.program.binding import batch_slots
 from symgrad.program.definition import Definition, Origin, Piece, Target
-from symgrad.program.packing import pack_slots, packed_of
+from symgrad.program.remaking import replayed
 from symgrad.rewrite.changes import changed_carries
 from symgrad.rewrite.nesting import join_nested_loops
 
@@ -42,19 +40,11 @@ def by_steps(definition: Definition) -> Definition:
     parent = _to_derive(origin.parent)
     if parent is origin.parent:
         return definition
-    if origin.wrt:
-        again = derivatives.derive(_of(origin, parent), definition.program.checks)
-    elif origin.method == "batch":
-        pairs = enumerate(zip(definition.program.inputs, parent.program.inputs))
-        again = batch_slots(parent, [k for k, (new, old) in pairs if new is not old])
-    else:
-        again = pack_slots(parent, *packed_of(definition, parent))
+    again = replayed(definition, _of(origin, parent))
     program, original = (
         own.with_roots(g.transform(own.roots, _unnamed)) for own in (again.program, again.original)
     )
-    return dataclasses.replace(
-        again, program=program, original=original, arguments=definition.arguments
-    )
+    return dataclasses.replace(again, program=program, original=original)
 
 
 def _to_derive(definition: Definition) -> Definition:

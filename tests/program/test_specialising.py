@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.graph.cost import Workload
 from symgrad.program import specialising
@@ -16,7 +17,7 @@ rng = np.random.default_rng(0)
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """The programs whose kernels are asked for, with the sizes that each was told to expect."""
+    """The program of each kernel that calls have asked for."""
     found, original = {}, specialising.kernel_for
 
     def kernel_for(program, precision):
@@ -205,3 +206,33 @@ def test_torch_gets_the_kernel_for_its_sizes(compiled):
     sg.trace(chain, **CHAIN).to_torch()(*tensors).sum().backward()
     np.testing.assert_allclose(tensors[1].grad, np.outer(a.sum(0), c.sum(1)), atol=1e-9)
     assert work_of(compiled, i=300, j=300, k=300, l=2) < 300**3 / 2
+
+
+@pytest.mark.parametrize("k", [1, 3, 6])
+def test_a_few_passes_over_an_array_are_written_out(compiled, k):
+    f = sg.trace(lambda p, x: np.sum(np.polyval(p, x) ** 2), p="k", x="n").grad("p")
+    p, x = rng.normal(size=k), rng.normal(size=10**5)
+    np.testing.assert_allclose(f(p, x), 2 * np.polyval(p, x) @ np.vander(x, k))
+    [program] = compiled.values()
+    assert all(node.op is not g.Op.SCAN for node in g.walk(program.roots))
+
+
+def test_a_kernel_that_knows_which_vector_is_longer_refuses_the_others():
+    f = sg.trace(lambda a, v: np.correlate(a, v, "same"), a="n", v="k")
+    for sizes in (10**5, 3), (3, 10**5), (2, 3), (10**5, 3):
+        a, v = (rng.normal(size=n) for n in sizes)
+        np.testing.assert_allclose(f(a, v), np.correlate(a, v, "same"), atol=1e-12)
+
+
+def test_short_sorts_and_cofactors_are_right_when_written_out():
+    a = rng.normal(size=(5000, 3, 3))
+    a[0], a[1, 0, :2] = [[1, 2, 3], [2, 4, 6], [0, 1, 5]], np.nan
+    order = sg.trace(lambda a: np.argsort(a), a=("n", "k", "k"))
+    np.testing.assert_array_equal(order(a), np.argsort(a, kind="stable"))
+    a[1] = 1
+    slope = sg.trace(lambda a: np.sum(np.linalg.det(a)), a=("n", "k", "k")).grad()
+    np.testing.assert_allclose(slope(a), np.cross(a[:, [1, 2, 0]], a[:, [2, 0, 1]]), atol=1e-13)
+    v = rng.normal(size=a.shape)
+    curvature = sg.trace(lambda a: np.sum(np.linalg.det(a)), a=("n", "k", "k")).hvp()
+    # The slope is quadratic, so a central difference is exact.
+    np.testing.assert_allclose(curvature(a, v), (slope(a + v) - slope(a - v)) / 2, atol=1e-12)
