@@ -96,15 +96,10 @@ def _optimised(text: str) -> Any:
     return module
 
 
-def _object(text: str) -> bytes:
-    with _optimised(text) as module:
-        return bytes(_machine(2).emit_object(module))
-
-
 def compile_object(text: str) -> bytes:
     """Machine code in the form that `Library` loads and the disk cache stores."""
-    with lock:
-        return _object(text)
+    with lock, _optimised(text) as module:
+        return bytes(_machine(2).emit_object(module))
 
 
 def assembly(text: str) -> str:
@@ -138,5 +133,5 @@ class Library:
 
 def load(text: str) -> Library:
     """For a few lines of glue that hold addresses of this process, and so are never stored."""
-    with lock:
-        return Library(_object(text))
+    with lock, _optimised(text) as module:
+        return Library(bytes(_machine(2).emit_object(module)))

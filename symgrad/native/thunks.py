@@ -6,45 +6,39 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-
 from symgrad.native import jit
 from symgrad.native.capi import Failure
-from symgrad.native.glue import DOUBLE, VOID, call, interpret
+from symgrad.native.glue import interpret, pointer_to
+from symgrad.native.writer import F64, Module, Value, Writer, literal
 
 #: Kernels hold bare addresses, so the code and the objects that it points to are never freed.
 _kept: list[Any] = []
 
 
-def _begin(arity: int) -> ir.IRBuilder:
-    function = ir.Function(ir.Module(), ir.FunctionType(DOUBLE, [DOUBLE] * arity), "thunk")
-    return ir.IRBuilder(function.append_basic_block())
+def _begin(arity: int) -> tuple[Writer, list[Value]]:
+    return Writer(Module()), [Value(f"%a{k}", F64) for k in range(arity)]
 
 
-def _finish(builder: ir.IRBuilder, *objects: Any) -> int:
-    library = jit.load(str(builder.module))
-    _kept.append((library, objects))
+def _finish(w: Writer, args: list[Value], result: Value, *objects: Any) -> int:
+    w.line(f"ret {w.load(result, F64)}")
+    w.define(F64, "thunk", args, "")
+    _kept.append((library := jit.load(str(w.module)), objects))
     return library.address("thunk")
 
 
 def picking(address: int, arity: int, results: int, position: int) -> int:
     """One of the results of `void f(double..., double *...)`."""
-    builder = _begin(arity)
-    places = [builder.alloca(DOUBLE) for _ in range(results)]
-    call(builder, address, VOID, *builder.function.args, *places)
-    builder.ret(builder.load(places[position]))
-    return _finish(builder)
+    w, args = _begin(arity)
+    places = [w.slot(F64) for _ in range(results)]
+    w.call(pointer_to(address), "void", *args, *places)
+    return _finish(w, args, places[position])
 
 
 def into_python(run: Callable[..., float], arity: int, skips_nan: bool, failure: Failure) -> int:
     """Calls `run` with the GIL held. If it raises, leaves that in `failure` and returns NaN."""
-    builder = _begin(arity)
-    value = builder.alloca(DOUBLE)
-    builder.store(DOUBLE(math.nan), value)
+    w, args = _begin(arity)
     if skips_nan:
-        first = builder.function.args[0]
-        with builder.if_then(builder.fcmp_unordered("uno", first, first)):
-            builder.ret(first)
-    interpret(builder, run, failure, value)
-    builder.ret(builder.load(value))
-    return _finish(builder, run, failure)
+        with w.when(w.binary("fcmp uno", args[0], args[0])):
+            w.return_early(args[0])
+    interpret(w, run, args, failure, value := w.slot_for(literal(math.nan, F64)))
+    return _finish(w, args, value, run, failure)

@@ -6,23 +6,17 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
 from symgrad.native import capi
-from symgrad.native.glue import I8, I32, I64, LONG, VOID, call, loop, product, python, word
+from symgrad.native.glue import pointer_to, python
 from symgrad.native.point import PointFunction
+from symgrad.native.writer import I8, I32, I64, LONG, NULL, PTR, TRUE, Value, literal
 
 #: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
 _SERIAL_WORK = 40_000
 #: The spellings of LAPACK's integer. SciPy can be built with either width.
-_INTEGERS = {
-    "int": I32,
-    "int32_t": I32,
-    "int64_t": I64,
-    "long": LONG,
-    "PY_LONG_LONG": I64,
-    "long long": I64,
-}
+_INTEGERS = {"int": I32, "int32_t": I32, "long": LONG}
+_INTEGERS |= dict.fromkeys(["int64_t", "PY_LONG_LONG", "long long"], I64)
 
 
 class Lapack(NamedTuple):
@@ -49,77 +43,67 @@ def from_scipy(name: str, like: np.ndarray) -> Any:
     return get_lapack_funcs(name, dtype=like.dtype)
 
 
-def _find(name: str) -> tuple[int, ir.IntType | None]:
+def _find(name: str) -> tuple[int, str | None]:
     """A function's address, and the type of its integers if its C signature tells that."""
     from scipy.linalg import cython_lapack
 
     capsule = cython_lapack.__pyx_capi__[name]
     info = re.search(r", ([\w ]+) \*\)$", (capi.name_of(capsule) or b"").decode())
-    return capi.pointer_in(capsule), info and _INTEGERS.get(info[1])
+    return capi.pointer_in(capsule), _INTEGERS.get(info[1]) if info else None
 
 
 def _write(form: Lapack, point: PointFunction) -> None:
     """The body of the function for one matrix."""
-    builder, shapes = point.builder, point.shapes
+    w, shapes = point.w, point.shapes
     for source, target in form.copies:
         point.copy(source, target)
     if form.name is None:
-        builder.ret(I32(0))
         return
     address, integer = _find(("s" if point.dtypes[0] == np.float32 else "d") + form.name)
     if integer is None:
-        builder.ret(I32(1))  # SciPy's Python wrappers know the width.
-        return
-    slots = [builder.alloca(integer) for _ in range(len(form.arguments) + 1)]
+        return point.return_if(TRUE, 1)  # SciPy's Python wrappers know the width.
     # LAPACK prints a message about an empty matrix, and there is nothing to do for one.
-    with builder.if_then(builder.icmp_signed("==", product(builder, shapes[0]), I64(0))):
-        builder.ret(I32(0))
+    point.return_if(w.binary("icmp eq", point.size(0), 0), 0)
 
     # Where its integers have 32 bits, pivots pass through an array of their own.
-    narrowed: dict[int, ir.Value] = {}
-    arguments = []
-    for argument, slot in zip(form.arguments, slots):
+    narrowed: dict[int, Value] = {}
+    arguments, info = [], w.slot(integer)
+    for argument in form.arguments:
         if isinstance(argument, str):
-            builder.store(I8(ord(argument)), builder.bitcast(slot, I8.as_pointer()))
+            place = w.slot_for(literal(ord(argument), I8))
         elif isinstance(argument, tuple):
-            builder.store(builder.trunc(shapes[argument[0]][argument[1]], integer), slot)
+            place = w.slot_for(w.cast("trunc", shapes[argument[0]][argument[1]], integer))
         elif point.dtypes[argument].kind == "i" and integer == I32:
-            slot = python(builder, "PyMem_RawCalloc", I32.as_pointer(), shapes[argument][0], I64(4))
-            with builder.if_then(builder.icmp_unsigned("==", slot, slot.type(None))):
-                builder.ret(I32(1))
-            narrowed[argument] = slot
+            place = python(w, "PyMem_RawCalloc", PTR, shapes[argument][0], literal(4))
+            point.return_if(w.binary("icmp eq", place, NULL), 1)
+            narrowed[argument] = place
         else:
-            slot = point.arrays[argument]
-        arguments.append(slot)
+            place = point.arrays[argument]
+        arguments.append(place)
 
     first_result = min(target for _, target in form.copies)
     for k, narrow in narrowed.items():
         if k < first_result:
-            _convert(builder, point.typed(k), narrow, shapes[k][0])
+            with w.counting(0, shapes[k][0]) as i:
+                pivot = w.cast("trunc", w.word(point.arrays[k], i, I64), I32)
+                w.store(pivot, w.offset(narrow, I32, i))
     if form.sides is None:
-        call(builder, address, VOID, *arguments, slots[-1])
+        w.call(pointer_to(address), "void", *arguments, info)
     else:
         array, count = form.sides
-        sides, n = shapes[array]
-        apart = builder.icmp_signed("<=", builder.mul(builder.mul(n, n), sides), I64(_SERIAL_WORK))
-        builder.store(builder.trunc(builder.select(apart, I64(1), sides), integer), slots[count])
-        with loop(builder, builder.select(apart, sides, I64(1))) as side:
-            start = word(builder, point.typed(array), builder.mul(side, n))
+        (sides, n), one = shapes[array], literal(1)
+        apart = w.binary("icmp sle", w.fold("mul", [n, n, sides]), _SERIAL_WORK)
+        w.store(w.cast("trunc", w.select(apart, one, sides), integer), arguments[count])
+        with w.counting(0, w.select(apart, sides, one)) as side:
+            start = w.offset(point.arrays[array], point.element(array), w.binary("mul", side, n))
             given = [start if a is point.arrays[array] else a for a in arguments]
-            call(builder, address, VOID, *given, slots[-1])
+            w.call(pointer_to(address), "void", *given, info)
     for k, narrow in narrowed.items():
         if k >= first_result:
-            _convert(builder, narrow, point.typed(k), shapes[k][0])
-        python(builder, "PyMem_RawFree", VOID, narrow)
+            with w.counting(0, shapes[k][0]) as i:
+                pivot = w.cast("sext", w.load(w.offset(narrow, I32, i), I32), I64)
+                w.store(pivot, w.offset(point.arrays[k], I64, i))
+        python(w, "PyMem_RawFree", "void", narrow)
     if form.spoiled is not None:
-        with builder.if_then(builder.icmp_signed("!=", builder.load(slots[-1]), integer(0))):
+        with w.when(w.binary("icmp ne", w.load(info, integer), 0)):
             point.fill(form.spoiled, -1)  # all bits set is a NaN
-    builder.ret(I32(0))
-
-
-def _convert(builder: ir.IRBuilder, source: ir.Value, target: ir.Value, count: ir.Value) -> None:
-    """Copies integers into an array of the other width."""
-    with loop(builder, count) as i:
-        value = builder.load(word(builder, source, i))
-        value = builder.trunc(value, I32) if value.type == I64 else builder.sext(value, I64)
-        builder.store(value, word(builder, target, i))

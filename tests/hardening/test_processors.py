@@ -6,8 +6,8 @@ import pytest
 from symgrad.backends.cpu.llvm import pool
 from symgrad.backends.cpu.llvm.recycler import write_recycler
 from symgrad.backends.cpu.llvm.watch import write_poll
-from symgrad.backends.cpu.llvm.writer import Module
 from symgrad.native import jit
+from symgrad.native.writer import Module
 from tests.hardening.process import run
 from tests.lower.test_speed_guards import fit, lennard_jones, llvm_of
 

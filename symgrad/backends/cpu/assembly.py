@@ -17,8 +17,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
-from symgrad.native.glue import I32, I64, loop, product, word
 from symgrad.native.point import PointFunction
+from symgrad.native.writer import BYTES, I64, Value, Writer, literal
 
 _SKIP, _STORE, _ADD = range(3)
 _SLOT_BITS, _ACTION_BITS = 40, 2
@@ -84,42 +84,29 @@ class Assemble(g.Routine):
 
 
 def _write(point: PointFunction) -> None:
-    builder = point.builder
-    runs, data = point.typed(1), point.typed(-1)
-    next_run, next_entry = builder.alloca(I64), builder.alloca(I64)
-    builder.store(I64(0), next_run)
+    w, real, next_run = point.w, point.element(-1), point.w.slot_for(literal(0))
     for k in range(2, len(point.arrays) - 1):
-        values, size = point.typed(k), product(builder, point.shapes[k])
-        builder.store(I64(0), next_entry)
-        head, body, after = (builder.append_basic_block() for _ in range(3))
-        builder.branch(head)
-        builder.position_at_end(head)
-        entry, number = builder.load(next_entry), builder.load(next_run)
-        builder.cbranch(builder.icmp_signed("<", entry, size), body, after)
-
-        builder.position_at_end(body)
-        run = builder.load(word(builder, runs, number))
-        length = builder.lshr(run, I64(_SLOT_BITS + _ACTION_BITS))
-        action = builder.and_(builder.lshr(run, I64(_SLOT_BITS)), I64(2**_ACTION_BITS - 1))
-        target = word(builder, data, builder.and_(run, I64(2**_SLOT_BITS - 1)))
-        builder.store(builder.add(entry, length), next_entry)
-        builder.store(builder.add(number, I64(1)), next_run)
-        _follow(point, action, word(builder, values, entry), target, length)
-        builder.branch(head)
-        builder.position_at_end(after)
-    builder.ret(I32(0))
+        size, next_entry, done = point.size(k), w.slot_for(literal(0)), w.name("done")
+        with w.counting(0, 2**62, end=done):
+            entry, number = w.load(next_entry, I64), w.load(next_run, I64)
+            w.leave_if(w.binary("icmp sge", entry, size), done)
+            run = w.word(point.arrays[1], number, I64)
+            length = w.binary("lshr", run, _SLOT_BITS + _ACTION_BITS)
+            action = w.binary("and", w.binary("lshr", run, _SLOT_BITS), 2**_ACTION_BITS - 1)
+            target = w.offset(point.arrays[-1], real, w.binary("and", run, 2**_SLOT_BITS - 1))
+            w.store(w.binary("add", entry, length), next_entry)
+            w.store(w.binary("add", number, 1), next_run)
+            _follow(w, real, action, w.offset(point.arrays[k], real, entry), target, length)
 
 
-def _follow(point: PointFunction, action: Any, source: Any, target: Any, length: Any) -> None:
-    builder = point.builder
-    with builder.if_then(builder.icmp_signed("==", action, I64(_ADD))), loop(builder, length) as i:
-        place, value = word(builder, target, i), builder.load(word(builder, source, i))
-        builder.store(builder.fadd(builder.load(place), value), place)
-    with (
-        builder.if_then(builder.icmp_signed("==", action, I64(_STORE))),
-        builder.if_else(builder.icmp_signed("<", length, I64(_WORTH_COPYING))) as (short, long),
-    ):
-        with short, loop(builder, length) as i:
-            builder.store(builder.load(word(builder, source, i)), word(builder, target, i))
-        with long:
-            point.move(source, target, builder.mul(length, I64(point.dtypes[-1].itemsize)))
+def _follow(
+    w: Writer, real: str, action: Value, source: Value, target: Value, length: Value
+) -> None:
+    with w.when(w.binary("icmp eq", action, _ADD)), w.counting(0, length) as i:
+        place, value = w.offset(target, real, i), w.load(w.offset(source, real, i), real)
+        w.store(w.binary("fadd", w.load(place, real), value), place)
+    with w.when(w.binary("icmp eq", action, _STORE)):
+        with w.when(w.binary("icmp slt", length, _WORTH_COPYING)), w.counting(0, length) as i:
+            w.store(w.load(w.offset(source, real, i), real), w.offset(target, real, i))
+        with w.when(w.binary("icmp sge", length, _WORTH_COPYING)):
+            w.copy(source, target, w.binary("mul", length, BYTES[real]))

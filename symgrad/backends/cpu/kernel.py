@@ -129,10 +129,10 @@ def _linked(link: Any, precision: np.dtype[Any]) -> tuple[int, Any]:
     """A link's address, and what must live for it to stay valid."""
     if isinstance(link, External):
         return link.address(), link
-    from symgrad.backends.cpu.routines import entry_point
+    from symgrad.backends.cpu.routines import EntryPoint
 
     site, operand_types, result_types = link
-    point = entry_point(site, operand_types, result_types, precision)
+    point = EntryPoint(site, [*operand_types, *result_types], precision)
     return point.address, point
 
 

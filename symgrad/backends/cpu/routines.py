@@ -18,15 +18,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.state import Word
-from symgrad.backends.cpu.llvm.watch import WatchField
+from symgrad.backends.cpu.llvm.watch import WatchField, poll
 from symgrad.functions.external import failure
 from symgrad.native import capi, jit
-from symgrad.native.glue import I32, I64, VOID, interpret, loop, product, word
-from symgrad.native.point import SIGNATURE, PointFunction
+from symgrad.native.glue import interpret, pointer_to
+from symgrad.native.point import PARAMETERS, PointFunction
+from symgrad.native.writer import I8, I32, I64, PTR, RARELY, Module, Value, Writer, literal
 
 _WRITABLE = 0x200
 _memory = capi.function(
@@ -34,6 +33,7 @@ _memory = capi.function(
 )
 #: The most points between two polls. It is a mask, too.
 _LONGEST_STRIDE = 63
+_WATCH = Value("%watch", PTR)
 
 
 class _Interpreted:
@@ -72,7 +72,10 @@ def _view(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndar
 
 
 class EntryPoint:
-    """The C function for one site. Its `address` is valid for as long as this object lives."""
+    """The C function for one site. Its `address` is valid for as long as this object lives.
+
+    `types` has the dtype and the rank, batch axes included, of each operand and each result.
+    """
 
     def __init__(
         self, site: g.Site, types: Sequence[tuple[g.DType, int]], precision: np.dtype[Any]
@@ -81,92 +84,64 @@ class EntryPoint:
         self._interpreted = _Interpreted(site, dtypes, [rank for _, rank in types])
         self._native = site.routine.native(precision)
 
-        module = ir.Module()
-        function = ir.Function(module, ir.FunctionType(I32, [I64.as_pointer()] * 3), "routine")
-        builder = ir.IRBuilder(function.append_basic_block())
+        w, parameters = Writer(Module()), (*PARAMETERS, _WATCH)
         leading = [*site.leading, *[tuple(range(site.rank))] * (len(types) - len(site.leading))]
         if self._native is not None:
             ranks = [rank - len(own) for (_, rank), own in zip(types, leading)]
-            callee = _callee(builder, self._native, dtypes, ranks)
-            _loop_natively(builder, callee, self._interpreted, leading)
-        builder.ret(builder.zext(interpret(builder, self._interpreted, failure), I32))
-        self._library = jit.load(str(module))
+            callee = _callee(w.module, self._native, dtypes, ranks)
+            _loop_natively(w, callee, self._interpreted, leading)
+        w.line(f"ret {w.cast('zext', interpret(w, self._interpreted, parameters, failure), I32)}")
+        w.define(I32, "routine", parameters, "")
+        self._library = jit.load(str(w.module))
         self.address = self._library.address("routine")
 
 
-def entry_point(
-    site: g.Site,
-    operand_types: Sequence[tuple[g.DType, int]],
-    result_types: Sequence[tuple[g.DType, int]],
-    precision: np.dtype[Any],
-) -> EntryPoint:
-    """The entry point for operands and results of these dtypes and ranks, batch axes included."""
-    return EntryPoint(site, [*operand_types, *result_types], np.dtype(precision))
-
-
-def _callee(
-    builder: ir.IRBuilder, native: Any, dtypes: Sequence[np.dtype[Any]], ranks: Sequence[int]
-) -> ir.Value:
+def _callee(module: Module, native: Any, dtypes: list[np.dtype[Any]], ranks: list[int]) -> Value:
     if hasattr(native, "address"):
-        return builder.inttoptr(I64(native.address), SIGNATURE.as_pointer())
-    point = PointFunction(builder.module, dtypes, ranks)
-    native(point)
-    return point.function
+        return pointer_to(native.address)
+    native(point := PointFunction(module, dtypes, ranks))
+    point.w.line("ret i32 0")
+    point.w.define(I32, "point", PARAMETERS, "")
+    return Value("@point", PTR)
 
 
 def _loop_natively(
-    builder: ir.IRBuilder, callee: ir.Value, layout: _Interpreted, leading: Sequence[Sequence[int]]
+    w: Writer, callee: Value, layout: _Interpreted, leading: Sequence[Sequence[int]]
 ) -> None:
     """Returns 0 if the callee succeeds at every point of the batch; else goes on."""
-    arrays, dims, watch = builder.function.args
-    lengths = [builder.load(word(builder, dims, k)) for k in range(layout.spans[-1].stop)]
+    arrays, dims = PARAMETERS
+    lengths = [w.word(dims, k, I64) for k in range(layout.spans[-1].stop)]
     batch = lengths[: layout.site.rank]
     cores = [lengths[span][len(own) :] for span, own in zip(layout.spans, leading)]
-    strides = [product(builder, [I64(t.itemsize), *core]) for core, t in zip(cores, layout.dtypes)]
-    point_arrays = builder.alloca(I64, len(cores))
-    point_dims = builder.alloca(I64, len(lengths) + 1)
-    for k, length in enumerate(itertools.chain(*cores)):
-        builder.store(length, word(builder, point_dims, k))
-    failed = builder.append_basic_block()
-    with loop(builder, product(builder, batch)) as point:
-        position = [point] * len(batch)
+    point_dims = w.words(list(itertools.chain(*cores)))
+    with w.counting(0, w.fold("mul", [literal(1), *batch])) as point:
+        position, starts = [point] * len(batch), []
         for axis in range(len(batch) - 1, 0, -1):
-            position[axis] = builder.urem(position[0], batch[axis])
-            position[0] = builder.udiv(position[0], batch[axis])
+            position[axis] = w.binary("urem", position[0], batch[axis])
+            position[0] = w.binary("udiv", position[0], batch[axis])
         for k, own in enumerate(leading):
-            row = I64(0)
+            row = literal(0)
             for axis in own:
-                row = builder.add(builder.mul(row, batch[axis]), position[axis])
-            start = builder.add(
-                builder.load(word(builder, arrays, k)), builder.mul(row, strides[k])
-            )
-            builder.store(start, word(builder, point_arrays, k))
-        status = builder.call(callee, [point_arrays, point_dims])
-        with builder.if_then(builder.icmp_signed("!=", status, I32(0))):
-            builder.branch(failed)
-        _poll_now_and_then(builder, watch)
-    builder.ret(I32(0))
-    builder.position_at_end(failed)
+                row = w.binary("add", w.binary("mul", row, batch[axis]), position[axis])
+            offset = w.fold("mul", [literal(layout.dtypes[k].itemsize), *cores[k], row])
+            starts.append(w.offset(w.word(arrays, k), I8, offset))
+        status = w.call(callee, I32, w.words(starts), point_dims)
+        w.leave_if(w.binary("icmp ne", status, 0), "failed", hint="")
+        _poll_now_and_then(w)
+    w.line("ret i32 0\nfailed:")
 
 
-def _poll_now_and_then(builder: ir.IRBuilder, watch: ir.Value) -> None:
+def _poll_now_and_then(w: Writer) -> None:
     """A point may take nanoseconds or seconds, so polls grow rarer while the clock stands still."""
-    left, stride, tick = (
-        word(builder, watch, k) for k in (WatchField.LEFT, WatchField.STRIDE, WatchField.TICK)
-    )
-    builder.store(points := builder.sub(builder.load(left), I64(1)), left)
-    with builder.if_then(builder.icmp_signed("<", points, I64(0)), likely=False):
-        state = builder.inttoptr(builder.load(word(builder, watch, WatchField.STATE)), watch.type)
-        kind, before = ir.FunctionType(VOID, [watch.type, I64]), builder.load(tick)
-        poll = builder.inttoptr(builder.load(word(builder, state, Word.POLL)), kind.as_pointer())
-        builder.call(poll, [watch, I64(1)])
-        with builder.if_then(builder.icmp_signed("!=", builder.load(watch), I64(0))):
-            builder.ret(I32(1))
-        doubled = builder.and_(
-            builder.add(builder.shl(builder.load(stride), I64(1)), I64(1)), I64(_LONGEST_STRIDE)
-        )
-        points = builder.select(
-            builder.icmp_signed("==", builder.load(tick), before), doubled, I64(0)
-        )
-        builder.store(points, stride)
-        builder.store(points, left)
+    fields = WatchField.LEFT, WatchField.STRIDE, WatchField.TICK
+    left, stride, tick = (w.offset(_WATCH, I64, field) for field in fields)
+    w.store(points := w.binary("sub", w.load(left, I64), 1), left)
+    with w.when(w.binary("icmp slt", points, 0), RARELY):
+        before = w.load(tick, I64)
+        with w.when(poll(w, _WATCH, calls_python=True)):
+            w.return_early(literal(1, I32))
+        doubled = w.binary("add", w.binary("shl", w.load(stride, I64), 1), 1)
+        is_quick = w.binary("icmp eq", w.load(tick, I64), before)
+        points = w.select(is_quick, w.binary("and", doubled, _LONGEST_STRIDE), literal(0))
+        w.store(points, stride)
+        w.store(points, left)

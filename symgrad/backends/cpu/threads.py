@@ -13,9 +13,9 @@ from symgrad.backends.cpu.llvm.pool import Slot
 from symgrad.backends.cpu.llvm.recycler import write_recycler
 from symgrad.backends.cpu.llvm.state import Word
 from symgrad.backends.cpu.llvm.watch import write_poll
-from symgrad.backends.cpu.llvm.writer import Module
 from symgrad.functions.external import failure
 from symgrad.native import capi, jit
+from symgrad.native.writer import Module
 
 
 def _c_function(posix: str, windows_library: str, windows: str) -> int:

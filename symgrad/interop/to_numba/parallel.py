@@ -23,12 +23,20 @@ from numba.core import cgutils, types
 from numba.np.ufunc import parallel
 from numba.parfors import parfor_lowering
 
-from symgrad.native.glue import I32, I64, VOID, python
+from symgrad.native import capi
 
 log = logging.getLogger("symgrad")
 
 #: Errors on their way: by their thread, then by their loop.
 _errors: dict[Any, BaseException] = {}
+
+VOID, I32, I64 = ir.VoidType(), ir.IntType(32), ir.IntType(64)
+
+
+def _python(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """A call of Python's C API."""
+    kind = ir.FunctionType(result, [arg.type for arg in args]).as_pointer()
+    return builder.call(builder.inttoptr(I64(capi.address_named(name)), kind), args)
 
 
 def keep(error: BaseException) -> None:
@@ -62,7 +70,7 @@ def _followed_by(hook: Callable[[int], None], context: Any, inner: Any) -> Any:
     function = ir.Function(module, kind, name)
     function.linkage = "weak_odr"
     builder = ir.IRBuilder(function.append_basic_block())
-    api, earlier = functools.partial(python, builder), [builder.alloca(I64) for _ in range(3)]
+    api, earlier = functools.partial(_python, builder), [builder.alloca(I64) for _ in range(3)]
     builder.call(ir.Function(module, kind, inner.name), function.args)
     errors = context.add_dynamic_addr(builder, id(_errors), info="keeps Numba from caching this")
     with builder.if_then(cgutils.is_true(builder, api("PyDict_Size", I64, errors))):
@@ -99,9 +107,9 @@ def _call_watched_loop(lowerer: Any, compiled: Any, *args: Any, **kwargs: Any) -
     _call_loop(lowerer, compiled, *args, **kwargs)
     if _may_call_kernel(compiled.library, compiled.signature):
         builder = lowerer.builder
-        state = python(builder, "PyGILState_Ensure", I32)
-        raised = python(builder, "PyErr_Occurred", I64)
-        python(builder, "PyGILState_Release", VOID, state)
+        state = _python(builder, "PyGILState_Ensure", I32)
+        raised = _python(builder, "PyErr_Occurred", I64)
+        _python(builder, "PyGILState_Release", VOID, state)
         with builder.if_then(cgutils.is_true(builder, raised), likely=False):
             lowerer.context.call_conv.return_exc(builder)
 

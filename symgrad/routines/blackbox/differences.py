@@ -22,6 +22,7 @@ from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents
 from symgrad.native.point import PointFunction
+from symgrad.native.writer import I64
 from symgrad.routines.blackbox import ladder, steps
 from symgrad.routines.blackbox.callback import Box, BoxCaller, Evaluation, Lengths
 from symgrad.routines.blackbox.meter import SlowCodeError
@@ -69,10 +70,8 @@ class Search(BoxCaller):
 
     def native(self, precision: np.dtype[Any]) -> Any:
         def skip(point: PointFunction) -> None:
-            builder = point.builder
-            position = builder.load(point.typed(len(self.box.names)))
-            is_wanted = builder.icmp_signed(">=", position, position.type(0))
-            builder.ret(builder.zext(is_wanted, point.function.return_value.type))
+            position = point.w.load(point.arrays[len(self.box.names)], I64)
+            point.return_if(point.w.binary("icmp sge", position, 0), 1)
 
         return skip
 

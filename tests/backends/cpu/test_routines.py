@@ -11,7 +11,7 @@ import pytest
 from symgrad import graph as g
 from symgrad.backends.cpu import state, threads
 from symgrad.backends.cpu.llvm.watch import WatchField
-from symgrad.backends.cpu.routines import entry_point
+from symgrad.backends.cpu.routines import EntryPoint
 from symgrad.functions.external import failure
 from symgrad.routines.cholesky import Cholesky
 from symgrad.routines.determinant import Determinant, Slogdet
@@ -57,7 +57,7 @@ def scale_point(arrays, dims):
 def run(routine, x, factor):
     """Rows of `x` along the second axis of the batch, and factors along the first."""
     site = g.Site(routine, 2, ((1,), (0,)))
-    entry = entry_point(site, [(g.REAL, 2), (g.REAL, 1)], [(g.REAL, 3)], x.dtype)
+    entry = EntryPoint(site, [(g.REAL, 2), (g.REAL, 1), (g.REAL, 3)], x.dtype)
     out = np.zeros((len(factor), *x.shape), x.dtype)
     return enter(entry, out.shape[:2], [x, factor, out]), out
 
@@ -134,7 +134,9 @@ def test_native_lapack_does_what_evaluate_does(dtype, n, monkeypatch, capfd):
         expected = routine.evaluate((3,), operands)
         found = [np.zeros_like(result) for result in expected]
         types = [[(g.data(x).dtype, x.ndim) for x in side] for side in (operands, found)]
-        entry = entry_point(g.Site(routine, 1, ((0,),) * len(operands)), *types, dtype)
+        entry = EntryPoint(
+            g.Site(routine, 1, ((0,),) * len(operands)), [*types[0], *types[1]], np.dtype(dtype)
+        )
         with monkeypatch.context() as patch:
             patch.setattr(type(routine), "evaluate", None)
             assert enter(entry, (3,), [*operands, *found]) == 0

@@ -16,12 +16,12 @@ from symgrad.backends.cpu.llvm.comparisons import by_sides
 from symgrad.backends.cpu.llvm.nests import write_nest
 from symgrad.backends.cpu.llvm.rare import doubt_if, run_carefully
 from symgrad.backends.cpu.llvm.scratch import Scratch
-from symgrad.backends.cpu.llvm.state import ContextWord, Status, Word, word
+from symgrad.backends.cpu.llvm.state import ContextWord, Status, Word
 from symgrad.backends.cpu.llvm.values import Evaluator, Unit, has_many_routines
 from symgrad.backends.cpu.llvm.watch import Patience, new_watch, poll
-from symgrad.backends.cpu.llvm.writer import I1, I8, I32, I64, PTR, Value, Writer, literal
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
+from symgrad.native.writer import I32, I64, PTR, Value, Writer, literal
 
 
 def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None:
@@ -31,10 +31,10 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     arguments, context = Value("%arguments", PTR), Value("%context", PTR)
     buffers = [*filter(None, schedule.inputs), *schedule.outputs]
     for k, key in enumerate([*buffers, *sizes]):
-        w.remember(key, w.load(w.offset(arguments, I64, k), PTR if k < len(buffers) else I64))
+        w.remember(key, w.word(arguments, k, PTR if k < len(buffers) else I64))
     state = w.load(context, PTR)
     w.remember("links", w.offset(context, I64, ContextWord.FIRST_LINK))
-    w.remember(ir.WORKERS, word(w, state, Word.THREADS, I64))
+    w.remember(ir.WORKERS, w.word(state, Word.THREADS, I64))
 
     roots = [node for s in ir.each(schedule.body) for node in ir.expressions(s)]
     nodes = g.walk(roots)
@@ -65,8 +65,7 @@ def write_body(unit: Unit, schedule: ir.Schedule, sizes: Sequence[Node]) -> None
     if unit.pieces:
         words = 8 * (unit.pieces.size // 64 + 1)
         unit.module.definitions["spilled"] = f"@spilled = internal constant i64 {words}"
-    signature = "i32 @body(ptr %arguments, ptr %context)"
-    unit.module.definitions["body"] = w.finish(signature, "noinline")
+    w.define(I32, "body", [arguments, context], "noinline")
 
 
 class _Statements:
@@ -128,20 +127,14 @@ class _Statements:
                 self.write(statement.body)
         f.floor = floor
 
-    def _words(self, values: Sequence[Value]) -> Value:
-        words = self.w.slot(f"[{len(values) + 1} x i64]")
-        for k, value in enumerate(values):
-            self.w.store(value, self.w.offset(words, I64, k))
-        return words
-
     def _call(self, call: ir.Call) -> None:
         f, w = self.f, self.w
         kinds = [
             tuple([(b.dtype, len(b.shape)) for b in own]) for own in (call.operands, call.results)
         ]
         routine = f.linked((call.site, *kinds))
-        arrays = self._words([f.given(buffer) for buffer in ir.buffers(call)])
-        dims = self._words(f.all(ir.expressions(call)))
+        arrays = w.words([f.given(buffer) for buffer in ir.buffers(call)])
+        dims = w.words(f.all(ir.expressions(call)))
         status = w.call(routine, I32, arrays, dims, f.given("watch"))
         self._fail_if(w.binary("icmp ne", status, 0), Status.RAISED)
 
@@ -152,11 +145,9 @@ class _Statements:
         f.prepare([statement])
 
         def capture(key: Any) -> Value:
-            value = f(key) if isinstance(key, Node) else f.given(key)
-            captured.append(w.cast("zext", value, I8) if value.element == I1 else value)
+            captured.append(f(key) if isinstance(key, Node) else f.given(key))
             place = inner.offset(Value("%environment", PTR), I64, len(captured) - 1)
-            loaded = inner.load(place, captured[-1].element, level=0)
-            return inner.binary("icmp ne", loaded, 0) if value.element == I1 else loaded
+            return inner.load_like(place, captured[-1], 0)
 
         inner.remember(statement.chunk, Value("%chunk", I64))
         inner.remember(statement.worker, Value("%worker", I64))
@@ -167,15 +158,15 @@ class _Statements:
         _Statements(formulas, self.state, self.status, False).write(statement.body)
         inner.label("leave")
         inner.line("ret void")
-        signature = f"internal void @{name}(ptr %environment, i64 %chunk, i64 %step, i64 %worker)"
-        module.definitions[name] = inner.finish(signature, "noinline")
+        parameters = ["ptr %environment", "i64 %chunk", "i64 %step", "i64 %worker"]
+        inner.define("internal void", name, parameters, "noinline")
 
-        function, environment = Value(f"@{name}", PTR), self._words(captured)
+        function, environment = Value(f"@{name}", PTR), w.words(captured)
         count, steps = f.all([statement.count, statement.steps])
         calls = w.binary("mul", count, steps)
         with w.when(w.binary("icmp eq", calls, 1)):
             w.call(function, "void", environment, *[literal(0)] * 3)
         with w.when(w.binary("icmp sgt", calls, 1)):
             job = function, environment, count, steps, f.given("watch")
-            w.call(word(w, self.state, Word.DISPATCH), "void", *job, f(ir.WORKERS))
+            w.call(w.word(self.state, Word.DISPATCH), "void", *job, f(ir.WORKERS))
         w.leave_if(w.binary("icmp ne", w.load(f.given("watch"), I64), 0), "leave")

@@ -12,23 +12,12 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm import recycler
 from symgrad.backends.cpu.llvm.scratch import real_size
-from symgrad.backends.cpu.llvm.state import ContextWord, Status, Word, word
+from symgrad.backends.cpu.llvm.state import ContextWord, Status, Word
 from symgrad.backends.cpu.llvm.values import Evaluator, Unit
-from symgrad.backends.cpu.llvm.writer import (
-    BYTES,
-    F32,
-    F64,
-    I8,
-    I32,
-    I64,
-    PTR,
-    Value,
-    Writer,
-    literal,
-)
 from symgrad.graph import Node, Op
 from symgrad.lower.loops import Fail, Schedule
 from symgrad.native import float_mode
+from symgrad.native.writer import BYTES, F32, F64, I8, I32, I64, NULL, PTR, Value, Writer, literal
 
 #: Byte offsets of the fields of NumPy's array, after the object's header. They are part of its ABI.
 HEADER = object.__basicsize__
@@ -38,7 +27,6 @@ _CONTIGUOUS_AND_ALIGNED = 0x101
 #: Shorter work keeps the GIL, since giving it up would cost more than the work.
 _WORTH_RELEASING = 50_000
 _DESCRIPTORS = {F64: Word.FLOAT64, F32: Word.FLOAT32, I64: Word.INT64, I8: Word.BOOL}
-_NULL = Value("null", PTR)
 
 
 def write_entry(
@@ -66,7 +54,7 @@ def _again_in_default_mode(w: Writer) -> None:
         arguments = Value("%self", PTR), Value("%args", PTR), Value("%count", I64)
         result = w.call("entry", PTR, *arguments)
         w.line(code.write.format(mode="%mode", name=w.name()))
-        w.line(f"ret {result}\nunreached:")
+        w.return_early(result)
 
 
 class _Entry:
@@ -82,7 +70,7 @@ class _Entry:
         return self.w.load(self.w.offset(base, I8, offset), element)
 
     def shared(self, which: Word) -> Value:
-        return word(self.w, self.state, which)
+        return self.w.word(self.state, which)
 
     def refuse_if(self, condition: Value) -> None:
         self.w.leave_if(condition, "mismatch")
@@ -125,8 +113,7 @@ class _Entry:
         w.label("mismatch", False)
         w.call("Py_IncRef", "void", nothing := self.shared(Word.NOT_IMPLEMENTED))
         w.line(f"ret {nothing}")
-        signature = "ptr @entry(ptr %self, ptr %args, i64 %count)"
-        self.unit.module.definitions["entry"] = w.finish(signature, "noinline optnone")
+        w.define(PTR, "entry", ["ptr %self", "ptr %args", "i64 %count"], "noinline optnone")
 
     def _array(self, node: Node, argument: Value) -> Value:
         w = self.w
@@ -161,7 +148,7 @@ class _Entry:
                 w.binary("icmp eq", argument, self.shared(x)) for x in (Word.TRUE, Word.FALSE)
             )
             self.refuse_if(w.binary("icmp eq", yes, no))
-            w.store(w.cast("zext", yes, I8), cell)
+            w.store(w.as_stored(yes), cell)
         else:
             kind = self.field(argument, TYPE)
             is_float = w.binary("icmp eq", kind, self.shared(Word.FLOAT_TYPE))
@@ -183,7 +170,7 @@ class _Entry:
         status = w.slot(I32)
         objects = [w.slot(PTR) for _ in outputs]
         for place in objects:
-            w.store(_NULL, place)
+            w.store(NULL, place)
         # Checks of sizes come before any allocation: where one fails, a shape may be negative.
         for check in self.schedule.body:
             if (
@@ -202,7 +189,7 @@ class _Entry:
                     needed,
                     real_size(f, output.shape, BYTES[self.unit.stored(output.dtype)]),
                 )
-        limit = w.cast("sitofp", word(w, self.state, Word.MEMORY, I64), F64)
+        limit = w.cast("sitofp", w.word(self.state, Word.MEMORY, I64), F64)
         w.leave_if(w.binary("fcmp ugt", needed, limit), "failed")
 
         cells = []
@@ -211,9 +198,7 @@ class _Entry:
             cells.append(
                 self._allocate(element, output.shape, place) if output.shape else w.slot(element)
             )
-        words = w.slot(f"[{len(pointers) + len(cells) + len(sizes) + 1} x i64]")
-        for k, value in enumerate([*pointers, *cells, *f.all(sizes)]):
-            w.store(value, w.offset(words, I64, k))
+        words = w.words([*pointers, *cells, *f.all(sizes)])
         is_long, thread = w.binary("icmp ugt", f(self.schedule.work), _WORTH_RELEASING), w.slot(PTR)
         with w.when(is_long):
             w.store(w.call("PyEval_SaveThread", PTR), thread)
@@ -229,7 +214,7 @@ class _Entry:
             w.line(f"ret {w.load(objects[0], PTR)}")
         else:
             result = w.call("PyTuple_New", PTR, literal(len(outputs)))
-            w.leave_if(w.binary("icmp eq", result, _NULL), "raised")
+            w.leave_if(w.binary("icmp eq", result, NULL), "raised")
             for k, place in enumerate(objects):
                 w.call("PyTuple_SetItem", I32, result, literal(k), w.load(place, PTR))
             w.line(f"ret {result}")
@@ -252,20 +237,18 @@ class _Entry:
 
     def _keep(self, new: Value, place: Value) -> None:
         self.w.store(new, place)
-        self.w.leave_if(self.w.binary("icmp eq", new, _NULL), "raised")
+        self.w.leave_if(self.w.binary("icmp eq", new, NULL), "raised")
 
     def _allocate(self, element: str, shape: g.Shape, place: Value) -> Value:
         w = self.w
-        lengths = w.slot(f"[{len(shape)} x i64]")
-        for axis, length in enumerate(shape):
-            w.store(self.f(length), w.offset(lengths, I64, axis))
+        lengths = w.words([self.f(length) for length in shape])
         w.call("Py_IncRef", "void", descriptor := self.shared(_DESCRIPTORS[element]))
         is_large = w.binary("icmp sge", self.f(g.volume(shape) * BYTES[element]), recycler.SMALLEST)
         new_array = w.select(
             is_large, self.shared(Word.NEW_LARGE_ARRAY), self.shared(Word.NEW_ARRAY)
         )
         arguments = [self.shared(Word.ARRAY_TYPE), descriptor, literal(len(shape), I32), lengths]
-        array = w.call(new_array, PTR, *arguments, _NULL, _NULL, literal(0, I32), _NULL)
+        array = w.call(new_array, PTR, *arguments, NULL, NULL, literal(0, I32), NULL)
         self._keep(array, place)
         return self.field(array, DATA)
 

@@ -4,18 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symgrad.backends.cpu.llvm.writer import (
-    F64,
-    I1,
-    I32,
-    I64,
-    PTR,
-    RARELY,
-    Module,
-    Value,
-    Writer,
-    literal,
-)
+from symgrad.native.writer import F64, I1, I32, I64, PTR, RARELY, Module, Value, Writer, literal
 
 
 def _helper(module: Module, signature: str, lanes: int) -> str:
@@ -28,7 +17,7 @@ def _helper(module: Module, signature: str, lanes: int) -> str:
     args = [Value(f"%a{k}", F64, lanes) for k in range(len(signature.replace("0", "")))]
     results = w.slot(other.type)
     w.store(other, results)
-    with w.counting(literal(0), literal(lanes), literal(1)) as lane:
+    with w.counting(0, lanes) as lane:
 
         def own(vector: Value) -> Value:
             return (
@@ -45,8 +34,7 @@ def _helper(module: Module, signature: str, lanes: int) -> str:
                 passed.append(value)
             w.store(w.call(Value("%callee", PTR), F64, *passed), w.offset(results, F64, lane))
     w.line(f"ret {w.load(results, F64, lanes)}")
-    parameters = ", ".join(map(str, ["ptr %callee", mask, other, *args]))
-    module.definitions[name] = w.finish(f"internal {other.type} @{name}({parameters})", "noinline")
+    w.define(f"internal {other.type}", name, ["ptr %callee", mask, other, *args], "noinline")
     return name
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from symgrad.backends.cpu.llvm.writer import I32, TRUE, Value, Writer, literal
+from symgrad.native.writer import I32, TRUE, Value, Writer, literal
 
 #: LLVM spells a gather or scatter that has no instruction out lane by lane, and schedules those in
 #: quadratic time. So past this many in one pass of a loop, they are calls.
@@ -39,9 +39,7 @@ def _call(w: Writer, intrinsic: str, result: str, args: list[Value], inline: boo
         own = [a if fixed[k] else a._replace(text=f"%a{k}", level=0) for k, a in enumerate(args)]
         call = _call(inner, intrinsic, result, own, inline=True)
         inner.line(f"{call}\nret void" if result == "void" else f"%r = {call}\nret {result} %r")
-        parameters = ", ".join([str(a) for a, flag in zip(own, fixed) if not flag])
-        w.module.definitions[name] = inner.finish(
-            f"internal {result} @{name}({parameters})", "noinline"
-        )
+        parameters = [a for a, flag in zip(own, fixed) if not flag]
+        inner.define(f"internal {result}", name, parameters, "noinline")
     passed = ", ".join([str(a) for a, flag in zip(args, fixed) if not flag])
     return f"call {result} @{name}({passed})"

@@ -10,19 +10,9 @@ from symgrad.backends.cpu.llvm.reductions import Accumulator, Countdown, across_
 from symgrad.backends.cpu.llvm.rows import write_rows
 from symgrad.backends.cpu.llvm.values import Evaluator, has_many_routines
 from symgrad.backends.cpu.llvm.watch import Patience, watched_depth
-from symgrad.backends.cpu.llvm.writer import (
-    BYTES,
-    I1,
-    I8,
-    I64,
-    RARELY,
-    TRUE,
-    Value,
-    literal,
-    sequence,
-)
 from symgrad.graph import Node, Op
 from symgrad.lower.loops import Loop, Nest, Store, assuming
+from symgrad.native.writer import BYTES, I64, RARELY, TRUE, Value, sequence
 
 
 def write_nest(f: Evaluator, nest: Nest, patience: Patience) -> None:
@@ -34,7 +24,7 @@ def write_nest(f: Evaluator, nest: Nest, patience: Patience) -> None:
         size = f(g.pos(loop.stop - loop.start) * BYTES[f.unit.stored(store.buffer.dtype)])
         first = f.pointers(store.buffer, store.address - loop.index + loop.start)
         with f.w.when(f(store.valid)):
-            f.w.call("llvm.memset.p0.i64", "void", first, literal(0, I8), size, literal(False, I1))
+            f.w.fill(first, 0, size)
 
 
 def _is_clearing(nest: Nest) -> bool:
@@ -151,9 +141,7 @@ class _NestWriter:
                 value = w.splat(value, f.lanes)
             value = w.select(guard, value, nothing)
             value = value if moves else across_lanes(w, kind, value)
-        if buffer.dtype == g.BOOL:
-            value = w.cast("zext", value, I8)
-        joins = kind is not None and not store.overwrite
+        value, joins = w.as_stored(value), kind is not None and not store.overwrite
 
         if not moves:
             pointer = f.pointers(buffer, store.address)
@@ -179,13 +167,12 @@ class _NestWriter:
 
     def _scatter(self) -> None:
         """Lanes may meet at one place, so they go one by one."""
-        w, spilled = self.w, []
-        for kind, *vectors in self.scatters:
-            spilled.append((kind, [(w.slot(vector.type), vector.element) for vector in vectors]))
-            for vector, (slot, _) in zip(vectors, spilled[-1][1]):
-                w.store(vector, slot)
+        w = self.w
+        spilled = [
+            (kind, [(w.slot_for(v), v.element) for v in own]) for kind, *own in self.scatters
+        ]
         if spilled:
-            with w.counting(literal(0), literal(self.f.lanes), literal(1)) as lane:
+            with w.counting(0, self.f.lanes) as lane:
                 for kind, slots in spilled:
                     pointer, value = (w.load(w.offset(s, t, lane), t) for s, t in slots)
                     w.store(joined(w, kind, w.load(pointer, value.element), value), pointer)

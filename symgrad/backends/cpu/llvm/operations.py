@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm import lanes as by_lane
-from symgrad.backends.cpu.llvm.writer import (
-    F32,
-    I1,
-    I64,
-    Value,
-    Writer,
-    literal,
-)  # fmt: skip
 from symgrad.graph import Node, Op
+from symgrad.native.writer import F32, I1, I64, Value, Writer, literal
 
 _BINARY = {Op.ADD: "fadd", Op.MUL: "fmul", Op.DIV: "fdiv", "fmod": "frem"}
 _BINARY |= {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq"}
@@ -43,7 +35,7 @@ def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
     if op is Op.POLY:
         return _polynomial(w, node, args)
     if op in (Op.AND, Op.OR):
-        return functools.reduce(functools.partial(w.binary, op), sorted(args, key=_outer_first))
+        return w.fold(op, sorted(args, key=_outer_first))
     if op in (Op.GE0, Op.EQ0, Op.NOT):
         return w.binary({Op.GE0: "icmp sge", Op.EQ0: "icmp eq", Op.NOT: "xor"}[op], a, op is Op.NOT)
     if op in ("rounded", Op.GROUP, Op.RARE):
@@ -84,8 +76,8 @@ def _polynomial(w: Writer, node: Node, atoms: Sequence[Value]) -> Value:
     for coefficient, factors in node.monomials:
         parts = [literal(coefficient)] * (coefficient != 1 or not factors)
         parts += sorted((atoms[k] for k in factors), key=_outer_first)
-        terms.append(functools.reduce(functools.partial(w.binary, "mul"), parts))
-    return functools.reduce(functools.partial(w.binary, "add"), sorted(terms, key=_outer_first))
+        terms.append(w.fold("mul", parts))
+    return w.fold("add", sorted(terms, key=_outer_first))
 
 
 def _floordiv(w: Writer, node: Node, a: Value, b: Value) -> Value:

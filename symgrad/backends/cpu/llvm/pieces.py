@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.writer import BYTES, I1, I8, PTR, Value, Writer
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
+from symgrad.native.writer import BYTES, I8, PTR, Value, Writer
 
 #: A formula with more operations than this is cut into pieces.
 LONGEST = 1500
@@ -28,11 +28,7 @@ class Spilled(NamedTuple):
     like: Value
 
     def get(self, w: Writer, base: Value, level: int) -> Value:
-        element, lanes = self.like.element, self.like.lanes
-        loaded = w.load(
-            w.offset(base, I8, self.start), I8 if element == I1 else element, lanes, level
-        )
-        return w.binary("icmp ne", loaded, 0) if element == I1 else loaded
+        return w.load_like(w.offset(base, I8, self.start), self.like, level)
 
 
 class Pieces:
@@ -46,9 +42,7 @@ class Pieces:
         size = BYTES[value.element] * value.lanes
         start = -(-self.size // size) * size
         self.size = start + size
-        w.store(
-            w.cast("zext", value, I8) if value.element == I1 else value, w.offset(base, I8, start)
-        )
+        w.store(w.as_stored(value), w.offset(base, I8, start))
         return Spilled(start, value)
 
     def write(
@@ -92,9 +86,7 @@ class Pieces:
                     w.keep(node, self._put(inner, memory, values[node]))
             inner.line("ret void")
             name = w.module.fresh_name("piece")
-            w.module.definitions[name] = inner.finish(
-                f"internal void @{name}({memory})", "noinline"
-            )
+            inner.define("internal void", name, [memory], "noinline")
             w.call(name, "void", base)
             piece.clear()
 

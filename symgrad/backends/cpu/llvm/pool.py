@@ -12,7 +12,7 @@ import enum
 import platform
 
 from symgrad.backends.cpu.llvm.watch import poll
-from symgrad.backends.cpu.llvm.writer import I32, I64, LONG, PTR, Module, Value, Writer, literal
+from symgrad.native.writer import I32, I64, LONG, NULL, PTR, Module, Value, Writer, literal
 
 #: Words to a cache line, and to a worker's record: its mailbox, its lock, its number.
 LINE = 16
@@ -45,7 +45,6 @@ _JOB = {
     Slot.STEPS: Value("%steps", I64),
     Slot.WATCH: Value("%watch", PTR),
 }
-_PARAMETERS = ", ".join(map(str, _JOB.values()))
 
 
 def write_pool(module: Module) -> None:
@@ -82,12 +81,12 @@ def _write_chunks(module: Module) -> None:
     w.label("again")
     chunk = w.now("atomicrmw add ptr %next, i64 1 monotonic", I64)
     w.leave_if(w.binary("icmp sge", chunk, count), "done")
-    with w.counting(literal(0), steps, literal(1)) as step:
+    with w.counting(0, steps) as step:
         w.call(function, "void", environment, chunk, step, Value("%worker", I64))
         w.leave_if(poll(w, watch), "done")
     w.line("br label %again\ndone:\nret void")
-    signature = f"internal void @chunks({_PARAMETERS}, ptr %next, i64 %worker)"
-    module.definitions["chunks"] = w.finish(signature, "noinline optnone")
+    parameters = [*_JOB.values(), "ptr %next", "i64 %worker"]
+    w.define("internal void", "chunks", parameters, "noinline optnone")
 
 
 def _write_dispatch(module: Module) -> None:
@@ -102,15 +101,15 @@ def _write_dispatch(module: Module) -> None:
     _start_workers(w, wanted)
     used = w.intrinsic("smin", wanted, w.load(_at(w, Slot.STARTED), I64))
 
-    with w.counting(literal(1), used, literal(1)) as k:
+    with w.counting(1, used) as k:
         was = w.now(f"atomicrmw xchg {_record(w, k)}, i64 {_POSTED} acq_rel", I64)
         with w.when(w.binary("icmp eq", was, _ASLEEP)):
-            lock = w.load(w.offset(_record(w, k), I64, _LOCK), PTR)
+            lock = w.word(_record(w, k), _LOCK)
             w.call("PyThread_release_lock", "void", lock)
     w.call("chunks", "void", *job, _at(w, Slot.NEXT), literal(0))
-    with w.counting(literal(1), used, literal(1)) as k:
+    with w.counting(1, used) as k:
         w.swap_if(_record(w, k), _POSTED, _IDLE)
-        with w.counting(literal(0), literal(2**62), literal(1)) as spins:
+        with w.counting(0, 2**62) as spins:
             w.leave_if(w.binary("icmp ne", w.acquire(_record(w, k)), _RUNNING), "finished")
             _pause(w, spins, _JOB[Slot.WATCH])
         w.label("finished")
@@ -118,16 +117,15 @@ def _write_dispatch(module: Module) -> None:
     w.line("ret void\nalone:")
     w.call("chunks", "void", *job, own, literal(0))
     w.line("ret void")
-    signature = f"void @dispatch({_PARAMETERS}, {workers})"
-    module.definitions["dispatch"] = w.finish(signature, "noinline optnone")
+    w.define("void", "dispatch", [*job, workers], "noinline optnone")
 
 
 def _start_workers(w: Writer, wanted: Value) -> None:
     """They have no Python state, and take on the floating-point mode of the kernel."""
     started = _at(w, Slot.STARTED)
-    with w.counting(w.load(started, I64), wanted, literal(1)) as k:
+    with w.counting(w.load(started, I64), wanted) as k:
         lock = w.call("PyThread_allocate_lock", PTR)
-        w.leave_if(w.binary("icmp eq", lock, Value("null", PTR)), "started")
+        w.leave_if(w.binary("icmp eq", lock, NULL), "started")
         w.call("PyThread_acquire_lock", I32, lock, literal(1, I32))
         w.store(lock, w.offset(_record(w, k), I64, _LOCK))
         w.store(k, w.offset(_record(w, k), I64, _NUMBER))
@@ -143,16 +141,16 @@ def _write_worker(module: Module) -> None:
     w = Writer(module)
     mailbox, places = Value("%record", PTR), {slot: _at(w, slot) for slot in (*_JOB, Slot.NEXT)}
     w.label("wait")
-    with w.counting(literal(0), literal(_SPINS), literal(1)) as spins:
+    with w.counting(0, _SPINS) as spins:
         with w.when(w.binary("icmp eq", w.acquire(mailbox), _POSTED)):
             w.leave_if(w.swap_if(mailbox, _POSTED, _RUNNING), "work")
         _pause(w, spins)
     with w.when(w.swap_if(mailbox, _IDLE, _ASLEEP)):
-        lock = w.load(w.offset(mailbox, I64, _LOCK), PTR)
+        lock = w.word(mailbox, _LOCK)
         w.call("PyThread_acquire_lock", I32, lock, literal(1, I32))
     w.line("br label %wait\nwork:")
     job = [w.load(places[slot], value.element) for slot, value in _JOB.items()]
-    w.call("chunks", "void", *job, places[Slot.NEXT], w.load(w.offset(mailbox, I64, _NUMBER), I64))
+    w.call("chunks", "void", *job, places[Slot.NEXT], w.word(mailbox, _NUMBER, I64))
     w.release(literal(_IDLE), mailbox)
     w.line("br label %wait")
-    module.definitions["worker"] = w.finish("void @worker(ptr %record)", "noinline optnone")
+    w.define("void", "worker", [mailbox], "noinline optnone")

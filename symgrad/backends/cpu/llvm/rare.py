@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm.state import ContextWord, Status
 from symgrad.backends.cpu.llvm.values import Evaluator
 from symgrad.backends.cpu.llvm.watch import WatchField
-from symgrad.backends.cpu.llvm.writer import I32, I64, PTR, RARELY, Value, Writer, literal
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
+from symgrad.native.writer import I32, I64, NULL, PTR, RARELY, Value, Writer, literal
 
 
 def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
@@ -28,12 +27,11 @@ def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
     slots = []
     for root, value in zip(changed, values):
         value = w.splat(value, f.lanes if f.vector in root.free else 1)
-        slots.append((w.slot(value.type), value))
-        w.line(f"store {value}, {slots[-1][0]}, align 1")
-    is_met = functools.reduce(functools.partial(w.binary, "or"), values[len(changed) :])
+        slots.append((w.slot_for(value), value))
+    is_met = w.fold("or", values[len(changed) :])
     with w.seldom(w.any_lane(w.both(f.mask, is_met))):
         for (slot, like), value in zip(slots, f.all(changed)):
-            w.line(f"store {w.splat(value, like.lanes)}, {slot}, align 1")
+            w.store(w.splat(value, like.lanes), slot)
     for root, (slot, like) in zip(changed, slots):
         w.remember(root, w.load(slot, like.element, like.lanes))
 
@@ -61,7 +59,7 @@ def is_doubtful(f: Evaluator, value: Value) -> Value:
 def doubt_if(f: Evaluator, conditions: Sequence[Value]) -> None:
     w = f.w
     if conditions:
-        is_met = functools.reduce(functools.partial(w.binary, "or"), conditions)
+        is_met = w.fold("or", conditions)
         with w.when(w.any_lane(w.both(f.mask, is_met)), RARELY):
             w.store(literal(1), w.offset(f.given("watch"), I64, WatchField.DOUBT))
 
@@ -72,23 +70,23 @@ def run_carefully(w: Writer, watch: Value, status: Value) -> None:
     Python compiles that when it is first needed, and leaves its context at `ContextWord.CAREFUL`.
     """
     context = Value("%context", PTR)
-    in_doubt = w.binary("icmp ne", w.load(w.offset(watch, I64, WatchField.DOUBT), I64), 0)
+    in_doubt = w.binary("icmp ne", w.word(watch, WatchField.DOUBT, I64), 0)
     with w.seldom(w.both(in_doubt, w.binary("icmp eq", status, 0))):
-        place = w.load(w.offset(context, I64, ContextWord.CAREFUL), PTR)
+        place = w.word(context, ContextWord.CAREFUL)
         with w.when(w.binary("icmp eq", w.acquire(place), 0)):
             held = w.call("PyGILState_Ensure", I32)
             number = w.call("PyLong_FromLongLong", PTR, literal(Status.DOUBT))
-            callee = w.load(w.offset(context, I64, ContextWord.HANDLER), PTR)
+            callee = w.word(context, ContextWord.HANDLER)
             answer = w.call("PyObject_CallOneArg", PTR, callee, number)
             for owned in (number, answer):
                 w.call("Py_DecRef", "void", owned)
             w.call("PyGILState_Release", "void", held)
             with w.when(w.binary("icmp eq", w.acquire(place), 0)):
-                is_set = w.binary("icmp eq", answer, Value("null", PTR))
+                is_set = w.binary("icmp eq", answer, NULL)
                 stopped = literal(Status.INTERRUPTED, I32), literal(Status.RAISED, I32)
-                w.line(f"ret {w.select(is_set, *stopped)}\n{w.name('after')}:")
+                w.return_early(w.select(is_set, *stopped))
         other = w.cast("inttoptr", w.acquire(place), PTR)
         # Its own context says that there is no careful kernel to be had.
         with w.when(w.binary("icmp ne", other, context)):
-            body = w.load(w.offset(other, I64, ContextWord.BODY), PTR)
-            w.line(f"ret {w.call(body, I32, Value('%arguments', PTR), other)}\n{w.name('after')}:")
+            body = w.word(other, ContextWord.BODY)
+            w.return_early(w.call(body, I32, Value("%arguments", PTR), other))

@@ -11,11 +11,10 @@ from __future__ import annotations
 
 import enum
 
-from symgrad.backends.cpu.llvm.writer import I32, I64, PTR, Module, Value, Writer, literal
+from symgrad.native.writer import I32, I64, NULL, PTR, Module, Value, Writer, literal
 
 SMALLEST = 256 << 10
 _MOST_BYTES, _MOST_BLOCKS = 256 << 20, 16
-_NULL = Value("null", PTR)
 
 
 class RecyclerField(enum.IntEnum):
@@ -36,13 +35,13 @@ class RecyclerField(enum.IntEnum):
 def write_recycler(module: Module) -> None:
     words = RecyclerField.BLOCKS + 2 * _MOST_BLOCKS
     module.definitions["recycler"] = f"@recycler = global [{words} x i64] zeroinitializer"
-    for name, write, signature in (
-        ("take", _take, "ptr @take(ptr %context, i64 %size)"),
-        ("keep", _keep, "void @keep(ptr %context, ptr %block, i64 %size)"),
-        ("new_array", _new_array, f"ptr @new_array({', '.join(map(str, _NEW_ARRAY_ARGUMENTS))})"),
+    for result, name, parameters, write in (
+        (PTR, "take", [_CONTEXT, _SIZE], _take),
+        ("void", "keep", [_CONTEXT, "ptr %block", _SIZE], _keep),
+        (PTR, "new_array", _NEW_ARRAY_ARGUMENTS, _new_array),
     ):
         write(w := Writer(module))
-        module.definitions[name] = w.finish(signature, "noinline optnone")
+        w.define(result, name, parameters, "noinline optnone")
 
 
 _CONTEXT, _SIZE = Value("%context", PTR), Value("%size", I64)
@@ -76,7 +75,7 @@ def _unlock(w: Writer) -> None:
 
 def _take(w: Writer) -> None:
     _lock(w, "fresh")
-    with w.counting(literal(0), literal(_MOST_BLOCKS), literal(1)) as k:
+    with w.counting(0, _MOST_BLOCKS) as k:
         block, size = _place(w, k)
         found = w.binary("icmp eq", w.load(size, I64), w.intrinsic("smax", _SIZE, literal(1)))
         with w.when(found):
@@ -84,7 +83,7 @@ def _take(w: Writer) -> None:
             _hold(w, "sub", _SIZE)
             taken = w.load(block, PTR)
             _unlock(w)
-            w.line(f"ret {taken}\nunreached:")
+            w.return_early(taken)
     _unlock(w)
     w.label("fresh")
     w.line(f"ret {w.call(w.load(_at(w, RecyclerField.DEFAULT_MALLOC), PTR), PTR, _CONTEXT, _SIZE)}")
@@ -121,8 +120,8 @@ def _new_array(w: Writer) -> None:
         w.load(_at(w, k), PTR) for k in (RecyclerField.SET_HANDLER, RecyclerField.NEW_ARRAY)
     )
     previous = w.call(set_handler, PTR, w.load(_at(w, RecyclerField.HANDLER), PTR))
-    with w.when(w.binary("icmp eq", previous, _NULL)):
-        w.line("ret ptr null\nunreached:")
+    with w.when(w.binary("icmp eq", previous, NULL)):
+        w.return_early(NULL)
     array = w.call(new_array, PTR, *_NEW_ARRAY_ARGUMENTS)
     error = [w.slot(PTR) for _ in range(3)]
     w.call("PyErr_Fetch", "void", *error)

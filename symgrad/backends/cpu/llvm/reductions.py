@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from symgrad.backends.cpu.llvm.writer import F32, F64, I64, RARELY, Value, Writer, literal
+from symgrad.native.writer import F32, F64, I64, RARELY, Value, Writer, literal
 
 #: A lane adds this many terms plainly, then moves their sum into a compensated one.
 _STRIP = 32
@@ -34,9 +34,7 @@ class Accumulator:
     def __init__(self, w: Writer, kind: str, start: Value, compensated: bool) -> None:
         self.w, self.kind, self.start = w, kind, start
         #: The running value; for a compensated sum also that of finished strips, and its error.
-        self.slots = [w.slot(start.type) for _ in range(3 if compensated else 1)]
-        for slot in self.slots:
-            w.store(start, slot)
+        self.slots = [w.slot_for(start) for _ in range(3 if compensated else 1)]
 
     def _get(self, slot: Value) -> Value:
         return self.w.load(slot, self.start.element, self.start.lanes)
@@ -75,8 +73,7 @@ class Countdown:
     """Ends a strip of some sums every so many passes of the innermost loop."""
 
     def __init__(self, w: Writer, sums: Sequence[Accumulator]) -> None:
-        self.w, self.sums, self.slot = w, sums, w.slot(I64)
-        w.store(literal(_STRIP), self.slot)
+        self.w, self.sums, self.slot = w, sums, w.slot_for(literal(_STRIP))
 
     def tick(self) -> None:
         w = self.w

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm.values import Evaluator
-from symgrad.backends.cpu.llvm.writer import BYTES, I1, TRUE, Value, Writer, literal
 from symgrad.graph import Node
 from symgrad.lower.loops import Buffer, Store
+from symgrad.native.writer import BYTES, TRUE, Value, Writer
 
 
 def write_rows(f: Evaluator, stores: Sequence[Store]) -> list[Store]:
@@ -65,8 +65,7 @@ def _write(f: Evaluator, buffer: Buffer, address: Node, columns: Sequence[Value]
         done += run
     if f.mask != TRUE:
         with w.when(is_tail):
-            size = w.binary("mul", rows, width * BYTES[element])
-            w.call("llvm.memcpy.p0.p0.i64", "void", destination, spare, size, literal(False, I1))
+            w.copy(spare, destination, w.binary("mul", rows, width * BYTES[element]))
 
 
 def _interleaved(w: Writer, vectors: Sequence[Value]) -> Sequence[Value]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.state import Word, word
+from symgrad.backends.cpu.llvm.state import Word
 from symgrad.backends.cpu.llvm.values import Evaluator
-from symgrad.backends.cpu.llvm.writer import BYTES, F64, I1, I8, I64, PTR, RARELY, Value, literal
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
+from symgrad.native.writer import BYTES, F64, I1, I8, I64, NULL, PTR, RARELY, Value, literal
 
 _LARGEST_ON_STACK, _STACK = 2048, 64 << 10
 #: A larger block is given back after the call.
 _LARGEST_KEPT = 256 << 20
-_NULL = Value("null", PTR)
 
 
 def real_size(f: Evaluator, shape: g.Shape, itemsize: int) -> Value:
@@ -22,18 +19,10 @@ def real_size(f: Evaluator, shape: g.Shape, itemsize: int) -> Value:
     w, total = f.w, literal(itemsize, F64)
     for length in shape:
         terms = [
-            functools.reduce(
-                lambda a, atom: w.binary("fmul", a, w.cast("sitofp", f(atom), F64)),
-                monomial,
-                literal(c, F64),
-            )
+            w.fold("fmul", [literal(c, F64), *(w.cast("sitofp", f(a), F64) for a in monomial)])
             for monomial, c in g.terms(length).items()
         ]
-        total = w.binary(
-            "fmul",
-            total,
-            functools.reduce(functools.partial(w.binary, "fadd"), terms, literal(0, F64)),
-        )
+        total = w.binary("fmul", total, w.fold("fadd", [literal(0, F64), *terms]))
     return total
 
 
@@ -110,20 +99,17 @@ class Scratch:
                 "add", w.binary("mul", f(ir.most(buffer.size, 0)), itemsize), 63 + 192
             )
             end = w.binary("add", end, w.binary("and", padded, -64))
-        limit = w.cast("sitofp", word(w, state, Word.MEMORY, I64), F64)
+        limit = w.cast("sitofp", w.word(state, Word.MEMORY, I64), F64)
         w.leave_if(w.binary("fcmp ugt", needed, limit), refused)
 
         # The block's first word is its capacity.
-        place = w.slot(PTR)
         kept = w.now(f"atomicrmw xchg {self.home}, ptr null acq_rel", PTR)
-        w.store(kept, place)
-        capacity = w.load(
-            w.select(w.binary("icmp eq", kept, _NULL), Value("@zero", PTR), kept), I64
-        )
+        place = w.slot_for(kept)
+        capacity = w.load(w.select(w.binary("icmp eq", kept, NULL), Value("@zero", PTR), kept), I64)
         with w.when(w.binary("icmp slt", capacity, end), RARELY):
             w.call("free", "void", kept)
             new = w.call("malloc", PTR, w.binary("add", end, 128))
-            w.leave_if(w.binary("icmp eq", new, _NULL), refused)
+            w.leave_if(w.binary("icmp eq", new, NULL), refused)
             w.store(end, new)
             w.store(new, place)
         self.block = w.load(place, PTR)
@@ -139,10 +125,10 @@ class Scratch:
         """Gives a buffer room for its present size. The result is true if there is none."""
         f, w = self.f, self.w
         place, capacity = w.slot(PTR), w.slot(I64)
-        w.entry += [f"store {_NULL}, {place}", f"store i64 -1, {capacity}"]
+        w.entry += [f"store {NULL}, {place}", f"store i64 -1, {capacity}"]
         self.growing.append(place)
         itemsize = BYTES[f.unit.stored(buffer.dtype)]
-        limit = w.cast("sitofp", word(w, self.state, Word.MEMORY, I64), F64)
+        limit = w.cast("sitofp", w.word(self.state, Word.MEMORY, I64), F64)
         fits = w.binary("fcmp ole", real_size(f, buffer.shape, itemsize), limit)
         needed = w.binary("mul", f(ir.most(buffer.size, 0)), itemsize)
         with w.when(w.both(fits, w.binary("icmp slt", w.load(capacity, I64), needed)), RARELY):
@@ -151,15 +137,14 @@ class Scratch:
             w.store(w.call("malloc", PTR, room), place)
             w.store(room, capacity)
         pointer = w.remember(buffer, w.load(place, PTR))
-        return w.select(fits, w.binary("icmp eq", pointer, _NULL), literal(True, I1))
+        return w.select(fits, w.binary("icmp eq", pointer, NULL), literal(True, I1))
 
     def release(self) -> None:
         for place in self.growing:
             self.w.call("free", "void", self.w.load(place, PTR))
         if self.block is None:
             return
-        w, unwanted = self.w, self.w.slot(PTR)
-        w.store(self.block, unwanted)
+        w, unwanted = self.w, self.w.slot_for(self.block)
         with w.when(w.binary("icmp sle", w.load(self.block, I64), _LARGEST_KEPT)):
             w.store(w.now(f"atomicrmw xchg {self.home}, {self.block} acq_rel", PTR), unwanted)
         w.call("free", "void", w.load(unwanted, PTR))

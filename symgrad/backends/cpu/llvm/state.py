@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import enum
 
-from symgrad.backends.cpu.llvm.writer import I64, PTR, Value, Writer
-
 
 class Word(enum.IntEnum):
     THREADS = 0
@@ -64,7 +62,3 @@ class Status(enum.IntEnum):
     DOUBT = 4
     #: Plus the number of the check that failed.
     CHECK = 5
-
-
-def word(w: Writer, state: Value, which: Word, element: str = PTR) -> Value:
-    return w.load(w.offset(state, I64, which), element)

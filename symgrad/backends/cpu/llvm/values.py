@@ -13,7 +13,11 @@ from symgrad.backends.cpu.llvm import lanes as by_lane
 from symgrad.backends.cpu.llvm import masked
 from symgrad.backends.cpu.llvm.operations import operation
 from symgrad.backends.cpu.llvm.pieces import LONGEST, WORDS, Pieces
-from symgrad.backends.cpu.llvm.writer import (
+from symgrad.functions import mathlib
+from symgrad.graph import Node, Op
+from symgrad.lower import loops as ir
+from symgrad.lower.loops import Buffer
+from symgrad.native.writer import (
     F32,
     F64,
     I1,
@@ -26,11 +30,7 @@ from symgrad.backends.cpu.llvm.writer import (
     Writer,
     literal,
     sequence,
-)  # fmt: skip
-from symgrad.functions import mathlib
-from symgrad.graph import Node, Op
-from symgrad.lower import loops as ir
-from symgrad.lower.loops import Buffer
+)
 
 
 def has_many_routines(nodes: Iterable[Node]) -> bool:
@@ -96,8 +96,7 @@ class Unit:
             inner = Writer(self.module)
             parameters = [wide[0]._replace(text=f"%a{k}", level=0) for k in range(len(wide))]
             inner.line(f"ret {inlined(inner, parameters)}")
-            signature = f"internal {kind} @{name}({', '.join(map(str, parameters))})"
-            self.module.definitions[name] = inner.finish(signature, "noinline memory(none)")
+            inner.define(f"internal {kind}", name, parameters, "noinline memory(none)")
         text = f"call {kind} @{name}({', '.join(map(str, wide))})"
         return w.cast("fptrunc", w.pure(text, F64, wide[0].lanes, *wide), real)
 
@@ -194,7 +193,7 @@ class Evaluator:
         pointer = self.given(buffer)
         parts.sort(key=lambda part: (part.is_constant, part.level, part.lanes))
         for _, same in itertools.groupby(parts, lambda part: (part.is_constant, part.level)):
-            total = functools.reduce(functools.partial(self.w.binary, "add"), same)
+            total = self.w.fold("add", same)
             pointer = self.w.offset(pointer, self.unit.stored(buffer.dtype), total)
         return pointer
 

@@ -13,21 +13,11 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.state import Status, Word, word
+from symgrad.backends.cpu.llvm.state import Status, Word
 from symgrad.backends.cpu.llvm.values import Evaluator
-from symgrad.backends.cpu.llvm.writer import (
-    I32,
-    I64,
-    LONG,
-    PTR,
-    RARELY,
-    Module,
-    Value,
-    Writer,
-    literal,
-)
 from symgrad.graph import Node, Op
 from symgrad.lower.loops import Loop, Nest
+from symgrad.native.writer import I32, I64, LONG, PTR, RARELY, Module, Value, Writer, literal
 
 #: The work between two polls: about 0.1 ms, or 10,000 calls of SciPy's routines.
 _PATIENCE = 1 << 22
@@ -49,32 +39,28 @@ class WatchField(enum.IntEnum):
 
 
 def new_watch(w: Writer, state: Value) -> Value:
-    watch = w.slot(f"[{len(WatchField)} x i64]")
-    for field in WatchField:
-        start = state if field == WatchField.STATE else literal(0)
-        w.store(start, w.offset(watch, I64, field))
-    return watch
+    return w.words([state if field == WatchField.STATE else literal(0) for field in WatchField])
 
 
 def poll(w: Writer, watch: Value, calls_python: bool = False) -> Value:
     """Whether the call is to stop. A worker must not say `calls_python`, which may take the GIL."""
-    state = w.load(w.offset(watch, I64, WatchField.STATE), PTR)
-    w.call(word(w, state, Word.POLL), "void", watch, literal(calls_python))
+    state = w.word(watch, WatchField.STATE)
+    w.call(w.word(state, Word.POLL), "void", watch, literal(calls_python))
     return w.binary("icmp ne", w.acquire(watch), 0)
 
 
 def write_poll(module: Module) -> None:
     """The function `void (watch, i64 calls_python)` that may set `STOP`."""
     w, watch = Writer(module), Value("%watch", PTR)
-    state = w.load(w.offset(watch, I64, WatchField.STATE), PTR)
+    state = w.word(watch, WatchField.STATE)
     w.leave_if(w.binary("icmp ne", w.acquire(watch), 0), "done")
-    thread, failures = w.call("PyThread_get_thread_ident", LONG), word(w, state, Word.FAILURES)
+    thread, failures = w.call("PyThread_get_thread_ident", LONG), w.word(state, Word.FAILURES)
     with w.when(w.binary("icmp ne", Value("%calls_python", I64), 0)):
         w.leave_if(w.binary("icmp ne", w.call("PyDict_Size", I64, failures), 0), "enter")
-    w.leave_if(w.binary("icmp ne", thread, word(w, state, Word.MAIN_THREAD, LONG)), "done")
+    w.leave_if(w.binary("icmp ne", thread, w.word(state, Word.MAIN_THREAD, LONG)), "done")
     time, tick = w.slot("[2 x i64]"), w.offset(watch, I64, WatchField.TICK)
-    w.call(word(w, state, Word.CLOCK), I32, time, literal(1, I32))
-    eighth = w.cast("zext", w.binary("lshr", w.load(w.offset(time, I64, 1), I32), 27), I64)
+    w.call(w.word(state, Word.CLOCK), I32, time, literal(1, I32))
+    eighth = w.cast("zext", w.binary("lshr", w.word(time, 1, I32), 27), I64)
     now, before = w.binary("add", w.binary("mul", w.load(time, I64), 8), eighth), w.load(tick, I64)
     w.leave_if(w.binary("icmp eq", now, before), "done")
     w.store(now, tick)
@@ -96,8 +82,7 @@ def write_poll(module: Module) -> None:
     w.call("PyGILState_Release", "void", held)
     w.label("done")
     w.line("ret void")
-    signature = "void @look(ptr %watch, i64 %calls_python)"
-    module.definitions["look"] = w.finish(signature, "noinline optnone")
+    w.define("void", "look", [watch, "i64 %calls_python"], "noinline optnone")
 
 
 class Patience:

@@ -7,8 +7,9 @@ in stack slots that LLVM turns into registers, so there are no phi nodes to mana
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -63,7 +64,7 @@ def sequence(values: Sequence[int], element: str = I32) -> Value:
     return Value("<" + ", ".join([f"{element} {v}" for v in values]) + ">", element, len(values))
 
 
-TRUE = literal(True, I1)
+TRUE, NULL = literal(True, I1), Value("null", PTR)
 
 
 @dataclass
@@ -153,11 +154,13 @@ class Writer:
         level = max([operand.level for operand in operands], default=0)
         return self.remember(text, self.now(text, element, lanes, level))
 
-    def finish(self, signature: str, attributes: str = "") -> str:
+    def define(self, result: str, name: str, parameters: Iterable[Any], attributes: str) -> None:
+        """Puts the finished function into the module."""
         body = "\n".join([*self.entry, *self.scopes[0].lines])
         if attributes == "noinline" and _is_too_long(body):
             attributes += " optnone"
-        return f"define {signature} {attributes} #0 {{\n{body}\n}}"
+        head = f"{result} @{name}({', '.join(map(str, parameters))}) {attributes} #0"
+        self.module.definitions[name] = f"define {head} {{\n{body}\n}}"
 
     # Arithmetic
 
@@ -179,6 +182,9 @@ class Writer:
         if a.lanes != b.lanes:
             a, b = self.alike(a, b)
         return self.pure(f"{op} {a}, {b.text}", I1 if "cmp" in op else a.element, a.lanes, a, b)
+
+    def fold(self, op: str, values: Iterable[Value]) -> Value:
+        return functools.reduce(functools.partial(self.binary, op), values)
 
     def both(self, a: Value, b: Value) -> Value:
         return b if a == TRUE else a if b == TRUE else self.binary("and", a, b)
@@ -225,12 +231,43 @@ class Writer:
         self.entry.append(f"{value.text} = alloca {kind}, align 8")
         return value
 
+    def slot_for(self, value: Value) -> Value:
+        """Stack memory that holds the value, and later others like it."""
+        slot = self.slot(value.type)
+        self.store(value, slot)
+        return slot
+
+    def words(self, values: Sequence[Value]) -> Value:
+        """Stack memory with a word for each of the values."""
+        words = self.slot(f"[{len(values) + 1} x i64]")
+        for k, value in enumerate(values):
+            self.store(self.as_stored(value), self.offset(words, I64, k))
+        return words
+
+    def word(self, base: Value, k: Value | int, element: str = PTR) -> Value:
+        return self.load(self.offset(base, I64, k), element)
+
     def load(self, pointer: Value, element: str, lanes: int = 1, level: int | None = None) -> Value:
         kind = Value("", element, lanes).type
         return self.now(f"load {kind}, {pointer}, align {BYTES[element]}", element, lanes, level)
 
     def store(self, value: Value, pointer: Value) -> None:
         self.line(f"store {value}, {pointer}, align {BYTES[value.element]}")
+
+    def as_stored(self, value: Value) -> Value:
+        """Outside a function's own slots, a truth value is a byte."""
+        return self.cast("zext", value, I8) if value.element == I1 else value
+
+    def load_like(self, pointer: Value, like: Value, level: int) -> Value:
+        """The reverse of storing that."""
+        loaded = self.load(pointer, I8 if like.element == I1 else like.element, like.lanes, level)
+        return self.binary("icmp ne", loaded, 0) if like.element == I1 else loaded
+
+    def copy(self, source: Value, target: Value, size: Value) -> None:
+        self.call("llvm.memcpy.p0.p0.i64", "void", target, source, size, literal(False, I1))
+
+    def fill(self, target: Value, byte: int, size: Value) -> None:
+        self.call("llvm.memset.p0.i64", "void", target, literal(byte, I8), size, literal(False, I1))
 
     def acquire(self, pointer: Value) -> Value:
         """A word that other threads write, with all that they wrote before it."""
@@ -300,6 +337,9 @@ class Writer:
         self.branch(condition, to, rest, hint)
         self.label(rest, False)
 
+    def return_early(self, value: Value) -> None:
+        self.line(f"ret {value}\n{self.name('unreached')}:")
+
     def stepped(self, counter: Value, step: Value | int) -> Value:
         """A counter's next value, in a form that LLVM's strength reduction leaves alone.
 
@@ -308,8 +348,11 @@ class Writer:
         return self.now(f"freeze {self.binary('add', counter, step)}", I64)
 
     @contextmanager
-    def counting(self, start: Value, stop: Value, step: Value, end: str = "") -> Iterator[Value]:
+    def counting(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1, end: str = ""
+    ) -> Iterator[Value]:
         """`for i in range(start, stop, step)`, for a positive step. The label `end` follows it."""
+        start, stop = (x if isinstance(x, Value) else literal(x) for x in (start, stop))
         counter, body, end = self.slot(I64), self.name("loop"), end or self.name("end")
         self.store(start, counter)
         entered = self.binary("icmp slt", start, stop)
