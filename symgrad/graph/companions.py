@@ -65,9 +65,11 @@ class Accompanying(ABC):
                 continue
             args = [done[arg] for arg in node.args]
             if node.op in (Op.SCAN, Op.CALL):
-                tuples[node] = (self._scanned if node.op is Op.SCAN else self.called)(node, args)
+                tuples[node] = (self.scanned if node.op is Op.SCAN else self.called)(node, args)
             elif node.op is Op.BUILD:
-                done[node] = Pair(*[build(node.shape, part) for part in args[0]])
+                value, companion = args[0]
+                array = rebuild(node, [value, *node.shape])
+                done[node] = Pair(array, build(node.shape, companion))
             elif node.op is Op.READ:
                 done[node] = Pair(*[read(part, [at.value for at in args[1:]]) for part in args[0]])
             elif node.op in (Op.INPUT, Op.DATA):
@@ -76,7 +78,7 @@ class Accompanying(ABC):
                 done[node] = self.scalar(node, args)
         return [done[root] for root in roots]
 
-    def _scanned(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
+    def scanned(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
         step, operands = node.step, args[1:]
         count, varying = step.carries, step.carries + step.xs
         paired = {k for k in range(count) if self.starts(operands[k])}

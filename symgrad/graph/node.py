@@ -33,6 +33,14 @@ OPERATORS: dict[str, Callable[..., Node]] = {}
 NO_INDICES: frozenset[Node] = frozenset()
 
 
+def _operator(name: str) -> Callable[[Node, Operand], Node]:
+    return lambda a, b: OPERATORS[name](a, b)
+
+
+def _reflected(name: str) -> Callable[[Node, Operand], Node]:
+    return lambda a, b: OPERATORS[name](b, a)
+
+
 class Node:
     """One operation. `==` is identity; `equal(a, b)` makes the comparison."""
 
@@ -103,50 +111,16 @@ class Node:
         """The Python number of a constant."""
         return float.fromhex(self.attr[0]) if self.dtype == REAL else self.attr
 
-    def __add__(self, other: Operand) -> Node:
-        return OPERATORS["add"](self, other)
-
-    def __radd__(self, other: Operand) -> Node:
-        return OPERATORS["add"](other, self)
-
-    def __sub__(self, other: Operand) -> Node:
-        return OPERATORS["sub"](self, other)
-
-    def __rsub__(self, other: Operand) -> Node:
-        return OPERATORS["sub"](other, self)
-
-    def __mul__(self, other: Operand) -> Node:
-        return OPERATORS["mul"](self, other)
-
-    def __rmul__(self, other: Operand) -> Node:
-        return OPERATORS["mul"](other, self)
-
-    def __truediv__(self, other: Operand) -> Node:
-        return OPERATORS["div"](self, other)
-
-    def __rtruediv__(self, other: Operand) -> Node:
-        return OPERATORS["div"](other, self)
-
-    def __floordiv__(self, other: Node | int) -> Node:
-        return OPERATORS["floordiv"](self, other)
-
-    def __mod__(self, other: Node | int) -> Node:
-        return OPERATORS["mod"](self, other)
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __floordiv__, __mod__ = _operator("floordiv"), _operator("mod")
+    __lt__, __gt__ = _operator("lt"), _reflected("lt")
+    __le__, __ge__ = _operator("le"), _reflected("le")
 
     def __neg__(self) -> Node:
         return OPERATORS["neg"](self)
-
-    def __lt__(self, other: Operand) -> Node:
-        return OPERATORS["lt"](self, other)
-
-    def __le__(self, other: Operand) -> Node:
-        return OPERATORS["le"](self, other)
-
-    def __gt__(self, other: Operand) -> Node:
-        return OPERATORS["lt"](other, self)
-
-    def __ge__(self, other: Operand) -> Node:
-        return OPERATORS["le"](other, self)
 
     def __and__(self, other: Node) -> Node:
         return OPERATORS["and"](self, other)
@@ -227,9 +201,7 @@ def by_key(node: Node) -> int:
 
 
 def walk(
-    roots: Iterable[Node],
-    enter: Callable[[Node], bool] | None = None,
-    done: Container[Node] = (),
+    roots: Iterable[Node], enter: Callable[[Node], bool] | None = None, done: Container[Node] = ()
 ) -> list[Node]:
     """Every node under `roots`, arguments first. It does not look into the step of a scan.
 

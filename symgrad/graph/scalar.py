@@ -105,8 +105,11 @@ def promote(*operands: Operand, least: DType = INT) -> list[Node]:
     return [node if node.dtype == dtype else convert(node, dtype) for node in nodes]
 
 
-def _reals(a: Any, b: Any) -> bool:
-    return type(a) is Node and type(b) is Node and a.dtype == REAL == b.dtype
+def _alike(a: Operand, b: Operand, least: DType = INT) -> Sequence[Node]:
+    """`promote`, which is quick for two reals."""
+    if type(a) is Node and type(b) is Node and a.dtype == REAL == b.dtype:
+        return a, b
+    return promote(a, b, least=least)
 
 
 #: Exact constants are rounded once they take more digits or operations than this.
@@ -137,9 +140,7 @@ def _commuted(op: Operation, a: Node, b: Node, dtype: DType = REAL) -> Node:
 
 
 def add(left: Operand, right: Operand) -> Node:
-    a: Any
-    b: Any
-    a, b = (left, right) if _reals(left, right) else promote(left, right)
+    a, b = _alike(left, right)
     if a.dtype == INT:
         return plus(a, b)
     if a.op is Op.CONST or b.op is Op.CONST:
@@ -178,9 +179,7 @@ def _unsigned(a: Node) -> tuple[Node, bool]:
 
 
 def mul(left: Operand, right: Operand) -> Node:
-    a: Any
-    b: Any
-    a, b = (left, right) if _reals(left, right) else promote(left, right)
+    a, b = _alike(left, right)
     if a.dtype == INT:
         return times(a, b)
     if a.op not in _SIGNED and b.op not in _SIGNED:
@@ -261,9 +260,7 @@ def isnan(a: Node) -> Node:
 
 def select(condition: Node, yes: Operand, no: Operand) -> Node:
     """`yes` where the condition holds, else `no`. The other side has no effect at all."""
-    a: Any
-    b: Any
-    a, b = (yes, no) if _reals(yes, no) else promote(yes, no, least=BOOL)
+    a, b = _alike(yes, no, BOOL)
     if condition.op is Op.CONST:
         return a if condition.literal else b
     if condition.op is Op.NOT:

@@ -12,22 +12,7 @@ from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
 from symgrad.lower.computations import Arrays
-from symgrad.lower.loops import (
-    BLOCK,
-    CHUNK,
-    LEFT,
-    PIECE,
-    UNBOUNDED,
-    WORKER,
-    Buffer,
-    Loop,
-    Nest,
-    Statement,
-    Store,
-    least,
-    most,
-    quotient,
-)
+from symgrad.lower.loops import Loop, Nest, Store, least, most, quotient
 from symgrad.lower.machine import Machine
 from symgrad.lower.tiles import jammed
 
@@ -40,7 +25,7 @@ _GRAIN = 1 << 19
 _MOST_PARTS = 16
 
 _ZERO = g.integer(0)
-_I, _J, _K = g.axes([UNBOUNDED] * 3)
+_I, _J, _K = g.axes([ir.UNBOUNDED] * 3)
 
 
 def _ceiling(a: Node, b: Node | int) -> Node:
@@ -48,8 +33,13 @@ def _ceiling(a: Node, b: Node | int) -> Node:
 
 
 def product_loops(
-    a: Buffer, b: Buffer, c: Buffer, transposed: tuple[bool, bool], machine: Machine, arrays: Arrays
-) -> tuple[list[Statement], Node]:
+    a: ir.Buffer,
+    b: ir.Buffer,
+    c: ir.Buffer,
+    transposed: tuple[bool, bool],
+    machine: Machine,
+    arrays: Arrays,
+) -> tuple[list[ir.Statement], Node]:
     """Statements that set `c = a @ b`, and their work."""
     (height, width), depth = c.shape, a.shape[not transposed[0]]
     lanes, work = machine.lanes * (4 if machine.wide else 1), height * width * depth
@@ -72,17 +62,19 @@ def product_loops(
         start, stop = (unit * quotient(k * units, count) for k in (number, number + 1))
         return start, least(stop, length)
 
-    part, rest = quotient(PIECE, bands * groups), quotient(PIECE, groups)
+    part, rest = quotient(ir.PIECE, bands * groups), quotient(ir.PIECE, groups)
     rows = Loop(_I, *portion(rest - part * bands, bands, height, _TILE_ROWS))
-    columns = Loop(LEFT, *portion(PIECE - rest * groups, groups, width, lanes), g.integer(lanes))
+    columns = Loop(
+        ir.LEFT, *portion(ir.PIECE - rest * groups, groups, width, lanes), g.integer(lanes)
+    )
     first, last = portion(part, parts, depth, _SLAB)
-    sums = Loop(_K, BLOCK, least(BLOCK + _SLAB, last))
-    across = Loop(_J, _ZERO, least(width - LEFT, lanes))
+    sums = Loop(_K, ir.BLOCK, least(ir.BLOCK + _SLAB, last))
+    across = Loop(_J, _ZERO, least(width - ir.LEFT, lanes))
 
     def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
         """A nest that copies a slab to memory of this thread's own, and a load from there."""
         buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(_SLAB * stride)]).identity
-        address = (WORKER * _SLAB + _K - BLOCK) * stride + loop.index - loop.start
+        address = (ir.WORKER * _SLAB + _K - ir.BLOCK) * stride + loop.index - loop.start
         nest = Nest(
             (sums, loop), (Store(buffer, address, source),), loop.index, lanes, False, peeled
         )
@@ -93,26 +85,26 @@ def product_loops(
         # Down the columns of a large array, every load would miss the cache.
         copy, left = copied(ir.load(a, _K * height + _I), rows, _ROWS + 16)
         before.append(copy)
-    in_b = (LEFT + _J) * depth + _K if transposed[1] else _K * width + LEFT + _J
+    in_b = (ir.LEFT + _J) * depth + _K if transposed[1] else _K * width + ir.LEFT + _J
     copy, right = copied(ir.load(b, in_b), across, lanes)
 
     others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).identity
     total = arrays.new("view", g.REAL, c.shape).identity
-    in_c = _I * width + LEFT + _J
-    add = Store(total, in_c, left * right, "sum", resumes=first < BLOCK)
+    in_c = _I * width + ir.LEFT + _J
+    add = Store(total, in_c, left * right, "sum", resumes=first < ir.BLOCK)
     whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)
     tiles = jammed(whole, rows, _TILE_ROWS)
     # Even with nothing to sum there is one slab, which writes zeros.
-    slabs = Loop(BLOCK, first, most(last, first + 1), g.integer(_SLAB))
+    slabs = Loop(ir.BLOCK, first, most(last, first + 1), g.integer(_SLAB))
     piece = (
         ir.View(total, others, g.select(part > 0, (part - 1) * c.size, -1), c),
         ir.For(slabs, (*before, ir.For(columns, (copy, tiles)))),
     )
-    chunk = ir.For(Loop(PIECE, CHUNK * share, least(CHUNK * share + share, pieces)), piece)
+    chunk = ir.For(Loop(ir.PIECE, ir.CHUNK * share, least(ir.CHUNK * share + share, pieces)), piece)
 
     gather = Store(c, _I, ir.load(others, _J * c.size + _I), "sum")
     loops = Loop(_I, _ZERO, g.select(parts > 1, c.size, 0)), Loop(_J, _ZERO, parts - 1)
     return [
-        ir.Parallel(CHUNK, WORKER, _ceiling(pieces, share), (chunk,)),
+        ir.Parallel(ir.CHUNK, ir.WORKER, _ceiling(pieces, share), (chunk,)),
         Nest(loops, (gather,), _I, machine.lanes, compensated=False),
     ], work

@@ -249,13 +249,9 @@ def with_expressions(
     def statement(s: Statement) -> Any:
         match s:
             case Nest(loops, stores):
-                return replace(
-                    s,
-                    loops=tuple([changed(loop, "start", "stop") for loop in loops]),
-                    stores=tuple(
-                        [changed(x, "address", "value", "guard", "valid") for x in stores]
-                    ),
-                )
+                loops = tuple([changed(loop, "start", "stop") for loop in loops])
+                stores = tuple([changed(x, "address", "value", "guard", "valid") for x in stores])
+                return replace(s, loops=loops, stores=stores)
             case For() | Parallel():
                 return replace(s, body=tuple(map(statement, s.body)))
             case Fail():

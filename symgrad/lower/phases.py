@@ -14,20 +14,7 @@ from symgrad.lower.addresses import Addresses, Place
 from symgrad.lower.bounding import bounded
 from symgrad.lower.computations import Arrays, Write
 from symgrad.lower.fusion import Phase, positions, shared_axis
-from symgrad.lower.loops import (
-    BLOCK,
-    CHUNK,
-    STEP,
-    UNBOUNDED,
-    WORKER,
-    Loop,
-    Nest,
-    Statement,
-    Store,
-    least,
-    most,
-    quotient,
-)
+from symgrad.lower.loops import Loop, Nest, Statement, Store, least, most, quotient
 from symgrad.lower.machine import Machine
 from symgrad.lower.tiles import tiled
 from symgrad.lower.vectors import Fused
@@ -89,14 +76,14 @@ class PhaseLowering:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
 
         (rows, count), stride = self._chunks(), self._step_rows()
-        start = CHUNK * rows + STEP * stride
-        stop = least(start + stride, least(CHUNK * rows + rows, self.length))
+        start = ir.CHUNK * rows + ir.STEP * stride
+        stop = least(start + stride, least(ir.CHUNK * rows + rows, self.length))
         private = [self._private(array, count) for array in self.shared]
         views, fills, totals = ([own[k] for own in private] for k in range(3))
-        blocks = self._blocks(start, stop, WORKER)
+        blocks = self._blocks(start, stop, ir.WORKER)
         body = (*views, *_joined(fills), *blocks)
         parallel = ir.Parallel(
-            CHUNK, WORKER, count, body, STEP, quotient(rows + stride - 1, stride)
+            ir.CHUNK, ir.WORKER, count, body, ir.STEP, quotient(rows + stride - 1, stride)
         )
         return [*_joined(before), parallel, *_joined(totals)]
 
@@ -133,12 +120,12 @@ class PhaseLowering:
         copies = self.arrays.new("scratch", array.dtype, [others, stride]).identity
         view = self.arrays.new("view", array.dtype, array.shape).identity
         self.addresses.places[array] = Place(view, array.shape)
-        at, chunk = g.index(0, UNBOUNDED), g.index(1, UNBOUNDED)
-        is_new = (CHUNK > 0) & g.equal(STEP, 0)
+        at, chunk = g.index(0, ir.UNBOUNDED), g.index(1, ir.UNBOUNDED)
+        is_new = (ir.CHUNK > 0) & g.equal(ir.STEP, 0)
         clear = Store(view, at, g.identity(kind, array.dtype), valid=is_new)
         add = Store(array.identity, at, ir.load(copies, chunk * stride + at), kind)
         chunks, span = Loop(chunk, g.integer(0), others), Loop(at, g.integer(0), size)
-        binding = ir.View(view, copies, (CHUNK - 1) * stride, array.identity)
+        binding = ir.View(view, copies, (ir.CHUNK - 1) * stride, array.identity)
         if not array.shape:
             first = g.integer(0)
             add = Store(array.identity, first, ir.load(copies, chunk * stride), kind)
@@ -168,14 +155,16 @@ class PhaseLowering:
             shape[axis] = rows if rows.op is Op.CONST else least(rows, self.length)
             shape[axis] += _PADDING * (self.addresses.layouts.order(array)[-1] == axis)
             stride = 16 * quotient(g.volume(shape) + 15, 16)
-            copies = [ir.WORKERS] if worker is WORKER else []
+            copies = [ir.WORKERS] if worker is ir.WORKER else []
             buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).identity
             self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
-        end = least(BLOCK + rows, stop)
+        end = least(ir.BLOCK + rows, stop)
         body = [
-            statement for nest in self.nests for statement in self._nest(nest, BLOCK, end, worker)
+            statement
+            for nest in self.nests
+            for statement in self._nest(nest, ir.BLOCK, end, worker)
         ]
-        return [ir.For(Loop(BLOCK, start, stop, rows), tuple(body))]
+        return [ir.For(Loop(ir.BLOCK, start, stop, rows), tuple(body))]
 
     def _block_rows(self) -> Node:
         if not self.machine.vectors:
@@ -199,7 +188,7 @@ class PhaseLowering:
         array = write.array
         start = g.identity(write.kind or "sum", array.dtype)
         if rows is None and array.shape:
-            flat = Loop(g.index(0, UNBOUNDED), g.integer(0), array.identity.size)
+            flat = Loop(g.index(0, ir.UNBOUNDED), g.integer(0), array.identity.size)
             return Nest(
                 (flat,), (Store(array.identity, flat.index, start),), *self._vectors(flat.index)
             )
@@ -236,11 +225,11 @@ class PhaseLowering:
             if starts and not is_inside:
                 fills.append(self._fill(write, (start, stop)))
             stores.append(dataclasses.replace(store, overwrite=starts and is_inside))
-        is_long = _has_long_sum(nest, in_blocks=start is BLOCK)
+        is_long = _has_long_sum(nest, in_blocks=start is ir.BLOCK)
         result = dataclasses.replace(
             result, stores=tuple(stores), compensated=is_long, price=nest.price
         )
-        if worker is WORKER:
+        if worker is ir.WORKER:
             result = dataclasses.replace(result, stepped=nest.loops[0])
         length = guess(g.extent(nest.vector), self.flow.sizes) if nest.vector else 0
         return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.machine)]

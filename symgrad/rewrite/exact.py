@@ -20,6 +20,7 @@ from symgrad import graph as g
 from symgrad.functions.marks import detour
 from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Program
+from symgrad.graph.companions import Accompanying, Pair, mapped
 
 #: They move or pick values.
 _PASSING: set[str] = {Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE, Op.NAME, Op.STOP, Op.REQUIRE}
@@ -188,10 +189,10 @@ def on_integers(program: Program, slots: Sequence[int], barred: Iterable[str] = 
     for k in slots:
         if inputs[k].dtype == g.REAL:
             integers = g.variable(k, g.INT, inputs[k].shape)
-            seeds[inputs[k]] = g.build(integers.shape, g.to_real(g.element(integers))), integers
+            seeds[inputs[k]] = Pair(mapped(g.to_real, integers), integers)
             inputs[k] = integers
-    twins = _Twins(_analyse(program, slots, barred), seeds)
-    return program.with_roots([twins.value[root] for root in program.roots], inputs)
+    pairs = _Twins(_analyse(program, slots, barred)).run(program.roots, seeds)
+    return program.with_roots([pair.value for pair in pairs], inputs)
 
 
 def fits(rounded: Node) -> Node:
@@ -223,103 +224,65 @@ def _atom(a: Node) -> Node:
     return g.intern(Op.GROUP, (a,), None, g.INT) if a.op is Op.POLY else a
 
 
-class _Twins:
-    """The new value of each node, and the integer twin of each whole one."""
+class _Twins(Accompanying):
+    """The companion of a node that the analysis has found whole is its integer twin."""
 
-    def __init__(self, analysis: _Analysis, seeds: Mapping[Node, tuple[Node, Node]]) -> None:
+    usual = g.integer(0)
+
+    def __init__(self, analysis: _Analysis) -> None:
         self.analysis = analysis
-        self.value = {node: pair[0] for node, pair in seeds.items()}
-        self.twin = {node: pair[1] for node, pair in seeds.items()}
-        self.results: dict[Node, tuple[list[Node], dict[int, Node]]] = {}
         #: False once an exponent is negative somewhere, which makes a fraction.
         self.is_sound = g.TRUE
-        for node in analysis.order:
-            if node not in seeds:
-                self.value[node] = self._visit(node)
 
-    def _visit(self, node: Node) -> Node:
+    def scanned(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
+        if inner := self.analysis.steps.get(node):
+            return Accompanying.scanned(_Twins(inner), node, args)
+        return super().called(node, args)
+
+    def called(self, node: Node, args: Sequence[Pair]) -> list[Pair]:
+        if self._is_exact(node):
+            args = [self.alone(twin) for twin in self._twins(node, args)]
+        return super().called(node, args)
+
+    def _is_exact(self, node: Node) -> bool:
+        return node.op not in self.analysis.barred and self.analysis.is_on_whole(node)
+
+    def _twins(self, node: Node, args: Sequence[Pair]) -> list[Node]:
+        whole = self.analysis.whole
+        return [pair.companion if a in whole else pair.value for a, pair in zip(node.args, args)]
+
+    def scalar(self, node: Node, args: Sequence[Pair]) -> Pair:
         analysis, op = self.analysis, node.op
-        if node in analysis.steps:
-            self.results[node] = self._scan(node)
-            return node
-        if op is Op.RESULT and node.args[0] in self.results:
-            values, twins = self.results[node.args[0]]
-            if node.number in twins:
-                self.twin[node] = twins[node.number]
-            return values[node.number]
-        rounded = g.rebuild(node, [self.value[a] for a in node.args])
+        rounded = g.rebuild(node, [arg.value for arg in args])
         if op in (Op.CONST, Op.TO_REAL) and node in analysis.whole:
-            is_const = op is Op.CONST
-            self.twin[node] = (
-                g.integer(_integer(node) or 0) if is_const else self.value[node.args[0]]
-            )
-        if op in analysis.barred or not analysis.is_on_whole(node):
-            return rounded
-        operands = _values(node)
-        exact = self._on_twins(node)
-        if op is Op.CALL:
-            return exact
-        if op in _ORDERING or op in _REMAINDERS or op in _TESTS or node.attr in ("max", "min"):
-            is_exact = self.is_sound & g.all_of([fits(self.value[a]) for a in operands])
+            return Pair(rounded, args[0].value if args else g.integer(_integer(node) or 0))
+        if not self._is_exact(node):
+            return self.alone(rounded)
+        operands, exact = _values(node), self._on_twins(node, self._twins(node, args))
+        is_extreme = op is Op.REDUCE and node.kind in ("max", "min")
+        if op in _ORDERING or op in _REMAINDERS or op in _TESTS or is_extreme:
+            is_exact = self.is_sound & g.all_of([fits(a.value) for a in args[: len(operands)]])
             if op in _REMAINDERS:
-                is_exact &= ~g.equal(self.twin[operands[1]], 0)
+                is_exact &= ~g.equal(args[1].companion, 0)
             if op is Op.REDUCE:
-                is_exact = (
-                    ~g.reduce("any", rounded.args[1:], ~is_exact) if rounded.op == op else g.FALSE
-                )
+                is_kept = rounded.op is op
+                is_exact = ~g.reduce("any", rounded.args[1:], ~is_exact) if is_kept else g.FALSE
             twin = g.select(is_exact, exact, g.to_int(rounded) if node.dtype == g.REAL else rounded)
         else:
             is_exact, twin = self.is_sound & fits(rounded) if _exposes(node) else g.FALSE, exact
         is_touched = any(analysis.whole[a].mask for a in operands)
         if node.dtype != g.REAL:
-            return twin if is_touched else rounded
-        self.twin[node] = twin
+            return self.alone(twin if is_touched else rounded)
         is_exposed = is_touched and _exposes(node)
-        return g.select(is_exact, g.to_real(exact), rounded) if is_exposed else rounded
+        return Pair(g.select(is_exact, g.to_real(exact), rounded) if is_exposed else rounded, twin)
 
-    def _on_twins(self, node: Node) -> Node:
-        op, operands = node.op, _values(node)
-        twins = [self.twin.get(a, self.value[a]) for a in operands]
-        if op in _PASSING and op not in (Op.READ, Op.BUILD, Op.SELECT, Op.CHOOSE):
-            return twins[0]
+    def _on_twins(self, node: Node, twins: Sequence[Node]) -> Node:
+        op = node.op
+        if op in _PASSING and op not in (Op.SELECT, Op.CHOOSE):
+            return twins[op is Op.REQUIRE]
         if op is Op.POWI:
             return _atom(power(twins[0], g.integer(node.exponent)))
         if op == "pow":
             self.is_sound &= ~g.reduce("any", g.by_number(twins[1].free), twins[1] < 0)
             return _atom(power(*twins))
-        if op in _ORDERING or op in _REMAINDERS:
-            return _atom(make(op, *twins))
-        others = [self.value[a] for a in node.args]
-        first = len(others) - len(twins) if op in (Op.SELECT, Op.CHOOSE, Op.CALL) else 0
-        others[first : first + len(twins)] = twins
-        if op is Op.CALL:
-            return g.intern(op, tuple(others), node.attr, g.TUPLE)
-        return _atom(g.rebuild(node, others))
-
-    def _scan(self, node: Node) -> tuple[list[Node], dict[int, Node]]:
-        """The results of a scan in which each whole carry, row and constant has its twin."""
-        step, inner = node.step, self.analysis.steps[node]
-        rows = step.carries + step.xs
-        values, twins = {}, {}
-        for k, (x, operand) in enumerate(zip(step.inputs, node.args[1:])):
-            values[x] = g.placeholder(x.dtype, x.shape) if k < rows else self.value[operand]
-            if x in inner.whole:
-                twins[x] = g.placeholder(g.INT, x.shape) if k < rows else self.twin[operand]
-        made = _Twins(inner, {x: (values[x], twins.get(x, values[x])) for x in values})
-
-        def pairs(part: slice) -> list[tuple[Node, Node]]:
-            own = list(zip(step.inputs[part], node.args[1:][part]))
-            found = [(values[x], self.value[a]) for x, a in own]
-            return found + [(twins[x], self.twin[a]) for x, a in own if x in twins]
-
-        carried = [k for k in range(step.carries) if step.inputs[k] in twins]
-        stacked = [k for k, y in enumerate(step.outputs) if k >= step.carries and y in inner.whole]
-        plain = [(k, False) for k in range(len(step.outputs))]
-        wanted = [*plain[: step.carries], *[(k, True) for k in carried]]
-        wanted += [*plain[step.carries :], *[(k, True) for k in stacked]]
-        outputs = [(made.twin if is_twin else made.value)[step.outputs[k]] for k, is_twin in wanted]
-        carries, xs = pairs(slice(step.carries)), pairs(slice(step.carries, rows))
-        done = dict(
-            zip(wanted, g.scan(self.value[node.args[0]], carries, xs, outputs, step.control))
-        )
-        return [done[key] for key in plain], {k: done[k, True] for k in carried + stacked}
+        return _atom(make(op, *twins) if op in _ORDERING | _REMAINDERS else g.rebuild(node, twins))

@@ -28,10 +28,8 @@ def install(library: jit.Library) -> None:
 
     shared = state.shared()
     fields = (ctypes.c_int64 * len(RecyclerField)).from_address(library.address("recycler"))
-    fields[RecyclerField.DEFAULT_MALLOC], fields[RecyclerField.DEFAULT_FREE] = (
-        default[_MALLOC],
-        default[_FREE],
-    )
+    fields[RecyclerField.DEFAULT_MALLOC] = default[_MALLOC]
+    fields[RecyclerField.DEFAULT_FREE] = default[_FREE]
     fields[RecyclerField.NEW_ARRAY] = shared[Word.NEW_ARRAY]
     fields[RecyclerField.SET_HANDLER] = state.numpy_function(_SET_HANDLER)
     fields[RecyclerField.HANDLER] = new_capsule(ctypes.addressof(handler), name, None)

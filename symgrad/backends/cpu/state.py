@@ -37,20 +37,10 @@ def _check_layout() -> None:
     def at(offset: int, kind: type = ctypes.c_int64) -> int:
         return int(kind.from_address(id(array) + offset).value)  # type: ignore[attr-defined]
 
-    found = (
-        at(entry.TYPE),
-        at(entry.DATA),
-        at(entry.RANK, ctypes.c_int32),
-        at(entry.DESCRIPTOR),
-        at(entry.FLAGS, ctypes.c_int32),
-    )
-    if ctypes.sizeof(ctypes.c_void_p) != 8 or found != (
-        id(np.ndarray),
-        array.ctypes.data,
-        2,
-        id(array.dtype),
-        array.flags.num,
-    ):
+    found = [at(entry.TYPE), at(entry.DATA), at(entry.DESCRIPTOR)]
+    found += [at(entry.RANK, ctypes.c_int32), at(entry.FLAGS, ctypes.c_int32)]
+    expected = [id(np.ndarray), array.ctypes.data, id(array.dtype), array.ndim, array.flags.num]
+    if ctypes.sizeof(ctypes.c_void_p) != 8 or found != expected:
         raise UnsupportedError("symgrad needs a 64-bit CPython with the arrays of NumPy 2.")
 
 

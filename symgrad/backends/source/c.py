@@ -19,6 +19,14 @@ from symgrad.graph.routine import RoutineSource
 from symgrad.lower.loops import Schedule
 from symgrad.rewrite.careful import Doubts
 
+#: The outcomes of a call in the order of their values: the end of each macro, and a meaning.
+STATUSES = {
+    "done": ("SUCCESS", "the results are written"),
+    "shape": ("BAD_SIZE", "a size is negative, or does not fit the formula"),
+    "index": ("BAD_INDEX", "an index is out of range"),
+    "memory": ("NO_MEMORY", "malloc failed"),
+    "range": ("OUT_OF_RANGE", "a number is near the ends of the range of floats"),
+}
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
 
@@ -68,10 +76,6 @@ def _spelled(name: str) -> str:
     return text if is_safe else f"v{text}"
 
 
-def is_in_library(name: str) -> bool:
-    return bool(_LIBRARY.fullmatch(name))
-
-
 def commented(text: str) -> str:
     """Text that stays inside a comment, on one line."""
     plain = "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text)
@@ -93,17 +97,8 @@ class C(Dialect):
 
     def __init__(self, function: str) -> None:
         super().__init__()
-        #: The macro for each outcome of a call, in the order of their values.
-        self.statuses = {
-            kind: f"{function.upper()}_{word}"
-            for kind, word in {
-                "done": "SUCCESS",
-                "shape": "BAD_SIZE",
-                "index": "BAD_INDEX",
-                "memory": "NO_MEMORY",
-                "range": "OUT_OF_RANGE",
-            }.items()
-        }
+        #: The macro for each outcome of a call.
+        self.statuses = {kind: f"{function.upper()}_{word}" for kind, (word, _) in STATUSES.items()}
         self.guard = f"{function.upper()}_H_INCLUDED"
         #: Whether there is memory to free before returning.
         self.cleans_up = False
@@ -111,6 +106,9 @@ class C(Dialect):
     def names(self) -> Names:
         reserved = {*_RESERVED, *self.statuses.values(), self.guard}
         return Names(_spelled, lambda name: name in reserved or bool(_MACROS.fullmatch(name)))
+
+    def is_in_library(self, name: str) -> bool:
+        return bool(_LIBRARY.fullmatch(name))
 
     def literal(self, value: Any) -> Snippet:
         is_lowest = type(value) is int and value == -(2**63)

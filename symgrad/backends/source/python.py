@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from symgrad import graph as g
-from symgrad.backends.source.dialect import Binds, Dialect, Names, Snippet, indented
+from symgrad.backends.source.dialect import Binds, Dialect, Names, Snippet
 from symgrad.backends.source.formulas import Expressions
 from symgrad.backends.source.python_helpers import HELPERS
 from symgrad.backends.source.serial import LIBRARY, SerialLoops
@@ -122,12 +122,8 @@ class Python(Dialect):
     def function(
         self, name: str, arguments: Sequence[str], body: Sequence[str], result: Snippet
     ) -> str:
-        lines = [
-            "@jit",
-            f"def {name}({', '.join(arguments)}):",
-            *indented([*body, f"return {result}"]),
-        ]
-        return "\n".join(lines)
+        header = f"@jit\ndef {name}({', '.join(arguments)}):"
+        return "\n".join(self.block(header, [*body, f"return {result}"]))
 
 
 def quoted(text: str) -> str:

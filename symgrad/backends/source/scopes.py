@@ -21,16 +21,8 @@ _CHEAP = frozenset(
     {Op.POLY, Op.GE0, Op.EQ0, Op.NEG, Op.NOT, Op.TO_REAL, "rounded", Op.GROUP, Op.LOAD}
 )
 _LEAVES = frozenset({Op.CONST, Op.INDEX, Op.SIZE, Op.INPUT})
-_WIDTHS = {
-    Op.NEG: 1,
-    Op.MUL: 1,
-    Op.DIV: 1,
-    Op.ADD: 3,
-    "fma": 4,
-    Op.POLY: 3,
-    Op.SELECT: 10,
-    Op.LOAD: 4,
-}
+_WIDTHS: dict[str, int] = dict.fromkeys([Op.NEG, Op.MUL, Op.DIV], 1)
+_WIDTHS |= {Op.ADD: 3, Op.POLY: 3, "fma": 4, Op.LOAD: 4, Op.SELECT: 10}
 
 #: Conditions that are known to hold. `rest + c >= 0` is kept as the least c for each rest.
 Facts = ChainMap[Node, int]

@@ -217,9 +217,8 @@ class _Statements:
         if lost:
             line = d.add_carefully(place, lost, value)
         elif kind in _JOINS:
-            line = d.assign(
-                place, d.call((_JOINS if is_real else _INTEGER_JOINS)[kind], place, value)
-            )
+            name = (_JOINS if is_real else _INTEGER_JOINS)[kind]
+            line = d.assign(place, d.call(name, place, value))
         elif kind == "any":
             line = d.assign(place, value, "=" if value == d.words["true"] else "|=")
         elif not is_real and value != "1":  # a count cannot overflow

@@ -6,6 +6,7 @@ The exponential is the very one of their slope, so a gradient does not compute i
 from __future__ import annotations
 
 from symgrad import graph as g
+from symgrad.functions.mathlib import coefficients
 from symgrad.functions.mathlib.arithmetic import (
     Variant,
     absolute,
@@ -15,22 +16,18 @@ from symgrad.functions.mathlib.arithmetic import (
     fma,
     polynomial,
 )
-from symgrad.functions.mathlib.coefficients import (
-    ERF_ONE,
-    ERF_SMALL,
-    ERFCX_LARGE,
-    OVER_ROOT_PI,
-    ROOT_PI,
-)
+from symgrad.functions.mathlib.coefficients import OVER_ROOT_PI, ROOT_PI
 from symgrad.functions.mathlib.exponential import exp, exponential
 from symgrad.graph import Node
 
 
 def erf(x: Node, variant: Variant) -> Node:
     a, square = absolute(x), x * x
-    top, bottom = variant.fraction("erf", at_most(a, ERF_ONE))
+    top, bottom = variant.fraction("erf", at_most(a, coefficients.ERF_ONE))
     large = copysign(fma(exp(-square, variant), -(top / bottom), 1.0), x)
-    return g.select(a < ERF_SMALL, fma(x, polynomial(square, variant.fit("erf")), x), large)
+    return g.select(
+        a < coefficients.ERF_SMALL, fma(x, polynomial(square, variant.fit("erf")), x), large
+    )
 
 
 class _Scaled:
@@ -80,7 +77,7 @@ def erfc(x: Node, variant: Variant) -> Node:
 def erfcx(x: Node, variant: Variant) -> Node:
     # Far out the polynomials would overflow, and the one division gives 1/(sqrt(pi)*a) instead.
     a = absolute(x)
-    large = a > ERFCX_LARGE
+    large = a > coefficients.ERFCX_LARGE
     if variant.single:
         top, bottom = variant.fraction("erfcx", a)
         right = g.select(large, OVER_ROOT_PI, top) / g.select(large, a, bottom)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.backends.source.c import TYPES, C, commented, function_body, is_in_library, words_in
+from symgrad.backends.source.c import STATUSES, TYPES, C, commented, function_body, words_in
 from symgrad.backends.source.dialect import indented
 from symgrad.backends.source.statements import helper_sources
 from symgrad.base.errors import InputError
@@ -19,13 +19,6 @@ from symgrad.interop.export.versions import CAREFUL
 from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 
-_MEANINGS = {
-    "done": "the results are written",
-    "shape": "a size is negative, or does not fit the formula",
-    "index": "an index is out of range",
-    "memory": "malloc failed",
-    "range": "a number is near the ends of the range of floats",
-}
 _NOTES = """\
 Arrays are contiguous and row-major. The caller provides the memory of the results, which must not
 overlap each other or an input, and which hold no meaning unless the status is 0. There is no
@@ -50,20 +43,15 @@ def c_files(definition: Definition, stem: str, include: str | None) -> tuple[str
     """The header and the code. `include` is the header's file name, if it has a file."""
     d = C(C(stem).names().spelled(stem))
     e = Exported(definition, stem, d)
-    if is_in_library(e.name):
+    if d.is_in_library(e.name):
         raise taken_name(e.name, d)
     if include and re.search(r"[\"'\\\x00-\x1f]|\?\?", include):
         raise InputError(f"C cannot include a file named {include!r}. Choose a plainer name.")
     nodes = e.program.inputs
 
     def given(k: int) -> _Parameter:
-        kind = TYPES[nodes[k].dtype]
-        return (
-            e.inputs[k],
-            f"const {kind} *" if nodes[k].shape else f"{kind} ",
-            "in",
-            nodes[k].shape,
-        )
+        kind, shape = TYPES[nodes[k].dtype], nodes[k].shape
+        return e.inputs[k], f"const {kind} *" if shape else f"{kind} ", "in", shape
 
     parameters: list[_Parameter] = [(e.size_names[n], "int64_t ", "size", ()) for n in e.sizes]
     parameters += map(given, e.passed)
@@ -112,28 +100,13 @@ def _header(e: Exported, d: C, parameters: Sequence[_Parameter], signature: str)
         lengths = g.shape_text(g.replace(shape, names)) if shape else ""
         table.append(f"  {name:{width}}  {role:4}  {lengths}")
     summary = textwrap.wrap(commented(describe(e.definition)[1:-1]), 96)
-    notes = [
-        *summary,
-        "",
-        "Written by symgrad. The parameters, with the shapes of arrays:",
-        "",
-        *table,
-        "",
-    ]
-    notes += textwrap.wrap(_NOTES, 96, break_on_hyphens=False)
+    notes = [*summary, "", "Written by symgrad. The parameters, with the shapes of arrays:", ""]
+    notes += [*table, "", *textwrap.wrap(_NOTES, 96, break_on_hyphens=False)]
     lines = ["/*", *[f" * {commented(line)}".rstrip() for line in notes], " */"]
-    lines += [
-        f"#ifndef {d.guard}",
-        f"#define {d.guard}",
-        "",
-        "#include <stdbool.h>",
-        "#include <stdint.h>",
-        "",
-    ]
-    lines += [
-        f"#define {macro} {value} /* {_MEANINGS[kind]} */"
-        for value, (kind, macro) in enumerate(d.statuses.items())
-    ]
+    lines += [f"#ifndef {d.guard}", f"#define {d.guard}", ""]
+    lines += ["#include <stdbool.h>", "#include <stdint.h>", ""]
+    for value, (kind, macro) in enumerate(d.statuses.items()):
+        lines.append(f"#define {macro} {value} /* {STATUSES[kind][1]} */")
     lines += ["", "#ifdef __cplusplus", 'extern "C"', "#endif", f"{signature};", "", "#endif", ""]
     return "\n".join(lines)
 

@@ -93,11 +93,8 @@ def past_bounds(
 
 def _inlined(node: Node) -> Node:
     """An array of indices alone, such as a time axis, is written out where it is read."""
-    if node.op is not Op.READ or node.args[0].op is not Op.BUILD or not node.args[0].args[0].plain:
-        return node
-    array, *position = node.args
-    at = {i: place for i, place in zip(g.axes(array.shape), position) if i.op is Op.INDEX}
-    return g.substitute(array.args[0], at)
+    is_built = node.op is Op.READ and node.args[0].op is Op.BUILD
+    return g.peek(node) if is_built and node.args[0].args[0].plain else node
 
 
 def _changes(order: Sequence[Node], growing: set[Node], small: Mapping[Node, Node]) -> list[int]:

@@ -9,18 +9,9 @@ from symgrad.functions import make
 from symgrad.functions.marks import detour, rarely
 from symgrad.functions.reals import HALF, by_precision
 from symgrad.graph import Node, Op
+from symgrad.rewrite.stable import kinds
 from symgrad.rewrite.stable.differences import difference
-from symgrad.rewrite.stable.kinds import (
-    DETERMINANT,
-    EXP_SUM,
-    PRODUCT,
-    ROOT,
-    SHIFTED,
-    SUMS,
-    UNSHIFT,
-    head,
-    matrices_of,
-)
+from symgrad.rewrite.stable.kinds import head, matrices_of
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.magnitudes import Parts, beyond_range, normal_argument
 from symgrad.rewrite.stable.patterns import Patterns, hoisted, log_of_constant
@@ -33,7 +24,7 @@ _DEEPEST = 3
 
 def _parts(patterns: Patterns, factor: Node, node: Node, depth: int) -> Parts | None:
     kind = patterns.kind(factor)
-    if kind in SUMS:
+    if kind in kinds.SUMS:
         if pair := two_exponentials(patterns, factor):
             logs = [term.exponent + log_of_constant(term.weight) for term in pair]
             return Parts(make("logaddexp", *logs))
@@ -41,12 +32,12 @@ def _parts(patterns: Patterns, factor: Node, node: Node, depth: int) -> Parts | 
         return parts and Parts(*parts)
     if kind in (None, "const"):
         return beyond_range(patterns, factor)
-    if kind in (PRODUCT, DETERMINANT, "abs"):
+    if kind in (kinds.PRODUCT, kinds.DETERMINANT, "abs"):
         return _of_whole(patterns, patterns.peek(factor), depth) if depth else None
     x = patterns.argument(factor)
-    if kind in ("exp", SHIFTED, UNSHIFT):
+    if kind in ("exp", kinds.SHIFTED, kinds.UNSHIFT):
         return Parts(x)
-    if kind == ROOT:
+    if kind == kinds.ROOT:
         power = patterns.peek(factor).args[1:] or [HALF]
         return Parts(power[0] * make("log", x))
     if kind == "sigmoid":
@@ -129,7 +120,7 @@ def _near_one(patterns: Patterns, factor: Node, scale: float, far: Node) -> Node
         x = patterns.argument(factor)
         near = make("log1p", make("rounded", -make("erf", x)))
         return g.select(make("shift", make("maximum", 0.5 - make("abs", x), 0)) > 0, near, far)
-    others = _above_one(patterns, factor) if kind == EXP_SUM and scale == 1 else None
+    others = _above_one(patterns, factor) if kind == kinds.EXP_SUM and scale == 1 else None
     is_long = others and not two_exponentials(patterns, factor)
     if others and is_long and (parts := split(patterns, factor, far)):
         shift, rest = parts

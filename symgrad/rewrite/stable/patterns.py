@@ -204,7 +204,3 @@ def log_of_constant(c: Node) -> Node:
 def hoisted(part: Node, whole: Node) -> Node:
     """A new part of a formula, as an array of its own if it is the same along some index."""
     return part if part.free == whole.free else g.stored(part)
-
-
-def times(count: int, node: Node) -> Node:
-    return node if count == 1 else -node if count == -1 else count * node

@@ -7,23 +7,10 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node
+from symgrad.rewrite.stable import shifts
 from symgrad.rewrite.stable.kinds import SUMS, UNSHIFT
-from symgrad.rewrite.stable.patterns import (
-    Factors,
-    Patterns,
-    hoisted,
-    linear,
-    log_of_constant,
-    times,
-)
-from symgrad.rewrite.stable.shifts import (
-    WeightedExp,
-    exponent_of,
-    exponentials,
-    shifted_exp,
-    split,
-    two_exponentials,
-)
+from symgrad.rewrite.stable.patterns import Factors, Patterns, hoisted, linear, log_of_constant
+from symgrad.rewrite.stable.shifts import WeightedExp, exponent_of, shifted_exp, split
 
 _HIGHEST_POWER = 16
 
@@ -51,7 +38,7 @@ def _sigmoids(patterns: Patterns, factors: Factors, node: Node) -> Factors:
         is_sigmoid = exponent > 0 and patterns.kind(factor) == "sigmoid"
         if is_sigmoid:
             pair: Any = WeightedExp(g.ONE, -patterns.argument(factor)), WeightedExp(g.ONE, g.ZERO)
-        elif exponent > 0 or (pair := two_exponentials(patterns, factor)) is None:
+        elif exponent > 0 or (pair := shifts.two_exponentials(patterns, factor)) is None:
             continue
         exps, _ = patterns.pick("exp", result)
         options = [exps, *([item] for item in exps if len(exps) > 1)] if exps else []
@@ -73,7 +60,7 @@ def _absorbed(patterns: Patterns, factors: Factors, shift: Node) -> Factors | No
         return [*rest, (shifted_exp(exponent_of(patterns, exps), shift), 1)]
     for k, (factor, exponent) in enumerate(factors):
         is_sum = exponent == 1 and patterns.kind(factor) in SUMS
-        if is_sum and (found := exponentials(patterns, factor)):
+        if is_sum and (found := shifts.exponentials(patterns, factor)):
             return [*factors[:k], (make("rounded", found.scaled(shift)), 1), *factors[k + 1 :]]
     return None
 
@@ -81,20 +68,20 @@ def _absorbed(patterns: Patterns, factors: Factors, shift: Node) -> Factors | No
 def _shifted(patterns: Patterns, factors: Factors, node: Node) -> Factors:
     """The factors, with the largest exponent taken out of each sum of exponentials below."""
     rest: Factors = []
-    shifts: list[Node] = []
+    levels: list[Node] = []
     is_new = False
     for factor, exponent in factors:
         if exponent < 0 and (parts := split(patterns, factor, node)):
-            shifts.append(times(-exponent, parts[0]))
+            levels.append(-exponent * parts[0])
             rest.append((parts[1], exponent))
             is_new = True
         elif exponent > 0 and patterns.kind(factor) == UNSHIFT:
-            shifts.append(exponent * -patterns.peek(patterns.argument(factor)))
+            levels.append(exponent * -patterns.peek(patterns.argument(factor)))
         else:
             rest.append((factor, exponent))
-    if not shifts:
+    if not levels:
         return factors
-    shift = g.add_all(shifts)
+    shift = g.add_all(levels)
     shift = shift if shift.op == "shift" else make("shift", shift)
     unit = (hoisted(shifted_exp(g.ZERO, shift), node), 1)
     return _absorbed(patterns, rest, shift) or ([*rest, unit] if is_new else factors)

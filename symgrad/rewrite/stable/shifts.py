@@ -13,7 +13,7 @@ from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import EXP_SUM, SUMS, alternatives
 from symgrad.rewrite.stable.lengths import is_squares
-from symgrad.rewrite.stable.patterns import Patterns, hoisted, times
+from symgrad.rewrite.stable.patterns import Patterns, hoisted
 
 _DEEPEST = 5
 _NOTHING = g.real(-math.inf)
@@ -43,7 +43,7 @@ def shifted_exp(exponent: Node, shift: Node, op: str = "exp") -> Node:
 
 def exponent_of(patterns: Patterns, factors: Sequence[tuple[Node, int]]) -> Node:
     """The exponent of a product of exponentials."""
-    return g.add_all([times(power, patterns.argument(factor)) for factor, power in factors])
+    return g.add_all([power * patterns.argument(factor) for factor, power in factors])
 
 
 def _weighted(weight: Node, part: Exponentials) -> Exponentials:
