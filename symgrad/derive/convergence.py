@@ -160,10 +160,9 @@ class _Iteration:
         carries = [(turn, g.integer(1)), *zip(self.slots, results)]
         _, *lasts = g.while_loop(count > 0, carries, turn < count, [turn + 1, *self.nexts])
 
-        driven = _reached(
-            self.slots,
-            self.nexts,
-            [*operands, *(s for s, n in zip(self.slots, self.nexts) if s is n)],
+        unchanged = [slot for slot, new in zip(self.slots, self.nexts) if slot is new]
+        driven = g.dependents(
+            g.walk(self.nexts), [*operands, *unchanged], zip(self.slots, self.nexts)
         )
         limits = {}
         for k in self.states:
@@ -311,17 +310,6 @@ def _is_counter(slot: Node, new: Node, slots: Iterable[Node]) -> bool:
     if total.op is not Op.ADD or own not in total.args:
         return False
     return set(slots).isdisjoint(g.walk([total.args[total.args[0] is own]]))
-
-
-def _reached(slots: Sequence[Node], nexts: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
-    """The carries that depend on the sources, sooner or later."""
-    order, found = g.walk(nexts), set(sources)
-    while True:
-        reached = g.dependents(order, found)
-        more = {slot for slot, new in zip(slots, nexts) if new in reached} - found
-        if not more:
-            return found
-        found |= more
 
 
 def _uneven(shape: g.Shape, seed: int) -> Node:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from symgrad import graph as g
@@ -45,14 +46,9 @@ def active_inputs(step: g.Step, wanted: Sequence[bool], labels: Sequence[str]) -
     named = [
         n for n in order for x in labels if (n.op is Op.NAME and n.label == x) or named_in(n, x)
     ]
-    varying = list(wanted)
-    while True:
-        reached = g.dependents(order, [*named, *(s for s, v in zip(step.inputs, varying) if v)])
-        more = [k for k in range(step.carries) if step.outputs[k] in reached and not varying[k]]
-        if not more:
-            return varying
-        for k in more:
-            varying[k] = True
+    sources = [*named, *compress(step.inputs, wanted)]
+    reached = g.dependents(order, sources, zip(step.inputs[: step.carries], step.outputs))
+    return [slot in reached for slot in step.inputs]
 
 
 def reverse_scan(

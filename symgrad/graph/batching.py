@@ -97,14 +97,8 @@ def _row_by_row(node: Node, mapped: Sequence[Node | None], length: Node) -> list
 def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
     """One loop over the steps, each for the whole batch: the batch is what vectorises."""
     step = node.step
-    order = walk(step.outputs)
-    varying = {slot for slot, new in zip(step.inputs, mapped[1:]) if new is not None}
-    while True:
-        reached = dependents(order, varying)
-        more = {s for s, out in zip(step.inputs[: step.carries], step.outputs) if out in reached}
-        if more <= varying:
-            break
-        varying |= more
+    given = [slot for slot, new in zip(step.inputs, mapped[1:]) if new is not None]
+    varying = dependents(walk(step.outputs), given, zip(step.inputs[: step.carries], step.outputs))
     if mapped[0] or (step.control.exits and step.inputs[0] in varying):
         return _row_by_row(node, mapped, length)
 

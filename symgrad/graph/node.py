@@ -233,10 +233,19 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     return make(node, args) if make else intern(node.op, tuple(args), node.attr, node.dtype)
 
 
-def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
-    """The sources, and the nodes of a walk that are computed from any of them."""
-    found = set(sources)
-    for node in order:
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
+def dependents(
+    order: Iterable[Node], sources: Iterable[Node], carries: Iterable[tuple[Node, Node]] = ()
+) -> set[Node]:
+    """The sources, and the nodes of a walk that are computed from any of them.
+
+    `carries` pairs each carry of a scan with its next value. Then it is sooner or later.
+    """
+    order, carries, found = list(order), list(carries), set(sources)
+    while True:
+        for node in order:
+            if not found.isdisjoint(node.args):
+                found.add(node)
+        more = {slot for slot, new in carries if new in found} - found
+        if not more:
+            return found
+        found |= more

@@ -99,32 +99,29 @@ def _unfold(roots: Sequence[Node], recurrences: list[Recurrence]) -> list[Node]:
 
 
 def _scan(node: Node, recurrences: list[Recurrence]) -> list[Node]:
-    step, (length, *operands) = node.step, node.args
-    carries, moving = step.carries, step.carries + step.xs
-    # The step's inputs are numbered as those around it are, so they must go first.
-    slots = [g.placeholder(slot.dtype, slot.shape) for slot in step.inputs[:moving]]
-    outputs = g.replace(step.outputs, dict(zip(step.inputs, [*slots, *operands[moving:]])))
+    length, starts, xs, outputs, _ = g.opened(node)
+    step, carries = node.step, len(starts)
     histories = [
         _counted(slot, first, new, length, step.reverse)
         or g.placeholder(slot.dtype, (length + 1, *slot.shape))
-        for slot, first, new in zip(slots[:carries], operands, outputs)
+        for (slot, first), new in zip(starts, outputs)
     ]
-    rows = [rows_of(history, length, int(step.reverse)) for history in histories]
-    arrays = g.batch(outputs, dict(zip(slots, [*rows, *operands[carries:moving]])), length)
+    rows = {s: rows_of(h, length, int(step.reverse)) for (s, _), h in zip(starts, histories)}
+    arrays = g.batch(outputs, rows | dict(xs), length)
     count = len(recurrences)
     if any(inner.op in (Op.SCAN, Op.CALL) for inner in g.walk(step.outputs)):
         arrays = _unfold(arrays, recurrences)
     nested = [part for own in recurrences[count:] for part in (own.first, own.steps)]
     closed: dict[Node, Node] = {}
-    for k, history in enumerate(histories):
+    for k, (history, (_, first)) in enumerate(zip(histories, starts)):
         if history.op is not Op.INPUT:
             continue
         is_alone = history not in g.walk([*arrays[:k], *arrays[k + 1 : carries], *nested])
-        total = _running(history, operands[k], arrays[k], step.reverse) if is_alone else None
+        total = _running(history, first, arrays[k], step.reverse) if is_alone else None
         if total:
             closed[history] = total
         else:
-            recurrences.append(Recurrence(history, operands[k], arrays[k], step.reverse))
+            recurrences.append(Recurrence(history, first, arrays[k], step.reverse))
     end = g.integer(0) if step.reverse else length
     last = [g.build(h.shape[1:], g.read(h, (end, *g.axes(h.shape[1:])))) for h in histories]
     # A row of `ys` that is the next carry is shown as that, and not written out twice.

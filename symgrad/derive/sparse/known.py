@@ -74,12 +74,7 @@ def _split(node: Node, outside: set[Node], most: int) -> Node:
     order, slots = g.walk(outputs), [slot for slot, _ in carries + xs]
     unknown = {slot for slot, value in carries + xs if value in outside}
     unknown.update(n for n in order if n in outside or _must_stay(n))
-    while True:
-        varying = g.dependents(order, unknown)
-        more = {slot for (slot, _), out in zip(carries, outputs) if out in varying}
-        if more <= unknown:
-            break
-        unknown |= more
+    varying = g.dependents(order, unknown, zip(slots[: len(carries)], outputs))
     each = most // max(guess(length), 1)
     before, outputs = (
         outputs,
@@ -96,11 +91,11 @@ def _split(node: Node, outside: set[Node], most: int) -> Node:
     stand_ins |= {n: g.stored(n) for n in still}
     if not stand_ins and outputs == before:
         return node
-    kept = [k for k, (slot, _) in enumerate(carries) if slot not in unknown]
+    kept = [k for k, (slot, _) in enumerate(carries) if slot not in varying]
     rows = g.scan(
         length,
         [carries[k] for k in kept],
-        [pair for pair in xs if pair[0] not in unknown],
+        [pair for pair in xs if pair[0] not in varying],
         [*(outputs[k] for k in kept), *arrays.values()],
         control,
     )[len(kept) :]
