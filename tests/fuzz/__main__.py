@@ -1,5 +1,7 @@
 """`python -m tests.fuzz START COUNT`. A child process does the work, so a crash loses one seed.
 
+Programs from seed 1000000 on are mostly loops.
+
 For other processors set `NUMBA_CPU_NAME=generic`, or `NUMBA_CPU_NAME=haswell` with
 `NUMBA_CPU_FEATURES=+avx2,+fma`.
 """

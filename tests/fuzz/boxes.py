@@ -6,8 +6,9 @@ import numpy as np
 
 import symgrad as sg
 
-#: Only the first has higher derivatives.
+#: Of each, only the first has higher derivatives.
 RULES = ("function", "vjp", "jacobian", "finite_difference")
+FORWARD_RULES = ("jvp function", "jvp", "both")
 
 
 def forward(a, b, xp=np):
@@ -20,6 +21,12 @@ def _vjp(a, b, first, second):
     return np.cos(a) * t * first - np.sin(a) * second, by_sum + np.cos(b) * second
 
 
+def _jvp(a, b, da, db):
+    t = np.tanh(np.sum(b))
+    first = np.cos(a) * t * da + np.sin(a) * (1 - t * t) * np.sum(db)
+    return first, np.sum(np.cos(b) * db) - np.sum(np.sin(a) * da)
+
+
 def _jacobian(a, b):
     t = np.tanh(np.sum(b))
     first = np.diag(np.cos(a) * t), np.outer(np.sin(a), np.full(b.shape, 1 - t * t))
@@ -28,8 +35,10 @@ def _jacobian(a, b):
 
 @functools.cache
 def box(rule):
-    given = {"vjp": _vjp, "jacobian": _jacobian, "finite_difference": True}
-    traced = {"vjp": sg.trace(_vjp, a="m", b="k", first="m")}
-    return sg.custom(
-        "(m),(k)->(m),()", forward, **({rule: given[rule]} if rule in given else traced)
-    )
+    given = {"vjp": _vjp, "jvp": _jvp, "jacobian": _jacobian, "finite_difference": True}
+    rules = {name: {name: own} for name, own in given.items()} | {
+        "function": {"vjp": sg.trace(_vjp, a="m", b="k", first="m")},
+        "jvp function": {"jvp": sg.trace(_jvp, a="m", b="k", da="m", db="k")},
+        "both": {"vjp": _vjp, "jvp": _jvp},
+    }
+    return sg.custom("(m),(k)->(m),()", forward, **rules[rule])

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from tests.fuzz import boxes, formulas
+from tests.fuzz import boxes, formulas, loops
 from tests.fuzz.cases import CHAINS, INDICES, SECOND_ORDER, Case, draw, needs_a_scalar, takes
 from tests.fuzz.libraries import NumPy
 from tests.fuzz.shrinking import tidied, words
@@ -117,7 +117,7 @@ _MODES = ["value", "grad", "grad", "vjp", "vjp", "jvp", "jacobian", "jacobian", 
 
 
 class _Writer:
-    def __init__(self, rng, scopes, names, order):
+    def __init__(self, rng, scopes, names, order, is_looping):
         self.rng, self.scopes, self.names = rng, scopes, names
         self.lines, self.count = [], 0
         # Each program has a few favourite families, so that rare pairs of operations meet often.
@@ -125,6 +125,11 @@ class _Writer:
         self.weights[0] += 1
         self.formulas, self.naming = rng.choice([0, 0, 0.1, 0.5]), rng.choice([0, 0, 0.5])
         self.order, self.rules = order, boxes.RULES[: 1 if order > 1 else None]
+        self.families, self.loops = FAMILIES, loops.LoopWriter(self) if is_looping else None
+        if is_looping:
+            self.rules += boxes.FORWARD_RULES[: 1 if order > 1 else None]
+            self.families, self.weights = [*FAMILIES, loops.LAZY], [*self.weights, 3]
+            self.formulas = 0
 
     def new(self, stem="v"):
         self.count += 1
@@ -153,7 +158,7 @@ class _Writer:
     def statement(self):
         rng, name = self.rng, self.new()
         for _ in range(20):
-            template = rng.choice(rng.choices(FAMILIES, self.weights)[0])
+            template = rng.choice(rng.choices(self.families, self.weights)[0])
             # The oracles take a tie as linear, which its second derivative is not.
             if self.order > 1 and re.search("tied.'(maximum|minimum|abs|clip)", template):
                 continue
@@ -226,13 +231,7 @@ class _Writer:
         self.lines, self.names = [], [*self.names, *rng.sample([row, *carries], len(firsts) + 1)]
         self.block(rng.randint(1, 3), depth + 1)
         for carry in carries:
-            new = self.new()
-            for y in [self.pick(), self.pick(), f"xp.sum({self.pick()})"]:
-                text = rng.choice(_CARRIES).replace("$c", carry).replace("$y", y)
-                if self._keeps_shape(text, carry) and self.accepts([f"{new} = {text}"], [new]):
-                    break
-            else:
-                self.accepts([f"{new} = {carry}"], [new])
+            self.next_carry(carry)
         body = [f"{', '.join(carries)}, = carry", *self.lines]
         body += [f"return ({', '.join(self.names[-len(carries) :])},), {self.pick()}"]
         self.lines, self.names = outer
@@ -240,6 +239,15 @@ class _Writer:
         call = f"({', '.join(lasts)},), {ys} = xp.scan({step}, ({', '.join(firsts)},), {xs})"
         lines = [f"def {step}(carry, {row}):", *["    " + line for line in body], call]
         self.accepts(lines, rng.sample([*lasts, ys], len(lasts) + 1))
+
+    def next_carry(self, carry):
+        new = self.new()
+        for y in [self.pick(), self.pick(), f"xp.sum({self.pick()})"]:
+            text = self.rng.choice(_CARRIES).replace("$c", carry).replace("$y", y)
+            if self._keeps_shape(text, carry) and self.accepts([f"{new} = {text}"], [new]):
+                return new
+        self.accepts([f"{new} = {carry}"], [new])
+        return new
 
     def _keeps_shape(self, text, carry):
         try:
@@ -249,7 +257,13 @@ class _Writer:
 
     def block(self, length, depth=0):
         for _ in range(length):
-            if depth < 2 and self.rng.random() < 0.1 / max(self.order, 1) ** (1 + 2 * depth):
+            if (
+                self.loops
+                and depth < 2
+                and self.rng.random() < (0.7, 0.4 / max(self.order, 1))[depth]
+            ):
+                self.loops.statement(depth)
+            elif depth < 2 and self.rng.random() < 0.1 / max(self.order, 1) ** (1 + 2 * depth):
                 self.rng.choice([self.scan, self.call])(depth)
             elif self.rng.random() < self.formulas:
                 self.formula(depth)
@@ -260,10 +274,10 @@ class _Writer:
 def generate(seed):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return _generate(random.Random(seed), np.random.default_rng(seed))
+        return _generate(random.Random(seed), np.random.default_rng(seed), seed >= loops.FIRST_SEED)
 
 
-def _generate(rng, numbers):
+def _generate(rng, numbers, is_looping):
     mode = rng.choice(CHAINS if rng.random() < 0.15 else [*_MODES, *SECOND_ORDER])
     inputs = {name: rng.choice(_INPUTS) for name in "xyzw"[: rng.choice([1, 2, 2, 3, 3, 4])]}
     inputs |= {"x": ()} if mode == "grad grad grad" else {}
@@ -277,8 +291,9 @@ def _generate(rng, numbers):
         for sizes in _PROBES
     ]
     order = len(takes(mode))
-    writer = _Writer(rng, scopes, list(reals), order)
-    writer.block(rng.choice([2, 3, 4, 5, 6, 8, 11][: {2: 5, 3: 2}.get(order)]))
+    writer = _Writer(rng, scopes, list(reals), order, is_looping)
+    lengths = [1, 1, 2, 2, 2, 3, 3] if is_looping else [2, 3, 4, 5, 6, 8, 11]
+    writer.block(rng.choice(lengths[: {2: 5, 3: 2}.get(order)]))
 
     outputs = [writer.names[-1], *[writer.pick() for _ in range(rng.choice([0, 0, 1, 2]))]]
     if needs_a_scalar(mode):
@@ -291,7 +306,7 @@ def _generate(rng, numbers):
 
     reals = [name for name in reals if name in case.inputs]
     if not reals:
-        return _generate(rng, numbers)
+        return _generate(rng, numbers, is_looping)
     scalars = tuple(name for name in reals if not inputs[name])
     mapped, mapping = (), "batch"
     if rng.random() < 0.25 and "sparse" not in mode:

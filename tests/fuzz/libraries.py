@@ -7,6 +7,8 @@ import numpy as np
 import symgrad as sg
 from tests.fuzz import boxes, formulas
 
+_ENOUGH = 30
+
 
 class Library:
     """NumPy's functions or JAX's. Subclasses add what the three spell differently."""
@@ -30,12 +32,27 @@ class Library:
         """Whole numbers, which often tie, with the slope of `a`."""
         return a - self.stop(a) + self.floor(a + 0.137)
 
+    def contraction(self, a, b):
+        """A step that converges to within rounding in `_ENOUGH`, and its start."""
+        return lambda x: a + 0.2 * self.sin(x) * self.cos(b), 0 * a + b
+
 
 class Symgrad(Library):
     scan, softmax, stop, arange, eye, zeros, asarray = map(
         staticmethod,
         (sg.scan, sg.softmax, sg.stop_gradient, sg.arange, sg.eye, sg.zeros, sg.asarray),
     )
+
+    while_loop = staticmethod(sg.while_loop)
+
+    def settled(self, kind, a, b):
+        step, start = self.contraction(sg.asarray(a), b)
+        is_far = lambda x: abs(step(x) - x) > 1e-13
+        if kind == "scan":
+            held = lambda x, _: (np.where(is_far(x), step(x), x), None)
+            return sg.scan(held, start, length=_ENOUGH)[0]
+        go_on = lambda c: np.any(is_far(c[0])) & (c[1] < _ENOUGH)
+        return sg.while_loop(go_on, lambda c: (step(c[0]), c[1] + 1), (start, 0))[0]
 
     def name(self, a, label):
         self.named[label] = sg.name(a, label)
@@ -110,6 +127,11 @@ class Reference(Library):
 
     def naive_softplus(self, a):
         return self.logaddexp(0, a)
+
+    def settled(self, kind, a, b):
+        step, start = self.contraction(a, b)
+        self.work += _ENOUGH * (np.size(start) + 50)
+        return self.scan(lambda x, _: (step(x), 0.0), start, self.arange(_ENOUGH))[0]
 
     def sympy(self, text, **values):
         return formulas.evaluate(self, text, values)
@@ -188,8 +210,13 @@ class NumPy(Reference):
             carry, y = step(carry, x)
             rows.append(y)
         if not rows:
-            return carry, np.zeros((0, *np.shape(step(carry, np.zeros(xs.shape[1:]))[1])))
+            return carry, np.zeros((0, *np.shape(step(carry, np.zeros(xs.shape[1:], xs.dtype))[1])))
         return carry, np.stack(rows)
+
+    def while_loop(self, condition, step, carry):
+        while condition(carry):
+            carry = step(carry)
+        return carry
 
 
 @functools.cache
@@ -199,6 +226,7 @@ def jax_library():
     class Jax(Reference):
         module = jax.numpy
         scan, stop = staticmethod(jax.lax.scan), staticmethod(jax.lax.stop_gradient)
+        while_loop = staticmethod(jax.lax.while_loop)
 
         # NumPy repeats a vector into a square, and JAX refuses it.
         def tril(self, a, k=0):

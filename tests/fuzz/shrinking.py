@@ -24,7 +24,7 @@ def tidied(case):
             continue
         left, _, right = line.partition(" = ")
         if right and right != "carry" and live.isdisjoint(words(left)):
-            skipped = depth if right.startswith(("xp.scan", "xp.call")) else None
+            skipped = depth if right.startswith(("xp.scan", "xp.while_loop", "xp.call")) else None
             continue
         live |= words(right or left)
         kept.append(line)

@@ -8,6 +8,7 @@ import sys
 from unittest import mock
 
 from symgrad.lower.recompute import recomputed
+from tests.fuzz.loops import FIRST_SEED
 
 TUNINGS = {
     "chunks": {
@@ -31,14 +32,20 @@ TUNINGS = {
         "MOST_INLINED": 1,
     },
     "sizes": {"_WORTH_COMPILING": -1, "_PER_NODE": 0},
+    "writes": {"_SMALL_CARRY": 1, "_SHORTEST": 2},
+    "blocks": {"_MOST_STORED": 4, "_CHEAP_COLUMNS": 0, "_FEW_COLUMNS": 0},
+    "crowded": {"_MOST_PLACES": 1, "_MOST_WAYS": 1, "_MOST_CONDITIONS": 1},
 }
 _PARTS = "derive.", "rewrite.", "lower.", "backends.cpu.llvm.", "program.specialising"
 _COMPILER = tuple(f"symgrad.{part}" for part in _PARTS)
 
 
 def tuning_for(seed):
-    loops = [(), ("chunks",), (), ("chunks",), ("pieces",), ("chunks", "pieces")][seed % 6]
-    return loops + ("sizes",) * (seed % 7 == 3)
+    usual = [(), ("chunks",), (), ("chunks",), ("pieces",), ("chunks", "pieces")][seed % 6]
+    if seed >= FIRST_SEED:
+        usual = [(), ("chunks",), ("blocks",), ("crowded",), ("pieces",)][seed % 5]
+        usual += ("writes",) * (seed % 4 > 0)
+    return usual + ("sizes",) * (seed % 7 == 3)
 
 
 @contextlib.contextmanager
