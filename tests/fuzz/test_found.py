@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from tests.exported import run_c, run_python
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import check
 from tests.fuzz.guards import guarded
@@ -124,3 +125,16 @@ def test_a_reduction_that_simplifies_while_it_is_cut_into_loops():
     ]
     hessian = sg.trace(half_log_determinant, p=5, X=("n", 3)).hessian("p")
     np.testing.assert_allclose(hessian(np.zeros(5), X), expected, atol=1e-6)
+
+
+def test_exported_code_skips_the_derivative_of_a_while_without_leaving_the_loop_around_it():
+    def code(v):
+        def row(total, x):
+            last = sg.while_loop(lambda y: y < 3, lambda y: y * y + 0.5, x)
+            return total + np.where(x > 0.5, last, x), None
+
+        return sg.scan(row, 0.0, v)[0]
+
+    slope, v = sg.trace(code, v="n").grad(), np.array([1.7, 0.2, 1.8])
+    assert np.allclose(run_python(slope, v), [3.4, 1, 3.6])
+    assert np.allclose(run_c(slope, v), [3.4, 1, 3.6])

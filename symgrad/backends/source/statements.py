@@ -96,7 +96,8 @@ class _Statements:
     def _sized(self, statement: ir.For) -> Iterator[None]:
         """A block in which a size has a value, and the arrays of that size their memory."""
         f, size, name = self.f, statement.loop.index, self.f.names.numbered("steps")
-        f.line(self.d.define(g.INT, name, f(statement.loop.start)))
+        # The block is no loop, so it cannot be left with `break`.
+        f.line(self.d.define(g.INT, name, f(g.select(statement.until, -1, statement.loop.start))))
         with f.block(self.d.branch(Snippet(f"{name} >= 0")), (), (size, name)):
             for buffer in statement.own_scratch:
                 if buffer in self.plan.scratch:
@@ -106,13 +107,14 @@ class _Statements:
 
     def _for(self, statement: ir.For) -> None:
         f, floor = self.f, self.f.floor
-        if statement.loop.index.op is Op.SIZE:
+        is_sized = statement.loop.index.op is Op.SIZE
+        if is_sized:
             scope = self._sized(statement)
         else:
             scope = self._loop(statement.loop, "block" if statement.work is None else "step")
         with scope:
             f.floor = len(f.scopes) - 1
-            if statement.until is not g.FALSE:
+            if statement.until is not g.FALSE and not is_sized:
                 with f.block(self.d.branch(f(statement.until)), ()):
                     f.line("break" + self.d.words["end"])
             self.write(statement.body)
