@@ -9,11 +9,14 @@ from tests.fuzz.cases import Case
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.generator import generate
 from tests.fuzz.libraries import Symgrad
+from tests.fuzz.loops import FIRST_SEED
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
+LOOPS = [FIRST_SEED + k for k in (31, 32, 48, 59, 71, 73, 85, 88, 90, 97)]
 
-@pytest.mark.parametrize("seed", range(50))
+
+@pytest.mark.parametrize("seed", [*range(44), *LOOPS])
 def test_a_random_program_agrees_with_its_oracles(seed):
     extras = ("python",) * (seed % 5 == 0) + tuning_for(seed) + detours.detour_for(seed)
     check(generate(seed), seed=seed, extras=extras)
