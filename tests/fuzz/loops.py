@@ -11,12 +11,12 @@ FIRST_SEED = 1_000_000
 CONDITIONS = """
 $k < xp.sum($a > 0.23) % 4; ($k < 4) & (xp.sum(xp.sin($u)) < 0.83); $k < p % 5; $k <= $i % 4
 ($k < 5) & xp.any(xp.cos(3 * $u) > 0.23); ($k < 2) | (($k < 5) & (xp.sum($u) > xp.sum($a)))
-$k < $u.shape[0]; $k < h[$i % h.shape[0]] % 4; ($k < 3) & (xp.sum($a) > 0.23); $k < $i
+$k < $u.shape[0]; $k < $h[$i % h.shape[0]] % 4; ($k < 3) & (xp.sum($a) > 0.23); $k < $i
 """
 # $n is the length of the axis.
 POSITIONS = """
 $i % $n; $i % $n; $j % $n; $j % $n; $i % $n - 1; ($i + $j) % $n; (3 * $i + 1) % $n; $i // 2 % $n
-0; -1; h[$i % h.shape[0]] % $n; $n - 1 - $j % $n
+0; -1; $h[$i % h.shape[0]] % $n; $n - 1 - $j % $n
 """
 # $x is a part of the array, as it is or as it was, and $y a part of any value.
 VALUES = """
@@ -36,6 +36,8 @@ CONDITIONS, POSITIONS, VALUES, GUARDS, LAZY = (
 
 def filled(template, holes):
     """A hole that is callable is filled anew each time."""
+    # JAX cannot index NumPy's arrays with a counter.
+    template = template.replace("$h", "xp.asarray(h)")
     text = lambda hole: str(hole() if callable(hole) else hole)
     return re.sub(r"\$(\w)", lambda match: text(holes[match[1]]), template)
 
