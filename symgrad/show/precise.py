@@ -105,6 +105,13 @@ class Jitter(NamedTuple):
         turn = (hash((key, self.seed)) * 0x9E3779B97F4A7C15 >> 20) % 1024 / 1024
         return self.share * (turn + 0.25 if turn > 0.5 else turn - 1)
 
+    def moved(self, numbers: Mapping[Node, Any]) -> dict[Node, Any]:
+        """The values of variables, with such errors in those that are real."""
+        return {
+            node: x + (x or 1e-290) * self.factor(node.key) if node.dtype == g.REAL else x
+            for node, x in numbers.items()
+        }
+
 
 def is_rounded(node: Node) -> bool:
     """Whether floating point may not give it exactly."""

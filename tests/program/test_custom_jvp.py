@@ -44,7 +44,8 @@ def counted(*names, signature="(2),(n)->(n)"):
     return sg.custom(signature, decay, **{name: counting(name) for name in names}), calls
 
 
-@pytest.mark.parametrize(("names", "size"), [(["jvp"], 2), (["jvp"], "k"), (["vjp", "jvp"], 2)])
+@pytest.mark.parametrize("names", [["jvp"], ["vjp", "jvp"]])
+@pytest.mark.parametrize("size", [2, "k"])
 def test_a_jacobian_in_two_parameters_takes_two_calls(names, size):
     box, calls = counted(*names, signature=f"({size}),(n)->(n)")
     f = sg.trace(lambda p, t: np.sin(box(p, t)), p=size, t="n")

@@ -65,3 +65,20 @@ def test_the_kernel_is_not_run_where_its_loop_would_not_end():
     assert run([4.0], DOUBLE)[0] == pytest.approx(2)
     with pytest.raises(TooManyStepsError):
         run([-2.0], DOUBLE)
+
+
+def test_a_black_box_is_not_called_where_its_result_is_left_out():
+    def log(x):
+        assert x > 0
+        return np.log(x)
+
+    box = sg.custom("()->()", log, vjp=lambda x, ct: ct / x)
+    slope = sg.trace(lambda x: np.where(x > 0, box(x), x * x)).grad()
+    assert slope.check(against=lambda x: np.where(x > 0, 1 / x, 2 * x)).ok
+    assert "Wrong" in str(slope.check(against=lambda x: np.where(x > 0, 1 / x, x)))
+
+
+def test_a_kink_in_front_of_a_loop_is_passed_over():
+    slope = sg.trace(lambda a: np.where(a > 1, root(a), a)).grad()
+    report = slope.check(at=1.0, against=lambda a: np.where(a >= 1, 0.5 / np.sqrt(a), 1))
+    assert "Could not be checked" in str(report)

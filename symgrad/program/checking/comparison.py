@@ -122,8 +122,8 @@ class Comparison:
 
     def reject(self, place: Place, got: Any, wanted: Any, error: float, culprit: str) -> bool:
         trial, tally = self.trial, self.tally
-        if culprit != "claim" and trial.decisions and trial.decisions.are_close():
-            return False  # a loop may have taken another number of steps
+        if trial.decisions and trial.decisions.are_close(only_guards=culprit == "claim"):
+            return False  # it is at a kink, or the kernel may have taken another number of steps
         name, point = entry_name(trial.definition, *place), by_name(trial.definition, self.values)
         if 0 < max(abs(got), abs(wanted)) < LEAST:
             tally.faint = tally.faint or Difference(name, point, got, wanted, error, culprit)
@@ -234,15 +234,8 @@ class Comparison:
         points = []
         for seed, sign in ((0, 1), (0, -1), (1, 1)):
             jitter = Jitter(is_rounded_constant, seed, sign * 2.0**-50)
-            points.append(self._point(self.moved(jitter), True, jitter))
+            points.append(self._point(jitter.moved(self.numbers), True, jitter))
         return points
-
-    def moved(self, jitter: Jitter) -> dict[Node, Any]:
-        return self.numbers | {
-            node: value + (value or 1e-290) * jitter.factor(node.key)
-            for node, value in self.numbers.items()
-            if node.dtype == g.REAL
-        }
 
     def _spread(self, *scalars: Node) -> Any:
         """At a kink, or where the last bit of a number matters, no one value is right."""

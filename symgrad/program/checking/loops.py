@@ -50,21 +50,39 @@ class Decisions:
         self._numbers, self.most_steps = numbers, most_steps
         self._point = Point(numbers, 53)
         self._made: dict[Node, Any] = {}
+        #: Those that choose a branch, and end no loop.
+        self.guards: set[Node] = set()
 
-    def __call__(self, scalar: Node) -> Any:
+    def __call__(self, scalar: Node, is_guard: bool) -> Any:
         self._made[scalar] = self._point.value(scalar)
+        self.guards.update([scalar] * is_guard)
         return self._made[scalar]
 
-    def are_close(self) -> bool:
-        """Whether other rounding errors would change one."""
-        points = [Point(self._numbers, 80, jitter=Jitter(is_rounded, seed)) for seed in range(3)]
-        return any(p.value(scalar) != made for scalar, made in self._made.items() for p in points)
+    def are_close(self, only_guards: bool) -> bool:
+        """Whether other last bits, in the arguments or along the way, would change one."""
+        jitters = [Jitter(is_rounded, seed, sign * 2.0**-51) for seed in (0, 1) for sign in (1, -1)]
+        points = [Point(own.moved(self._numbers), 80, jitter=own) for own in jitters]
+        scalars = self.guards if only_guards else self._made
+        return any(p.value(scalar) != self._made[scalar] for scalar in scalars for p in points)
 
 
-def _after_loops(roots: Sequence[Node]) -> set[Node]:
+def has_guards(roots: Sequence[Node]) -> bool:
+    """Whether the data decide if a loop runs or a black box is called."""
+    costly = _costly(roots)
+    choices = [node.args for node in costly if node.op is Op.SELECT]
+    return any(not test.plain and not costly.isdisjoint(sides) for test, *sides in choices)
+
+
+def _costly(roots: Sequence[Node]) -> set[Node]:
+    """What is computed from a loop that may not end, or from code that may raise."""
+
+    def is_risky(node: Node) -> bool:
+        if node.op is Op.SCAN:
+            return node.step.control.is_dynamic or any(map(is_risky, g.walk(node.step.outputs)))
+        return node.op is Op.CALL and bool(node.site.routine.users_code)
+
     order = g.walk_steps(roots)
-    loops = [node for node in order if node.op is Op.SCAN and has_dynamic_loops([node])]
-    return g.dependents(order, loops)
+    return g.dependents(order, filter(is_risky, order))
 
 
 def _as_float(_: Node, value: Node, __: tuple[int, ...]) -> Node:
@@ -85,22 +103,22 @@ class Unrolling(Expansion):
         super().__init__(most_steps, inputs=inputs, visit=visit)
         self._decisions, self._in_floats = decisions, self
         #: Of a choice among these, only the side that is taken may be written out.
-        self._costly = _after_loops(roots) if decisions else set()
+        self._costly = _costly(roots) if decisions else set()
         if decisions and visit is not _as_float:
             self._in_floats = Unrolling(most_steps, roots, decisions, inputs)
             self._in_floats._frames, self._in_floats._courses = self._frames, self._courses
             self._in_floats._costly = self._costly
 
-    def _decided(self, task: Task) -> Any:
+    def _decided(self, task: Task, is_guard: bool = False) -> Any:
         assert self._decisions
-        return self._decisions(self._in_floats._run(task))
+        return self._decisions(self._in_floats._run(task), is_guard)
 
     def _scalar(self, task: Task) -> Needs:
         node, args = task.node, task.node.args
         if self._decisions and node.op == "order":
             return (yield task.of(args[0])) + _FURTHER
         if node.op is Op.SELECT and not self._costly.isdisjoint(args[1:]):
-            return (yield task.of(args[1 if self._decided(task.of(args[0])) else 2]))
+            return (yield task.of(args[1 if self._decided(task.of(args[0]), True) else 2]))
         if node.op is not Op.LIMIT or self._in_floats is self:
             return (yield from super()._scalar(task))
         own, verdict = (yield task.of(args[0])), self._decided(task.of(args[2]))
@@ -114,7 +132,7 @@ class Unrolling(Expansion):
         if size := step.control.size:
             count = self._decided(Task(scan.args[0], (), outer, 0)) if decisions else _SKETCHED
             outputs = g.replace(step.outputs, {size: g.integer(count)})
-            self._costly |= _after_loops(outputs) if decisions else set()
+            self._costly |= _costly(outputs) if decisions else set()
             return dataclasses.replace(step, outputs=tuple(outputs)), 1
         if not step.control.exits:
             return super()._course(scan, outer)

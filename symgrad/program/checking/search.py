@@ -170,8 +170,11 @@ class PointSearch:
                     self._tally.obstacle = _ENDLESS
                     self._most_steps = min(4 * self._most_steps, _MANY_STEPS)
                 continue
-            except (ValueError, ArithmeticError):  # a black box that decides when a loop ends
-                if not trial.has_loops:
+            except Exception as error:  # from a black box that a condition calls
+                is_refusal = source == "explored" or isinstance(error, ValueError | ArithmeticError)
+                if isinstance(error, TimeoutError | TooLargeError) or not (
+                    is_refusal and trial.is_sketch
+                ):
                     raise
                 continue
             if comparison.is_inside(wholly):

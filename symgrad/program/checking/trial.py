@@ -12,7 +12,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.program.checking.loops import UNSETTLED, Decisions, has_dynamic_loops
+from symgrad.program.checking.loops import UNSETTLED, Decisions, has_dynamic_loops, has_guards
 from symgrad.program.checking.reference import (
     LazyArray,
     Position,
@@ -75,13 +75,18 @@ class Trial:
 
     @cached_property
     def has_loops(self) -> bool:
-        """Whether the data decide the steps of a loop. Then only `at` says what is computed."""
+        """Whether the data decide the steps of a loop."""
         programs = [self.definition.program, first_of(self.definition).program, self._claims]
         return has_dynamic_loops([root for own in programs if own for root in own.roots])
 
+    @cached_property
+    def is_sketch(self) -> bool:
+        """Whether only `at` can say what is computed."""
+        return self.has_loops or has_guards(first_of(self.definition).original.outputs)
+
     def at(self, values: Values, most_steps: int) -> Trial:
-        """With the steps that its loops take at this point."""
-        if not self.has_loops:
+        """With the steps that its loops take at this point, and the calls that are made."""
+        if not self.is_sketch:
             return self
         decisions = Decisions(self.numbers(values), most_steps)
         return Trial(

@@ -91,7 +91,9 @@ class _Reading(Comparison):
             return None
         if (miss := gap(read, wanted)) > self.tolerance * max(abs(wanted), LEAST):
             jitters = [Jitter(is_rounded, seed, 2.0**-bits) for seed in range(4)]
-            others = [self._point(self.moved(own), jitter=own).value(scalar) for own in jitters]
+            others = [
+                self._point(own.moved(self.numbers), jitter=own).value(scalar) for own in jitters
+            ]
             noise = max([gap(other, read) for other in others])
             if miss <= 30 * MARGIN * noise or self.point.leaves_range(scalar):
                 return None
