@@ -171,8 +171,8 @@ def _cost(nest: Fused, index: Node, layouts: Layouts) -> tuple[float, list[tuple
             cost += share * (_SCATTER if write.continues else _STRIDED_STORE)
     length = max(guess(g.extent(index), sizes), 1)
     if g.extent(index).op is not Op.CONST and is_assumed(g.extent(index)):
-        # Its last vector is half empty, on average.
-        return cost * (length + _LANES / 2) / length, repack
+        # The last two vectors in flight may be all but empty.
+        return cost * (length + 2 * _LANES) / length, repack
     unknown = 1.0 if g.extent(index).op is Op.CONST or length > 1000 else 1.4
     return cost * unknown * math.ceil(length / _LANES) * _LANES / length, repack
 

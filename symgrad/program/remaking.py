@@ -25,9 +25,10 @@ def has_choices(definition: Definition) -> bool:
 
 
 def _chooses(origin: Origin, made: Program) -> bool:
-    if origin.method in ("jacobian", "hessian"):
-        return True
-    return bool(origin.wrt) and any(n.op is Op.SCAN for n in g.walk(made.outputs))
+    if not (origin.wrt and g.sizes_in(made.inputs)):
+        return False
+    is_matrix = origin.method in ("jacobian", "hessian")
+    return is_matrix or any(node.op is Op.SCAN for node in g.walk(made.outputs))
 
 
 def remade(definition: Definition) -> Definition:
