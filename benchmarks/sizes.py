@@ -1,13 +1,13 @@
 """Programs that are timed twice: with named sizes, and with the same sizes given as numbers."""
 
+import math
+import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import symgrad as sg
-from benchmarks.process import time_per_call
 
 
 class Case(NamedTuple):
@@ -92,6 +92,9 @@ CASES = {
     "product with 3 columns": Case(lambda a, b: a @ b, ("nm", "mk"), dict(n=1000, m=300, k=3)),
     "product with 7 columns": Case(lambda a, b: a @ b, ("nm", "mk"), dict(n=1000, m=300, k=7)),
     "layer with 10 outputs": Case(_layer, ("mk", "nm", "nk"), dict(n=1000, m=100, k=10), grad),
+    "fit of a cubic": Case(
+        lambda p, x: np.sum(np.polyval(p, x) ** 2), ("k", "n"), dict(k=4, n=10**5), grad
+    ),
     "distances in the plane": Case(lambda x, y: _distances(x) @ y, ("nk", "n"), dict(n=500, k=2)),
     "forces in space": Case(lambda x: np.sum(1 / _distances(x)), ("nk",), dict(n=500, k=3), grad),
     "rotated points": Case(_moved, ("kk", "nk", "nk"), dict(n=50_000, k=3), grad),
@@ -112,9 +115,20 @@ def prepared(name: str, scale: float) -> tuple[sg.Function, sg.Function, list[np
     return named, fixed, [rng.uniform(0.1, 1, shape) for shape in shapes]
 
 
-def measure(name: str, scale: float, seconds: float) -> dict:
-    named, fixed, data = prepared(name, scale)
-    expected = fixed(*data)
-    np.testing.assert_allclose(named(*data), expected, atol=1e-9 * np.max(np.abs(expected)))
-    calls = {"named": named, "fixed": fixed}
-    return {label: time_per_call(partial(f, *data), seconds) for label, f in calls.items()}
+def measure(name: str, scales: list[float], seconds: float) -> dict:
+    """The times of a call at each scale of `n`. It must run on one thread."""
+    times: dict[str, list[float]] = {"named": [], "fixed": []}
+    for scale in scales:
+        named, fixed, data = prepared(name, scale)
+        expected = fixed(*data)
+        np.testing.assert_allclose(named(*data), expected, atol=1e-9 * np.max(np.abs(expected)))
+        best, end = dict.fromkeys(times, math.inf), time.thread_time() + seconds
+        # In turns and by the processor's clock, so that a busy moment does not tell on either.
+        while time.thread_time() < end:
+            for label, f in 3 * [("named", named)] + 3 * [("fixed", fixed)]:
+                start = time.thread_time()
+                f(*data)
+                best[label] = min(best[label], time.thread_time() - start)
+        for label, own in times.items():
+            own.append(best[label])
+    return times

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from benchmarks import sizes
 from benchmarks.measure import BY_NAME, agree
 from benchmarks.process import isolated
 from benchmarks.report import duration, machine, significant, table
@@ -101,6 +102,14 @@ class Targets:
             text, ratio = _quotient(t["both"], t["value"])
             figure = f"RK4 on {states:,} states, {steps:,} steps: gradient over value"
             yield figure, f"{text}, {t['memory']:.0f} MB", "at most 5×", ratio <= 5
+
+    def sizes(self) -> Rows:
+        scales = [0.01] if self.tiny else [1, 10]
+        for name in sizes.CASES:
+            found = self._run("sizes.measure", name, scales, self.seconds, SYMGRAD_NUM_THREADS="1")
+            texts, ratios = zip(*map(_quotient, found["named"], found["fixed"]))
+            figure = f"{name}: named over fixed"
+            yield figure, "; at 10 n, ".join(texts), "at most 1.5×", max(ratios) <= 1.5
 
     def warm(self) -> Rows:
         args = "measure.measure", "symgrad", "pendulum", self._size("pendulum"), 0.01

@@ -11,6 +11,7 @@ An order that the user wrote, as in `A @ B @ C`, has no partial arrays and stays
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Sequence, Set
 from typing import TypeVar
@@ -20,6 +21,8 @@ from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
 
 Label = TypeVar("Label", bound=Hashable)
+#: Up to this many factors every order is tried. With more, the cheapest pair comes first.
+_MOST_SEARCHED = 5
 
 
 def cheapest_pair(
@@ -27,14 +30,20 @@ def cheapest_pair(
 ) -> tuple[int, int]:
     """The places of the two factors to contract next, given the labels of each."""
 
-    def cost(pair: tuple[int, int]) -> tuple[int, int]:
-        own = factors[pair[0]] | factors[pair[1]]
-        others = [labels for k, labels in enumerate(factors) if k not in pair]
-        return size(own), size(own & {*output}.union(*others))
+    @functools.cache
+    def best(left: tuple[frozenset[Label], ...]) -> tuple[int, int, tuple[int, int]]:
+        """The work, the size of the first result, and the first pair."""
+        pairs, options = list(itertools.combinations(range(len(left)), 2)), []
+        # An outer product is the last resort, however cheap it is by itself.
+        for j, k in [(j, k) for j, k in pairs if left[j] & left[k]] or pairs:
+            others = [labels for place, labels in enumerate(left) if place not in (j, k)]
+            own = left[j] | left[k]
+            kept = own & {*output}.union(*others)
+            later = best((*others, kept))[0] if 2 < len(left) <= _MOST_SEARCHED else 0
+            options.append((size(own) + later, size(kept), (j, k)))
+        return min(options)
 
-    pairs = list(itertools.combinations(range(len(factors)), 2))
-    # An outer product is the last resort, however cheap it is by itself.
-    return min([(j, k) for j, k in pairs if factors[j] & factors[k]] or pairs, key=cost)
+    return best(tuple(map(frozenset, factors)))[2]
 
 
 def has_partials(roots: Sequence[Node]) -> bool:

@@ -236,3 +236,11 @@ def test_short_sorts_and_cofactors_are_right_when_written_out():
     curvature = sg.trace(lambda a: np.sum(np.linalg.det(a)), a=("n", "k", "k")).hvp()
     # The slope is quadratic, so a central difference is exact.
     np.testing.assert_allclose(curvature(a, v), (slope(a + v) - slope(a - v)) / 2, atol=1e-12)
+
+
+def test_a_chain_does_not_start_with_a_cheap_pair_that_costs_more_later(compiled):
+    arrays = matrices(600, 100, 8, 100, 110)
+    shapes = dict(zip("abcd", map(tuple, ["ij", "jk", "kl", "lm"])))
+    f = sg.trace(lambda a, b, c, d: np.linalg.multi_dot([a, b, c, d]), **shapes)
+    np.testing.assert_allclose(f(*arrays), np.linalg.multi_dot(arrays), atol=1e-9)
+    assert work_of(compiled, i=600, j=100, k=8, l=100, m=110) < 600 * 100 * 110
