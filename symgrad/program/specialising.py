@@ -37,6 +37,7 @@ Cell: TypeAlias = tuple[int, int]
 #: Up to this an inner axis is a constant. A leading one counts samples, and is apt to vary.
 _SHORT_INNER_AXIS = 16
 #: Loops are arranged alike for all the sizes in one of these spans: as for the number before it.
+#: A kernel relies on its spans, so no cell may straddle two.
 _BUCKETS = {
     8: (ANY_SIZE[0], 11), 18: (12, 23), 44: (24, 95), 200: (96, 767), 4096: (768, 24_575),
     2**18: (24_576, ANY_SIZE[1]),
@@ -48,6 +49,8 @@ _FEW_SIZES, _PER_SIZE = 5, 4
 #: The most operations that short axes may make, once they are written out.
 _MOST_WRITTEN_OUT = 50_000
 _MOST_CELLS_KEPT, _MOST_DOUBLINGS = 256, 20
+#: What a compilation may fail with. Any other exception is the user's, as from a signal handler.
+_FAILURES = Error, AssertionError, ArithmeticError, LookupError, RecursionError, ValueError
 
 
 def _cell(size: int, longest_exact: int) -> Cell:
@@ -167,11 +170,9 @@ class Specialiser:
                     with assuming(sizes):
                         own = remade(definition)
                     program = broadcasting.variant(own, self._mode, self._positions)
-                program = with_sizes(
-                    program, short, {size: _BUCKETS[n] for size, n in rest.items()}
-                )
-                self._classes[key] = self._compiled(program, rest)
-            except Exception as error:
+                spans = {size: _BUCKETS[typical] for size, typical in rest.items()}
+                self._classes[key] = self._compiled(with_sizes(program, short, spans), rest)
+            except _FAILURES as error:
                 if is_verifying() and not isinstance(error, Error):
                     raise
                 self._classes[key] = None  # If the formula is to blame, the generic kernel says so.

@@ -244,3 +244,13 @@ def test_a_chain_does_not_start_with_a_cheap_pair_that_costs_more_later(compiled
     f = sg.trace(lambda a, b, c, d: np.linalg.multi_dot([a, b, c, d]), **shapes)
     np.testing.assert_allclose(f(*arrays), np.linalg.multi_dot(arrays), atol=1e-9)
     assert work_of(compiled, i=600, j=100, k=8, l=100, m=110) < 600 * 100 * 110
+
+
+@pytest.mark.parametrize("exact", [4, 8, 16])
+def test_each_size_has_one_cell_and_that_lies_in_one_span(exact):
+    for size in [*range(-2, 200), *(3 * 2**k + d for k in range(6, 61) for d in (-1, 0))]:
+        least, greatest = cell = specialising._cell(size, exact)
+        assert least <= size <= greatest
+        assert specialising._cell(least, exact) == specialising._cell(greatest, exact) == cell
+        low, high = specialising._BUCKETS[specialising._bucket(specialising._middle(cell))]
+        assert low <= least and greatest <= high
