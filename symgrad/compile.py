@@ -43,6 +43,7 @@ from symgrad.rewrite.chains import collapse_updates
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.laziness import lazily
 from symgrad.rewrite.nesting import join_nested_loops
+from symgrad.rewrite.ragged import maxima_within_ranges, within_ranges
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
 from symgrad.rewrite.simplify import is_straight, simplify, without_limits
@@ -83,9 +84,11 @@ def block_passes(machine: Machine, has_loops: bool) -> list[Pass]:
         return [expand]
     return [
         Pass("write out short axes", _short_axes_written_out),
+        Pass("keep sums within their ranges", within_ranges),
         *([Pass("find matrix products", with_products)] if machine.vectors else []),
         expand,
         Pass("inline views", inline_views, Level.LOWERED),
+        Pass("keep maxima within their ranges", maxima_within_ranges, Level.LOWERED),
     ]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
+from symgrad.rewrite.ragged import conditions, ranges
 
 #: Up to this many factors, the product of the others is written out rather than scanned.
 _SHORT_PRODUCT = 4
@@ -21,6 +22,8 @@ def slope(node: Node) -> tuple[Node, Node]:
         return g.TRUE, _others(body, over)
     best = g.stored(node)
     selected = ~(body < best) if node.kind == "max" else ~(best < body)
+    if ranges(inside := conditions(node.kind, g.peek(body))[0]):
+        selected &= inside
     ties = g.reduce("sum", over, g.to_real(selected))
     return selected, g.stop(g.stored(g.select(g.isnan(best), best, 1 / ties)))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.graph import TRUE, Node, Op
 from symgrad.rewrite.deltas import eliminate, equations, exists, masked, solved
+from symgrad.rewrite.ragged import range_tests
 
 #: Indices from this number down are a term's own; rows lie between it and zero.
 _FIRST_LATENT = -1000
@@ -82,9 +83,13 @@ def _bundled(condition: Node) -> Node:
     tests = [c for c in g.conjuncts(condition) if not c.plain]
     if len(tests) <= _MOST_TESTS:
         return condition
+    visible = range_tests(condition)
+    tests = [c for c in tests if c not in visible]
+    if len(tests) <= _MOST_TESTS:
+        return condition
     # By De Morgan, so that neither this bundle nor one inside it is flattened again.
     bundle = ~g.any_of([~g.all_of(tests[:2]), ~g.all_of(tests[2:])])
-    return g.all_of([bundle, *(c for c in condition.args if c.plain)])
+    return g.all_of([bundle, *visible, *(c for c in condition.args if c.plain)])
 
 
 def scaled(term: Term, factor: Node) -> Term:
@@ -137,12 +142,13 @@ def _added(terms: Sequence[Term]) -> Term:
 
 
 def collected(terms: Sequence[Term]) -> Sequence[Term]:
-    """The same sum, with one term for each set of pins."""
+    """The same sum, with one term for each set of pins and of ranges."""
     if len(terms) == 1:
         return terms
-    groups: dict[tuple[Node, tuple[Node, ...]], list[Term]] = {}
+    groups: dict[tuple[Node, ...], list[Term]] = {}
     for term in terms:
-        groups.setdefault((term.pins, term.latent), []).append(term)
+        spans = () if term.mask.plain else range_tests(term.mask)
+        groups.setdefault((term.pins, *term.latent, *spans), []).append(term)
     return [_added(group) for group in groups.values()]
 
 
@@ -255,10 +261,12 @@ class Contractor:
         if mask is g.FALSE:
             return None
 
-        tied = {i for i in pins.free if is_row(i)}
-        for equation in g.conjuncts(pins) * len(g.conjuncts(pins)):
-            if not tied.isdisjoint(equation.free):
-                tied |= equation.free.intersection(over)
+        # Like an equation, a range leaves each row only a few values of the index.
+        ties = [*g.conjuncts(pins), *(range_tests(mask) if self.sparse else ())]
+        tied = {i for tie in ties for i in tie.free if is_row(i)}
+        for tie in ties * len(ties):
+            if not tied.isdisjoint(tie.free):
+                tied |= tie.free.intersection(over)
         latent = [i for i in over if i in tied]
         over = [i for i in over if i not in tied]
         if over:

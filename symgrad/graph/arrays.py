@@ -176,9 +176,24 @@ def _is_transparent(body: Node) -> bool:
         return True
     if body.dtype == INT and body.op is Op.READ:
         return True
+    if body.dtype == BOOL and not body.plain:
+        return all(map(_is_lookup_test, conjuncts(body)))
     if not body.plain or (body.dtype == REAL and body.op not in (Op.TO_REAL, Op.SELECT)):
         return False
     return len(walk([body], lambda node: bool(node.free))) <= _MOST_TRANSPARENT_NODES
+
+
+def _is_lookup_test(test: Node) -> bool:
+    """Whether it compares an index with integers at another, as `k >= ptr[i]` does."""
+    if test.op not in (Op.GE0, Op.EQ0) or len(test.free) < 2:
+        return False
+    parts = walk([test], lambda node: bool(node.free) and node.op is not Op.READ)
+    is_small = len(parts) <= _MOST_TRANSPARENT_NODES
+    return (
+        is_small
+        and any(part.op is Op.INDEX for part in parts)
+        and all(part.dtype != REAL and part.op is not Op.REDUCE for part in parts if part.free)
+    )
 
 
 def identity(kind: str, dtype: DType) -> Node:

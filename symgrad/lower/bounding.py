@@ -35,12 +35,16 @@ def bounded(nest: Nest) -> tuple[Nest, set[Node]]:
             decided |= {condition: g.TRUE, ~condition: g.FALSE}
             shortened.add(index)
 
-    stores, last = list(nest.stores), loops[-1]
+    stores = list(nest.stores)
     closed = [c for c in common if not c.free]
-    if closed and not any(last.index in store.address.free for store in stores):
+    kept = frozenset().union(*[store.address.free for store in stores])
+    summed = [k for k, loop in enumerate(loops) if loop.index not in kept]
+    if closed and summed:
         # A condition without indices empties a reduction's innermost loop. Only the guards may
         # assume it, as loads and stores also happen outside that loop.
-        loops[-1] = Loop(last.index, last.start, g.select(g.all_of(closed), last.stop, last.start))
+        last = loops[summed[-1]]
+        stop = g.select(g.all_of(closed), last.stop, last.start)
+        loops[summed[-1]] = Loop(last.index, last.start, stop)
         stores = [
             dataclasses.replace(store, guard=g.all_of(c for c in guard if c not in closed))
             for store, guard in zip(stores, guards)

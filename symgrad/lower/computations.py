@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower.loops import Buffer
+from symgrad.rewrite.ragged import NAN, Ranges, ranges
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class Computation:
     reads: dict[Node, list[tuple[Node, ...] | None]] = field(default_factory=dict)
     #: The price of one point of its loops.
     price: int = 0
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        """The loops that data bounds. They must stay inside those that decide their bounds."""
+        return ranges(self.writes[0].guard) if len(self.writes) == 1 else {}
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its guard cuts its loops short, which it cannot do if they are shared."""
+        return bool(self.ranges) or (len(self.loops) > 1 and self.writes[0].value is NAN)
 
     @property
     def arrays(self) -> list[Node]:

@@ -10,7 +10,8 @@ from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import price, price_up_to
 from symgrad.lower.computations import Arrays, Computation, Write
-from symgrad.lower.scatters import conditions, is_scatter, scatters_in, separated
+from symgrad.lower.scatters import is_scatter, scatters_in, separated
+from symgrad.rewrite.ragged import NAN, conditions, is_wide, ranges
 from symgrad.rewrite.unroll import Unroller
 
 #: A value with fewer indices than its user gets a loop of its own from this price up.
@@ -150,7 +151,7 @@ class _Cutter:
         """Make `array[axes]` the body. Unless it is a `whole` value, write out its short axes."""
         loops = tuple([i for i in axes if i.op is Op.INDEX])
         if body.op is Op.REDUCE and whole and not is_scatter(body):
-            guard, value = conditions(body)
+            guard, value = conditions(body.kind, body.args[0])
             write = Write(array, tuple(axes), value, body.kind, guard)
             self.computations.append(Computation((*loops, *body.args[1:]), [write]))
             return
@@ -197,10 +198,20 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
     stored: set[Node] = set()
     owners: dict[Node, frozenset[Node]] = {}
     repeated: set[Node] = set()
+    bounded: set[Node] = set()
     for node in reversed(order):
         own = owners.get(node, frozenset())
+        if node.op is Op.REDUCE:
+            guard, value = conditions(node.kind, node.args[0])
+            if found := ranges(guard):
+                inside = g.walk(node.args[:1], lambda n: bool(n.free))
+                bounded.update(n for n in inside if is_wide(n, found))
+            elif value is NAN:
+                bounded.add(node.args[0])
         if node.op is Op.REDUCE and node not in absorbed:
             stored.add(node)
+        elif node in bounded:
+            pass  # Its own loops would run in full, where those of its reduction are cut short.
         elif node.free and node.dtype == g.REAL and node.op not in (Op.READ, Op.NEG, Op.CHOOSE):
             operands = [arg.args[0] if arg.op is Op.NEG else arg for arg in node.args]
             is_deep = price(node) > 1 or any(

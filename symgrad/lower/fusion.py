@@ -283,10 +283,12 @@ def is_elementwise(computation: Computation) -> bool:
 
 
 def fuse(flow: Dataflow) -> list[Phase]:
-    outer = _Clustering(flow, flow.computations, lambda *_: True, lambda _: True)
+    outer = _Clustering(
+        flow, flow.computations, lambda d, own: own[0] not in d.ranges, lambda _: True
+    )
 
     def best_phase(seed: Computation) -> Cluster:
-        options = [outer.grow(seed, (loop,)) for loop in seed.loops]
+        options = [outer.grow(seed, (loop,)) for loop in seed.loops if loop not in seed.ranges]
         return options[0] if len(options) == 1 else max(options, key=lambda c: _merit(flow, c))
 
     return [Phase(members, _groups(flow, members)) for members in outer.run(best_phase)]
@@ -296,14 +298,15 @@ def _groups(flow: Dataflow, members: Cluster) -> list[Cluster]:
     """Each group's loops start with the one that the phase shares."""
 
     def fits(computation: Computation, loops: tuple[Node, ...]) -> bool:
-        return len(loops) == len(computation.loops) and loops[:1] == members[computation]
+        is_whole = len(loops) == len(computation.loops) and not computation.is_bounded
+        return is_whole and loops[:1] == members[computation]
 
     def passes(writer: Computation) -> bool:
         return is_elementwise(writer) and len(flow.writers[writer.writes[0].array]) == 1
 
+    def group(seed: Computation) -> Cluster:
+        loops = (*members[seed], *[i for i in seed.loops if i not in members[seed]])
+        return {seed: loops} if seed.is_bounded else inner.grow(seed, loops)
+
     inner = _Clustering(flow, list(members), fits, passes)
-    return inner.run(
-        lambda seed: inner.grow(
-            seed, (*members[seed], *[i for i in seed.loops if i not in members[seed]])
-        )
-    )
+    return inner.run(group)

@@ -9,26 +9,15 @@ from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.lower.computations import Computation, Write
 from symgrad.rewrite.deltas import eliminate, equations, masked, solved, unmasked
+from symgrad.rewrite.ragged import conditions
 from symgrad.rewrite.simplify import summands
-
-
-def conditions(reduction: Node) -> tuple[Node, Node]:
-    """Where a reduction's body is not its identity, and its value there."""
-    body = reduction.args[0]
-    if reduction.kind == "sum":
-        return unmasked(body)
-    if reduction.kind == "any":
-        return body, g.TRUE
-    if body.op is Op.SELECT and body.args[2] is g.identity(reduction.kind, body.dtype):
-        return body.args[0], body.args[1]
-    return g.TRUE, body
 
 
 def is_scatter(node: Node) -> bool:
     """Whether each term of a reduction goes to one place that an equation gives."""
     if node.op is not Op.REDUCE or not node.free:
         return False
-    found = g.all_of(equations(conditions(node)[0]))
+    found = g.all_of(equations(conditions(node.kind, node.args[0])[0]))
     return bool(solved(found, lambda i: i in node.free)[1])
 
 
@@ -52,7 +41,7 @@ def scatters_in(body: Node, uses: Counter[Node]) -> Iterator[Node]:
 def separated(array: Node, at: tuple[Node, ...], body: Node) -> tuple[Node, list[Computation]]:
     """A body as a dense formula, and computations that add the terms which fall on few places."""
     if body.op is Op.REDUCE and body.kind != "sum":
-        stream = _stream(array, at, body.args[1:], *conditions(body), body.kind)
+        stream = _stream(array, at, body.args[1:], *conditions(body.kind, body.args[0]), body.kind)
         return g.identity(body.kind, body.dtype), [stream]
     outer, value = unmasked(body)
     dense, pinned, scatters = [], [], []

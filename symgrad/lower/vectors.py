@@ -13,6 +13,7 @@ from symgrad.graph.cost import elements, guess, is_assumed, points, price
 from symgrad.lower.computations import Arrays, Computation, Write
 from symgrad.lower.fusion import Cluster, Dataflow, is_elementwise
 from symgrad.lower.recompute import with_reads_of
+from symgrad.rewrite.ragged import Ranges, ranges
 
 _LANES = 8
 # What an access costs, in vector operations.
@@ -38,6 +39,10 @@ class Fused:
     order: tuple[Node, ...] = ()
     #: Reads that would be contiguous in a copy of the array with that axis last.
     repack: list[tuple[Node, int]] = field(default_factory=list)
+
+    @property
+    def ranges(self) -> Ranges:
+        return ranges(self.writes[0].guard) if len(self.writes) == 1 else {}
 
     def kept_by(self, write: Write) -> list[Node]:
         """The loops that the write's position depends on. It reduces over the others."""
@@ -118,7 +123,9 @@ def plan(nests: Sequence[Fused], flow: Dataflow) -> Layouts:
         nest.share = weights[nest] / total
         if not nest.loops:
             continue
-        options = {index: _cost(nest, index, layouts) for index in reversed(nest.loops)}
+        # A loop cannot have different bounds in each lane.
+        deciding = frozenset().union(*nest.ranges.values())
+        options = {i: _cost(nest, i, layouts) for i in reversed(nest.loops) if i not in deciding}
         best = min(options, key=lambda index: options[index][0])
         if options[best][0] < _LANES * nest.price:
             nest.vector, nest.repack = best, options[best][1]
@@ -191,6 +198,12 @@ def _order(nest: Fused, layouts: Layouts) -> tuple[Node, ...]:
     if len(kept) == 1 and all(at.plain for write in nest.writes for at in write.position):
         outer = kept.pop()
         order.sort(key=lambda i: i not in outer)
+    found = nest.ranges
+    for index in sorted(found, key=lambda i: len(found[i])):
+        last = max(map(order.index, found[index]))
+        if order.index(index) < last:
+            order.remove(index)
+            order.insert(last, index)
     return tuple(order)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
@@ -44,6 +44,10 @@ def inline_views(roots: Sequence[Node]) -> list[Node]:
     return _inline(roots, lambda _, new: _is_view(new.args[0]))
 
 
+def inline_arrays(roots: Sequence[Node], arrays: Container[Node]) -> list[Node]:
+    return _inline(roots, lambda old, _: old in arrays)
+
+
 def inline_elementwise(roots: Sequence[Node]) -> list[Node]:
     """Inline every array but those that are reductions, whatever it costs."""
     return _inline(roots, lambda _, new: new.args[0].op is not Op.REDUCE)
@@ -68,7 +72,7 @@ def inline_strided(roots: Sequence[Node]) -> list[Node]:
     if not raveled:
         return list(roots)
     order, last = g.walk(roots), {at for _, _, at in axes_read(own) if is_strided(at)}
-    kept = _compared(order).union(*[node.args for node in order if node.dtype == g.TUPLE])
+    kept = compared(order).union(*[node.args for node in order if node.dtype == g.TUPLE])
     kept.update(
         a for a, _, at in axes_read(order) if at.free and at.op is not Op.INDEX and at not in last
     )
@@ -91,7 +95,7 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
             reads.setdefault(node.args[0], []).append(node)
         elif node.dtype == g.TUPLE:
             kept.update(node.args)
-    compared, owners = _compared(order), _owners(order)
+    exact, owners = compared(order), _owners(order)
     reducing = Holding(lambda n: _has_index(n) and n.op is Op.REDUCE, _has_index)
     sharing = Holding(lambda n: len(owners.get(n, ())) > 1 and price_up_to(n, 8) > 8, _has_index)
 
@@ -99,7 +103,7 @@ def inline_cheap(roots: Sequence[Node]) -> list[Node]:
         body, uses = new.args[0], reads.get(old, [])
         if _is_view(body):
             return True
-        if old in compared or not uses or _has_long_choice(body):
+        if old in exact or not uses or _has_long_choice(body):
             return False
         is_moved = any(read.args[1:] != g.axes(old.shape) for read in uses)
         if is_moved and _is_deep(body):
@@ -166,7 +170,7 @@ def _has_long_choice(body: Node) -> bool:
     return any(node.op is Op.CHOOSE and len(node.args) > _LONGEST_CHOICE + 1 for node in tops)
 
 
-def _compared(order: Sequence[Node]) -> set[Node]:
+def compared(order: Sequence[Node]) -> set[Node]:
     """Arrays that a maximum is taken of. Finding its place needs the very same bits again."""
     found: set[Node] = set()
     for node in reversed(order):

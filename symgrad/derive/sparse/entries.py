@@ -12,6 +12,7 @@ from symgrad.derive.jacobian import Stream
 from symgrad.derive.sparse.structure import Structure
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.cost import guess, points
+from symgrad.rewrite import ragged
 from symgrad.rewrite.deltas import bounds, eliminate, equations, exists, masked
 
 #: Columns: those from an offset on, in C order over a shape, are these positions of a base.
@@ -112,6 +113,8 @@ def _by_cases(given: Entries, depth: int) -> list[Entries]:
             for alternative in part.args:
                 cases += _by_cases(whole._replace(condition=rest & alternative), depth - 1)
                 rest &= ~alternative
+            if any(map(ragged.ranges, part.args)) and not ragged.ranges(whole.condition):
+                return cases
             return cases if 2 * _points(cases) < _points([whole]) else [whole]
     return [whole]
 
@@ -160,6 +163,9 @@ def _tightened(given: Entries) -> Entries:
     found = given._replace(condition=g.TRUE).moved(left, values)._replace(condition=condition)
     # Terms that all fall on one place are added up first, and take one slot.
     placing = g.all_of(equations(condition)).free | found.row.free | found.column.free
+    # The loops that ranges tie together stay, to be joined.
+    spans = ragged.ranges(condition)
+    placing = placing.union(spans, *spans.values())
     if inner := [i for i in left if i not in placing]:
         left = [i for i in left if i in placing]
         value = g.reduce("sum", inner, masked(condition, found.value))
@@ -189,17 +195,19 @@ def _is_size(bound: Node) -> bool:
 
 
 class Join(NamedTuple):
-    """Loops that equations tie together, as in `source[e] == target[f]`.
+    """Loops that are tied together, as by `source[e] == target[f]` or `ptr[i] <= k < ptr[i + 1]`.
 
-    The points at which they hold are found by sorting. The indices fall into groups, and each
-    equation is a sum with one term for each group.
+    The points at which the ties hold are found by sorting. The indices fall into groups, and each
+    tie says that a sum with one term for each group is 0, or at least 0.
     """
 
     groups: tuple[tuple[Node, ...], ...]
     #: For each group, the array of where it can take part.
     filters: tuple[Node, ...]
-    #: For each equation, the array of its term for each group that has one.
+    #: For each tie, the array of its term for each group that has one.
     terms: tuple[tuple[tuple[int, Node], ...], ...]
+    #: For each tie, whether it is an equation.
+    are_equations: tuple[bool, ...]
 
     @property
     def arrays(self) -> list[Node]:
@@ -208,7 +216,10 @@ class Join(NamedTuple):
 
 def join_of(found: Entries) -> Join | None:
     """The join that makes the entries' loops shorter, if there is one."""
-    sides = [g.terms(c.args[0]) for c in equations(found.condition) if len(c.free) > 1]
+    spans = ragged.ranges(found.condition)
+    ties = ragged.range_tests(found.condition)
+    ties += [c for c in equations(found.condition) if len(c.free) > 1]
+    sides = [g.terms(c.args[0]) for c in ties]
     group_of = {i: frozenset([i]) for i in found.indices}
     for monomial in (monomial for side in sides for monomial in side):
         merged = frozenset().union(*[group_of[i] for atom in monomial for i in atom.free])
@@ -217,17 +228,21 @@ def join_of(found: Entries) -> Join | None:
     ordered = tuple([tuple(g.by_number(group)) for group in groups])
     long = {k for k, own in enumerate(ordered) if points(own) > _SHORT}
 
-    terms, is_worthwhile = [], False
-    for side in sides:
+    terms, are_equations, is_worthwhile = [], [], False
+    for tie, side in zip(ties, sides):
         parts: dict[int, dict[tuple[Node, ...], int]] = {}
-        for monomial in sorted(side, key=lambda m: not any(atom.free for atom in m)):
+        # What decides a range comes first.
+        for monomial in sorted(
+            side, key=lambda m: (not any(a.free for a in m), any(a in spans for a in m))
+        ):
             free = [i for atom in monomial for i in atom.free]
             k = groups.index(group_of[free[0]]) if free else next(iter(parts))
             parts.setdefault(k, {})[monomial] = side[monomial]
         is_worthwhile |= len(long.intersection(parts)) > 1
         if len(parts) > 1:
-            arrays = [(k, g.array_over(ordered[k], g.from_terms(p))) for k, p in parts.items()]
-            terms.append(tuple(arrays))
+            own = {k: g.from_terms(p) if tie.op is Op.EQ0 else _tamed(p) for k, p in parts.items()}
+            terms.append(tuple([(k, g.array_over(ordered[k], x)) for k, x in own.items()]))
+            are_equations.append(tie.op is Op.EQ0)
     if not is_worthwhile:
         return None
     conditions = g.conjuncts(found.condition)
@@ -235,21 +250,31 @@ def join_of(found: Entries) -> Join | None:
         g.array_over(own, g.all_of(c for c in conditions if c.free <= group))
         for own, group in zip(ordered, groups)
     ]
-    return Join(ordered, tuple(filters), tuple(terms))
+    return Join(ordered, tuple(filters), tuple(terms), tuple(are_equations))
+
+
+def _tamed(terms: dict[tuple[Node, ...], int]) -> Node:
+    """The sum, with data brought near enough to 0 that no bound wraps around."""
+
+    def near(atom: Node) -> Node:
+        return atom if atom.plain else g.imax(g.imin(atom, g.FARTHEST_SIZE), -g.FARTHEST_SIZE)
+
+    return sum((c * g.volume(map(near, m)) for m, c in terms.items()), g.integer(0))
 
 
 def listed(found: Entries, join: Join, table: Node) -> Entries:
     """The entries in one loop, over an array with a row for each of the join's indices."""
     groups = [frozenset(group) for group in join.groups]
 
+    kept = ragged.compared_in_ranges(found[1:])
+
     def is_wide(node: Node) -> bool:
+        if node.op is Op.READ and node.args[0] in kept:
+            return False
         return sum(not node.free.isdisjoint(group) for group in groups) > 1
 
     # An array over several groups would be as large as all the loops together.
-    fields, before = list(found[1:]), None
-    while fields != before:
-        before = fields
-        fields = g.rewrite(fields, lambda n, new: g.peek(new) if is_wide(n) else new, enter=is_wide)
+    fields = ragged.without_arrays(found[1:], is_wide)
     point = g.index(0, table.shape[1])
     indices = [i for group in join.groups for i in group]
     mapping = {i: g.read(table, (k, point)) for k, i in enumerate(indices)}

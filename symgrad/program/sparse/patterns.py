@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,49 +32,78 @@ def refuse_too_many(entries: int) -> None:
         )
 
 
+#: Of a tie: its side at each point found so far, and at each of another group's.
+_Sides: TypeAlias = tuple[np.ndarray, np.ndarray]
+
+
+class _Pairing(NamedTuple):
+    """Each point found so far goes with `sorted[start:stop]` of another group's."""
+
+    sorted: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+
+
 def matches(join: Join, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """The points at which a join's equations hold, with a row for each of its indices.
+    """Points that include all at which a join's ties hold, with a row for each of its indices.
 
     `arrays` are the values of `join.arrays`.
     """
     count = len(join.groups)
     rest = iter(arrays[count:])
-    equations = [{k: np.ravel(next(rest)) for k, _ in terms} for terms in join.terms]
+    ties = [{k: np.ravel(next(rest)) for k, _ in terms} for terms in join.terms]
     candidates = [np.flatnonzero(allowed) for allowed in arrays[:count]]
-    first = min(equations[0])
+    first = next(iter(ties[0]))
     chosen = {first: candidates[first]}
+
+    def pairing(k: int) -> _Pairing:
+        sides: dict[bool, list[_Sides]] = {True: [], False: []}
+        for tie, is_equation in zip(ties, join.are_equations):
+            if tie.keys() - chosen.keys() == {k}:
+                known = sum(tie[j][chosen[j]] for j in tie if j != k)
+                sides[is_equation].append((-known, tie[k][candidates[k]]))
+        if sides[True]:
+            return _equal(sides[True])
+        return _not_below(sides[False], len(chosen[first]), len(candidates[k]))
+
     while len(chosen) < count:
-        # The next group is the one that completes most equations: each of those only narrows.
-        completed = {
-            k: [terms for terms in equations if terms.keys() - chosen.keys() == {k}]
-            for k in range(count)
-            if k not in chosen
-        }
-        k = max(completed, key=lambda k: (len(completed[k]), -len(candidates[k])))
-        length = len(chosen[first])
-        keys = np.zeros(length + len(candidates[k]), np.int64)
-        for number, terms in enumerate(completed[k]):
-            known = sum(terms[j][chosen[j]] for j in terms if j != k)
-            key = np.concatenate([-known, terms[k][candidates[k]]])
-            keys = _ranks(keys) * len(keys) + _ranks(key) if number else key
-        left, right = _equal_pairs(keys[:length], keys[length:])
-        chosen = {j: points[left] for j, points in chosen.items()} | {k: candidates[k][right]}
+        # The next group is the one that gives the fewest points.
+        options = {k: pairing(k) for k in range(count) if k not in chosen}
+        k = min(options, key=lambda k: options[k].counts.sum())
+        order, starts, counts = options[k]
+        refuse_too_many(int(counts.sum()))
+        shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        chosen = {j: np.repeat(points, counts) for j, points in chosen.items()}
+        chosen[k] = candidates[k][order[np.arange(len(shifts)) + shifts]]
     rows = [i for k in range(count) for i in np.unravel_index(chosen[k], arrays[k].shape)]
     return np.array(rows, np.int64)
+
+
+def _equal(sides: Sequence[_Sides]) -> _Pairing:
+    length, keys = len(sides[0][0]), np.concatenate(sides[0])
+    for pair in sides[1:]:
+        keys = _ranks(keys) * len(keys) + _ranks(np.concatenate(pair))
+    left, right = keys[:length], keys[length:]
+    order = np.argsort(right, kind="stable")
+    starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
+    return _Pairing(order, starts, stops - starts)
 
 
 def _ranks(keys: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of positions whose keys are equal."""
-    order = np.argsort(right, kind="stable")
-    starts, stops = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
-    counts = stops - starts
-    refuse_too_many(int(counts.sum()))
-    shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    return np.repeat(np.arange(len(left)), counts), order[np.arange(len(shifts)) + shifts]
+def _not_below(sides: Sequence[_Sides], known: int, new: int) -> _Pairing:
+    """Where `right >= left`, for each pair whose right side rises or falls with the first one's."""
+    order = np.argsort(sides[0][1], kind="stable") if sides else np.arange(new)
+    starts, stops = np.zeros(known, np.int64), np.full(known, new)
+    for left, right in sides:
+        right = right[order]
+        if np.all(right[1:] >= right[:-1]):
+            starts = np.maximum(starts, np.searchsorted(right, left))
+        elif np.all(right[1:] <= right[:-1]):
+            stops = np.minimum(stops, new - np.searchsorted(right[::-1], left))
+    return _Pairing(order, starts, np.maximum(stops - starts, 0))
 
 
 class Slots(NamedTuple):

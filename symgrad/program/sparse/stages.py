@@ -31,6 +31,7 @@ from symgrad.program.sparse.finding import Finder, Given, IndexKernel, lengths, 
 from symgrad.program.sparse.patterns import Pattern
 from symgrad.program.sparse.reach import Reach
 from symgrad.program.targets import bases_of, gather_all
+from symgrad.rewrite.ragged import within_ranges
 from symgrad.rewrite.requirements import discharge
 
 
@@ -52,11 +53,10 @@ class Stages:
     def __init__(self, carrier: Definition, layout: Layout, decided: known.Decided) -> None:
         self._carrier, whole = carrier, carrier.program
         stand_ins, self._formulas = known.as_inputs(decided.nodes, len(whole.inputs).__add__)
-        if stand_ins:
-            inputs = [*whole.inputs, *self._formulas]
-            roots = [*decided.roots, *(check.failed for check in whole.checks)]
-            whole = whole.with_roots(g.rewrite(roots, done=dict(stand_ins)), inputs)
-            carrier = dataclasses.replace(carrier, program=whole)
+        roots = [*decided.roots, *(check.failed for check in whole.checks)]
+        roots = g.rewrite(roots, done=dict(stand_ins)) if stand_ins else roots
+        whole = whole.with_roots(within_ranges(roots), [*whole.inputs, *self._formulas])
+        carrier = dataclasses.replace(carrier, program=whole)
         self._values, outputs, self._targets = carriers.parts(carrier, layout)
         self._program = program = Program(whole.inputs, tuple(outputs), whole.checks)
         exact = [x for x in whole.inputs if x.dtype == g.INT]
