@@ -111,6 +111,26 @@ class Targets:
             figure = f"{name}: named over fixed"
             yield figure, "; at 10 n, ".join(texts), "at most 1.5×", max(ratios) <= 1.5
 
+    def sparse(self) -> Rows:
+        for figure, probe, options, usual in (
+            ("3 stencil steps on {:,} points", "stencil", [3], 10**4),
+            ("30 stencil steps on {:,} points", "stencil", [30], 10**4),
+            ("`interp` at {:,} bound points", "interp", [], 10**5),
+            ("bundle adjustment of {:,} observations", "bundle", [], 126_000),
+        ):
+            for size in (50,) if self.tiny else (usual, 10 * usual):
+                t = self._run(f"sparse_growth.{probe}", *options, size, self.seconds)
+                text = f"{duration(t['first'])}, {duration(t['time'])}, {t['memory']:.0f} MB"
+                met = t["memory"] < 20 + 100e-6 * t["nnz"]
+                name = f"sparse Jacobian of {figure.format(size)}: first call, later, memory"
+                yield name, text, "100 bytes an entry", met
+        for rows in (50,) if self.tiny else (10**5, 10**6):
+            t = self._run("sparse_growth.csr", rows, self.seconds)
+            text = ", ".join(duration(t[name]) for name in ("value", "grad", "hvp"))
+            target = f"value within 2× SciPy's {duration(t['scipy'])}"
+            figure = f"`Sum` over {rows:,} CSR rows: value, gradient, `hvp`"
+            yield figure, text, target, t["value"] <= 2 * t["scipy"]
+
     def warm(self) -> Rows:
         args = "measure.measure", "symgrad", "pendulum", self._size("pendulum"), 0.01
         with tempfile.TemporaryDirectory() as cache:

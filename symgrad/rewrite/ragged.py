@@ -231,7 +231,9 @@ class _Splitter:
         if node.op is Op.ADD and not in_product:
             return self._joined(node.args, depth, False)
         if node.op is Op.NEG:
-            return [_Part(c, -value) for c, value in self.parts(*node.args, depth - 1, in_product)]
+            return [
+                _Part(c, -value) for c, value in self.parts(node.args[0], depth - 1, in_product)
+            ]
         if node.op is Op.SELECT and node.args[2].op == "shift" and _is_zero_or_nan(node.args[2]):
             # What `mask * x` has become: outside the mask it is 0, unless x is NaN.
             condition, value, other = self._tests(node.args[0]), *node.args[1:]

@@ -60,7 +60,7 @@ def matches(join: Join, arrays: Sequence[np.ndarray]) -> np.ndarray:
         sides: dict[bool, list[_Sides]] = {True: [], False: []}
         for tie, is_equation in zip(ties, join.are_equations):
             if tie.keys() - chosen.keys() == {k}:
-                known = sum(tie[j][chosen[j]] for j in tie if j != k)
+                known = np.sum([tie[j][chosen[j]] for j in tie if j != k], axis=0)
                 sides[is_equation].append((-known, tie[k][candidates[k]]))
         if sides[True]:
             return _equal(sides[True])
