@@ -13,6 +13,7 @@ with _default_mode():
     from symgrad.frontend.scan import scan, while_loop
     from symgrad.function import Function, custom, function, trace
     from symgrad.interop.lambdify import lambdify
+    from symgrad.transforms import grad, hessian, jacobian, jit, value_and_grad
 
 __all__ = [
     "Array",
@@ -28,6 +29,10 @@ __all__ = [
     "custom",
     "eye",
     "function",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jit",
     "lambdify",
     "logsumexp",
     "name",
@@ -39,6 +44,7 @@ __all__ = [
     "softplus",
     "stop_gradient",
     "trace",
+    "value_and_grad",
     "while_loop",
     "zeros",
 ]

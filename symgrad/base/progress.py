@@ -77,3 +77,11 @@ def waiting(activity: str) -> Iterator[None]:
             timer.join()
         if said:
             say(f" {time.perf_counter() - start:.1f} s\n")
+
+
+def say_once(text: str) -> None:
+    """Tells a terminal, as `waiting` does, and the log."""
+    log.info("%s", text)
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        if sys.stderr.isatty():
+            print(f"symgrad: {text}", file=sys.stderr)

@@ -205,7 +205,7 @@ class Array(Symbolic, CantSympify):
                 "For a formula, use sg.function(inputs, value).to_sympy()."
             )
         if isinstance(node.identity, sp.Basic):
-            return node.literal
+            return node.identity
         kind = {"integer": True} if node.dtype == g.INT else {}
         return (sp.IndexedBase if node.shape else sp.Symbol)(node.identity, **kind)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.derive.forward import pushforward
 from symgrad.derive.jacobian import _forward, _reverse, streams
 from symgrad.derive.reverse import pullback
 from tests.graphs import GRAPHS, X, values_for
-from tests.interpreter import evaluate
 
 
 def differences(output, given):

@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
-from tests.interpreter import run
+from symgrad.backends.interpreter import run
 
 x, y, z = symbols = sp.symbols("x y z", real=True)
 

@@ -15,11 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.frontend.array import Array
 from symgrad.functions import FUNCTIONS, make
 from symgrad.functions.table import ALIASES, for_sympy, for_ufunc, load
 from tests.functions.kernels import X, Y, computed
-from tests.interpreter import evaluate
 
 SPELLINGS = [*FUNCTIONS.values(), *ALIASES.values()]
 CLASSES = {

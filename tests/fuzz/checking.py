@@ -11,10 +11,11 @@ import scipy.sparse
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends import interpreter
 from symgrad.base.trees import flatten
 from symgrad.graph import Op
 from symgrad.graph.cost import points
-from tests import exported, interpreter
+from tests import exported
 from tests.fuzz.cases import INDICES, takes
 from tests.fuzz.detours import DETOURS, by_detour
 from tests.fuzz.guards import guarded

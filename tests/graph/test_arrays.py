@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from tests.graphs import GRAPHS, PICKS, N, X, values_for
-from tests.interpreter import evaluate
 
 
 def test_sums_that_differ_in_their_index_alone_are_one_node():

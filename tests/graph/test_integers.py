@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
-from tests.interpreter import evaluate
+from symgrad.backends.interpreter import evaluate
 
 N, M = g.size("n"), g.size("m")
 EXTENTS = [N, M, g.pos(N - 2), N * M, (N + 1) // 2, g.imin(N, 3), g.integer(4), N + M]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.compile import kernel_for
 from symgrad.rewrite.simplify import simplify
 from tests.graphs import GRAPHS, INPUTS, values_for, with_derivatives
-from tests.interpreter import evaluate
 
 
 def assert_close(actual, expected, rtol=1e-10):

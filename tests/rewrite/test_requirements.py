@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.graph import Op
 from symgrad.rewrite.requirements import discharge, impose
 from symgrad.routines.cholesky import Cholesky
-from tests.interpreter import evaluate
 
 n, m = g.size("n"), g.size("m")
 x, at = g.variable(0, g.REAL, [n]), g.variable(1, g.INT, [m])

@@ -10,11 +10,11 @@ from sympy import erf, erfc, exp, gamma, log, sqrt
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.frontend.sympy import from_sympy, leaf
 from symgrad.functions.table import apply
 from symgrad.rewrite.stable import stabilise
 from symgrad.show.expression import to_sympy
-from tests.interpreter import evaluate
 
 x, y, z = symbols = sp.symbols("x y z", real=True)
 INF = np.inf

@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends import interpreter
 from symgrad.base.trees import flatten
 from symgrad.interop.export import versions
 from symgrad.program.plan import plan_for
-from tests import interpreter
 from tests.exported import SANITIZED, load_python, run_all_in_c, run_c, run_python
 from tests.graphs import GRAPHS, INPUTS, values_for
 from tests.operations import OPERATIONS, SIZES

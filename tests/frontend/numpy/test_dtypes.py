@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import run
 from symgrad.frontend.array import as_node
 from symgrad.rewrite.requirements import discharge
-from tests.interpreter import run
 
 inf, nan = np.inf, np.nan
 FIRST = [[True, False, True, True], [3, -7, 0, 25], [2.5, -7.25, 0, 0.5]]

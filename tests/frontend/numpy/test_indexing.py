@@ -9,8 +9,8 @@ import sympy as sp
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import run
 from symgrad.rewrite.requirements import discharge
-from tests.interpreter import run
 from tests.operations import added, assigned
 
 x, p, q = sg.array("x", "n"), sg.array("p", dtype=int), sg.array("q", dtype=int)

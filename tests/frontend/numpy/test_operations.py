@@ -8,11 +8,11 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate, run
 from symgrad.derive.forward import pushforward
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.array import as_node
 from symgrad.rewrite.requirements import discharge
-from tests.interpreter import evaluate, run
 from tests.operations import OPERATIONS, SIZES
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS, ids=lambda op: op.name)

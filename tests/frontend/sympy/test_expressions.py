@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
 from symgrad.frontend.markers import Embedded
 from symgrad.frontend.sympy import from_sympy, from_sympy_all, leaf
 from symgrad.graph import Op
-from tests.interpreter import evaluate
 
 x, y, z, t = sp.symbols("x y z t")
 i, j, k, n, m = sp.symbols("i j k n m", integer=True)

@@ -1,60 +1,83 @@
-"""A slow, obvious NumPy interpreter of the graph: the oracle for every pass.
+"""A slow, obvious NumPy interpreter: for a graph that is used once, and to test passes against.
 
 A scalar with free indices is held as an array with one axis for each, in a fixed order.
 """
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.errors import OutOfRangeError, ShapeError
-from symgrad.graph import Op
+from symgrad.functions import row_of
+from symgrad.functions.values import row_values
+from symgrad.graph import Node, Op
 
-_REDUCE = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "any": np.any}
-_ELEMENTWISE = {
-    "add": np.add,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "floordiv": np.floor_divide,
-    "pos": lambda a: np.maximum(a, 0),
-    "ge0": lambda a: a >= 0,
-    "eq0": lambda a: a == 0,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "not": np.logical_not,
-    "and": lambda *parts: functools.reduce(np.logical_and, parts),
-    "or": lambda *parts: functools.reduce(np.logical_or, parts),
-    "to_real": lambda a: a.astype(float),
-    "to_int": lambda a: np.where(np.abs(a) < 2.0**63, a, -(2.0**63)).astype(np.int64),
-    "select": np.where,
-    "group": lambda a: a,
-    "stop": lambda a: a,
-    **dict.fromkeys(["limit", "bisected"], lambda a, *_: a),
-    "name": lambda a: a,
-    "require": lambda _, a: a,
+Values: TypeAlias = dict[Node, Any]
+
+_REDUCE: dict[str, Any] = {
+    "sum": np.sum,
+    "prod": np.prod,
+    "max": np.max,
+    "min": np.min,
+    "any": np.any,
+}
+_ELEMENTWISE: dict[str, Any] = {
+    Op.ADD: np.add,
+    Op.MUL: np.multiply,
+    Op.DIV: np.divide,
+    Op.NEG: np.negative,
+    Op.FLOORDIV: np.floor_divide,
+    Op.POS: lambda a: np.maximum(a, 0),
+    Op.GE0: lambda a: a >= 0,
+    Op.EQ0: lambda a: a == 0,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.EQ: np.equal,
+    Op.NOT: np.logical_not,
+    Op.AND: lambda *parts: functools.reduce(np.logical_and, parts),
+    Op.OR: lambda *parts: functools.reduce(np.logical_or, parts),
+    Op.TO_REAL: lambda a: a.astype(float),
+    Op.TO_INT: lambda a: np.where(np.abs(a) < 2.0**63, a, -(2.0**63)).astype(np.int64),
+    Op.SELECT: np.where,
+    Op.GROUP: lambda a: a,
+    Op.STOP: lambda a: a,
+    **dict.fromkeys([Op.LIMIT, Op.BISECTED], lambda a, *_: a),
+    Op.NAME: lambda a: a,
+    Op.REQUIRE: lambda _, a: a,
 }
 
 
-def evaluate(roots, inputs, sizes=None):
+def evaluate(
+    roots: Sequence[Node], inputs: Mapping[Node, Any], sizes: Mapping[str, int] | None = None
+) -> list[Any]:
     """The roots' values, given {input node: value}. Plain named sizes are read off the shapes."""
     sizes = dict(sizes or {})
     for node, value in inputs.items():
         for length, actual in zip(node.shape, np.shape(value)):
             if length.op is Op.SIZE:
-                sizes.setdefault(length.attr[0], actual)
+                sizes.setdefault(length.size_name, actual)
     values = {n: np.asarray(v, g.NUMPY_DTYPES[n.dtype]) for n, v in inputs.items()}
+    return extend(values, roots, sizes)
+
+
+def extend(values: Values, roots: Sequence[Node], sizes: dict[str, int]) -> list[Any]:
+    """The roots' values. `values` has those of the inputs, and gains all that are worked out."""
     with np.errstate(all="ignore"):
-        for node in g.walk(roots, done=set(values)):
+        for node in g.walk(roots, done=values):
             values[node] = _value(node, values, sizes)
     return [values[root] for root in roots]
 
 
-def run(program, arguments, sizes=None):
+def run(
+    program: g.Program, arguments: Sequence[Any], sizes: Mapping[str, int] | None = None
+) -> list[Any]:
     """A program's outputs, or the error of its first check that fails."""
     values = evaluate(program.roots, dict(zip(program.inputs, arguments)), sizes)
     count = len(program.outputs)
@@ -66,7 +89,7 @@ def run(program, arguments, sizes=None):
     return values[:count]
 
 
-def _spread(node, over, values):
+def _spread(node: Node, over: Sequence[Node], values: Values) -> Any:
     """The node's value with one axis for each index of `over`, of length 1 where it has none."""
     own = g.by_number(node.free)
     value = np.transpose(values[node], [own.index(i) for i in over if i in node.free])
@@ -74,7 +97,7 @@ def _spread(node, over, values):
     return value.reshape([next(lengths) if i in node.free else 1 for i in over])
 
 
-def _value(node, values, sizes):
+def _value(node: Node, values: Values, sizes: dict[str, int]) -> Any:
     op, args, attr = node.op, node.args, node.attr
     over = g.by_number(node.free)
     grid = tuple(int(values[i.args[0]]) for i in over)
@@ -95,7 +118,7 @@ def _value(node, values, sizes):
     if op is Op.GE0 and not args[0].plain and args[0].op is Op.POLY:
         # In Python's integers, where a difference cannot wrap.
         atoms = [_spread(atom, over, values).astype(object) for atom in args[0].args]
-        gap = sum(c * math.prod(atoms[k] for k in factors) for c, factors in args[0].attr)
+        gap = sum(c * math.prod(atoms[k] for k in factors) for c, factors in args[0].monomials)
         return np.broadcast_to(np.asarray(gap >= 0, bool), grid)
     if op is Op.NAME and node.shape:
         return values[args[0]]
@@ -114,23 +137,20 @@ def _value(node, values, sizes):
     return np.broadcast_to(np.asarray(result, g.NUMPY_DTYPES[node.dtype]), grid)
 
 
-def _elementwise(node, args):
+def _elementwise(node: Node, args: Sequence[Any]) -> Any:
     if node.op is Op.POLY:
-        return sum(c * math.prod(args[k] for k in factors) for c, factors in node.attr)
+        return sum(c * math.prod(args[k] for k in factors) for c, factors in node.monomials)
     if node.op is Op.POWI:
-        return args[0] ** float(node.attr)
+        return args[0] ** float(node.exponent)
     if node.op is Op.CHOOSE:
         position, *items = np.broadcast_arrays(*args)
         return np.take_along_axis(np.stack(items), np.clip(position, 0, len(items) - 1)[None], 0)[0]
     if node.op in _ELEMENTWISE:
         return _ELEMENTWISE[node.op](*args)
-    from symgrad.functions import row_of
-    from symgrad.functions.values import row_values
-
     return row_values(row_of(node), *args)
 
 
-def _read(array, position, grid):
+def _read(array: Any, position: Sequence[Any], grid: tuple[int, ...]) -> Any:
     # Out of range is NaN, so that a pass which lets such a read reach a result is caught.
     result = np.full(grid, np.nan if array.dtype.kind == "f" else 0, array.dtype)
     position = [np.broadcast_to(i, grid) for i in position]
@@ -139,8 +159,8 @@ def _read(array, position, grid):
     return result
 
 
-def _scan(node, values, sizes):
-    step = node.attr
+def _scan(node: Node, values: Values, sizes: dict[str, int]) -> list[Any]:
+    step = node.step
     length, *operands = (values[arg] for arg in node.args)
     carries, xs = operands[: step.carries], operands[step.carries : step.carries + step.xs]
     constants = operands[step.carries + step.xs :]
@@ -162,8 +182,8 @@ def _scan(node, values, sizes):
     return [*carries, *ys]
 
 
-def _call(node, values, sizes):
-    site = node.attr
+def _call(node: Node, values: Values, sizes: dict[str, int]) -> Sequence[Any]:
+    site = node.site
     batch = tuple(int(values[n]) for n in node.args[: site.rank])
     operands = []
     for arg, leading in zip(node.args[site.rank :], site.leading):

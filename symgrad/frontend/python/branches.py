@@ -1,0 +1,256 @@
+"""An `if` on a symbolic value: both sides are read, and what they leave is merged.
+
+A side that jumps or raises is put aside as an *exit*, and the rest is read on without it. The exits
+are merged in at the next *boundary*: the end of the function, or of the loop's step.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python import native
+from symgrad.frontend.python.captured import is_library, is_numeric
+from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import (
+    MISSING,
+    Conditional,
+    Jump,
+    NoPath,
+    Raised,
+    Restart,
+    Rows,
+    Scalar,
+    Spot,
+    Unknown,
+    dtype_for,
+    is_number,
+    kind_of,
+    node_of,
+    scalar,
+    wider,
+)
+from symgrad.graph import Node
+from symgrad.graph.companions import mapped
+
+
+@dataclasses.dataclass
+class Boundary:
+    #: Where the journal stood at the first symbolic branch.
+    mark: int | None = None
+    #: The conditions of the open sides.
+    path: Node = g.TRUE
+    #: The first whose condition holds is taken. One that raises has no changes. The last
+    #: field is the number of objects that had been made when its branch began.
+    exits: list[tuple[Node, Delta | None, Spot, int]] = dataclasses.field(default_factory=list)
+
+
+def to_boundary(r: Reading, run: Callable[[], Any]) -> None:
+    """Runs a function's body or a loop's step, up to its end or a jump."""
+    r.boundaries.append(boundary := Boundary())
+    depth = len(r.guesses)
+    try:
+        goes_on = True
+        run()
+    except Jump:
+        pass
+    except (Exception, NoPath, Raised):
+        if not boundary.exits:
+            raise
+        goes_on = False
+    finally:
+        r.boundaries.pop()
+        del r.guesses[depth:]
+    if not boundary.exits:
+        return
+    assert boundary.mark is not None
+    # After `NoPath` no way is left, so it makes no difference that it counts as raising.
+    delta = r.heap.changes(boundary.mark) if goes_on else None
+    r.heap.undo(boundary.mark)
+    holds = g.boolean(goes_on)
+    for condition, other, site, born in reversed(boundary.exits):
+        holds = g.select(condition, g.boolean(other is not None), holds)
+        if other is not None:
+            delta = (
+                other if delta is None else _Merge(r, condition, other, delta, site, born).delta()
+            )
+    if delta is None:
+        raise Raised
+    _apply(r, delta)
+    r.assume(holds)
+
+
+def _apply(r: Reading, delta: Delta) -> None:
+    for location, value in delta.items():
+        r.heap.put(location, value)
+
+
+def decide(r: Reading, condition: Node) -> bool:
+    """This call's own answer, which is then assumed."""
+    r.watch(condition)
+    return bool(r.assumed(condition, "a condition"))
+
+
+def branch(
+    r: Reading, site: Spot, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]
+) -> Any:
+    """The value of one side or the other. The condition is a bool or a node."""
+    if not isinstance(condition, Node) or condition.op is g.Op.CONST:
+        return yes() if (condition.value if isinstance(condition, Node) else condition) else no()
+    r.site = site
+    if r.failures(site):
+        taken = decide(r, condition)
+        r.explain_failure(site)
+        return yes() if taken else no()
+    if site in r.guesses:
+        raise Restart("it decides how deep a recursion goes", site)
+    boundary: Boundary = r.boundaries[-1]
+    if boundary.mark is None:
+        boundary.mark = len(r.heap.journal)
+    result = r.heap.born({"value": MISSING})
+    outer, mark, count, born = (
+        boundary.path,
+        len(r.heap.journal),
+        len(boundary.exits),
+        len(r.heap.births),
+    )
+    sides = []
+    for own, run in (condition, yes), (~condition, no):
+        boundary.path = outer & own
+        try:
+            with r.guessing(site):
+                r.put(result, "value", run())
+            sides.append(r.heap.changes(mark))
+        except Jump:
+            boundary.exits.append((boundary.path, r.heap.changes(boundary.mark), site, born))
+        except (Exception, Raised):
+            boundary.exits.append((boundary.path, None, site, born))
+        except NoPath:
+            pass
+        r.heap.undo(mark)
+    boundary.path = outer
+    r.note("both sides are compiled", site=site)
+    if len(boundary.exits) > count:
+        r.guess_until_boundary(site)
+    if not sides:
+        raise NoPath
+    _apply(r, _Merge(r, condition, *sides, site, born).delta() if sides[1:] else sides[0])
+    value = result["value"]
+    r.heap.put(Location(result, "value"), MISSING)
+    return r.resolved(value)
+
+
+class _Merge:
+    """The state is as it was before either of the two."""
+
+    def __init__(
+        self, r: Reading, condition: Node, yes: Delta, no: Delta, site: Spot, born: int
+    ) -> None:
+        self.r, self.condition, self.sides, self.site, self.born = (
+            r,
+            condition,
+            (yes, no),
+            site,
+            born,
+        )
+
+    def delta(self) -> Delta:
+        heap, (yes, no), found = self.r.heap, self.sides, {}
+        for location in yes | no:
+            a, b = (side[location] if location in side else location.get() for side in self.sides)
+            if heap.is_newer(location, self.born) and (location in yes) != (location in no):
+                # It was made on that side, and the other cannot reach it.
+                found[location] = a if location in yes else b
+            elif location.holder is heap.contents:
+                found[location] = self._contents(heap.objects[location.key])
+            elif location.key is WHOLE:
+                found[location] = self._items(location.holder, a, b)
+            else:
+                found[location] = self.value(a, b)
+        return found
+
+    def _unknown(self, reason: str) -> Unknown:
+        return Unknown(self.site, reason)
+
+    def _contents(self, root: np.ndarray) -> Any:
+        stored = [self.r.heap.stored(root, side) for side in self.sides]
+        if unknown := [own for own in stored if type(own) is Unknown]:
+            return unknown[0]
+        return self._chosen(*[g.data(root) if own is MISSING else own for own in stored])
+
+    def _chosen(self, a: Node, b: Node) -> Node:
+        return a if a is b else mapped(lambda x, y: g.select(self.condition, x, y), a, b)
+
+    def _items(self, holder: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+        if isinstance(holder, list) and len(a) == len(b):
+            return tuple(map(self.value, a, b))
+        if isinstance(holder, set):
+            raise Restart("the members of a set depend on it", self.site)
+        return (self._unknown("the length of a list depends on it"),)
+
+    def value(self, a: Any, b: Any) -> Any:
+        if a is b:
+            return a
+        if any(x is MISSING or type(x) is Conditional for x in (a, b)):
+            flags = [
+                x.is_set if type(x) is Conditional else g.boolean(x is not MISSING) for x in (a, b)
+            ]
+            a, b = (x.value if type(x) is Conditional else x for x in (a, b))
+            value = b if a is MISSING else a if b is MISSING else self.value(a, b)
+            is_set = g.select(self.condition, *flags)
+            return (
+                value if is_set is g.TRUE or type(value) is Unknown else Conditional(value, is_set)
+            )
+        if type(a) is Unknown or type(b) is Unknown:
+            return a if type(a) is Unknown else b
+        if is_number(a) and is_number(b):
+            kind = wider(kind_of(a), kind_of(b))
+            if not any(type(x) is int and abs(x) >= 2**62 for x in (a, b)):
+                sides = [g.convert(node_of(x), dtype_for(kind)) for x in (a, b)]
+                return scalar(g.select(self.condition, *sides), kind)
+        elif is_numeric(a) and is_numeric(b) and (a.shape, a.dtype) == (b.shape, b.dtype):
+            nodes = [self.r.contents(x, side) for x, side in zip((a, b), self.sides)]
+            new = self.r.heap.array(self._chosen(*nodes), a.dtype)
+            self.r.heap.link(new, [root_of(a), root_of(b)], self.site)
+            return new
+        elif type(a) is type(b) and isinstance(a, tuple) and len(a) == len(b):
+            parts = list(map(self.value, a, b))
+            if all(type(part) is not Unknown for part in parts):
+                return type(a)(*parts) if hasattr(a, "_fields") else tuple(parts)
+        elif type(a) is type(b) is str and a == b:
+            return a
+        elif type(a) is type(b) is list and all(self._is_new(x) for x in (a, b)):
+            items = [side.get(Location(x), x) for x, side in zip((a, b), self.sides)]
+            if isinstance(merged := self.value(*map(tuple, items)), tuple):
+                return self.r.heap.born(list(merged))
+        return self._unknown("its sides leave values of different kinds or shapes")
+
+    def _is_new(self, thing: Any) -> bool:
+        return self.r.heap.births.get(id(thing), -1) >= self.born
+
+
+def truth(r: Reading, value: Any) -> bool | Node:
+    if isinstance(value, np.ndarray) and r.heap.is_symbolic(value):
+        if value.size != 1:
+            return bool(value)  # NumPy's own error.
+        return g.to_bool(g.element(r.contents(value)))
+    if type(value) is Scalar:
+        return g.to_bool(value.node)
+    if isinstance(value, list | tuple | dict | set):
+        r.captured.outline(value)
+        return (
+            any(len(x) if type(x) is Rows else r.resolved(x) is x for x in value)
+            if isinstance(value, list)
+            else bool(value)
+        )
+    if value is None or isinstance(value, bool | int | float | str | native.Interpreted):
+        return bool(value)
+    if not is_library(value) and not isinstance(value, type):
+        methods = [name for name in ("__bool__", "__len__") if hasattr(type(value), name)]
+        return truth(r, r.call(r.attribute(value, methods[0]))) if methods else True
+    return bool(native.run(r, bool, value))

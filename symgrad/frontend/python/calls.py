@@ -1,0 +1,520 @@
+"""A call: by a rule, by reading the function, or as it is."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import operator
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad.base.errors import Error
+from symgrad.frontend import dispatch
+from symgrad.frontend.python import arrays, library, native, operators, tagged
+from symgrad.frontend.python.captured import LIBRARIES, is_library, is_numeric, is_pandas
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import MISSING, Refusal, Rows, Scalar
+
+#: Reads a Python function on the arguments. It gives MISSING if it cannot.
+Read = Callable[[Any, Any, Any], Any]
+
+#: They only show their arguments, so no result depends on those.
+_SHOWING = (print, warnings.warn, warnings.warn_explicit)
+_FORMATTING = (str, repr, format, ascii)
+_LOGGING = ("logging", "tqdm", "_io", "io", "matplotlib", "rich")
+_IMPURE = {open, input, exec, eval, globals, locals, breakpoint, np.seterr, np.save, np.load}
+_IMPURE |= {np.savetxt, np.loadtxt, np.genfromtxt, np.savez, np.fromfile}
+_IMPURE_NAMES = ("rvs", "sample", "to_csv", "read_csv", "read_table", "now", "resample")
+#: The classes that only hold their arguments.
+_HOLDING = (slice, functools.partial, types.SimpleNamespace, operator.itemgetter, super)
+_CHANGING = set(
+    [
+        "append",
+        "extend",
+        "insert",
+        "pop",
+        "remove",
+        "clear",
+        "reverse",
+        "sort",
+        "update",
+        "setdefault",
+        "popitem",
+        "add",
+        "discard",
+        "__iadd__",
+        "__imul__",
+        "__ior__",
+        "__iand__",
+        "__isub__",
+        "__setitem__",
+        "__delitem__",
+    ]
+)
+_MAKING = {np.array, np.copy, np.full, np.full_like, np.arange, np.linspace, np.diag, np.tile}
+_MAKING |= {np.concatenate, np.stack, np.vstack, np.hstack, np.outer, np.where, np.dot, set}
+_MAY_RAISE = {
+    np.linalg.cholesky,
+    np.linalg.inv,
+    np.linalg.solve,
+    np.linalg.eigh,
+    np.linalg.eigvalsh,
+}
+
+
+def _hashable(function: Any) -> Any:
+    return (
+        function
+        if isinstance(
+            function,
+            type
+            | types.BuiltinFunctionType
+            | types.FunctionType
+            | types.WrapperDescriptorType
+            | np.ufunc
+            | type(np.sum),
+        )
+        else None
+    )
+
+
+def call(
+    r: Reading, read: Read, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if (
+        isinstance(function, native.Interpreted)
+        or getattr(function, "__module__", None) == tagged.__name__
+    ):
+        return function(*args, **kwargs)
+    if isinstance(function, functools.partial):
+        if function.func == r.method:
+            return function(*args, **kwargs)
+        own, given, named = (r.attribute(function, name) for name in ("func", "args", "keywords"))
+        return r.call(own, *r.iterate(given), *args, **r.call(dict, named) | kwargs)
+    if isinstance(function, types.MethodType) and (
+        not is_library(function.__func__) or operators.is_users(function.__self__)
+    ):
+        return r.call(function.__func__, r.attribute(function, "__self__"), *args, **kwargs)
+    if hasattr(type(function), "_in_reading"):
+        return function._in_reading(r, args, kwargs)
+    key, is_symbolic = _hashable(function), native.has_symbols(r, (args, kwargs))
+    if key in library.RULES and (is_symbolic or key in library.ALWAYS) and "out" not in kwargs:
+        return library.RULES[key](r, *args, **kwargs)
+    if isinstance(function, type):
+        return _construct(r, function, args, kwargs, is_symbolic)
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, types.BuiltinMethodType | types.MethodWrapperType) and not isinstance(
+        owner, types.ModuleType | type | None
+    ):
+        return method(r, owner, function.__name__, *args, **kwargs)
+    if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return method(r, args[0], function.__name__, *args[1:], **kwargs)
+    if isinstance(function, np.vectorize):
+        return library.vectorized(r, function, *args, **kwargs)
+    if (
+        isinstance(function, np.ufunc)
+        or key in dispatch.RULES
+        or isinstance(function, type(np.sum))
+    ):
+        return _numpy(r, read, function, args, kwargs)
+    if hasattr(function, "_definition") or (
+        getattr(function, "__module__", "").startswith("symgrad.frontend.")
+        and not function.__module__.startswith("symgrad.frontend.python")
+    ):
+        return _ours(r, function, args, kwargs, is_symbolic)
+    if (
+        operators.is_users(function)
+        and hasattr(type(function), "__call__")
+        and isinstance(inspect.getattr_static(type(function), "__call__"), types.FunctionType)
+    ):  # noqa: B004
+        return r.call(r.attribute(function, "__call__"), *args, **kwargs)
+    if isinstance(function, functools._lru_cache_wrapper) and not is_library(function.__wrapped__):
+        return r.call(function.__wrapped__, *args, **kwargs)
+    if hasattr(function, "py_func"):  # Numba's dispatcher.
+        return r.call(function.py_func, *args, **kwargs)
+    if _only_shows(function):
+        return _shown(r, function, args, kwargs)
+    if is_symbolic and (own := library.scipy_rule(function)):
+        return r.call(own, *args, **kwargs)
+    plain = function.__func__ if isinstance(function, types.MethodType) else function
+    is_read = (
+        not is_library(plain) or plain.__module__.startswith("symgrad.frontend.python")
+        if isinstance(plain, types.FunctionType)
+        else False
+    )
+    is_symbolic |= native.has_symbols(r, owner)
+    if is_pandas(owner) and is_symbolic and function.__name__ == "dot":
+        return operators.operate(r, operator.matmul, owner, *args)
+    if hasattr(owner, "toarray") and is_symbolic and function.__name__ == "dot":
+        return operators.operate(r, operator.matmul, owner, *args)
+    if isinstance(plain, types.FunctionType) and (
+        is_read or (is_symbolic and _is_active(r, owner, args, kwargs))
+    ):
+        given = (owner, *args) if plain is not function else args
+        if (result := read(plain, given, kwargs)) is not MISSING:
+            return result
+        if is_symbolic:
+            return _overloaded(r, plain, given, kwargs)
+    elif (
+        is_symbolic
+        and _is_active(r, owner, args, kwargs)
+        and isinstance(inspect.getattr_static(type(function), "__call__", None), types.FunctionType)
+    ):
+        return r.call(types.MethodType(type(function).__call__, function), *args, **kwargs)
+    return as_it_is(r, function, args, kwargs)
+
+
+def _is_active(r: Reading, *values: Any) -> bool:
+    """Or may be: a function may use anything, and a loop's step has no numbers."""
+    if any(isinstance(x, native.Interpreted) for x in native.reachable(r, values)):
+        return True
+    return any(r.is_active(node) or r.has_slots(node) for node in arrays.nodes_in(r, values))
+
+
+def _module_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    is_method = owner is not None and not isinstance(owner, types.ModuleType)
+    return str(
+        type(owner).__module__
+        if is_method
+        else getattr(function, "__module__", None) or type(function).__module__
+    )
+
+
+def _only_shows(function: Any) -> bool:
+    return (
+        _hashable(function) in (*_SHOWING, repr, format, ascii)
+        or _module_of(function).partition(".")[0] in _LOGGING
+    )
+
+
+def _shown(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    if (
+        function in _FORMATTING
+        or isinstance(getattr(function, "__self__", None), str)
+        or isinstance(function, type)
+    ):
+        # Text is no effect, but that of this call's numbers holds for this call alone.
+        if native.has_symbols(r, (args, kwargs)):
+            r.effect("it makes text of a value")
+            args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
+        return native.run(r, function, *args, **kwargs)
+    r.effect("it prints or logs")
+    args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
+    return r.once("it prints or logs", lambda: function(*args, **kwargs))
+
+
+def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    """A call of code that cannot be seen into."""
+    name, owner = (
+        getattr(function, "__name__", type(function).__name__),
+        getattr(function, "__self__", None),
+    )
+    module = _module_of(function)
+    if module.startswith("numpy.random"):
+        is_seeded = name in ("default_rng", "RandomState") and args and args[0] is not None
+        is_own = id(owner) in r.heap.births and name != "shuffle"
+        is_pure = is_seeded or is_own
+    else:
+        is_pure = module.partition(".")[0] in LIBRARIES and _hashable(function) not in _IMPURE
+        is_pure &= name not in _IMPURE_NAMES
+    changed = [
+        x
+        for x in (owner, *args[:1])
+        if x is not None and (hasattr(x, "__next__") or module.startswith("numpy.random"))
+    ]
+    if name in _CHANGING or name in ("__setattr__", "__enter__") or kwargs.get("inplace"):
+        changed.append(owner)
+    if is_pure and not any(x in r.captured for x in changed):
+        for thing in changed:
+            r.consuming(thing)
+        result = arrays.on_numbers(r, function, args, kwargs)
+        return (
+            r.heap.born(result)
+            if _hashable(function) in _MAKING
+            or isinstance(function, type)
+            or module.startswith("numpy.random")
+            or (hasattr(result, "__next__") and result not in r.captured)
+            else result
+        )
+    r.effect(reason := f"it calls {name}, which may do something else each time")
+    is_kept = name in _CHANGING and owner in r.captured
+    given, named = native.concrete(r, (args, kwargs), name, is_shown=is_kept)
+    mutable = [x for x in given if type(x) in (np.ndarray, list) and x not in r.captured]
+    result = r.once(reason, lambda: function(*given, **named), mutable)
+    for old, new in zip(args, given):
+        if isinstance(old, np.ndarray) and old is not new and old.flags.writeable:
+            arrays.store(r, old, new) if not is_kept else None
+    return result
+
+
+def _ours(r: Reading, function: Any, args: Any, kwargs: Any, is_symbolic: bool) -> Any:
+    """A `Function`, or one of symgrad's own functions on arrays."""
+    if any(callable(arg) for arg in (*args, *kwargs.values())):  # `sg.scan` and its like.
+
+        def step(own: Any) -> Any:
+            return lambda *given: arrays.to_array(
+                r, r.in_step(own, *arrays.from_array(r, given)), deep=True
+            )
+
+        args = [step(arg) if callable(arg) else arg for arg in args]
+        kwargs = {k: step(arg) if callable(arg) else arg for k, arg in kwargs.items()}
+    elif not is_symbolic and hasattr(function, "_definition"):
+        return native.run(r, function, *args, **kwargs)
+    given = arrays.to_array(r, (args, kwargs), deep=True)
+    try:
+        return arrays.from_array(r, function(*given[0], **given[1]))
+    except Error as error:
+        raise Refusal(error) from None
+
+
+def _overloaded(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    """Code without source runs on `Array`s, unless it could tell them from numbers unnoticed."""
+    name = function.__qualname__
+    if library.may_notice(function.__code__):
+        r.refuse(
+            f"{name} has no source to read, and asks for types or catches errors; define it in a file"
+        )
+    r.effect(f"{name} has no source to read")
+    given = arrays.to_array(r, (args, kwargs), deep=True)
+    try:
+        return arrays.from_array(
+            r, r.once(f"{name} has no source to read", lambda: function(*given[0], **given[1]))
+        )
+    except (Error, arrays.NoRuleError) as error:
+        r.refuse(f"{name} has no source to read; define it in a file. Without source: {error}")
+
+
+def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any:
+    kwargs = dict(kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs["out"] = args[: function.nin], args[function.nin]
+    out = kwargs.pop("out", None)
+    out = out[0] if isinstance(out, tuple) else out
+    if isinstance(function, np.ufunc) and (
+        out is not None or native.has_symbols(r, (args, kwargs))
+    ):
+        where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
+        if where is not True or dtype is not None:
+            result = r.call(
+                function,
+                *(args if dtype is None else [r.call(np.asarray, x, dtype) for x in args]),
+                **kwargs,
+            )
+            result = (
+                result
+                if where is True
+                else r.call(np.where, where, result, 0 if out is None else out)
+            )
+            return result if out is None else (arrays.in_place(r, out, result), out)[1]
+    if out is not None:
+        arrays.in_place(r, out, r.call(function, *args, **kwargs))
+        return out
+    if function in arrays.VIEWS and args:
+        first = function is np.einsum and len(args) == 2
+        array = (
+            arrays.viewed(r, args[first]) if isinstance(args[first], np.ndarray) else args[first]
+        )
+        take = (lambda a: np.einsum(args[0], a)) if first else function
+        if (
+            found := arrays.view(r, take, array, *args[1 + first :], **({} if first else kwargs))
+        ) is not MISSING:
+            return found
+    if not native.has_symbols(r, (args, kwargs)):
+        return (
+            as_it_is(r, function, args, kwargs)
+            if not isinstance(function, np.ufunc)
+            else r.heap.born(native.run(r, function, *args, **kwargs))
+        )
+    args = [
+        r.call(np.asarray, x)
+        if isinstance(x, np.ndarray) and x.dtype == object
+        else r.call(list, x)
+        if isinstance(x, native.Interpreted) and not callable(x)
+        else x
+        for x in args
+    ]
+    source = getattr(function, "__wrapped__", None)
+    if (
+        function not in dispatch.RULES
+        and isinstance(source, types.FunctionType)
+        and _is_active(r, args, kwargs)
+    ):
+        is_smooth = any(map(r.is_active, arrays.nodes_in(r, (args, kwargs))))
+        if is_smooth and (result := read(source, args, kwargs)) is not MISSING:
+            return result
+    result = tagged.apply(r, function, *args, **kwargs)
+    if function in _MAY_RAISE or "raise" in np.geterr().values():
+        r.unless_finite(result)
+    return result
+
+
+def _construct(r: Reading, kind: type, args: Any, kwargs: Any, is_symbolic: bool) -> Any:
+    if issubclass(kind, BaseException) or kind is str:
+        if r.guesses and kind is not str and not r.is_handled:
+            return kind.__new__(kind)  # If it is ever raised, the call is read again.
+        return _shown(r, kind, args, kwargs)
+    if kind in _HOLDING or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return r.heap.born(kind(*args, **kwargs))
+    is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not is_plain or (is_library(kind) and not (is_symbolic and _is_active(r, args, kwargs))):
+        return as_it_is(r, kind, args, kwargs)
+    own = r.heap.born(object.__new__(kind))
+    initialise = inspect.getattr_static(kind, "__init__")
+    r.captured.attribute(kind, "__init__", initialise)
+    if dataclasses.is_dataclass(kind) and initialise.__code__.co_filename == "<string>":
+        bound = inspect.signature(initialise).bind(own, *args, **kwargs).arguments
+        for field in dataclasses.fields(kind):
+            factory = field.default_factory
+            value = (
+                bound[field.name]
+                if field.name in bound
+                else field.default
+                if factory is dataclasses.MISSING
+                else r.call(factory)
+            )
+            if value is not dataclasses.MISSING:
+                operators.store_attribute(r, own, field.name, value)
+        if hasattr(kind, "__post_init__"):
+            names = {field.name for field in dataclasses.fields(kind)}
+            r.call(
+                r.attribute(own, "__post_init__"),
+                *[v for k, v in list(bound.items())[1:] if k not in names],
+            )
+    elif initialise is not object.__init__:
+        r.call(initialise, own, *args, **kwargs)
+    return own
+
+
+def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Of a built-in type."""
+    if isinstance(owner, np.ufunc):
+        if name == "at":
+            return library.scatter(r, owner, *args)
+        run = tagged.apply if native.has_symbols(r, (args, kwargs)) else native.run
+        return run(
+            r,
+            getattr(owner, name),
+            *[r.call(np.asarray, x) if k == 0 else x for k, x in enumerate(args)],
+            **kwargs,
+        )
+    if type(owner) is Scalar or (isinstance(owner, np.ndarray) and is_numeric(owner)):
+        return _of_array(r, owner, name, args, kwargs)
+    if isinstance(owner, dict):
+        return _of_dict(r, owner, name, args, kwargs)
+    if isinstance(owner, list | set) and name in _CHANGING:
+        if name in ("extend", "__iadd__"):
+            args = (r.call(list, args[0]),)
+        elif name == "sort":
+            name, args, kwargs = "__setitem__", (slice(None), r.call(sorted, owner, **kwargs)), {}
+        elif isinstance(owner, set) or name == "remove":
+            args = native.concrete(r, args, name)
+        if isinstance(owner, list) and name not in ("append", "extend", "__iadd__"):
+            native.expanded(r, owner)
+        r.changing(owner)
+        return getattr(owner, name)(*args, **kwargs)
+    if isinstance(owner, list) and name == "copy":
+        return r.call(list, owner)
+    if isinstance(owner, str):
+        return _shown(r, getattr(owner, name), args, kwargs)
+    if name == "__init__" and not args:
+        return None
+    if name == "__setattr__" and operators.is_users(owner):
+        return operators.store_attribute(r, owner, *args)
+    function = getattr(owner, name)
+    return (
+        _shown(r, function, args, kwargs)
+        if _only_shows(function)
+        else as_it_is(r, function, args, kwargs)
+    )
+
+
+def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
+    if name in ("keys", "values", "items", "copy"):
+        own = r.call(dict, owner)
+        return (
+            own if name == "copy" else list(getattr(own, name)()) if name != "keys" else own.keys()
+        )
+    if name in ("update", "__ior__"):
+        for key, value in r.call(dict, *args, **kwargs).items():
+            r.put(owner, key, value)
+        return None if name == "update" else owner
+    if name == "clear":
+        for key in list(r.iterate(owner)):
+            r.put(owner, key, MISSING)
+        return None
+    if name not in ("get", "pop", "setdefault", "__getitem__", "__setitem__", "__contains__"):
+        return as_it_is(r, getattr(owner, name), args, kwargs)
+    key, *default = native.concrete(r, args[0], "a key"), *args[1:]
+    if name == "__setitem__":
+        return r.put(owner, key, *default)
+    is_there = operators.contains(r, owner, key)
+    if name == "__contains__":
+        return is_there
+    if not is_there and name == "setdefault":
+        r.put(owner, key, *default or [None])
+    elif not is_there and (default or name == "get"):
+        return default[0] if default else None
+    value = operators.dict_item(r, owner, key)
+    if name == "pop":
+        r.put(owner, key, MISSING)
+    return value
+
+
+def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name == "fill":
+        return arrays.set_item(r, owner, ..., *args)
+    if name in ("sort", "partition"):
+        return arrays.set_item(r, owner, ..., r.call(getattr(np, name), owner, *args, **kwargs))
+    if name == "put":
+        return r.call(np.put, owner, *args)
+    if (name.startswith("__i") and name != "__init__") or name == "__setitem__":
+        return (
+            native.run(r, getattr(owner, name), *args)
+            if arrays.is_writable_natively(r, owner) and not native.has_symbols(r, args)
+            else r.refuse(f"{name} is called by name")
+        )
+    if name in ("reshape", "transpose") and len(args) != 1:
+        args = (args,) if args else ()
+    if name in ("reshape", "transpose", "ravel", "squeeze", "swapaxes", "diagonal"):
+        return r.call(getattr(np, name), owner, *args, **kwargs)
+    if not native.has_symbols(r, (owner, args, kwargs)) and "out" not in kwargs:
+        if name in ("resize", "setflags"):
+            r.consuming(owner)
+        result = native.run(r, getattr(owner, name), *args, **kwargs)
+        return r.heap.born(result) if name in ("copy", "flatten", "dot") else result
+    if name == "item":
+        flat = r.call(np.ravel, owner) if len(args) < 2 else owner
+        np.zeros(np.shape(library.sample(owner))).item(*map(library.sample, args))
+        value = r.subscript(flat, args[0] if len(args) == 1 else args or 0)
+        return r.call(
+            {"f": float, "b": bool}.get(np.result_type(library.sample(value)).kind, int), value
+        )
+    if name == "tolist":
+        if not np.ndim(library.sample(owner)):
+            return _of_array(r, owner, "item", (), {})
+        if owner.ndim == 1 and len(owner):
+            return r.heap.born([Rows(r.contents(owner), type(np.zeros(1, owner.dtype).item()))])
+        return r.heap.born([_of_array(r, row, name, (), {}) for row in r.iterate(owner)])
+    if name == "flatten":
+        return r.call(np.copy, r.call(np.ravel, owner, *args, **kwargs))
+    if name in ("astype", "copy") and type(owner) is Scalar:
+        return r.call(np.dtype(args[0]).type, owner) if args else owner
+    if name == "view" and not args and not kwargs:
+        return r.subscript(owner, ...)
+    if name == "is_integer":
+        return operators.operate(r, operator.eq, r.call(np.floor, owner), owner)
+    if name in ("conj", "conjugate", "__array__"):
+        return owner
+    if name == "__array_namespace__":
+        return np
+    if callable(function := getattr(np, name.strip("_"), None)) and name != "compress":
+        return r.call(function, owner, *args, **kwargs)
+    return arrays.on_numbers(
+        r, lambda own, *given, **named: getattr(own, name)(*given, **named), (owner, *args), kwargs
+    )

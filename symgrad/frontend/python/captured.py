@@ -1,0 +1,263 @@
+"""What the code takes from outside itself, and the test that a later call would find the same.
+
+Each object from outside has a variable in a generated function, which fetches it again by the same
+path. That function gives the inputs of the graph, or None if anything that the reading relied on
+has changed.
+"""
+
+from __future__ import annotations
+
+import copy
+import types
+from collections.abc import Callable, Container
+from typing import Any
+
+import numpy as np
+
+from symgrad.frontend.python.memory import root_of
+from symgrad.frontend.python.values import MISSING, NUMBERS
+
+#: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
+LIBRARIES = frozenset(
+    [
+        "abc",
+        "builtins",
+        "cmath",
+        "collections",
+        "contextlib",
+        "copy",
+        "dataclasses",
+        "decimal",
+        "enum",
+        "fractions",
+        "functools",
+        "itertools",
+        "math",
+        "numbers",
+        "numpy",
+        "operator",
+        "pandas",
+        "re",
+        "scipy",
+        "statistics",
+        "string",
+        "symgrad",
+        "typing",
+        "types",
+        "warnings",
+        "_operator",
+        "_functools",
+        "_collections",
+        "_abc",
+    ]
+)
+_VALUES = (*NUMBERS, complex, str, bytes, type(None), range, slice, np.dtype, np.generic)
+_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_MOST_FROZEN = 5000
+
+
+def is_library(thing: Any) -> bool:
+    """Whether a module, or the module of a function, class or object, is one of `LIBRARIES`."""
+    if isinstance(thing, types.ModuleType):
+        name = thing.__name__
+    elif isinstance(thing, types.FunctionType):
+        name = thing.__globals__.get("__name__")  # `functools.wraps` copies `__module__`.
+    else:
+        is_code = isinstance(thing, type | types.BuiltinFunctionType)
+        name = (thing if is_code else type(thing)).__module__ or "builtins"
+    return str(name).partition(".")[0] in LIBRARIES
+
+
+def is_pandas(thing: Any) -> bool:
+    return type(thing).__module__.startswith("pandas") and hasattr(thing, "equals")
+
+
+def is_numeric(thing: Any) -> bool:
+    return type(thing) is np.ndarray and thing.dtype.kind in "fiub" and thing.dtype.itemsize <= 8
+
+
+def is_plain(thing: Any) -> bool:
+    """Numbers and text, in lists and tuples."""
+    waiting = [thing]
+    for _ in range(64):
+        kinds = set(map(type, waiting))
+        if not all(kind in (list, tuple) or issubclass(kind, _VALUES) for kind in kinds):
+            return False
+        if kinds.isdisjoint((list, tuple)):
+            return True
+        waiting = [part for item in waiting if type(item) in (list, tuple) for part in item]
+    return False
+
+
+def _same_array(array: np.ndarray, numbers: bytes) -> bool:
+    return array.tobytes() == numbers
+
+
+class Captured:
+    def __init__(self, varying: Container[str]) -> None:
+        #: The paths whose numbers have been seen to change, and so are inputs.
+        self.varying = varying
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {
+            "MISSING": MISSING,
+            "same": _same_array,
+            "asarray": np.asarray,
+        }
+        #: By id, the variable and the path of each object from outside.
+        self.names: dict[int, tuple[str, str]] = {}
+        self.objects: list[Any] = []
+        self._fetched: dict[str, tuple[Any, str]] = {}
+        self._frozen: set[int] = set()
+        self._plain: dict[int, bool] = {}
+        self._required: set[Any] = set()
+        #: Why no test can tell that a later call is the same, if so.
+        self.untestable = ""
+
+    def __contains__(self, thing: Any) -> bool:
+        if id(thing) in self.names:
+            return True
+        return isinstance(thing, np.ndarray) and id(root_of(thing)) in self.names
+
+    def constant(self, thing: Any) -> str:
+        self.scope[name := f"c{len(self.scope)}"] = thing
+        return name
+
+    def variable(self, thing: Any) -> tuple[str, str]:
+        """Its variable and its path. Code is the same object in every call that gets so far."""
+        return self.names.get(id(thing)) or (self.constant(thing), f"#{id(thing)}")
+
+    def require(self, condition: str, path: str = "") -> None:
+        self.lines.append(f"if not ({condition}): return {self.constant(path)}")
+
+    def item(self, holder: Any, key: Any, value: Any) -> tuple[str, str]:
+        name, path = self.variable(holder)
+        form = "dict.get({}, {}, MISSING)" if isinstance(holder, dict) else "{}[{}]"
+        return self.fetched(
+            f"{path}[{key!r}]", value, lambda: form.format(name, self.constant(key))
+        )
+
+    def attribute(self, holder: Any, key: str, value: Any) -> tuple[str, str]:
+        name, path = self.variable(holder)
+        return self.fetched(
+            f"{path}.{key}", value, lambda: f"getattr({name}, {self.constant(key)}, MISSING)"
+        )
+
+    def fetched(self, path: str, value: Any, expression: Callable[[], str]) -> tuple[str, str]:
+        """Tests what can be known of a value without looking inside it."""
+        if path in self._fetched:
+            return self._fetched[path][1], path
+        name = f"v{len(self._fetched)}"
+        self._fetched[path] = value, name
+        self.lines.append(f"{name} = {expression()}")
+        kind = f"type({name}) is {self.constant(type(value))}"
+        if isinstance(value, float | np.floating) and path in self.varying:
+            self.require(kind)
+        elif isinstance(value, _VALUES):
+            own = self.constant(value)
+            self.require(f"{name} is {own} or ({kind} and {name} == {own})", path)
+        elif id(value) in self.names and not isinstance(value, np.ndarray | tuple):
+            self.require(f"{name} is {self.names[id(value)][0]}")
+        elif value is MISSING or isinstance(value, _CODE) or not _has_parts(value):
+            self.require(f"{name} is {self.constant(value)}")
+            self.add(value, name, path)
+        else:
+            self.require(kind)
+            if isinstance(value, np.ndarray):
+                dtype = self.constant(value.dtype)
+                self.require(f"{name}.shape == {value.shape} and {name}.dtype == {dtype}")
+            if id(value) in self.names:
+                self.require(f"{name} is {self.names[id(value)][0]}")
+            self.add(value, name, path)
+        return name, path
+
+    def add(self, thing: Any, name: str, path: str) -> None:
+        if not (isinstance(thing, _CODE) and is_library(thing)) and thing is not MISSING:
+            self.names.setdefault(id(thing), (name, path))
+            self.objects.append(thing)
+        if isinstance(thing, np.ndarray) and id(root := root_of(thing)) not in self.names:
+            self.names[id(root)] = "", ""  # Only to tell that it is from outside.
+            self.objects.append(root)
+
+    def freeze(self, thing: Any, depth: int = 0) -> None:
+        """Tests all of it, since code that cannot be seen into has used it."""
+        name, path = self.names.get(id(thing), ("", ""))
+        if not name or id(thing) in self._frozen or isinstance(thing, _CODE):
+            return
+        self._frozen.add(id(thing))
+        if len(self._frozen) > _MOST_FROZEN:
+            self.untestable = "it uses too many objects from outside"
+        elif isinstance(thing, np.ndarray) and thing.dtype != object:
+            self.require(f"same({name}, {self.constant(thing.tobytes())})", path)
+            if np.ma.isMaskedArray(thing):
+                self.untestable = "it uses a masked array"
+        elif is_pandas(thing):
+            self.require(f"{name}.equals({self.constant(thing.copy(deep=True))})")
+        elif type(thing) in (list, tuple) and is_plain(thing):
+            self.require(f"{name} == {self.constant(copy.deepcopy(thing))}")
+            self._mark_lists(thing)
+        elif isinstance(thing, set | frozenset):
+            self.require(f"{name} == {self.constant(set(thing))}")
+        elif isinstance(thing, list | tuple | dict):
+            self.outline(thing)
+            for key, value in thing.items() if isinstance(thing, dict) else enumerate(thing):
+                self._part(self.item(thing, key, value), value, depth)
+        elif isinstance(thing, types.MethodType):
+            self._part(self.attribute(thing, "__self__", thing.__self__), thing.__self__, depth)
+        elif hasattr(thing, "__dict__"):
+            for key, value in list(vars(thing).items()):
+                # A library's object holds its parameters, beside much that never changes.
+                is_data = isinstance(value, np.ndarray | tuple | list | dict | float | int)
+                if not is_library(thing) or (is_data and depth < 3):
+                    self._part(self.attribute(thing, key, value), value, depth)
+        elif not is_library(thing) or isinstance(thing, np.ndarray) or hasattr(thing, "__next__"):
+            self.untestable = f"it uses a {type(thing).__name__} from outside"
+
+    def is_long_and_plain(self, items: Any) -> bool:
+        if id(items) not in self._plain:
+            self._plain[id(items)] = len(items) > 16 and is_plain(items)
+        return self._plain[id(items)]
+
+    def outline(self, thing: Any) -> None:
+        """Tests the length of a list, or the keys of a dict."""
+        name = self.names.get(id(thing), ("", ""))[0]
+        if not name or id(thing) in self._required:
+            return
+        self._required.add(id(thing))
+        if isinstance(thing, dict):
+            self.require(f"list({name}) == {self.constant(list(thing))}")
+        else:
+            self.require(f"len({name}) == {len(thing)}")
+
+    def _part(self, variable: tuple[str, str], value: Any, depth: int) -> None:
+        name, path = variable
+        if isinstance(value, float | np.floating) and path in self.varying:
+            self.require(f"{name} == {self.constant(value)}")
+        self.freeze(value, depth + 1)
+
+    def _mark_lists(self, plain: Any) -> None:
+        for part in plain:
+            if type(part) is list:
+                self.names.setdefault(id(part), ("", ""))
+            if type(part) in (list, tuple):
+                self._mark_lists(part)
+
+    def test(self, inputs: list[str]) -> Callable[[Any, Any], Any]:
+        """From `args` and `kwargs` to a tuple of the inputs, or else the path of what changed."""
+        body = "\n    ".join(
+            [
+                "def test(args, kwargs):",
+                *self.lines,
+                f"return ({''.join(f'{x}, ' for x in inputs)})",
+            ]
+        )
+        exec(compile(body, "<symgrad>", "exec"), self.scope)
+        return self.scope["test"]  # type: ignore[no-any-return]
+
+
+def _has_parts(thing: Any) -> bool:
+    """Whether another object could stand for it, if its parts passed the same tests."""
+    if isinstance(thing, np.ndarray | list | tuple | dict | set | types.MethodType) or is_pandas(
+        thing
+    ):
+        return True
+    return hasattr(thing, "__dict__") and not is_library(thing)

@@ -1,0 +1,831 @@
+"""Built-in functions, `math`, and those of NumPy and SciPy that the rules for arrays do not cover.
+
+Each takes the reading and the call's arguments, of which one at least is symbolic.
+"""
+
+from __future__ import annotations
+
+import copy
+import dis
+import functools
+import itertools
+import math
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend import activations
+from symgrad.frontend.python import arrays, branches, native, operators, tagged
+from symgrad.frontend.python.loops import Counted, counted
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import (
+    MISSING,
+    Rows,
+    Scalar,
+    Tagged,
+    dtype_for,
+    is_number,
+    kind_of,
+    node_of,
+    scalar,
+    wider,
+)
+
+Rule = Callable[..., Any]
+RULES: dict[Any, Rule] = {}
+#: These apply even where nothing is symbolic: they look inside nothing, or call the user's code.
+ALWAYS: set[Any] = set()
+
+
+def rule(*functions: Any, always: bool = False) -> Callable[[Rule], Rule]:
+    def register(own: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, own))
+        ALWAYS.update(functions * always)
+        return own
+
+    return register
+
+
+def sample(value: Any) -> Any:
+    """A value of the same type and shape."""
+    if type(value) is Tagged:
+        return value.values if value.index is None else value.index.to_series()
+    return value.kind(1) if type(value) is Scalar else value
+
+
+def _describing(function: Any) -> None:
+    def describe(r: Reading, *args: Any, **kwargs: Any) -> Any:
+        if function in (np.shape, np.size) and type(args[0]) is Tagged:
+            return r.attribute(args[0], function.__name__)
+        is_nested = function.__module__ != "builtins" and isinstance(args[0], list | tuple)
+        first = (
+            r.call(np.asarray, args[0]) if is_nested and function is not np.isscalar else args[0]
+        )
+        return function(sample(first), *map(sample, args[1:]), **kwargs)
+
+    rule(
+        function,
+        always=function.__module__ == "builtins" or function in (np.ndim, np.shape, np.size),
+    )(describe)
+
+
+for _function in (isinstance, id, callable, np.isscalar, np.ndim, np.shape, np.size, np.iterable):
+    _describing(_function)
+for _function in (np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast, np.finfo, np.iinfo):
+    _describing(_function)
+
+
+@rule(type, always=True)
+def _type(r: Reading, *args: Any) -> Any:
+    return type(sample(args[0])) if len(args) == 1 else native.run(r, type, *args)
+
+
+@rule(len, always=True)
+def _len(r: Reading, items: Any) -> Any:
+    if operators.is_users(items) and not isinstance(items, list | tuple | dict):
+        return r.call(r.attribute(items, "__len__"))
+    if type(items) is Tagged:
+        size = r.attribute(items, "size")
+        return scalar(node_of(size), int)
+    if isinstance(items, Counted):
+        return items.count
+    if isinstance(items, list | tuple | dict):
+        r.captured.outline(items)
+        return (
+            sum(len(x) if type(x) is Rows else r.resolved(x) is x for x in items)
+            if type(items) is list
+            else len(items)
+        )
+    return (
+        len(sample(items)) if isinstance(items, np.ndarray | Scalar) else native.run(r, len, items)
+    )
+
+
+@rule(getattr, hasattr, always=True)
+def _getattr(r: Reading, thing: Any, name: str, default: Any = MISSING) -> Any:
+    try:
+        return r.attribute(thing, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+@rule(hasattr, always=True)
+def _hasattr(r: Reading, thing: Any, name: str) -> bool:
+    return _getattr(r, thing, name, _hasattr) is not _hasattr
+
+
+rule(setattr, always=True)(operators.set_attribute)
+rule(object.__setattr__, always=True)(operators.store_attribute)
+rule(operator.getitem, always=True)(operators.subscript)
+for _function in operators.OPERATORS.values():
+    rule(_function, always=True)(
+        functools.partial(lambda f, r, *x: operators.operate(r, f, *x), _function)
+    )
+rule(pow)(lambda r, a, b: operators.operate(r, operator.pow, a, b))
+rule(divmod)(
+    lambda r, *x: tuple([operators.operate(r, f, *x) for f in (operator.floordiv, operator.mod)])
+)
+
+
+def _number(r: Reading, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        float(np.zeros(value.shape))  # NumPy's own error or warning.
+        return arrays.item(r, value, (0,) * value.ndim)
+    if not is_number(value):
+        raise TypeError(f"must be real number, not {type(sample(value)).__name__}")
+    return value
+
+
+def _converted(kind: type) -> Rule:
+    def convert(r: Reading, value: Any) -> Any:
+        if issubclass(kind, np.generic) and not is_number(value):
+            return r.call(np.array, value, kind)
+        if kind is bool:
+            return scalar(g.constant(branches.truth(r, value)), bool)
+        node = node_of(_number(r, value))
+        if kind is int and node.dtype == g.REAL:
+            r.assume((node > -(2.0**62)) & (node < 2.0**62))
+            if r.is_literal:
+                int(r.value(node))
+        if kind in (int, float, np.float64, np.int64, np.bool_):
+            return scalar(g.convert(node, dtype_for(kind)), kind)
+        return arrays.apply(r, np.astype, value, kind)
+
+    return convert
+
+
+for _kind in (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_):
+    rule(_kind, always=_kind is bool)(_converted(_kind))
+
+
+@rule(abs)
+def _abs(r: Reading, value: Any) -> Any:
+    if operators.is_users(value):
+        return r.call(r.attribute(value, "__abs__"))
+    result = tagged.apply(r, np.absolute, value)
+    return scalar(node_of(result), value.kind) if type(value) is Scalar else result
+
+
+@rule(round)
+def _round(r: Reading, value: Any, digits: Any = None) -> Any:
+    if digits is None:
+        return r.call(int, arrays.apply(r, np.rint, value))
+    return native.run(r, round, r.stopped(value), digits)
+
+
+def _mathematical(name: str, ufunc: Any, is_whole: bool = False) -> None:
+    function = getattr(math, name)
+
+    def apply(r: Reading, *args: Any) -> Any:
+        values = [r.call(float, _number(r, x)) for x in args]
+        if r.is_literal:
+            r.checked(function, *values)
+        own = ufunc if callable(ufunc) else getattr(__import__("scipy.special").special, ufunc)
+        if name == "log" and values[1:]:
+            return operators.operate(r, operator.truediv, *[r.call(math.log, x) for x in values])
+        result = (
+            functools.reduce(functools.partial(arrays.apply, r, own), values)
+            if own.nin == 2
+            else arrays.apply(r, own, *values)
+        )
+        node, x = node_of(result), node_of(values[0])
+        if name in _DOMAINS:
+            r.assume(~_DOMAINS[name](x))
+        elif node.dtype == g.REAL and name not in _TOTAL:
+            r.unless_finite(result)
+        return (
+            r.call(int, result)
+            if is_whole
+            else scalar(node, float if node.dtype == g.REAL else bool)
+        )
+
+    rule(function)(apply)
+
+
+#: Where they raise.
+_DOMAINS: dict[str, Callable[[g.Node], g.Node]] = {
+    **dict.fromkeys(["log", "log2", "log10"], lambda x: x <= 0),
+    **dict.fromkeys(["asin", "acos"], lambda x: (x < -1) | (x > 1)),
+    "sqrt": lambda x: x < 0,
+    "log1p": lambda x: x <= -1,
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: (x <= -1) | (x >= 1),
+}
+_TOTAL = {
+    "tanh",
+    "atan",
+    "atan2",
+    "asinh",
+    "erf",
+    "erfc",
+    "fabs",
+    "copysign",
+    "cbrt",
+    "degrees",
+    "radians",
+}
+for _name in [
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sqrt",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asin",
+    "acos",
+    "atan",
+    "atan2",
+    "asinh",
+    "acosh",
+    "atanh",
+    "pow",
+    "hypot",
+    "fabs",
+    "fmod",
+    "copysign",
+    "degrees",
+    "radians",
+    "isnan",
+    "isinf",
+    "isfinite",
+]:
+    _mathematical(_name, getattr(np, _name))
+for _name in "floor", "ceil", "trunc":
+    _mathematical(_name, getattr(np, _name), is_whole=True)
+for _name, _own in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
+    _mathematical(_name, _own)
+
+
+def _as_vector(r: Reading, items: Any) -> Any:
+    """Many numbers as an array, if they are that."""
+    if type(items) is Tagged and items.index is None:
+        return items
+    own = counted(r, items)
+    is_many = own and own.is_uniform and type(own.count) is int and own.count > 8
+    if isinstance(items, np.ndarray | Tagged) or (
+        is_many and type(items) in (list, tuple) and type(own.item(0)) not in (list, tuple)
+    ):  # type: ignore[union-attr]
+        return r.call(np.asarray, items)
+    return None
+
+
+@rule(sum, math.fsum)
+def _sum(r: Reading, items: Any, start: Any = 0) -> Any:
+    if (vector := _as_vector(r, items)) is not None:
+        items = [r.call(np.sum, vector, **{"axis": 0} if type(vector) is not Tagged else {})]
+    return functools.reduce(
+        functools.partial(operators.operate, r, operator.add), r.iterate(items), start
+    )
+
+
+@rule(math.prod)
+def _prod(r: Reading, items: Any, start: Any = 1) -> Any:
+    return functools.reduce(
+        functools.partial(operators.operate, r, operator.mul), r.iterate(items), start
+    )
+
+
+def _extreme(function: Any, beats: Any, reduction: Any) -> None:
+    def find(r: Reading, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
+        items = args if args[1:] else args[0]
+        if (
+            key is None
+            and not args[1:]
+            and (vector := _as_vector(r, items)) is not None
+            and np.ndim(sample(vector)) == 1
+        ):
+            r.assume(
+                ~node_of(r.call(np.any, r.call(np.isnan, vector)))
+            )  # Python would pass over some.
+            return r.call(reduction, vector)
+        best = score = MISSING
+        for item in r.iterate(items):
+            own = item if key is None else r.call(key, item)
+            if best is MISSING:
+                best, score = item, own
+                continue
+            wins = branches.truth(r, operators.operate(r, beats, own, score))
+            if key is None and isinstance(wins, g.Node) and is_number(item) and is_number(best):
+                best = score = _chosen(r, wins, item, best, reduction)
+            else:
+                best, score = branches.branch(
+                    r,
+                    r.site._replace(kind="extreme"),
+                    wins,
+                    lambda: (item, own),
+                    lambda: (best, score),
+                )  # noqa: B023
+        return function([]) if best is default is MISSING else default if best is MISSING else best
+
+    rule(function, always=True)(find)
+
+
+def _chosen(r: Reading, wins: g.Node, new: Any, old: Any, reduction: Any) -> Any:
+    kind = wider(kind_of(new), kind_of(old))
+    a, b = (g.convert(node_of(x), dtype_for(kind)) for x in (new, old))
+    if a.dtype != g.REAL:
+        return scalar(g.select(wins, a, b), kind)
+    # At a tie it has the slopes of NumPy's. A NaN that comes later is passed over.
+    both = node_of(arrays.apply(r, np.maximum if reduction is np.max else np.minimum, new, old))
+    return scalar(g.select(g.isnan(a), b, both), kind)
+
+
+_extreme(max, operator.gt, np.max)
+_extreme(min, operator.lt, np.min)
+
+
+def _quantifier(function: Any, reduction: Any) -> None:
+    def test(r: Reading, items: Any) -> Any:
+        if (vector := _as_vector(r, items)) is not None and np.ndim(sample(vector)) == 1:
+            return r.call(bool, r.call(reduction, vector))
+        parts = []
+        for item in r.iterate(items):
+            parts.append(g.constant(branches.truth(r, item)))
+            if parts[-1] is g.boolean(function is any):
+                break
+        return scalar((g.any_of if function is any else g.all_of)(parts), bool)
+
+    rule(function, always=True)(test)
+
+
+_quantifier(any, np.any)
+_quantifier(all, np.all)
+
+
+@rule(sorted, always=True)
+def _sorted(r: Reading, items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    own = list(r.iterate(items))
+    keys = own if key is None else [r.call(key, item) for item in own]
+    if key is None and native.has_symbols(r, own) and all(map(is_number, own)):
+        return list(r.iterate(r.call(np.sort, own)))[:: -1 if reverse else 1]
+    if native.has_symbols(r, keys) and all(map(is_number, keys)):
+        values = r.call(np.array, keys)
+        order = r.call(np.argsort, r.call(np.negative, values) if reverse else values)
+        return r.heap.born([own[k] for k in native.concrete(r, order, "sorted")])
+    keys = native.concrete(r, keys, "sorted")
+    return r.heap.born(
+        [own[k] for k in sorted(range(len(own)), key=keys.__getitem__, reverse=reverse)]
+    )
+
+
+@rule(range)
+def _range(r: Reading, *args: Any) -> Any:
+    start, stop, step = (0, *args, 1)[:3] if len(args) == 1 else (*args, 1)[:3]
+    range(*map(sample, args))
+    step = native.concrete(r, step, "the step of a range")
+    first, end = node_of(start), node_of(stop)
+    gap = end - first if step > 0 else first - end
+    own = Counted(
+        r,
+        scalar(g.pos((gap + abs(step) - 1) // abs(step)), int),
+        lambda k: scalar(first + node_of(k) * step, int),
+    )
+    own.ends = (first, end) if step == 1 else None
+    return own
+
+
+class _Lazy(native.Interpreted):
+    def __init__(self, r: Reading, items: Any) -> None:
+        self.r, self.items = r, items
+        r.heap.born(self)
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        self.r.consuming(self)
+        return next(self.items)
+
+
+def lazy(r: Reading, items: Any) -> Any:
+    return _Lazy(r, items)
+
+
+def _iterator(r: Reading, count: Any, item: Callable[[Any], Any], is_uniform: bool) -> Counted:
+    own = r.heap.born(Counted(r, count, item, is_uniform))
+    own.is_iterator = True
+    return own  # type: ignore[no-any-return]
+
+
+def _sequences(r: Reading, iterables: Any) -> list[Counted] | None:
+    found = [counted(r, items) for items in iterables]
+    if (
+        not found
+        or None in found
+        or len({id(x) for x in iterables if isinstance(x, Counted)})
+        < sum(isinstance(x, Counted) for x in iterables)
+    ):
+        return None
+    for own in filter(None, found):
+        own.use_up(own.count)
+    return [own for own in found if own]
+
+
+@rule(zip, always=True)
+def _zip(r: Reading, *iterables: Any, strict: bool = False) -> Any:
+    if not (own := _sequences(r, iterables)):
+        return lazy(r, zip(*map(r.iterate, iterables), strict=strict))
+    counts = [node_of(x.count) for x in own]
+    if strict and len(set(counts)) > 1:
+        list(zip(*[range(native.concrete(r, x.count, "zip")) for x in own], strict=True))
+    count = scalar(functools.reduce(g.imin, counts), int)
+    return _iterator(
+        r, count, lambda k: tuple([x.item(k) for x in own]), all(x.is_uniform for x in own)
+    )
+
+
+@rule(enumerate, always=True)
+def _enumerate(r: Reading, iterable: Any, start: Any = 0) -> Any:
+    if not (found := _sequences(r, [iterable])):
+        return lazy(r, enumerate(r.iterate(iterable), native.concrete(r, start, "enumerate")))
+    [own] = found
+    return _iterator(
+        r,
+        own.count,
+        lambda k: (scalar(node_of(k) + node_of(start), int), own.item(k)),
+        own.is_uniform,
+    )
+
+
+@rule(reversed, always=True)
+def _reversed(r: Reading, items: Any) -> Any:
+    if not (own := counted(r, items)):
+        return lazy(r, reversed(list(r.iterate(items))))
+    return _iterator(
+        r,
+        own.count,
+        lambda k: own.item(scalar(node_of(own.count) - 1 - node_of(k), int)),
+        own.is_uniform,
+    )
+
+
+@rule(map, always=True)
+def _map(r: Reading, function: Any, *iterables: Any) -> Any:
+    return lazy(r, (r.call(function, *row) for row in zip(*map(r.iterate, iterables))))
+
+
+@rule(filter, always=True)
+def _filter(r: Reading, test: Any, items: Any) -> Any:
+    def passes(item: Any) -> bool:
+        return branches.decide(r, g.constant(branches.truth(r, r.call(test or bool, item))))
+
+    return lazy(r, filter(passes, r.iterate(items)))
+
+
+@rule(functools.reduce, always=True)
+def _reduce(r: Reading, function: Any, items: Any, *start: Any) -> Any:
+    return functools.reduce(functools.partial(r.call, function), r.iterate(items), *start)
+
+
+@rule(itertools.accumulate, always=True)
+def _accumulate(r: Reading, items: Any, func: Any = operator.add, *, initial: Any = None) -> Any:
+    return lazy(
+        r, itertools.accumulate(r.iterate(items), functools.partial(r.call, func), initial=initial)
+    )
+
+
+def _rearranging(function: Any, count: int | None) -> None:
+    def apply(r: Reading, *args: Any, **kwargs: Any) -> Any:
+        own = [r.iterate(x) for x in args[:count]]
+        return lazy(
+            r, function(*own, *native.concrete(r, args[len(own) :], function.__name__), **kwargs)
+        )
+
+    rule(function)(apply)
+
+
+for _function in itertools.product, itertools.chain, itertools.zip_longest:
+    _rearranging(_function, None)
+for _function in (
+    itertools.combinations,
+    itertools.permutations,
+    itertools.pairwise,
+    itertools.islice,
+    iter,
+):
+    _rearranging(_function, 1)
+
+
+@rule(next)
+def _next(r: Reading, items: Any, *default: Any) -> Any:
+    return next(iter(items), *default)
+
+
+@rule(list, tuple, always=True)
+def _list(r: Reading, items: Any = ()) -> Any:
+    if type(items) is list:
+        r.captured.freeze(items)
+        return r.heap.born(list(items))
+    return r.heap.born(list(r.iterate(items)))
+
+
+@rule(tuple, always=True)
+def _tuple(r: Reading, items: Any = ()) -> Any:
+    return items if type(items) is tuple else tuple(r.iterate(items))
+
+
+@rule(dict, always=True)
+def _dict(r: Reading, items: Any = (), /, **more: Any) -> Any:
+    pairs = (
+        [(key, r.subscript(items, key)) for key in r.iterate(items)]
+        if isinstance(items, dict)
+        else map(tuple, map(r.iterate, r.iterate(items)))
+    )
+    return r.heap.born({native.concrete(r, key, "a key"): value for key, value in pairs} | more)
+
+
+@rule(vars, always=True)
+def _vars(r: Reading, thing: Any) -> Any:
+    own = r.parts_of_object(thing, vars)
+    return (
+        r.fetched(own, r.captured.attribute(thing, "__dict__", own), "")
+        if thing in r.captured
+        else own
+    )
+
+
+@rule(copy.copy, copy.deepcopy)
+def _copy(r: Reading, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return r.call(np.copy, value)
+    r.captured.freeze(value)
+    return value if type(value) is Scalar else r.heap.born(copy.copy(value))
+
+
+@rule(copy.deepcopy)
+def _deepcopy(r: Reading, value: Any) -> Any:
+    things = list(native.reachable(r, value))
+    for thing in things:
+        r.captured.freeze(thing)
+    known = {
+        id(x): r.call(np.copy, x) if isinstance(x, np.ndarray) else x
+        for x in things
+        if native.is_symbolic(r, x)
+    }
+    return copy.deepcopy(value, known)
+
+
+@rule(
+    np.asarray,
+    np.asanyarray,
+    np.ascontiguousarray,
+    np.asarray_chkfinite,
+    np.array,
+    np.copy,
+    np.astype,
+    np.require,
+)
+def _asarray(
+    r: Reading,
+    value: Any,
+    dtype: Any = None,
+    *_: Any,
+    copy: Any = None,
+    ndmin: int = 0,
+    **options: Any,
+) -> Any:
+    if type(value) is Tagged:
+        value = arrays.unmasked(r, value) if value.index is None else value.values
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, native.Interpreted):
+        value = list(r.iterate(value))
+    if not isinstance(value, np.ndarray):
+        value, copy = tagged.apply(r, np.asarray, value), None
+        if is_number(value):
+            value = r.heap.array(node_of(value), kind_of(value))
+    if dtype is not None and np.dtype(dtype) != value.dtype:
+        if np.dtype(dtype).kind not in "fiub":
+            return arrays.on_numbers(r, np.array, (value, dtype), {})
+        own = arrays.apply(r, np.astype, value, dtype)
+        value = own if isinstance(own, np.ndarray) else r.heap.array(node_of(own), dtype)
+    elif copy:
+        value = arrays.copied(r, value)
+    return (
+        r.call(np.reshape, value, (1,) * (ndmin - value.ndim) + value.shape)
+        if ndmin > value.ndim
+        else value
+    )
+
+
+rule(np.array, np.astype)(lambda r, *args, copy=True, **more: _asarray(r, *args, copy=copy, **more))
+rule(np.copy)(lambda r, value, *_, **__: _asarray(r, value, copy=True))
+rule(np.fromiter)(
+    lambda r, items, dtype, count=-1: _asarray(r, r.call(list, items), dtype, copy=True)
+)
+rule(np.ascontiguousarray)(
+    lambda r, value, dtype=None: _asarray(
+        r,
+        value,
+        dtype,
+        copy=isinstance(value, np.ndarray) and not value.flags.c_contiguous,
+        ndmin=1,
+    )
+)
+
+
+def _like(function: Any) -> None:
+    def make(r: Reading, like: Any, *args: Any, **kwargs: Any) -> Any:
+        like = like if isinstance(like, np.ndarray) else r.call(np.asarray, like)
+        if function is np.full_like:
+            arrays.set_item(
+                r,
+                result := make_empty(like, *args[1:], **kwargs),
+                ...,
+                args[0] if args else kwargs.pop("fill_value"),
+            )
+            return result
+        args, kwargs = native.concrete(r, (args, kwargs), "a shape")
+        return r.heap.born(
+            (np.zeros_like if function is np.empty_like else function)(like, *args, **kwargs)
+        )
+
+    def make_empty(*args: Any, fill_value: Any = None, **kwargs: Any) -> Any:
+        return np.zeros_like(*args, **kwargs)
+
+    rule(function, always=function is not np.full_like)(make)
+
+
+for _function in np.zeros_like, np.ones_like, np.empty_like, np.full_like:
+    _like(_function)
+
+
+def _sized(function: Any) -> None:
+    rule(function, always=True)(
+        lambda r, *args, **kwargs: r.heap.born(
+            native.run(r, np.zeros if function is np.empty else function, *args, **kwargs)
+        )
+    )
+
+
+for _function in np.zeros, np.ones, np.empty, np.eye, np.identity:
+    _sized(_function)
+
+
+@rule(np.full)
+def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    result = r.call(
+        np.zeros, shape, dtype or r.call(np.result_type, r.call(np.asarray, fill_value))
+    )
+    arrays.set_item(r, result, ..., fill_value)
+    return result
+
+
+@rule(np.fill_diagonal, always=True)
+def _fill_diagonal(r: Reading, a: Any, val: Any, wrap: bool = False) -> None:
+    if wrap or a.ndim != 2 or np.size(sample(val)) not in (1, min(a.shape)):
+        return r.call(np.fill_diagonal.__wrapped__, a, val, wrap)  # type: ignore[no-any-return]
+    count = min(a.shape)
+    arrays.set_item(
+        r,
+        r.call(
+            np.einsum,
+            "ii->i",
+            arrays.item(r, a, (slice(count), slice(count)))
+            if r.heap.is_symbolic(a)
+            else a[:count, :count],
+        ),
+        ...,
+        val,
+    )
+
+
+@rule(np.copyto, always=True)
+def _copyto(r: Reading, dst: Any, src: Any, casting: Any = None, where: Any = True) -> None:
+    arrays.set_item(r, dst, ..., src if where is True else r.call(np.where, where, src, dst))
+
+
+@rule(np.putmask, always=True)
+def _putmask(r: Reading, a: Any, mask: Any, values: Any) -> None:
+    _copyto(
+        r,
+        a,
+        values if np.shape(sample(values)) in ((), a.shape) else r.call(np.resize, values, a.shape),
+        where=mask,
+    )
+
+
+@rule(np.put, always=True)
+def _put(r: Reading, a: Any, ind: Any, v: Any) -> None:
+    operators.set_item(r, a.flat, ind, v)
+
+
+@rule(np.place, always=True)
+def _place(r: Reading, arr: Any, mask: Any, vals: Any) -> None:
+    mask = native.run(r, np.array, mask, bool)
+    arrays.set_item(
+        r, arr, mask, r.call(np.take, r.call(np.ravel, vals), np.arange(mask.sum()), mode="wrap")
+    )
+
+
+def scatter(r: Reading, ufunc: np.ufunc, a: Any, index: Any, value: Any = None) -> None:
+    """`np.add.at` and `np.subtract.at`."""
+    if ufunc not in (np.add, np.subtract):
+        r.refuse(f"np.{ufunc.__name__}.at has no derivative here")
+
+    def added(own: Any, index: Any, value: Any) -> Any:
+        return arrays.lifted_array(own).at[index].add(value)
+
+    added.natively = lambda own, index, value: np.add.at(own.copy(), index, value)  # type: ignore[attr-defined]
+    arrays.store(
+        r,
+        a,
+        arrays.apply(r, added, a, index, value if ufunc is np.add else r.call(np.negative, value)),
+    )
+
+
+@rule(np.piecewise, always=True)
+def _piecewise(r: Reading, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    return r.call(_pieces, r.call(np.asarray, x), condlist, funclist, args, kwargs)
+
+
+def _pieces(x: Any, conditions: Any, pieces: Any, args: Any, kwargs: Any) -> Any:
+    """This is read, like the user's code."""
+    is_one = np.isscalar(conditions) or (
+        not isinstance(conditions[0], list | np.ndarray) and x.ndim != 0
+    )
+    masks = [np.asarray(c, bool) for c in ([conditions] if is_one else conditions)]
+    if len(pieces) == len(masks) + 1:
+        masks.append(np.asarray(~np.any(np.stack(masks), axis=0)))
+    result = np.zeros_like(x)
+    for mask, piece in zip(masks, pieces, strict=True):
+        result[mask] = piece(x[mask], *args, **kwargs) if callable(piece) else piece
+    return result
+
+
+def vectorized(r: Reading, own: np.vectorize, *args: Any, **kwargs: Any) -> Any:
+    if own.signature or own.excluded or kwargs:  # type: ignore[attr-defined]
+        r.refuse("np.vectorize is read only without signature, excluded or keywords")
+    result = r.call(_each, r.attribute(own, "pyfunc"), args)
+    return r.call(np.astype, result, np.dtype(own.otypes[0])) if own.otypes else result
+
+
+def _each(function: Any, args: Any) -> Any:
+    """This is read, like the user's code."""
+    wide = np.broadcast_arrays(*[np.asarray(arg) for arg in args])
+    values = [function(*point) for point in zip(*[np.ravel(arg) for arg in wide])]
+    return np.array(values).reshape(wide[0].shape)
+
+
+@rule(np.apply_along_axis, always=True)
+def _along(r: Reading, function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+    return r.call(_each_line, function, axis, r.call(np.asarray, array), args, kwargs)
+
+
+def _each_line(function: Any, axis: int, array: Any, args: Any, kwargs: Any) -> Any:
+    """This is read, like the user's code."""
+    moved = np.moveaxis(array, axis, -1)
+    rows = np.array(
+        [function(line, *args, **kwargs) for line in moved.reshape(-1, moved.shape[-1])]
+    )
+    own, first = rows.reshape(moved.shape[:-1] + rows.shape[1:]), axis % array.ndim
+    return np.moveaxis(
+        own, list(range(array.ndim - 1, own.ndim)), list(range(first, first + rows.ndim - 1))
+    )
+
+
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    """This is read, like the user's code."""
+    if b is None:
+        return activations.logsumexp(np.asarray(a), axis, keepdims)
+    top = activations.logsumexp(np.where(np.asarray(b) == 0, -np.inf, a), axis, True)
+    total = np.sum(b * np.exp(np.where(np.asarray(b) == 0, 0, a - top)), axis, keepdims=True)
+    result = np.log(total) + top
+    return result if keepdims else np.squeeze(result, axis)[()]
+
+
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    """This is read, like the user's code."""
+    return np.asarray(x) - activations.logsumexp(np.asarray(x), axis, True)
+
+
+def scipy_rule(function: Any) -> Any:
+    """Code to read in place of one of SciPy's functions. Whoever holds one has imported it."""
+    special = sys.modules.get("scipy.special")
+    ours = {"logsumexp": _logsumexp, "log_softmax": _log_softmax, "softmax": activations.softmax}
+    name = getattr(function, "__name__", None)
+    return ours[name] if special and name in ours and getattr(special, name) is function else None
+
+
+def may_notice(code: types.CodeType) -> bool:
+    """Whether code could tell an `Array` from numbers without failing."""
+    asks = {"isinstance", "isscalar", "type", "hasattr", "id", "hash"}.intersection(code.co_names)
+    inner = [own for own in code.co_consts if isinstance(own, types.CodeType)]
+    catches = any(step.opname == "PUSH_EXC_INFO" for step in dis.get_instructions(code))
+    return bool(asks) or catches or any(map(may_notice, inner))

@@ -1,0 +1,308 @@
+"""`for` and `while`: read once where that can be done, and else step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python import arrays, branches, native
+from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.rolling import Rolled
+from symgrad.frontend.python.values import (
+    Jump,
+    Restart,
+    Rows,
+    Scalar,
+    Spot,
+    Tagged,
+    dtype_for,
+    node_of,
+    scalar,
+)
+from symgrad.graph import Node, Op
+
+#: A loop is written out if that makes no more copies of a step than this, with those around it.
+_MOST_COPIES = 12
+#: After one failure its first step is read apart, and after two every step is.
+_PEELED, _WRITTEN_OUT = 1, 2
+
+
+class Counted(native.Interpreted):
+    """Items by number. The count may be symbolic, and so may the number, if `is_uniform`."""
+
+    def __init__(
+        self, r: Reading, count: Any, item: Callable[[Any], Any], is_uniform: bool = True
+    ) -> None:
+        self.r, self.count, self.item, self.is_uniform = r, count, item, is_uniform
+        #: For a range with symbolic ends, in steps of 1: those.
+        self.ends: tuple[Node, Node] | None = None
+        #: How many items `next` has taken, if it is an iterator.
+        self.taken = 0
+        self.is_iterator = False
+
+    def __iter__(self) -> Iterator[Any]:
+        count = native.concrete(self.r, self.count, "the length of a loop")
+        for k in range(self.taken, count):
+            self.use_up(k + 1)
+            yield self.item(k)
+
+    def use_up(self, count: Any) -> None:
+        if self.is_iterator:
+            self.r.consuming(self)
+            self.taken = count
+
+
+def counted(r: Reading, items: Any) -> Counted | None:
+    if isinstance(items, Counted):
+        return items if type(items.taken) is int and not items.taken else None
+    if isinstance(items, range):
+        return Counted(r, len(items), lambda k: scalar(items.start + node_of(k) * items.step, int))
+    if type(items) is Tagged:
+        items = arrays.unmasked(r, items) if items.index is None else items.values
+    elif is_pandas(items) and items.ndim == 1:
+        items = native.run(r, list, items)
+    if isinstance(items, np.ndarray) and is_numeric(items) and items.ndim:
+        array = items
+        return Counted(r, len(array), lambda k: r.subscript(array, k))
+    if type(items) not in (list, tuple):
+        return None
+    r.captured.outline(items)
+    if len(items) == 1 and type(rows := items[0]) is Rows:
+        return Counted(r, len(rows), lambda k: native.row(r, rows, node_of(k)))
+    own = native.expanded(r, items) if isinstance(items, list) else items
+    table = _table(r, own) if len(own) > 1 else None
+    if table:
+        r.captured.freeze(own)
+    return Counted(
+        r,
+        len(own),
+        lambda k: table(k.node) if type(k) is Scalar and table else r.subscript(own, k),
+        bool(table),
+    )
+
+
+def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
+    """From a symbolic number to the item, if all are numbers of one type, or alike tuples of such."""
+    kinds = {x.kind if type(x) is Scalar else type(x) for x in items}
+    kind = kinds.pop()
+    if kinds and {kind, *kinds} != {int, float}:
+        return None
+    if kind in (tuple, list) and len({len(x) for x in items}) == 1:
+        columns = [_table(r, column) for column in zip(*items)]
+        return None if None in columns else lambda k: kind([own(k) for own in columns if own])
+    if not issubclass(kind, bool | int | float | np.bool_ | np.integer | np.floating):
+        return None
+    if kind is int and any(type(x) is int and abs(x) >= 2**62 for x in items):
+        return None
+    kind = float if kinds else kind
+    is_symbolic = any(type(x) is Scalar for x in items)
+    table = (
+        g.stack([g.convert(node_of(x), dtype_for(kind)) for x in items])
+        if is_symbolic
+        else g.data(np.array(items, kind))
+    )
+    return lambda k: scalar(g.read(table, [k]), kind)
+
+
+def iterate(r: Reading, items: Any) -> Iterator[Any]:
+    """The items one by one."""
+    if type(items) is list:
+        return _live(r, items)
+    if own := counted(r, items):
+        return iter(own)
+    if isinstance(items, native.Interpreted):
+        return iter(items)  # type: ignore[call-overload, no-any-return]
+    if isinstance(items, dict):
+        r.captured.outline(items)
+        return iter(list(items))
+    if not is_library(items) and not isinstance(items, tuple | type):
+        if hasattr(type(items), "__next__"):
+            return _stepped(r, lambda: r.call(r.attribute(items, "__next__")))
+        return iterate(r, r.call(r.attribute(items, "__iter__")))
+    if not hasattr(items, "__next__"):
+        r.captured.freeze(items)
+        return iter(items)
+    return _stepped(r, lambda: r.call(next, items))
+
+
+def _live(r: Reading, items: list[Any]) -> Iterator[Any]:
+    r.captured.outline(items)
+    k = 0
+    while k < len(native.expanded(r, items) if not k else items):
+        yield r.subscript(items, k)
+        k += 1
+
+
+def _stepped(r: Reading, take: Callable[[], Any]) -> Iterator[Any]:
+    while True:
+        try:
+            yield take()
+        except StopIteration:
+            return
+
+
+class Loop:
+    """`body()` runs up to a jump. `flags` are the frame's, which say whether the function returns."""
+
+    def __init__(
+        self, r: Reading, site: Spot, flags: dict[str, Any], body: Callable[[], None]
+    ) -> None:
+        self.r, self.site, self.flags, self.body = r, site, flags, body
+        self.own: dict[str, Any] = r.heap.born({"broke": False})
+
+    def _ended(self) -> Node:
+        return node_of(self.own["broke"]) | node_of(self.flags["returned"])
+
+    def _step(self, before: Callable[[], Any] = lambda: None) -> None:
+        before()
+        self.r.loops.append(self.own)
+        try:
+            branches.to_boundary(self.r, self.body)
+        finally:
+            self.r.loops.pop()
+
+    def _goes_on(self, condition: Node, steps: int) -> bool:
+        """For a loop that is read step by step."""
+        if condition.op is Op.CONST:
+            return bool(condition.value)
+        r = self.r
+        if r.failures(self.site) < _WRITTEN_OUT:
+            # Only as a loop has it the derivatives of its limit.
+            if self.site in r.plan.rolled:
+                raise Restart("when it ends depends on a value", self.site)
+            r.plan.rolled.add(self.site)
+            raise Restart("")
+        r.site = self.site
+        if not branches.decide(r, condition):
+            r.refuse_early_end(condition, steps)
+            return False
+        r.explain_failure(self.site)
+        return True
+
+    def finish(self, otherwise: Callable[[], Any] | None) -> None:
+        """The jump of a `return` in it, or its `else`."""
+
+        def leave() -> None:
+            raise Jump
+
+        r, site = self.r, self.site._replace(kind="end")
+        branches.branch(r, site, node_of(self.flags["returned"]), leave, lambda: None)
+        if otherwise:
+            branches.branch(
+                r, site._replace(kind="else"), node_of(self.own["broke"]), lambda: None, otherwise
+            )
+
+    def over(self, items: Any, bind: Callable[[Any], None]) -> None:
+        r, failures = self.r, self.r.failures(self.site)
+        own = counted(r, items) if failures < _WRITTEN_OUT else None
+        is_short = own and type(own.count) is int and own.count * r.copies <= _MOST_COPIES
+        if (
+            own
+            and own.is_uniform
+            and (not is_short or self.site in r.plan.rolled)
+            and self._rolled(own, bind, items)
+        ):
+            return
+        if own and not own.is_uniform and self.site in r.plan.rolled:
+            raise Restart("its items are not all of one kind", self.site)
+        r.explain_failure(self.site)
+        copies = r.copies
+        r.copies *= max(own.count, 1) if own and type(own.count) is int else 1
+        try:
+            for k, item in enumerate(iterate(r, items)):
+                self._step(lambda item=item: bind(item))  # type: ignore[misc]
+                if not self._goes_on(~self._ended(), k):
+                    break
+        finally:
+            r.copies = copies
+
+    def _rolled(self, items: Counted, bind: Callable[[Any], None], original: Any) -> bool:
+        r, skipped = self.r, 0
+        count = node_of(items.count)
+        if g.fixed(count) == 0:
+            return True
+        mark = len(r.heap.journal)
+        if r.failures(self.site) == _PEELED:
+            if g.fixed(count) is None:
+                raise Restart("its first step differs from the others", self.site)
+            with r.guessing(self.site):
+                self._step(lambda: bind(items.item(0)))
+            skipped = 1
+        low, high = (
+            (arrays.bounds(r, end)[k] for k, end in enumerate(items.ends))
+            if items.ends
+            else (-np.inf, np.inf)
+        )
+        is_masked = np.isfinite([low, high]).all() and self.site not in r.plan.rolled
+        fixed = int(max(high - low, 0)) if is_masked else g.fixed(count - skipped)
+        is_counted = (
+            fixed is not None and self.site not in r.plan.rolled and self._ended() is g.FALSE
+        )
+
+        def step(counter: Node) -> Node | None:
+            if is_masked and items.ends:
+                # Over all that it can be, so that its steps may run side by side.
+                i, (start, stop) = counter + int(low), items.ends
+                run = lambda: self._step(lambda: bind(scalar(i, int)))
+                branches.to_boundary(
+                    r,
+                    lambda: branches.branch(
+                        r,
+                        self.site._replace(kind="range"),
+                        (i >= start) & (i < stop),
+                        run,
+                        lambda: None,
+                    ),
+                )
+            else:
+                self._step(lambda: bind(items.item(scalar(counter + skipped, int))))
+            if not is_counted:
+                return (counter + skipped + 1 < count) & ~self._ended()
+            if self._ended() is not g.FALSE:
+                r.plan.rolled.add(self.site)
+                raise Restart("")
+            return None
+
+        length = len(original) if type(original) is list else 0
+        if fixed != 0 and not Rolled(r, self.site, step, fixed).run(
+            (count > skipped) & ~self._ended()
+        ):
+            r.heap.undo(mark)
+            r.plan.rolled.discard(self.site)
+            return False
+        if type(original) is list and len(original) != length:
+            raise Restart("it changes the list that it goes over", self.site)
+        items.use_up(items.count)
+        return True
+
+    def while_true(self, test: Callable[[], bool | Node]) -> None:
+        r = self.r
+
+        def condition() -> Node:
+            found = branches.branch(
+                r,
+                self.site._replace(kind="test"),
+                self._ended(),
+                lambda: False,
+                lambda: scalar(g.constant(test()), bool),
+            )
+            return node_of(found)
+
+        def step(_: Node) -> Node:
+            self._step()
+            return condition()
+
+        steps, may_roll = 0, r.failures(self.site) < _WRITTEN_OUT
+        while (go_on := condition()) is not g.FALSE:
+            if may_roll and steps >= r.failures(self.site):
+                if Rolled(r, self.site, step, None).run(go_on):
+                    return
+                may_roll = False
+            if not self._goes_on(go_on, steps):
+                return
+            self._step()
+            steps += 1

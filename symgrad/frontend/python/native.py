@@ -1,0 +1,162 @@
+"""Handing values to code that runs as it is."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python.captured import is_library, is_plain
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import Conditional, Rows, Scalar, Tagged, Unknown, scalar
+
+
+class Interpreted:
+    """What only the reader can run: a nested function, or an iterator over symbolic values."""
+
+
+_SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
+
+
+def parts_of(thing: Any) -> list[Any]:
+    """What a container or one of the user's objects holds."""
+    if isinstance(thing, list | tuple | set | frozenset):
+        return [] if len(thing) > 16 and is_plain(thing) else list(thing)
+    if isinstance(thing, dict):
+        return list(thing.values())
+    if isinstance(thing, slice):
+        return [thing.start, thing.stop, thing.step]
+    if isinstance(thing, np.ndarray):
+        return list(thing.flat) if thing.dtype == object else []
+    if isinstance(thing, functools.partial):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, types.MethodType | types.BuiltinMethodType):
+        return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
+    is_object = isinstance(thing, types.SimpleNamespace) or not is_library(thing)
+    if is_object and not isinstance(thing, type | types.ModuleType | types.FunctionType):
+        slots = [getattr(thing, name, None) for name in getattr(type(thing), "__slots__", ())]
+        return [*getattr(thing, "__dict__", {}).values(), *slots]
+    return []
+
+
+def reachable(r: Reading, value: Any) -> Iterator[Any]:
+    """The value and all that it holds, but for the insides of what is outside and unchanged."""
+    waiting, seen = [value], set()
+    while waiting:
+        thing = waiting.pop()
+        if type(thing) not in (int, float, str, bool) and id(thing) not in seen:
+            seen.add(id(thing))
+            yield thing
+            if not isinstance(thing, _SYMBOLIC) and (r.escapes or thing not in r.captured):
+                waiting += parts_of(thing)
+
+
+def is_symbolic(r: Reading, thing: Any) -> bool:
+    if isinstance(thing, np.ndarray):
+        return r.heap.is_symbolic(thing)
+    return isinstance(thing, _SYMBOLIC)
+
+
+def has_symbols(r: Reading, value: Any) -> bool:
+    return any(is_symbolic(r, thing) for thing in reachable(r, value))
+
+
+def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
+    node = rows.node
+    value = g.build(node.shape[1:], g.read(node, [k, *g.axes(node.shape[1:])]))
+    return (
+        scalar(value, rows.like) if isinstance(rows.like, type) else r.heap.array(value, rows.like)
+    )
+
+
+def expanded(r: Reading, items: list[Any]) -> list[Any]:
+    """The same list, with what loops have appended to it as items of their own."""
+    if any(type(item) in (Rows, Unknown) for item in items):
+        own = [r.resolved(item) for item in items]
+        parts = [[row(r, x, k) for k in range(len(x))] if type(x) is Rows else [x] for x in own]
+        items[:] = [item for part in parts for item in part]
+    return items
+
+
+def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
+    """The value with numbers for all that is symbolic. If they are only shown, no test is needed."""
+
+    def numbers(node: g.Node) -> Any:
+        return r.value(node) if is_shown else r.assumed(node, what)
+
+    def convert(thing: Any) -> Any:
+        thing = r.resolved(thing)
+        if type(thing) is Scalar:
+            return thing.kind(numbers(thing.node))
+        if isinstance(thing, np.ndarray) and r.heap.is_symbolic(thing):
+            return np.array(numbers(r.contents(thing)), thing.dtype)
+        if type(thing) is Tagged:
+            values = convert(thing.values)
+            if thing.index is None:
+                return values[convert(thing.mask)]
+            return thing.index.to_series().pipe(lambda own: type(own)(values, own.index))
+        is_users = isinstance(thing, types.FunctionType | types.MethodType)
+        if (isinstance(thing, Interpreted) and callable(thing)) or (
+            is_users and not is_library(getattr(thing, "__func__", thing))
+        ):
+            return thing if is_shown else _callback(r, thing, what)
+        if isinstance(thing, Interpreted):
+            return map(convert, thing)  # type: ignore[call-overload]
+        if isinstance(thing, tuple | list) and not is_plain(thing):
+            parts = list(map(convert, expanded(r, thing) if isinstance(thing, list) else thing))
+            if any(new is not old for new, old in zip(parts, thing)):
+                return type(thing)(*parts) if hasattr(thing, "_fields") else type(thing)(parts)
+        elif has_symbols(r, thing):
+            return _copied(thing, convert)
+        return thing
+
+    return convert(value)
+
+
+def _copied(thing: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(thing, dict):
+        return {key: convert(part) for key, part in thing.items()}
+    if isinstance(thing, slice):
+        return slice(*map(convert, parts_of(thing)))
+    if isinstance(thing, np.ndarray):
+        return np.vectorize(convert, [object])(thing)
+    if isinstance(thing, functools.partial):
+        return functools.partial(
+            convert(thing.func), *convert(thing.args), **convert(thing.keywords)
+        )
+    if isinstance(thing, types.MethodType | types.BuiltinMethodType):
+        return getattr(convert(thing.__self__), thing.__name__)
+    twin = copy.copy(thing)
+    for name in [*getattr(thing, "__dict__", ()), *getattr(type(thing), "__slots__", ())]:
+        if hasattr(thing, name) and not name.startswith("__"):
+            object.__setattr__(twin, name, convert(getattr(thing, name)))
+    return twin
+
+
+def _callback(r: Reading, function: Any, what: str) -> Callable[..., Any]:
+    """The user's function is read even so, since it may use what is symbolic or may change."""
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        return concrete(r, r.call(function, *args, **kwargs), what)
+
+    return (
+        functools.update_wrapper(callback, function, updated=())
+        if not isinstance(function, Interpreted)
+        else callback
+    )
+
+
+def run(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call without effects, on the numbers that its arguments have."""
+    what = getattr(function, "__name__", type(function).__name__)
+    for thing in reachable(r, (function, args, kwargs)):
+        r.captured.freeze(thing)
+    if has_symbols(r, getattr(function, "__self__", None)):
+        function = concrete(r, function, what)
+    args, kwargs = concrete(r, args, what), {k: concrete(r, v, what) for k, v in kwargs.items()}
+    return function(*args, **kwargs)

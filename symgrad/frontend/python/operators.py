@@ -1,0 +1,488 @@
+"""Python's operators, subscripts and attributes on the reader's values."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python import arrays, branches, native, tagged
+from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
+from symgrad.frontend.python.loops import counted
+from symgrad.frontend.python.memory import root_of
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import (
+    MISSING,
+    Rows,
+    Scalar,
+    Tagged,
+    Unknown,
+    is_number,
+    kind_of,
+    node_of,
+    scalar,
+)
+
+_NAMES = [
+    "Add",
+    "add",
+    "Sub",
+    "sub",
+    "Mult",
+    "mul",
+    "Div",
+    "truediv",
+    "FloorDiv",
+    "floordiv",
+    "Mod",
+    "mod",
+    "Pow",
+    "pow",
+    "MatMult",
+    "matmul",
+    "BitAnd",
+    "and_",
+    "BitOr",
+    "or_",
+    "BitXor",
+    "xor",
+    "LShift",
+    "lshift",
+    "RShift",
+    "rshift",
+    "Lt",
+    "lt",
+    "LtE",
+    "le",
+    "Gt",
+    "gt",
+    "GtE",
+    "ge",
+    "Eq",
+    "eq",
+    "NotEq",
+    "ne",
+    "USub",
+    "neg",
+    "UAdd",
+    "pos",
+    "Invert",
+    "invert",
+]
+OPERATORS = {
+    getattr(ast, kind): getattr(operator, name) for kind, name in zip(_NAMES[::2], _NAMES[1::2])
+}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+#: These say nothing of an array's numbers.
+_DESCRIPTIONS = {
+    "shape",
+    "ndim",
+    "size",
+    "dtype",
+    "itemsize",
+    "nbytes",
+    "flags",
+    "strides",
+    "device",
+}
+_VIEWS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real}
+
+
+def is_users(thing: Any) -> bool:
+    """Whether it is an instance of a class whose methods are read."""
+    return not (
+        is_library(thing)
+        or isinstance(thing, type | types.ModuleType | types.FunctionType | native.Interpreted)
+    )
+
+
+def _special(r: Reading, thing: Any, name: str) -> Any:
+    """The user's own special method, if the object has one."""
+    found = inspect.getattr_static(type(thing), name, None) if is_users(thing) else None
+    return r.attribute(thing, name) if isinstance(found, types.FunctionType) else None
+
+
+def operate(r: Reading, function: Any, *operands: Any) -> Any:
+    if all(type(x) in (int, float, bool) for x in operands):
+        return function(*operands)
+    name = function.__name__.strip("_")
+    for own, others, method in (
+        (operands[0], operands[1:], name),
+        *([(operands[1], operands[:1], _MIRRORED.get(name, f"r{name}"))] if operands[1:] else []),
+    ):
+        if (special := _special(r, own, f"__{method}__")) and (
+            result := r.call(special, *others)
+        ) is not NotImplemented:
+            return result
+    if all(type(x) in (list, tuple, int) for x in operands) and name in ("add", "mul"):
+        for x in operands:
+            r.captured.freeze(x)
+        return r.heap.born(function(*operands))
+    if isinstance(operands[0], str) and name == "mod":
+        return r.call(operands[0].__mod__, operands[1])
+    is_numerical = any(
+        type(x) in (Scalar, Tagged)
+        or isinstance(x, np.ndarray)
+        or hasattr(x, "toarray")
+        or is_pandas(x)
+        for x in operands
+    )
+    is_numerical &= not any(x is None or isinstance(x, str) for x in operands)
+    if any(isinstance(x, list | tuple) for x in operands) and all(
+        not isinstance(x, np.ndarray) and kind_of(x) in (list, tuple, int, float) for x in operands
+    ):
+        is_numerical = False
+    if not (is_numerical and native.has_symbols(r, operands)):
+        if (
+            name in ("eq", "ne")
+            and any(x is None or isinstance(x, str) for x in operands)
+            and any(type(x) is Scalar for x in operands)
+        ):
+            return name == "ne"
+        return r.heap.born(native.run(r, function, *operands))
+    if all(kind_of(x) in (bool, int, float) for x in operands):
+        return _on_python_numbers(r, function, operands)
+    if any(isinstance(x, np.ndarray) and x.dtype == object for x in operands):
+        operands = tuple(
+            [
+                r.call(np.array, x.tolist())
+                if isinstance(x, np.ndarray) and x.dtype == object
+                else x
+                for x in operands
+            ]
+        )
+    return tagged.apply(r, function, *operands)
+
+
+def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> Any:
+    """They raise where NumPy's give infinity or NaN, and `True + True` is 2."""
+    is_logical = function in (operator.and_, operator.or_, operator.xor)
+    values = [
+        scalar(g.to_int(node_of(x)), int) if kind_of(x) is bool and not is_logical else x
+        for x in operands
+    ]
+    if function is operator.pow:
+        base, exponent = map(node_of, values)
+        is_whole = (
+            g.TRUE if exponent.dtype == g.INT else g.equal(g.to_real(g.to_int(exponent)), exponent)
+        )
+        r.assume(~((base < 0) & ~is_whole) & ~(g.equal(base, 0) & (exponent < 0)))
+        if exponent.dtype == g.INT == base.dtype and arrays.bounds(r, exponent)[0] < 0:
+            values[0] = scalar(g.to_real(base), float)
+    elif function in _DIVISIONS:
+        low, high = arrays.bounds(r, node_of(values[1])) if kind_of(values[1]) is int else (0, 0)
+        r.assume(g.boolean(low > 0 or high < 0) | ~g.equal(node_of(values[1]), 0))
+    if not any(type(x) is Scalar for x in values):
+        return function(*values)
+    result = arrays.apply(r, function, *values)
+    if type(result) is not Scalar:
+        return result.item() if isinstance(result, np.generic) else result
+    return Scalar(result.node, {g.REAL: float, g.INT: int, g.BOOL: bool}[result.node.dtype])
+
+
+def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
+    """The value that `target += other` assigns."""
+    name = function.__name__.strip("_")
+    if special := _special(r, target, f"__i{name}__"):
+        return r.call(special, other)
+    if type(target) is list and name == "add":
+        r.call(r.attribute(target, "extend"), other)
+    elif isinstance(target, np.ndarray) and (
+        not arrays.is_writable_natively(r, target) or native.has_symbols(r, other)
+    ):
+        arrays.in_place(r, target, operate(r, function, target, other))
+    elif (
+        isinstance(target, np.ndarray | list | set | dict)
+        or is_pandas(target)
+        or hasattr(target, "toarray")
+    ):
+        if native.has_symbols(r, other) and is_pandas(target) and target not in r.captured:
+            return operate(r, function, target, other)
+        return r.call(getattr(target, f"__i{name}__"), other)
+    else:
+        return operate(r, function, target, other)
+    return target
+
+
+def contains(r: Reading, container: Any, item: Any) -> Any:
+    if special := _special(r, container, "__contains__"):
+        return r.call(special, item)
+    if isinstance(container, dict):
+        r.captured.outline(container)
+        return native.concrete(r, item, "a key") in container
+    if (
+        type(container) in (list, tuple, range)
+        and len(container) <= 64
+        and native.has_symbols(r, (container, item))
+    ):
+        own = native.expanded(r, container) if isinstance(container, list) else container
+        r.captured.freeze(container)
+        truths = [
+            g.constant(x is item or branches.truth(r, operate(r, operator.eq, x, item)))
+            for x in own
+        ]
+        return scalar(g.any_of(truths), bool)
+    return native.run(r, operator.contains, container, item)
+
+
+def subscript(r: Reading, thing: Any, index: Any) -> Any:
+    if special := _special(r, thing, "__getitem__"):
+        return r.call(special, index)
+    if type(thing) is Tagged:
+        if thing.index is None:
+            return subscript(r, arrays.unmasked(r, thing), index)
+        if not (
+            isinstance(mask := getattr(index, "values", index), np.ndarray) and mask.dtype == bool
+        ):
+            r.refuse("pandas would index by label; use .to_numpy() first")
+        mask = native.run(r, np.array, mask)
+        return Tagged(subscript(r, thing.values, mask), thing.index[mask])
+    if isinstance(thing, np.ndarray):
+        is_view = (
+            not native.has_symbols(r, index) and not isinstance(index, int | np.integer)
+        ) or thing.ndim > 1
+        own = arrays.viewed(r, thing) if is_view else thing
+        if r.heap.is_symbolic(own) or native.has_symbols(r, index):
+            return arrays.item(r, own, index)
+    elif type(thing) is Scalar and issubclass(thing.kind, np.generic):
+        return arrays.apply(r, operator.getitem, thing, index)
+    elif isinstance(thing, dict):
+        key = native.concrete(r, index, "a key")
+        if key not in thing and hasattr(thing, "__missing__"):
+            factory = getattr(thing, "default_factory", None)
+            r.put(thing, key, r.call(factory)) if factory else None
+        return dict_item(r, thing, key)
+    elif isinstance(thing, list | tuple | range):
+        return _item_of_sequence(r, thing, index)
+    elif isinstance(thing, np.flatiter):
+        return subscript(r, r.call(np.ravel, thing.base), index)
+    elif (thing is np.r_ or thing is np.c_) and native.has_symbols(r, index):
+        return r.call(_joined, thing, index)
+    return native.run(r, operator.getitem, thing, index)
+
+
+def dict_item(r: Reading, thing: dict[Any, Any], key: Any) -> Any:
+    if thing in r.captured and r.captured.variable(thing)[0]:
+        variable = r.captured.item(thing, key, dict.get(thing, key, MISSING))
+        return r.resolved(r.fetched(dict.__getitem__(thing, key), variable, str(key)))
+    return r.resolved(dict.__getitem__(thing, key))
+
+
+def shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
+    return root_of(a) is root_of(b)
+
+
+def _joined(kind: Any, parts: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`. This is read, like the user's code."""
+    items = parts if isinstance(parts, tuple) else (parts,)
+    items = [np.arange(x.start or 0, x.stop, x.step) if isinstance(x, slice) else x for x in items]
+    if kind is np.r_:
+        return np.concatenate([np.atleast_1d(np.asarray(item)) for item in items])
+    return np.column_stack(items)
+
+
+def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
+    is_grown = isinstance(items, list) and any(type(x) in (Rows, Unknown) for x in items)
+    if type(index) is Scalar:
+        own = counted(r, items)
+        if own and own.is_uniform:
+            return own.item(scalar(arrays.position(r, index.node, own.count), int))
+    index = native.concrete(r, index, "an index into a list")
+    if is_grown and type(index) is int and -len(items) <= index < 0:
+        if not any(type(x) in (Rows, Unknown) for x in items[index:]):
+            return items[index]
+        if index == -1 and type(items[-1]) is Rows:
+            return native.row(r, items[-1], len(items[-1]) - 1)
+    value = (native.expanded(r, items) if is_grown else items)[index]
+    if items in r.captured and r.captured.variable(items)[0]:
+        r.captured.outline(items)
+        if isinstance(index, slice) or r.captured.is_long_and_plain(items):
+            r.captured.freeze(items)
+        else:
+            return r.fetched(value, r.captured.item(items, int(index), value), "item")
+    return r.heap.born(value) if isinstance(index, slice) else r.resolved(value)
+
+
+def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
+    if special := _special(r, thing, "__setitem__"):
+        r.call(special, index, value)
+    elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):
+        if is_numeric(thing):
+            arrays.set_item(r, thing, index, value)
+        else:
+            r.call(thing.__setitem__, index, value)
+    elif isinstance(thing, np.ndarray) and thing.dtype == object and not r.guesses:
+        thing[native.concrete(r, index, "an index")] = value
+    elif isinstance(thing, dict):
+        r.put(thing, native.concrete(r, index, "a key"), value)
+    elif isinstance(thing, list):
+        if (
+            type(index) is Scalar
+            and r.guesses
+            and (own := counted(r, thing))
+            and own.is_uniform
+            and len(thing) <= 64
+            and is_number(value)
+        ):
+            at = arrays.position(r, index.node, len(thing))
+            chosen = [
+                arrays.apply(r, np.where, scalar(g.equal(at, k), np.bool_), value, x)
+                for k, x in enumerate(thing)
+            ]
+            index, value = slice(None), chosen
+        index = native.concrete(r, index, "an index into a list")
+        r.changing(native.expanded(r, thing))
+        thing[index] = list(r.iterate(value)) if isinstance(index, slice) else value
+    elif isinstance(thing, np.flatiter):
+        flat = (
+            r.call(np.ravel, thing.base).copy()
+            if not r.heap.is_symbolic(thing.base)
+            else arrays.apply(r, np.ravel, thing.base)
+        )
+        arrays.set_item(r, flat, index, value)
+        arrays.store(r, thing.base, r.call(np.reshape, flat, thing.base.shape))
+    else:
+        r.call(thing.__setitem__, index, value)
+
+
+class Slots:
+    """The attributes of an object that has no dict of them, as a dict that the journal can undo."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def get(self, name: str, default: Any) -> Any:
+        try:
+            return object.__getattribute__(self.owner, name)
+        except (AttributeError, ValueError):  # An empty cell raises the second.
+            return default
+
+    def pop(self, name: str, _: None) -> None:
+        if self.get(name, MISSING) is not MISSING:
+            object.__delattr__(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self.owner, name, value)
+
+
+def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
+    """As `object.__setattr__` does, where there is no property."""
+    is_slot = isinstance(
+        inspect.getattr_static(type(thing), name, None),
+        types.MemberDescriptorType | types.GetSetDescriptorType,
+    )
+    holder = (
+        r.parts_of_object(thing, Slots)
+        if is_slot or isinstance(thing, type)
+        else r.parts_of_object(thing, vars)
+    )
+    if isinstance(thing, type):
+        r.effect("it changes a class")
+        r.once(
+            "it changes a class", lambda: setattr(thing, name, native.concrete(r, value, "a class"))
+        )
+        return
+    if thing in r.captured or isinstance(thing, types.ModuleType):
+        r.changing_outside(holder)
+    r.put(holder, name, value)
+
+
+def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
+    found = inspect.getattr_static(type(thing), name, None)
+    if special := _special(r, thing, "__setattr__"):
+        r.call(special, name, value)
+    elif isinstance(found, property) and found.fset:
+        r.call(found.fset, thing, value)
+    elif isinstance(thing, np.ndarray) and name == "flat":
+        set_item(r, thing.flat, slice(None), value)
+    elif (
+        isinstance(found, property)
+        or (is_library(thing) and not hasattr(thing, "__dict__"))
+        or is_pandas(thing)
+    ):
+        r.call(thing.__setattr__, name, value)
+    else:
+        store_attribute(r, thing, name, value)
+
+
+def attribute(r: Reading, thing: Any, name: str) -> Any:
+    if type(thing) is Scalar:
+        if name in _DESCRIPTIONS or name in ("__class__", "imag") or not hasattr(thing.kind, name):
+            return getattr(thing.kind(0), name)
+        return thing if name in ("real", "T") else functools.partial(r.method, thing, name)
+    if type(thing) is Tagged:
+        return tagged.attribute(r, thing, name)
+    if isinstance(thing, np.ndarray):
+        if name in _VIEWS and type(thing) is np.ndarray:
+            return r.call(_VIEWS[name], thing)
+        if name in _DESCRIPTIONS or name == "flat" or callable(getattr(type(thing), name, None)):
+            return getattr(thing, name)
+        return native.run(r, getattr, thing, name)
+    if isinstance(thing, native.Interpreted | super) or (
+        isinstance(thing, types.ModuleType | type | types.FunctionType) and is_library(thing)
+    ):
+        return getattr(thing, name)
+    if is_pandas(thing):
+        return native.run(r, getattr, thing, name)
+    if isinstance(thing, type | types.ModuleType):
+        value = getattr(thing, name)
+        return r.fetched(value, r.captured.attribute(thing, name, value), name)
+    return _attribute_of_object(r, thing, name)
+
+
+def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
+    kind = type(thing)
+    found = inspect.getattr_static(kind, name, MISSING)
+    if not is_library(kind) and isinstance(found, types.FunctionType | property):
+        r.captured.attribute(kind, name, found)
+    if isinstance(found, property) and is_users(thing):
+        return r.call(found.fget, thing)
+    own = getattr(thing, "__dict__", {})
+    if isinstance(found, types.FunctionType) and name not in own:
+        if thing in r.captured and hasattr(thing, "__dict__"):
+            r.captured.require(
+                f"{r.captured.constant(name)} not in vars({r.captured.variable(thing)[0] or r.captured.constant(thing)})"
+            )
+        return types.MethodType(found, thing)
+    if isinstance(found, functools.cached_property) and name not in own and is_users(thing):
+        store_attribute(r, thing, name, r.call(found.func, thing))
+    elif (
+        found is MISSING
+        and name not in own
+        and (special := _special(r, thing, "__getattr__") if name != "__getattr__" else None)
+    ):
+        return r.call(special, name)
+    is_stored = (
+        name in own or isinstance(found, types.MemberDescriptorType) or isinstance(thing, tuple)
+    )
+    if (
+        not is_stored
+        and not callable(found)
+        and hasattr(found, "__get__")
+        and not isinstance(found, classmethod | staticmethod)
+    ):
+        return (
+            native.run(r, getattr, thing, name)
+            if not isinstance(thing, slice)
+            else getattr(thing, name)
+        )
+    value = getattr(thing, name, MISSING)
+    if callable(found) and not is_stored:
+        return value
+    if thing in r.captured and r.captured.variable(thing)[0]:
+        value = r.fetched(value, r.captured.attribute(thing, name, value), name)
+    elif (
+        not is_stored
+        and not is_library(kind)
+        and found is not MISSING
+        and not hasattr(found, "__get__")
+    ):
+        value = r.fetched(value, r.captured.attribute(kind, name, value), name)
+    return getattr(thing, name) if value is MISSING else r.resolved(value)

@@ -1,0 +1,254 @@
+"""Reading one call of a function: from its arguments to a graph, as often as that takes."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.base import limits
+from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
+from symgrad.frontend.python import native, structures
+from symgrad.frontend.python.captured import is_numeric, is_pandas
+from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Plan, Reading
+from symgrad.frontend.python.statements import Execution
+from symgrad.frontend.python.structures import Hole
+from symgrad.frontend.python.values import (
+    NoPath,
+    Raised,
+    Refusal,
+    Restart,
+    Scalar,
+    Tagged,
+    is_number,
+    node_of,
+)
+from symgrad.graph import Node
+
+_MOST_RESTARTS = 200
+#: One call of the user's takes about this many of the reader's.
+_FRAMES = 25
+
+
+class Traced(NamedTuple):
+    reading: Reading
+    #: The result, with a `Hole` for each node.
+    outline: Any
+    outputs: list[Node]
+    #: For each argument that is differentiated by: its outline, and its inputs with their dtypes.
+    wrt: dict[Any, tuple[Any, list[tuple[Node, Any]]]]
+    order: Sequence[Any]
+    #: The inputs that are arguments, as opposed to captured.
+    passed: int
+
+
+def read_call(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    wrt: Sequence[Any],
+    plan: Plan,
+    is_literal: bool = False,
+) -> Traced:
+    """`wrt` has the positions and keywords of the arguments that are differentiated by."""
+    effects: list[Any] = []
+    depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(depth, _FRAMES * 1000))
+    try:
+        for _ in range(_MOST_RESTARTS):
+            r = Execution(plan, effects, is_literal)
+            try:
+                with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
+                    return _read(r, function, args, kwargs, wrt)
+            except Restart as restart:
+                r.heap.undo(0)
+                for site in restart.sites:
+                    plan.failures[site] = r.failures(site) + 1, restart.reason
+                is_literal |= restart.reason == FALSE_ASSUMPTION
+            except Refusal as refusal:
+                r.heap.undo(0)
+                raise refusal.error from None
+    finally:
+        sys.setrecursionlimit(depth)
+    raise UnsupportedError(f"{function!r} could not be read. This is a bug in symgrad.")
+
+
+def _read(
+    r: Reading, function: Any, args: Sequence[Any], kwargs: dict[str, Any], wrt: Sequence[Any]
+) -> Traced:
+    r.captured.require(
+        f"len(args) == {len(args)} and list(kwargs) == {r.captured.constant(list(kwargs))}"
+    )
+    names, targets, given = _names(function, len(args)), {}, {}
+    for key, value in [*enumerate(args), *kwargs.items()]:
+        source = f"args[{key}]" if isinstance(key, int) else f"kwargs[{r.captured.constant(key)}]"
+        name = names[key] if isinstance(key, int) else key
+        if key in wrt:
+            inputs: list[tuple[Node, Any]] = []
+            given[key], outline = _active(r, value, source, name, inputs)
+            targets[key] = outline, inputs
+        else:
+            r.plan.varying.add(path := f"argument {key}")
+            given[key] = r.fetched(
+                value, r.captured.fetched(path, value, lambda source=source: source), name
+            )  # type: ignore[misc]
+    passed = len(r.inputs)
+    function = r.fetched(
+        function,
+        r.captured.fetched("function", function, lambda: r.captured.constant(function)),
+        "f",
+    )
+    try:
+        result = r.call(
+            function, *[given[k] for k in range(len(args))], **{k: given[k] for k in kwargs}
+        )
+        outputs: list[Node] = []
+        outline = structures.map_leaves(lambda leaf: output(r, leaf, outputs), result)
+    except (NoPath, Raised):
+        raise Restart(FALSE_ASSUMPTION) from None
+    except Exception:
+        # It is this call's own error only if all that was assumed on the way is true.
+        if not r.is_literal and (r.failed is not g.FALSE or r.may_raise):
+            raise Restart(FALSE_ASSUMPTION) from None
+        _finish_effects(r)
+        raise
+    if (
+        r.has_effects
+        and not r.is_literal
+        and (
+            r.value(r.failed)
+            or (r.may_raise and not all(np.isfinite(r.value(x)).all() for x in outputs))
+        )
+    ):
+        raise Restart(FALSE_ASSUMPTION)
+    _finish_effects(r)
+    return Traced(r, outline, outputs, targets, wrt, passed)
+
+
+def _names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = []  # type: ignore[assignment]
+    own = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return own + [f"arg{k}" for k in range(len(own), count)]
+
+
+def _active(
+    r: Reading, value: Any, source: str, name: str, inputs: list[tuple[Node, Any]]
+) -> tuple[Any, Any]:
+    """A private copy of an argument with symbolic leaves, and its outline."""
+    constant, require = r.captured.constant, r.captured.require
+    require(f"type({source}) is {constant(type(value))}")
+    parts = structures.children(value)
+    if parts is not None:
+        if isinstance(value, dict | list | tuple):
+            require(
+                f"list({source}) == {constant(list(value))}"
+                if isinstance(value, dict)
+                else f"len({source}) == {len(value)}"
+            )
+        pairs = [
+            _active(
+                r,
+                part,
+                (
+                    f"{source}[{constant(key)}]"
+                    if isinstance(value, dict | list | tuple)
+                    else f"getattr({source}, {constant(key)})"
+                ),
+                key if str(key).isidentifier() else f"{name}{key}",
+                inputs,
+            )
+            for key, part in parts
+        ]
+        own, outline = (structures.rebuilt(value, [pair[k] for pair in pairs]) for k in range(2))
+        return r.heap.born(own), outline
+    if value is None or isinstance(value, str | bool):
+        require(f"{source} == {constant(value)}")
+        return value, value
+    is_column = is_pandas(value) and value.ndim == 1
+    numbers = np.asarray(value) if is_column or isinstance(value, list) else value
+    if not (is_numeric(numbers) or is_number(numbers)) or np.result_type(numbers).kind == "b":
+        raise InputError(
+            f"A derivative is by real numbers, arrays, and dicts, lists, tuples or dataclasses of "
+            f"those, but {name} is {type(value).__name__}. Use np.asarray, or choose others with argnums."
+        )
+    dtype = np.result_type(numbers) if np.result_type(numbers).kind == "f" else np.dtype(float)
+    if numbers is not value:
+        require(f"{source}.index.equals({constant(value.index)})" if is_column else "True")
+        source = f"asarray({source})"
+    if isinstance(numbers, np.ndarray):
+        require(
+            f"{source}.shape == {numbers.shape} and {source}.dtype == {constant(numbers.dtype)}"
+        )
+    node = r.input(numbers, source, str(name), is_active=True)
+    inputs.append((node, dtype))
+    if not isinstance(numbers, np.ndarray):
+        return Scalar(node, dtype.type if isinstance(value, np.generic) else float), Hole
+    array = r.heap.array(node, dtype)
+    return Tagged(array, value.index) if is_column else array, Hole
+
+
+def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
+    leaf = r.resolved(leaf)
+    if leaf is None or isinstance(leaf, str):
+        return leaf
+    if not (is_number(leaf) or is_numeric(leaf)):
+        if not (isinstance(leaf, list | Tagged | np.ndarray) or is_pandas(leaf)):
+            raise Refusal(
+                DerivativeError(
+                    f"The function returns {type(leaf).__name__}, which is no real number or array, nor a dict, list, tuple or dataclass of those."
+                )
+            )
+        leaf = r.call(np.asarray, leaf)
+    if not (is_number(leaf) or is_numeric(leaf)):
+        raise Refusal(
+            DerivativeError(f"The function returns an array of {leaf.dtype}, not of real numbers.")
+        )
+    outputs.append(node_of(leaf) if is_number(leaf) else r.contents(leaf))
+    return Hole
+
+
+def _finish_effects(r: Reading) -> None:
+    """What the code has put outside itself gets this call's numbers."""
+    for thing in list(r.escapes.values()):
+        if isinstance(thing, np.ndarray):
+            if (stored := r.heap.contents.get(id(thing))) is not None:
+                thing[...] = r.value(r.resolved(stored))
+    written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
+    finished: dict[int, Any] = {}
+    for location in written:
+        location.put(_with_numbers(r, location.get(), finished))
+
+
+def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:
+    """In place wherever it can be, since the user's objects may refer to each other."""
+    if id(value) in finished or not native.has_symbols(r, value):
+        return finished.get(id(value), value)
+    finished[r.heap.keep(value)] = value
+    if isinstance(value, np.ndarray) and is_numeric(value):
+        if value.flags.writeable and id(value) not in r.heap.offsets:
+            value[...] = r.value(r.contents(value))
+            return value
+    elif isinstance(value, list):
+        value[:] = [_with_numbers(r, item, finished) for item in native.expanded(r, value)]
+        return value
+    elif type(value) is tuple:
+        items = native.expanded(r, list(value))
+        finished[id(value)] = tuple([_with_numbers(r, item, finished) for item in items])
+        return finished[id(value)]
+    elif isinstance(value, dict) or (
+        native.parts_of(value)
+        and hasattr(value, "__dict__")
+        and not isinstance(value, native.Interpreted)
+    ):
+        own = value if isinstance(value, dict) else vars(value)
+        own.update({key: _with_numbers(r, part, finished) for key, part in own.items()})
+        return value
+    finished[id(value)] = native.concrete(r, value, "", is_shown=True)
+    return finished[id(value)]

@@ -1,0 +1,434 @@
+"""One reading of a function: its state, and what it does when it needs a value or has an effect.
+
+Everything that the graph takes for granted is an *assumption*: that a side which raises is not
+taken, that an index is in range, that a value which was needed is the same. The kernel tests them,
+and if one fails the function is read again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.backends import interpreter
+from symgrad.base.errors import DerivativeError
+from symgrad.compile import evaluate
+from symgrad.frontend.python.captured import Captured, is_numeric
+from symgrad.frontend.python.memory import Delta, Heap, Location, certain, root_of
+from symgrad.frontend.python.values import (
+    MISSING,
+    Conditional,
+    Refusal,
+    Restart,
+    Scalar,
+    Spot,
+    dtype_for,
+    node_of,
+    scalar,
+)
+from symgrad.graph import Node, Op
+from symgrad.graph.cost import points
+
+FALSE_ASSUMPTION = "this call does not take the way that was compiled"
+#: Beyond this many operations, or this many points in one, compiling beats the interpreter.
+_MOST_INTERPRETED, _MOST_POINTS = 20_000, 10**7
+
+
+@dataclasses.dataclass
+class Plan:
+    """What readings of one function have learned about it."""
+
+    #: For each site that cannot be read in the best way: how many ways have failed, and why.
+    failures: dict[Spot, tuple[int, str]] = dataclasses.field(default_factory=dict)
+    #: The loops that may end by a symbolic value, and so are never written out by choice.
+    rolled: set[Spot] = dataclasses.field(default_factory=set)
+    #: The paths of the captured numbers that have changed between calls.
+    varying: set[str] = dataclasses.field(default_factory=set)
+    has_effects: bool = False
+
+
+class Reading(ABC):
+    def __init__(self, plan: Plan, effects: list[Any], is_literal: bool) -> None:
+        self.plan, self.heap, self.captured = plan, Heap(), Captured(plan.varying)
+        #: Whether every decision and error is this call's own, with nothing read on speculation.
+        self.is_literal = is_literal
+        #: The results of the effects that earlier readings of this call have had, in order.
+        self._effects, self._effects_had = effects, 0
+        #: Each input, with its variable in `Captured.test`; and the values of this call.
+        self.inputs: dict[Node, str] = {}
+        self.values: dict[Node, Any] = {}
+        self._gaps: dict[Spot, list[float]] = {}
+        self._answers: dict[Spot, list[bool]] = {}
+        self._holders: dict[tuple[int, Any], Any] = {}
+        self._labels: dict[int, str] = {}
+        self._proxies: dict[int, np.ndarray] = {}
+        self._active: dict[Node, bool] = {}
+        #: The sites under which the code runs on speculation, outermost first.
+        self.guesses: list[Spot] = []
+        #: For the counter of each loop that is read once: that loop, and its least and most value.
+        self.slots: dict[Node, Spot] = {}
+        self.ranges: dict[Node, tuple[int, int]] = {}
+        self._flags: dict[str, Any] = {"failed": False}
+        self.site = Spot("", 0, 0, "")
+        #: For `explain`: how each site was read, and whether that is slow.
+        self.notes: dict[Spot, tuple[str, bool]] = {}
+        #: Whether each call must be read anew; whether values decided the graph; and whether a
+        #: result that is not finite may stand for an exception.
+        self.has_effects = self.is_specific = self.may_raise = False
+        #: What is outside and has been written to.
+        self.escapes: dict[int, Any] = {}
+        self.handlers: list[int] = []
+        self.boundaries: list[Any] = []
+        #: The flags of the open loops, and how many copies of a step those make that are written out.
+        self.loops: list[dict[str, Any]] = []
+        self.copies = 1
+        #: How many objects had been made when the innermost guess began.
+        self._guessed_at = 0
+
+    @abstractmethod
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    @abstractmethod
+    def attribute(self, thing: Any, name: str) -> Any: ...
+
+    @abstractmethod
+    def subscript(self, thing: Any, index: Any) -> Any: ...
+
+    @abstractmethod
+    def iterate(self, items: Any) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    # Inputs
+
+    def input(self, value: Any, variable: str, name: str, is_active: bool = False) -> Node:
+        dtype = g.REAL if is_active else dtype_for(np.result_type(value))
+        taken = {node.identity for node in self.inputs}
+        name = next(
+            n for k in range(len(taken) + 1) if (n := f"{name}_{k + 1}" if k else name) not in taken
+        )
+        node = g.variable(name, dtype, np.shape(value))
+        is_narrow = dtype == g.REAL and (
+            np.result_type(value) != np.float64 or (type(value) is np.ndarray and not value.ndim)
+        )
+        wide = f"asarray({variable}, float)[()]"
+        self.inputs[node] = wide if is_narrow else variable
+        self.values[node], self._active[node] = np.array(value, g.NUMPY_DTYPES[dtype]), is_active
+        return node
+
+    def fetched(self, value: Any, variable: tuple[str, str], name: str) -> Any:
+        """A value from outside. Numbers that are known to change are symbolic."""
+        own, path = variable
+        name = name if name.isidentifier() else "data"
+        if path in self.plan.varying and isinstance(value, float | np.floating):
+            known = next((node for node, v in self.inputs.items() if v == own), None)
+            return Scalar(known or self.input(value, own, name), type(value))
+        if is_numeric(value):
+            self._labels.setdefault(id(value), name)
+            return self.proxy(value) if path in self.plan.varying else value
+        return value
+
+    def proxy(self, array: np.ndarray) -> np.ndarray:
+        """A symbolic array for one from outside, whose numbers are then an input."""
+        variable = self.captured.names.get(id(array), ("", ""))[0]
+        if not variable or self.plan.has_effects:  # Then it may be written to.
+            return array
+        if id(array) not in self._proxies:
+            node = self.input(array, variable, self._labels.get(id(array), "data"))
+            self._proxies[id(array)] = self.heap.array(node, array.dtype)
+        return self._proxies[id(array)]
+
+    def contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
+        """The node of an array, symbolic or not."""
+        if not is_numeric(array):
+            raise TypeError(f"{type(array).__name__} of {array.dtype} is no array of real numbers.")
+        array = self.proxy(array)
+        stored = certain(self.heap.stored(root_of(array), delta))
+        return g.data(array) if stored is MISSING else self.heap.read(array, stored)
+
+    # Values
+
+    def is_active(self, node: Node) -> bool:
+        """Whether it changes smoothly with what the derivative is by."""
+        known = self._active
+        for part in g.walk([node], done=known):
+            is_smooth = part.dtype in (g.REAL, g.TUPLE) and part.op is not Op.STOP
+            known[part] = is_smooth and (part in self.slots or any(known[a] for a in part.args))
+        return known[node]
+
+    def make_active(self, node: Node) -> None:
+        self._active[node] = True
+
+    def has_slots(self, node: Node) -> bool:
+        return bool(self.slots) and any(
+            part in self.slots for part in g.walk([node], done=self.values)
+        )
+
+    def stopped(self, number: Any) -> Any:
+        return Scalar(g.stop(number.node), number.kind) if type(number) is Scalar else number
+
+    def checked(self, function: Any, *numbers: Any) -> None:
+        """Raises what the function would on this call's numbers."""
+        with self.own_errors():
+            function(*[x.kind(self.value(x.node)) if type(x) is Scalar else x for x in numbers])
+
+    @contextlib.contextmanager
+    def own_errors(self) -> Iterator[None]:
+        """An error here depends on this call's numbers, and the code may catch it and go on."""
+        try:
+            yield
+        except Exception:
+            self.has_effects = True
+            raise
+
+    @property
+    def is_handled(self) -> bool:
+        """Whether a `try` has begun since the last guess."""
+        return bool(self.handlers) and self.handlers[-1] == len(self.guesses)
+
+    def unless_finite(self, result: Any) -> None:
+        """The code raises where this is infinite or NaN."""
+        self.may_raise = True
+        parts = result if isinstance(result, tuple) else [result]
+        for part in parts if self.handlers or "raise" in np.geterr().values() else ():
+            if type(part) is Scalar or is_numeric(part):
+                x = g.element(part.node if type(part) is Scalar else self.contents(part))
+                wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
+                self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
+
+    def in_step(self, function: Any, *args: Any) -> Any:
+        """For the step of `sg.scan`, whose graph must hold all that it does."""
+        mark, born = len(self.heap.journal), len(self.heap.births)
+        for thing in args:
+            self.mark_slots(thing)
+        result = self.call(function, *args)
+        if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
+            raise Refusal(
+                DerivativeError(
+                    f"At {self.site}: the step of sg.scan or sg.while_loop changes or checks something outside itself. Write it as a Python loop."
+                )
+            )
+        return result
+
+    def mark_slots(self, value: Any) -> None:
+        for part in (
+            value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ()
+        ):
+            self.mark_slots(part)
+        if type(value) is Scalar or is_numeric(value):
+            self.slots[value.node if type(value) is Scalar else self.contents(value)] = self.site
+
+    def parts_of_object(self, thing: Any, holder: Callable[[Any], Any]) -> Any:
+        """What holds an object's attributes, and is as old as the object."""
+        key = self.heap.keep(thing), holder
+        if key not in self._holders:
+            self._holders[key] = own = holder(thing)
+            if id(thing) in self.heap.births:
+                self.heap.births[self.heap.keep(own)] = self.heap.births[id(thing)]
+        return self._holders[key]
+
+    def value(self, node: Node) -> Any:
+        """The numbers of a node in this call."""
+        order = g.walk([node], done=self.values)
+        if sites := [self.slots[part] for part in order if part in self.slots]:
+            raise Restart(
+                f"line {self.site.line} needs a value that differs from step to step", *sites[:1]
+            )
+        if not is_dear(order):
+            found = interpreter.extend(self.values, [node], {})[0]
+            for part in order:
+                if part.free:
+                    del self.values[part]
+            return found
+        given = {x: g.data(self.values[x]) for x in g.walk([node]) if x in self.inputs}
+        self.values[node] = np.asarray(evaluate(g.replace([node], given)[0]))
+        return self.values[node]
+
+    def assumed(self, node: Node, what: str) -> Any:
+        """The numbers of a node, which the graph then takes for granted."""
+        found = self.value(node)
+        if not any(part in self.inputs for part in g.walk([node])):
+            return found
+        if self.is_active(node):
+            self.refuse(f"{what} needs the numbers of a value that the derivative depends on")
+        ours, theirs = g.element(node), g.element(g.data(found))
+        if node.dtype == g.REAL:
+            # Kernels round differently from NumPy, so it is the inputs that must be the same.
+            for part in g.walk([node]):
+                if part in self.inputs:
+                    self.captured.require(
+                        f"same(asarray({self.inputs[part]}, {str(self.values[part].dtype)!r}), {self.captured.constant(self.values[part].tobytes())})"
+                    )
+        else:
+            differs = (
+                ours & ~theirs | ~ours & theirs if node.dtype == g.BOOL else ~g.equal(ours, theirs)
+            )
+            self.assume(~g.reduce("any", g.by_number(differs.free), differs))
+        is_slow = any(self._active.get(part) for part in g.walk([node]) if part in self.inputs)
+        self.is_specific |= is_slow
+        self.note(f"{what} needs a value, so it is read again whenever that changes", is_slow)
+        return found
+
+    def assume(self, condition: Node) -> None:
+        if condition is not g.TRUE:
+            self.put(self._flags, "failed", scalar(self.failed | ~condition, bool))
+
+    @property
+    def failed(self) -> Node:
+        """The condition that an assumption is false."""
+        return node_of(self._flags["failed"])
+
+    def resolved(self, value: Any) -> Any:
+        """What a variable holds, for reading it."""
+        if type(value) is Conditional:
+            self.assume(value.is_set)
+            return value.value
+        return certain(value)
+
+    # Changes and effects
+
+    def put(self, holder: Any, key: Any, value: Any) -> None:
+        self.changing(holder)
+        self.heap.put(Location(holder, key), value)
+
+    def changing(self, thing: Any) -> None:
+        """Before an object is changed."""
+        if thing in self.captured:
+            self.changing_outside(thing)
+        if isinstance(thing, list | set) and (self.guesses or thing in self.captured):
+            self.heap.note(Location(thing))
+
+    def changing_outside(self, thing: Any) -> None:
+        self.effect("it changes an object outside the function")
+        self.escapes[id(thing)] = thing
+
+    def is_proxy(self, root: np.ndarray) -> bool:
+        return any(root is proxy for proxy in self._proxies.values())
+
+    def effect(self, reason: str) -> None:
+        """Before something that must happen in each call, and only if the code gets there."""
+        if self.guesses:
+            raise Restart(f"at line {self.site.line} {reason}", *self.guesses)
+        if not self.plan.has_effects:
+            self.plan.has_effects = True
+            raise Restart("")
+        if self.failed is not g.FALSE and self.value(self.failed):
+            raise Restart(FALSE_ASSUMPTION)
+        self.has_effects = True
+        self.note(f"{reason}, so each call is read again", True)
+
+    def once(self, reason: str, run: Callable[[], Any], changed: Sequence[Any] = ()) -> Any:
+        """The result of an effect, which a reading that starts again must not repeat."""
+        self.effect(reason)
+        if self._effects_had == len(self._effects):
+            try:
+                outcome = run(), None
+            except Exception as error:
+                outcome = None, error
+            result = outcome[0].copy() if type(outcome[0]) in (np.ndarray, list) else outcome[0]
+            self._effects.append((result, outcome[1], [thing.copy() for thing in changed]))
+        else:
+            result, raised, afterwards = self._effects[self._effects_had]
+            outcome = result.copy() if type(result) in (np.ndarray, list) else result, raised
+            for thing, after in zip(changed, afterwards):
+                thing[:] = after
+        self._effects_had += 1
+        if outcome[1]:
+            raise outcome[1]
+        return outcome[0]
+
+    @contextlib.contextmanager
+    def guessing(self, site: Spot) -> Iterator[None]:
+        count, outer = len(self.guesses), self._guessed_at
+        self.guesses.append(site)
+        self._guessed_at = len(self.heap.births)
+        try:
+            yield
+        finally:
+            del self.guesses[count:]
+            self._guessed_at = outer
+
+    def guess_until_boundary(self, site: Spot) -> None:
+        self.guesses.append(site)
+        self._guessed_at = len(self.heap.births)
+
+    def consuming(self, thing: Any) -> None:
+        """Before a change that cannot be undone, such as taking an iterator's next item."""
+        if self.guesses and self.heap.births.get(id(thing), -1) < self._guessed_at:
+            raise Restart(
+                f"line {self.site.line} changes a {type(thing).__name__}", self.guesses[-1]
+            )
+
+    def refuse_early_end(self, condition: Node, steps: int) -> None:
+        """A few steps that are followed one by one do not have the derivatives of their limit."""
+        for test in g.walk([condition], lambda node: node.dtype == g.BOOL) if steps < 3 else ():
+            if test.op in (Op.LT, Op.LE) and self.is_active(test.args[0] - test.args[1]):
+                sides = [
+                    np.max(np.abs(self.value(g.array_over(g.by_number(x.free), x))))
+                    for x in test.args
+                ]
+                if 0 < max(sides) <= 1e-3:
+                    why = self.plan.failures.get(self.site, (0, "of this call's arguments"))[1]
+                    self.refuse(
+                        f"this loop starts at its answer, and cannot be compiled to give the derivative of its limit, since {why}"
+                    )
+
+    def failures(self, site: Spot) -> int:
+        """How many ways of reading it have failed."""
+        return 9 if self.is_literal else self.plan.failures.get(site, (0, ""))[0]
+
+    def explain_failure(self, site: Spot) -> None:
+        if site in self.plan.failures:
+            self.note(
+                f"it is not compiled as it stands, since {self.plan.failures[site][1]}", True, site
+            )
+
+    def watch(self, condition: Node) -> None:
+        """Refuses a bisection that is followed step by step: its result would have slope 0."""
+        tests = g.walk([condition], lambda node: node.dtype == g.BOOL)
+        for test in tests:
+            if (
+                test.op in (Op.LT, Op.LE)
+                and not test.free
+                and self.is_active(test.args[0] - test.args[1])
+            ):
+                gaps = self._gaps.setdefault(self.site, [])
+                gaps.append(abs(float(self.value(test.args[0] - test.args[1]))))
+                answers = self._answers.setdefault(self.site, [])
+                answers.append(bool(self.value(test)))
+                turns = sum(a != b for a, b in zip(answers[-20:], answers[-19:]))
+                if len(gaps) >= 20 and turns > 2 and max(gaps[-4:]) < 1e-3 * max(gaps[-20:-16]):
+                    self.refuse(
+                        "this closes in on its answer by comparisons alone, as bisection does, in a loop that cannot be compiled"
+                    )
+
+    def note(self, text: str, is_slow: bool = False, site: Spot | None = None) -> None:
+        site = site or self.site
+        if is_slow or site not in self.notes:
+            self.notes[site] = text, is_slow
+
+    def refuse(self, cause: str) -> NoReturn:
+        if self.guesses:  # This call may not get here.
+            raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
+        advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
+        raise Refusal(DerivativeError(f"At {self.site}: {cause}. {advice}"))
+
+
+def is_dear(order: Sequence[Node]) -> bool:
+    """Whether the interpreter would take longer than the compiler, or too much memory."""
+    scans = [node for node in order if node.op is Op.SCAN]
+    steps = sum(
+        len(g.walk_steps(s.step.outputs))
+        * (50 if s.step.control.exits else g.fixed(s.args[0]) or 50)
+        for s in scans
+    )
+    return steps > _MOST_INTERPRETED or any(
+        points(node.free) > _MOST_POINTS for node in order if node.free
+    )

@@ -1,0 +1,345 @@
+"""A loop whose step is read once.
+
+The step is read on placeholders for all that it is known to change, until it changes nothing else.
+Those are the carry of a scan, and what it appends to lists are the `ys`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python import carries, native
+from symgrad.frontend.python.carries import Form
+from symgrad.frontend.python.independence import counted_loop
+from symgrad.frontend.python.memory import WHOLE, Location, certain
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown
+from symgrad.graph import Node, Op
+
+_MOST_READINGS = 8
+#: A growing list shows a step this many of its last items.
+_REMEMBERED = 2
+#: Python's integers cannot overflow, so larger ones than this are left to Python.
+_MODERATE = 2**31
+
+
+class _Carried:
+    """One location that the loop changes."""
+
+    def __init__(self, location: Location, form: Form | None) -> None:
+        #: With no form, a step may not read it before it sets it, nor may what follows the loop.
+        self.location, self.form = location, form
+        #: Whether what it holds before the loop is of no use to a step.
+        self.is_overwritten = False
+        #: For a list that grows, how many items a step adds.
+        self.added = 0
+        self.slots: list[Node] = []
+        self.start: Any = MISSING
+        #: The arrays that each of its own may be.
+        self.aliases: dict[int, dict[int, Any]] = {}
+
+
+class Rolled:
+    """`step(counter)` reads one step, and gives the condition for another, if there is one."""
+
+    def __init__(
+        self, r: Reading, site: Spot, step: Callable[[Node], Node | None], count: int | None
+    ) -> None:
+        self.r, self.site, self.step, self.count = r, site, step, count
+        self.counter = g.placeholder(g.INT, ())
+        self.carried: dict[Location, _Carried] = {}
+        r.slots[self.counter] = site
+        r.ranges[self.counter] = 0, np.inf if count is None else count - 1
+
+    def run(self, first: Node = g.TRUE) -> bool:
+        """False, and nothing is changed, if the loop involves nothing symbolic."""
+        heap = self.r.heap
+        for _ in range(_MOST_READINGS):
+            mark = len(heap.journal)
+            firsts = {own: self._first(own) for own in self.carried.values()}
+            with self.r.guessing(self.site):
+                self._install(firsts)
+                inner, born = len(heap.journal), len(heap.births)
+                try:
+                    go_on = self.step(self.counter)
+                except (Exception, Raised) as error:
+                    raise Restart(f"a step raises {type(error).__name__}", self.site) from None
+                ends = {k: v for k, v in heap.changes(inner).items() if not heap.is_newer(k, born)}
+                ends |= {k: k.get() for k in self.carried if k not in ends}
+                forms = {location: self._form(location, value) for location, value in ends.items()}
+                is_settled = self._fits(forms, ends, born)
+                nexts, rows = self._ends(ends) if is_settled else ([], [])
+                go_on = go_on and go_on & ~self.r.failed
+            heap.undo(mark)
+            if is_settled:
+                return self._close(firsts, nexts, rows, first, go_on)
+            self._widen(forms, ends)
+        raise Restart("what its steps change does not keep its type and shape", self.site)
+
+    def _form(self, location: Location, value: Any) -> Form | None:
+        if type(value) is Unknown:
+            return None
+        if location.holder is self.r.heap.contents:
+            return ("contents",)
+        if isinstance(location.holder, set):
+            raise Restart("it changes a set", self.site)
+        if location.key is not WHOLE:
+            return carries.form_of(value)
+        own = self.carried.get(location)
+        if own and own.added:
+            if len(value) != len(own.start) + own.added or any(
+                a is not b for a, b in zip(value, own.start)
+            ):
+                raise Restart("it changes a list in other ways than by appending", self.site)
+            return _common(value[1:])
+        return carries.form_of(tuple(value))
+
+    def _fits(
+        self, forms: dict[Location, Form | None], ends: dict[Location, Any], born: int
+    ) -> bool:
+        is_settled = forms.keys() <= self.carried.keys()
+        for location, own in self.carried.items():
+            if own.form and own.form != ("contents",):
+                is_settled &= carries.joined(own.form, forms[location]) == own.form
+            else:
+                is_settled &= forms[location] == own.form or own.form is None
+        if not is_settled:
+            return False
+        # An array that is handed from step to step may be one that another name has too.
+        pairs = [
+            (own, k, root)
+            for own in self._variables()
+            for k, root in enumerate(
+                carries.roots_in(self._held(own, ends[own.location]), own.form or ())
+            )
+        ]
+        starts = {
+            id(root): (own, k)
+            for own in self._variables()
+            for k, root in enumerate(carries.roots_in(self._held(own, own.start), own.form or ()))
+        }
+        for own, k, root in pairs:
+            known = own.aliases.setdefault(k, {})
+            found = {
+                id(o) * 64 + j: (o, j)
+                for o, j, other in pairs
+                if other is root and (o, j) != (own, k)
+            }
+            for key in [id(root), *self.r.heap.aliases.get(id(root), ())]:
+                if (
+                    key not in starts
+                    and self.r.heap.births.get(key, -1) < born
+                    and key in self.r.heap.objects
+                ):
+                    found[key] = self.r.heap.objects[key]
+                elif (
+                    key == id(root) and key not in starts and self.r.heap.births.get(key, -1) < born
+                ):
+                    found[key] = root
+            is_settled &= found.keys() <= known.keys()
+            known |= found
+        return is_settled
+
+    def _variables(self) -> list[_Carried]:
+        return [
+            own
+            for own in self.carried.values()
+            if own.form and own.form != ("contents",) and not own.added
+        ]
+
+    @staticmethod
+    def _held(own: _Carried, value: Any) -> Any:
+        return tuple(value) if own.location.key is WHOLE else value
+
+    def _widen(self, forms: dict[Location, Form | None], ends: dict[Location, Any]) -> None:
+        """The state is as before the loop."""
+        for location, form in forms.items():
+            before = location.get()
+            own = self.carried.get(location)
+            if own is None:
+                own = self.carried[location] = _Carried(
+                    location,
+                    self._form(location, before)
+                    if location.holder is not self.r.heap.contents
+                    else form,
+                )
+                if location.key is WHOLE and (added := len(ends[location]) - len(before)):
+                    own.added, own.form = added, _common(ends[location][len(before) :])
+                    if added < 0 or own.form is None or own.form[0] not in ("number", "array"):
+                        raise Restart("it changes the length of a list", self.site)
+                    form = own.form
+            if form is None or form == ("contents",):
+                own.form = own.form and form
+            elif (
+                (both := carries.joined(own.form, form))
+                or own.is_overwritten
+                or own.location.key is WHOLE
+            ):
+                own.form = both
+            else:
+                own.form, own.is_overwritten = carries.joined(("unset", None), form), True
+            if own.form is None and location.key is WHOLE:
+                raise Restart("the items of a list do not keep their types and shapes", self.site)
+
+    def _first(self, own: _Carried) -> tuple[Any, list[Node]]:
+        """What it holds before the loop, and the nodes of that."""
+        r, value = self.r, own.location.get()
+        if own.form is None:
+            return value, []
+        if own.form == ("contents",):
+            root = r.heap.objects[own.location.key]
+            stored = certain(r.heap.stored(root))
+            return value, [g.data(root) if stored is MISSING else stored]
+        if own.added:
+            last = native.expanded(
+                r,
+                [
+                    x if type(x) is not Rows else Rows(_tail(x.node), x.like)
+                    for x in value[-_REMEMBERED:]
+                ],
+            )
+            last = last[-_REMEMBERED:]
+            while last and any(
+                carries.joined(own.form, carries.form_of(x)) != own.form for x in last
+            ):
+                last.pop(0)
+            return value, [carries.nodes_of(r, x, own.form)[0] for x in last]
+        value = MISSING if own.is_overwritten else value
+        return value, carries.nodes_of(r, value, own.form)
+
+    def _install(self, firsts: dict[_Carried, tuple[Any, list[Node]]]) -> None:
+        for own, (_, nodes) in firsts.items():
+            own.slots = [g.placeholder(node.dtype, node.shape) for node in nodes]
+            self.r.slots.update(dict.fromkeys(own.slots, self.site))
+            own.start = self._value(own, own.slots)
+            if own.added:
+                own.start = (
+                    Unknown(self.site, "a step uses all of a list that it appends to"),
+                    *own.start,
+                )
+            hidden = Unknown(self.site, "a variable changes its type or shape from step to step")
+            self.r.heap.put(own.location, hidden if own.is_overwritten else own.start)
+        self._link({own: own.start for own in self._variables()}, firsts)
+
+    def _value(self, own: _Carried, nodes: Sequence[Node]) -> Any:
+        if own.form is None:
+            return Unknown(self.site, "a step leaves something that is no number or array")
+        if own.form == ("contents",):
+            return nodes[0]
+        if own.added:
+            return tuple([carries.value_of(self.r, iter([node]), own.form) for node in nodes])
+        return carries.value_of(self.r, iter(nodes), own.form)
+
+    def _link(
+        self, values: dict[_Carried, Any], firsts: dict[_Carried, tuple[Any, list[Node]]]
+    ) -> None:
+        roots = {own: carries.roots_in(value, own.form or ()) for own, value in values.items()}
+        for own, new in roots.items():
+            olds = carries.roots_in(firsts[own][0], own.form or ())
+            for k, (root, old) in enumerate(zip(new, olds)):
+                others = [
+                    roots[x[0]][x[1]] if isinstance(x, tuple) else x
+                    for x in own.aliases.get(k, {}).values()
+                    if not isinstance(x, tuple) or x[0] in roots
+                ]
+                if root is not None:
+                    self.r.heap.link(root, [x for x in (old, *others) if x is not None], self.site)
+
+    def _ends(self, ends: dict[Location, Any]) -> tuple[list[Node], list[list[Node]]]:
+        """The next carries, and for each list what is appended."""
+        r, nexts, rows = self.r, [], []
+        for own in self.carried.values():
+            value = ends[own.location]
+            if own.added and own.form:
+                items = [carries.nodes_of(r, x, own.form)[0] for x in value[1:]]
+                rows.append(items[len(own.slots) :])
+                nexts += items[len(items) - len(own.slots) :]
+            elif own.form == ("contents",):
+                nexts.append(value)
+            elif own.form:
+                nexts += carries.nodes_of(r, self._held(own, value), own.form)
+        return nexts, rows
+
+    def _close(
+        self,
+        firsts: dict[_Carried, tuple[Any, list[Node]]],
+        nexts: list[Node],
+        rows: list[list[Node]],
+        first: Node,
+        go_on: Node | None,
+    ) -> bool:
+        r = self.r
+        pairs = [pair for own, (_, nodes) in firsts.items() for pair in zip(own.slots, nodes)]
+        ys = [g.stack(items) for items in rows]
+        inside = {self.counter, *(slot for slot, _ in pairs)}
+        used = g.walk([*nexts, *ys, *(node for _, node in pairs), first, go_on or g.TRUE])
+        if all(node.op is not Op.INPUT or node in inside for node in used):
+            return False
+        # An integer that is more than counted may pass what 64 bits hold.
+        growing = [
+            new
+            for (slot, _), new in zip(pairs, nexts)
+            if slot.dtype == g.INT and _may_grow(slot, new)
+        ]
+        flag = g.placeholder(g.BOOL, ())
+        large = [(x > _MODERATE) | (x < -_MODERATE) for x in map(g.element, growing)]
+        pairs.append((flag, g.FALSE))
+        nexts.append(g.any_of([flag, *(g.reduce("any", g.by_number(x.free), x) for x in large)]))
+        if go_on is None and self.count is not None:
+            results = counted_loop(self.count, self.counter, pairs, [*nexts, *ys])
+        elif ys:
+            raise Restart("the length of a list depends on when it ends", self.site)
+        else:
+            go_on = (go_on or g.TRUE) & ~nexts[-1]
+            if first is go_on is g.TRUE:
+                raise Restart("nothing seems to end it", self.site)
+            pairs.append((self.counter, g.integer(0)))
+            results = g.while_loop(first & ~r.failed, pairs, go_on, [*nexts, self.counter + 1])
+        stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
+        for own, (before, _) in firsts.items():
+            nodes = [next(found) for _ in own.slots]
+            if own.added and own.form:
+                like = own.form[1] if own.form[0] == "number" else own.form[2]
+                values[own] = (*before, Rows(_joined_rows(next(stacked)), like))
+            else:
+                values[own] = self._value(own, nodes)
+            r.changing(own.location.holder)
+            r.heap.put(own.location, values[own])
+        self._link({own: values[own] for own in self._variables()}, firsts)
+        r.assume(~next(found) if growing else g.TRUE)
+        r.note("it is compiled as a loop", site=self.site)
+        return True
+
+
+def _common(items: Sequence[Any]) -> Form | None:
+    form: Form | None = carries.form_of(items[0]) if items else None
+    for item in items[1:]:
+        form = carries.joined(form, carries.form_of(item))
+    return form
+
+
+def _tail(rows: Node) -> Node:
+    count, length = min(_REMEMBERED, rows.shape[0].literal), rows.shape[0]
+    return g.tabulate(
+        (count, *rows.shape[1:]), lambda k, *at: g.read(rows, [length - count + k, *at])
+    )
+
+
+def _joined_rows(ys: Node) -> Node:
+    """Of shape (steps, items of a step, ...)."""
+    steps, each, *rest = ys.shape
+    return g.tabulate((steps * each, *rest), lambda k, *at: g.read(ys, [k // each, k % each, *at]))
+
+
+def _may_grow(slot: Node, new: Node) -> bool:
+    order = g.walk([new], lambda node: node.dtype == g.INT)
+    polynomials = [g.terms(node) for node in order if node.op is Op.POLY]
+    return slot in order and any(
+        len(m) > 1 or (m and abs(c) > 1) or sum(map(bool, terms)) > 1
+        for terms in polynomials
+        for m, c in terms.items()
+    )
