@@ -24,7 +24,7 @@ from symgrad.base.trees import flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
 from symgrad.frontend.python.reader import Traced, output, read_call
-from symgrad.frontend.python.reading import Plan, Reading, is_dear
+from symgrad.frontend.python.reading import ASSUMED, Lessons, Reading, is_dear
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import Refusal, Scalar, is_number, node_of, scalar
 from symgrad.function import Function, function
@@ -33,11 +33,6 @@ from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite.simplify import simplify
 
 P = ParamSpec("P")
-_ASSUMED = g.Diagnostic(
-    "shape",
-    "These arguments take another way through the Python function than those it was read for, or "
-    "make it raise. Get the Function again for them.",
-)
 _MOST_KEPT = 8
 _labels = itertools.count()
 
@@ -64,7 +59,7 @@ class Transformed(Generic[P]):
     def __init__(self, fn: Callable[P, Any], request: _Request) -> None:
         if not callable(fn):
             raise InputError(f"sg.{request.method} takes a function, not {type(fn).__name__}.")
-        self._fn, self._request, self._plan = fn, request, Plan()
+        self._fn, self._request, self._lessons = fn, request, Lessons()
         self._kept: tuple[_Compiled, ...] = ()
         #: By graph: what is derived from it, and how many calls have had it.
         self._derived: dict[Any, tuple[_Derived, int]] = {}
@@ -81,14 +76,14 @@ class Transformed(Generic[P]):
                 except _AssumptionError:
                     pass
             elif inputs:
-                self._plan.varying.add(inputs)
+                self._lessons.varying.add(inputs)
         return self._read_and_run(args, kwargs)
 
     @in_default_mode
     def _read_and_run(self, args: Any, kwargs: Any) -> Any:
         if any(isinstance(x, Array) for x in (*args, *kwargs.values())):
             raise UnsupportedError(
-                "sg.trace cannot call this. Use .function(*args) for its Function, or sg.jit around both."
+                "This takes numbers. For symbolic arrays, call its .function(*args)."
             )
         with self._lock:
             for is_literal in False, True:
@@ -115,7 +110,9 @@ class Transformed(Generic[P]):
         raise AssertionError
 
     def _read(self, args: Any, kwargs: Any, is_literal: bool = False) -> Traced:
-        return read_call(self._fn, args, kwargs, self._keys(args, kwargs), self._plan, is_literal)
+        return read_call(
+            self._fn, args, kwargs, self._keys(args, kwargs), self._lessons, is_literal
+        )
 
     def _keys(self, args: Any, kwargs: Any) -> list[Any]:
         """The position or keyword of each argument that is differentiated by."""
@@ -272,7 +269,8 @@ class Transformed(Generic[P]):
         return _restore, (self._fn, *self._request)
 
     def __repr__(self) -> str:
-        return f"<sg.{'value_and_' * self._request.has_value}{self._request.method} of {self.__name__}>"
+        method = "value_and_" * self._request.has_value + self._request.method
+        return f"<sg.{method} of {self.__name__}>"
 
 
 _KINDS = {"end": "return", "test": "while", "range": "for", "extreme": "max or min"}
@@ -323,16 +321,17 @@ class _Derived:
                 else repr(type(self.outline).__name__)
             )
             raise DerivativeError(
-                f"sg.{method} needs a function that returns one number, but it returns {found}. Use sg.jacobian, np.sum, or has_aux=True for further results."
+                f"sg.{method} needs a function that returns one number, but it returns {found}. "
+                "Use sg.jacobian, np.sum, or has_aux=True for further results."
             )
         if method in ("grad", "hessian"):
             values = [g.element(values[0])]
         self.targets = [pair for _, found in wrt for pair in found]
         # A name that no output uses must still be in the graph.
         unused = [t for t, _ in self.targets if t.op is Op.NAME and t not in g.walk(values)]
-        values = [g.require(~failed, value, _ASSUMED) for value in values]
+        values = [g.require(~failed, value, ASSUMED) for value in values]
         if not values and failed is not g.FALSE:
-            values = [g.require(~failed, g.ZERO, _ASSUMED)]
+            values = [g.require(~failed, g.ZERO, ASSUMED)]
         self._unused = {t: k for k, (t, _) in enumerate(self.targets) if t in unused}
         self.value = function(
             self.inputs, tuple(map(Array, values)) if len(values) != 1 else Array(values[0])
@@ -345,7 +344,8 @@ class _Derived:
         self.main = self.value
         if unused and method != "jit":
             raise DerivativeError(
-                "A nested derivative is by an argument that the function does not use. Leave that out of argnums."
+                "A nested derivative is by an argument that the function does not use. "
+                "Leave that out of argnums."
             )
         if method != "jit":
             by = used[0] if self._is_one else used
@@ -365,12 +365,8 @@ class _Derived:
         def by_arguments(take: Callable[[Any], Any]) -> Any:
             parts = []
             for outline, found in self.wrt:
-                dtypes = iter(found)
-                parts.append(
-                    structures.map_leaves(
-                        lambda leaf: take(next(dtypes)[1]) if leaf is Hole else None, outline
-                    )
-                )  # noqa: B023
+                blocks = iter([take(dtype) for _, dtype in found])
+                parts.append(structures.filled(outline, blocks, keep=False))
             return tuple(parts) if is_many else parts[0]
 
         def block(dtype: Any) -> Any:

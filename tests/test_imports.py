@@ -12,17 +12,8 @@ ROOT = Path(__file__).parents[1]
 #: Each imports only from those before it.
 LAYERS = [
     *("base", "native", "graph", "functions", "routines", "rewrite", "derive", "lower", "backends"),
-    *(
-        "compile",
-        "show",
-        "proof",
-        "frontend",
-        "program",
-        "interop",
-        "function",
-        "transforms",
-        "__init__",
-    ),
+    *("compile", "show", "proof", "frontend", "program", "interop", "function", "transforms"),
+    "__init__",
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -11,12 +11,13 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error
 from symgrad.base.limits import LimitError
+from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.python import native
 from symgrad.frontend.python.captured import is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.memory import Offset, certain, root_of
-from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.reading import ASSUMED, Reading
 from symgrad.frontend.python.values import (
     MISSING,
     Refusal,
@@ -85,6 +86,18 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     if isinstance(value, native.Interpreted):
         raise NoRuleError
     return value
+
+
+def unless(failed: Node, result: Any) -> Any:
+    """Arrays in any nest, which raise where the condition holds."""
+    if failed is g.FALSE:
+        return result
+    leaves, tree = flatten(result)
+    twins = [leaf if leaf is None else lifted_array(leaf).__copy__() for leaf in leaves]
+    for twin in twins:
+        if twin is not None:
+            twin._node = g.require(~failed, twin._node, ASSUMED)
+    return unflatten(tree, twins)
 
 
 def lifted_array(value: Any) -> Array:
@@ -299,7 +312,7 @@ def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
     if (
         not is_numeric(root)
         or root.dtype != array.dtype
-        or (root in r.captured and not r.plan.has_effects)
+        or (root in r.captured and not r.lessons.has_effects)
     ):
         return r.heap.array(g.data(array), array.dtype)
     r.heap.first[r.heap.keep(root)] = g.data(root)
@@ -454,6 +467,7 @@ def in_place(r: Reading, array: np.ndarray, result: Any) -> None:
     )
     if not np.can_cast(found, array.dtype, "same_kind"):
         raise TypeError(
-            f"Cannot cast ufunc output from {found!r} to {array.dtype!r} with casting rule 'same_kind'"
+            f"Cannot cast ufunc output from {found!r} to {array.dtype!r} "
+            "with casting rule 'same_kind'"
         )
     store(r, array, result)

@@ -18,6 +18,7 @@ from symgrad.frontend import dispatch
 from symgrad.frontend.python import arrays, library, native, operators, tagged
 from symgrad.frontend.python.captured import LIBRARIES, is_library, is_numeric, is_pandas
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.substitutes import substitute_for
 from symgrad.frontend.python.values import MISSING, Refusal, Rows, Scalar
 
 #: Reads a Python function on the arguments. It gives MISSING if it cannot.
@@ -129,9 +130,9 @@ def call(
         return _ours(r, function, args, kwargs, is_symbolic)
     if (
         operators.is_users(function)
-        and hasattr(type(function), "__call__")
+        and callable(function)
         and isinstance(inspect.getattr_static(type(function), "__call__"), types.FunctionType)
-    ):  # noqa: B004
+    ):
         return r.call(r.attribute(function, "__call__"), *args, **kwargs)
     if isinstance(function, functools._lru_cache_wrapper) and not is_library(function.__wrapped__):
         return r.call(function.__wrapped__, *args, **kwargs)
@@ -139,7 +140,10 @@ def call(
         return r.call(function.py_func, *args, **kwargs)
     if _only_shows(function):
         return _shown(r, function, args, kwargs)
-    if is_symbolic and (own := library.scipy_rule(function)):
+    # A function among the arguments may use what is symbolic.
+    if (own := substitute_for(function)) and (
+        is_symbolic or any(map(callable, (*args, *kwargs.values())))
+    ):
         return r.call(own, *args, **kwargs)
     plain = function.__func__ if isinstance(function, types.MethodType) else function
     is_read = (
@@ -258,9 +262,11 @@ def _ours(r: Reading, function: Any, args: Any, kwargs: Any, is_symbolic: bool) 
     if any(callable(arg) for arg in (*args, *kwargs.values())):  # `sg.scan` and its like.
 
         def step(own: Any) -> Any:
-            return lambda *given: arrays.to_array(
-                r, r.in_step(own, *arrays.from_array(r, given)), deep=True
-            )
+            def formula(*given: Any) -> Any:
+                result, failed = r.in_step(own, *arrays.from_array(r, given))
+                return arrays.unless(failed, arrays.to_array(r, result, deep=True))
+
+            return formula
 
         args = [step(arg) if callable(arg) else arg for arg in args]
         kwargs = {k: step(arg) if callable(arg) else arg for k, arg in kwargs.items()}
@@ -277,9 +283,7 @@ def _overloaded(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     """Code without source runs on `Array`s, unless it could tell them from numbers unnoticed."""
     name = function.__qualname__
     if library.may_notice(function.__code__):
-        r.refuse(
-            f"{name} has no source to read, and asks for types or catches errors; define it in a file"
-        )
+        r.refuse(f"{name} has no source to read; define it in a file")
     r.effect(f"{name} has no source to read")
     given = arrays.to_array(r, (args, kwargs), deep=True)
     try:

@@ -20,7 +20,7 @@ from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 _EAGER = {"list", "tuple", "max", "min", "sorted", "fsum", "prod", "dict", "set", "fromiter"}
 
 
-class Frame:
+class CallFrame:
     """The variables of one call, or of one comprehension."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Frame:
         r: Reading,
         function: types.FunctionType,
         own: frozenset[str],
-        parent: Frame | None,
+        parent: CallFrame | None,
         declared: frozenset[str] = frozenset(),
     ) -> None:
         #: The outermost function, whose globals and cells these are.
@@ -39,8 +39,8 @@ class Frame:
         self.first: Any = parent.first if parent else None
 
 
-class Evaluation(Reading):
-    frame: Frame
+class Expressions(Reading):
+    frame: CallFrame
 
     @abstractmethod
     def closure(self, tree: ast.FunctionDef | ast.Lambda) -> Any: ...
@@ -62,9 +62,9 @@ class Evaluation(Reading):
 
     # Variables
 
-    def _home(self, name: str) -> Frame | types.CellType | None:
+    def _home(self, name: str) -> CallFrame | types.CellType | None:
         """None for a global."""
-        frame: Frame | None = self.frame
+        frame: CallFrame | None = self.frame
         while frame:
             if name in frame.own or name in frame.declared:
                 return frame if name in frame.own else None
@@ -80,10 +80,10 @@ class Evaluation(Reading):
     def load(self, name: str) -> Any:
         home, scope = self._home(name), self.frame.function.__globals__
         is_fixed = str(scope.get("__name__")).partition(".")[0] in LIBRARIES
-        if isinstance(home, Frame):
+        if isinstance(home, CallFrame):
             value = home.variables.get(name, MISSING)
         elif home:
-            value = operators.Slots(home).get("cell_contents", MISSING)
+            value = operators.Fields(home).get("cell_contents", MISSING)
             if not is_fixed:
                 value = self.fetched(
                     value, self.captured.attribute(home, "cell_contents", value), name
@@ -94,18 +94,20 @@ class Evaluation(Reading):
                 value = self.fetched(value, self.captured.item(scope, name, value), name)
             value = vars(builtins).get(name, MISSING) if value is MISSING else value
         if value is MISSING:
-            raise (UnboundLocalError if isinstance(home, Frame) else NameError)(
+            raise (UnboundLocalError if isinstance(home, CallFrame) else NameError)(
                 f"name {name!r} is not defined"
             )
         return self.resolved(value)
 
     def store(self, name: str, value: Any) -> None:
         home = self._home(name)
-        if isinstance(home, Frame):
+        if isinstance(home, CallFrame):
             self.put(home.variables, name, value)
             return
         holder = (
-            self.parts_of_object(home, operators.Slots) if home else self.frame.function.__globals__
+            self.parts_of_object(home, operators.Fields)
+            if home
+            else self.frame.function.__globals__
         )
         self.changing_outside(holder)
         self.put(holder, "cell_contents" if home else name, value)
@@ -316,11 +318,11 @@ class Evaluation(Reading):
         self.site = self.spot(node, "call")
         return self.call(function, *args, **kwargs)
 
-    def _inner_frame(self, node: Any) -> Frame:
+    def _inner_frame(self, node: Any) -> CallFrame:
         names = {
             n.id for own in node.generators for n in ast.walk(own.target) if isinstance(n, ast.Name)
         }
-        return Frame(self, self.frame.function, frozenset(names), self.frame)
+        return CallFrame(self, self.frame.function, frozenset(names), self.frame)
 
     def _comprehend(self, node: Any, emit: Callable[[], None]) -> None:
         outer, items = self.frame, self.evaluate(node.generators[0].iter)
@@ -340,7 +342,7 @@ class Evaluation(Reading):
                 else:
                     level(k + 1) if k + 1 < len(node.generators) else emit()
 
-            loop = loops.Loop(
+            loop = loops.PythonLoop(
                 self, self.spot(own.target, "for"), self.frame.flags, lambda: filtered(0)
             )
             loop.over(
@@ -391,7 +393,7 @@ class Evaluation(Reading):
 
         return library.lazy(self, level(0, self.evaluate(node.generators[0].iter)))
 
-    def within(self, frame: Frame, run: Callable[[], Any]) -> Any:
+    def within(self, frame: CallFrame, run: Callable[[], Any]) -> Any:
         outer, self.frame = getattr(self, "frame", frame), frame
         try:
             return run()

@@ -1,4 +1,4 @@
-"""The results of a counted loop, where its steps do not wait for each other as whole-array formulas.
+"""A counted loop as whole-array formulas, where its steps do not wait for each other.
 
     for i: total += f(i)   becomes   total + sum(f(i))        for i: a[i] = f(i)   becomes   a = f
 

@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 import operator
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend import activations
 from symgrad.frontend.python import arrays, branches, native, operators, tagged
 from symgrad.frontend.python.loops import Counted, counted
 from symgrad.frontend.python.reading import Reading
@@ -324,13 +322,8 @@ def _extreme(function: Any, beats: Any, reduction: Any) -> None:
             if key is None and isinstance(wins, g.Node) and is_number(item) and is_number(best):
                 best = score = _chosen(r, wins, item, best, reduction)
             else:
-                best, score = branches.branch(
-                    r,
-                    r.site._replace(kind="extreme"),
-                    wins,
-                    lambda: (item, own),
-                    lambda: (best, score),
-                )  # noqa: B023
+                sides = [functools.partial(tuple, pair) for pair in ((item, own), (best, score))]
+                best, score = branches.branch(r, r.site._replace(kind="extreme"), wins, *sides)
         return function([]) if best is default is MISSING else default if best is MISSING else best
 
     rule(function, always=True)(find)
@@ -798,29 +791,6 @@ def _each_line(function: Any, axis: int, array: Any, args: Any, kwargs: Any) -> 
     return np.moveaxis(
         own, list(range(array.ndim - 1, own.ndim)), list(range(first, first + rows.ndim - 1))
     )
-
-
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
-    """This is read, like the user's code."""
-    if b is None:
-        return activations.logsumexp(np.asarray(a), axis, keepdims)
-    top = activations.logsumexp(np.where(np.asarray(b) == 0, -np.inf, a), axis, True)
-    total = np.sum(b * np.exp(np.where(np.asarray(b) == 0, 0, a - top)), axis, keepdims=True)
-    result = np.log(total) + top
-    return result if keepdims else np.squeeze(result, axis)[()]
-
-
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    """This is read, like the user's code."""
-    return np.asarray(x) - activations.logsumexp(np.asarray(x), axis, True)
-
-
-def scipy_rule(function: Any) -> Any:
-    """Code to read in place of one of SciPy's functions. Whoever holds one has imported it."""
-    special = sys.modules.get("scipy.special")
-    ours = {"logsumexp": _logsumexp, "log_softmax": _log_softmax, "softmax": activations.softmax}
-    name = getattr(function, "__name__", None)
-    return ours[name] if special and name in ours and getattr(special, name) is function else None
 
 
 def may_notice(code: types.CodeType) -> bool:

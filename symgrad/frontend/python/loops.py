@@ -86,7 +86,7 @@ def counted(r: Reading, items: Any) -> Counted | None:
 
 
 def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
-    """From a symbolic number to the item, if all are numbers of one type, or alike tuples of such."""
+    """From a symbolic number to the item, if all are numbers of one type, or tuples of such."""
     kinds = {x.kind if type(x) is Scalar else type(x) for x in items}
     kind = kinds.pop()
     if kinds and {kind, *kinds} != {int, float}:
@@ -145,8 +145,8 @@ def _stepped(r: Reading, take: Callable[[], Any]) -> Iterator[Any]:
             return
 
 
-class Loop:
-    """`body()` runs up to a jump. `flags` are the frame's, which say whether the function returns."""
+class PythonLoop:
+    """`body()` runs up to a jump. The frame's `flags` say whether the function returns."""
 
     def __init__(
         self, r: Reading, site: Spot, flags: dict[str, Any], body: Callable[[], None]
@@ -172,9 +172,9 @@ class Loop:
         r = self.r
         if r.failures(self.site) < _WRITTEN_OUT:
             # Only as a loop has it the derivatives of its limit.
-            if self.site in r.plan.rolled:
+            if self.site in r.lessons.rolled:
                 raise Restart("when it ends depends on a value", self.site)
-            r.plan.rolled.add(self.site)
+            r.lessons.rolled.add(self.site)
             raise Restart("")
         r.site = self.site
         if not branches.decide(r, condition):
@@ -203,11 +203,11 @@ class Loop:
         if (
             own
             and own.is_uniform
-            and (not is_short or self.site in r.plan.rolled)
+            and (not is_short or self.site in r.lessons.rolled)
             and self._rolled(own, bind, items)
         ):
             return
-        if own and not own.is_uniform and self.site in r.plan.rolled:
+        if own and not own.is_uniform and self.site in r.lessons.rolled:
             raise Restart("its items are not all of one kind", self.site)
         r.explain_failure(self.site)
         copies = r.copies
@@ -237,10 +237,10 @@ class Loop:
             if items.ends
             else (-np.inf, np.inf)
         )
-        is_masked = np.isfinite([low, high]).all() and self.site not in r.plan.rolled
+        is_masked = np.isfinite([low, high]).all() and self.site not in r.lessons.rolled
         fixed = int(max(high - low, 0)) if is_masked else g.fixed(count - skipped)
         is_counted = (
-            fixed is not None and self.site not in r.plan.rolled and self._ended() is g.FALSE
+            fixed is not None and self.site not in r.lessons.rolled and self._ended() is g.FALSE
         )
 
         def step(counter: Node) -> Node | None:
@@ -263,7 +263,7 @@ class Loop:
             if not is_counted:
                 return (counter + skipped + 1 < count) & ~self._ended()
             if self._ended() is not g.FALSE:
-                r.plan.rolled.add(self.site)
+                r.lessons.rolled.add(self.site)
                 raise Restart("")
             return None
 
@@ -272,7 +272,7 @@ class Loop:
             (count > skipped) & ~self._ended()
         ):
             r.heap.undo(mark)
-            r.plan.rolled.discard(self.site)
+            r.lessons.rolled.discard(self.site)
             return False
         if type(original) is list and len(original) != length:
             raise Restart("it changes the list that it goes over", self.site)

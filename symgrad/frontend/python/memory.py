@@ -1,7 +1,7 @@
 """All that the code can change, with a journal, so that a branch can be undone.
 
-A symbolic array is a NumPy array whose own numbers mean nothing: its *root*, the array that owns the
-memory, has a node for its contents. A view is read and written through its strides.
+A symbolic array is a NumPy array whose own numbers mean nothing: its *root*, the array that owns
+the memory, has a node for its contents. A view is read and written through its strides.
 """
 
 from __future__ import annotations

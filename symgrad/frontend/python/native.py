@@ -84,7 +84,7 @@ def expanded(r: Reading, items: list[Any]) -> list[Any]:
 
 
 def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
-    """The value with numbers for all that is symbolic. If they are only shown, no test is needed."""
+    """The value with numbers for all that is symbolic. Those only shown need no test."""
 
     def numbers(node: g.Node) -> Any:
         return r.value(node) if is_shown else r.assumed(node, what)

@@ -352,7 +352,7 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
         r.call(thing.__setitem__, index, value)
 
 
-class Slots:
+class Fields:
     """The attributes of an object that has no dict of them, as a dict that the journal can undo."""
 
     def __init__(self, owner: Any) -> None:
@@ -379,7 +379,7 @@ def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
         types.MemberDescriptorType | types.GetSetDescriptorType,
     )
     holder = (
-        r.parts_of_object(thing, Slots)
+        r.parts_of_object(thing, Fields)
         if is_slot or isinstance(thing, type)
         else r.parts_of_object(thing, vars)
     )
@@ -447,9 +447,8 @@ def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
     own = getattr(thing, "__dict__", {})
     if isinstance(found, types.FunctionType) and name not in own:
         if thing in r.captured and hasattr(thing, "__dict__"):
-            r.captured.require(
-                f"{r.captured.constant(name)} not in vars({r.captured.variable(thing)[0] or r.captured.constant(thing)})"
-            )
+            variable = r.captured.variable(thing)[0] or r.captured.constant(thing)
+            r.captured.require(f"{r.captured.constant(name)} not in vars({variable})")
         return types.MethodType(found, thing)
     if isinstance(found, functools.cached_property) and name not in own and is_users(thing):
         store_attribute(r, thing, name, r.call(found.func, thing))

@@ -14,7 +14,7 @@ from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
 from symgrad.frontend.python import native, structures
 from symgrad.frontend.python.captured import is_numeric, is_pandas
-from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Plan, Reading
+from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import (
@@ -51,7 +51,7 @@ def read_call(
     args: Sequence[Any],
     kwargs: dict[str, Any],
     wrt: Sequence[Any],
-    plan: Plan,
+    lessons: Lessons,
     is_literal: bool = False,
 ) -> Traced:
     """`wrt` has the positions and keywords of the arguments that are differentiated by."""
@@ -60,14 +60,14 @@ def read_call(
     sys.setrecursionlimit(max(depth, _FRAMES * 1000))
     try:
         for _ in range(_MOST_RESTARTS):
-            r = Execution(plan, effects, is_literal)
+            r = Execution(lessons, effects, is_literal)
             try:
                 with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
                     return _read(r, function, args, kwargs, wrt)
             except Restart as restart:
                 r.heap.undo(0)
                 for site in restart.sites:
-                    plan.failures[site] = r.failures(site) + 1, restart.reason
+                    lessons.failures[site] = r.failures(site) + 1, restart.reason
                 is_literal |= restart.reason == FALSE_ASSUMPTION
             except Refusal as refusal:
                 r.heap.undo(0)
@@ -92,7 +92,7 @@ def _read(
             given[key], outline = _active(r, value, source, name, inputs)
             targets[key] = outline, inputs
         else:
-            r.plan.varying.add(path := f"argument {key}")
+            r.lessons.varying.add(path := f"argument {key}")
             given[key] = r.fetched(
                 value, r.captured.fetched(path, value, lambda source=source: source), name
             )  # type: ignore[misc]
@@ -176,7 +176,8 @@ def _active(
     if not (is_numeric(numbers) or is_number(numbers)) or np.result_type(numbers).kind == "b":
         raise InputError(
             f"A derivative is by real numbers, arrays, and dicts, lists, tuples or dataclasses of "
-            f"those, but {name} is {type(value).__name__}. Use np.asarray, or choose others with argnums."
+            f"those, but {name} is {type(value).__name__}. Use np.asarray, or choose others with "
+            "argnums."
         )
     dtype = np.result_type(numbers) if np.result_type(numbers).kind == "f" else np.dtype(float)
     if numbers is not value:
@@ -202,7 +203,8 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
         if not (isinstance(leaf, list | Tagged | np.ndarray) or is_pandas(leaf)):
             raise Refusal(
                 DerivativeError(
-                    f"The function returns {type(leaf).__name__}, which is no real number or array, nor a dict, list, tuple or dataclass of those."
+                    f"The function returns {type(leaf).__name__}, which is no real number or "
+                    "array, nor a dict, list, tuple or dataclass of those."
                 )
             )
         leaf = r.call(np.asarray, leaf)
@@ -217,9 +219,8 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
 def _finish_effects(r: Reading) -> None:
     """What the code has put outside itself gets this call's numbers."""
     for thing in list(r.escapes.values()):
-        if isinstance(thing, np.ndarray):
-            if (stored := r.heap.contents.get(id(thing))) is not None:
-                thing[...] = r.value(r.resolved(stored))
+        if isinstance(thing, np.ndarray) and (stored := r.heap.contents.get(id(thing))) is not None:
+            thing[...] = r.value(r.resolved(stored))
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
     finished: dict[int, Any] = {}
     for location in written:

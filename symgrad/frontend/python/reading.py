@@ -35,13 +35,18 @@ from symgrad.frontend.python.values import (
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
 
+ASSUMED = g.Diagnostic(
+    "shape",
+    "These arguments take another way through the Python function than those it was read for, or "
+    "make it raise.",
+)
 FALSE_ASSUMPTION = "this call does not take the way that was compiled"
 #: Beyond this many operations, or this many points in one, compiling beats the interpreter.
 _MOST_INTERPRETED, _MOST_POINTS = 20_000, 10**7
 
 
 @dataclasses.dataclass
-class Plan:
+class Lessons:
     """What readings of one function have learned about it."""
 
     #: For each site that cannot be read in the best way: how many ways have failed, and why.
@@ -54,8 +59,8 @@ class Plan:
 
 
 class Reading(ABC):
-    def __init__(self, plan: Plan, effects: list[Any], is_literal: bool) -> None:
-        self.plan, self.heap, self.captured = plan, Heap(), Captured(plan.varying)
+    def __init__(self, lessons: Lessons, effects: list[Any], is_literal: bool) -> None:
+        self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
         #: Whether every decision and error is this call's own, with nothing read on speculation.
         self.is_literal = is_literal
         #: The results of the effects that earlier readings of this call have had, in order.
@@ -85,7 +90,7 @@ class Reading(ABC):
         self.escapes: dict[int, Any] = {}
         self.handlers: list[int] = []
         self.boundaries: list[Any] = []
-        #: The flags of the open loops, and how many copies of a step those make that are written out.
+        #: The flags of the open loops, and how many copies of a step the written-out ones make.
         self.loops: list[dict[str, Any]] = []
         self.copies = 1
         #: How many objects had been made when the innermost guess began.
@@ -127,18 +132,18 @@ class Reading(ABC):
         """A value from outside. Numbers that are known to change are symbolic."""
         own, path = variable
         name = name if name.isidentifier() else "data"
-        if path in self.plan.varying and isinstance(value, float | np.floating):
+        if path in self.lessons.varying and isinstance(value, float | np.floating):
             known = next((node for node, v in self.inputs.items() if v == own), None)
             return Scalar(known or self.input(value, own, name), type(value))
         if is_numeric(value):
             self._labels.setdefault(id(value), name)
-            return self.proxy(value) if path in self.plan.varying else value
+            return self.proxy(value) if path in self.lessons.varying else value
         return value
 
     def proxy(self, array: np.ndarray) -> np.ndarray:
         """A symbolic array for one from outside, whose numbers are then an input."""
         variable = self.captured.names.get(id(array), ("", ""))[0]
-        if not variable or self.plan.has_effects:  # Then it may be written to.
+        if not variable or self.lessons.has_effects:  # Then it may be written to.
             return array
         if id(array) not in self._proxies:
             node = self.input(array, variable, self._labels.get(id(array), "data"))
@@ -204,18 +209,26 @@ class Reading(ABC):
                 self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
 
     def in_step(self, function: Any, *args: Any) -> Any:
-        """For the step of `sg.scan`, whose graph must hold all that it does."""
+        """For the step of `sg.scan` and its like, whose graph must hold all that it does.
+
+        The result is what it returns, and the condition that its assumptions are false.
+        """
         mark, born = len(self.heap.journal), len(self.heap.births)
         for thing in args:
             self.mark_slots(thing)
-        result = self.call(function, *args)
+        outer, self._flags = self._flags, self.heap.born({"failed": False})
+        try:
+            result, failed = self.call(function, *args), self.failed
+        finally:
+            self._flags = outer
         if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
             raise Refusal(
                 DerivativeError(
-                    f"At {self.site}: the step of sg.scan or sg.while_loop changes or checks something outside itself. Write it as a Python loop."
+                    f"At {self.site}: a function that is compiled as the step of a loop or solver "
+                    "changes something outside itself. Return that value instead."
                 )
             )
-        return result
+        return result, failed
 
     def mark_slots(self, value: Any) -> None:
         for part in (
@@ -263,9 +276,9 @@ class Reading(ABC):
             # Kernels round differently from NumPy, so it is the inputs that must be the same.
             for part in g.walk([node]):
                 if part in self.inputs:
-                    self.captured.require(
-                        f"same(asarray({self.inputs[part]}, {str(self.values[part].dtype)!r}), {self.captured.constant(self.values[part].tobytes())})"
-                    )
+                    now = self.values[part]
+                    later = f"asarray({self.inputs[part]}, {str(now.dtype)!r})"
+                    self.captured.require(f"same({later}, {self.captured.constant(now.tobytes())})")
         else:
             differs = (
                 ours & ~theirs | ~ours & theirs if node.dtype == g.BOOL else ~g.equal(ours, theirs)
@@ -316,8 +329,8 @@ class Reading(ABC):
         """Before something that must happen in each call, and only if the code gets there."""
         if self.guesses:
             raise Restart(f"at line {self.site.line} {reason}", *self.guesses)
-        if not self.plan.has_effects:
-            self.plan.has_effects = True
+        if not self.lessons.has_effects:
+            self.lessons.has_effects = True
             raise Restart("")
         if self.failed is not g.FALSE and self.value(self.failed):
             raise Restart(FALSE_ASSUMPTION)
@@ -375,19 +388,22 @@ class Reading(ABC):
                     for x in test.args
                 ]
                 if 0 < max(sides) <= 1e-3:
-                    why = self.plan.failures.get(self.site, (0, "of this call's arguments"))[1]
+                    why = self.lessons.failures.get(self.site, (0, "of this call's arguments"))[1]
                     self.refuse(
-                        f"this loop starts at its answer, and cannot be compiled to give the derivative of its limit, since {why}"
+                        f"this loop starts at its answer, and cannot be compiled to give the "
+                        f"derivative of its limit, since {why}"
                     )
 
     def failures(self, site: Spot) -> int:
         """How many ways of reading it have failed."""
-        return 9 if self.is_literal else self.plan.failures.get(site, (0, ""))[0]
+        return 9 if self.is_literal else self.lessons.failures.get(site, (0, ""))[0]
 
     def explain_failure(self, site: Spot) -> None:
-        if site in self.plan.failures:
+        if site in self.lessons.failures:
             self.note(
-                f"it is not compiled as it stands, since {self.plan.failures[site][1]}", True, site
+                f"it is not compiled as it stands, since {self.lessons.failures[site][1]}",
+                True,
+                site,
             )
 
     def watch(self, condition: Node) -> None:
@@ -406,7 +422,8 @@ class Reading(ABC):
                 turns = sum(a != b for a, b in zip(answers[-20:], answers[-19:]))
                 if len(gaps) >= 20 and turns > 2 and max(gaps[-4:]) < 1e-3 * max(gaps[-20:-16]):
                     self.refuse(
-                        "this closes in on its answer by comparisons alone, as bisection does, in a loop that cannot be compiled"
+                        "this closes in on its answer by comparisons alone, as bisection does, "
+                        "in a loop that cannot be compiled"
                     )
 
     def note(self, text: str, is_slow: bool = False, site: Spot | None = None) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from symgrad.frontend.python import branches, calls, library, loops, native, operators, source
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.expressions import Evaluation, Frame
+from symgrad.frontend.python.expressions import CallFrame, Expressions
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
 _UNREADABLE = (ast.ClassDef, ast.Match, ast.TryStar, ast.AsyncFunctionDef, ast.Await)
@@ -33,7 +33,7 @@ class Closure(native.Interpreted):
         self,
         r: Execution,
         tree: source.Syntax,
-        frame: Frame,
+        frame: CallFrame,
         defaults: Sequence[Any],
         named: dict[str, Any],
     ) -> None:
@@ -67,7 +67,7 @@ def _is_readable(tree: source.Syntax) -> bool:
     return not any(isinstance(node, _UNREADABLE) for node in ast.walk(tree))
 
 
-class Execution(Evaluation):
+class Execution(Expressions):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, self._read, function, args, kwargs)
 
@@ -95,7 +95,7 @@ class Execution(Evaluation):
         self,
         tree: source.Syntax,
         function: Any,
-        parent: Frame | None,
+        parent: CallFrame | None,
         signature: inspect.Signature,
         args: Any,
         kwargs: Any,
@@ -103,7 +103,7 @@ class Execution(Evaluation):
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         own, declared = source.local_names(tree)
-        frame = Frame(self, function, own, parent, declared)
+        frame = CallFrame(self, function, own, parent, declared)
         frame.variables.update(bound.arguments)
         frame.first = frame.first if parent else args[0] if args else None
         if isinstance(tree, ast.FunctionDef) and source.is_generator(tree):
@@ -229,14 +229,14 @@ class Execution(Evaluation):
         branches.branch(self, self.spot(node, "if"), self.test(node.test), *sides)
 
     def For(self, node: ast.For) -> None:
-        loop = loops.Loop(
+        loop = loops.PythonLoop(
             self, self.spot(node, "for"), self.frame.flags, lambda: self.execute(node.body)
         )
         loop.over(self.evaluate(node.iter), lambda item: self.assign(node.target, item))
         loop.finish((lambda: self.execute(node.orelse)) if node.orelse else None)
 
     def While(self, node: ast.While) -> None:
-        loop = loops.Loop(
+        loop = loops.PythonLoop(
             self, self.spot(node, "while"), self.frame.flags, lambda: self.execute(node.body)
         )
         loop.while_true(lambda: self.test(node.test))

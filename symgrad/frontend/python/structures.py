@@ -54,5 +54,6 @@ class Hole:
     """Stands for a number or an array in the outline of a structure."""
 
 
-def filled(outline: Any, values: Iterator[Any]) -> Any:
-    return map_leaves(lambda leaf: next(values) if leaf is Hole else leaf, outline)
+def filled(outline: Any, values: Iterator[Any], keep: bool = True) -> Any:
+    """What is no hole is kept, or else None."""
+    return map_leaves(lambda x: next(values) if x is Hole else x if keep else None, outline)

@@ -16,7 +16,7 @@ from symgrad.frontend.sympy.leaves import ARRAY_SYMBOLS, Role, is_dynamic
 from symgrad.frontend.sympy.messages import excerpt, unsupported
 from symgrad.frontend.sympy.scalars import SHARP, look_up
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, scalar, tabulate
-from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Reading, Steps, each
+from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Manner, Steps, each
 from symgrad.graph import Op
 
 _ONE = g.integer(1)
@@ -34,7 +34,7 @@ class Ratio(NamedTuple):
 
 
 #: Each gives a `Ratio`, and makes the leaves that it meets what its role says.
-INTEGER = {role: Reading() for role in (Role.INDEX, Role.BOUND, Role.SIZE)}
+INTEGER = {role: Manner() for role in (Role.INDEX, Role.BOUND, Role.SIZE)}
 
 
 def _rule(*classes: type) -> Any:

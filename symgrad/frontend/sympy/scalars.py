@@ -20,13 +20,13 @@ from symgrad.frontend.sympy.leaves import Role, is_dynamic
 from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, as_value, scalar
 from symgrad.frontend.sympy.user_functions import constructor
-from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Reading, Steps, each
+from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Manner, Steps, each
 from symgrad.functions.forms import hypergeometric, power, quotient
 from symgrad.graph import Op
 from symgrad.graph.scalar import evalf
 
 #: As `VALUE`, but `x/49` is a division, so that `floor(x/49)` steps exactly at 49.
-SHARP = Reading()
+SHARP = Manner()
 _STEPPED = (sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.sign, sp.Heaviside)
 
 _COMPLEX = "it is not a real number. Write the real and imaginary parts as separate formulas."

@@ -41,7 +41,7 @@ class Context:
         return next((value for name, value in self.bound if name == symbol), None)
 
 
-class Reading:
+class Manner:
     """One way to read expressions, such as "as a value" or "as an index": a rule for each class."""
 
     def __init__(self) -> None:
@@ -61,11 +61,11 @@ class Reading:
 
 
 #: Gives a real or Boolean node, or a `Tensor`.
-VALUE = Reading()
+VALUE = Manner()
 
 
 class Ask(NamedTuple):
-    reading: Reading
+    reading: Manner
     expr: Any
     context: Context
 
