@@ -48,8 +48,8 @@ def with_limits(roots: Sequence[Node]) -> list[Node]:
             return None
         return limits(node.args[0]).get(node.number)
 
-    # What is called in a formula has been through here.
-    enter = lambda node: node.op not in (*LIMITS, "derived")
+    # What is called in a formula has been through here, and what is stopped needs no derivative.
+    enter = lambda node: node.op not in (*LIMITS, "derived", Op.STOP)
     return g.rewrite(roots, rule, enter=enter, steps=with_limits)
 
 

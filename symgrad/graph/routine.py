@@ -49,6 +49,8 @@ class Routine(ABC):
     display: ClassVar[Literal["line", "inline", "hidden"]] = "line"
     #: Whether it does nothing with its operands but compare them, as it could integers.
     only_compares: ClassVar[bool] = False
+    #: Whether its one result is its first operand, to which it only gives other derivatives.
+    passes_through: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -21,6 +21,7 @@ def simplify(roots: Sequence[Node], inline_all: bool = False) -> list[Node]:
     Do not differentiate the result: it has forgotten `stop`.
     """
     ops = {node.op for node in g.walk_steps(roots)}
+    roots = without_limits(roots) if Op.CALL in ops else roots
     if not ops.isdisjoint((Op.NAME, Op.STOP, Op.REQUIRE, "derived", "order", *LIMITS)):
         roots = g.transform(roots, without_mark)
         ops = {node.op for node in g.walk_steps(roots)}
@@ -63,9 +64,27 @@ def without_mark(node: Node) -> Node:
 
 def without_limits(roots: Sequence[Node]) -> list[Node]:
     """The same values, without the loops that only further derivatives would need."""
-    if all(node.op not in LIMITS for node in g.walk_steps(roots)):
+    if not any(node.op in LIMITS or is_passed(node) for node in g.walk_steps(roots)):
         return list(roots)
-    return g.transform(roots, lambda node: node.args[0] if node.op in LIMITS else node)
+    return g.transform(roots, _without_limit)
+
+
+def is_passed(node: Node) -> bool:
+    """Whether it is the result of a routine that passes its first operand through."""
+    is_called = node.op is Op.RESULT and node.args[0].op is Op.CALL
+    return is_called and node.args[0].site.routine.passes_through
+
+
+def _without_limit(node: Node) -> Node:
+    if not is_passed(node):
+        return node.args[0] if node.op in LIMITS else node
+    site, at = node.args[0].site, g.axes(node.shape)
+    value = g.read(
+        node.args[0].args[site.rank], [*(at[k] for k in site.leading[0]), *at[site.rank :]]
+    )
+    # It does vary, and `rewrite.careful` must not take it for a constant.
+    inner = g.peek(value)
+    return g.build(node.shape, inner.args[0] if inner.op is Op.STOP else value)
 
 
 def _without_idle_guards(node: Node) -> Node:

@@ -1,0 +1,80 @@
+"""A value that a solver has found, with the derivatives of what it stands for.
+
+The solver's loop is kept out of the chain rule. Its result passes through a routine that holds the
+formula which defines it, such as a residual or an integrand, and whose pullback is made from that.
+A pullback may use the routine again, so every order and both modes follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.graph import Node, Op, Shape
+from symgrad.graph.companions import mapped
+
+
+class Enclosed(NamedTuple):
+    """Formulas as a graph of their own, and what they took from around them."""
+
+    #: The variables, and then one for each parameter.
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    parameters: list[Node]
+
+
+def closure(variables: Sequence[Node], outputs: Sequence[Node]) -> Enclosed:
+    """Of formulas in some placeholders. What does not depend on those is a parameter."""
+    parameters = parameters_of(variables, outputs)
+    slots = [*variables, *parameters]
+    inputs = [g.variable(k, slot.dtype, slot.shape) for k, slot in enumerate(slots)]
+    closed = g.transform(g.rewrite(outputs, done=dict(zip(slots, inputs))), _bare)
+    # No pass sees the sizes in there, so they are passed in too.
+    sizes = g.sizes_in([*inputs, *closed])
+    return Enclosed((*inputs, *sizes), tuple(closed), [*parameters, *sizes])
+
+
+def parameters_of(variables: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    varying = g.dependents(g.walk(outputs), variables)
+    inside = g.walk(outputs, lambda node: node in varying or bool(node.free))
+    return [node for node in inside if not (node in varying or node.free or node.plain)]
+
+
+def _bare(node: Node) -> Node:
+    """The solver itself checks the requirements, and a name can be on one value only."""
+    return node.args[-1] if node.op in (Op.NAME, Op.REQUIRE) else node
+
+
+def stopped(value: Node) -> Node:
+    return mapped(g.stop, value)
+
+
+@dataclass(frozen=True)
+class Defined(g.Routine):
+    """Its result is its first operand. Its last operands are the parameters of an `Enclosed`."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    passes_through = True
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shapes[0])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        return [operands[0]]
+
+    def at(self, values: Sequence[Node]) -> list[Node]:
+        """The formulas, for a value of each input."""
+        return g.replace(self.outputs, dict(zip(self.inputs, values)))
+
+    def opened(self, values: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        """Placeholders like these values of the inputs, and the formulas in those."""
+        slots = [
+            value if own.op is Op.SIZE else g.placeholder(value.dtype, value.shape)
+            for own, value in zip(self.inputs, values)
+        ]
+        return slots, self.at(slots)

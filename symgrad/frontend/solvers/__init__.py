@@ -1,0 +1,1 @@
+"""Roots, optima, integrals and differential equations, on Arrays and our own loops."""

@@ -1,0 +1,58 @@
+"""Giving a point that any method has found the derivatives of the root that it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.base import limits
+from symgrad.compile import FORMULA_PASSES, run_passes
+from symgrad.derive.defined import parameters_of
+from symgrad.derive.implicit import implicit
+from symgrad.frontend.array import Array
+from symgrad.frontend.lifting import as_node
+from symgrad.graph import Node
+from symgrad.graph.fitting import Fit
+from symgrad.rewrite.stable import stabilise
+from symgrad.routines.matrices import converted, part
+
+#: A rule stabilises its formulas itself.
+_PASSES = [own for own in FORMULA_PASSES if own.run is not stabilise]
+
+
+def real_node(value: Any) -> Node:
+    return converted(as_node(value), g.REAL)
+
+
+def traced(function: Callable[[Array], Any], variable: Node) -> Node:
+    with limits.inside_scan():
+        return real_node(function(Array(variable)))
+
+
+def as_root(residual: Callable[[Array], Any], found: Any, radius: Any) -> Array:
+    """`found`, with the derivatives of the x near it for which `residual(x)` is 0.
+
+    It is a number or an array, and how it was found is not differentiated. The residual has its
+    shape, and may use symbolic values from around it. The derivatives are NaN if a step of Newton's
+    method is longer than `radius`: give a generous multiple of the tolerance, or -1 for failure.
+    """
+    point = real_node(found)
+    unknown = g.placeholder(g.REAL, point.shape)
+    return Array(root_node(unknown, traced(residual, unknown), point, real_node(radius)))
+
+
+def root_node(unknown: Node, residual: Node, found: Node, radius: Node) -> Node:
+    """`as_root`, for a residual that is a formula in a placeholder."""
+    fit = Fit("A root needs as many equations as unknowns", residual, unknown)
+    residual = fit.resized(residual, unknown.shape)
+    radii = g.tabulate(unknown.shape, lambda *at: part(radius, at))
+    [residual] = prepared([unknown], [residual])
+    return fit.checked(implicit(unknown, residual, found, radii))
+
+
+def prepared(variables: Sequence[Node], formulas: Sequence[Node]) -> list[Node]:
+    """With the passes of a formula applied to what depends on the variables. A rule hides that."""
+    slots = {n: g.placeholder(n.dtype, n.shape) for n in parameters_of(variables, formulas)}
+    done = run_passes(_PASSES, g.replace(formulas, slots))
+    return g.replace(done, {slot: node for node, slot in slots.items()})
