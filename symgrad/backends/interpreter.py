@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.base.errors import OutOfRangeError, ShapeError
 from symgrad.functions import row_of
 from symgrad.functions.values import row_values
 from symgrad.graph import Node, Op
@@ -83,9 +82,7 @@ def run(
     count = len(program.outputs)
     for failed, (_, diagnostic) in zip(values[count:], program.checks):
         if failed:
-            raise (OutOfRangeError if diagnostic.kind == "index" else ShapeError)(
-                diagnostic.message
-            )
+            raise diagnostic.error()
     return values[:count]
 
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError, UnsupportedError
-from symgrad.derive.bisection import brackets
+from symgrad.derive.bisection import bisected
 from symgrad.derive.forward import pushforward
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
@@ -61,13 +61,8 @@ def _limits(scan: Node) -> dict[int, Node]:
     ):
         return {}
     loop = g.opened(scan)
-    if found := brackets(loop):
-        return {
-            k: mapped(
-                lambda x: g.intern(Op.BISECTED, (x, found.decided_by), None, g.REAL), results[k]
-            )
-            for k in found.ends
-        }
+    if found := bisected(loop, results):
+        return found
     # A step that has no derivative will say so when one is asked for.
     with contextlib.suppress(DerivativeError, UnsupportedError):
         if iteration := _Iteration.of(loop):

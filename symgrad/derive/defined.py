@@ -14,8 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.functions.marks import is_rare
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.companions import mapped
+
+JUMPS = {Op.LT, Op.LE, Op.EQ, Op.TO_INT, "sign", "copysign", "heaviside", "floor", "ceil", "trunc"}
+JUMPS |= {"rint", "mod", "fmod", "floor_divide"}
 
 
 class Enclosed(NamedTuple):
@@ -47,6 +51,18 @@ def parameters_of(variables: Sequence[Node], outputs: Sequence[Node]) -> list[No
 def _bare(node: Node) -> Node:
     """The solver itself checks the requirements, and a name can be on one value only."""
     return node.args[-1] if node.op in (Op.NAME, Op.REQUIRE) else node
+
+
+def jumps_in(formula: Node, variable: Node) -> list[Node]:
+    """The comparisons, steps and loops in a formula that may make it jump as the variable moves."""
+    moving = g.dependents(g.walk([formula]), [variable])
+    enter = lambda node: node in moving and not is_rare(node)
+    return [node for node in g.walk([formula], enter) if enter(node) and _jumps(node)]
+
+
+def _jumps(node: Node) -> bool:
+    parts = g.walk_steps(node.step.outputs) if node.op is Op.SCAN else [node]
+    return any(part.op in JUMPS for part in parts)
 
 
 def stopped(value: Node) -> Node:

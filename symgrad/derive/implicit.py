@@ -8,26 +8,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.derive.defined import Defined, closure, stopped
+from symgrad.derive.defined import Defined, closure, jumps_in, stopped
 from symgrad.derive.jacobian import jacobian, streams
 from symgrad.derive.reverse import pullback
 from symgrad.functions import make
 from symgrad.functions.marks import except_at
-from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
+from symgrad.functions.reals import by_precision
+from symgrad.graph import Node
 from symgrad.graph.routine import Cotangents
 from symgrad.rewrite.stable import stabilise
 from symgrad.routines.solve import solve_rows
 
 
-def implicit(unknown: Node, residual: Node, found: Node, radius: Node) -> Node:
+def implicit(unknown: Node, residual: Node, found: Node, radius: Node, refusal: str = "") -> Node:
     """`found`, with the derivatives of the root of `residual`, a formula in the `unknown`.
 
     All four have one shape. The derivatives are NaN unless a step of Newton's method from `found`
     is within the radius. So a jump does not pass for a root, and a negative radius means failure.
+    With a `refusal`, they raise that in place of being NaN.
     """
     inputs, outputs, parameters = closure([unknown], [residual])
-    rule = Implicit(inputs, tuple(stabilise(outputs)))
+    rule = Implicit(inputs, tuple(stabilise(outputs)), refusal)
     return g.call(rule, [stopped(found), stopped(radius), *parameters])[0]
 
 
@@ -35,6 +36,7 @@ def implicit(unknown: Node, residual: Node, found: Node, radius: Node) -> Node:
 class Implicit(Defined):
     """Given a root, a radius and the parameters: the root."""
 
+    refusal: str = ""
     name = "root"
     tags = ("root",)
 
@@ -45,12 +47,28 @@ class Implicit(Defined):
         (x, *parameters), [residual] = self.opened(values)
         targets = [p for p, want in zip(parameters, wanted[2:]) if want]
         weights, radius, cotangent = (g.placeholder(g.REAL, x.shape) for _ in range(3))
-        weigh = _by_element if is_elementwise(residual, x) else _by_matrix
+        solve = _by_element if is_elementwise(residual, x) else _by_matrix
+        solved, is_near = solve(residual, x, radius, cotangent)
+        sign = self._sign(is_near)
         found = pullback([residual], [weights], targets)
-        found = g.replace(found, {weights: weigh(residual, x, radius, cotangent)})
+        found = g.replace(found, {weights: g.build(x.shape, solved * sign)})
+        # No slope leads to what places a jump. This is 0, unless the point is no root.
+        doubt = (sign + 1) * g.element(cotangent)
+        doubt = g.reduce("sum", g.by_number(doubt.free), doubt)
+        placing = set(g.walk(jumps_in(residual, x)))
+        found = [
+            g.build(own.shape, g.element(own) + doubt) if p in placing else own
+            for p, own in zip(targets, found)
+        ]
         given = dict(zip([x, *parameters, radius, cotangent], [*values, operands[1], *cotangents]))
         back = dict(zip(targets, g.replace(found, given)))
         return [None, None, *map(back.get, parameters)]
+
+    def _sign(self, is_near: Node) -> Node:
+        """A factor, since a select of the result would have slope 0."""
+        if self.refusal:
+            return g.require(is_near, -g.ONE, g.Diagnostic("derivative", self.refusal))
+        return except_at(~is_near, g.real(math.nan), -g.ONE)
 
 
 def is_elementwise(residual: Node, x: Node) -> bool:
@@ -65,19 +83,14 @@ def slopes(residual: Node, x: Node) -> Node:
     return pullback([residual], [g.build(x.shape, g.ONE)], [x])[0]
 
 
-def _sign(step: Node, radius: Node) -> Node:
-    """-1, or NaN where the step is too long. A select of the result would have slope 0."""
-    return except_at(~(make("abs", step) <= radius), g.real(math.nan), -g.ONE)
+def _by_element(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple[Node, Node]:
+    """An entry of `inv(f_x).T @ cotangent`, and whether Newton's step is within the radius."""
+    slope = g.element(slopes(residual, x))
+    step = make("abs", g.element(residual) / slope)
+    return g.element(cotangent) / slope, step <= g.element(radius)
 
 
-def _by_element(residual: Node, x: Node, radius: Node, cotangent: Node) -> Node:
-    def weight(f: Node, slope: Node, own: Node, ct: Node) -> Node:
-        return ct * (_sign(f / slope, own) / slope)
-
-    return mapped(weight, residual, slopes(residual, x), radius, cotangent)
-
-
-def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> Node:
+def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple[Node, Node]:
     shape, count = x.shape, g.volume(x.shape)
     [[block]] = jacobian([residual], [x])
     matrix = g.tabulate(
@@ -90,6 +103,13 @@ def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> Node:
         rows = solve_rows(matrix, row, (), transpose)
         return g.read(rows, [0, g.flat_position(g.axes(shape), shape)])
 
-    is_far = ~(make("abs", solved(residual, False)) <= g.element(radius))
-    anywhere = g.reduce("any", [i for i in g.axes(shape) if i.op is Op.INDEX], is_far)
-    return g.build(shape, solved(cotangent, True) * except_at(anywhere, g.real(math.nan), -g.ONE))
+    # Roots that are not isolated leave a matrix that only rounding keeps from being singular.
+    i, j = g.axes((count, count))
+    sizes = g.build(shape, make("abs", g.element(x)) + g.element(radius))
+    terms = make("abs", g.read(matrix, [i, j])) * g.read(sizes, g.unravelled(j, shape))
+    uneven = by_precision(1e-16, 1e-7) * (1 + g.to_real(i * i * 37 % 101) / 50)
+    rounding = g.build([count], uneven * g.reduce("sum", [j], terms))
+    rounding = g.tabulate(shape, lambda *at: g.read(rounding, [g.flat_position(at, shape)]))
+    is_near = make("abs", solved(residual, False)) <= g.element(radius)
+    is_near &= make("abs", solved(rounding, False)) <= 1e-2 * g.element(sizes) + g.element(radius)
+    return solved(cotangent, True), ~g.reduce("any", g.by_number(is_near.free), ~is_near)

@@ -48,8 +48,9 @@ def slope(node: Node, k: int) -> tuple[Node, Node] | None:
     if op is Op.BISECTED:
         raise DerivativeError(
             "This loop closes in on its answer by comparisons alone, as bisection does, so its "
-            "steps say nothing of how the answer moves. Wrap its result in sg.stop_gradient, and "
-            "start a loop of Newton's method from there: that has the derivatives of the root."
+            "steps say nothing of how the answer moves. Only a loop that tests the sign of one "
+            "residual at its midpoint gives its last values the derivatives of the root. Use "
+            "scipy.optimize.brentq or minimize_scalar, or for a zero slope sg.stop_gradient."
         )
     if op is Op.POWI:
         return g.TRUE, g.mul(_real(node.exponent), g.powi(args[0], node.exponent - 1))

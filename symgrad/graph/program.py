@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from symgrad.base.errors import DerivativeError, Error, OutOfRangeError, ShapeError
 from symgrad.graph.arrays import in_range, read, tabulate
 from symgrad.graph.integers import TRUE
 from symgrad.graph.node import Node, intern
@@ -20,8 +21,13 @@ _MOST_SPLIT_AXES = 4
 class Diagnostic(NamedTuple):
     """What to raise: "index" is an index out of range, "shape" any other `ShapeError`."""
 
+    #: Or "derivative", for one that does not exist at these arguments.
     kind: str
     message: str
+
+    def error(self) -> Error:
+        kinds: dict[str, type[Error]] = {"index": OutOfRangeError, "derivative": DerivativeError}
+        return kinds.get(self.kind, ShapeError)(self.message)
 
 
 class Check(NamedTuple):

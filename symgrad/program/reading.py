@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.budget import within
-from symgrad.base.errors import InputError, OutOfRangeError, ShapeError
+from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import flatten, unflatten
 from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
@@ -57,9 +57,7 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
     roots = unguarded(roots, first_of(definition).original.outputs)
     for failed, diagnostic in program.checks:
         if g.replace([failed], sizes)[0] is g.TRUE:
-            raise (OutOfRangeError if diagnostic.kind == "index" else ShapeError)(
-                diagnostic.message
-            )
+            raise diagnostic.error()
     numbers = {size: value.literal for size, value in sizes.items()}
     roots = on_paper(simplify(running_totals(roots, sizes)))
     try:

@@ -16,8 +16,6 @@ from symgrad.base import limits
 from symgrad.base.errors import (
     Error,
     OutOfMemoryError,
-    OutOfRangeError,
-    ShapeError,
     UnsupportedError,
 )
 from symgrad.functions.external import External, failure
@@ -152,8 +150,7 @@ class _StatusHandler:
             raise failure.take()
         if status == Status.TOO_LARGE:
             raise OutOfMemoryError(limits.NO_ROOM)
-        kind, message = self._checks[status - Status.CHECK].diagnostic
-        raise (OutOfRangeError if kind == "index" else ShapeError)(message)
+        raise self._checks[status - Status.CHECK].diagnostic.error()
 
     def _compile_careful(self) -> None:
         try:

@@ -149,7 +149,8 @@ class C(Dialect):
         return f"if ({condition}) {{"
 
     def fail(self, diagnostic: g.Diagnostic) -> list[str]:
-        status = self.careful if diagnostic.kind == "doubt" else self.statuses[diagnostic.kind]
+        kind = "shape" if diagnostic.kind == "derivative" else diagnostic.kind
+        status = self.careful if kind == "doubt" else self.statuses[kind]
         leave = [f"status = {status};", "goto done;"] if self.cleans_up else [f"return {status};"]
         return [f"/* {commented(diagnostic.message)} */"] * bool(diagnostic.message) + leave
 
