@@ -10,8 +10,7 @@ with _default_mode():
     from symgrad.frontend.array import Array, array, asarray
     from symgrad.frontend.naming import name, stop_gradient
     from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
-    from symgrad.frontend.scan import scan, while_loop
-    from symgrad.function import Function, custom, function, trace
+    from symgrad.function import Function, custom, function, scan, trace, while_loop
     from symgrad.interop.lambdify import lambdify
     from symgrad.transforms import grad, hessian, jacobian, jit, value_and_grad
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.frontend import scan as loops
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import binding, derivatives, packing
 from symgrad.program.arguments import SymbolicArgumentError
@@ -18,7 +19,7 @@ from symgrad.program.definition import Definition
 from symgrad.program.describing import describe
 from symgrad.program.making import define
 from symgrad.program.sparse import Sparse, carriers
-from symgrad.program.tracing import traced
+from symgrad.program.tracing import reading_steps, traced
 
 if TYPE_CHECKING:
     import os
@@ -471,9 +472,12 @@ def function(inputs: Any, outputs: Any) -> Function:
     return Function(define(inputs, outputs))
 
 
+scan, while_loop = reading_steps(loops.scan), reading_steps(loops.while_loop)
+
+
 @in_default_mode
 def trace(fn: Callable[..., Any], /, **shapes: Any) -> Function:
-    """A Function from NumPy-style code, which runs once, on symbolic arrays.
+    """A Function from Python code, which is read once, as `grad` reads it.
 
     Give a shape, an `array` or a dict of those for each parameter. One left out is a scalar.
 

@@ -18,9 +18,9 @@ from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.compile import evaluate
-from symgrad.frontend import aliasing, dispatch, dtypes, libraries, unshaped
+from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.dispatch import RULES
-from symgrad.frontend.lifting import Symbolic, as_node, known, parse_dtype
+from symgrad.frontend.lifting import Memory, Symbolic, as_node, known, parse_dtype
 from symgrad.frontend.tracking import released, tracked, twin_of
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import describe
@@ -29,6 +29,7 @@ from symgrad.native.float_mode import in_default_mode
 
 __all__ = ["Array", "array", "as_node", "asarray", "wrap"]
 
+_OR_READ = "Or put the code in a function for sg.trace or sg.grad, which read it as it is."
 _LIFT_LISTS = "To give NumPy a list or object array of symbolic scalars, lift it with sg.asarray."
 
 
@@ -64,27 +65,18 @@ def _operators(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def _in_place(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """In a formula that is built by hand. The reader of Python changes arrays as NumPy does."""
+
     def method(self: Array, other: Any) -> Any:
         result = plain(self, other)
-        if self._leading:
-            self._leading = self._leading._replace(lost="another name for an array that += changes")
-        if memory := _watched(self):
-            caller = sys._getframe(1)
-            memory.update(f"line {caller.f_lineno}, in {caller.f_code.co_name}")
+        if self._node.shape:
+            self._memory = self._memory or Memory()
+            self._memory.is_outdated = True
+            if self._node.op is Op.INPUT:  # It still names the input. Only its views are lost.
+                self._memory = None
         return result
 
     return method
-
-
-def _watched(a: Any) -> aliasing.Memory | None:
-    """Its memory in this trace. A scalar has none, since NumPy's cannot be changed either."""
-    trace = aliasing.current.trace
-    if trace is None or not isinstance(a, Array) or not a._node.shape:
-        return None
-    memory = a._memory
-    if memory is None or memory.trace is not trace:
-        memory = a._memory = aliasing.Memory(a._node.shape)
-    return memory
 
 
 def _wrapping(rule: Callable[..., Any], *first: Any) -> Callable[[Any, Any], Any]:
@@ -94,21 +86,11 @@ def _wrapping(rule: Callable[..., Any], *first: Any) -> Callable[[Any, Any], Any
 @in_default_mode
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function's result, which remembers what it may be a view of."""
-    is_view = function in aliasing.VIEWS
-    base = _watched(args[0]) if args and (is_view or function in aliasing.LIKES) else None
-    run = _wrapping(dispatch.call, function)
-    if base is None:
-        return tracked(function, run, args, kwargs)
-    # These may leave the updated entries alone, so they get a twin that can be read.
-    first, rest = twin_of(args[0]), tuple(args[1:])
-    result = tracked(function, run, (first, *rest), kwargs)
-    parts = [(None, result)] if isinstance(result, Array) else enumerate(result)
-    for k, part in parts if is_view else ():
-        recipe = aliasing.recipe(function, rest, kwargs, k)
-        if base.log:
-            base.check_taking(recipe)
-        if part._node.shape:
-            part._memory = aliasing.Memory(part._node.shape, (base, recipe))
+    result = tracked(function, _wrapping(dispatch.call, function), args, kwargs)
+    if function in dispatch.VIEWS and args and isinstance(base := args[0], Array):
+        base._memory = base._memory or Memory()
+        for part in [result] if isinstance(result, Array) else result:
+            part._memory = base._memory if part._node.shape else None
     return result
 
 
@@ -298,14 +280,13 @@ class Array(Symbolic, CantSympify):
         caller = sys._getframe().f_back
         # What NumPy then does with its array of objects cannot be seen.
         unshaped.tie(self, "np.asarray, np.array or a NumPy function of a list")
-        # Given an object that is no array, a sparse matrix leaves `@` to `__rmatmul__`.
-        if self.ndim and not (caller and libraries.is_sparse_product(caller)):
+        # A sparse matrix leaves `@` to `__rmatmul__` only for an object that is no array.
+        if self.ndim and not (caller and caller.f_code.co_name.endswith("mul_dispatch")):
             advice = (
                 "Use sg.asarray for np.asarray, np.stack for np.array([a, b]), "
                 "sg.asarray(table)[i] for table[i], and A @ x for A.dot(x)."
             )
-            asked = libraries.asking(caller) or ("A NumPy array", advice)
-            return np.array(self._value(*asked), dtype)
+            return np.array(self._value("A NumPy array", advice), dtype)
         if self._node.op is Op.CONST or not (dtype is None or dtype == np.object_):
             return np.array(self._value("A NumPy number", _LIFT_LISTS), dtype)
         holder = np.empty(1, object)
@@ -328,7 +309,7 @@ class Array(Symbolic, CantSympify):
         if not g.sizes_in([node]) and all(part.op is not Op.INPUT for part in g.walk([node])):
             return evaluate(node)
         shown = describe(node) if node.shape else g.brief(node, 3)
-        raise error(f"{asked} needs the value of {shown}, which is symbolic. {advice}")
+        raise error(f"{asked} needs the value of {shown}, which is symbolic. {advice} {_OR_READ}")
 
     def __bool__(self) -> bool:
         advice = (

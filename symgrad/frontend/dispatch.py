@@ -18,6 +18,16 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 #: Under `Array` itself is how to compute one that has no inputs, which only the compiler can do.
 RULES: dict[Any, Callable[..., Any]] = {}
 
+_VIEWS = (
+    "transpose matrix_transpose swapaxes moveaxis rollaxis reshape ravel squeeze expand_dims "
+    "atleast_1d atleast_2d atleast_3d broadcast_to flip flipud fliplr rot90 diag diagonal real "
+    "split array_split hsplit vsplit dsplit unstack"
+)
+#: The functions that may give a view of their first argument.
+VIEWS = {operator.getitem, *(vars(np)[name] for name in _VIEWS.split() if name in vars(np))}
+#: Those that need only its shape and dtype.
+LIKES = {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+
 _SIZE_FROM_DATA = "The size of its result would depend on the data. Use np.where(mask, a, b)."
 _IN_PLACE = "Symbolic arrays cannot be changed. Use a.at[index].set(v) or np.where."
 _ADVICE = {

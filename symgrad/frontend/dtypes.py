@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend import aliasing
+from symgrad.frontend import dispatch
 from symgrad.frontend.lifting import SYMPY_VALUES, Symbolic
 from symgrad.graph import Node, Op
 
@@ -30,7 +30,7 @@ _ANY: frozenset[Node] = frozenset()
 _FOLLOWS = {"symgrad": "as the arguments"}
 
 #: The other arguments of these are positions, counts, or values that are cast.
-_BY_FIRST = {*aliasing.VIEWS, *aliasing.LIKES, operator.setitem, operator.iadd}
+_BY_FIRST = {*dispatch.VIEWS, *dispatch.LIKES, operator.setitem, operator.iadd}
 _BY_FIRST |= {np.take, np.take_along_axis, np.repeat, np.tile, np.roll, np.pad, np.insert}
 _BY_FIRST |= {np.delete, np.partition, np.piecewise, np.lib.stride_tricks.sliding_window_view}
 _NO_VALUES = ("axis", "axes", "like", "shape")

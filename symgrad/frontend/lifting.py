@@ -13,13 +13,18 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.frontend.aliasing import Memory
 from symgrad.frontend.unshaped import Leading
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit
 
 SYMPY_VALUES = (sp.Basic, sp.MatrixBase, sp.NDimArray)
 _DEEPEST = 32
+
+
+class Memory:
+    """Shared by an Array and those that NumPy may make views of it."""
+
+    is_outdated = False
 
 
 class Symbolic:
@@ -42,8 +47,11 @@ def as_node(value: Any) -> Node:
 
 def _lift(value: Any, depth: int) -> Node:
     if isinstance(value, Symbolic):
-        if value._memory is not None:
-            value._memory.check()
+        if value._memory is not None and value._memory.is_outdated:
+            raise UnsupportedError(
+                "An array was changed by `+=` or its like, and is now read through another name or "
+                "a view. Write `a = a + b`, or put the code in a function for sg.trace."
+            )
         if value._leading is not None:
             value._leading.tie("a list, or an operation on whole arrays")
         return value._node

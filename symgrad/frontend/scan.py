@@ -11,7 +11,7 @@ from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import Error, InputError, ShapeError
 from symgrad.base.trees import Tree, flatten, leaves_like, tree_text, unflatten
-from symgrad.frontend import aliasing, dtypes
+from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.tracking import released
@@ -239,7 +239,6 @@ def _count(arrays: Sequence[Node], length: Any, fit: Fit) -> Node:
     return fit.same_shape((n,) for n in lengths)[0]
 
 
-@aliasing.watching()
 def _run(name: str, step: Any, start: _Parts, slots: list[Node], x: Any) -> _Trace:
     marks = [Unshaped() for _ in slots]
     with limits.inside_scan():

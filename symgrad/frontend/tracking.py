@@ -12,14 +12,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend import aliasing, dispatch, dtypes, unshaped
+from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.lifting import Symbolic
 
 _Array = TypeVar("_Array", bound=Symbolic)
 _Code = TypeVar("_Code", bound=Callable[..., Any])
 
 #: These cannot take an integer out of the range of its dtype.
-_COPYING = {*aliasing.VIEWS, *aliasing.LIKES, np.copy, np.asarray, np.astype}
+_COPYING = {*dispatch.VIEWS, *dispatch.LIKES, np.copy, np.asarray, np.astype}
 
 
 def tracked(

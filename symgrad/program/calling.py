@@ -31,7 +31,7 @@ from symgrad.program.arguments import (
     as_numbers,
     for_kernel,
 )
-from symgrad.program.definition import Definition, checked_argument
+from symgrad.program.definition import Definition, checked_argument, refuse_unaligned
 from symgrad.program.inlining import inline
 from symgrad.program.matching import by_position, by_slot
 from symgrad.program.modes import Mode, Modes
@@ -109,6 +109,7 @@ class Caller:
         definition = self.definition
         nodes, inputs = definition.program.inputs, definition.inputs
         numbers, values = {}, [None] * len(nodes)
+        refuse_unaligned(definition, given)
         try:
             for k, value in given.items():
                 numbers[k] = checked_argument(definition, k, value)

@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symgrad import graph as g
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Tree
 from symgrad.frontend.array import Array
+from symgrad.frontend.python.captured import is_pandas
 from symgrad.graph import Node, Op, Program, Shape
 from symgrad.graph.sizes import size_rules
 from symgrad.program.arguments import Numbers, as_numbers
@@ -31,6 +34,8 @@ class Input(NamedTuple):
     #: outputs of the Python function that would not have that array's axes.
     scalar_use: str = ""
     unbatched_outputs: tuple[int, ...] = ()
+    #: If it was traced: what the code may do that means something else on another class of array.
+    python_uses: tuple[str, ...] = ()
 
 
 class Parameter(NamedTuple):
@@ -230,6 +235,8 @@ def checked_argument(definition: Definition, k: int, value: Any) -> Numbers:
     """The checked value for the input at that position."""
     name, node = definition.inputs[k].name, definition.program.inputs[k]
     numbers = as_numbers(value, name, node)
+    if uses := type(value) is not np.ndarray and definition.inputs[k].python_uses:
+        _refuse_other_meaning(name, value, uses)
     is_mask = node.dtype == g.INT and numbers.shape and numbers.value.dtype == bool
     if is_mask and _is_index(node, definition.program):
         raise InputError(
@@ -237,6 +244,39 @@ def checked_argument(definition: Definition, k: int, value: Any) -> Numbers:
             f"pass np.flatnonzero({name}); for the indices 0 and 1 pass {name}.astype(int)."
         )
     return numbers
+
+
+def _refuse_other_meaning(name: str, value: Any, uses: tuple[str, ...]) -> None:
+    if isinstance(value, np.matrix):
+        differing = uses[:1]
+    elif is_pandas(value) and hasattr(value, "reset_index"):
+        is_by_position = value.ndim == 1 and value.index.equals(value.reset_index(drop=True).index)
+        alike = [
+            "*",
+            *["a reduction with no axis"] * (value.ndim == 1),
+            *["an index"] * is_by_position,
+        ]
+        differing = tuple([use for use in uses if use not in alike])
+    else:
+        return
+    if differing:
+        raise InputError(
+            f"{name} is a {type(value).__name__}, for which {differing[0]} means something else "
+            f"than it did when the function was traced. Pass np.asarray({name}), or use sg.jit."
+        )
+
+
+def refuse_unaligned(definition: Definition, given: Mapping[int, Any]) -> None:
+    """The Python function would match pandas objects by their labels."""
+    first: dict[int, int] = {}
+    for k, value in given.items():
+        if definition.inputs[k].python_uses and is_pandas(value) and hasattr(value, "index"):
+            j = first.setdefault(len(value), k)
+            if not value.index.equals(given[j].index) and value.index.isin(given[j].index).any():
+                raise InputError(
+                    f"{definition.inputs[j].name} and {definition.inputs[k].name} have different "
+                    "labels, which pandas would align. Use .align, or .to_numpy() to go by position."
+                )
 
 
 def _is_index(array: Node, program: Program) -> bool:

@@ -1,4 +1,4 @@
-"""Running NumPy-style code once, on symbolic arrays."""
+"""Reading Python code for declared shapes, and for no call in particular."""
 
 from __future__ import annotations
 
@@ -6,20 +6,22 @@ import dataclasses
 import functools
 import inspect
 import numbers
-import re
+import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.base import limits
 from symgrad.base.errors import Error, InputError, ShapeError
 from symgrad.base.trees import Tree, flatten, unflatten
-from symgrad.frontend import aliasing, dtypes, libraries
-from symgrad.frontend.array import Array, NoValueError
+from symgrad.frontend import dtypes
+from symgrad.frontend.array import Array, asarray
+from symgrad.frontend.python.captured import is_library
+from symgrad.frontend.python.reader import read_symbolic
+from symgrad.frontend.python.reading import ValueNeededError
 from symgrad.frontend.tracking import released
 from symgrad.frontend.unshaped import Leading, Unshaped, passed_on
 from symgrad.graph import Op
@@ -30,12 +32,8 @@ from symgrad.program.making import define, meets_double
 from symgrad.program.matching import listed, short_text
 
 _Parameter = inspect.Parameter
+_Loop = TypeVar("_Loop", bound=Callable[..., Any])
 _MANY = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
-#: Complaints that a formula, which is the group, is no Python number; and that a value is a scalar.
-_WANTS_NUMBER = re.compile(
-    r"needs the value of (.*), which is symbolic|^(.*) cannot be a size|integers?, and (.*?) is "
-)
-_WANTS_AXES = re.compile(r"of shape \(\)|of rank 0|scalar has no length|^tuple index out of range")
 
 
 class _Private(str):
@@ -45,7 +43,6 @@ class _Private(str):
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
 
-@aliasing.watching()
 def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     if not callable(code):
         raise InputError(
@@ -60,18 +57,17 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     inputs = {name: _symbolic(name, name, shape, keys) for name, shape in declared.items()}
     unshaped = {name: Unshaped() for name in inputs if name not in shapes}
     call = functools.partial(_call, code, parameters)
+    uses: list[tuple[str, g.Node]] = []
+    read = functools.partial(call, run=functools.partial(read_symbolic, uses))
     try:
-        trace = _run(call, inputs, unshaped, np.float64)
+        trace = _run(read, inputs, unshaped, np.float64)
     except Exception as error:
-        if advice := libraries.foreign_advice(error):
-            raise NoValueError(advice) from error
-        names = {str(a._node.identity) for a in flatten(inputs)[0]}
-        _explain(error, [p for p in parameters if p.name in unshaped], names)
+        _explain(error, [p for p in parameters if p.name in unshaped], inputs, unshaped)
         raise
     outputs, single = trace.outputs, trace
     if trace.questions:
         try:
-            single = _run(call, inputs, unshaped, np.float32)
+            single = _run(read, inputs, unshaped, np.float32)
         except Exception:
             single = trace._replace(outputs=[])
         singles = single.outputs if single.tree == trace.tree else []
@@ -79,6 +75,14 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     definition = define(inputs, unflatten(trace.tree, outputs))
     defaults = {p.name: p.default for p in parameters if _is_number(p.default)}
     marked, declared_as = list(definition.inputs), definition.arguments.parameters
+    order = g.walk([node for _, node in uses])
+    for k, array in enumerate(flatten(inputs)[0]):
+        # Once the code has left the array's own axes, it would hold no pandas object either.
+        reached = g.dependents(order, [array._node])
+        own_uses = [
+            use for use, node in uses if node in reached and node.shape[:1] == array._node.shape[:1]
+        ]
+        marked[k] = marked[k]._replace(python_uses=tuple(dict.fromkeys(["*", *own_uses])))
     for name, slots, *_ in declared_as:
         if own := unshaped.get(name):
             outside = tuple([k for k, leading in enumerate(trace.leading) if own not in leading])
@@ -114,15 +118,16 @@ def _run(
     arguments = unflatten(tree, map(Array, nodes))
     for name, parameter in unshaped.items():
         arguments[name]._leading = Leading(frozenset([parameter]))
-    budget = limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN)
-    with budget, dtypes.assuming(precision) as questions:
+    with dtypes.assuming(precision) as questions:
         outputs, tree = flatten(call(arguments))
     leading = [passed_on(output) for output in outputs]
     own = {asked.intersection(nodes) for asked in questions}
     return _Trace(list(map(released, outputs)), tree, leading, own)
 
 
-def _call(code: Any, parameters: Sequence[_Parameter], inputs: Mapping[str, Any]) -> Any:
+def _call(
+    code: Any, parameters: Sequence[_Parameter], inputs: Mapping[str, Any], run: Any = operator.call
+) -> Any:
     # Copies, since the code may change the dicts that it is given.
     values = {name: _copied(value) for name, value in inputs.items()}
     placed = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
@@ -132,35 +137,48 @@ def _call(code: Any, parameters: Sequence[_Parameter], inputs: Mapping[str, Any]
     is_starred = bool(placed) and placed[-1].name == _starred(code)
     if is_starred and (isinstance(args[-1], tuple) or getattr(args[-1], "shape", None)):
         args.extend(args.pop())
-    return code(*args, **values)
+    return run(code, *args, **values)
 
 
-def _explain(error: Exception, left_out: Sequence[_Parameter], names: set[str]) -> None:
-    """Adds to a diagnostic that it may come from parameters that have no shape."""
-    text = str(error)
-    wanted = _WANTS_NUMBER.search(text)
-    blamed = names.intersection(re.findall(r"\w+", wanted[wanted.lastindex or 0] if wanted else ""))
-    settings = [p.name for p in left_out if p.name in blamed and _is_number(p.default)]
-    scalars = [p.name for p in left_out if not _is_number(p.default)]
-    if isinstance(error, Error) and blamed and len(settings) == len(blamed):
-        error.args = (
-            f"To keep {listed(settings)} a Python number, make it keyword-only or fix it with "
-            f"functools.partial: a parameter whose default is a number is an input. {text}",
+def _explain(
+    error: Exception,
+    left_out: Sequence[_Parameter],
+    inputs: Mapping[str, Any],
+    unshaped: Mapping[str, Unshaped],
+) -> None:
+    """Adds to an error that it may come from parameters that have no shape."""
+    needed = error.inputs if isinstance(error, ValueNeededError) else frozenset()
+    blamed = [p.name for p in left_out if inputs[p.name]._node in needed]
+    scalars = [p.name for p in left_out if not _is_number(p.default) and unshaped[p.name].use]
+    if blamed and len(blamed) == len(needed):
+        advice = (
+            f"To keep {listed(blamed)} a Python number, fix it with functools.partial, or make it "
+            "keyword-only with a default: any other parameter is an input."
         )
-    elif scalars and _WANTS_AXES.search(text):
-        named = [name for name in scalars if f" {name} of shape ()" in text]
+    elif scalars:
         advice = (
             f"A parameter without a shape is a scalar, here {listed(scalars)}. Declare the shape "
-            f'of each array, as in sg.trace(fn, {(named or scalars)[0]}="n").'
+            f'of each array, as in sg.trace(fn, {scalars[0]}="n").'
         )
-        if isinstance(error, Error):
-            error.args = (f"{text} {advice}",)
-        else:
-            error.add_note(advice)
-    elif isinstance(error, Error) and "index or size" in text and blamed and blamed <= set(scalars):
-        error.args = (
-            f"{text} Or fix {listed(sorted(blamed))} by keyword, with functools.partial.",
-        )
+    else:
+        return
+    if isinstance(error, Error):
+        error.args = (f"{error} {advice}",)
+    else:
+        error.add_note(advice)
+
+
+def reading_steps(loop: _Loop) -> _Loop:
+    """`scan` or `while_loop`, whose step is read even where no function is being traced."""
+
+    @functools.wraps(loop)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if all(is_library(own) for own in (*args, *kwargs.values()) if callable(own)):
+            return loop(*args, **kwargs)
+        leaves, tree = flatten(read_symbolic([], loop, *args, **kwargs))
+        return unflatten(tree, [leaf if leaf is None else asarray(leaf) for leaf in leaves])
+
+    return cast(_Loop, run)
 
 
 def _starred(code: Callable[..., Any]) -> str | None:

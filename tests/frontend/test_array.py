@@ -173,7 +173,7 @@ REFUSED = [
     (lambda: np.array([u, u]), sg.UnsupportedError, "np.stack"),
     (lambda: np.mean([a, b]), sg.UnsupportedError, "sg.asarray"),
     (lambda: np.ones(5)[i], sg.UnsupportedError, r"sg.asarray\(table\)"),
-    (lambda: scipy.special.logsumexp(x), sg.UnsupportedError, "sg.logsumexp"),
+    (lambda: scipy.special.logsumexp(x), sg.UnsupportedError, "for sg.trace"),
     (lambda: x[x > 0], sg.UnsupportedError, "np.where"),
     (lambda: x[: i[0]], sg.UnsupportedError, "depend on the data"),
     (lambda: np.unique(x), sg.UnsupportedError, "np.unique"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,33 +15,34 @@ from symgrad.base.errors import Error
 from symgrad.base.limits import LimitError
 from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import dispatch, dtypes
-from symgrad.frontend.array import Array, asarray
-from symgrad.frontend.python import native
+from symgrad.frontend.array import Array, as_node, asarray
+from symgrad.frontend.python import lenses, native
 from symgrad.frontend.python.captured import is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.memory import Offset, certain, root_of
 from symgrad.frontend.python.reading import ASSUMED, Reading
 from symgrad.frontend.python.values import (
     MISSING,
+    Named,
     Refusal,
     Rows,
     Scalar,
     Tagged,
+    Traits,
     dtype_for,
     is_number,
     is_whole,
+    kind_of,
     node_of,
+    sample,
     scalar,
+    traits_of,
+    untied,
 )
+from symgrad.frontend.tracking import released
 from symgrad.graph import Node, Op
 
-_VIEWS = (
-    "transpose matrix_transpose swapaxes moveaxis rollaxis reshape ravel squeeze expand_dims "
-    "atleast_1d atleast_2d atleast_3d broadcast_to broadcast_arrays flip flipud fliplr rot90 "
-    "diagonal real split array_split hsplit vsplit dsplit unstack einsum diag"
-)
 #: The functions that may give views.
-VIEWS = {vars(np)[name] for name in _VIEWS.split() if name in vars(np)}
-VIEWS.add(np.lib.stride_tricks.sliding_window_view)
+VIEWS = dispatch.VIEWS | {np.broadcast_arrays, np.einsum, np.lib.stride_tricks.sliding_window_view}
 #: A larger array from outside is an input even for taking a view: its numbers are not compared.
 _WORTH_COMPARING = 4096
 
@@ -51,18 +54,13 @@ class NoRuleError(Exception):
 def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     """The value as the rules take it. If `deep`, what is in dicts and named tuples too."""
     value = r.resolved(value)
-    if type(value) is Scalar or (
-        isinstance(value, np.ndarray) and value.ndim and is_numeric(value)
-    ):
-        is_scalar = type(value) is Scalar
-        if not is_scalar and not r.heap.is_symbolic(value) and value not in r.captured:
-            return value
-        array = Array(value.node if is_scalar else r.contents(value))
-        kind = value.kind if is_scalar else value.dtype
-        array._dtype = kind if kind in (float, int) and is_scalar else np.dtype(kind)
-        return array
-    if isinstance(value, np.ndarray) and r.heap.is_symbolic(value):
-        return Array(r.contents(value))
+    if type(value) is Scalar:
+        return _as_array(value.untied, value.kind, value.traits)
+    if is_numeric(value):
+        if r.heap.is_symbolic(value) or (value.ndim and value in r.captured and not r.is_abstract):
+            return _as_array(r.untied_contents(value), value.dtype, traits_of(value))
+        r.captured.freeze(value)
+        return value
     if (
         type(value) is Tagged
         or is_pandas(value)
@@ -88,15 +86,40 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     return value
 
 
-def unless(failed: Node, result: Any) -> Any:
+def _as_array(node: Node, kind: Any, traits: Traits) -> Array:
+    array = Array(node)
+    array._leading, array._dtype = traits.leading, traits.follows
+    if traits.follows is None and dtypes.follows_arguments(kind):
+        array._dtype = frozenset()
+    elif traits.follows is None:
+        array._dtype = kind if kind is float or kind is int else np.dtype(kind)
+    return array
+
+
+def on_arrays(r: Reading, function: Any) -> Callable[..., Any]:
+    """The user's function for one of ours, such as `sg.scan`, which calls it on Arrays."""
+
+    def formula(*given: Any, **named: Any) -> Any:
+        result, failed = r.in_step(function, *from_array(r, given), **named)
+        return unless(r, failed, to_array(r, result, deep=True))
+
+    own = function.__signature__ if hasattr(function, "__signature__") else None
+    with contextlib.suppress(TypeError, ValueError):
+        formula.__signature__ = own or inspect.signature(function, follow_wrapped=False)  # type: ignore[attr-defined]
+    return formula
+
+
+def unless(r: Reading, failed: Node, result: Any) -> Any:
     """Arrays in any nest, which raise where the condition holds."""
     if failed is g.FALSE:
         return result
     leaves, tree = flatten(result)
     twins = [leaf if leaf is None else lifted_array(leaf).__copy__() for leaf in leaves]
+    sites = ", ".join(dict.fromkeys(map(str, r.checks)))
+    diagnostic = ASSUMED._replace(message=f"{ASSUMED.message} See {sites}.")
     for twin in twins:
         if twin is not None:
-            twin._node = g.require(~failed, twin._node, ASSUMED)
+            twin._node = g.require(~failed, twin._node, diagnostic)
     return unflatten(tree, twins)
 
 
@@ -108,20 +131,20 @@ def _lifted(r: Reading, value: Any) -> Array:
     return lifted_array(to_array(r, value))
 
 
-def from_array(r: Reading, result: Any, is_operator: bool = False) -> Any:
+def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = None) -> Any:
     if isinstance(result, Array):
         node, dtype = result._node, dtypes.dtype_of(result)
-        dtype = np.dtype(np.float64) if isinstance(dtype, frozenset) else dtype
-        if not all(length.op is Op.CONST for length in node.shape):
+        follows = dtype if isinstance(dtype, frozenset) else None
+        traits = Traits(follows if r.is_abstract else None, result._leading)
+        dtype = np.dtype(np.float64) if follows is not None else dtype
+        r.met_double |= result._met_double
+        as_node(released(result))
+        if not r.is_abstract and not set(g.sizes_in(node.shape)) <= set(r.sizes.values()):
             raise NoRuleError
         if node.shape:
-            return r.heap.array(node, np.dtype(dtype))
-        return scalar(
-            node,
-            dtype
-            if is_operator and dtype in (float, int) and isinstance(dtype, type)
-            else np.dtype(dtype).type,
-        )
+            return r.heap.array(node, np.dtype(dtype), traits, like)
+        is_python = (is_operator or r.is_abstract) and (dtype is float or dtype is int)
+        return scalar(node, dtype if is_python else np.dtype(dtype).type, traits)
     if isinstance(result, dict):
         return {key: from_array(r, part) for key, part in result.items()}
     if isinstance(result, tuple | list):
@@ -149,11 +172,32 @@ def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: A
             result = Array.__array_ufunc__(None, function, "__call__", *given[0], **given[1])  # type: ignore[arg-type]
         else:
             result = function(*given[0], **given[1])
-        return from_array(r, result, getattr(function, "__module__", "") == "_operator")
+        is_operator = getattr(function, "__module__", "") == "_operator"
+        own = from_array(r, result, is_operator, _layout(function, is_operator, args))
+        if type(own) is Named and own.ndim > 1:
+            operands = [x for x in args if isinstance(x, np.ndarray) and x.ndim > 1]
+            own.is_contiguous = all(
+                x.is_contiguous if type(x) is Named else x.flags.c_contiguous for x in operands
+            )
+        return own
     except LimitError as error:
         raise Refusal(error) from None
     except (Error, TypeError, ValueError, IndexError) as error:
         raise NoRuleError from error
+
+
+def _layout(function: Any, is_operator: bool, args: Any) -> np.ndarray | None:
+    """An array whose axes lie in memory as the result's would, if that is not C's order."""
+    operands = [x for x in args if type(x) is np.ndarray and x.ndim]
+    if all(x.flags.c_contiguous or x.ndim < 2 for x in operands) or function in _PRODUCTS:
+        return None
+    if is_operator or isinstance(function, np.ufunc) or function in (np.where, np.astype, np.clip):
+        flags: Any = [["readonly"]] * len(operands) + [["writeonly", "allocate"]]
+        return np.nditer([*operands, None], ["zerosize_ok"], flags).operands[-1]
+    return None
+
+
+_PRODUCTS = (operator.matmul, np.matmul, np.vecdot, operator.getitem)
 
 
 def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -167,7 +211,11 @@ def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 def nodes_in(r: Reading, value: Any) -> list[Node]:
     parts = [x.values if type(x) is Tagged else x for x in native.reachable(r, value)]
     return [
-        part.node if type(part) in (Scalar, Rows) else r.contents(part)
+        part.untied
+        if type(part) is Scalar
+        else part.node
+        if type(part) is Rows
+        else r.untied_contents(part)
         for part in parts
         if type(part) in (Scalar, Rows)
         or (isinstance(part, np.ndarray) and r.heap.is_symbolic(part))
@@ -176,6 +224,11 @@ def nodes_in(r: Reading, value: Any) -> list[Node]:
 
 def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = None) -> Any:
     """Where there is no rule: NumPy's own error, or its result if no derivative goes through."""
+    if r.sizes:
+        r.fix_sizes()
+    if r.is_abstract and cause is not None:
+        cause.add_note(f"At {r.site}.")
+        raise cause if _numpy_raises(r, function, args, kwargs) else Refusal(cause)
     if not any(map(r.is_active, nodes_in(r, (function, args, kwargs)))):
         return native.run(r, getattr(function, "natively", function), *args, **kwargs)
     # An integer that has to be known, such as a size, does not stop a rule once it is.
@@ -184,11 +237,29 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
         known = _with_known(r, (args, kwargs))
         return apply(r, function, *known[0], **known[1])
     name = dispatch.numpy_name(function) if hasattr(function, "__name__") else "this operation"
-    if not r.guesses:
+    if not r.guesses and not r.is_abstract:
         shown = native.concrete(r, (args, kwargs), name, is_shown=True)
         with r.own_errors(), np.errstate(all="ignore"):
             getattr(function, "natively", function)(*shown[0], **shown[1])
     r.refuse(f"{name} has no derivative here" + (f" ({cause})" if isinstance(cause, Error) else ""))
+
+
+def _numpy_raises(r: Reading, function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the code could catch an error here, which NumPy raises for these shapes too."""
+    if not r.handlers or g.sizes_in([n for x in nodes_in(r, (args, kwargs)) for n in x.shape]):
+        return False
+    if any(type(x) is Scalar and x.kind is not np.float64 for x in native.reachable(r, args)):
+        return False
+    leaves, tree = flatten((args, kwargs))
+    given, named = unflatten(tree, map(sample, leaves))
+    try:
+        with np.errstate(all="ignore"):
+            getattr(function, "natively", function)(*given, **named)
+    except (IndexError, ValueError) as error:
+        return not isinstance(error, np.linalg.LinAlgError)
+    except Exception:
+        pass
+    return False
 
 
 def _with_known(r: Reading, value: Any) -> Any:
@@ -212,6 +283,8 @@ def view(r: Reading, function: Any, array: Any, *args: Any, **kwargs: Any) -> An
     """A view of a symbolic array, if NumPy would make one. Else MISSING."""
     if not isinstance(array, np.ndarray) or not r.heap.is_symbolic(array):
         return MISSING
+    if type(array) is Named:
+        return _through_lens(r, function, array, args, kwargs)
     if native.has_symbols(r, (args, kwargs)) or not array.size:
         return MISSING
     with np.errstate(all="ignore"):
@@ -225,10 +298,59 @@ def view(r: Reading, function: Any, array: Any, *args: Any, **kwargs: Any) -> An
     return result
 
 
+def _through_lens(r: Reading, function: Any, array: Named, args: Any, kwargs: Any) -> Any:
+    try:
+        given, named = to_array(r, (args, kwargs), deep=True)
+        result = by_rule(r, function, array, *args, **kwargs)
+    except NoRuleError as error:
+        return on_numbers(r, function, (array, *args), kwargs, error.__cause__)
+    if function is np.diag and array.ndim == 1:
+        return result
+
+    def attached(own: Any, take: Callable[[Array], Any]) -> Any:
+        if not isinstance(own, np.ndarray):
+            return own
+        seen = r.untied_contents(array), r.untied_contents(own)
+        view = Named.of(seen[1].shape, own.dtype, traits_of(own))
+        if lenses.attach(view, array, function, take, seen, (*given, *named.values())):
+            return view
+        r.heap.link(own, [root_of(array)], r.site)
+        return own
+
+    take = lambda a: function(a, *given, **named)
+    if isinstance(result, tuple | list):
+        parts = [attached(x, lambda a, k=k: take(a)[k]) for k, x in enumerate(result)]  # type: ignore[misc]
+        return type(result)(parts)
+    return attached(result, take)
+
+
+def _part(r: Reading, array: Named, index: Any) -> Any:
+    """The view at a basic index, even of one entry."""
+    parts = index if isinstance(index, tuple) else (index,)
+    counters = [p for p in parts if type(p) is Scalar and bounds(r, p.untied)[0] >= 0]
+    is_counted = any(r.has_slots(p.untied) for p in counters) and len(parts) <= array.ndim
+    if is_counted and len(counters) + sum(type(p) is int and p >= 0 for p in parts) == len(parts):
+        # So that the steps of a loop are seen to be apart.
+        array.traits.tie()
+        lens = lenses.At([position(r, node_of(p), n) for p, n in zip(parts, array.shape)])
+        own = Named.of(g.as_shape(array.shape[len(parts) :]), array.dtype, array.traits)
+        own.parent, own.lens, own.is_contiguous = array, lens, array.is_contiguous
+        own.flags.writeable = array.flags.writeable
+        return own
+    own = _through_lens(r, operator.getitem, array, (index,), {})
+    if not isinstance(own, np.ndarray):
+        seen, index = (r.untied_contents(array), untied(own)), to_array(r, index)
+        own = Named.of((), array.dtype, traits_of(own))
+        lenses.attach(own, array, operator.getitem, lambda a: a[index], seen, (index,))
+    return own
+
+
 def bounds(r: Reading, index: Node) -> tuple[float, float]:
     """Between what an integer lies, by the ranges of the loops' counters."""
     if index in r.ranges:
         return r.ranges[index]
+    if index.op is Op.POS or (index.op is Op.SIZE and not index.signed):
+        return 0, np.inf
     if index.op is Op.GROUP:
         return bounds(r, index.args[0])
     if index.op is Op.FLOORDIV and (by := g.fixed(index.args[1]) or 0) > 0:
@@ -245,25 +367,35 @@ def bounds(r: Reading, index: Node) -> tuple[float, float]:
     return low, high
 
 
-def position(r: Reading, index: Node, length: int) -> Node:
+def position(r: Reading, index: Node, length: Any) -> Node:
     """A symbolic index as Python takes it: from the end if negative, and assumed to be in range."""
     if r.is_literal and not -length <= (value := int(r.value(index))) < length:
         r.has_effects = True
         raise IndexError(f"index {value} is out of bounds for an axis with size {length}")
     low, high = bounds(r, index)
-    index = index if np.isfinite([low, high]).all() else g.as_atom(index)
-    r.assume(g.all_of([index >= -length] * (low < -length) + [index < length] * (high >= length)))
+    index = index if np.isfinite([low, high]).all() or low >= 0 else g.as_atom(index)
+    least = bounds(r, length)[0] if isinstance(length, Node) else length
+    r.assume(g.all_of([index >= -length] * (low < -least) + [index < length] * (high >= least)))
     return (
-        index if low >= 0 else index + length if high < 0 else g.wrapped(index, g.integer(length))
+        index if low >= 0 else index + length if high < 0 else g.wrapped(index, g.constant(length))
     )
+
+
+def _width(part: slice) -> int | None:
+    if part.stop is None or part.step is not None:
+        return None
+    return g.fixed(node_of(part.stop) - node_of(0 if part.start is None else part.start))
 
 
 def _basic(r: Reading, array: np.ndarray, index: Any) -> np.ndarray | None:
     """The view at integers and slices, some of which may be symbolic. None for any other index."""
     parts = list(index) if isinstance(index, tuple) else [index]
-    if not all(
-        p is None or p is ... or isinstance(p, slice) or (is_number(p) and is_whole(p))
-        for p in parts
+    if not lenses.is_basic(index):
+        return None
+    if type(array) is Named:
+        return _part(r, array, index)  # type: ignore[no-any-return]
+    if (r.is_abstract or r.sizes) and any(
+        isinstance(p, slice) and native.has_symbols(r, p) and not _width(p) for p in parts
     ):
         return None
     offsets, plain, axis = list(r.heap.offsets.get(id(array), ())), [], 0
@@ -274,19 +406,11 @@ def _basic(r: Reading, array: np.ndarray, index: Any) -> np.ndarray | None:
             offsets.append(Offset(position(r, part.node, length), array.strides[axis], length))
             part = 0
         elif axis < array.ndim and isinstance(part, slice) and native.has_symbols(r, part):
-            start, length = (
-                node_of(part.start or 0) if type(part.start) is not Scalar else part.start.node,
-                array.shape[axis],
-            )
-            width = (
-                None
-                if part.stop is None or part.step is not None
-                else g.fixed(node_of(part.stop) - start)
-            )
+            length, width = array.shape[axis], _width(part)
             if width is None or not 0 < width <= length or r.is_literal:
                 part = native.concrete(r, part, "a slice")
             else:
-                low, high = bounds(r, start)
+                low, high = bounds(r, start := node_of(0 if part.start is None else part.start))
                 r.assume(
                     g.all_of(
                         [start >= 0] * (low < 0)
@@ -326,18 +450,24 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
         return native.run(r, operator.getitem, array, index)
     if _is_mask(index) and r.heap.is_symbolic(index):
         if index.shape == array.shape:
-            return Tagged(r.heap.array(r.contents(array), array.dtype), mask=copied(r, index))
+            return Tagged(copied(r, array), mask=copied(r, index))
         index = native.concrete(r, index, "a mask")
-    if len(parts) == array.ndim and all(is_number(p) and is_whole(p) for p in parts):
+    if type(array) is Named and lenses.is_basic(index):
+        own = _part(r, array, index)
+        is_entry = not own.ndim and all(p is not ... for p in parts)
+        return scalar(r.untied_contents(own), own.dtype.type, own.traits) if is_entry else own
+    is_led = any(traits_of(p).leading for p in parts)
+    if len(parts) == array.ndim and all(is_number(p) and is_whole(p) for p in parts) and not is_led:
         at = [
             position(r, p.node, n) if type(p) is Scalar else range(n)[p]
             for p, n in zip(parts, array.shape)
         ]
         return scalar(g.read(r.contents(array), at), array.dtype.type)
-    if all(not isinstance(p, np.ndarray | list | Tagged) for p in parts):
-        own = _basic(r, _made_symbolic(r, array), index)
-        if own is not None:
-            return own
+    if lenses.is_basic(index) and not is_led:
+        array = _made_symbolic(r, array)
+        if (own := _basic(r, array, index)) is None:
+            r.heap.link(own := apply(r, _subscript, array, index), [root_of(array)], r.site)
+        return own
     index = tuple(
         [
             native.concrete(r, p, "a mask")
@@ -357,7 +487,7 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
 
 
 def _subscript(array: Any, index: Any) -> Any:
-    return lifted_array(array)[index]
+    return lifted_array(array)[index[0] if isinstance(index, tuple) and len(index) == 1 else index]
 
 
 def _replaced(array: Any, index: Any, value: Any) -> Any:
@@ -377,7 +507,7 @@ def _is_mask(index: Any) -> bool:
 
 
 def copied(r: Reading, array: np.ndarray) -> np.ndarray:
-    return r.heap.array(r.contents(array), array.dtype)
+    return r.heap.array(r.untied_contents(array), array.dtype, traits_of(array), array)
 
 
 def is_writable_natively(r: Reading, array: np.ndarray) -> bool:
@@ -396,17 +526,22 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
     if type(value) is Tagged or is_pandas(value):
         value = unmasked(r, value) if type(value) is Tagged else native.run(r, np.asarray, value)
     try:
-        node = _lifted(r, value)._node
+        lifted = _lifted(r, value)
     except (Error, NoRuleError):
         r.refuse(f"{type(value).__name__} cannot be put into an array")
-    shape = [length.literal for length in node.shape]
-    extra = max(len(shape) - target.ndim, 0)
-    if any(n != 1 for n in shape[:extra]) or any(
-        n not in (1, m) for n, m in zip(shape[::-1], target.shape[::-1])
-    ):
-        raise ValueError(
-            f"could not broadcast input array from shape {tuple(shape)} into shape {target.shape}"
-        )
+    own, node = traits_of(target), lifted._node
+    r.met_double |= lifted._met_double
+    if own.leading != lifted._leading or len(node.shape) != target.ndim:
+        own.tie("an assignment to an array")
+        Traits(leading=lifted._leading).tie("an assignment to an array")
+    shape = [n.literal if n.op is Op.CONST else n for n in node.shape]
+    wide = [*[1] * (len(shape) - target.ndim), *target.shape]
+    for n, m in zip(shape[::-1], wide[::-1]):
+        if n != 1 and n != m:
+            if not (isinstance(n, Node) or isinstance(m, Node)):
+                sides = f"from shape {tuple(shape)} into shape {target.shape}"
+                raise ValueError(f"could not broadcast input array {sides}")
+            r.assume(g.equal(g.constant(n), m))
     if target.dtype not in (np.float64, np.int64, np.bool_):
         node = Array(node).astype(target.dtype)._node
 
@@ -447,6 +582,7 @@ def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
             [native.run(r, np.array, p) if _is_mask(p) or is_pandas(p) else p for p in parts]
         )
         value = unmasked(r, value) if type(value) is Tagged and value.index is None else value
+        value = value.values if type(value) is Tagged else value
         if array.dtype.kind != "f":
             value = apply(r, np.astype, apply(r, np.asarray, value), array.dtype)
         store(r, array, apply(r, _replaced, array, parts, value))
@@ -460,14 +596,26 @@ def _fits(r: Reading, value: Any, mask: np.ndarray) -> bool:
 
 def in_place(r: Reading, array: np.ndarray, result: Any) -> None:
     """The store of `array += x`, or of `out=array`."""
-    found = (
-        np.dtype(result.kind)
-        if type(result) is Scalar
-        else np.result_type(getattr(result, "values", result))
-    )
+    own = result.values if type(result) is Tagged else result
+    found = np.dtype(getattr(own, "dtype", None) or kind_of(own))
+    if getattr(own, "ndim", 0) > array.ndim:
+        raise ValueError(f"non-broadcastable output operand with shape {array.shape}")
     if not np.can_cast(found, array.dtype, "same_kind"):
         raise TypeError(
             f"Cannot cast ufunc output from {found!r} to {array.dtype!r} "
             "with casting rule 'same_kind'"
         )
     store(r, array, result)
+
+
+class Updater(native.Interpreted):
+    """`a.at` and `a.at[index]`, which a symbolic array has beside what NumPy's have."""
+
+    def __init__(self, r: Reading, array: Any, index: Any = ()) -> None:
+        self.r, self.array, self.index = r, array, index
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        change = lambda a, index, value: getattr(lifted_array(a).at[index], name)(value)
+        return native.Bound(lambda value: apply(self.r, change, self.array, self.index, value))

@@ -24,15 +24,17 @@ from symgrad.frontend.python.values import (
     NoPath,
     Raised,
     Restart,
-    Rows,
     Scalar,
     Spot,
+    Traits,
     Unknown,
     dtype_for,
     is_number,
+    joined_traits,
     kind_of,
-    node_of,
     scalar,
+    traits_of,
+    untied,
     wider,
 )
 from symgrad.graph import Node
@@ -211,11 +213,11 @@ class _Merge:
         if is_number(a) and is_number(b):
             kind = wider(kind_of(a), kind_of(b))
             if not any(type(x) is int and abs(x) >= 2**62 for x in (a, b)):
-                sides = [g.convert(node_of(x), dtype_for(kind)) for x in (a, b)]
-                return scalar(g.select(self.condition, *sides), kind)
+                sides = [g.convert(untied(x), dtype_for(kind)) for x in (a, b)]
+                return scalar(g.select(self.condition, *sides), kind, _traits(a, b))
         elif is_numeric(a) and is_numeric(b) and (a.shape, a.dtype) == (b.shape, b.dtype):
-            nodes = [self.r.contents(x, side) for x, side in zip((a, b), self.sides)]
-            new = self.r.heap.array(self._chosen(*nodes), a.dtype)
+            nodes = [self.r.untied_contents(x, side) for x, side in zip((a, b), self.sides)]
+            new = self.r.heap.array(self._chosen(*nodes), a.dtype, _traits(a, b), a)
             self.r.heap.link(new, [root_of(a), root_of(b)], self.site)
             return new
         elif type(a) is type(b) and isinstance(a, tuple) and len(a) == len(b):
@@ -234,20 +236,26 @@ class _Merge:
         return self.r.heap.births.get(id(thing), -1) >= self.born
 
 
+def _traits(a: Any, b: Any) -> Traits:
+    own = [traits_of(x) for x in (a, b)]
+    if own[0].leading != own[1].leading:
+        for traits in own:
+            traits.tie("one side of a branch")
+    return joined_traits((kind_of(a), own[0]), (kind_of(b), own[1]))
+
+
 def truth(r: Reading, value: Any) -> bool | Node:
     if isinstance(value, np.ndarray) and r.heap.is_symbolic(value):
         if value.size != 1:
-            return bool(value)  # NumPy's own error.
+            if isinstance(value.size, Node):
+                r.value(value.size, "the truth of an array")
+            raise ValueError("The truth value of an array with more than one element is ambiguous.")
         return g.to_bool(g.element(r.contents(value)))
     if type(value) is Scalar:
         return g.to_bool(value.node)
     if isinstance(value, list | tuple | dict | set):
         r.captured.outline(value)
-        return (
-            any(len(x) if type(x) is Rows else r.resolved(x) is x for x in value)
-            if isinstance(value, list)
-            else bool(value)
-        )
+        return truth(r, native.length(r, value)) if isinstance(value, list) else bool(value)
     if value is None or isinstance(value, bool | int | float | str | native.Interpreted):
         return bool(value)
     if not is_library(value) and not isinstance(value, type):

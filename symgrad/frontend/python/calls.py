@@ -12,16 +12,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
-from symgrad.base.errors import Error
+from symgrad.base.errors import Error, UnsupportedError
 from symgrad.frontend import dispatch
 from symgrad.frontend.python import arrays, library, native, operators, tagged
-from symgrad.frontend.python.captured import LIBRARIES, is_library, is_numeric, is_pandas
+from symgrad.frontend.python.captured import (
+    FRAMEWORKS,
+    LIBRARIES,
+    is_library,
+    is_numeric,
+    is_pandas,
+)
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import substitute_for
-from symgrad.frontend.python.values import MISSING, Refusal, Rows, Scalar
+from symgrad.frontend.python.values import MISSING, Named, Refusal, Rows, Scalar, sample
 
-#: Reads a Python function on the arguments. It gives MISSING if it cannot.
+#: Reads a Python function on the arguments.
 Read = Callable[[Any, Any, Any], Any]
 
 #: They only show their arguments, so no result depends on those.
@@ -30,35 +37,18 @@ _FORMATTING = (str, repr, format, ascii)
 _LOGGING = ("logging", "tqdm", "_io", "io", "matplotlib", "rich")
 _IMPURE = {open, input, exec, eval, globals, locals, breakpoint, np.seterr, np.save, np.load}
 _IMPURE |= {np.savetxt, np.loadtxt, np.genfromtxt, np.savez, np.fromfile}
-_IMPURE_NAMES = ("rvs", "sample", "to_csv", "read_csv", "read_table", "now", "resample")
+_DRAWS = ("rvs", "sample", "resample")
+_IMPURE_NAMES = (*_DRAWS, "to_csv", "read_csv", "read_table", "now")
 #: The classes that only hold their arguments.
 _HOLDING = (slice, functools.partial, types.SimpleNamespace, operator.itemgetter, super)
-_CHANGING = set(
-    [
-        "append",
-        "extend",
-        "insert",
-        "pop",
-        "remove",
-        "clear",
-        "reverse",
-        "sort",
-        "update",
-        "setdefault",
-        "popitem",
-        "add",
-        "discard",
-        "__iadd__",
-        "__imul__",
-        "__ior__",
-        "__iand__",
-        "__isub__",
-        "__setitem__",
-        "__delitem__",
-    ]
-)
+_CHANGING = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "update"}
+_CHANGING |= {"setdefault", "popitem", "add", "discard", "__setitem__", "__delitem__"}
+_CHANGING |= {"__iadd__", "__imul__", "__ior__", "__iand__", "__isub__"}
 _MAKING = {np.array, np.copy, np.full, np.full_like, np.arange, np.linspace, np.diag, np.tile}
 _MAKING |= {np.concatenate, np.stack, np.vstack, np.hstack, np.outer, np.where, np.dot, set}
+_BY_COLUMN = ("sum", "prod", "mean", "max", "min", "any", "all", "cumsum", "cumprod")
+_KEYS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
+_KEYS += (np.ufunc, type(np.sum))
 _MAY_RAISE = {
     np.linalg.cholesky,
     np.linalg.inv,
@@ -69,32 +59,15 @@ _MAY_RAISE = {
 
 
 def _hashable(function: Any) -> Any:
-    return (
-        function
-        if isinstance(
-            function,
-            type
-            | types.BuiltinFunctionType
-            | types.FunctionType
-            | types.WrapperDescriptorType
-            | np.ufunc
-            | type(np.sum),
-        )
-        else None
-    )
+    return function if isinstance(function, _KEYS) else None
 
 
 def call(
     r: Reading, read: Read, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    if (
-        isinstance(function, native.Interpreted)
-        or getattr(function, "__module__", None) == tagged.__name__
-    ):
+    if isinstance(function, native.Interpreted):
         return function(*args, **kwargs)
     if isinstance(function, functools.partial):
-        if function.func == r.method:
-            return function(*args, **kwargs)
         own, given, named = (r.attribute(function, name) for name in ("func", "args", "keywords"))
         return r.call(own, *r.iterate(given), *args, **r.call(dict, named) | kwargs)
     if isinstance(function, types.MethodType) and (
@@ -106,6 +79,12 @@ def call(
     key, is_symbolic = _hashable(function), native.has_symbols(r, (args, kwargs))
     if key in library.RULES and (is_symbolic or key in library.ALWAYS) and "out" not in kwargs:
         return library.RULES[key](r, *args, **kwargs)
+    if (
+        is_symbolic
+        and (package := _module_of(function).partition(".")[0]) in FRAMEWORKS
+        and _is_active(r, args, kwargs)
+    ):
+        r.refuse(f"the functions of {package} cannot be read")
     if isinstance(function, type):
         return _construct(r, function, args, kwargs, is_symbolic)
     owner = getattr(function, "__self__", None)
@@ -123,11 +102,15 @@ def call(
         or isinstance(function, type(np.sum))
     ):
         return _numpy(r, read, function, args, kwargs)
+    module = _module_of(function)
+    if module.startswith("symgrad.transforms"):
+        return r.heap.born(function(*args, **kwargs))
     if hasattr(function, "_definition") or (
-        getattr(function, "__module__", "").startswith("symgrad.frontend.")
-        and not function.__module__.startswith("symgrad.frontend.python")
+        module.startswith("symgrad.frontend.") and not module.startswith("symgrad.frontend.python")
     ):
         return _ours(r, function, args, kwargs, is_symbolic)
+    if module.startswith(("symgrad.function", "symgrad.interop")):
+        return _making(r, function, args, kwargs)
     if (
         operators.is_users(function)
         and callable(function)
@@ -160,10 +143,7 @@ def call(
         is_read or (is_symbolic and _is_active(r, owner, args, kwargs))
     ):
         given = (owner, *args) if plain is not function else args
-        if (result := read(plain, given, kwargs)) is not MISSING:
-            return result
-        if is_symbolic:
-            return _overloaded(r, plain, given, kwargs)
+        return read(plain, given, kwargs)
     elif (
         is_symbolic
         and _is_active(r, owner, args, kwargs)
@@ -177,7 +157,8 @@ def _is_active(r: Reading, *values: Any) -> bool:
     """Or may be: a function may use anything, and a loop's step has no numbers."""
     if any(isinstance(x, native.Interpreted) for x in native.reachable(r, values)):
         return True
-    return any(r.is_active(node) or r.has_slots(node) for node in arrays.nodes_in(r, values))
+    nodes = arrays.nodes_in(r, values)
+    return any(r.is_abstract or r.is_active(node) or r.has_slots(node) for node in nodes)
 
 
 def _module_of(function: Any) -> str:
@@ -246,6 +227,11 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
             or (hasattr(result, "__next__") and result not in r.captured)
             else result
         )
+    if r.is_abstract and (
+        name in _DRAWS or module.startswith(("numpy.random", "random", "_random"))
+    ):
+        message = "sg.trace would freeze this random draw. Pass it as an argument, or use sg.jit."
+        raise Refusal(UnsupportedError(f"At {r.site}: {message}"))
     r.effect(reason := f"it calls {name}, which may do something else each time")
     is_kept = name in _CHANGING and owner in r.captured
     given, named = native.concrete(r, (args, kwargs), name, is_shown=is_kept)
@@ -257,41 +243,50 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
+def _is_code(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type | sp.Basic)
+
+
 def _ours(r: Reading, function: Any, args: Any, kwargs: Any, is_symbolic: bool) -> Any:
     """A `Function`, or one of symgrad's own functions on arrays."""
-    if any(callable(arg) for arg in (*args, *kwargs.values())):  # `sg.scan` and its like.
-
-        def step(own: Any) -> Any:
-            def formula(*given: Any) -> Any:
-                result, failed = r.in_step(own, *arrays.from_array(r, given))
-                return arrays.unless(failed, arrays.to_array(r, result, deep=True))
-
-            return formula
-
-        args = [step(arg) if callable(arg) else arg for arg in args]
-        kwargs = {k: step(arg) if callable(arg) else arg for k, arg in kwargs.items()}
+    if any(map(_is_code, (*args, *kwargs.values()))):  # `sg.scan` and its like.
+        args = [arrays.on_arrays(r, arg) if _is_code(arg) else arg for arg in args]
+        kwargs = {k: arrays.on_arrays(r, x) if _is_code(x) else x for k, x in kwargs.items()}
     elif not is_symbolic and hasattr(function, "_definition"):
         return native.run(r, function, *args, **kwargs)
-    given = arrays.to_array(r, (args, kwargs), deep=True)
     try:
+        given = arrays.to_array(r, tagged.untagged(r, (tuple(args), kwargs)), deep=True)
         return arrays.from_array(r, function(*given[0], **given[1]))
+    except arrays.NoRuleError:
+        r.refuse("this takes real numbers and arrays of them")
     except Error as error:
         raise Refusal(error) from None
 
 
-def _overloaded(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
-    """Code without source runs on `Array`s, unless it could tell them from numbers unnoticed."""
-    name = function.__qualname__
-    if library.may_notice(function.__code__):
-        r.refuse(f"{name} has no source to read; define it in a file")
-    r.effect(f"{name} has no source to read")
-    given = arrays.to_array(r, (args, kwargs), deep=True)
+def _making(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    """`sg.custom`, `sg.trace` or a method of a Function. They keep the code that they are given."""
+
+    def convert(value: Any) -> Any:
+        if hasattr(type(value), "detached"):
+            return value.detached(convert)
+        return arrays.to_array(r, value, deep=True) if native.has_symbols(r, value) else value
+
+    if function.__name__ == "trace":
+        r.effect("it traces a function")
+    for thing in native.reachable(r, (args, kwargs)):
+        r.captured.freeze(thing)
     try:
-        return arrays.from_array(
-            r, r.once(f"{name} has no source to read", lambda: function(*given[0], **given[1]))
-        )
-    except (Error, arrays.NoRuleError) as error:
-        r.refuse(f"{name} has no source to read; define it in a file. Without source: {error}")
+        return function(*map(convert, args), **{k: convert(x) for k, x in kwargs.items()})
+    except Error as error:
+        raise Refusal(error) from None
+
+
+def _only_moves(subscripts: Any) -> bool:
+    given, arrow, kept = str(subscripts).replace(" ", "").partition("->")
+    return set(given) == set(kept) if arrow else len(set(given)) == len(given)
+
+
+_AT_LEAST = (np.atleast_1d, np.atleast_2d, np.atleast_3d)
 
 
 def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any:
@@ -319,12 +314,13 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
     if out is not None:
         arrays.in_place(r, out, r.call(function, *args, **kwargs))
         return out
-    if function in arrays.VIEWS and args:
-        first = function is np.einsum and len(args) == 2
+    first = function is np.einsum and len(args) == 2 and _only_moves(args[0])
+    is_one = len(args) == 1 or function not in (np.einsum, np.broadcast_arrays, *_AT_LEAST)
+    if function in arrays.VIEWS and args and (first or is_one):
         array = (
             arrays.viewed(r, args[first]) if isinstance(args[first], np.ndarray) else args[first]
         )
-        take = (lambda a: np.einsum(args[0], a)) if first else function
+        take = functools.partial(np.einsum, args[0]) if first else function
         if (
             found := arrays.view(r, take, array, *args[1 + first :], **({} if first else kwargs))
         ) is not MISSING:
@@ -350,8 +346,8 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
         and _is_active(r, args, kwargs)
     ):
         is_smooth = any(map(r.is_active, arrays.nodes_in(r, (args, kwargs))))
-        if is_smooth and (result := read(source, args, kwargs)) is not MISSING:
-            return result
+        if is_smooth:
+            return read(source, args, kwargs)
     result = tagged.apply(r, function, *args, **kwargs)
     if function in _MAY_RAISE or "raise" in np.geterr().values():
         r.unless_finite(result)
@@ -471,6 +467,10 @@ def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: An
 
 
 def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if type(owner) is Named and name in ("std", "var") and "ddof" not in kwargs:
+        r.pandas_uses.append((f".{name}()", r.untied_contents(owner)))
+    elif type(owner) is Named and owner.ndim == 2 and name in _BY_COLUMN and not (args or kwargs):
+        r.pandas_uses.append(("a reduction with no axis", r.untied_contents(owner)))
     if name == "fill":
         return arrays.set_item(r, owner, ..., *args)
     if name in ("sort", "partition"):
@@ -494,21 +494,21 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         return r.heap.born(result) if name in ("copy", "flatten", "dot") else result
     if name == "item":
         flat = r.call(np.ravel, owner) if len(args) < 2 else owner
-        np.zeros(np.shape(library.sample(owner))).item(*map(library.sample, args))
+        np.zeros(np.shape(sample(owner))).item(*map(sample, args))
         value = r.subscript(flat, args[0] if len(args) == 1 else args or 0)
-        return r.call(
-            {"f": float, "b": bool}.get(np.result_type(library.sample(value)).kind, int), value
-        )
+        return r.call({"f": float, "b": bool}.get(np.result_type(sample(value)).kind, int), value)
     if name == "tolist":
-        if not np.ndim(library.sample(owner)):
+        if not np.ndim(sample(owner)):
             return _of_array(r, owner, "item", (), {})
-        if owner.ndim == 1 and len(owner):
+        if owner.ndim == 1 and owner.size != 0:
             return r.heap.born([Rows(r.contents(owner), type(np.zeros(1, owner.dtype).item()))])
         return r.heap.born([_of_array(r, row, name, (), {}) for row in r.iterate(owner)])
     if name == "flatten":
         return r.call(np.copy, r.call(np.ravel, owner, *args, **kwargs))
     if name in ("astype", "copy") and type(owner) is Scalar:
-        return r.call(np.dtype(args[0]).type, owner) if args else owner
+        return arrays.apply(r, getattr(np, name), owner, *args, **kwargs)
+    if name == "copy":
+        return r.call(np.copy, owner, *args or [kwargs.get("order", "C")])
     if name == "view" and not args and not kwargs:
         return r.subscript(owner, ...)
     if name == "is_integer":

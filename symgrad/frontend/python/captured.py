@@ -9,48 +9,21 @@ from __future__ import annotations
 
 import copy
 import types
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from symgrad.frontend.python.memory import root_of
-from symgrad.frontend.python.values import MISSING, NUMBERS
+from symgrad.frontend.python.values import MISSING, NUMBERS, Named
 
 #: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
-LIBRARIES = frozenset(
-    [
-        "abc",
-        "builtins",
-        "cmath",
-        "collections",
-        "contextlib",
-        "copy",
-        "dataclasses",
-        "decimal",
-        "enum",
-        "fractions",
-        "functools",
-        "itertools",
-        "math",
-        "numbers",
-        "numpy",
-        "operator",
-        "pandas",
-        "re",
-        "scipy",
-        "statistics",
-        "string",
-        "symgrad",
-        "typing",
-        "types",
-        "warnings",
-        "_operator",
-        "_functools",
-        "_collections",
-        "_abc",
-    ]
-)
+_LIBRARIES = """abc builtins cmath collections contextlib copy dataclasses decimal enum fractions
+functools itertools math mpmath numbers numpy operator pandas re scipy statistics string symgrad
+sympy typing types warnings _operator _functools _collections _abc"""
+#: Their arrays and derivatives are their own.
+FRAMEWORKS = frozenset(["jax", "jaxlib", "torch", "tensorflow", "autograd", "cupy"])
+LIBRARIES = frozenset(_LIBRARIES.split()) | FRAMEWORKS
 _VALUES = (*NUMBERS, complex, str, bytes, type(None), range, slice, np.dtype, np.generic)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _MOST_FROZEN = 5000
@@ -73,7 +46,11 @@ def is_pandas(thing: Any) -> bool:
 
 
 def is_numeric(thing: Any) -> bool:
-    return type(thing) is np.ndarray and thing.dtype.kind in "fiub" and thing.dtype.itemsize <= 8
+    return (
+        type(thing) in (np.ndarray, Named)
+        and thing.dtype.kind in "fiub"
+        and thing.dtype.itemsize <= 8
+    )
 
 
 def is_plain(thing: Any) -> bool:
@@ -108,6 +85,8 @@ class Captured:
         self.objects: list[Any] = []
         self._fetched: dict[str, tuple[Any, str]] = {}
         self._frozen: set[int] = set()
+        #: By the id of an array: the line that tests its shape, and its variable.
+        self._shapes: dict[int, tuple[int, str]] = {}
         self._plain: dict[int, bool] = {}
         self._required: set[Any] = set()
         #: Why no test can tell that a later call is the same, if so.
@@ -163,12 +142,31 @@ class Captured:
         else:
             self.require(kind)
             if isinstance(value, np.ndarray):
-                dtype = self.constant(value.dtype)
-                self.require(f"{name}.shape == {value.shape} and {name}.dtype == {dtype}")
+                self._shapes[id(value)] = len(self.lines), name
+                self.require(self.like(name, value), path)
             if id(value) in self.names:
                 self.require(f"{name} is {self.names[id(value)][0]}")
             self.add(value, name, path)
         return name, path
+
+    def like(self, name: str, array: np.ndarray, named: Sequence[bool] = ()) -> str:
+        """The test for an array of this dtype, layout and shape, but for the named axes."""
+        tests = [f"{name}.shape == {array.shape}", f"{name}.dtype == {self.constant(array.dtype)}"]
+        if any(named):
+            tests[:1] = [f"{name}.ndim == {array.ndim}"] + [
+                f"{name}.shape[{k}] {'> 1' if named[k] else f'== {n}'}"
+                for k, n in enumerate(array.shape)
+            ]
+        if array.ndim > 1:  # That decides whether `reshape` gives a view.
+            is_c = array.flags.c_contiguous
+            tests += [
+                f"{name}.flags.c_contiguous" if is_c else f"{name}.strides == {array.strides}"
+            ]
+        return " and ".join(tests)
+
+    def loosen(self, array: np.ndarray, named: Sequence[bool]) -> None:
+        line, name = self._shapes[id(array)]
+        self.lines[line] = f"if not ({self.like(name, array, named)}): return ''"
 
     def add(self, thing: Any, name: str, path: str) -> None:
         if not (isinstance(thing, _CODE) and is_library(thing)) and thing is not MISSING:
@@ -203,6 +201,8 @@ class Captured:
                 self._part(self.item(thing, key, value), value, depth)
         elif isinstance(thing, types.MethodType):
             self._part(self.attribute(thing, "__self__", thing.__self__), thing.__self__, depth)
+        elif type(thing).__module__.startswith(("symgrad", "sympy", "mpmath")):
+            pass  # They cannot be changed.
         elif hasattr(thing, "__dict__"):
             for key, value in list(vars(thing).items()):
                 # A library's object holds its parameters, beside much that never changes.

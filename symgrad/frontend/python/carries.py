@@ -16,15 +16,17 @@ from symgrad.frontend.python.values import (
     Conditional,
     dtype_for,
     is_number,
+    joined_traits,
     kind_of,
-    node_of,
     scalar,
+    traits_of,
+    untied,
     wider,
 )
 from symgrad.graph import Node
 
-#: ("number", type), ("array", shape, dtype), ("items", type, forms), ("unset", form), or
-#: ("same", object) for anything else, which a step must leave as it is.
+#: ("number", type, traits), ("array", shape, dtype, traits), ("items", type, forms),
+#: ("unset", form), or ("same", object) for anything else, which a step must leave as it is.
 Form: TypeAlias = tuple[Any, ...]
 
 
@@ -40,9 +42,9 @@ def form_of(value: Any) -> Form:
     if value is MISSING or type(value) is Conditional:
         return "unset", None if value is MISSING else form_of(value.value)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
-        return "number", kind_of(value)
+        return "number", kind_of(value), traits_of(value)
     if is_numeric(value):
-        return "array", value.shape, value.dtype
+        return "array", value.shape, value.dtype, traits_of(value)
     if isinstance(value, tuple) or (type(value) is list and len(value) <= 64):
         return "items", type(value), tuple(map(form_of, value))
     return "same", _Same(value)
@@ -57,9 +59,9 @@ def joined(a: Form | None, b: Form | None) -> Form | None:
         inner = x or y if x is None or y is None else joined(x, y)
         return inner and ("unset", inner)
     if a[0] == b[0] == "number":
-        return "number", wider(a[1], b[1])
+        return "number", wider(a[1], b[1]), joined_traits(a[1:], b[1:])
     if a[0] == b[0] == "array" and a[1] == b[1]:
-        return "array", a[1], np.result_type(a[2], b[2])
+        return "array", a[1], np.result_type(a[2], b[2]), joined_traits(a[2:], b[2:])
     if a[0] == b[0] == "items" and a[1] is b[1] and len(a[2]) == len(b[2]):
         parts = tuple(map(joined, a[2], b[2]))
         return None if None in parts else ("items", a[1], parts)
@@ -75,12 +77,12 @@ def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
                 is_set,
                 *nodes_of(r, value.value if type(value) is Conditional else value, inner),
             ]
-        case "number", kind:
+        case "number", kind, _:
             dtype = dtype_for(kind)
-            return [g.zero(dtype) if value is MISSING else g.convert(node_of(value), dtype)]
-        case "array", shape, dtype:
-            own = g.zero(dtype_for(dtype)) if value is MISSING else g.element(r.contents(value))
-            return [g.build(shape, g.convert(own, dtype_for(dtype)))]
+            return [g.zero(dtype) if value is MISSING else g.convert(untied(value), dtype)]
+        case "array", shape, dtype, _:
+            own = g.zero(dtype_for(dtype)) if value is MISSING else r.untied_contents(value)
+            return [g.build(shape, g.convert(g.element(own), dtype_for(dtype)))]
         case "items", _, forms:
             values = [MISSING] * len(forms) if value is MISSING else value
             return [node for x, own in zip(values, forms) for node in nodes_of(r, x, own)]
@@ -92,10 +94,10 @@ def value_of(r: Reading, nodes: Iterator[Node], form: Form) -> Any:
         case "unset", inner:
             is_set, value = next(nodes), value_of(r, nodes, inner)
             return value if is_set is g.TRUE else Conditional(value, is_set)
-        case "number", kind:
-            return scalar(next(nodes), kind)
-        case "array", _, dtype:
-            return r.heap.array(next(nodes), dtype)
+        case "number", kind, traits:
+            return scalar(next(nodes), kind, traits)
+        case "array", _, dtype, traits:
+            return r.heap.array(next(nodes), dtype, traits)
         case "items", kind, forms:
             parts = [value_of(r, nodes, own) for own in forms]
             return kind(*parts) if hasattr(kind, "_fields") else kind(parts)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, calls, library, loops, operators
+from symgrad.frontend.array import Array
+from symgrad.frontend.python import arrays, branches, calls, library, loops, operators
 from symgrad.frontend.python.captured import LIBRARIES
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
@@ -39,11 +40,17 @@ class CallFrame:
         self.first: Any = parent.first if parent else None
 
 
-class Expressions(Reading):
+class Evaluator(Reading):
     frame: CallFrame
 
     @abstractmethod
     def closure(self, tree: ast.FunctionDef | ast.Lambda) -> Any: ...
+
+    def lowered(self, array: Array) -> Any:
+        return arrays.from_array(self, array)
+
+    def lifted(self, value: Any) -> Any:
+        return arrays.to_array(self, value)
 
     def attribute(self, thing: Any, name: str) -> Any:
         return operators.attribute(self, thing, name)
@@ -143,7 +150,7 @@ class Expressions(Reading):
             else name
         )
 
-    # Expressions
+    # Evaluator
 
     def evaluate(self, node: ast.expr) -> Any:
         return getattr(self, type(node).__name__)(node)
@@ -231,7 +238,7 @@ class Expressions(Reading):
         if k + 1 == len(node.values):
             return value
         is_and = isinstance(node.op, ast.And)
-        kept = (not is_and) if type(value) is Scalar and value.node.dtype == g.BOOL else value
+        kept = (not is_and) if type(value) is Scalar and value.untied.dtype == g.BOOL else value
         sides = [lambda: self._connected(node, k + 1, value_of), lambda: kept]
         site = self.spot(node.values[k + 1], "and" if is_and else "or")
         return branches.branch(

@@ -17,10 +17,10 @@ from symgrad.rewrite.inline import inline_views
 
 
 def counted_loop(
-    count: int, counter: Node, carries: Sequence[tuple[Node, Node]], outputs: Sequence[Node]
+    length: Node, counter: Node, carries: Sequence[tuple[Node, Node]], outputs: Sequence[Node]
 ) -> list[Node]:
     """As `g.scan`, with the numbers of the steps as its `xs`."""
-    length, slots = g.integer(count), [slot for slot, _ in carries]
+    slots = [slot for slot, _ in carries]
     numbers = g.tabulate([length], lambda k: k)
     results = g.scan(length, carries, [(counter, numbers)], outputs)
     carried = g.dependents(g.walk(outputs), slots)
@@ -32,14 +32,15 @@ def counted_loop(
         if k >= len(slots):
             results[k] = results[k] if output in carried else for_all(output)
         elif output not in carried:
-            [results[k]] = g.replace([output], {counter: length - 1})
+            [last] = g.replace([output], {counter: length - 1})
+            results[k] = mapped(lambda a, b: g.select(length > 0, a, b), last, carries[k][1])
         elif output is slots[k]:
             results[k] = carries[k][1]
         elif _accumulates(output, slots[k], carried, {}):
             nothing = g.build(slots[k].shape, g.zero(output.dtype))
             terms = for_all(g.replace([output], {slots[k]: nothing})[0])
             results[k] = _total(carries[k][1], terms)
-        elif filled := _filled(output, *carries[k], slots, counter, count):
+        elif filled := _filled(output, *carries[k], slots, counter):
             start, axis, value = filled
             results[k] = _with_rows(carries[k][1], start, axis, for_all(value))
     return results
@@ -76,7 +77,7 @@ def _total(first: Node, terms: Node) -> Node:
 
 
 def _filled(
-    output: Node, slot: Node, first: Node, slots: Sequence[Node], counter: Node, count: int
+    output: Node, slot: Node, first: Node, slots: Sequence[Node], counter: Node
 ) -> tuple[int, int, Node] | None:
     """If step i sets only the row `start + i` along an axis, from no other: those, and the row."""
     places = changed_carries([slot], [output]).get(0)

@@ -6,31 +6,34 @@ Each takes the reading and the call's arguments, of which one at least is symbol
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 import itertools
 import math
 import operator
-import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import arrays, branches, native, operators, tagged
+from symgrad.frontend.array import Array
+from symgrad.frontend.python import arrays, branches, lenses, native, operators, tagged
 from symgrad.frontend.python.loops import Counted, counted
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
-    Rows,
+    Named,
     Scalar,
     Tagged,
+    as_number,
     dtype_for,
     is_number,
     kind_of,
     node_of,
+    sample,
     scalar,
+    traits_of,
+    untied,
     wider,
 )
 
@@ -49,21 +52,20 @@ def rule(*functions: Any, always: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
-def sample(value: Any) -> Any:
-    """A value of the same type and shape."""
-    if type(value) is Tagged:
-        return value.values if value.index is None else value.index.to_series()
-    return value.kind(1) if type(value) is Scalar else value
-
-
 def _describing(function: Any) -> None:
     def describe(r: Reading, *args: Any, **kwargs: Any) -> Any:
-        if function in (np.shape, np.size) and type(args[0]) is Tagged:
-            return r.attribute(args[0], function.__name__)
         is_nested = function.__module__ != "builtins" and isinstance(args[0], list | tuple)
         first = (
             r.call(np.asarray, args[0]) if is_nested and function is not np.isscalar else args[0]
         )
+        if function in (np.shape, np.size) and type(first) in (Tagged, Named):
+            axis = kwargs.get("axis", args[1] if args[1:] else None)
+            shape = r.attribute(first, "shape")
+            return r.attribute(first, function.__name__) if axis is None else shape[axis]
+        if function is np.result_type and any(traits_of(x).follows is not None for x in args):
+            return np.result_type(*map(r.lifted, args))
+        if function is isinstance and args[1] is Array:
+            return native.is_symbolic(r, first)
         return function(sample(first), *map(sample, args[1:]), **kwargs)
 
     rule(
@@ -72,10 +74,13 @@ def _describing(function: Any) -> None:
     )(describe)
 
 
-for _function in (isinstance, id, callable, np.isscalar, np.ndim, np.shape, np.size, np.iterable):
+for _function in (isinstance, callable, np.isscalar, np.ndim, np.shape, np.size, np.iterable):
     _describing(_function)
 for _function in (np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast, np.finfo, np.iinfo):
     _describing(_function)
+
+
+rule(id, always=True)(lambda r, thing: id(thing))
 
 
 @rule(type, always=True)
@@ -94,17 +99,16 @@ def _len(r: Reading, items: Any) -> Any:
         return items.count
     if isinstance(items, list | tuple | dict):
         r.captured.outline(items)
-        return (
-            sum(len(x) if type(x) is Rows else r.resolved(x) is x for x in items)
-            if type(items) is list
-            else len(items)
-        )
-    return (
-        len(sample(items)) if isinstance(items, np.ndarray | Scalar) else native.run(r, len, items)
-    )
+        return native.length(r, items) if type(items) is list else len(items)
+    if type(items) is Named and items.ndim:
+        items.traits.tie("len")
+        return as_number(items.shape[0])
+    if isinstance(items, np.ndarray | Scalar):
+        return len(sample(items))
+    return native.run(r, len, items)
 
 
-@rule(getattr, hasattr, always=True)
+@rule(getattr, always=True)
 def _getattr(r: Reading, thing: Any, name: str, default: Any = MISSING) -> Any:
     try:
         return r.attribute(thing, name)
@@ -134,7 +138,7 @@ rule(divmod)(
 
 def _number(r: Reading, value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        float(np.zeros(value.shape))  # NumPy's own error or warning.
+        float(np.zeros(sample(value).shape))  # NumPy's own error or warning.
         return arrays.item(r, value, (0,) * value.ndim)
     if not is_number(value):
         raise TypeError(f"must be real number, not {type(sample(value)).__name__}")
@@ -168,11 +172,14 @@ def _abs(r: Reading, value: Any) -> Any:
     if operators.is_users(value):
         return r.call(r.attribute(value, "__abs__"))
     result = tagged.apply(r, np.absolute, value)
-    return scalar(node_of(result), value.kind) if type(value) is Scalar else result
+    is_python = type(value) is Scalar and value.kind in (float, int)
+    return scalar(untied(result), value.kind, traits_of(result)) if is_python else result
 
 
 @rule(round)
 def _round(r: Reading, value: Any, digits: Any = None) -> Any:
+    if r.is_abstract:
+        return arrays.apply(r, np.round, value, digits or 0)
     if digits is None:
         return r.call(int, arrays.apply(r, np.rint, value))
     return native.run(r, round, r.stopped(value), digits)
@@ -216,53 +223,10 @@ _DOMAINS: dict[str, Callable[[g.Node], g.Node]] = {
     "acosh": lambda x: x < 1,
     "atanh": lambda x: (x <= -1) | (x >= 1),
 }
-_TOTAL = {
-    "tanh",
-    "atan",
-    "atan2",
-    "asinh",
-    "erf",
-    "erfc",
-    "fabs",
-    "copysign",
-    "cbrt",
-    "degrees",
-    "radians",
-}
-for _name in [
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sqrt",
-    "cbrt",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-    "atan2",
-    "asinh",
-    "acosh",
-    "atanh",
-    "pow",
-    "hypot",
-    "fabs",
-    "fmod",
-    "copysign",
-    "degrees",
-    "radians",
-    "isnan",
-    "isinf",
-    "isfinite",
-]:
+_TOTAL = {"tanh", "atan", "atan2", "asinh", "erf", "erfc", "fabs", "copysign", "cbrt"}
+_LIKE_NUMPY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos
+atan atan2 asinh acosh atanh pow hypot fabs fmod copysign degrees radians isnan isinf isfinite"""
+for _name in _LIKE_NUMPY.split():
     _mathematical(_name, getattr(np, _name))
 for _name in "floor", "ceil", "trunc":
     _mathematical(_name, getattr(np, _name), is_whole=True)
@@ -275,12 +239,10 @@ def _as_vector(r: Reading, items: Any) -> Any:
     if type(items) is Tagged and items.index is None:
         return items
     own = counted(r, items)
-    is_many = own and own.is_uniform and type(own.count) is int and own.count > 8
-    if isinstance(items, np.ndarray | Tagged) or (
-        is_many and type(items) in (list, tuple) and type(own.item(0)) not in (list, tuple)
-    ):  # type: ignore[union-attr]
-        return r.call(np.asarray, items)
-    return None
+    is_many = type(items) in (list, tuple) and own is not None and own.is_uniform
+    if own and is_many and (type(own.count) is not int or own.count > 8):
+        return None if type(own.item(0)) in (list, tuple) else r.call(np.asarray, items)
+    return r.call(np.asarray, items) if isinstance(items, np.ndarray | Tagged) else None
 
 
 @rule(sum, math.fsum)
@@ -380,6 +342,10 @@ def _sorted(r: Reading, items: Any, *, key: Any = None, reverse: bool = False) -
 @rule(range)
 def _range(r: Reading, *args: Any) -> Any:
     start, stop, step = (0, *args, 1)[:3] if len(args) == 1 else (*args, 1)[:3]
+    if r.is_abstract and (
+        reals := [x.node for x in args if kind_of(x) is np.float64 and type(x) is Scalar]
+    ):
+        r.value(reals[0], "range")
     range(*map(sample, args))
     step = native.concrete(r, step, "the step of a range")
     first, end = node_of(start), node_of(stop)
@@ -599,43 +565,61 @@ def _asarray(
         value = value.tolist()
     if isinstance(value, native.Interpreted):
         value = list(r.iterate(value))
-    if not isinstance(value, np.ndarray):
+    if type(value) is Scalar:
+        value, copy = r.heap.array(value.untied, value.kind, value.traits), None
+    elif not isinstance(value, np.ndarray):
         value, copy = tagged.apply(r, np.asarray, value), None
         if is_number(value):
-            value = r.heap.array(node_of(value), kind_of(value))
-    if dtype is not None and np.dtype(dtype) != value.dtype:
+            value = r.heap.array(
+                node_of(value), kind_of(value), traits_of(value)._replace(leading=None)
+            )
+    is_cast = dtype is not None and traits_of(value).follows is not None
+    if dtype is not None and (np.dtype(dtype) != value.dtype or is_cast):
         if np.dtype(dtype).kind not in "fiub":
             return arrays.on_numbers(r, np.array, (value, dtype), {})
         own = arrays.apply(r, np.astype, value, dtype)
-        value = own if isinstance(own, np.ndarray) else r.heap.array(node_of(own), dtype)
+        if np.dtype(dtype) == value.dtype and not copy and isinstance(own, np.ndarray):
+            own = Named.of(g.as_shape(own.shape), own.dtype, traits_of(own))
+            own.parent, own.lens = value, lenses.At(())  # It is the same, unless it is float32.
+        value = (
+            own if isinstance(own, np.ndarray) else r.heap.array(untied(own), dtype, traits_of(own))
+        )
     elif copy:
         value = arrays.copied(r, value)
-    return (
-        r.call(np.reshape, value, (1,) * (ndmin - value.ndim) + value.shape)
-        if ndmin > value.ndim
-        else value
-    )
+    return r.subscript(value, (None,) * (ndmin - value.ndim)) if ndmin > value.ndim else value
 
 
 rule(np.array, np.astype)(lambda r, *args, copy=True, **more: _asarray(r, *args, copy=copy, **more))
-rule(np.copy)(lambda r, value, *_, **__: _asarray(r, value, copy=True))
+rule(np.copy)(
+    lambda r, value, order="K", **_: (
+        r.call(np.ascontiguousarray, _asarray(r, value, copy=True))
+        if order == "C" and getattr(value, "ndim", 0) > 1
+        else _asarray(r, value, copy=True)
+    )
+)
 rule(np.fromiter)(
     lambda r, items, dtype, count=-1: _asarray(r, r.call(list, items), dtype, copy=True)
 )
-rule(np.ascontiguousarray)(
-    lambda r, value, dtype=None: _asarray(
-        r,
-        value,
-        dtype,
-        copy=isinstance(value, np.ndarray) and not value.flags.c_contiguous,
-        ndmin=1,
-    )
-)
+
+
+@rule(np.ascontiguousarray)
+def _contiguous(r: Reading, value: Any, dtype: Any = None) -> Any:
+    own = _asarray(r, value, dtype, ndmin=1)
+    if own.is_contiguous if type(own) is Named else own.flags.c_contiguous:
+        return own
+    return r.heap.array(r.contents(own), own.dtype, traits_of(own))
 
 
 def _like(function: Any) -> None:
     def make(r: Reading, like: Any, *args: Any, **kwargs: Any) -> Any:
         like = like if isinstance(like, np.ndarray) else r.call(np.asarray, like)
+        if type(like) is Named or (
+            _has_sizes(r, (args, kwargs.get("shape"))) and function is not np.full_like
+        ):
+            own = arrays.apply(
+                r, np.zeros_like if function is np.empty_like else function, like, *args, **kwargs
+            )
+            return r.call(np.asarray, own)
         if function is np.full_like:
             arrays.set_item(
                 r,
@@ -659,12 +643,20 @@ for _function in np.zeros_like, np.ones_like, np.empty_like, np.full_like:
     _like(_function)
 
 
+def _has_sizes(r: Reading, value: Any) -> bool:
+    """Whether a shape is to stay symbolic."""
+    return (r.is_abstract or bool(r.sizes)) and native.has_symbols(r, value)
+
+
 def _sized(function: Any) -> None:
-    rule(function, always=True)(
-        lambda r, *args, **kwargs: r.heap.born(
-            native.run(r, np.zeros if function is np.empty else function, *args, **kwargs)
-        )
-    )
+    def make(r: Reading, *args: Any, **kwargs: Any) -> Any:
+        like = kwargs.pop("like", None)
+        if _has_sizes(r, (args, kwargs, like)):
+            return arrays.apply(r, np.eye if function is np.identity else function, *args, **kwargs)
+        own = np.zeros if function is np.empty else function
+        return r.heap.born(native.run(r, own, *args, **kwargs))
+
+    rule(function, always=True)(make)
 
 
 for _function in np.zeros, np.ones, np.empty, np.eye, np.identity:
@@ -672,7 +664,9 @@ for _function in np.zeros, np.ones, np.empty, np.eye, np.identity:
 
 
 @rule(np.full)
-def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None, like: Any = None) -> Any:
+    if r.is_abstract:
+        return arrays.apply(r, np.full, shape, fill_value, dtype)
     result = r.call(
         np.zeros, shape, dtype or r.call(np.result_type, r.call(np.asarray, fill_value))
     )
@@ -682,21 +676,16 @@ def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 @rule(np.fill_diagonal, always=True)
 def _fill_diagonal(r: Reading, a: Any, val: Any, wrap: bool = False) -> None:
+    if type(a) is Named and a.ndim == 2 and not wrap and a.shape[0] == a.shape[1]:
+        at = r.call(np.arange, as_number(a.shape[0]))
+        return arrays.set_item(r, a, (at, at), val)
+    if type(a) is Named:
+        r.refuse("np.fill_diagonal takes a square matrix here")
     if wrap or a.ndim != 2 or np.size(sample(val)) not in (1, min(a.shape)):
         return r.call(np.fill_diagonal.__wrapped__, a, val, wrap)  # type: ignore[no-any-return]
-    count = min(a.shape)
-    arrays.set_item(
-        r,
-        r.call(
-            np.einsum,
-            "ii->i",
-            arrays.item(r, a, (slice(count), slice(count)))
-            if r.heap.is_symbolic(a)
-            else a[:count, :count],
-        ),
-        ...,
-        val,
-    )
+    corner = (slice(min(a.shape)),) * 2
+    square = arrays.item(r, a, corner) if r.heap.is_symbolic(a) else a[corner]
+    return arrays.set_item(r, r.call(np.einsum, "ii->i", square), ..., val)
 
 
 @rule(np.copyto, always=True)
@@ -709,14 +698,16 @@ def _putmask(r: Reading, a: Any, mask: Any, values: Any) -> None:
     _copyto(
         r,
         a,
-        values if np.shape(sample(values)) in ((), a.shape) else r.call(np.resize, values, a.shape),
+        values
+        if getattr(values, "shape", ()) == a.shape or is_number(values)
+        else r.call(np.resize, values, r.attribute(a, "shape")),
         where=mask,
     )
 
 
 @rule(np.put, always=True)
 def _put(r: Reading, a: Any, ind: Any, v: Any) -> None:
-    operators.set_item(r, a.flat, ind, v)
+    operators.set_item(r, r.attribute(a, "flat"), ind, v)
 
 
 @rule(np.place, always=True)
@@ -745,6 +736,9 @@ def scatter(r: Reading, ufunc: np.ufunc, a: Any, index: Any, value: Any = None) 
 
 @rule(np.piecewise, always=True)
 def _piecewise(r: Reading, x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    if traits_of(x).leading:
+        pieces = [arrays.on_arrays(r, f) if callable(f) else f for f in r.iterate(funclist)]
+        return arrays.apply(r, np.piecewise, x, condlist, pieces, *args, **kwargs)
     return r.call(_pieces, r.call(np.asarray, x), condlist, funclist, args, kwargs)
 
 
@@ -791,11 +785,3 @@ def _each_line(function: Any, axis: int, array: Any, args: Any, kwargs: Any) -> 
     return np.moveaxis(
         own, list(range(array.ndim - 1, own.ndim)), list(range(first, first + rows.ndim - 1))
     )
-
-
-def may_notice(code: types.CodeType) -> bool:
-    """Whether code could tell an `Array` from numbers without failing."""
-    asks = {"isinstance", "isscalar", "type", "hasattr", "id", "hash"}.intersection(code.co_names)
-    inner = [own for own in code.co_consts if isinstance(own, types.CodeType)]
-    catches = any(step.opname == "PUSH_EXC_INFO" for step in dis.get_instructions(code))
-    return bool(asks) or catches or any(map(may_notice, inner))

@@ -19,11 +19,14 @@ from symgrad.frontend.python.values import (
     Scalar,
     Spot,
     Tagged,
+    as_number,
     dtype_for,
     node_of,
     scalar,
+    traits_of,
 )
 from symgrad.graph import Node, Op
+from symgrad.graph.shapes import as_size
 
 #: A loop is written out if that makes no more copies of a step than this, with those around it.
 _MOST_COPIES = 12
@@ -67,12 +70,13 @@ def counted(r: Reading, items: Any) -> Counted | None:
         items = native.run(r, list, items)
     if isinstance(items, np.ndarray) and is_numeric(items) and items.ndim:
         array = items
-        return Counted(r, len(array), lambda k: r.subscript(array, k))
+        traits_of(array).tie("a loop")
+        return Counted(r, as_number(array.shape[0]), lambda k: r.subscript(array, k))
     if type(items) not in (list, tuple):
         return None
     r.captured.outline(items)
     if len(items) == 1 and type(rows := items[0]) is Rows:
-        return Counted(r, len(rows), lambda k: native.row(r, rows, node_of(k)))
+        return Counted(r, rows.count, lambda k: native.row(r, rows, node_of(k)))
     own = native.expanded(r, items) if isinstance(items, list) else items
     table = _table(r, own) if len(own) > 1 else None
     if table:
@@ -87,6 +91,8 @@ def counted(r: Reading, items: Any) -> Counted | None:
 
 def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
     """From a symbolic number to the item, if all are numbers of one type, or tuples of such."""
+    if any(traits_of(x).leading for x in items):
+        return None
     kinds = {x.kind if type(x) is Scalar else type(x) for x in items}
     kind = kinds.pop()
     if kinds and {kind, *kinds} != {int, float}:
@@ -237,8 +243,12 @@ class PythonLoop:
             if items.ends
             else (-np.inf, np.inf)
         )
-        is_masked = np.isfinite([low, high]).all() and self.site not in r.lessons.rolled
-        fixed = int(max(high - low, 0)) if is_masked else g.fixed(count - skipped)
+        stop = items.ends[1] if items.ends else count
+        high = stop if stop.plain else g.integer(int(high)) if np.isfinite(high) else None
+        is_masked = np.isfinite(low) and high is not None and not count.plain
+        is_masked &= self.site not in r.lessons.rolled
+        size = as_size(count - skipped) if r.is_abstract or count.plain else None
+        fixed = g.pos(high - int(low)) if is_masked else size
         is_counted = (
             fixed is not None and self.site not in r.lessons.rolled and self._ended() is g.FALSE
         )
@@ -268,7 +278,7 @@ class PythonLoop:
             return None
 
         length = len(original) if type(original) is list else 0
-        if fixed != 0 and not Rolled(r, self.site, step, fixed).run(
+        if fixed is not g.integer(0) and not Rolled(r, self.site, step, fixed).run(
             (count > skipped) & ~self._ended()
         ):
             r.heap.undo(mark)

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python.values import MISSING, Restart, Spot, Unknown, dtype_for
+from symgrad.frontend.python.values import (
+    MISSING,
+    PLAIN,
+    Named,
+    Restart,
+    Spot,
+    Traits,
+    Unknown,
+    dtype_for,
+)
 from symgrad.graph import Node
 
 #: The key for all of a list or set.
@@ -59,6 +68,8 @@ class Offset(NamedTuple):
 
 
 def root_of(array: np.ndarray) -> np.ndarray:
+    while type(array) is Named and array.parent is not None:
+        array = array.parent
     root, base = array, array.base
     while base is not None:
         root = base if isinstance(base, np.ndarray) else root
@@ -111,11 +122,19 @@ class Heap:
         key = id(root_of(array))
         return key in self.contents or key in self.first or id(array) in self.offsets
 
-    def array(self, node: Node, dtype: Any = None) -> np.ndarray:
-        shape = [length.literal for length in node.shape]
-        root = self.born(np.empty(shape, dtype or g.NUMPY_DTYPES[node.dtype]))
-        self.first[id(root)] = node
-        return root  # type: ignore[no-any-return]
+    def array(
+        self, node: Node, dtype: Any = None, traits: Traits = PLAIN, like: Any = None
+    ) -> np.ndarray:
+        """A new root. Its axes are in memory as those of `like` are."""
+        dtype = dtype or g.NUMPY_DTYPES[node.dtype]
+        if traits != PLAIN or any(length.op is not g.Op.CONST for length in node.shape):
+            root: np.ndarray = Named.of(node.shape, dtype, traits)
+        else:
+            shape = tuple([length.literal for length in node.shape])
+            is_alike = type(like) is np.ndarray and like.shape == shape
+            root = np.empty_like(like, dtype) if is_alike else np.empty(shape, dtype)
+        self.first[id(self.born(root))] = node
+        return root
 
     def link(self, root: np.ndarray, others: Iterable[np.ndarray], site: Spot) -> bool:
         """Notes that they may be one array. The result says whether that is news."""
@@ -138,6 +157,8 @@ class Heap:
         root = root_of(view)
         if view is root:
             return whole
+        if type(view) is Named:
+            return view.lens.read(self.read(view.parent, whole))  # type: ignore[arg-type, no-any-return]
         if not view.size:
             return g.build(view.shape, g.zero(whole.dtype))
         layout = _Layout(view, root, self.offsets.get(id(view), ()))
@@ -146,8 +167,10 @@ class Heap:
     def write(self, view: np.ndarray, whole: Node, value: Node) -> None:
         """Stores a value of the view's shape, given the contents of its root."""
         root = root_of(view)
-        if not view.size:
+        if view.size == 0:
             return
+        while type(view) is Named and view.parent is not None:
+            view, value = view.parent, view.lens.written(self.read(view.parent, whole), value)
         if view is not root:
             value = _Layout(view, root, self.offsets.get(id(view), ())).changed(whole, value)
         self.put(Location(self.contents, self.keep(root)), value)

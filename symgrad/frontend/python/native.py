@@ -11,13 +11,24 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python.captured import is_library, is_plain
+from symgrad.frontend.array import Array
+from symgrad.frontend.python.captured import is_library, is_numeric, is_plain
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import Conditional, Rows, Scalar, Tagged, Unknown, scalar
 
 
 class Interpreted:
     """What only the reader can run: a nested function, or an iterator over symbolic values."""
+
+
+class Bound(Interpreted):
+    """A method of a symbolic value, which takes the reader's values as they are."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self.run = run
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
 
 
 _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
@@ -74,11 +85,22 @@ def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
     )
 
 
+def length(r: Reading, items: Any) -> Any:
+    """Of a list, with what loops have appended to it."""
+    counts = [x.node.shape[0] for x in map(r.resolved, items) if type(x) is Rows]
+    return scalar(sum(counts, g.integer(len(items) - len(counts))), int)
+
+
 def expanded(r: Reading, items: list[Any]) -> list[Any]:
     """The same list, with what loops have appended to it as items of their own."""
-    if any(type(item) in (Rows, Unknown) for item in items):
+    if not {Rows, Unknown}.isdisjoint(map(type, items)):
         own = [r.resolved(item) for item in items]
-        parts = [[row(r, x, k) for k in range(len(x))] if type(x) is Rows else [x] for x in own]
+        parts = [
+            [row(r, x, k) for k in range(concrete(r, x.count, "a list"))]
+            if type(x) is Rows
+            else [x]
+            for x in own
+        ]
         items[:] = [item for part in parts for item in part]
     return items
 
@@ -91,6 +113,9 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
 
     def convert(thing: Any) -> Any:
         thing = r.resolved(thing)
+        is_value = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
+        if is_shown and r.is_abstract and is_value:
+            return r.lifted(thing)
         if type(thing) is Scalar:
             return thing.kind(numbers(thing.node))
         if isinstance(thing, np.ndarray) and r.heap.is_symbolic(thing):
@@ -104,6 +129,8 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         if (isinstance(thing, Interpreted) and callable(thing)) or (
             is_users and not is_library(getattr(thing, "__func__", thing))
         ):
+            if is_shown and hasattr(thing, "detached"):
+                return thing.detached(convert)
             return thing if is_shown else _callback(r, thing, what)
         if isinstance(thing, Interpreted):
             return map(convert, thing)  # type: ignore[call-overload]
@@ -159,4 +186,5 @@ def run(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if has_symbols(r, getattr(function, "__self__", None)):
         function = concrete(r, function, what)
     args, kwargs = concrete(r, args, what), {k: concrete(r, v, what) for k, v in kwargs.items()}
-    return function(*args, **kwargs)
+    result = function(*args, **kwargs)
+    return r.lowered(result) if isinstance(result, Array) else result

@@ -19,79 +19,30 @@ from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
+    Named,
     Rows,
     Scalar,
     Tagged,
     Unknown,
+    as_number,
     is_number,
     kind_of,
     node_of,
+    sample,
     scalar,
+    traits_of,
 )
 
-_NAMES = [
-    "Add",
-    "add",
-    "Sub",
-    "sub",
-    "Mult",
-    "mul",
-    "Div",
-    "truediv",
-    "FloorDiv",
-    "floordiv",
-    "Mod",
-    "mod",
-    "Pow",
-    "pow",
-    "MatMult",
-    "matmul",
-    "BitAnd",
-    "and_",
-    "BitOr",
-    "or_",
-    "BitXor",
-    "xor",
-    "LShift",
-    "lshift",
-    "RShift",
-    "rshift",
-    "Lt",
-    "lt",
-    "LtE",
-    "le",
-    "Gt",
-    "gt",
-    "GtE",
-    "ge",
-    "Eq",
-    "eq",
-    "NotEq",
-    "ne",
-    "USub",
-    "neg",
-    "UAdd",
-    "pos",
-    "Invert",
-    "invert",
-]
-OPERATORS = {
-    getattr(ast, kind): getattr(operator, name) for kind, name in zip(_NAMES[::2], _NAMES[1::2])
-}
+_NAMES = """Add add Sub sub Mult mul Div truediv FloorDiv floordiv Mod mod Pow pow MatMult matmul
+BitAnd and_ BitOr or_ BitXor xor LShift lshift RShift rshift Lt lt LtE le Gt gt GtE ge Eq eq
+NotEq ne USub neg UAdd pos Invert invert"""
+_PAIRS = zip(_NAMES.split()[::2], _NAMES.split()[1::2])
+OPERATORS = {getattr(ast, kind): getattr(operator, name) for kind, name in _PAIRS}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 #: These say nothing of an array's numbers.
-_DESCRIPTIONS = {
-    "shape",
-    "ndim",
-    "size",
-    "dtype",
-    "itemsize",
-    "nbytes",
-    "flags",
-    "strides",
-    "device",
-}
+_DESCRIPTIONS = {"shape", "ndim", "size", "dtype", "itemsize"}
+_DESCRIPTIONS |= {"nbytes", "flags", "strides", "device"}
 _VIEWS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real}
 
 
@@ -147,7 +98,9 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         ):
             return name == "ne"
         return r.heap.born(native.run(r, function, *operands))
-    if all(kind_of(x) in (bool, int, float) for x in operands):
+    if all(kind_of(x) in (bool, int, float) for x in operands) and (
+        r.handlers or not r.is_abstract
+    ):
         return _on_python_numbers(r, function, operands)
     if any(isinstance(x, np.ndarray) and x.dtype == object for x in operands):
         operands = tuple(
@@ -207,7 +160,11 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
             return operate(r, function, target, other)
         return r.call(getattr(target, f"__i{name}__"), other)
     else:
-        return operate(r, function, target, other)
+        result = operate(r, function, target, other)
+        if leading := traits_of(target).leading:
+            lost = leading._replace(lost="another name for an array that += changes")
+            target.traits = target.traits._replace(leading=lost)
+        return result
     return target
 
 
@@ -235,6 +192,8 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
 def subscript(r: Reading, thing: Any, index: Any) -> Any:
     if special := _special(r, thing, "__getitem__"):
         return r.call(special, index)
+    if type(thing) is arrays.Updater:
+        return arrays.Updater(r, thing.array, index)
     if type(thing) is Tagged:
         if thing.index is None:
             return subscript(r, arrays.unmasked(r, thing), index)
@@ -244,6 +203,9 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
             r.refuse("pandas would index by label; use .to_numpy() first")
         mask = native.run(r, np.array, mask)
         return Tagged(subscript(r, thing.values, mask), thing.index[mask])
+    if type(thing) is Named and not isinstance(index, tuple):
+        use = "a slice" if isinstance(index, slice) else "an index"
+        r.pandas_uses.append((use, r.untied_contents(thing)))
     if isinstance(thing, np.ndarray):
         is_view = (
             not native.has_symbols(r, index) and not isinstance(index, int | np.integer)
@@ -251,7 +213,7 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         own = arrays.viewed(r, thing) if is_view else thing
         if r.heap.is_symbolic(own) or native.has_symbols(r, index):
             return arrays.item(r, own, index)
-    elif type(thing) is Scalar and issubclass(thing.kind, np.generic):
+    elif type(thing) is Scalar and (issubclass(thing.kind, np.generic) or r.is_abstract):
         return arrays.apply(r, operator.getitem, thing, index)
     elif isinstance(thing, dict):
         key = native.concrete(r, index, "a key")
@@ -293,13 +255,14 @@ def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
     if type(index) is Scalar:
         own = counted(r, items)
         if own and own.is_uniform:
-            return own.item(scalar(arrays.position(r, index.node, own.count), int))
+            return own.item(scalar(arrays.position(r, index.node, node_of(own.count)), int))
     index = native.concrete(r, index, "an index into a list")
     if is_grown and type(index) is int and -len(items) <= index < 0:
         if not any(type(x) in (Rows, Unknown) for x in items[index:]):
             return items[index]
         if index == -1 and type(items[-1]) is Rows:
-            return native.row(r, items[-1], len(items[-1]) - 1)
+            r.assume(node_of(items[-1].count) > 0)
+            return native.row(r, items[-1], node_of(items[-1].count) - 1)
     value = (native.expanded(r, items) if is_grown else items)[index]
     if items in r.captured and r.captured.variable(items)[0]:
         r.captured.outline(items)
@@ -413,15 +376,38 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def attribute(r: Reading, thing: Any, name: str) -> Any:
+    is_symbolic = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
+    if is_symbolic and name == "at":
+        return arrays.Updater(r, thing)
+    if is_symbolic and name in _DESCRIPTIONS:
+        if name == "dtype" and traits_of(thing).follows is not None:
+            return r.lifted(thing).dtype
+        if name != "dtype":
+            traits_of(thing).tie(f".{name}")
+        if type(thing) is Named and name in ("shape", "size"):
+            return as_number(thing.size) if name == "size" else tuple(map(as_number, thing.shape))
+        if type(thing) is Named and name not in ("ndim", "dtype", "itemsize", "device"):
+            r.refuse(f"an array of named size has no {name}")
+    if is_symbolic and name in ("__class__", "imag"):
+        return type(sample(thing)) if name == "__class__" else r.call(np.zeros_like, thing)
     if type(thing) is Scalar:
-        if name in _DESCRIPTIONS or name in ("__class__", "imag") or not hasattr(thing.kind, name):
-            return getattr(thing.kind(0), name)
-        return thing if name in ("real", "T") else functools.partial(r.method, thing, name)
+        kind = np.dtype(thing.kind).type if r.is_abstract else thing.kind
+        if name in _DESCRIPTIONS or not hasattr(kind, name):
+            return getattr(kind(0), name)
+        if name == "T":
+            thing.traits.tie(".T")
+        return (
+            thing
+            if name in ("real", "T")
+            else native.Bound(functools.partial(r.method, thing, name))
+        )
     if type(thing) is Tagged:
         return tagged.attribute(r, thing, name)
     if isinstance(thing, np.ndarray):
-        if name in _VIEWS and type(thing) is np.ndarray:
+        if name in _VIEWS and type(thing) in (np.ndarray, Named):
             return r.call(_VIEWS[name], thing)
+        if name == "flat" and type(thing) is Named:
+            return r.call(np.ravel, thing)
         if name in _DESCRIPTIONS or name == "flat" or callable(getattr(type(thing), name, None)):
             return getattr(thing, name)
         return native.run(r, getattr, thing, name)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
-from symgrad.frontend.python import native, structures
+from symgrad.base.trees import flatten
+from symgrad.frontend.array import Array
+from symgrad.frontend.python import arrays, native, structures, tagged
 from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
 from symgrad.frontend.python.statements import Execution
@@ -32,6 +36,8 @@ from symgrad.graph import Node
 _MOST_RESTARTS = 200
 #: One call of the user's takes about this many of the reader's.
 _FRAMES = 25
+_T = TypeVar("_T")
+_lock, _limits = threading.Lock(), list[int]()
 
 
 class Traced(NamedTuple):
@@ -55,26 +61,82 @@ def read_call(
     is_literal: bool = False,
 ) -> Traced:
     """`wrt` has the positions and keywords of the arguments that are differentiated by."""
+    return _until_read(lambda r: _read(r, function, args, kwargs, wrt), lessons, is_literal)
+
+
+def read_symbolic(uses: list[tuple[str, Node]], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What the function gives on `Array`s. `uses` gains the `pandas_uses` of the reading."""
+
+    def read(r: Reading) -> Any:
+        given, named = _born(r, arrays.from_array(r, (args, kwargs)))
+        own = r.fetched(function, r.captured.fetched("function", function, lambda: ""), "f")
+        try:
+            result = r.resolved(r.call(own, *given, **named))
+        except (NoPath, Raised):
+            message = f"At {r.site}: the function raises whichever way it goes."
+            raise Refusal(InputError(message)) from None
+        result = arrays.to_array(r, tagged.untagged(r, result), deep=True)
+        _finish_effects(r)
+        uses.extend(r.pandas_uses)
+        for leaf in flatten(result)[0]:
+            if isinstance(leaf, Array):
+                leaf._met_double |= r.met_double
+        return arrays.unless(r, r.failed, result)
+
+    return _until_read(read, Lessons(), is_abstract=True)
+
+
+def _born(r: Reading, value: Any) -> Any:
+    for thing in native.reachable(r, value):
+        if type(thing) is dict:
+            r.heap.born(thing)
+    return value
+
+
+def _until_read(
+    read: Callable[[Reading], _T],
+    lessons: Lessons,
+    is_literal: bool = False,
+    is_abstract: bool = False,
+) -> _T:
     effects: list[Any] = []
-    depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(depth, _FRAMES * 1000))
-    try:
+    with _deep_stack():
         for _ in range(_MOST_RESTARTS):
-            r = Execution(lessons, effects, is_literal)
+            r = Execution(lessons, effects, is_literal, is_abstract)
             try:
                 with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
-                    return _read(r, function, args, kwargs, wrt)
+                    return read(r)
             except Restart as restart:
                 r.heap.undo(0)
-                for site in restart.sites:
-                    lessons.failures[site] = r.failures(site) + 1, restart.reason
-                is_literal |= restart.reason == FALSE_ASSUMPTION
+                reason, sites = restart.reason, restart.sites
+                if r.sizes and (sites or reason):
+                    lessons.shapes = None
+                    continue
+                if any(r.failures(site) > 3 for site in sites):
+                    raise UnsupportedError(
+                        f"At {sites[0]}: this cannot be read, since {reason}."
+                    ) from None
+                for site in sites:
+                    lessons.failures[site] = r.failures(site) + 1, reason
+                is_literal |= reason == FALSE_ASSUMPTION
             except Refusal as refusal:
                 r.heap.undo(0)
                 raise refusal.error from None
+    raise UnsupportedError(f"At {r.site}: this cannot be read, since {reason}.")
+
+
+@contextlib.contextmanager
+def _deep_stack() -> Iterator[None]:
+    """The limit is the process's, so it is put back only when the last thread has done."""
+    with _lock:
+        _limits.append(sys.getrecursionlimit())
+        sys.setrecursionlimit(max(_limits[0], _FRAMES * 1000))
+    try:
+        yield
     finally:
-        sys.setrecursionlimit(depth)
-    raise UnsupportedError(f"{function!r} could not be read. This is a bug in symgrad.")
+        with _lock:
+            if first := _limits.pop() * (not _limits):
+                sys.setrecursionlimit(first)
 
 
 def _read(
@@ -112,7 +174,7 @@ def _read(
         raise Restart(FALSE_ASSUMPTION) from None
     except Exception:
         # It is this call's own error only if all that was assumed on the way is true.
-        if not r.is_literal and (r.failed is not g.FALSE or r.may_raise):
+        if not r.is_literal and (r.failed is not g.FALSE or r.may_raise or r.sizes):
             raise Restart(FALSE_ASSUMPTION) from None
         _finish_effects(r)
         raise
@@ -183,15 +245,13 @@ def _active(
     if numbers is not value:
         require(f"{source}.index.equals({constant(value.index)})" if is_column else "True")
         source = f"asarray({source})"
+    node = r.input(numbers, source, str(name), f"argument {name}", is_active=True)
     if isinstance(numbers, np.ndarray):
-        require(
-            f"{source}.shape == {numbers.shape} and {source}.dtype == {constant(numbers.dtype)}"
-        )
-    node = r.input(numbers, source, str(name), is_active=True)
+        require(r.captured.like(source, numbers, [n.op is not g.Op.CONST for n in node.shape]))
     inputs.append((node, dtype))
     if not isinstance(numbers, np.ndarray):
         return Scalar(node, dtype.type if isinstance(value, np.generic) else float), Hole
-    array = r.heap.array(node, dtype)
+    array = r.heap.array(node, dtype, like=numbers)
     return Tagged(array, value.index) if is_column else array, Hole
 
 
@@ -233,7 +293,7 @@ def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:
         return finished.get(id(value), value)
     finished[r.heap.keep(value)] = value
     if isinstance(value, np.ndarray) and is_numeric(value):
-        if value.flags.writeable and id(value) not in r.heap.offsets:
+        if value.flags.writeable and not r.is_abstract and id(value) not in r.heap.offsets:
             value[...] = r.value(r.contents(value))
             return value
     elif isinstance(value, list):

@@ -17,8 +17,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.backends import interpreter
-from symgrad.base.errors import DerivativeError
+from symgrad.base.errors import DerivativeError, UnsupportedError
 from symgrad.compile import evaluate
+from symgrad.frontend.array import Array
 from symgrad.frontend.python.captured import Captured, is_numeric
 from symgrad.frontend.python.memory import Delta, Heap, Location, certain, root_of
 from symgrad.frontend.python.values import (
@@ -31,6 +32,7 @@ from symgrad.frontend.python.values import (
     dtype_for,
     node_of,
     scalar,
+    traits_of,
 )
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
@@ -56,10 +58,34 @@ class Lessons:
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False
+    #: For the path of each array from outside, the shapes that it has had. None once the code has
+    #: needed the value of a size, which is then never a name.
+    shapes: dict[str, set[tuple[int, ...]]] | None = dataclasses.field(default_factory=dict)
+
+
+class NoDerivativeError(DerivativeError, UnsupportedError):
+    """The code does something that no derivative can go through."""
+
+
+class ValueNeededError(UnsupportedError, TypeError):
+    """`sg.trace` has no numbers. `inputs` are those that it would need."""
+
+    inputs: frozenset[Node] = frozenset()
 
 
 class Reading(ABC):
-    def __init__(self, lessons: Lessons, effects: list[Any], is_literal: bool) -> None:
+    def __init__(
+        self, lessons: Lessons, effects: list[Any], is_literal: bool, is_abstract: bool = False
+    ) -> None:
+        #: Whether the reading is for no call, as in `sg.trace`. Then what is captured is copied in.
+        self.is_abstract = is_abstract
+        #: Whether NumPy would have used float64 anywhere, even for float32 arguments.
+        self.met_double = False
+        #: The arrays that have been used in a way that means something else in pandas, by that use.
+        self.pandas_uses: list[tuple[str, Node]] = []
+        #: The name of each length that is read as one, and the sites at which the code may raise.
+        self.sizes: dict[int, Node] = {}
+        self.checks: dict[Spot, None] = {}
         self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
         #: Whether every decision and error is this call's own, with nothing read on speculation.
         self.is_literal = is_literal
@@ -100,6 +126,12 @@ class Reading(ABC):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @abstractmethod
+    def lowered(self, array: Array) -> Any: ...
+
+    @abstractmethod
+    def lifted(self, value: Any) -> Any: ...
+
+    @abstractmethod
     def attribute(self, thing: Any, name: str) -> Any: ...
 
     @abstractmethod
@@ -113,13 +145,32 @@ class Reading(ABC):
 
     # Inputs
 
-    def input(self, value: Any, variable: str, name: str, is_active: bool = False) -> Node:
+    def shape_for(self, array: np.ndarray, path: str) -> tuple[Any, ...]:
+        """A length that has had three values is a name, so that a fourth needs no compiling."""
+        known = self.lessons.shapes
+        if known is None or not path or self.is_literal or self.lessons.has_effects:
+            return array.shape
+        known.setdefault(path, set()).add(array.shape)
+        shapes = [shape for shape in known[path] if len(shape) == array.ndim]
+        return tuple(
+            [
+                self.sizes.setdefault(n, g.size("n" + "_" * len(self.sizes)))
+                if n > 1 and array.flags.c_contiguous and len({own[k] for own in shapes}) > 2
+                else n
+                for k, n in enumerate(array.shape)
+            ]
+        )
+
+    def input(
+        self, value: Any, variable: str, name: str, path: str, is_active: bool = False
+    ) -> Node:
         dtype = g.REAL if is_active else dtype_for(np.result_type(value))
         taken = {node.identity for node in self.inputs}
         name = next(
             n for k in range(len(taken) + 1) if (n := f"{name}_{k + 1}" if k else name) not in taken
         )
-        node = g.variable(name, dtype, np.shape(value))
+        shape = self.shape_for(value, path) if type(value) is np.ndarray else ()
+        node = g.variable(name, dtype, shape)
         is_narrow = dtype == g.REAL and (
             np.result_type(value) != np.float64 or (type(value) is np.ndarray and not value.ndim)
         )
@@ -132,9 +183,11 @@ class Reading(ABC):
         """A value from outside. Numbers that are known to change are symbolic."""
         own, path = variable
         name = name if name.isidentifier() else "data"
+        if isinstance(value, Array):
+            return self.lowered(value)
         if path in self.lessons.varying and isinstance(value, float | np.floating):
             known = next((node for node, v in self.inputs.items() if v == own), None)
-            return Scalar(known or self.input(value, own, name), type(value))
+            return Scalar(known or self.input(value, own, name, path), type(value))
         if is_numeric(value):
             self._labels.setdefault(id(value), name)
             return self.proxy(value) if path in self.lessons.varying else value
@@ -142,16 +195,24 @@ class Reading(ABC):
 
     def proxy(self, array: np.ndarray) -> np.ndarray:
         """A symbolic array for one from outside, whose numbers are then an input."""
-        variable = self.captured.names.get(id(array), ("", ""))[0]
-        if not variable or self.lessons.has_effects:  # Then it may be written to.
+        variable, path = self.captured.names.get(id(array), ("", ""))
+        if not variable or self.lessons.has_effects or self.is_abstract:  # It may be written to.
             return array
         if id(array) not in self._proxies:
-            node = self.input(array, variable, self._labels.get(id(array), "data"))
-            self._proxies[id(array)] = self.heap.array(node, array.dtype)
+            # If the code has had the array itself, it may have asked for its shape.
+            path = path if path in self.lessons.varying else ""
+            node = self.input(array, variable, self._labels.get(id(array), "data"), path)
+            self._proxies[id(array)] = self.heap.array(node, array.dtype, like=array)
+            if any(named := [n.op is not Op.CONST for n in node.shape]):
+                self.captured.loosen(array, named)
         return self._proxies[id(array)]
 
     def contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
         """The node of an array, symbolic or not."""
+        traits_of(array).tie()
+        return self.untied_contents(array, delta)
+
+    def untied_contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
         if not is_numeric(array):
             raise TypeError(f"{type(array).__name__} of {array.dtype} is no array of real numbers.")
         array = self.proxy(array)
@@ -165,7 +226,8 @@ class Reading(ABC):
         known = self._active
         for part in g.walk([node], done=known):
             is_smooth = part.dtype in (g.REAL, g.TUPLE) and part.op is not Op.STOP
-            known[part] = is_smooth and (part in self.slots or any(known[a] for a in part.args))
+            is_free = part in self.slots or (part.op is Op.INPUT and self.is_abstract)
+            known[part] = is_smooth and (is_free or any(known[a] for a in part.args))
         return known[node]
 
     def make_active(self, node: Node) -> None:
@@ -208,7 +270,7 @@ class Reading(ABC):
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
                 self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
 
-    def in_step(self, function: Any, *args: Any) -> Any:
+    def in_step(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """For the step of `sg.scan` and its like, whose graph must hold all that it does.
 
         The result is what it returns, and the condition that its assumptions are false.
@@ -218,7 +280,7 @@ class Reading(ABC):
             self.mark_slots(thing)
         outer, self._flags = self._flags, self.heap.born({"failed": False})
         try:
-            result, failed = self.call(function, *args), self.failed
+            result, failed = self.call(function, *args, **kwargs), self.failed
         finally:
             self._flags = outer
         if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
@@ -236,7 +298,8 @@ class Reading(ABC):
         ):
             self.mark_slots(part)
         if type(value) is Scalar or is_numeric(value):
-            self.slots[value.node if type(value) is Scalar else self.contents(value)] = self.site
+            node = value.untied if type(value) is Scalar else self.untied_contents(value)
+            self.slots[node] = self.site
 
     def parts_of_object(self, thing: Any, holder: Callable[[Any], Any]) -> Any:
         """What holds an object's attributes, and is as old as the object."""
@@ -247,13 +310,18 @@ class Reading(ABC):
                 self.heap.births[self.heap.keep(own)] = self.heap.births[id(thing)]
         return self._holders[key]
 
-    def value(self, node: Node) -> Any:
+    def value(self, node: Node, what: str = "this") -> Any:
         """The numbers of a node in this call."""
         order = g.walk([node], done=self.values)
         if sites := [self.slots[part] for part in order if part in self.slots]:
             raise Restart(
                 f"line {self.site.line} needs a value that differs from step to step", *sites[:1]
             )
+        leaves = {part for part in order if part.op in (Op.INPUT, Op.SIZE)}
+        if leaves and self.sizes:
+            self.fix_sizes()
+        if leaves:
+            self.refuse_value(what, node, leaves)
         if not is_dear(order):
             found = interpreter.extend(self.values, [node], {})[0]
             for part in order:
@@ -264,9 +332,25 @@ class Reading(ABC):
         self.values[node] = np.asarray(evaluate(g.replace([node], given)[0]))
         return self.values[node]
 
+    def fix_sizes(self) -> NoReturn:
+        self.lessons.shapes = None
+        raise Restart("")
+
+    def refuse_value(self, what: str, node: Node, leaves: set[Node]) -> NoReturn:
+        why = self.lessons.failures.get(self.site, (0, ""))[1]
+        error = ValueNeededError(
+            f"At {self.site}: {what} needs the value of {g.brief(g.element(node), 3)}, which is "
+            f"symbolic{f', since {why}' * bool(why)}. "
+            + "Declare the size as a number, or use " * (not any(x.op is Op.INPUT for x in leaves))
+            + "Use " * any(x.op is Op.INPUT for x in leaves)
+            + "sg.jit or sg.grad, which read the function for real arguments."
+        )
+        error.inputs = frozenset(leaves)
+        raise Refusal(error)
+
     def assumed(self, node: Node, what: str) -> Any:
         """The numbers of a node, which the graph then takes for granted."""
-        found = self.value(node)
+        found = self.value(node, what)
         if not any(part in self.inputs for part in g.walk([node])):
             return found
         if self.is_active(node):
@@ -291,6 +375,7 @@ class Reading(ABC):
 
     def assume(self, condition: Node) -> None:
         if condition is not g.TRUE:
+            self.checks[self.site] = None
             self.put(self._flags, "failed", scalar(self.failed | ~condition, bool))
 
     @property
@@ -329,6 +414,8 @@ class Reading(ABC):
         """Before something that must happen in each call, and only if the code gets there."""
         if self.guesses:
             raise Restart(f"at line {self.site.line} {reason}", *self.guesses)
+        if self.is_abstract:
+            return
         if not self.lessons.has_effects:
             self.lessons.has_effects = True
             raise Restart("")
@@ -396,7 +483,7 @@ class Reading(ABC):
 
     def failures(self, site: Spot) -> int:
         """How many ways of reading it have failed."""
-        return 9 if self.is_literal else self.lessons.failures.get(site, (0, ""))[0]
+        return max(2 * self.is_literal, self.lessons.failures.get(site, (0, ""))[0])
 
     def explain_failure(self, site: Spot) -> None:
         if site in self.lessons.failures:
@@ -408,6 +495,7 @@ class Reading(ABC):
 
     def watch(self, condition: Node) -> None:
         """Refuses a bisection that is followed step by step: its result would have slope 0."""
+        self.value(condition, "a condition")
         tests = g.walk([condition], lambda node: node.dtype == g.BOOL)
         for test in tests:
             if (
@@ -432,10 +520,12 @@ class Reading(ABC):
             self.notes[site] = text, is_slow
 
     def refuse(self, cause: str) -> NoReturn:
-        if self.guesses:  # This call may not get here.
+        if self.sizes:
+            self.fix_sizes()
+        if self.guesses and not self.is_abstract:  # This call may not get here.
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
-        raise Refusal(DerivativeError(f"At {self.site}: {cause}. {advice}"))
+        raise Refusal(NoDerivativeError(f"At {self.site}: {cause}. {advice}"))
 
 
 def is_dear(order: Sequence[Node]) -> bool:

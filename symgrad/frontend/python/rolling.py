@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import carries, native
+from symgrad.frontend.python import arrays, carries, native
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
 from symgrad.frontend.python.memory import WHOLE, Location, certain
@@ -47,13 +47,13 @@ class Rolled:
     """`step(counter)` reads one step, and gives the condition for another, if there is one."""
 
     def __init__(
-        self, r: Reading, site: Spot, step: Callable[[Node], Node | None], count: int | None
+        self, r: Reading, site: Spot, step: Callable[[Node], Node | None], count: Node | None
     ) -> None:
         self.r, self.site, self.step, self.count = r, site, step, count
         self.counter = g.placeholder(g.INT, ())
         self.carried: dict[Location, _Carried] = {}
         r.slots[self.counter] = site
-        r.ranges[self.counter] = 0, np.inf if count is None else count - 1
+        r.ranges[self.counter] = 0, np.inf if count is None else arrays.bounds(r, count)[1] - 1
 
     def run(self, first: Node = g.TRUE) -> bool:
         """False, and nothing is changed, if the loop involves nothing symbolic."""
@@ -200,6 +200,9 @@ class Rolled:
                 [
                     x if type(x) is not Rows else Rows(_tail(x.node), x.like)
                     for x in value[-_REMEMBERED:]
+                    if all(
+                        type(y) is not Rows or type(y.count) is int for y in value[-_REMEMBERED:]
+                    )
                 ],
             )
             last = last[-_REMEMBERED:]
@@ -277,7 +280,8 @@ class Rolled:
         ys = [g.stack(items) for items in rows]
         inside = {self.counter, *(slot for slot, _ in pairs)}
         used = g.walk([*nexts, *ys, *(node for _, node in pairs), first, go_on or g.TRUE])
-        if all(node.op is not Op.INPUT or node in inside for node in used):
+        is_named = self.count is not None and g.fixed(self.count) is None
+        if not is_named and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):
             return False
         # An integer that is more than counted may pass what 64 bits hold.
         growing = [
@@ -303,7 +307,8 @@ class Rolled:
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
             if own.added and own.form:
-                like = own.form[1] if own.form[0] == "number" else own.form[2]
+                like, traits = own.form[-2:]
+                traits.tie("a list")
                 values[own] = (*before, Rows(_joined_rows(next(stacked)), like))
             else:
                 values[own] = self._value(own, nodes)
@@ -323,7 +328,7 @@ def _common(items: Sequence[Any]) -> Form | None:
 
 
 def _tail(rows: Node) -> Node:
-    count, length = min(_REMEMBERED, rows.shape[0].literal), rows.shape[0]
+    count, length = min(_REMEMBERED, g.fixed(rows.shape[0]) or 0), rows.shape[0]
     return g.tabulate(
         (count, *rows.shape[1:]), lambda k, *at: g.read(rows, [length - count + k, *at])
     )

@@ -7,6 +7,7 @@ import ast
 import dis
 import functools
 import linecache
+import sys
 import types
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 def syntax_of(code: types.CodeType, namespace: dict[str, object]) -> Syntax | None:
     text = "".join(linecache.getlines(code.co_filename, namespace))
+    if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
+        text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
     if found := _matching(code, text):
         return found
     linecache.checkcache(code.co_filename)  # The module may have been edited and loaded again.
@@ -76,6 +79,8 @@ def _functions(text: str, flags: int) -> dict[int, list[tuple[types.CodeType, Sy
         ]
         if len(own) > 1:  # Lambdas on one line: the innermost that holds all the code.
             own = sorted((t for t in own if _holds(t, code)), key=lambda t: -t.col_offset)
+        for own_tree in own[:1]:
+            own_tree.code = code  # type: ignore[union-attr]
         found.setdefault(code.co_firstlineno, []).extend((code, t) for t in own[:1])
     return found
 

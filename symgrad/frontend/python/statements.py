@@ -8,20 +8,26 @@ import contextlib
 import functools
 import inspect
 import types
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python import branches, calls, library, loops, native, operators, source
+from symgrad.frontend.python import (
+    branches,
+    calls,
+    handles,
+    library,
+    loops,
+    native,
+    operators,
+    source,
+)
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.expressions import CallFrame, Expressions
+from symgrad.frontend.python.expressions import CallFrame, Evaluator
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
 _UNREADABLE = (ast.ClassDef, ast.Match, ast.TryStar, ast.AsyncFunctionDef, ast.Await)
-#: These change nothing that a result depends on, but for NumPy's errors, which the rules ask for.
-_HARMLESS = (np.errstate, warnings.catch_warnings, contextlib.nullcontext, contextlib.suppress)
 _MOST_YIELDS = 10_000
 _KINDS = inspect.Parameter
 
@@ -38,6 +44,7 @@ class Closure(native.Interpreted):
         named: dict[str, Any],
     ) -> None:
         self.r, self.tree, self.frame = r, tree, frame
+        self._detached: types.FunctionType | None = None
         self.__name__ = self.__qualname__ = getattr(tree, "name", "<lambda>")
         self.__signature__ = _signature(tree.args, defaults, named)
 
@@ -45,6 +52,28 @@ class Closure(native.Interpreted):
         return self.r.run(
             self.tree, self.frame.function, self.frame, self.__signature__, args, kwargs
         )
+
+    def detached(self, convert: Callable[[Any], Any]) -> types.FunctionType:
+        """A real function, for code that keeps it. `convert` makes the values of its cells."""
+        if self._detached is None:
+            r, code = self.r, self.tree.code  # type: ignore[union-attr]
+            cells = tuple([types.CellType() for _ in code.co_freevars])
+            self._detached = own = types.FunctionType(
+                code, self.frame.function.__globals__, None, None, cells
+            )
+            for name, cell in zip(code.co_freevars, cells):
+                with contextlib.suppress(NameError):
+                    cell.cell_contents = convert(
+                        r.within(self.frame, functools.partial(r.load, name))
+                    )
+            given = [p for p in self.__signature__.parameters.values() if p.default is not p.empty]
+            own.__defaults__ = tuple(
+                [convert(p.default) for p in given if p.kind != p.KEYWORD_ONLY]
+            )
+            own.__kwdefaults__ = {
+                p.name: convert(p.default) for p in given if p.kind == p.KEYWORD_ONLY
+            }
+        return self._detached
 
 
 def _signature(
@@ -67,21 +96,27 @@ def _is_readable(tree: source.Syntax) -> bool:
     return not any(isinstance(node, _UNREADABLE) for node in ast.walk(tree))
 
 
-class Execution(Expressions):
+class Execution(Evaluator):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, self._read, function, args, kwargs)
 
     def _read(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
         tree = source.syntax_of(function.__code__, function.__globals__)
-        if tree is None or not _is_readable(tree):
-            return MISSING
         defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}
         if not is_library(function):
             self.captured.attribute(function, "__code__", function.__code__)
             for name, own in ("__defaults__", defaults), ("__kwdefaults__", named):
                 self.captured.attribute(function, name, own) if own else None
             defaults, named = tuple(self.iterate(defaults)), self.call(dict, named)
+        if tree is None or not _is_readable(tree):
+            load = functools.partial(self._outer_variable, function)
+            return handles.run(self, function, defaults, named, args, kwargs, load)
         return self.run(tree, function, None, _signature(tree.args, defaults, named), args, kwargs)
+
+    def _outer_variable(self, function: types.FunctionType, name: str, *value: Any) -> Any:
+        """Gets or sets a global or a cell."""
+        frame = CallFrame(self, function, frozenset(), None)
+        return self.within(frame, lambda: self.store(name, *value) if value else self.load(name))
 
     def closure(self, tree: source.Syntax) -> Any:
         named = {
@@ -314,7 +349,7 @@ class Execution(Expressions):
             return self.execute(node.body)
         manager = self.evaluate(node.items[k].context_expr)
         target = node.items[k].optional_vars
-        if isinstance(manager, _HARMLESS):
+        if isinstance(manager, handles.HARMLESS):
             self.handlers += [len(self.guesses)] * isinstance(manager, contextlib.suppress)
             try:
                 with manager as value:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend.python import arrays, native
 from symgrad.frontend.python.captured import is_pandas
 from symgrad.frontend.python.reading import Reading
@@ -59,6 +60,12 @@ def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     r.refuse(f"pandas has its own meaning of {function.__name__}; use .to_numpy() first")
 
 
+def untagged(r: Reading, value: Any) -> Any:
+    """With plain arrays, in tuples and dicts too."""
+    leaves, tree = flatten(value)
+    return unflatten(tree, [_column(r, x) if is_tagged(x) else x for x in leaves])
+
+
 def _column(r: Reading, value: Any) -> Any:
     if type(value) is Tagged:
         return arrays.unmasked(r, value) if value.index is None else value.values
@@ -91,25 +98,23 @@ def attribute(r: Reading, value: Tagged, name: str) -> Any:
         return 1 if name == "ndim" else value.values.dtype
     if value.index is None:
         if function in _REDUCTIONS or name == "copy":
-            return lambda **kwargs: apply(r, function, value, **kwargs)
+            return native.Bound(lambda **kwargs: apply(r, function, value, **kwargs))
         if name in ("size", "shape"):
             count = arrays.apply(r, np.count_nonzero, value.mask)
             return count if name == "size" else (count,)
         return r.attribute(arrays.unmasked(r, value), name)
     if name in ("shape", "size", "index", "values"):
         return (
-            value.index
-            if name == "index"
-            else value.values
-            if name == "values"
-            else getattr(value.values, name)
+            getattr(value, name) if name in ("index", "values") else r.attribute(value.values, name)
         )
     if name == "to_numpy":
-        return lambda *_, **__: value.values
+        return native.Bound(lambda *_, **__: value.values)
     if name in ("std", "var"):
-        return lambda ddof=1: apply(r, function, value, ddof=ddof)
+        return native.Bound(lambda ddof=1: apply(r, function, value, ddof=ddof))
     if function in _REDUCTIONS or name in ("abs", "copy", "round"):
-        return lambda: apply(r, function, value)
+        return native.Bound(lambda: apply(r, function, value))
     if name in ("pow", "dot"):
-        return lambda other: apply(r, np.power if name == "pow" else np.matmul, value, other)
+        return native.Bound(
+            lambda other: apply(r, np.power if name == "pow" else np.matmul, value, other)
+        )
     r.refuse(f"pandas has its own meaning of {name}; use .to_numpy() first")

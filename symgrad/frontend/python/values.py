@@ -1,7 +1,7 @@
 """What a variable may hold beside Python's own objects, and how a reading is cut short.
 
-A symbolic array needs no class: it is a NumPy array whose memory stands for a node. So its shape,
-its type and its views are NumPy's own. See `memory`.
+A symbolic array is a NumPy array whose memory stands for a node. So its shape, its type and its
+views are NumPy's own: see `memory`. One whose sizes may be names is `Named`.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.frontend.unshaped import Leading
 from symgrad.graph import Node
 
 #: What a variable, key or attribute holds before it is set.
@@ -31,13 +32,34 @@ class Spot(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Traits(NamedTuple):
+    """What an `Array` knows beyond its node. Only `sg.trace` has a use for it."""
+
+    #: The inputs whose dtype it takes, if it has none of its own.
+    follows: frozenset[Node] | None = None
+    leading: Leading | None = None
+
+    def tie(self, use: str = "Python's or NumPy's own code for numbers") -> None:
+        if self.leading:
+            self.leading.tie(use)
+
+
+PLAIN = Traits()
+
+
 class Scalar:
     """A symbolic number. `kind` is the type that it has when the code runs."""
 
-    __slots__ = ("kind", "node")
+    __slots__ = ("kind", "traits", "untied")
 
-    def __init__(self, node: Node, kind: type) -> None:
-        self.node, self.kind = node, kind
+    def __init__(self, node: Node, kind: type, traits: Traits = PLAIN) -> None:
+        self.untied, self.kind, self.traits = node, kind, traits
+
+    @property
+    def node(self) -> Node:
+        """For any use that is right only if it is one number."""
+        self.traits.tie()
+        return self.untied
 
     def __bool__(self) -> bool:
         raise TypeError("A symbolic number has no truth value.")
@@ -46,6 +68,44 @@ class Scalar:
         raise TypeError("A symbolic number cannot be compared natively.")
 
     __hash__ = None  # type: ignore[assignment]
+
+
+class Named(np.ndarray):
+    """A symbolic array with no memory, whose lengths may be nodes. See `lenses` for its views."""
+
+    lengths: tuple[Any, ...]
+    traits: Traits
+    #: For a view: the array that it was taken of, and how.
+    parent: Named | None = None
+    lens: Any = None
+    #: Whether NumPy would surely hold it in C's order.
+    is_contiguous = True
+
+    @staticmethod
+    def of(shape: g.Shape, dtype: Any, traits: Traits) -> Named:
+        own = np.ndarray.__new__(Named, (0,) * len(shape), dtype)
+        own.lengths, own.traits = tuple([_plain(n) for n in shape]), traits
+        return own
+
+    @property
+    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.lengths
+
+    @property
+    def size(self) -> Any:
+        return _plain(g.volume(g.as_shape(self.lengths)))
+
+    def __len__(self) -> int:
+        raise AssertionError("The length of a named array was taken for a number.")
+
+
+def _plain(length: Node) -> Any:
+    return length.literal if length.op is g.Op.CONST else length
+
+
+def as_number(length: Any) -> Any:
+    """A length as the code gets it."""
+    return scalar(length, int) if isinstance(length, Node) else length
 
 
 class Unknown:
@@ -69,8 +129,9 @@ class Rows:
         #: `like` has the type and shape of each.
         self.node, self.like = node, like
 
-    def __len__(self) -> int:
-        return int(self.node.shape[0].literal)
+    @property
+    def count(self) -> Any:
+        return scalar(self.node.shape[0], int)
 
 
 class Tagged:
@@ -127,9 +188,32 @@ def node_of(number: Any) -> Node:
     return number.node if type(number) is Scalar else g.constant(number)
 
 
-def scalar(node: Node, kind: type) -> Any:
+def untied(number: Any) -> Node:
+    """For a caller that passes its traits on."""
+    return number.untied if type(number) is Scalar else g.constant(number)
+
+
+def scalar(node: Node, kind: type, traits: Traits = PLAIN) -> Any:
     """A plain number if the node is a constant."""
-    return kind(node.value) if node.op is g.Op.CONST else Scalar(node, kind)
+    is_plain = node.op is g.Op.CONST and traits == PLAIN
+    return kind(node.value) if is_plain else Scalar(node, kind, traits)
+
+
+def traits_of(value: Any) -> Traits:
+    return value.traits if type(value) in (Scalar, Named) else PLAIN  # type: ignore[no-any-return]
+
+
+def joined_traits(*pairs: tuple[Any, Traits]) -> Traits:
+    """Of a value that may be any of several, each given by its type or dtype and its traits."""
+    own = [
+        traits.follows for kind, traits in pairs if not any(kind is k for k in (bool, int, float))
+    ]
+    led = [traits.leading.parameters for _, traits in pairs if traits.leading]
+    for _, traits in pairs:
+        if traits.leading and traits.leading.lost:
+            traits.tie()
+    follows = frozenset().union(*filter(None, own)) if own and None not in own else None
+    return Traits(follows, Leading(frozenset().union(*led)) if led else None)
 
 
 def wider(a: type, b: type) -> type:
@@ -143,3 +227,14 @@ def wider(a: type, b: type) -> type:
 
 def is_whole(value: Any) -> bool:
     return issubclass(kind_of(value), numbers.Integral) and kind_of(value) is not bool
+
+
+def sample(value: Any) -> Any:
+    """A value of the same type and rank, and of the same shape if that has no names."""
+    traits_of(value).tie("a question about its type or shape")
+    if type(value) is Tagged:
+        return sample(value.values) if value.index is None else value.index.to_series()
+    if type(value) is Named:
+        shape = [2 if isinstance(n, Node) else n for n in value.shape]
+        return np.broadcast_to(np.zeros((), value.dtype), shape)
+    return value.kind(1) if type(value) is Scalar else value
