@@ -103,6 +103,8 @@ class TracedCode(NamedTuple):
     tree: Tree
     #: Reads it anew, with the data that it captures as they are now.
     retrace: Callable[[], Definition]
+    #: If it was read for one call: the value of each input there. No other point can be tried.
+    point: Mapping[int, Any] | None = None
 
 
 class Arguments(NamedTuple):

@@ -21,7 +21,6 @@ from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.python.captured import is_library
 from symgrad.frontend.python.reader import read_symbolic
-from symgrad.frontend.python.reading import ValueNeededError
 from symgrad.frontend.tracking import released
 from symgrad.frontend.unshaped import Leading, Unshaped, passed_on
 from symgrad.graph import Op
@@ -147,7 +146,7 @@ def _explain(
     unshaped: Mapping[str, Unshaped],
 ) -> None:
     """Adds to an error that it may come from parameters that have no shape."""
-    needed = error.inputs if isinstance(error, ValueNeededError) else frozenset()
+    needed = getattr(error, "inputs", ())
     blamed = [p.name for p in left_out if inputs[p.name]._node in needed]
     scalars = [p.name for p in left_out if not _is_number(p.default) and unshaped[p.name].use]
     if blamed and len(blamed) == len(needed):

@@ -1,5 +1,6 @@
 """Large formulas work, and those past a limit are refused with the way out."""
 
+import itertools
 import sys
 
 import mpmath
@@ -35,7 +36,7 @@ def test_too_many_nodes_are_refused_and_nothing_is_left_behind(monkeypatch):
     f = sg.trace(lambda u: [np.cos(k * sum(np.sin(u))) for k in range(70)], u=70)
     monkeypatch.setattr(limits, "MOST_NODES", 2000)
     with pytest.raises(sg.UnsupportedError, match=r"sg\.scan"):
-        sg.trace(lambda u: [u * k for k in range(10**9)])
+        sg.trace(lambda u: [u * k for k in itertools.count()])
     with pytest.raises(sg.UnsupportedError, match=r"jacobian .*vjp.*sparse=True"):
         f.jacobian()
     assert repeated(np.cos, sg.array("u"), 3000).shape == ()
@@ -111,7 +112,8 @@ def test_what_does_not_fit_in_memory_is_refused_under_a_cap():
         resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
         n, v = sg.array("n", (), int), sg.array("v")
         slopes = sg.trace(lambda data: data**2, data="n").jacobian()
-        loop = sg.function([n, v], sg.scan(lambda c, _: (np.sin(c), None), v, length=n)[0]).grad(v)
+        ys = sg.scan(lambda c, _: (np.sin(c), c), v, length=n)[1]
+        loop = sg.function([n, v], ys @ ys[::-1]).grad(v)
         for call, text in [
             (lambda: slopes(np.ones(10**6)), "sparse=True"),
             (lambda: slopes(np.ones(25_000)), "sparse=True"),
@@ -125,7 +127,7 @@ def test_what_does_not_fit_in_memory_is_refused_under_a_cap():
             with pytest.raises(sg.ShapeError, match=text) as caught:
                 call()
             assert isinstance(caught.value, MemoryError)
-        assert slopes([3.0]) == [[6]] and loop(1, 0.0) == 1
+        assert slopes([3.0]) == [[6]] and loop(1, 0.5) == 1
     """)
 
 

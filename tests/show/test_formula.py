@@ -153,7 +153,6 @@ def test_an_index_that_the_formula_makes_negative_still_wraps(pick):
 
 
 def test_random_formulas_keep_their_signs_and_brackets():
-    generator = random.Random(0)
     steps = [
         lambda a, b: a + b,
         lambda a, b: a - b,
@@ -168,8 +167,8 @@ def test_random_formulas_keep_their_signs_and_brackets():
         lambda a, b: np.concatenate([a[1:], b[:1]]),
     ]
 
-    def program(u, v):
-        results = []
+    def program(u, v, *, seed):
+        generator, results = random.Random(seed), []
         for _ in range(6):
             values = [u, v]
             for _ in range(5):
@@ -177,8 +176,9 @@ def test_random_formulas_keep_their_signs_and_brackets():
             results.append(np.sum(values[-1]))
         return tuple(results)
 
-    for _ in range(3):
-        assert_says_what_it_computes(sg.trace(program, u="n", v="n").jacobian("u", value=True))
+    for seed in range(3):
+        seeded = functools.partial(program, seed=seed)
+        assert_says_what_it_computes(sg.trace(seeded, u="n", v="n").jacobian("u", value=True))
 
 
 TEXTBOOK = {

@@ -33,6 +33,7 @@ from symgrad.frontend.python.values import (
     is_whole,
     kind_of,
     node_of,
+    plain_kind,
     sample,
     scalar,
     traits_of,
@@ -69,7 +70,8 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
         raise NoRuleError
     if isinstance(value, list) and any(type(item) is Rows for item in value):
         rows = [
-            Array(x.node) if type(x) is Rows else np.expand_dims(_lifted(r, x), 0) for x in value
+            _lifted(r, x.array) if type(x) is Rows else np.expand_dims(_lifted(r, x), 0)
+            for x in value
         ]
         return np.concatenate(rows) if rows[1:] else rows[0]
     if isinstance(value, slice):
@@ -92,7 +94,7 @@ def _as_array(node: Node, kind: Any, traits: Traits) -> Array:
     if traits.follows is None and dtypes.follows_arguments(kind):
         array._dtype = frozenset()
     elif traits.follows is None:
-        array._dtype = kind if kind is float or kind is int else np.dtype(kind)
+        array._dtype = kind if kind is float or kind is int else np.dtype(plain_kind(kind))
     return array
 
 
@@ -209,16 +211,14 @@ def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 
 
 def nodes_in(r: Reading, value: Any) -> list[Node]:
-    parts = [x.values if type(x) is Tagged else x for x in native.reachable(r, value)]
+    parts = [
+        x.values if type(x) is Tagged else x.array if type(x) is Rows else x
+        for x in native.reachable(r, value)
+    ]
     return [
-        part.untied
-        if type(part) is Scalar
-        else part.node
-        if type(part) is Rows
-        else r.untied_contents(part)
+        part.untied if type(part) is Scalar else r.untied_contents(part)
         for part in parts
-        if type(part) in (Scalar, Rows)
-        or (isinstance(part, np.ndarray) and r.heap.is_symbolic(part))
+        if type(part) is Scalar or (isinstance(part, np.ndarray) and r.heap.is_symbolic(part))
     ]
 
 
@@ -228,6 +228,9 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
         r.fix_sizes()
     if r.is_abstract and cause is not None:
         cause.add_note(f"At {r.site}.")
+        if args and isinstance(args[0], np.ndarray) and not isinstance(function, np.ufunc):
+            options = [x.untied for x in native.reachable(r, (args, kwargs)) if type(x) is Scalar]
+            cause.inputs = frozenset([x for x in g.walk(options) if x.op is Op.INPUT])
         raise cause if _numpy_raises(r, function, args, kwargs) else Refusal(cause)
     if not any(map(r.is_active, nodes_in(r, (function, args, kwargs)))):
         return native.run(r, getattr(function, "natively", function), *args, **kwargs)
@@ -369,6 +372,7 @@ def bounds(r: Reading, index: Node) -> tuple[float, float]:
 
 def position(r: Reading, index: Node, length: Any) -> Node:
     """A symbolic index as Python takes it: from the end if negative, and assumed to be in range."""
+    length = length.literal if isinstance(length, Node) and length.op is Op.CONST else length
     if r.is_literal and not -length <= (value := int(r.value(index))) < length:
         r.has_effects = True
         raise IndexError(f"index {value} is out of bounds for an axis with size {length}")

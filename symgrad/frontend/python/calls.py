@@ -37,6 +37,7 @@ _FORMATTING = (str, repr, format, ascii)
 _LOGGING = ("logging", "tqdm", "_io", "io", "matplotlib", "rich")
 _IMPURE = {open, input, exec, eval, globals, locals, breakpoint, np.seterr, np.save, np.load}
 _IMPURE |= {np.savetxt, np.loadtxt, np.genfromtxt, np.savez, np.fromfile}
+_GENERATORS = ("default_rng", "RandomState", "Random", "Generator", "PCG64", "SeedSequence")
 _DRAWS = ("rvs", "sample", "resample")
 _IMPURE_NAMES = (*_DRAWS, "to_csv", "read_csv", "read_table", "now")
 #: The classes that only hold their arguments.
@@ -201,17 +202,15 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
         getattr(function, "__self__", None),
     )
     module = _module_of(function)
-    if module.startswith("numpy.random"):
-        is_seeded = name in ("default_rng", "RandomState") and args and args[0] is not None
+    if is_random := module.startswith(("numpy.random", "random", "_random")):
+        is_seeded = name in _GENERATORS and [*args, *kwargs.values(), None][0] is not None
         is_own = id(owner) in r.heap.births and name != "shuffle"
         is_pure = is_seeded or is_own
     else:
         is_pure = module.partition(".")[0] in LIBRARIES and _hashable(function) not in _IMPURE
         is_pure &= name not in _IMPURE_NAMES
     changed = [
-        x
-        for x in (owner, *args[:1])
-        if x is not None and (hasattr(x, "__next__") or module.startswith("numpy.random"))
+        x for x in (owner, *args[:1]) if x is not None and (hasattr(x, "__next__") or is_random)
     ]
     if name in _CHANGING or name in ("__setattr__", "__enter__") or kwargs.get("inplace"):
         changed.append(owner)
@@ -223,13 +222,11 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
             r.heap.born(result)
             if _hashable(function) in _MAKING
             or isinstance(function, type)
-            or module.startswith("numpy.random")
+            or is_random
             or (hasattr(result, "__next__") and result not in r.captured)
             else result
         )
-    if r.is_abstract and (
-        name in _DRAWS or module.startswith(("numpy.random", "random", "_random"))
-    ):
+    if r.is_abstract and (name in _DRAWS or is_random):
         message = "sg.trace would freeze this random draw. Pass it as an argument, or use sg.jit."
         raise Refusal(UnsupportedError(f"At {r.site}: {message}"))
     r.effect(reason := f"it calls {name}, which may do something else each time")
@@ -501,7 +498,9 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         if not np.ndim(sample(owner)):
             return _of_array(r, owner, "item", (), {})
         if owner.ndim == 1 and owner.size != 0:
-            return r.heap.born([Rows(r.contents(owner), type(np.zeros(1, owner.dtype).item()))])
+            return r.heap.born(
+                [Rows(arrays.copied(r, owner), type(np.zeros(1, owner.dtype).item()))]
+            )
         return r.heap.born([_of_array(r, row, name, (), {}) for row in r.iterate(owner)])
     if name == "flatten":
         return r.call(np.copy, r.call(np.ravel, owner, *args, **kwargs))

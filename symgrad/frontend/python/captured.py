@@ -19,7 +19,7 @@ from symgrad.frontend.python.values import MISSING, NUMBERS, Named
 
 #: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
 _LIBRARIES = """abc builtins cmath collections contextlib copy dataclasses decimal enum fractions
-functools itertools math mpmath numbers numpy operator pandas re scipy statistics string symgrad
+functools itertools math mpmath numbers numpy operator pandas random re scipy statistics string symgrad
 sympy typing types warnings _operator _functools _collections _abc"""
 #: Their arrays and derivatives are their own.
 FRAMEWORKS = frozenset(["jax", "jaxlib", "torch", "tensorflow", "autograd", "cupy"])
@@ -128,24 +128,25 @@ class Captured:
         name = f"v{len(self._fetched)}"
         self._fetched[path] = value, name
         self.lines.append(f"{name} = {expression()}")
+        known = self.names.get(id(value), ("", ""))[0]
         kind = f"type({name}) is {self.constant(type(value))}"
         if isinstance(value, float | np.floating) and path in self.varying:
             self.require(kind)
         elif isinstance(value, _VALUES):
             own = self.constant(value)
             self.require(f"{name} is {own} or ({kind} and {name} == {own})", path)
-        elif id(value) in self.names and not isinstance(value, np.ndarray | tuple):
-            self.require(f"{name} is {self.names[id(value)][0]}")
+        elif known and not isinstance(value, np.ndarray | tuple):
+            self.require(f"{name} is {known}")
         elif value is MISSING or isinstance(value, _CODE) or not _has_parts(value):
             self.require(f"{name} is {self.constant(value)}")
             self.add(value, name, path)
         else:
             self.require(kind)
             if isinstance(value, np.ndarray):
-                self._shapes[id(value)] = len(self.lines), name
+                self._shapes.setdefault(id(value), (len(self.lines), name))
                 self.require(self.like(name, value), path)
-            if id(value) in self.names:
-                self.require(f"{name} is {self.names[id(value)][0]}")
+            if known:
+                self.require(f"{name} is {known}")
             self.add(value, name, path)
         return name, path
 
@@ -170,7 +171,8 @@ class Captured:
 
     def add(self, thing: Any, name: str, path: str) -> None:
         if not (isinstance(thing, _CODE) and is_library(thing)) and thing is not MISSING:
-            self.names.setdefault(id(thing), (name, path))
+            if not self.names.get(id(thing), ("", ""))[0]:
+                self.names[id(thing)] = name, path
             self.objects.append(thing)
         if isinstance(thing, np.ndarray) and id(root := root_of(thing)) not in self.names:
             self.names[id(root)] = "", ""  # Only to tell that it is from outside.

@@ -65,7 +65,7 @@ class _Run:
             twin = self.twins.setdefault(id(value), (value, self.r.heap.born(kind())))[1]
             return _filled(twin, value, self.unwrap)
         if kind is types.FunctionType and isinstance(value.__globals__, _Scope):
-            return native.Bound(lambda *args, **kwargs: self.enter(value, args, kwargs))
+            return _Inner(self, value)
         if isinstance(value, Iterator):
             return library.lazy(self.r, map(self.unwrap, value))
         return value
@@ -110,6 +110,24 @@ class _Run:
             r.refuse_early_end(condition, self.decisions[r.site])
         self.decisions[r.site] += 1
         return taken
+
+
+class _Inner(native.Interpreted):
+    """A function that such code has defined."""
+
+    def __init__(self, run: _Run, function: types.FunctionType) -> None:
+        self.run, self.__wrapped__, self.__name__ = run, function, function.__name__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run.enter(self.__wrapped__, args, kwargs)
+
+    def detached(self, convert: Callable[[Any], Any]) -> types.FunctionType:
+        own, real = self.__wrapped__, lambda value: convert(self.run.unwrap(value))
+        cells = tuple([types.CellType(real(cell.cell_contents)) for cell in own.__closure__ or ()])
+        module = own.__globals__.module  # type: ignore[attr-defined]
+        twin = types.FunctionType(own.__code__, module, None, real(own.__defaults__), cells)
+        twin.__kwdefaults__ = real(own.__kwdefaults__)
+        return twin
 
 
 def _filled(target: Any, source: Any, convert: Callable[[Any], Any]) -> Any:
@@ -208,7 +226,7 @@ class _Scope(dict[str, Any]):
         imported = lambda *args: run.wrap(builtins.__import__(args[0], module, *args[2:]))
         own = {"__import__": imported, "__build_class__": builtins.__build_class__}
         super().__init__(__builtins__=own, __name__=module.get("__name__"))
-        self.run, self.variable = run, variable
+        self.run, self.variable, self.module = run, variable, module
 
     def __missing__(self, name: str) -> Any:
         if name == "super":

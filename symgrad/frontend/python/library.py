@@ -22,6 +22,7 @@ from symgrad.frontend.python.loops import Counted, counted
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
+    Either,
     Named,
     Scalar,
     Tagged,
@@ -172,7 +173,7 @@ def _abs(r: Reading, value: Any) -> Any:
     if operators.is_users(value):
         return r.call(r.attribute(value, "__abs__"))
     result = tagged.apply(r, np.absolute, value)
-    is_python = type(value) is Scalar and value.kind in (float, int)
+    is_python = type(value) is Scalar and value.kind in (float, int, Either)
     return scalar(untied(result), value.kind, traits_of(result)) if is_python else result
 
 
@@ -281,7 +282,8 @@ def _extreme(function: Any, beats: Any, reduction: Any) -> None:
                 best, score = item, own
                 continue
             wins = branches.truth(r, operators.operate(r, beats, own, score))
-            if key is None and isinstance(wins, g.Node) and is_number(item) and is_number(best):
+            is_plain = key is None and is_number(item) and is_number(best) and not r.is_literal
+            if is_plain and isinstance(wins, g.Node):
                 best = score = _chosen(r, wins, item, best, reduction)
             else:
                 sides = [functools.partial(tuple, pair) for pair in ((item, own), (best, score))]

@@ -282,7 +282,6 @@ class PythonLoop:
             (count > skipped) & ~self._ended()
         ):
             r.heap.undo(mark)
-            r.lessons.rolled.discard(self.site)
             return False
         if type(original) is list and len(original) != length:
             raise Restart("it changes the list that it goes over", self.site)

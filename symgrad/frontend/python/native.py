@@ -14,7 +14,16 @@ from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.captured import is_library, is_numeric, is_plain
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.values import Conditional, Rows, Scalar, Tagged, Unknown, scalar
+from symgrad.frontend.python.values import (
+    Conditional,
+    Rows,
+    Scalar,
+    Tagged,
+    Unknown,
+    node_of,
+    plain_kind,
+    scalar,
+)
 
 
 class Interpreted:
@@ -78,16 +87,14 @@ def has_symbols(r: Reading, value: Any) -> bool:
 
 
 def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
-    node = rows.node
-    value = g.build(node.shape[1:], g.read(node, [k, *g.axes(node.shape[1:])]))
-    return (
-        scalar(value, rows.like) if isinstance(rows.like, type) else r.heap.array(value, rows.like)
-    )
+    if rows.kind:
+        return scalar(g.read(r.contents(rows.array), [k]), rows.kind)
+    return r.subscript(rows.array, (scalar(g.constant(k), int), ...))
 
 
 def length(r: Reading, items: Any) -> Any:
     """Of a list, with what loops have appended to it."""
-    counts = [x.node.shape[0] for x in map(r.resolved, items) if type(x) is Rows]
+    counts = [node_of(x.count) for x in map(r.resolved, items) if type(x) is Rows]
     return scalar(sum(counts, g.integer(len(items) - len(counts))), int)
 
 
@@ -117,7 +124,7 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         if is_shown and r.is_abstract and is_value:
             return r.lifted(thing)
         if type(thing) is Scalar:
-            return thing.kind(numbers(thing.node))
+            return plain_kind(thing.kind)(numbers(thing.node))
         if isinstance(thing, np.ndarray) and r.heap.is_symbolic(thing):
             return np.array(numbers(r.contents(thing)), thing.dtype)
         if type(thing) is Tagged:

@@ -19,6 +19,7 @@ from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
+    Either,
     Named,
     Rows,
     Scalar,
@@ -98,7 +99,7 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         ):
             return name == "ne"
         return r.heap.born(native.run(r, function, *operands))
-    if all(kind_of(x) in (bool, int, float) for x in operands) and (
+    if all(kind_of(x) in (bool, int, float, Either) for x in operands) and (
         r.handlers or not r.is_abstract
     ):
         return _on_python_numbers(r, function, operands)
@@ -137,7 +138,8 @@ def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> 
     result = arrays.apply(r, function, *values)
     if type(result) is not Scalar:
         return result.item() if isinstance(result, np.generic) else result
-    return Scalar(result.node, {g.REAL: float, g.INT: int, g.BOOL: bool}[result.node.dtype])
+    real = Either if Either in map(kind_of, operands) else float
+    return Scalar(result.node, {g.REAL: real, g.INT: int, g.BOOL: bool}[result.node.dtype])
 
 
 def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:

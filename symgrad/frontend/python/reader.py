@@ -40,14 +40,21 @@ _T = TypeVar("_T")
 _lock, _limits = threading.Lock(), list[int]()
 
 
+class Argument(NamedTuple):
+    """One that is differentiated by."""
+
+    #: Its form, with a `Hole` for each of the nodes.
+    outline: Any
+    nodes: list[Node]
+    dtypes: list[Any]
+
+
 class Traced(NamedTuple):
     reading: Reading
     #: The result, with a `Hole` for each node.
     outline: Any
     outputs: list[Node]
-    #: For each argument that is differentiated by: its outline, and its inputs with their dtypes.
-    wrt: dict[Any, tuple[Any, list[tuple[Node, Any]]]]
-    order: Sequence[Any]
+    wrt: list[Argument]
     #: The inputs that are arguments, as opposed to captured.
     passed: int
 
@@ -152,7 +159,7 @@ def _read(
         if key in wrt:
             inputs: list[tuple[Node, Any]] = []
             given[key], outline = _active(r, value, source, name, inputs)
-            targets[key] = outline, inputs
+            targets[key] = Argument(outline, [x for x, _ in inputs], [t for _, t in inputs])
         else:
             r.lessons.varying.add(path := f"argument {key}")
             given[key] = r.fetched(
@@ -188,7 +195,7 @@ def _read(
     ):
         raise Restart(FALSE_ASSUMPTION)
     _finish_effects(r)
-    return Traced(r, outline, outputs, targets, wrt, passed)
+    return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
 
 
 def _names(function: Any, count: int) -> list[str]:

@@ -15,12 +15,14 @@ from symgrad import graph as g
 from symgrad.frontend.python import arrays, carries, native
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
-from symgrad.frontend.python.memory import WHOLE, Location, certain
+from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain, root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown
 from symgrad.graph import Node, Op
 
 _MOST_READINGS = 8
+#: A loop with no more steps is followed one by one, where that has its advantages.
+_MOST_FOLLOWED = 1000
 #: A growing list shows a step this many of its last items.
 _REMEMBERED = 2
 #: Python's integers cannot overflow, so larger ones than this are left to Python.
@@ -37,6 +39,9 @@ class _Carried:
         self.is_overwritten = False
         #: For a list that grows, how many items a step adds.
         self.added = 0
+        #: Whether the arrays among those have other names, and which arrays from before the loop.
+        self.is_shared = False
+        self.shared_with: list[np.ndarray] = []
         self.slots: list[Node] = []
         self.start: Any = MISSING
         #: The arrays that each of its own may be.
@@ -59,7 +64,7 @@ class Rolled:
         """False, and nothing is changed, if the loop involves nothing symbolic."""
         heap = self.r.heap
         for _ in range(_MOST_READINGS):
-            mark = len(heap.journal)
+            mark, before = len(heap.journal), len(heap.births)
             firsts = {own: self._first(own) for own in self.carried.values()}
             with self.r.guessing(self.site):
                 self._install(firsts)
@@ -72,6 +77,8 @@ class Rolled:
                 ends |= {k: k.get() for k in self.carried if k not in ends}
                 forms = {location: self._form(location, value) for location, value in ends.items()}
                 is_settled = self._fits(forms, ends, born)
+                if is_settled:
+                    self._check_appended(ends, heap.changes(inner), born, before)
                 nexts, rows = self._ends(ends) if is_settled else ([], [])
                 go_on = go_on and go_on & ~self.r.failed
             heap.undo(mark)
@@ -144,6 +151,30 @@ class Rolled:
             known |= found
         return is_settled
 
+    def _check_appended(self, ends: Delta, changes: Delta, born: int, before: int) -> None:
+        """A list holds the array itself, where a scan keeps what was in it at that step."""
+        heap = self.r.heap
+        written = {location.key for location in changes if location.holder is heap.contents}
+        carried = {key for key in written if before <= heap.births.get(key, -1) < born}
+        held = [
+            id(root)
+            for own in self._variables()
+            for root in carries.roots_in(self._held(own, ends[own.location]), own.form or ())
+        ]
+        lists = [own for own in self.carried.values() if own.added and own.form[0] == "array"]  # type: ignore[index]
+        items = {own: [root_of(x) for x in ends[own.location][-own.added :]] for own in lists}
+        held += [id(root) for roots in items.values() for root in roots]
+        for own, roots in items.items():
+            keys = {
+                key for root in roots for key in (heap.keep(root), *heap.aliases.get(id(root), ()))
+            }
+            old = {key for key in keys if heap.births.get(key, -1) < born}
+            own.is_shared = bool(old) or sum(map(held.count, keys)) > len(set(map(id, roots)))
+            own.shared_with = [heap.objects[k] for k in old if heap.births.get(k, -1) < before]
+            is_last_changed = any(id(root_of(x)) in written for x in own.start[1:])
+            if is_last_changed or old & written or (own.is_shared and carried):
+                raise Restart("it changes an array in place that is also in a list", self.site)
+
     def _variables(self) -> list[_Carried]:
         return [
             own
@@ -171,6 +202,11 @@ class Rolled:
                     own.added, own.form = added, _common(ends[location][len(before) :])
                     if added < 0 or own.form is None or own.form[0] not in ("number", "array"):
                         raise Restart("it changes the length of a list", self.site)
+                    if (
+                        own.form[-1].leading
+                        and ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
+                    ):
+                        raise Restart("its items may be arrays", self.site)
                     form = own.form
             if form is None or form == ("contents",):
                 own.form = own.form and form
@@ -195,16 +231,11 @@ class Rolled:
             stored = certain(r.heap.stored(root))
             return value, [g.data(root) if stored is MISSING else stored]
         if own.added:
-            last = native.expanded(
-                r,
-                [
-                    x if type(x) is not Rows else Rows(_tail(x.node), x.like)
-                    for x in value[-_REMEMBERED:]
-                    if all(
-                        type(y) is not Rows or type(y.count) is int for y in value[-_REMEMBERED:]
-                    )
-                ],
-            )
+            last = []
+            for x in value[-_REMEMBERED:]:
+                count = x.count if type(x) is Rows else None
+                rows = range(max(count - _REMEMBERED, 0), count) if type(count) is int else ()
+                last += [x] if count is None else [native.row(r, x, k) for k in rows] or [None]
             last = last[-_REMEMBERED:]
             while last and any(
                 carries.joined(own.form, carries.form_of(x)) != own.form for x in last
@@ -280,8 +311,9 @@ class Rolled:
         ys = [g.stack(items) for items in rows]
         inside = {self.counter, *(slot for slot, _ in pairs)}
         used = g.walk([*nexts, *ys, *(node for _, node in pairs), first, go_on or g.TRUE])
-        is_named = self.count is not None and g.fixed(self.count) is None
-        if not is_named and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):
+        steps = 0 if self.count is None else g.fixed(self.count)
+        is_kept = steps is None or steps > _MOST_FOLLOWED
+        if not is_kept and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):
             return False
         # An integer that is more than counted may pass what 64 bits hold.
         growing = [
@@ -309,12 +341,25 @@ class Rolled:
             if own.added and own.form:
                 like, traits = own.form[-2:]
                 traits.tie("a list")
-                values[own] = (*before, Rows(_joined_rows(next(stacked)), like))
+                array = r.heap.array(
+                    _joined_rows(next(stacked)), like, traits._replace(leading=None)
+                )
+                values[own] = (*before, Rows(array, like if own.form[0] == "number" else None))
             else:
                 values[own] = self._value(own, nodes)
             r.changing(own.location.holder)
             r.heap.put(own.location, values[own])
         self._link({own: values[own] for own in self._variables()}, firsts)
+        kept = [
+            x for own in self._variables() for x in carries.roots_in(values[own], own.form or ())
+        ]
+        for own in self.carried.values():
+            if own.added and own.is_shared:
+                array = values[own][-1].array
+                r.heap.link(
+                    array, [*own.shared_with, *(x for x in kept if x is not None)], self.site
+                )
+                r.heap.aliases[id(array)][id(array)] = self.site  # Its rows may be one array.
         r.assume(~next(found) if growing else g.TRUE)
         r.note("it is compiled as a loop", site=self.site)
         return True
@@ -325,13 +370,6 @@ def _common(items: Sequence[Any]) -> Form | None:
     for item in items[1:]:
         form = carries.joined(form, carries.form_of(item))
     return form
-
-
-def _tail(rows: Node) -> Node:
-    count, length = min(_REMEMBERED, g.fixed(rows.shape[0]) or 0), rows.shape[0]
-    return g.tabulate(
-        (count, *rows.shape[1:]), lambda k, *at: g.read(rows, [length - count + k, *at])
-    )
 
 
 def _joined_rows(ys: Node) -> Node:

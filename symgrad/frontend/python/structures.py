@@ -50,6 +50,11 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     )
 
 
+def leaves(value: Any) -> list[Any]:
+    parts = children(value)
+    return [value] if parts is None else [leaf for _, part in parts for leaf in leaves(part)]
+
+
 class Hole:
     """Stands for a number or an array in the outline of a structure."""
 

@@ -32,6 +32,10 @@ class Spot(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Either(np.float64):
+    """The kind of a number that is Python's float or NumPy's, by the way that the code took."""
+
+
 class Traits(NamedTuple):
     """What an `Array` knows beyond its node. Only `sg.trace` has a use for it."""
 
@@ -125,13 +129,13 @@ class Conditional:
 class Rows:
     """In a list, the items that a loop has appended: the rows of one array."""
 
-    def __init__(self, node: Node, like: Any) -> None:
-        #: `like` has the type and shape of each.
-        self.node, self.like = node, like
+    def __init__(self, array: np.ndarray, kind: type | None) -> None:
+        #: Items that are numbers have a `kind`. Others are views of the array.
+        self.array, self.kind = array, kind
 
     @property
     def count(self) -> Any:
-        return scalar(self.node.shape[0], int)
+        return as_number(self.array.shape[0])
 
 
 class Tagged:
@@ -175,6 +179,10 @@ def kind_of(value: Any) -> type:
     return value.kind if type(value) is Scalar else type(value)
 
 
+def plain_kind(kind: type) -> type:
+    return np.float64 if kind is Either else kind
+
+
 def is_number(value: Any) -> bool:
     return type(value) is Scalar or isinstance(value, NUMBERS)
 
@@ -196,7 +204,7 @@ def untied(number: Any) -> Node:
 def scalar(node: Node, kind: type, traits: Traits = PLAIN) -> Any:
     """A plain number if the node is a constant."""
     is_plain = node.op is g.Op.CONST and traits == PLAIN
-    return kind(node.value) if is_plain else Scalar(node, kind, traits)
+    return plain_kind(kind)(node.value) if is_plain else Scalar(node, kind, traits)
 
 
 def traits_of(value: Any) -> Traits:
@@ -222,7 +230,8 @@ def wider(a: type, b: type) -> type:
         return a
     if all(kind in (bool, int, float) for kind in (a, b)):
         return max(a, b, key=(bool, int, float).index)
-    return np.result_type(*[k(0) if k in (bool, int, float) else k for k in (a, b)]).type
+    kind = np.result_type(*[k(0) if k in (bool, int, float) else k for k in (a, b)]).type
+    return Either if kind is np.float64 and {a, b} & {int, float, Either} else kind
 
 
 def is_whole(value: Any) -> bool:
@@ -237,4 +246,4 @@ def sample(value: Any) -> Any:
     if type(value) is Named:
         shape = [2 if isinstance(n, Node) else n for n in value.shape]
         return np.broadcast_to(np.zeros((), value.dtype), shape)
-    return value.kind(1) if type(value) is Scalar else value
+    return plain_kind(value.kind)(1) if type(value) is Scalar else value

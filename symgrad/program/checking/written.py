@@ -48,6 +48,7 @@ def compare_with_written(
     own.meter.latest = tally.meter.latest
     is_shared = checked.program.inputs[:count] == definition.program.inputs
     given = {k: given[k] for k in range(count)} if given and is_shared else None
+    given = (definition.written.code and definition.written.code.point) or given
     search = PointSearch(
         definition, None, None, given, own, _Code if definition.written.code else _Formula
     )

@@ -153,13 +153,16 @@ def _compared(code, calls, shape):
         exec(change, read.names)
         history.append((change, None))
         before = plain.state()
-        expected, x_expected = _outcome(plain.names["f"], x, *rest)
+        expected, _ = _outcome(plain.names["f"], x, *rest)
         raises, after = isinstance(expected, BaseException), plain.state()
         if type(expected) in (NameError, TypeError, AttributeError):  # Only when shrinking.
             yield "skipped: it makes no sense"
             return
         if not (raises or np.isfinite(expected)) or not _same(after, after, 0):
             yield "skipped: not finite"
+            return
+        if isinstance(expected, np.integer) and abs(expected) > 2**53:
+            yield "skipped: NumPy's integers have wrapped"
             return
         found, x_found = _outcome(transformed, x, *rest)
         slope = None
@@ -192,8 +195,8 @@ def _compared(code, calls, shape):
                 yield "gradients compared"
         if not _same(after, read.state(), 1e-8):
             raise MismatchError("effects", f"call {k}: {read.state()}, not {after}")
-        if not _same(x_expected, x_found, 1e-8):
-            raise MismatchError("argument", f"call {k}: x is left as {x_found}, not {x_expected}")
+        if not np.array_equal(x, x_found):
+            raise MismatchError("argument", f"call {k}: x is left as {x_found}, not {x}")
         if not _same(before, after, 0):
             history[-1] = change, (x, *rest)
 
