@@ -15,22 +15,27 @@ DENSE = np.array([[0, 2.0, 0], [0, 0, 0], [-1, 0, 3], [4, 0, 0]])
 
 
 @pytest.mark.parametrize(
-    ("code", "message"),
+    "code",
     [
-        (lambda: scipy.linalg.solve(np.eye(3), x), "scipy.linalg.* Use np.linalg"),
-        (lambda: scipy.linalg.cho_solve((np.eye(3), True), x), "scipy.linalg.* Use np.linalg"),
-        (lambda: scipy.stats.norm.logpdf(x), "scipy.stats.* density"),
-        (lambda: scipy.special.logsumexp(x), "scipy.special.logsumexp .* sg.logsumexp"),
-        (lambda: np.r_[0, x], "np.r_ .* np.hstack"),
-        (lambda: np.polynomial.polynomial.polyval(2, x), "np.polynomial.* np.polyval"),
-        (lambda: np.vectorize(abs)(x), "np.vectorize .* whole array"),
-        (lambda: np.eye(3).dot(x), "A @ x for A.dot"),
-        (lambda: x.sum(dim=0), "Write axis="),
+        lambda x: scipy.linalg.solve(2 * np.eye(3), x),
+        lambda x: scipy.stats.norm.logpdf(x),
+        lambda x: scipy.special.logsumexp(x),
+        lambda x: np.r_[0, x],
+        lambda x: np.polynomial.polynomial.polyval(2, x),
+        lambda x: np.vectorize(abs)(x),
+        lambda x: np.eye(3).dot(x),
     ],
 )
-def test_a_refusal_names_the_function_and_its_replacement(code, message):
-    with pytest.raises(sg.UnsupportedError, match=message):
-        code()
+def test_what_a_symbolic_array_cannot_enter_is_read_in_a_function(code):
+    with pytest.raises(sg.UnsupportedError, match=r"sg\.trace"):
+        code(x)
+    point = np.array([0.5, -1, 2])
+    assert_allclose(sg.trace(code, x=3)(point), code(point))
+
+
+def test_the_keyword_of_pytorch_is_answered_with_numpys():
+    with pytest.raises(sg.UnsupportedError, match="Write axis="):
+        x.sum(dim=0)
 
 
 @pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "dia_array"])
@@ -58,11 +63,13 @@ def test_the_pattern_of_a_sparse_product_is_that_of_its_matrix():
     assert sg.function([x], empty @ x)([1, 2, 3]).tolist() == [0, 0]
 
 
-def test_a_product_with_pandas_says_to_convert():
+def test_a_product_with_pandas_is_read_in_a_function():
     pd = pytest.importorskip("pandas")
     for table in (pd.DataFrame(DENSE), pd.Series(DENSE[0])):
-        with pytest.raises(sg.UnsupportedError, match=r"\.to_numpy\(\)"):
+        with pytest.raises(sg.UnsupportedError, match=r"sg\.trace"):
             table @ x
+        product = lambda x, table=table: table @ x
+        assert_allclose(sg.trace(product, x=3)([1, 2, 3]), product(np.array([1, 2, 3])))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +85,7 @@ def test_a_product_with_pandas_says_to_convert():
 def test_a_function_of_jax_or_pytorch_says_to_write_numpy(module, names):
     library = pytest.importorskip(module)
     for name in names:
-        with pytest.raises(sg.UnsupportedError, match="Write np for"):
+        with pytest.raises(sg.UnsupportedError, match="Write it with NumPy"):
             sg.trace(lambda a, name=name: getattr(library, name)(a), a="n")
     # Their diagnostics about anything else arrive unchanged.
     with pytest.raises(TypeError) as caught:

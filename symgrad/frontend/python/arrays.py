@@ -102,7 +102,7 @@ def on_arrays(r: Reading, function: Any) -> Callable[..., Any]:
     """The user's function for one of ours, such as `sg.scan`, which calls it on Arrays."""
 
     def formula(*given: Any, **named: Any) -> Any:
-        result, failed = r.in_step(function, *from_array(r, given), **named)
+        result, failed = r.in_step(lambda: from_array(r, given), function, named)
         return unless(r, failed, to_array(r, result, deep=True))
 
     own = function.__signature__ if hasattr(function, "__signature__") else None

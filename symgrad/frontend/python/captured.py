@@ -60,8 +60,9 @@ def is_plain(thing: Any) -> bool:
         kinds = set(map(type, waiting))
         if not all(kind in (list, tuple) or issubclass(kind, _VALUES) for kind in kinds):
             return False
-        if kinds.isdisjoint((list, tuple)):
+        if kinds.isdisjoint((list, tuple, slice)):
             return True
+        waiting = [(x.start, x.stop, x.step) if type(x) is slice else x for x in waiting]
         waiting = [part for item in waiting if type(item) in (list, tuple) for part in item]
     return False
 

@@ -131,6 +131,13 @@ for _function in operators.OPERATORS.values():
     rule(_function, always=True)(
         functools.partial(lambda f, r, *x: operators.operate(r, f, *x), _function)
     )
+    if _changing := getattr(operator, f"i{_function.__name__.strip('_')}", None):
+        rule(_changing, always=True)(
+            functools.partial(lambda f, r, *x: operators.in_place(r, f, *x), _function)
+        )
+rule(operator.setitem, always=True)(operators.set_item)
+rule(operator.contains, always=True)(operators.contains)
+rule(operator.abs)(lambda r, value: r.call(abs, value))
 rule(pow)(lambda r, a, b: operators.operate(r, operator.pow, a, b))
 rule(divmod)(
     lambda r, *x: tuple([operators.operate(r, f, *x) for f in (operator.floordiv, operator.mod)])

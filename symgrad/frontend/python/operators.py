@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, branches, native, tagged
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.loops import counted
@@ -32,6 +33,7 @@ from symgrad.frontend.python.values import (
     sample,
     scalar,
     traits_of,
+    untied,
 )
 
 _NAMES = """Add add Sub sub Mult mul Div truediv FloorDiv floordiv Mod mod Pow pow MatMult matmul
@@ -41,6 +43,9 @@ _PAIRS = zip(_NAMES.split()[::2], _NAMES.split()[1::2])
 OPERATORS = {getattr(ast, kind): getattr(operator, name) for kind, name in _PAIRS}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+#: How large the result can be, from the sizes of the operands.
+_GROWING = {operator.add: operator.add, operator.sub: operator.add, operator.mul: operator.mul}
+_GROWING |= {operator.pow: operator.pow, operator.lshift: lambda a, b: a * 2**b}
 #: These say nothing of an array's numbers.
 _DESCRIPTIONS = {"shape", "ndim", "size", "dtype", "itemsize"}
 _DESCRIPTIONS |= {"nbytes", "flags", "strides", "device"}
@@ -99,6 +104,11 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         ):
             return name == "ne"
         return r.heap.born(native.run(r, function, *operands))
+    kinds = set(map(kind_of, operands))
+    if function in _GROWING and kinds <= {int, np.int64} and not (r.is_abstract and kinds - {int}):
+        operands = _within_64_bits(r, function, operands)
+        if Scalar not in map(type, operands):
+            return function(*operands)
     if all(kind_of(x) in (bool, int, float, Either) for x in operands) and (
         r.handlers or not r.is_abstract
     ):
@@ -140,6 +150,27 @@ def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> 
         return result.item() if isinstance(result, np.generic) else result
     real = Either if Either in map(kind_of, operands) else float
     return Scalar(result.node, {g.REAL: real, g.INT: int, g.BOOL: bool}[result.node.dtype])
+
+
+def _within_64_bits(r: Reading, function: Any, values: Any) -> Any:
+    """Larger integers are left to Python, where they grow, or to NumPy, where they wrap."""
+    if any(type(x) is int and abs(x) >= 2**62 for x in values):
+        return native.concrete(r, values, "a large integer")
+    a, b = map(untied, values)
+    if function in (operator.add, operator.sub) and (a.plain or b.plain):
+        return values  # Counting never gets so far.
+    most = [
+        2.0**31 if x.plain and x.op is not g.Op.CONST else max(map(abs, arrays.bounds(r, x)))
+        for x in (a, b)
+    ]
+    with np.errstate(over="ignore", invalid="ignore"):
+        if _GROWING[function](*map(np.float64, most)) <= 2.0**62:
+            return values
+    fits = _GROWING[function](abs(Array(g.to_real(a))), abs(Array(g.to_real(b)))) <= 2.0**62
+    if r.is_literal and not r.value(fits._node):
+        return native.concrete(r, values, "a large integer")
+    r.assume(fits._node)
+    return values
 
 
 def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:

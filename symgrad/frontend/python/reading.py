@@ -270,14 +270,13 @@ class Reading(ABC):
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
                 self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
 
-    def in_step(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def in_step(self, arguments: Callable[[], Any], function: Any, kwargs: Any) -> Any:
         """For the step of `sg.scan` and its like, whose graph must hold all that it does.
 
         The result is what it returns, and the condition that its assumptions are false.
         """
         mark, born = len(self.heap.journal), len(self.heap.births)
-        for thing in args:
-            self.mark_slots(thing)
+        self.mark_slots(args := arguments())
         outer, self._flags = self._flags, self.heap.born({"failed": False})
         try:
             result, failed = self.call(function, *args, **kwargs), self.failed
