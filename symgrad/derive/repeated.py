@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from symgrad import graph as g
 from symgrad.derive.sweep import active_nodes
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
-from symgrad.rewrite.tangents import tangent
 
 
 def scalar_derivative(output: Node, wrt: Node) -> Node | None:

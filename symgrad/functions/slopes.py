@@ -13,9 +13,8 @@ from sympy.core.function import ArgumentIndexError
 
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError, UnsupportedError
-from symgrad.functions import FUNCTIONS, ScalarFunction, make, row_of
 from symgrad.functions.forms import read_form
-from symgrad.functions.table import Missing, Slope
+from symgrad.functions.table import FUNCTIONS, Missing, ScalarFunction, Slope, make, row_of
 from symgrad.functions.template import Template
 from symgrad.graph import Node, Op
 

@@ -17,9 +17,9 @@ from symgrad.functions import FUNCTIONS, make, row_of
 from symgrad.functions.precise import partial_in
 from symgrad.functions.slopes import derived, slope
 from symgrad.functions.table import Missing, apply, no_formula, unsafe
+from symgrad.functions.tangents import tangent
 from symgrad.functions.values import values_of
 from symgrad.graph import Op
-from symgrad.rewrite.tangents import tangent
 
 #: Slopes that SymPy has, but that are checked by numbers alone, like those that it lacks: kinks,
 _KINKS = {"maximum", "minimum", "copysign"}

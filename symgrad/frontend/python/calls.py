@@ -25,7 +25,7 @@ from symgrad.frontend.python.captured import (
     is_pandas,
 )
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.substitutes import substitute_for
+from symgrad.frontend.python.substitutes import is_formula, substitute_for
 from symgrad.frontend.python.values import MISSING, Named, Refusal, Rows, Scalar, sample
 
 #: Reads a Python function on the arguments.
@@ -86,6 +86,11 @@ def call(
         and _is_active(r, args, kwargs)
     ):
         r.refuse(f"the functions of {package} cannot be read")
+    # A function among the arguments may use what is symbolic.
+    if (is_symbolic or any(map(callable, (*args, *kwargs.values())))) and (
+        found := _substituted(r, function, args)
+    ):
+        return r.call(found[0], *found[1], **kwargs)
     if isinstance(function, type):
         return _construct(r, function, args, kwargs, is_symbolic)
     owner = getattr(function, "__self__", None)
@@ -124,11 +129,6 @@ def call(
         return r.call(function.py_func, *args, **kwargs)
     if _only_shows(function):
         return _shown(r, function, args, kwargs)
-    # A function among the arguments may use what is symbolic.
-    if (own := substitute_for(function)) and (
-        is_symbolic or any(map(callable, (*args, *kwargs.values())))
-    ):
-        return r.call(own, *args, **kwargs)
     plain = function.__func__ if isinstance(function, types.MethodType) else function
     is_read = (
         not is_library(plain) or plain.__module__.startswith("symgrad.frontend.python")
@@ -141,7 +141,7 @@ def call(
     if hasattr(owner, "toarray") and is_symbolic and function.__name__ == "dot":
         return operators.operate(r, operator.matmul, owner, *args)
     if isinstance(plain, types.FunctionType) and (
-        is_read or (is_symbolic and _is_active(r, owner, args, kwargs))
+        is_read or (is_symbolic and (is_formula(plain) or _is_active(r, owner, args, kwargs)))
     ):
         given = (owner, *args) if plain is not function else args
         return read(plain, given, kwargs)
@@ -152,6 +152,15 @@ def call(
     ):
         return r.call(types.MethodType(type(function).__call__, function), *args, **kwargs)
     return as_it_is(r, function, args, kwargs)
+
+
+def _substituted(r: Reading, function: Any, args: tuple[Any, ...]) -> Any:
+    own = inspect.getattr_static(type(function), "__call__", None)
+    if isinstance(function, types.MethodType) and is_library(function.__func__):
+        return substitute_for(function.__func__, (r.attribute(function, "__self__"), *args))
+    if isinstance(own, types.FunctionType) and (found := substitute_for(own, (function, *args))):
+        return found
+    return substitute_for(function, args)
 
 
 def _is_active(r: Reading, *values: Any) -> bool:

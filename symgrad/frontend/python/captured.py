@@ -29,8 +29,14 @@ _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, 
 _MOST_FROZEN = 5000
 
 
+class StandIn:
+    """In place of a library's object that would hold symbolic values. It is read as a user's is."""
+
+
 def is_library(thing: Any) -> bool:
     """Whether a module, or the module of a function, class or object, is one of `LIBRARIES`."""
+    if issubclass(thing if isinstance(thing, type) else type(thing), StandIn):
+        return False
     if isinstance(thing, types.ModuleType):
         name = thing.__name__
     elif isinstance(thing, types.FunctionType):

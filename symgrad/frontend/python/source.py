@@ -22,10 +22,25 @@ def syntax_of(code: types.CodeType, namespace: dict[str, object]) -> Syntax | No
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
-    if found := _matching(code, text):
+    if found := _matching(code, _block(text, code.co_firstlineno)) or _matching(code, text):
         return found
     linecache.checkcache(code.co_filename)  # The module may have been edited and loaded again.
     return _matching(code, "".join(linecache.getlines(code.co_filename, namespace)))
+
+
+def _block(text: str, line: int) -> str:
+    """What seems to be the definition around a line of a long file, which is slow to compile."""
+    if len(text) < 50_000:
+        return text
+    lines = text.split("\n")
+    starts = [
+        k
+        for k, own in enumerate(lines)
+        if own.startswith(("def ", "class ", "@")) and not lines[k - 1].startswith("@")
+    ]
+    start = max([k for k in starts if k < line], default=0)
+    end = min([k for k in starts if k >= line], default=len(lines))
+    return "\n" * start + "\n".join(lines[start:end])
 
 
 def _matching(code: types.CodeType, text: str) -> Syntax | None:

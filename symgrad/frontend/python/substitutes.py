@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,27 +12,52 @@ import numpy as np
 from symgrad.frontend import activations
 
 _Code = TypeVar("_Code", bound=Callable[..., Any])
-#: By a function's name, each module that has one of that name, and the code for it.
+#: By a function's name, each module, class or object that has one of that name, and its code.
 _SUBSTITUTES: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
+#: Modules of substitutes that import the library, and so wait until the code calls into it.
+_LATER: dict[str, str] = {}
+_FORMULAS = tuple(f"scipy.stats._{name}" for name in ("continuous_", "discrete_", "distn_"))
 
 
 def stands_for(*names: str) -> Callable[[_Code], _Code]:
-    """By full names, so that the library is not imported for this."""
+    """By full names, so that the library is not imported for this.
+
+    A class's substitute is a function or a `StandIn`. That of a class's method takes `self`. That
+    of an object's method, such as "scipy.stats.norm._cdf", does not, and comes first.
+    """
 
     def register(code: _Code) -> _Code:
-        for module, _, name in (full.rpartition(".") for full in names):
-            _SUBSTITUTES.setdefault(name, []).append((module, code))
+        for holder, _, name in (full.rpartition(".") for full in names):
+            _SUBSTITUTES.setdefault(name, []).append((holder, code))
         return code
 
     return register
 
 
-def substitute_for(function: Any) -> Callable[..., Any] | None:
-    name = str(getattr(function, "__name__", ""))
-    for module, code in _SUBSTITUTES.get(name, ()):
-        if getattr(sys.modules.get(module), name, None) is function:
-            return code
-    return None
+def _imported(path: str) -> Any:
+    parent, _, name = path.rpartition(".")
+    return sys.modules.get(path) or (getattr(_imported(parent), name, None) if parent else None)
+
+
+def substitute_for(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]] | None:
+    """The code to read for a call, and its positional arguments. A method's begin with `self`."""
+    package = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+    if package in _LATER:
+        importlib.import_module(f"{__package__}.scipy.{_LATER[package]}")
+    name, found = str(getattr(function, "__name__", "")), None
+    for path, code in _SUBSTITUTES.get(name, ()):
+        holder = _imported(path)
+        own = getattr(holder, name, None)
+        if own is function:
+            found = code, args
+        elif args and getattr(own, "__func__", None) is function and type(args[0]) is type(holder):
+            return code, args[1:]
+    return found
+
+
+def is_formula(function: Any) -> bool:
+    """Whether a library's function is worth reading even if no derivative goes through it."""
+    return function.__name__[0] == "_" and str(function.__module__).startswith(_FORMULAS)
 
 
 @stands_for("scipy.special.logsumexp")

@@ -9,10 +9,10 @@ from symgrad import graph as g
 from symgrad.functions import FUNCTIONS, make
 from symgrad.functions.reals import by_precision
 from symgrad.functions.table import apply
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node
 from symgrad.rewrite.stable.magnitudes import where_extreme
 from symgrad.rewrite.stable.patterns import Patterns
-from symgrad.rewrite.tangents import tangent
 
 #: From a function and its arguments to where another formula is wanted, and that formula.
 Form = Callable[..., tuple[Node, Node]]

@@ -20,6 +20,7 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import FUNCTIONS, make
 from symgrad.functions.marks import rarely
+from symgrad.functions.tangents import tangent
 from symgrad.functions.values import values_of
 from symgrad.graph import ARITHMETIC, PRODUCT_OPS, Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
@@ -28,7 +29,6 @@ from symgrad.rewrite.stable.kinks import KINKS
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.quadrature import SHORT, remainder
 from symgrad.rewrite.stable.regions import Region, nearest, opened, operands
-from symgrad.rewrite.tangents import tangent
 
 _MOST_OPERATIONS, _MOST_POLES, _HIGHEST_POLE = 64, 3, 3
 #: What a try is charged, against the allowance that keeps the pass linear.

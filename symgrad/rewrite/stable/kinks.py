@@ -20,6 +20,7 @@ from symgrad.base.errors import UnsupportedError
 from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.reals import HALF, by_precision
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
@@ -27,7 +28,6 @@ from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.lengths import is_squares, root
 from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.regions import Region, Side, at, nearest, opened
-from symgrad.rewrite.tangents import tangent
 
 KINKS = frozenset(["abs", "sign", "heaviside", "maximum", "minimum", "lt", "le", "eq", "copysign"])
 _CONTINUOUS = ("abs", "maximum", "minimum")

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import is_rare, order_in, rarely
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
-from symgrad.rewrite.tangents import tangent
 
 ROOTS = frozenset(["norm_root", "hypot"])
 _MOST_LENGTHS = 3

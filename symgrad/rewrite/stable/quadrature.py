@@ -8,9 +8,9 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
 from symgrad.functions.reals import NAN
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node
 from symgrad.rewrite.stable.regions import at
-from symgrad.rewrite.tangents import tangent
 
 #: The rule is exact to degree 9, and so right to rounding on an interval of this relative length.
 SHORT = 0.125
