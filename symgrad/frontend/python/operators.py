@@ -105,7 +105,8 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
             return name == "ne"
         return r.heap.born(native.run(r, function, *operands))
     kinds = set(map(kind_of, operands))
-    if function in _GROWING and kinds <= {int, np.int64} and not (r.is_abstract and kinds - {int}):
+    is_whole = kinds <= {int, bool, *[np.int64, np.bool_] * (not r.is_abstract)}
+    if function in _GROWING and is_whole and not kinds <= {bool, np.bool_}:
         operands = _within_64_bits(r, function, operands)
         if Scalar not in map(type, operands):
             return function(*operands)
@@ -156,8 +157,9 @@ def _within_64_bits(r: Reading, function: Any, values: Any) -> Any:
     """Larger integers are left to Python, where they grow, or to NumPy, where they wrap."""
     if any(type(x) is int and abs(x) >= 2**62 for x in values):
         return native.concrete(r, values, "a large integer")
-    a, b = map(untied, values)
-    if function in (operator.add, operator.sub) and (a.plain or b.plain):
+    a, b = (g.to_int(untied(x)) for x in values)
+    is_small = any(kind_of(x) in (bool, np.bool_) for x in values)
+    if function in (operator.add, operator.sub) and (a.plain or b.plain or is_small):
         return values  # Counting never gets so far.
     most = [
         2.0**31 if x.plain and x.op is not g.Op.CONST else max(map(abs, arrays.bounds(r, x)))

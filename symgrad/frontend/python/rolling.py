@@ -321,6 +321,8 @@ class Rolled:
             for (slot, _), new in zip(pairs, nexts)
             if slot.dtype == g.INT and _may_grow(slot, new)
         ]
+        if growing and r.is_abstract and not is_kept and go_on is None:
+            raise Restart("an integer in it may outgrow 64 bits", self.site)
         flag = g.placeholder(g.BOOL, ())
         large = [(x > _MODERATE) | (x < -_MODERATE) for x in map(g.element, growing)]
         pairs.append((flag, g.FALSE))

@@ -161,6 +161,9 @@ def _compared(code, calls, shape):
         if not (raises or np.isfinite(expected)) or not _same(after, after, 0):
             yield "skipped: not finite"
             return
+        if shape and type(expected) is ZeroDivisionError:
+            yield "skipped: a traced Function divides as NumPy does"
+            return
         if isinstance(expected, np.integer) and abs(expected) > 2**53:
             yield "skipped: NumPy's integers have wrapped"
             return
