@@ -4,3 +4,5 @@ What involves nothing symbolic runs as it is. An `if` on symbolic values is read
 merged, and a loop is read once. Where that cannot be done, the reading starts again, takes the
 value that this call's arguments give, and assumes it: see `reading`.
 """
+
+from symgrad.frontend.python import scipy_roots  # noqa: F401

@@ -278,10 +278,11 @@ class Reading(ABC):
         mark, born = len(self.heap.journal), len(self.heap.births)
         self.mark_slots(args := arguments())
         outer, self._flags = self._flags, self.heap.born({"failed": False})
+        is_literal, self.is_literal = self.is_literal, False  # A step has no numbers to go by.
         try:
             result, failed = self.call(function, *args, **kwargs), self.failed
         finally:
-            self._flags = outer
+            self._flags, self.is_literal = outer, is_literal
         if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
             raise Refusal(
                 DerivativeError(

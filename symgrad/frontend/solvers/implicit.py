@@ -12,7 +12,9 @@ from symgrad.derive.defined import parameters_of
 from symgrad.derive.implicit import implicit
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import as_node
-from symgrad.graph import Node
+from symgrad.functions import make
+from symgrad.graph import Node, Op
+from symgrad.graph.companions import mapped
 from symgrad.graph.fitting import Fit
 from symgrad.rewrite.stable import stabilise
 from symgrad.routines.matrices import converted, part
@@ -47,6 +49,10 @@ def root_node(unknown: Node, residual: Node, found: Node, radius: Node) -> Node:
     fit = Fit("A root needs as many equations as unknowns", residual, unknown)
     residual = fit.resized(residual, unknown.shape)
     radii = g.tabulate(unknown.shape, lambda *at: part(radius, at))
+    varying = g.dependents(g.walk([residual]), [unknown])
+    if any(node.op is Op.SCAN and node.step.control.exits for node in varying):
+        # Another solver inside makes the residual as rough as its own tolerance.
+        radii = mapped(lambda r, x: g.select(r < 0, r, r + 1e-3 * make("abs", x)), radii, found)
     [residual] = prepared([unknown], [residual])
     return fit.checked(implicit(unknown, residual, found, radii))
 
