@@ -42,7 +42,8 @@ def block_length(scan: Node) -> int:
     """The steps in a block, or 0 if the scan is best left whole."""
     step, steps = scan.step, guess(scan.args[0])
     carries = step.inputs[: step.carries]
-    if step.control.is_dynamic or steps < 9 or steps * sum(map(elements, carries)) <= _MOST_STORED:
+    whole = sum(map(elements, carries))
+    if step.control.is_dynamic or steps * whole <= _MOST_STORED:
         return 0
     # A name has a value at each step, which must keep its shape.
     if any(node.op is Op.NAME for node in g.walk_steps(step.outputs)):
@@ -52,7 +53,10 @@ def block_length(scan: Node) -> int:
     rows = [*step.inputs[step.carries : step.carries + step.xs], *step.outputs[step.carries :]]
     if steps * stored <= _MOST_STORED or stored <= 2 * sum(map(elements, rows)):
         return 0
-    root = math.isqrt(steps)
+    # A step only logs its changes in place, but each block stores those carries whole.
+    root = math.isqrt(steps * whole // stored)
+    if 3 * root > steps:
+        return 0
     divisors = [b for b in range(root, root // 2, -1) if steps % b == 0]
     return divisors[0] if divisors and scan.args[0].op is Op.CONST else root
 

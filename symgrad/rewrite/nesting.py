@@ -63,6 +63,8 @@ def _choice(condition: Node, yes: Node, no: Node) -> Node:
 
 
 def _row(rows: Node, loop: g.OpenScan, counter: Node) -> Node:
+    # Nothing is known of a carry. This lets the prover drop the wrapping of negative indices.
+    counter = g.pos(counter)
     at = loop.length - 1 - counter if loop.control.reverse else counter
     return part(rows, (at, *[None] * (len(rows.shape) - 1)))
 
