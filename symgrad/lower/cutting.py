@@ -16,6 +16,8 @@ from symgrad.rewrite.unroll import Unroller
 
 #: A value with fewer indices than its user gets a loop of its own from this price up.
 _WORTH_HOISTING = 6
+#: Up to this price, and this many arrays read, each loop that needs a value computes it again.
+_WORTH_REPEATING, _MOST_STREAMS = 16, 4
 
 
 def cut(
@@ -219,7 +221,7 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
                 for arg in operands
             )
             is_dear = node in repeated and price_up_to(node, _WORTH_HOISTING) >= _WORTH_HOISTING
-            if is_dear or (len(own) > 1 and is_deep and not node.plain):
+            if is_dear or (len(own) > 1 and is_deep and not node.plain and not _is_cheap(node)):
                 stored.add(node)
         if node.op in (Op.BUILD, Op.REDUCE) or node in stored:
             own = frozenset([node])
@@ -231,3 +233,12 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
                 if arg.free < scope or (node in repeated and node not in stored):
                     repeated.add(arg)
     return stored
+
+
+def _is_cheap(value: Node) -> bool:
+    """Whether it costs less to compute from memory than to store and to load again."""
+    if price_up_to(value, _WORTH_REPEATING) > _WORTH_REPEATING:
+        return False
+    reads = [n for n in g.walk([value], lambda n: bool(n.free)) if n.op is Op.READ and n.free]
+    is_streamed = all(at.plain for read in reads for at in read.args[1:])
+    return is_streamed and len({read.args[0] for read in reads}) <= _MOST_STREAMS

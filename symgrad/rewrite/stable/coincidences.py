@@ -159,7 +159,7 @@ def _poles(formula: Node, leaves: Sequence[Node]) -> Iterator[_Pole]:
             ]
         for x, step in steps:
             pole = _Pole(formula, x, step, sample)
-            if pole.vanishes(divisor):
+            if pole.vanishes(divisor) and pole.is_in_parts():
                 yield pole
 
 
@@ -177,6 +177,18 @@ class _Pole:
         on, off = (np.abs(values_of([node], point)[node]) for point in (self.on, self.off))
         is_known = np.isfinite(on) & np.isfinite(off) & (off > 0)
         return bool(np.any(is_known) and np.all(~is_known | (on <= 1e-8 * off)))
+
+    def is_in_parts(self) -> bool:
+        """Whether a term or a factor is infinite here. If not, it has cancelled inside them."""
+        parts = g.as_product(self.formula)[1]
+        if len(parts) == 1:
+            parts = [(term, 1) for term in g.as_sum(self.formula).terms]
+        points = self.on | {self.x: self.on[self.x] + np.array([[1e-2], [1e-3], [1e-4]])}
+        values = values_of([part for part, _ in parts], points)
+        with np.errstate(all="ignore"):
+            rows = [np.broadcast_to(values[p] ** float(e), points[self.x].shape) for p, e in parts]
+            far, near = np.abs(np.diff(rows, axis=1)).swapaxes(0, 1)
+        return not np.all(near <= far)
 
     def is_like(self, other: _Pole) -> bool:
         return other.vanishes(self.step)
