@@ -136,7 +136,8 @@ class _Iteration:
             if a.node is not b.node
         )
         tests = tests or next((pair for pair in pairs if _stops(loop, pair)), [])
-        return _Iteration(loop, tests) if tests else None
+        iteration = _Iteration(loop, tests) if tests else None
+        return iteration if iteration and iteration.states else None
 
     def limits(self, results: Sequence[Node]) -> dict[int, Node]:
         count, valid, probes = self._probe(results)
@@ -145,11 +146,12 @@ class _Iteration:
             for node in g.walk(self.nexts, self._varying.__contains__)
             if self._is_parameter(node)
         ]
-        source = g.add_all(
-            _total(g.element(x)) for x in [*operands, *(results[k] for k in self.states)]
-        )
+        starts = [first for _, first in self.loop.carries if first.dtype == g.REAL]
+        source = g.add_all(_total(g.element(x)) for x in [*operands, *starts])
+        ends = g.add_all(_total(g.element(results[k])) for k in self.states)
+        order = g.to_int(order_in(source + ends))
+        refused = self._is_cut_short(results, order, count) & ~g.isnan(source + ends)
         # Each order of derivative converges a little later, and needs one more term of a series.
-        order = g.to_int(order_in(source))
         count = g.select(count > 0, count + count * order // 4 + order, 0)
         turn = g.placeholder(g.INT, ())
         carries = [(turn, g.integer(1)), *zip(self.slots, results)]
@@ -174,9 +176,43 @@ class _Iteration:
             verdict = g.select(is_good & ~g.isnan(last), g.ONE, -g.to_real(is_lost))
             limits[k] = g.build(
                 results[k].shape,
-                g.intern(Op.LIMIT, (own, last, g.stop(verdict), source), None, g.REAL),
+                g.intern(Op.LIMIT, (own, last, g.stop(verdict), source, refused), None, g.REAL),
             )
         return limits
+
+    def _is_cut_short(self, results: Sequence[Node], order: Node, needed: Node) -> Node:
+        """Whether it hit the answer before its steps had met every direction, and cannot go on.
+
+        Conjugate gradients do, for a multiple of the identity. If rounding errors are left, the
+        further steps give the first derivative from those, but no higher one.
+        """
+        nexts = [self.nexts[k] for k in self.states]
+        coupling = g.dependents(g.walk(nexts), self.slots)
+        if not any(node.op is Op.REDUCE and node.dtype == g.REAL for node in coupling):
+            return g.FALSE
+        larger = functools.partial(make, "maximum")
+        sizes = {k: _largest(g.element(results[k])) for k in self.states}
+        noise, ends = g.select(order > 1, by_precision(1e-13, 1e-6), g.ZERO), list(results)
+        for k, size in sizes.items():
+            first = _largest(g.element(self.loop.carries[k][1]))
+            is_noise = size < noise * functools.reduce(larger, sizes.values(), first)
+            ends[k] = g.build(ends[k].shape, g.select(is_noise, g.ZERO, g.element(ends[k])))
+        after = g.replace(nexts, dict(zip(self.slots, ends)))
+        is_stuck = g.any_of([_anywhere(g.isnan(g.element(new))) for new in after])
+        taken = self._steps_taken(results)
+        is_early = g.any_of([taken < g.volume(new.shape) for new in nexts])
+        return g.select(is_stuck, is_early & (g.equal(needed, 0) | (taken < needed)), g.FALSE)
+
+    def _steps_taken(self, results: Sequence[Node]) -> Node:
+        loop, count = self.loop, g.placeholder(g.INT, ())
+        if loop.control.exits:
+            return results[1]
+        pairs = [(g.element(self.slots[k]), g.element(loop.outputs[k])) for k in self.states]
+        moves = g.any_of([_anywhere(~g.equal(old, new)) for old, new in pairs])
+        nexts = [*loop.outputs[: len(self.slots)], count + g.to_int(moves)]
+        return g.scan(loop.length, [*loop.carries, (count, g.integer(0))], [], nexts, loop.control)[
+            -1
+        ]
 
     def _has_not_moved(self, results: Sequence[Node]) -> Node:
         return g.equal(results[1], 0) if self.loop.control.exits else g.TRUE

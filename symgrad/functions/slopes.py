@@ -19,6 +19,12 @@ from symgrad.functions.template import Template
 from symgrad.graph import Node, Op
 
 _PLUS, _MINUS = (g.TRUE, g.ONE), (g.TRUE, g.neg(g.ONE))
+_CUT_SHORT = g.Diagnostic(
+    "derivative",
+    "A loop reached its answer in fewer steps than it has unknowns, and its next step is 0/0, as "
+    "that of conjugate gradients is. So its steps do not tell how the answer moves. Use "
+    "np.linalg.solve, or give the loop a rule with sg.custom.",
+)
 
 
 def slope(node: Node, k: int) -> tuple[Node, Node] | None:
@@ -40,10 +46,9 @@ def slope(node: Node, k: int) -> tuple[Node, Node] | None:
         reciprocal = g.div(g.ONE, args[1])
         return g.TRUE, g.neg(g.mul(node, reciprocal)) if k else reciprocal
     if op is Op.LIMIT:
-        verdict = args[2]
-        return [(verdict <= 0, g.ONE), (verdict > 0, g.ONE), None, (verdict < 0, g.real(math.nan))][
-            k
-        ]
+        _, _, verdict, _, refused = args
+        lost = (verdict < 0) | refused, g.require(~refused, g.real(math.nan), _CUT_SHORT)
+        return [(verdict <= 0, g.ONE), (verdict > 0, g.ONE), None, lost, None][k]
     if op is Op.BISECTED:
         raise DerivativeError(
             "This loop closes in on its answer by comparisons alone, as bisection does, so its "
@@ -72,9 +77,7 @@ _real = functools.lru_cache(256)(g.real)
 @functools.lru_cache(1024)
 def derived(row: ScalarFunction, arity: int, k: int) -> Template:
     """SymPy's derivative of a row in argument k. Its inputs are the arguments, then the value."""
-    # The caller may have turned SymPy's evaluation off.
-    with sp.evaluate(True):
-        return Template(_derivative(row, arity, k))
+    return Template(_derivative(row, arity, k))
 
 
 def _derivative(row: ScalarFunction, arity: int, k: int) -> Node:

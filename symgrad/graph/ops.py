@@ -116,9 +116,10 @@ class Op:
     NAME = Operation("name", "value", attr="label", holds_data=True)
     #: The value, with zero derivative.
     STOP = Operation("stop", "real", REAL)
-    #: (value, continued, verdict, source): a loop's result, with the derivatives of `continued` if
-    #: the verdict is positive. If it is negative, those by anything in the source are NaN.
-    LIMIT = Operation("limit", "real real real real", REAL)
+    #: (value, continued, verdict, source, refused): a loop's result, with the derivatives of
+    #: `continued` if the verdict is positive. Those by anything in the source are NaN if it is
+    #: negative, and fail where they are refused.
+    LIMIT = Operation("limit", "real real real real bool", REAL)
     #: (value, source): a loop's result, which refuses to have derivatives.
     BISECTED = Operation("bisected", "real real", REAL)
     #: (condition, value). A call fails if it uses the value where the condition is false.

@@ -63,7 +63,11 @@ def derive(origin: Origin, checks: Sequence[Check] = ()) -> Definition:
     first = len(parent.program.outputs) if origin.value else 0
     sums = dict(parent.results.sums) if origin.value else {}
     sums |= {first + k: segments for k, segments in enumerate(work.sums) if segments}
-    program = derivative_program(work.nodes, outputs, [*parent.program.checks, *checks])
+    # A loop may have a first derivative and refuse the second.
+    failures = [check.failed for check in parent.program.checks]
+    failures = with_order_raised(failures, work.bases, steps_of(origin))
+    inherited = [c._replace(failed=new) for c, new in zip(parent.program.checks, failures)]
+    program = derivative_program(work.nodes, outputs, [*inherited, *checks])
     made = parent.computing(program, tree, sums).with_arguments(parameters=tuple(work.parameters))
     return dataclasses.replace(made, inputs=tuple(work.inputs), origin=origin)
 

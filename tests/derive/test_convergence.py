@@ -152,3 +152,21 @@ def test_a_loop_that_runs_out_of_steps_keeps_their_derivative():
     assert_allclose(
         sg.trace(lambda a: sg.scan(step(a), 0.0, length=10)[0]).grad()(3.0), 1 - 2.0**-10
     )
+
+
+def test_conjugate_gradients_are_right_or_refuse_where_their_step_is_zero_over_zero():
+    def solve(d, b):
+        def step(carry):
+            x, r, p = carry
+            length = r @ r / (p @ (d * p))
+            rest = r - length * d * p
+            return x + length * p, rest, rest + (rest @ rest) / (r @ r) * p
+
+        return np.sum(sg.while_loop(lambda c: c[1] @ c[1] > 1e-24, step, (0 * b, b, b))[0] ** 2)
+
+    slope, b = sg.trace(solve, d="n", b="n").grad("d"), np.array([1.0, 2, 3])
+    d = np.array([1.0, 2, 4])
+    assert_allclose(slope(d, b), -2 * b**2 / d**3)
+    for early in (np.full(3, 2.0), b), (d, 0 * b):
+        with pytest.raises(sg.DerivativeError, match="fewer steps"):
+            slope(*early)
