@@ -3,6 +3,7 @@
 A thread may flush subnormal numbers to zero, as under `jax.jit` or `torch.set_flush_denormal`, or
 round another way. Then even `x == 0` is wrong in Python, and what is made in that mode stays wrong
 in graphs, caches and new threads. So each way in sets the default, and puts the caller's mode back.
+The same goes for `sympy.evaluate(False)`, under which SymPy cannot even count operations.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ import functools
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, ParamSpec, TypeVar
+
+from sympy.core.parameters import evaluate, global_parameters
 
 from symgrad.native import jit
 
@@ -105,9 +108,9 @@ def in_default_mode(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if is_default():
+        if is_default() and global_parameters.evaluate:
             return function(*args, **kwargs)
-        with default_mode():
+        with default_mode(), evaluate(True):
             return function(*args, **kwargs)
 
     return call

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.functions import FUNCTIONS, make
+from symgrad.functions import make
 from symgrad.functions.slopes import derived, slope
 from tests.functions.kernels import X, Y, Z, computed, d
 
@@ -33,9 +33,12 @@ def test_what_sympy_derives_uses_the_value_and_the_row_that_is_named_for_it():
 
 
 def test_a_slope_is_derived_though_the_caller_has_turned_off_sympys_evaluation():
+    x = sp.Symbol("x")
+    formula = sp.asin(x) * sp.log(1 + x) / x
+    derived.cache_clear()
     with sp.evaluate(False):
-        template = derived.__wrapped__(FUNCTIONS["asin"], 1, 0)
-    assert template([X]) is slope(make("asin", X), 0)[1]
+        curvature = sg.function([x], formula).hessian()(0.5)
+    assert curvature == pytest.approx(float(formula.diff(x, 2).subs(x, 0.5)))
 
 
 def test_a_nan_beside_them_costs_hyperbolic_functions_no_digits():

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import numbers
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -162,7 +163,10 @@ class UserFunction:
         compute = call if body is None else lambda *args: Template(body)(args)
         self.row = ScalarFunction(self.name, (), (), None, call.unedited, compute, read=from_sympy)
 
-    def __eq__(self, other: object) -> bool:
+    # Nodes that die at exit are still looked up, when the names that SymPy needs may be gone.
+    def __eq__(self, other: Any, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> bool:
+        if is_finalizing():
+            return self is other
         return isinstance(other, UserFunction) and self._meaning == other._meaning
 
     def __hash__(self) -> int:
