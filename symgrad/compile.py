@@ -68,6 +68,7 @@ FORMULA_PASSES = [
 #: Once no further derivative will be taken, and before a kernel is told what to doubt.
 CLOSING_PASSES = [
     Pass("drop limits", without_limits),
+    Pass("keep carried integers exact", exact.with_exact_carries),
     Pass("guard loops and black boxes", lazily),
 ]
 #: On all that a kernel computes.

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
-from symgrad.functions.marks import detour
+from symgrad.functions.marks import detour, is_rare
 from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Program
 from symgrad.graph.companions import Accompanying, Pair, mapped
@@ -44,8 +44,15 @@ class _Bound(NamedTuple):
     bits: float
 
 
+def _is_repaired(node: Node) -> bool:
+    """Whether it chooses between two forms of one value, of which the last is as written."""
+    return node.op is Op.SELECT and is_rare(node.args[0])
+
+
 def _values(node: Node) -> Sequence[Node]:
     """The arguments that are no positions, sizes or conditions."""
+    if _is_repaired(node):
+        return node.args[2:]
     if node.op in (Op.SELECT, Op.CHOOSE, Op.REQUIRE):
         return node.args[1:]
     if node.op is Op.CALL:
@@ -69,9 +76,14 @@ class _Analysis:
     """Which reals are whole, and at which operations it would show that they were rounded."""
 
     def __init__(
-        self, roots: Sequence[Node], seeds: Mapping[Node, _Bound], barred: frozenset[str]
+        self,
+        roots: Sequence[Node],
+        seeds: Mapping[Node, _Bound],
+        barred: frozenset[str],
+        carried: int = 0,
     ) -> None:
-        self.order, self.barred = g.walk(roots), barred
+        #: `carried` is the mask of real carries that start as integers.
+        self.order, self.barred, self.carried = g.walk(roots), barred, carried
         self.whole = {node: bound for node, bound in seeds.items() if node.dtype == g.REAL}
         #: The integers that depend on a seed.
         self.masks = {node: bound.mask for node, bound in seeds.items() if node.dtype == g.INT}
@@ -140,15 +152,21 @@ class _Analysis:
         seeds = {x: self.whole[a] for x, a in zip(step.inputs, node.args[1:]) if a in self.whole}
         mask = _together(seeds.values()).mask if seeds else 0
         carries = dict(zip(step.inputs[: step.carries], step.outputs))
+        if any(map(_starts_as_integer, node.args[1 : 1 + step.carries])):
+            mask |= self.carried
         seeds |= {x: _Bound(mask, math.inf, 0) for x in carries if x in seeds}
         while mask:
-            inner = _Analysis(step.outputs, seeds, self.barred | {"pow"})
+            inner = _Analysis(step.outputs, seeds, self.barred | {"pow"}, self.carried)
             lost = [x for x, out in carries.items() if x in seeds and out not in inner.whole]
             if not lost:
                 self.steps[node] = inner
                 self.exposed += inner.exposed
                 return
             seeds = {x: bound for x, bound in seeds.items() if x not in lost}
+
+
+def _starts_as_integer(first: Node) -> bool:
+    return first.op is Op.CONST and first.dtype == g.REAL and first.exact is not None
 
 
 def _exposes(node: Node) -> bool:
@@ -193,6 +211,17 @@ def on_integers(program: Program, slots: Sequence[int], barred: Iterable[str] = 
             inputs[k] = integers
     pairs = _Twins(_analyse(program, slots, barred)).run(program.roots, seeds)
     return program.with_roots([pair.value for pair in pairs], inputs)
+
+
+def with_exact_carries(roots: Sequence[Node]) -> list[Node]:
+    """A Python int that grows in a loop is carried as a real. A remainder needs all its digits."""
+    kinds = {node.op for node in g.walk_steps(roots)}
+    if Op.SCAN not in kinds or kinds.isdisjoint(_REMAINDERS):
+        return list(roots)
+    analysis = _Analysis(roots, {}, frozenset(), carried=1)
+    if not any(is_remainder for _, is_remainder in analysis.exposed):
+        return list(roots)
+    return [pair.value for pair in _Twins(analysis).run(roots)]
 
 
 def fits(rounded: Node) -> Node:
@@ -278,6 +307,8 @@ class _Twins(Accompanying):
 
     def _on_twins(self, node: Node, twins: Sequence[Node]) -> Node:
         op = node.op
+        if _is_repaired(node):
+            return twins[2]
         if op in _PASSING and op not in (Op.SELECT, Op.CHOOSE):
             return twins[op is Op.REQUIRE]
         if op is Op.POWI:

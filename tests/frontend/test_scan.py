@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import symgrad as sg
 from symgrad import graph as g
@@ -185,3 +186,22 @@ x, y = sg.array("x", "n"), sg.array("y", "m")
 def test_a_malformed_loop_is_refused(step, arguments, error, message):
     with pytest.raises(error, match=message):
         sg.scan(step, *arguments)
+
+
+def test_a_remainder_of_a_carry_beyond_53_bits_is_exact():
+    (fibonacci, _), _ = sg.scan(lambda c, _: ((c[1], c[0] + c[1]), None), (0, 1), length=85)
+    assert float(fibonacci % 1000) == int(sp.fibonacci(85)) % 1000
+
+    def collatz(start):
+        step = lambda c: (np.where(c[0] % 2 == 0, c[0] // 2, 3 * c[0] + 1), c[1] + 1)
+        return sg.while_loop(lambda c: c[0] != 1, step, (start, 0))[1]
+
+    n, count = 2**58 + 1, 0
+    while n != 1:
+        n, count = 3 * n + 1 if n % 2 else n // 2, count + 1
+    assert sg.trace(collatz, start=())(2**58 + 1) == count
+
+
+def test_a_real_counter_may_end_a_loop_by_an_equality():
+    f = sg.trace(lambda a: sg.while_loop(lambda c: c % 7 != 0, lambda c: c + 1, a) - a, a=())
+    assert f(2**60 + 1) == -(2**60 + 1) % 7
