@@ -21,6 +21,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, UnsupportedError
 from symgrad.base.progress import say_once
+from symgrad.base.trees import flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
 from symgrad.frontend.python.reader import Argument, Traced, output, read_call
@@ -30,6 +31,7 @@ from symgrad.frontend.python.values import Refusal, Scalar, is_number, node_of, 
 from symgrad.function import Function
 from symgrad.graph import Node, Op
 from symgrad.native.float_mode import in_default_mode
+from symgrad.program.definition import TracedCode
 from symgrad.transforms.derived import AssumptionError, Derived, Request
 
 P = ParamSpec("P")
