@@ -2,17 +2,78 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from symgrad.base.errors import InputError
+from symgrad.base.errors import DerivativeError, InputError
 
 #: None for a leaf, else (tuple, dict or a named tuple's class; the keys or None; the children).
 Tree: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Tree, ...]] | None"
 
 _DEEPEST = 64
+
+
+class Splittable:
+    """A symbolic complex value, which is no leaf: its two parts are."""
+
+    __slots__ = ()
+    _parts: tuple[Any, Any]
+
+
+class Complex(tuple[Any, Any]):
+    """The place of a complex value in a tree. Parts that are values become one complex value.
+
+    So a program has only real inputs and outputs. The gradient by the two parts, put together, is
+    the gradient by the complex value as PyTorch defines it.
+    """
+
+    __slots__ = ()
+    _fields = ("real", "imag")
+
+    def __new__(cls, real: Any, imag: Any) -> Any:
+        return from_parts(real, imag)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (*self,)
+
+    def __repr__(self) -> str:
+        return f"complex {self[0]!r}"
+
+
+COMPLEX: Tree = Complex, None, (None, None)
+
+
+@functools.singledispatch
+def from_parts(real: Any, imag: Any) -> Any:
+    """`real + 1j*imag`, with its signed zeros. Other kinds of array register their own way."""
+    if type(real) is Complex:
+        raise DerivativeError(
+            "A complex value has no Jacobian or Hessian by a complex argument, unless it is "
+            "analytic. Use jvp, vjp or hvp, or pass the real and imaginary parts as real arguments."
+        )
+    if isinstance(real, dict):
+        return {key: from_parts(part, imag[key]) for key, part in real.items()}
+    if isinstance(real, tuple):
+        parts = map(from_parts, real, imag)
+        return type(real)(*parts) if hasattr(real, "_fields") else tuple(parts)
+    if hasattr(real, "toarray"):
+        return real + 1j * imag
+    return real if real is None else tuple.__new__(Complex, (real, imag))
+
+
+@from_parts.register(float)
+@from_parts.register(np.floating)
+@from_parts.register(np.ndarray)
+def _from_numbers(real: Any, imag: Any) -> Any:
+    if type(real) is type(imag) is float:
+        return complex(real, imag)
+    shape = np.broadcast_shapes(np.shape(real), np.shape(imag))
+    joined = np.empty(shape, np.result_type(real, imag, np.complex64))
+    joined.real, joined.imag = real, imag
+    return joined[()] if not shape and not isinstance(real, np.ndarray) else joined
 
 
 def is_sequence(value: Any) -> bool:
@@ -29,6 +90,9 @@ def flatten(value: Any) -> tuple[list[Any], Tree]:
             raise InputError(f"Tuples and dicts can be nested at most {_DEEPEST} deep.")
         if isinstance(item, Mapping):
             return dict, tuple(item), tuple([visit(part, depth + 1) for part in item.values()])
+        if isinstance(item, Splittable):
+            leaves.extend(item._parts)
+            return COMPLEX
         if isinstance(item, tuple):
             kind = type(item) if hasattr(item, "_fields") else tuple
             return kind, None, tuple([visit(part, depth + 1) for part in item])
@@ -56,8 +120,10 @@ def _fill(tree: Tree, leaves: Iterator[Any]) -> Any:
 def leaves_like(tree: Tree, value: Any) -> list[Any] | None:
     """The value's leaves in the order of `tree`, or None if it has another structure."""
     if tree is None:
-        return None if isinstance(value, tuple | Mapping) else [value]
-    _, keys, children = tree
+        return None if isinstance(value, tuple | Mapping | Splittable) else [value]
+    kind, keys, children = tree
+    if kind is Complex and not isinstance(value, tuple | Mapping):
+        return [np.real(value), np.imag(value)]
     if keys is None and isinstance(value, tuple) and len(value) == len(children):
         parts = list(value)
     elif keys is not None and isinstance(value, Mapping) and set(value) == set(keys):
@@ -77,6 +143,8 @@ def tree_text(tree: Tree) -> str:
     """The structure for a message, with `*` for each leaf."""
     if tree is None:
         return "*"
+    if tree == COMPLEX:
+        return "complex"
     _, keys, children = tree
     parts = [tree_text(child) for child in children]
     if keys is None:

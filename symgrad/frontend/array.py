@@ -17,10 +17,11 @@ from sympy.core.sympify import CantSympify
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.base.trees import Complex
 from symgrad.compile import evaluate
 from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.dispatch import RULES
-from symgrad.frontend.lifting import Memory, Symbolic, as_node, known, parse_dtype
+from symgrad.frontend.lifting import Memory, Symbolic, as_node, is_complex, known, parse_dtype
 from symgrad.frontend.tracking import released, tracked, twin_of
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import describe
@@ -86,6 +87,8 @@ def _wrapping(rule: Callable[..., Any], *first: Any) -> Callable[[Any, Any], Any
 @in_default_mode
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A NumPy function's result, which remembers what it may be a view of."""
+    if is_complex((*args, *kwargs.values())):
+        return RULES[complex](function, args, kwargs)
     result = tracked(function, _wrapping(dispatch.call, function), args, kwargs)
     if function in dispatch.VIEWS and args and isinstance(base := args[0], Array):
         base._memory = base._memory or Memory()
@@ -99,6 +102,8 @@ def _ufunc(
     ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Any, is_operator: bool = False
 ) -> Any:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if is_complex((*args, *kwargs.values())):
+        return RULES[complex](function, args, kwargs, is_operator)
     run = _wrapping(RULES[np.ufunc], ufunc, method)
     return tracked(function, run, args, kwargs, is_operator)
 
@@ -114,7 +119,7 @@ def _refuse_matrix_operator(a: Array, function: Any, other: Any) -> None:
 
 
 def _refuse_repetition(a: Array) -> None:
-    if not a._node.shape and a._node.dtype == g.INT:
+    if not is_complex(a) and not a._node.shape and a._node.dtype == g.INT:
         raise UnsupportedError(
             "A list cannot be repeated a symbolic number of times. Use sg.zeros(n) or "
             "np.tile(sg.asarray(items), n), or np.array(items) * n to multiply the entries."
@@ -416,8 +421,7 @@ class _Updater:
         return self._changed(operator.iadd, value)
 
     def _changed(self, function: Any, value: Any) -> Array:
-        run = _wrapping(dispatch.call, function)
-        return cast(Array, tracked(function, run, (self._target, self._index, value), {}))
+        return cast(Array, _call(function, (self._target, self._index, value), {}))
 
 
 def _number(length: Node) -> Any:
@@ -448,6 +452,8 @@ def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
             'sg.array takes a name and a shape, as in sg.array("x", "n"). '
             "To lift existing values, use sg.asarray."
         )
+    if is_complex(dtype):
+        return cast(Array, Complex(array(f"{name}_real", shape), array(f"{name}_imag", shape)))
     return Array(g.variable(name, parse_dtype(dtype), parse_shape(shape)))
 
 
@@ -460,4 +466,6 @@ def asarray(value: Any) -> Array:
     """
     if isinstance(value, Array):
         return value
+    if is_complex(value):
+        return cast(Array, _call(np.asarray, [value], {}))
     return cast(Array, tracked(np.asarray, lambda args, _: Array(as_node(*args)), [value], {}))

@@ -13,6 +13,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
+from symgrad.base.trees import Splittable
 from symgrad.frontend.unshaped import Leading
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit
@@ -38,6 +39,26 @@ class Symbolic:
     _dtype: Any
     #: Whether NumPy would have used float64 on the way here, even for float32 arguments.
     _met_double: bool
+
+
+_PLAIN = frozenset([int, float, bool, slice, type(None), np.float64])
+
+
+def is_complex(value: Any, depth: int = 0) -> bool:
+    """Whether it is a complex number, array or dtype, or nested lists that hold one."""
+    if isinstance(value, Symbolic):
+        return isinstance(value, Splittable)
+    if isinstance(value, list | tuple):
+        is_open = depth <= _DEEPEST and not _PLAIN.issuperset(map(type, value))
+        return is_open and any(is_complex(item, depth + 1) for item in value)
+    if isinstance(value, type):
+        return issubclass(value, complex | np.complexfloating)
+    if isinstance(value, str):
+        return value.startswith("complex") or value in ("c8", "c16", "csingle", "cdouble")
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return is_complex(value.tolist(), depth + 1)
+    dtype = value if isinstance(value, np.dtype) else getattr(value, "dtype", None)
+    return isinstance(value, complex) or (isinstance(dtype, np.dtype) and dtype.kind == "c")
 
 
 def as_node(value: Any) -> Node:

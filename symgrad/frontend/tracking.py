@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.trees import Splittable
 from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.lifting import Symbolic
 
@@ -89,6 +90,7 @@ def _released_all(values: Iterable[Any], led: list[Symbolic], is_top: bool = Tru
 
 def _arrays_in(result: Any) -> list[Symbolic]:
     parts = result if isinstance(result, tuple | list) else [result]
+    parts = [x for own in parts for x in (own._parts if isinstance(own, Splittable) else [own])]
     return [part for part in parts if isinstance(part, Symbolic)]
 
 
