@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from symgrad.base.limits import LimitError
 from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, as_node, asarray
+from symgrad.frontend.complex.array import ComplexArray, complex_dtype, real_dtype
 from symgrad.frontend.python import lenses, native
 from symgrad.frontend.python.captured import is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.memory import Offset, certain, root_of
@@ -29,6 +31,10 @@ from symgrad.frontend.python.values import (
     Tagged,
     Traits,
     dtype_for,
+    entry,
+    holds_complex,
+    is_complex_kind,
+    table_of,
     is_number,
     is_whole,
     kind_of,
@@ -40,6 +46,7 @@ from symgrad.frontend.python.values import (
     untied,
 )
 from symgrad.frontend.tracking import released
+from symgrad.functions.complex_numbers import ComplexNode, stacked, unstacked
 from symgrad.graph import Node, Op
 
 #: The functions that may give views.
@@ -89,6 +96,9 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
 
 
 def _as_array(node: Node, kind: Any, traits: Traits) -> Array:
+    if is_complex_kind(kind):
+        real = float if kind is complex else real_dtype(kind)
+        return ComplexArray(*[_as_array(part, real, traits) for part in unstacked(node)])
     array = Array(node)
     array._leading, array._dtype = traits.leading, traits.follows
     if traits.follows is None and dtypes.follows_arguments(kind):
@@ -135,6 +145,7 @@ def _lifted(r: Reading, value: Any) -> Array:
 
 def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = None) -> Any:
     if isinstance(result, Array):
+        result, *imag = flatten(result)[0]
         node, dtype = result._node, dtypes.dtype_of(result)
         follows = dtype if isinstance(dtype, frozenset) else None
         traits = Traits(follows if r.is_abstract else None, result._leading)
@@ -143,9 +154,12 @@ def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = N
         as_node(released(result))
         if not r.is_abstract and not set(g.sizes_in(node.shape)) <= set(r.sizes.values()):
             raise NoRuleError
-        if node.shape:
-            return r.heap.array(node, np.dtype(dtype), traits, like)
         is_python = (is_operator or r.is_abstract) and (dtype is float or dtype is int)
+        if imag:
+            node = stacked(ComplexNode(node, as_node(released(imag[0]))))
+            dtype = complex if is_python else complex_dtype(dtype)
+        if result._node.shape:
+            return r.heap.array(node, np.dtype(dtype), traits, like)
         return scalar(node, dtype if is_python else np.dtype(dtype).type, traits)
     if isinstance(result, dict):
         return {key: from_array(r, part) for key, part in result.items()}
@@ -314,7 +328,7 @@ def _through_lens(r: Reading, function: Any, array: Named, args: Any, kwargs: An
         if not isinstance(own, np.ndarray):
             return own
         seen = r.untied_contents(array), r.untied_contents(own)
-        view = Named.of(seen[1].shape, own.dtype, traits_of(own))
+        view = Named.of(seen[1].shape[: own.ndim], own.dtype, traits_of(own))
         if lenses.attach(view, array, function, take, seen, (*given, *named.values())):
             return view
         r.heap.link(own, [root_of(array)], r.site)
@@ -442,8 +456,8 @@ def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
         or root.dtype != array.dtype
         or (root in r.captured and not r.lessons.has_effects)
     ):
-        return r.heap.array(g.data(array), array.dtype)
-    r.heap.first[r.heap.keep(root)] = g.data(root)
+        return r.heap.array(table_of(array), array.dtype)
+    r.heap.first[r.heap.keep(root)] = table_of(root)
     return array
 
 
@@ -466,7 +480,7 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
             position(r, p.node, n) if type(p) is Scalar else range(n)[p]
             for p, n in zip(parts, array.shape)
         ]
-        return scalar(g.read(r.contents(array), at), array.dtype.type)
+        return scalar(entry(r.node(array), at), array.dtype.type)
     if lenses.is_basic(index) and not is_led:
         array = _made_symbolic(r, array)
         if (own := _basic(r, array, index)) is None:
@@ -533,6 +547,11 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
         lifted = _lifted(r, value)
     except (Error, NoRuleError):
         r.refuse(f"{type(value).__name__} cannot be put into an array")
+    if kind_of(value) is complex:
+        np.zeros(1, target.dtype)[0] = 0j  # NumPy's error, if the array is real.
+    if holds_complex(target) or isinstance(lifted, ComplexArray):
+        lifted = lifted.astype(target.dtype)
+    lifted, *imag = flatten(lifted)[0]
     own, node = traits_of(target), lifted._node
     r.met_double |= lifted._met_double
     if own.leading != lifted._leading or len(node.shape) != target.ndim:
@@ -546,10 +565,10 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
                 sides = f"from shape {tuple(shape)} into shape {target.shape}"
                 raise ValueError(f"could not broadcast input array {sides}")
             r.assume(g.equal(g.constant(n), m))
-    if target.dtype not in (np.float64, np.int64, np.bool_):
+    if target.dtype not in (np.float64, np.int64, np.bool_) and not imag:
         node = Array(node).astype(target.dtype)._node
 
-    def element(*at: Node) -> Node:
+    def element(node: Node, *at: Node) -> Node:
         own = [g.integer(0)] * len(shape) + list(at)
         read = g.read(
             node, [0 if n == 1 else i for n, i in zip(shape, own[len(own) - len(shape) :])]
@@ -558,8 +577,10 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
 
     root = root_of(target)
     stored = MISSING if root is target else certain(r.heap.stored(root))
-    whole = g.data(root) if stored is MISSING and root is not target else stored
-    r.heap.write(target, whole, g.tabulate(target.shape, element))
+    whole = table_of(root) if stored is MISSING and root is not target else stored
+    nodes = [node, *[part._node for part in imag]]
+    nodes = [g.tabulate(target.shape, functools.partial(element, part)) for part in nodes]
+    r.heap.write(target, whole, stacked(ComplexNode(*nodes)) if imag else nodes[0])
 
 
 def unmasked(r: Reading, selected: Tagged) -> Any:
@@ -587,7 +608,7 @@ def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
         )
         value = unmasked(r, value) if type(value) is Tagged and value.index is None else value
         value = value.values if type(value) is Tagged else value
-        if array.dtype.kind != "f":
+        if array.dtype.kind != "f" or holds_complex(value):
             value = apply(r, np.astype, apply(r, np.asarray, value), array.dtype)
         store(r, array, apply(r, _replaced, array, parts, value))
 

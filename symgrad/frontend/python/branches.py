@@ -28,7 +28,9 @@ from symgrad.frontend.python.values import (
     Spot,
     Traits,
     Unknown,
-    dtype_for,
+    holds_complex,
+    table_of,
+    widened,
     is_number,
     joined_traits,
     kind_of,
@@ -183,7 +185,7 @@ class _Merge:
         stored = [self.r.heap.stored(root, side) for side in self.sides]
         if unknown := [own for own in stored if type(own) is Unknown]:
             return unknown[0]
-        return self._chosen(*[g.data(root) if own is MISSING else own for own in stored])
+        return self._chosen(*[table_of(root) if own is MISSING else own for own in stored])
 
     def _chosen(self, a: Node, b: Node) -> Node:
         return a if a is b else mapped(lambda x, y: g.select(self.condition, x, y), a, b)
@@ -213,8 +215,8 @@ class _Merge:
         if is_number(a) and is_number(b):
             kind = wider(kind_of(a), kind_of(b))
             if not any(type(x) is int and abs(x) >= 2**62 for x in (a, b)):
-                sides = [g.convert(untied(x), dtype_for(kind)) for x in (a, b)]
-                return scalar(g.select(self.condition, *sides), kind, _traits(a, b))
+                sides = [widened(x, untied(x), kind) for x in (a, b)]
+                return scalar(self._chosen(*sides), kind, _traits(a, b))
         elif is_numeric(a) and is_numeric(b) and (a.shape, a.dtype) == (b.shape, b.dtype):
             nodes = [self.r.untied_contents(x, side) for x, side in zip((a, b), self.sides)]
             new = self.r.heap.array(self._chosen(*nodes), a.dtype, _traits(a, b), a)
@@ -245,6 +247,8 @@ def _traits(a: Any, b: Any) -> Traits:
 
 
 def truth(r: Reading, value: Any) -> bool | Node:
+    if holds_complex(value) and native.is_symbolic(r, value):
+        value = r.call(np.not_equal, value, 0)
     if isinstance(value, np.ndarray) and r.heap.is_symbolic(value):
         if value.size != 1:
             if isinstance(value.size, Node):

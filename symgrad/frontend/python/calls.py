@@ -16,6 +16,7 @@ import sympy as sp
 
 from symgrad.base.errors import Error, UnsupportedError
 from symgrad.frontend import dispatch
+from symgrad.frontend.python import complex_library  # noqa: F401
 from symgrad.frontend.python import arrays, library, native, operators, tagged
 from symgrad.frontend.python.captured import (
     FRAMEWORKS,
@@ -26,7 +27,7 @@ from symgrad.frontend.python.captured import (
 )
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
-from symgrad.frontend.python.values import MISSING, Named, Refusal, Rows, Scalar, sample
+from symgrad.frontend.python.values import MISSING, Named, Refusal, Rows, Scalar, holds_complex, sample, scalar, traits_of, untied
 
 #: Reads a Python function on the arguments.
 Read = Callable[[Any, Any, Any], Any]
@@ -322,7 +323,8 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
         return out
     first = function is np.einsum and len(args) == 2 and _only_moves(args[0])
     is_one = len(args) == 1 or function not in (np.einsum, np.broadcast_arrays, *_AT_LEAST)
-    if function in arrays.VIEWS and args and (first or is_one):
+    is_view = function in arrays.VIEWS or (function is np.imag and any(map(holds_complex, args)))
+    if is_view and args and (first or is_one):
         array = (
             arrays.viewed(r, args[first]) if isinstance(args[first], np.ndarray) else args[first]
         )
@@ -502,7 +504,7 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         flat = r.call(np.ravel, owner) if len(args) < 2 else owner
         np.zeros(np.shape(sample(owner))).item(*map(sample, args))
         value = r.subscript(flat, args[0] if len(args) == 1 else args or 0)
-        return r.call({"f": float, "b": bool}.get(np.result_type(sample(value)).kind, int), value)
+        return r.call(type(np.asarray(sample(value)).item()), value)
     if name == "tolist":
         if not np.ndim(sample(owner)):
             return _of_array(r, owner, "item", (), {})
@@ -519,6 +521,12 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         return r.call(np.copy, owner, *args or [kwargs.get("order", "C")])
     if name == "view" and not args and not kwargs:
         return r.subscript(owner, ...)
+    if name == "view" and type(owner) is np.ndarray and owner.dtype in (float, complex):
+        if np.dtype(*args, **kwargs) in (float, complex):
+            return arrays.view(r, np.ndarray.view, owner, *args, **kwargs)
+    if name in ("conj", "conjugate") and holds_complex(owner):
+        own = r.call(np.conjugate, owner)
+        return scalar(untied(own), owner.kind, traits_of(own)) if type(owner) is Scalar else own
     if name == "is_integer":
         return operators.operate(r, operator.eq, r.call(np.floor, owner), owner)
     if name in ("conj", "conjugate", "__array__"):

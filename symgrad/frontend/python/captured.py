@@ -24,7 +24,7 @@ symgrad sympy typing types warnings _operator _functools _collections _abc"""
 #: Their arrays and derivatives are their own.
 FRAMEWORKS = frozenset(["jax", "jaxlib", "torch", "tensorflow", "autograd", "cupy"])
 LIBRARIES = frozenset(_LIBRARIES.split()) | FRAMEWORKS
-_VALUES = (*NUMBERS, complex, str, bytes, type(None), range, slice, np.dtype, np.generic)
+_VALUES = (*NUMBERS, str, bytes, type(None), range, slice, np.dtype, np.generic)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _MOST_FROZEN = 5000
 
@@ -54,8 +54,8 @@ def is_pandas(thing: Any) -> bool:
 def is_numeric(thing: Any) -> bool:
     return (
         type(thing) in (np.ndarray, Named)
-        and thing.dtype.kind in "fiub"
-        and thing.dtype.itemsize <= 8
+        and thing.dtype.kind in "fiubc"
+        and thing.dtype.itemsize <= (16 if thing.dtype.kind == "c" else 8)
     )
 
 
@@ -86,6 +86,7 @@ class Captured:
             "MISSING": MISSING,
             "same": _same_array,
             "asarray": np.asarray,
+            "array": np.array,
         }
         #: By id, the variable and the path of each object from outside.
         self.names: dict[int, tuple[str, str]] = {}
@@ -137,7 +138,7 @@ class Captured:
         self.lines.append(f"{name} = {expression()}")
         known = self.names.get(id(value), ("", ""))[0]
         kind = f"type({name}) is {self.constant(type(value))}"
-        if isinstance(value, float | np.floating) and path in self.varying:
+        if isinstance(value, float | complex | np.inexact) and path in self.varying:
             self.require(kind)
         elif isinstance(value, _VALUES):
             own = self.constant(value)
@@ -239,7 +240,7 @@ class Captured:
 
     def _part(self, variable: tuple[str, str], value: Any, depth: int) -> None:
         name, path = variable
-        if isinstance(value, float | np.floating) and path in self.varying:
+        if isinstance(value, float | complex | np.inexact) and path in self.varying:
             self.require(f"{name} == {self.constant(value)}")
         self.freeze(value, depth + 1)
 

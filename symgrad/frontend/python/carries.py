@@ -15,6 +15,8 @@ from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
     dtype_for,
+    is_complex_kind,
+    widened,
     is_number,
     joined_traits,
     kind_of,
@@ -78,15 +80,19 @@ def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
                 *nodes_of(r, value.value if type(value) is Conditional else value, inner),
             ]
         case "number", kind, _:
-            dtype = dtype_for(kind)
-            return [g.zero(dtype) if value is MISSING else g.convert(untied(value), dtype)]
+            return [_zeros((), kind) if value is MISSING else widened(value, untied(value), kind)]
         case "array", shape, dtype, _:
-            own = g.zero(dtype_for(dtype)) if value is MISSING else r.untied_contents(value)
-            return [g.build(shape, g.convert(g.element(own), dtype_for(dtype)))]
+            if value is MISSING:
+                return [_zeros(shape, dtype)]
+            return [widened(value, r.untied_contents(value), dtype)]
         case "items", _, forms:
             values = [MISSING] * len(forms) if value is MISSING else value
             return [node for x, own in zip(values, forms) for node in nodes_of(r, x, own)]
     return []
+
+
+def _zeros(shape: tuple[Any, ...], kind: Any) -> Node:
+    return g.build((*shape, 2) if is_complex_kind(kind) else shape, g.zero(dtype_for(kind)))
 
 
 def value_of(r: Reading, nodes: Iterator[Node], form: Form) -> Any:

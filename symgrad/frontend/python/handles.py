@@ -26,7 +26,7 @@ from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
 
 #: These change nothing that a result depends on, but for NumPy's errors, which the rules ask for.
 HARMLESS = (np.errstate, warnings.catch_warnings, contextlib.nullcontext, contextlib.suppress)
-_AS_THEY_ARE = (*NUMBERS, *HARMLESS, complex, str, bytes, range, BaseException, types.NoneType)
+_AS_THEY_ARE = (*NUMBERS, *HARMLESS, str, bytes, range, BaseException, types.NoneType)
 _AS_THEY_ARE += (types.EllipsisType, types.NotImplementedType)
 
 
@@ -195,7 +195,7 @@ def _known(name: str, function: Any) -> None:
     """Python itself takes the result, so it must be a real number or text."""
 
     def operation(r: Reading, *args: Any) -> Any:
-        is_asked = function in (float, operator.index, hash) and not operators.is_users(args[0])
+        is_asked = function in (float, complex, operator.index, hash) and not operators.is_users(args[0])
         own = native.run(r, function, *args) if is_asked else r.call(function, *args)
         return native.concrete(r, own, name)
 
@@ -204,7 +204,7 @@ def _known(name: str, function: Any) -> None:
 
 for _function in operators.OPERATORS.values():
     _operator(_function)
-for _function in len, int, float, operator.index, hash, format, str, repr:
+for _function in len, int, float, complex, operator.index, hash, format, str, repr:
     _known(_function.__name__, _function)
 for _name in "enter", "exit":
     _forward(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.values import Named, is_number, is_whole
+from symgrad.functions.complex_numbers import ComplexNode, stacked, unstacked
 from symgrad.graph import Node
 
 _RESHAPING = (np.reshape, np.ravel, np.squeeze, np.expand_dims)
@@ -62,6 +64,32 @@ class At(Lens):
         return g.build(parent.shape, g.select(here, new, g.element(parent)))
 
 
+class _OnParts(Lens):
+    """The same view of each part of a complex array."""
+
+    def __init__(self, lens: Lens) -> None:
+        self.lens = lens
+
+    def read(self, parent: Node) -> Node:
+        return stacked(unstacked(parent).map(self.lens.read))
+
+    def written(self, parent: Node, value: Node) -> Node:
+        return stacked(ComplexNode(*map(self.lens.written, unstacked(parent), unstacked(value))))
+
+
+class _Part(Lens):
+    """`.real` or `.imag`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def read(self, parent: Node) -> Node:
+        return getattr(unstacked(parent), self.name)  # type: ignore[no-any-return]
+
+    def written(self, parent: Node, value: Node) -> Node:
+        return stacked(dataclasses.replace(unstacked(parent), **{self.name: value}))
+
+
 def _reshaped(node: Node, shape: g.Shape) -> Node:
     return np.reshape(Array(node), tuple(map(Array, shape)))._node  # type: ignore[attr-defined, no-any-return]
 
@@ -98,6 +126,8 @@ def attach(
         view.lens = _Reshaping(take, seen)
     else:
         view.lens, view.is_contiguous = Lens(take, seen), False
+    if parent.dtype.kind == "c":
+        view.lens = _OnParts(view.lens) if view.dtype.kind == "c" else _Part(function.__name__)
     view.parent = parent
     view.flags.writeable = parent.flags.writeable and function not in _READ_ONLY
     return True

@@ -28,6 +28,7 @@ from symgrad.frontend.python.values import (
     Tagged,
     as_number,
     dtype_for,
+    holds_complex,
     is_number,
     kind_of,
     node_of,
@@ -159,6 +160,9 @@ def _converted(kind: type) -> Rule:
             return r.call(np.array, value, kind)
         if kind is bool:
             return scalar(g.constant(branches.truth(r, value)), bool)
+        if holds_complex(value):
+            kind(sample(value))  # Python's error, or NumPy's warning.
+            value = r.attribute(value, "real")
         node = node_of(_number(r, value))
         if kind is int and node.dtype == g.REAL:
             r.assume((node > -(2.0**62)) & (node < 2.0**62))
@@ -180,8 +184,9 @@ def _abs(r: Reading, value: Any) -> Any:
     if operators.is_users(value):
         return r.call(r.attribute(value, "__abs__"))
     result = tagged.apply(r, np.absolute, value)
-    is_python = type(value) is Scalar and value.kind in (float, int, Either)
-    return scalar(untied(result), value.kind, traits_of(result)) if is_python else result
+    kind = float if kind_of(value) is complex else kind_of(value)
+    is_python = type(value) is Scalar and kind in (float, int, Either)
+    return scalar(untied(result), kind, traits_of(result)) if is_python else result
 
 
 @rule(round)
@@ -290,6 +295,7 @@ def _extreme(function: Any, beats: Any, reduction: Any) -> None:
                 continue
             wins = branches.truth(r, operators.operate(r, beats, own, score))
             is_plain = key is None and is_number(item) and is_number(best) and not r.is_literal
+            is_plain &= not (holds_complex(item) or holds_complex(best))
             if is_plain and isinstance(wins, g.Node):
                 best = score = _chosen(r, wins, item, best, reduction)
             else:
@@ -580,11 +586,11 @@ def _asarray(
         value, copy = tagged.apply(r, np.asarray, value), None
         if is_number(value):
             value = r.heap.array(
-                node_of(value), kind_of(value), traits_of(value)._replace(leading=None)
+                r.node(value), kind_of(value), traits_of(value)._replace(leading=None)
             )
     is_cast = dtype is not None and traits_of(value).follows is not None
     if dtype is not None and (np.dtype(dtype) != value.dtype or is_cast):
-        if np.dtype(dtype).kind not in "fiub":
+        if np.dtype(dtype).kind not in "fiubc":
             return arrays.on_numbers(r, np.array, (value, dtype), {})
         own = arrays.apply(r, np.astype, value, dtype)
         if np.dtype(dtype) == value.dtype and not copy and isinstance(own, np.ndarray):
@@ -616,7 +622,7 @@ def _contiguous(r: Reading, value: Any, dtype: Any = None) -> Any:
     own = _asarray(r, value, dtype, ndmin=1)
     if own.is_contiguous if type(own) is Named else own.flags.c_contiguous:
         return own
-    return r.heap.array(r.contents(own), own.dtype, traits_of(own))
+    return r.heap.array(r.node(own), own.dtype, traits_of(own))
 
 
 def _like(function: Any) -> None:

@@ -13,6 +13,7 @@ from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.rolling import Rolled
 from symgrad.frontend.python.values import (
+    NUMBERS,
     Jump,
     Restart,
     Rows,
@@ -20,7 +21,10 @@ from symgrad.frontend.python.values import (
     Spot,
     Tagged,
     as_number,
-    dtype_for,
+    entry,
+    table_of,
+    untied,
+    widened,
     node_of,
     scalar,
     traits_of,
@@ -100,18 +104,18 @@ def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
     if kind in (tuple, list) and len({len(x) for x in items}) == 1:
         columns = [_table(r, column) for column in zip(*items)]
         return None if None in columns else lambda k: kind([own(k) for own in columns if own])
-    if not issubclass(kind, bool | int | float | np.bool_ | np.integer | np.floating):
+    if not issubclass(kind, NUMBERS):
         return None
     if kind is int and any(type(x) is int and abs(x) >= 2**62 for x in items):
         return None
     kind = float if kinds else kind
     is_symbolic = any(type(x) is Scalar for x in items)
     table = (
-        g.stack([g.convert(node_of(x), dtype_for(kind)) for x in items])
+        g.stack([widened(x, untied(x), kind) for x in items])
         if is_symbolic
-        else g.data(np.array(items, kind))
+        else table_of(np.array(items, kind))
     )
-    return lambda k: scalar(g.read(table, [k]), kind)
+    return lambda k: scalar(entry(table, [k]), kind)
 
 
 def iterate(r: Reading, items: Any) -> Iterator[Any]:

@@ -21,6 +21,7 @@ from symgrad.frontend.python.values import (
     Traits,
     Unknown,
     dtype_for,
+    is_complex_kind,
 )
 from symgrad.graph import Node
 
@@ -127,10 +128,11 @@ class Heap:
     ) -> np.ndarray:
         """A new root. Its axes are in memory as those of `like` are."""
         dtype = dtype or g.NUMPY_DTYPES[node.dtype]
-        if traits != PLAIN or any(length.op is not g.Op.CONST for length in node.shape):
-            root: np.ndarray = Named.of(node.shape, dtype, traits)
+        lengths = node.shape[:-1] if is_complex_kind(dtype) else node.shape
+        if traits != PLAIN or any(length.op is not g.Op.CONST for length in lengths):
+            root: np.ndarray = Named.of(lengths, dtype, traits)
         else:
-            shape = tuple([length.literal for length in node.shape])
+            shape = tuple([length.literal for length in lengths])
             is_alike = type(like) is np.ndarray and like.shape == shape
             root = np.empty_like(like, dtype) if is_alike else np.empty(shape, dtype)
         self.first[id(self.born(root))] = node
@@ -160,9 +162,9 @@ class Heap:
         if type(view) is Named:
             return view.lens.read(self.read(view.parent, whole))  # type: ignore[arg-type, no-any-return]
         if not view.size:
-            return g.build(view.shape, g.zero(whole.dtype))
+            return g.build(_as_reals(view).shape, g.zero(whole.dtype))
         layout = _Layout(view, root, self.offsets.get(id(view), ()))
-        return g.tabulate(view.shape, lambda *at: g.read(whole, layout.position(at)))
+        return g.tabulate(layout.view.shape, lambda *at: g.read(whole, layout.position(at)))
 
     def write(self, view: np.ndarray, whole: Node, value: Node) -> None:
         """Stores a value of the view's shape, given the contents of its root."""
@@ -185,10 +187,15 @@ def certain(value: Any) -> Any:
     return value
 
 
+def _as_reals(array: np.ndarray) -> np.ndarray:
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
 class _Layout:
     """Where the elements of a view are in its root."""
 
     def __init__(self, view: np.ndarray, root: np.ndarray, offsets: Sequence[Offset]) -> None:
+        view, root = _as_reals(view), _as_reals(root)
         assert dtype_for(view.dtype) == dtype_for(root.dtype) and view.itemsize == root.itemsize
         self.view, self.root, self.offsets = view, root, offsets
         #: The root's axes, from the slowest in memory to the quickest.

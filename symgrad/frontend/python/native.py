@@ -20,7 +20,9 @@ from symgrad.frontend.python.values import (
     Scalar,
     Tagged,
     Unknown,
+    entry,
     node_of,
+    numbers_as,
     plain_kind,
     scalar,
 )
@@ -88,7 +90,7 @@ def has_symbols(r: Reading, value: Any) -> bool:
 
 def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
     if rows.kind:
-        return scalar(g.read(r.contents(rows.array), [k]), rows.kind)
+        return scalar(entry(r.node(rows.array), [k]), rows.kind)
     return r.subscript(rows.array, (scalar(g.constant(k), int), ...))
 
 
@@ -124,9 +126,9 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         if is_shown and r.is_abstract and is_value:
             return r.lifted(thing)
         if type(thing) is Scalar:
-            return plain_kind(thing.kind)(numbers(thing.node))
+            return plain_kind(thing.kind)(numbers_as(numbers(r.node(thing)), thing.kind))
         if isinstance(thing, np.ndarray) and r.heap.is_symbolic(thing):
-            return np.array(numbers(r.contents(thing)), thing.dtype)
+            return np.array(numbers_as(numbers(r.node(thing)), thing.dtype), thing.dtype)
         if type(thing) is Tagged:
             values = convert(thing.values)
             if thing.index is None:

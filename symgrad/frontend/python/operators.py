@@ -27,6 +27,7 @@ from symgrad.frontend.python.values import (
     Tagged,
     Unknown,
     as_number,
+    holds_complex,
     is_number,
     kind_of,
     node_of,
@@ -114,6 +115,10 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         r.handlers or not r.is_abstract
     ):
         return _on_python_numbers(r, function, operands)
+    if complex in kinds and kinds <= {bool, int, float, complex}:
+        function(*[1j if holds_complex(x) else 1 for x in operands])  # It has no `<` and no `%`.
+        if function is operator.truediv and (r.handlers or not r.is_abstract):
+            r.assume(g.constant(branches.truth(r, operands[1])))
     if any(isinstance(x, np.ndarray) and x.dtype == object for x in operands):
         operands = tuple(
             [
@@ -138,6 +143,9 @@ def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> 
         is_whole = (
             g.TRUE if exponent.dtype == g.INT else g.equal(g.to_real(g.to_int(exponent)), exponent)
         )
+        if r.is_literal and r.value(is_complex := (base < 0) & ~is_whole):
+            r.assume(is_complex)
+            return operate(r, function, r.call(complex, values[0]), values[1])
         r.assume(~((base < 0) & ~is_whole) & ~(g.equal(base, 0) & (exponent < 0)))
         if exponent.dtype == g.INT == base.dtype and arrays.bounds(r, exponent)[0] < 0:
             values[0] = scalar(g.to_real(base), float)
@@ -400,6 +408,8 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
         r.call(found.fset, thing, value)
     elif isinstance(thing, np.ndarray) and name == "flat":
         set_item(r, thing.flat, slice(None), value)
+    elif is_numeric(thing) and name in ("real", "imag")[: 1 + holds_complex(thing)]:
+        set_item(r, attribute(r, thing, name), ..., value)
     elif (
         isinstance(found, property)
         or (is_library(thing) and not hasattr(thing, "__dict__"))
@@ -423,6 +433,11 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
             return as_number(thing.size) if name == "size" else tuple(map(as_number, thing.shape))
         if type(thing) is Named and name not in ("ndim", "dtype", "itemsize", "device"):
             r.refuse(f"an array of named size has no {name}")
+    if name in ("real", "imag") and (is_symbolic or is_numeric(thing)) and holds_complex(thing):
+        part = r.call(getattr(np, name), thing)
+        return scalar(untied(part), float, traits_of(part)) if kind_of(thing) is complex else part
+    if type(thing) is Scalar and name == "imag" and not r.is_abstract:
+        return sample(thing).imag
     if is_symbolic and name in ("__class__", "imag"):
         return type(sample(thing)) if name == "__class__" else r.call(np.zeros_like, thing)
     if type(thing) is Scalar:

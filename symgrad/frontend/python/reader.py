@@ -14,7 +14,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
-from symgrad.base.trees import flatten
+from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, native, structures, tagged
 from symgrad.frontend.python.captured import is_numeric, is_pandas
@@ -29,8 +29,10 @@ from symgrad.frontend.python.values import (
     Scalar,
     Tagged,
     is_number,
-    node_of,
+    holds_complex,
+    numbers_as,
 )
+from symgrad.functions.complex_numbers import unstacked
 from symgrad.graph import Node
 
 _MOST_RESTARTS = 200
@@ -244,22 +246,29 @@ def _active(
     numbers = np.asarray(value) if is_column or isinstance(value, list) else value
     if not (is_numeric(numbers) or is_number(numbers)) or np.result_type(numbers).kind == "b":
         raise InputError(
-            f"A derivative is by real numbers, arrays, and dicts, lists, tuples or dataclasses of "
+            f"A derivative is by numbers, arrays, and dicts, lists, tuples or dataclasses of "
             f"those, but {name} is {type(value).__name__}. Use np.asarray, or choose others with "
             "argnums."
         )
-    dtype = np.result_type(numbers) if np.result_type(numbers).kind == "f" else np.dtype(float)
+    dtype = np.result_type(numbers) if np.result_type(numbers).kind in "fc" else np.dtype(float)
     if numbers is not value:
         require(f"{source}.index.equals({constant(value.index)})" if is_column else "True")
         source = f"asarray({source})"
     node = r.input(numbers, source, str(name), f"argument {name}", is_active=True)
     if isinstance(numbers, np.ndarray):
-        require(r.captured.like(source, numbers, [n.op is not g.Op.CONST for n in node.shape]))
-    inputs.append((node, dtype))
+        require(r.captured.like(source, numbers, [n.op is not g.Op.CONST for n in node.shape[: numbers.ndim]]))
+    nodes, outline = leaf_nodes(numbers, node)
+    inputs += [(part, dtype.type(0).real.dtype) for part in nodes]
     if not isinstance(numbers, np.ndarray):
-        return Scalar(node, dtype.type if isinstance(value, np.generic) else float), Hole
+        kind = dtype.type if isinstance(value, np.generic) else type(dtype.type(0).item())
+        return Scalar(node, kind), outline
     array = r.heap.array(node, dtype, like=numbers)
-    return Tagged(array, value.index) if is_column else array, Hole
+    return Tagged(array, value.index) if is_column else array, outline
+
+
+def leaf_nodes(value: Any, node: Node) -> tuple[list[Node], Any]:
+    """The real nodes of a number or an array that has this node, and their outline."""
+    return (list(unstacked(node)), Complex(Hole, Hole)) if holds_complex(value) else ([node], Hole)
 
 
 def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
@@ -270,24 +279,25 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
         if not (isinstance(leaf, list | Tagged | np.ndarray) or is_pandas(leaf)):
             raise Refusal(
                 DerivativeError(
-                    f"The function returns {type(leaf).__name__}, which is no real number or "
+                    f"The function returns {type(leaf).__name__}, which is no number or "
                     "array, nor a dict, list, tuple or dataclass of those."
                 )
             )
         leaf = r.call(np.asarray, leaf)
     if not (is_number(leaf) or is_numeric(leaf)):
         raise Refusal(
-            DerivativeError(f"The function returns an array of {leaf.dtype}, not of real numbers.")
+            DerivativeError(f"The function returns an array of {leaf.dtype}, not of numbers.")
         )
-    outputs.append(node_of(leaf) if is_number(leaf) else r.contents(leaf))
-    return Hole
+    nodes, outline = leaf_nodes(leaf, r.node(leaf))
+    outputs += nodes
+    return outline
 
 
 def _finish_effects(r: Reading) -> None:
     """What the code has put outside itself gets this call's numbers."""
     for thing in list(r.escapes.values()):
         if isinstance(thing, np.ndarray) and (stored := r.heap.contents.get(id(thing))) is not None:
-            thing[...] = r.value(r.resolved(stored))
+            thing[...] = numbers_as(r.value(r.resolved(stored)), thing.dtype)
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
     finished: dict[int, Any] = {}
     for location in written:
@@ -301,7 +311,7 @@ def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:
     finished[r.heap.keep(value)] = value
     if isinstance(value, np.ndarray) and is_numeric(value):
         if value.flags.writeable and not r.is_abstract and id(value) not in r.heap.offsets:
-            value[...] = r.value(r.contents(value))
+            value[...] = numbers_as(r.value(r.node(value)), value.dtype)
             return value
     elif isinstance(value, list):
         value[:] = [_with_numbers(r, item, finished) for item in native.expanded(r, value)]

@@ -29,11 +29,17 @@ from symgrad.frontend.python.values import (
     Restart,
     Scalar,
     Spot,
+    complex_refusal,
     dtype_for,
+    holds_complex,
     node_of,
+    numbers_as,
     scalar,
+    table_of,
     traits_of,
+    untied,
 )
+from symgrad.functions.complex_numbers import ComplexNode, stacked
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
 
@@ -94,10 +100,13 @@ class Reading(ABC):
         #: Each input, with its variable in `Captured.test`; and the values of this call.
         self.inputs: dict[Node, str] = {}
         self.values: dict[Node, Any] = {}
+        #: The inputs that are the parts of one complex value: by the real part, the other.
+        self.pairs: dict[Node, Node] = {}
         self._gaps: dict[Spot, list[float]] = {}
         self._answers: dict[Spot, list[bool]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
         self._labels: dict[int, str] = {}
+        self._numbers: dict[str, Node] = {}
         self._proxies: dict[int, np.ndarray] = {}
         self._active: dict[Node, bool] = {}
         #: The sites under which the code runs on speculation, outermost first.
@@ -164,6 +173,13 @@ class Reading(ABC):
     def input(
         self, value: Any, variable: str, name: str, path: str, is_active: bool = False
     ) -> Node:
+        if holds_complex(value):
+            real, imag = (
+                self.input(getattr(value, part), _part(variable, part, value), f"{name}_{part}", path, is_active)
+                for part in ("real", "imag")
+            )
+            self.pairs[real] = imag
+            return stacked(ComplexNode(real, imag))
         dtype = g.REAL if is_active else dtype_for(np.result_type(value))
         taken = {node.identity for node in self.inputs}
         name = next(
@@ -185,9 +201,10 @@ class Reading(ABC):
         name = name if name.isidentifier() else "data"
         if isinstance(value, Array):
             return self.lowered(value)
-        if path in self.lessons.varying and isinstance(value, float | np.floating):
-            known = next((node for node, v in self.inputs.items() if v == own), None)
-            return Scalar(known or self.input(value, own, name, path), type(value))
+        if path in self.lessons.varying and isinstance(value, float | complex | np.inexact):
+            if own not in self._numbers:
+                self._numbers[own] = self.input(value, own, name, path)
+            return Scalar(self._numbers[own], type(value))
         if is_numeric(value):
             self._labels.setdefault(id(value), name)
             return self.proxy(value) if path in self.lessons.varying else value
@@ -203,21 +220,28 @@ class Reading(ABC):
             path = path if path in self.lessons.varying else ""
             node = self.input(array, variable, self._labels.get(id(array), "data"), path)
             self._proxies[id(array)] = self.heap.array(node, array.dtype, like=array)
-            if any(named := [n.op is not Op.CONST for n in node.shape]):
+            if any(named := [n.op is not Op.CONST for n in node.shape[: array.ndim]]):
                 self.captured.loosen(array, named)
         return self._proxies[id(array)]
 
     def contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
-        """The node of an array, symbolic or not."""
+        """The node of a real array, symbolic or not."""
+        if array.dtype.kind == "c":
+            raise complex_refusal()
         traits_of(array).tie()
         return self.untied_contents(array, delta)
+
+    def node(self, value: Any) -> Node:
+        """Of any number or array."""
+        traits_of(value).tie()
+        return self.untied_contents(value) if isinstance(value, np.ndarray) else untied(value)
 
     def untied_contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
         if not is_numeric(array):
             raise TypeError(f"{type(array).__name__} of {array.dtype} is no array of real numbers.")
         array = self.proxy(array)
         stored = certain(self.heap.stored(root_of(array), delta))
-        return g.data(array) if stored is MISSING else self.heap.read(array, stored)
+        return table_of(array) if stored is MISSING else self.heap.read(array, stored)
 
     # Values
 
@@ -244,7 +268,8 @@ class Reading(ABC):
     def checked(self, function: Any, *numbers: Any) -> None:
         """Raises what the function would on this call's numbers."""
         with self.own_errors():
-            function(*[x.kind(self.value(x.node)) if type(x) is Scalar else x for x in numbers])
+            own = lambda x: x.kind(numbers_as(self.value(self.node(x)), x.kind))
+            function(*[own(x) if type(x) is Scalar else x for x in numbers])
 
     @contextlib.contextmanager
     def own_errors(self) -> Iterator[None]:
@@ -266,7 +291,7 @@ class Reading(ABC):
         parts = result if isinstance(result, tuple) else [result]
         for part in parts if self.handlers or "raise" in np.geterr().values() else ():
             if type(part) is Scalar or is_numeric(part):
-                x = g.element(part.node if type(part) is Scalar else self.contents(part))
+                x = g.element(self.node(part))
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
                 self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
 
@@ -526,6 +551,11 @@ class Reading(ABC):
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
         raise Refusal(NoDerivativeError(f"At {self.site}: {cause}. {advice}"))
+
+
+def _part(variable: str, part: str, value: Any) -> str:
+    """The text for a part of a complex input, as kernels take it."""
+    return f"array({variable}.{part}, order='C')" if np.ndim(value) else f"{variable}.{part}"
 
 
 def is_dear(order: Sequence[Node]) -> bool:

@@ -17,7 +17,7 @@ from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain, root_of
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown
+from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown, table_of
 from symgrad.graph import Node, Op
 
 _MOST_READINGS = 8
@@ -229,7 +229,7 @@ class Rolled:
         if own.form == ("contents",):
             root = r.heap.objects[own.location.key]
             stored = certain(r.heap.stored(root))
-            return value, [g.data(root) if stored is MISSING else stored]
+            return value, [table_of(root) if stored is MISSING else stored]
         if own.added:
             last = []
             for x in value[-_REMEMBERED:]:

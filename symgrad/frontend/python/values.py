@@ -2,6 +2,9 @@
 
 A symbolic array is a NumPy array whose memory stands for a node. So its shape, its type and its
 views are NumPy's own: see `memory`. One whose sizes may be names is `Named`.
+
+The node of a complex number or array is `stacked`: it has one more axis, for the two parts, as
+NumPy's memory has. Only `untied` and `untied_contents` give it: code for real values refuses it.
 """
 
 from __future__ import annotations
@@ -12,12 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.unshaped import Leading
+from symgrad.functions.complex_numbers import ComplexNode, stacked, unstacked
 from symgrad.graph import Node
 
 #: What a variable, key or attribute holds before it is set.
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "MISSING"})()
-NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+NUMBERS = (bool, int, float, complex, np.bool_, np.integer, np.floating, np.complexfloating)
+_PYTHONS = (bool, int, float, complex)
 
 
 class Spot(NamedTuple):
@@ -63,6 +69,8 @@ class Scalar:
     def node(self) -> Node:
         """For any use that is right only if it is one number."""
         self.traits.tie()
+        if self.untied.shape:
+            raise complex_refusal()
         return self.untied
 
     def __bool__(self) -> bool:
@@ -175,6 +183,44 @@ class Raised(Interruption):
     """The code raises on a side that this call may not take."""
 
 
+def complex_refusal() -> Refusal:
+    message = "A complex value is used where only real ones can be. Use .real, .imag or abs."
+    return Refusal(UnsupportedError(message))
+
+
+def is_complex_kind(kind: Any) -> bool:
+    """Of a type or a dtype."""
+    return issubclass(getattr(kind, "type", kind), complex | np.complexfloating)
+
+
+def holds_complex(value: Any) -> bool:
+    return is_complex_kind(value.dtype if isinstance(value, np.ndarray) else kind_of(value))
+
+
+def table_of(values: Any) -> Node:
+    """`g.data`, for complex numbers too."""
+    if not holds_complex(values):
+        return g.data(values)
+    return stacked(ComplexNode(g.data(values.real), g.data(values.imag)))
+
+
+def numbers_as(values: Any, kind: Any) -> Any:
+    """The numbers of a node, for a value of this type or dtype."""
+    return np.array(values, float, order="C").view(complex)[..., 0] if is_complex_kind(kind) else values
+
+
+def entry(whole: Node, at: Any) -> Node:
+    """The node of the number at a position, given that of the array."""
+    return stacked(unstacked(whole).at(*at)) if whole.shape[len(at) :] else g.read(whole, at)
+
+
+def widened(value: Any, node: Node, kind: Any) -> Node:
+    """The node of a number or an array, for a type or dtype that holds it."""
+    if is_complex_kind(kind):
+        return node if holds_complex(value) else stacked(ComplexNode.of(node))
+    return g.build(node.shape, g.convert(g.element(node), dtype_for(kind)))
+
+
 def kind_of(value: Any) -> type:
     return value.kind if type(value) is Scalar else type(value)
 
@@ -189,20 +235,26 @@ def is_number(value: Any) -> bool:
 
 def dtype_for(kind: Any) -> g.DType:
     letter = np.dtype(kind).kind
-    return g.REAL if letter == "f" else g.BOOL if letter == "b" else g.INT
+    return g.REAL if letter in "fc" else g.BOOL if letter == "b" else g.INT
 
 
 def node_of(number: Any) -> Node:
+    if isinstance(number, complex | np.complexfloating):
+        raise complex_refusal()
     return number.node if type(number) is Scalar else g.constant(number)
 
 
 def untied(number: Any) -> Node:
     """For a caller that passes its traits on."""
+    if isinstance(number, complex | np.complexfloating):
+        return table_of(number)
     return number.untied if type(number) is Scalar else g.constant(number)
 
 
 def scalar(node: Node, kind: type, traits: Traits = PLAIN) -> Any:
     """A plain number if the node is a constant."""
+    if node.shape and traits == PLAIN and all(x.op is g.Op.CONST for x in unstacked(node)):
+        return kind(complex(*[x.value for x in unstacked(node)]))
     is_plain = node.op is g.Op.CONST and traits == PLAIN
     return plain_kind(kind)(node.value) if is_plain else Scalar(node, kind, traits)
 
@@ -214,7 +266,7 @@ def traits_of(value: Any) -> Traits:
 def joined_traits(*pairs: tuple[Any, Traits]) -> Traits:
     """Of a value that may be any of several, each given by its type or dtype and its traits."""
     own = [
-        traits.follows for kind, traits in pairs if not any(kind is k for k in (bool, int, float))
+        traits.follows for kind, traits in pairs if not any(kind is k for k in _PYTHONS)
     ]
     led = [traits.leading.parameters for _, traits in pairs if traits.leading]
     for _, traits in pairs:
@@ -228,9 +280,9 @@ def wider(a: type, b: type) -> type:
     """The type that holds both."""
     if a is b:
         return a
-    if all(kind in (bool, int, float) for kind in (a, b)):
-        return max(a, b, key=(bool, int, float).index)
-    kind = np.result_type(*[k(0) if k in (bool, int, float) else k for k in (a, b)]).type
+    if all(kind in _PYTHONS for kind in (a, b)):
+        return max(a, b, key=_PYTHONS.index)
+    kind = np.result_type(*[k(0) if k in _PYTHONS else k for k in (a, b)]).type
     return Either if kind is np.float64 and {a, b} & {int, float, Either} else kind
 
 
