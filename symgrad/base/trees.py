@@ -120,7 +120,7 @@ def _fill(tree: Tree, leaves: Iterator[Any]) -> Any:
 def leaves_like(tree: Tree, value: Any) -> list[Any] | None:
     """The value's leaves in the order of `tree`, or None if it has another structure."""
     if tree is None:
-        return None if isinstance(value, tuple | Mapping | Splittable) else [value]
+        return None if isinstance(value, tuple | Mapping) else [value]
     kind, keys, children = tree
     if kind is Complex and not isinstance(value, tuple | Mapping):
         return [np.real(value), np.imag(value)]
@@ -137,6 +137,20 @@ def leaves_like(tree: Tree, value: Any) -> list[Any] | None:
             return None
         leaves += found
     return leaves
+
+
+def whole_values(tree: Tree) -> Tree:
+    """The tree in which a complex value is a leaf."""
+    if tree is None or tree == COMPLEX:
+        return None
+    return tree[0], tree[1], tuple(map(whole_values, tree[2]))
+
+
+def value_trees(tree: Tree) -> list[Tree]:
+    """For each leaf of `whole_values(tree)`: `COMPLEX` or None."""
+    if tree is None or tree == COMPLEX:
+        return [tree]
+    return [own for child in tree[2] for own in value_trees(child)]
 
 
 def tree_text(tree: Tree) -> str:

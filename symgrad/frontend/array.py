@@ -17,7 +17,7 @@ from sympy.core.sympify import CantSympify
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.base.trees import Complex
+from symgrad.base.trees import Complex, flatten, unflatten
 from symgrad.compile import evaluate
 from symgrad.frontend import dispatch, dtypes, unshaped
 from symgrad.frontend.dispatch import RULES
@@ -469,3 +469,11 @@ def asarray(value: Any) -> Array:
     if is_complex(value):
         return cast(Array, _call(np.asarray, [value], {}))
     return cast(Array, tracked(np.asarray, lambda args, _: Array(as_node(*args)), [value], {}))
+
+
+def with_complex_lifted(nest: Any) -> Any:
+    """With an Array for each complex leaf, so that `flatten` gives its parts."""
+    leaves, tree = flatten(nest)
+    if not is_complex(leaves):
+        return nest
+    return unflatten(tree, [asarray(x) if is_complex(x) else x for x in leaves])

@@ -12,8 +12,8 @@ from symgrad import graph as g
 from symgrad.base.errors import InputError
 from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import markers
-from symgrad.frontend.array import Array
-from symgrad.frontend.lifting import SYMPY_VALUES, as_node
+from symgrad.frontend.array import Array, with_complex_lifted
+from symgrad.frontend.lifting import SYMPY_VALUES, as_node, is_complex
 from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.tracking import acts_like
 from symgrad.native.float_mode import in_default_mode
@@ -30,8 +30,10 @@ def name(value: Any, label: str) -> Any:
     """
     if not isinstance(label, str) or not label:
         raise InputError('sg.name takes a value and then its name, as in sg.name(h, "hidden").')
-    if isinstance(value, tuple | dict):
-        raise InputError(f"The name {label!r} is for one value. Name each part, or use a list.")
+    if isinstance(value, tuple | dict) or is_complex(value):
+        raise InputError(
+            f"The name {label!r} is for one real value. Name each part, or use a list."
+        )
     if isinstance(value, SYMPY_VALUES):
         return markers.named(value, label)
     if _is_sympy_list(value):
@@ -46,7 +48,7 @@ def stop_gradient(value: Any) -> Any:
     >>> sg.trace(lambda x: x * sg.stop_gradient(x)).grad()(5.0)
     5.0
     """
-    leaves, tree = flatten(value)
+    leaves, tree = flatten(with_complex_lifted(value) if isinstance(value, list) else value)
     return unflatten(tree, map(_stopped, leaves))
 
 
@@ -56,8 +58,8 @@ def _stopped(value: Any) -> Any:
         return markers.stopped(value)
     if _is_sympy_list(value):
         return markers.stopped(sp.Array(value)).tolist()
-    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    if is_numeric or isinstance(value, numbers.Real):
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    if is_numeric or isinstance(value, numbers.Complex):
         return value
     return Array(elementwise("stop_gradient", g.stop, value))
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import Error, InputError, ShapeError
-from symgrad.base.trees import Tree, flatten, leaves_like, tree_text, unflatten
+from symgrad.base.trees import Tree, flatten, leaves_like, tree_text, unflatten, whole_values
 from symgrad.frontend import dtypes
-from symgrad.frontend.array import Array
-from symgrad.frontend.lifting import as_node
+from symgrad.frontend.array import Array, with_complex_lifted
+from symgrad.frontend.lifting import as_node, is_complex
 from symgrad.frontend.tracking import released
 from symgrad.frontend.unshaped import Leading, Unshaped, passed_on, tie
 from symgrad.graph import Node, Op
@@ -21,6 +22,7 @@ from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import parse_size
 from symgrad.native.float_mode import in_default_mode
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _WIDTH = (g.BOOL, g.INT, g.REAL).index
 
 
@@ -35,7 +37,7 @@ class _Parts(NamedTuple):
 
     @staticmethod
     def of(value: Any) -> _Parts:
-        leaves, tree = flatten(value)
+        leaves, tree = flatten(with_complex_lifted(value))
         values = [leaf for leaf in leaves if leaf is not None]
         nodes = [as_node(released(value)) for value in values]
         return _Parts(nodes, tree, [leaf is not None for leaf in leaves], values)
@@ -63,7 +65,24 @@ class _Trace(NamedTuple):
         return [Leading(frozenset([mark])) for mark in self.marks]
 
 
+class _ComplexCarryError(Exception):
+    """A real carry has become complex. This has the `init` that holds it."""
+
+
+def _widening(loop: _Function) -> _Function:
+    @functools.wraps(loop)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return loop(*args, **kwargs)
+        except _ComplexCarryError as error:
+            [init] = error.args
+        return run(**inspect.signature(loop).bind(*args, **kwargs).arguments | {"init": init})
+
+    return cast(_Function, run)
+
+
 @in_default_mode
+@_widening
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
 ) -> tuple[Any, Any]:
@@ -89,13 +108,14 @@ def scan(
     count = _count(rows.nodes, length, fit)
     row_slots = [g.placeholder(a.dtype, a.shape[1:]) for a in rows.nodes]
 
-    loop = _Loop("sg.scan", step, init, start, rows.filled(row_slots), fit)
+    loop = _Loop("sg.scan", step, start, rows.filled(row_slots), fit)
     sources = [_resized(a, (count, *a.shape[1:]), a.dtype) for a in rows.nodes]
     outputs = loop.following + loop.trace.ys.nodes
     return loop.results(g.scan(count, loop.carries, list(zip(row_slots, sources)), outputs))
 
 
 @in_default_mode
+@_widening
 def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
     """The last carry of `carry = step(carry)`, repeated for as long as `condition(carry)` holds.
 
@@ -117,7 +137,7 @@ def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], init
     def both(carry: Any, _: None) -> tuple[Any, Any]:
         return step(carry), None
 
-    loop = _Loop("sg.while_loop", both, init, _Parts.of(init), None, Fit("sg.while_loop"))
+    loop = _Loop("sg.while_loop", both, _Parts.of(init), None, Fit("sg.while_loop"))
     slots = loop.trace.slots
     with limits.inside_scan():
         answer = condition(loop.start.filled(slots, loop.trace.leading))
@@ -143,7 +163,7 @@ def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], init
 class _Loop:
     """A step, traced with the dtypes that its carries keep."""
 
-    def __init__(self, name: str, step: Any, init: Any, start: _Parts, x: Any, fit: Fit) -> None:
+    def __init__(self, name: str, step: Any, start: _Parts, x: Any, fit: Fit) -> None:
         self.start, self.fit = start, fit
 
         def traced(kinds: Sequence[g.DType]) -> _Trace:
@@ -158,7 +178,7 @@ class _Loop:
                 kinds = wider
 
         trace = traced([a.dtype for a in start.nodes])
-        written = [type(leaf) is int for leaf in flatten(init)[0] if leaf is not None]
+        written = [type(leaf) is int for leaf in start.values]
         growing = [is_int and _grows(trace, k) for k, is_int in enumerate(written)]
         if any(growing):
             # A Python int cannot overflow, so one that may is real, unless it has to be an index.
@@ -247,6 +267,11 @@ def _run(name: str, step: Any, start: _Parts, slots: list[Node], x: Any) -> _Tra
         raise InputError(
             "The step of sg.scan must return a pair (carry, y). Give None for y to keep nothing."
         )
+    shape = whole_values(start.tree)
+    olds, news = (leaves_like(shape, x) for x in (start.filled(start.nodes), result[0]))
+    if olds and news and any(is_complex(b) > is_complex(a) for a, b in zip(olds, news)):
+        wider = [a + 0j if is_complex(b) > is_complex(a) else a for a, b in zip(olds, news)]
+        raise _ComplexCarryError(unflatten(shape, wider))
     leaves = leaves_like(start.tree, result[0])
     if leaves is None or [leaf is not None for leaf in leaves] != start.present:
         raise ShapeError(

@@ -13,12 +13,15 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from symgrad.base.errors import InputError
-from symgrad.base.trees import unflatten
+from symgrad.base.trees import from_parts, unflatten
 from symgrad.interop.bridge import Bridge, Bridged, refuse_beyond_32_bits
 from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 
+# JAX's own rules for this and for `.real` turn our gradients into its convention.
+for _kind in jax.Array, jax.core.Tracer:
+    from_parts.register(_kind, jax.lax.complex)
 _symgrad_p = core.Primitive("symgrad")
 _symgrad_p.multiple_results = True
 

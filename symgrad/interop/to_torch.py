@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.base.trees import unflatten
+from symgrad.base.trees import from_parts, unflatten
 from symgrad.interop.bridge import Bridge, Bridged
 from symgrad.interop.primitive import Primitive
 from symgrad.program.arguments import DOUBLE, SINGLE
@@ -58,6 +58,7 @@ def _run_on_shapes(token: str, operands: Sequence[torch.Tensor]) -> list[torch.T
     ]
 
 
+from_parts.register(torch.Tensor, torch.complex)
 _library = torch.library.Library("symgrad", "DEF")
 _library.define("run(str token, Tensor[] operands) -> Tensor[]")
 _library.impl("run", _run, "CompositeExplicitAutograd")

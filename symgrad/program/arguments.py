@@ -14,6 +14,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
 from symgrad.frontend.array import Array
+from symgrad.frontend.complex.array import parts
 from symgrad.frontend.sympy.messages import is_small
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
@@ -25,6 +26,7 @@ _PYTHON: dict[g.DType, type] = {g.REAL: float, g.INT: int, g.BOOL: bool}
 _PLAIN = frozenset({float, int, bool, np.float64})
 _SCALARS = (float, int, np.generic)
 _KINDS = {"c": "complex numbers", "U": "text", "T": "text", "S": "bytes", "M": "dates"}
+_DECLARE_COMPLEX = " Declare it by sg.array(name, shape, complex) or Symbol(name, complex=True)."
 _SYMPY_ARRAYS = (sp.MatrixBase, sp.MatrixExpr, sp.NDimArray)
 _UNTYPED = (list, tuple, *_SYMPY_ARRAYS)
 
@@ -56,7 +58,8 @@ def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
         array = _from_objects(array, name)
     elif array.dtype.kind not in "fiub":
         found = _KINDS.get(array.dtype.kind, f"values of type {array.dtype}")
-        raise InputError(f"{name} must hold real numbers, but holds {found}.")
+        hint = _DECLARE_COMPLEX * (array.dtype.kind == "c" and dtype == g.REAL)
+        raise InputError(f"{name} must hold real numbers, but holds {found}.{hint}")
     if dtype != g.REAL:
         array = _as_whole(array, name, dtype)
         return Numbers(array if array.ndim else _PYTHON[dtype](array))
@@ -69,6 +72,36 @@ def as_numbers(value: Any, name: str, node: g.Node) -> Numbers:
         return Numbers(array, precision)
     number = int(array) if array.dtype.kind in "iu" else float(array)
     return Numbers(number, precision if isinstance(value, np.generic | np.ndarray) else None)
+
+
+def complex_parts(value: Any, name: str) -> list[Any]:
+    """The arguments for the two inputs of a complex one. Other frameworks' arrays stay theirs."""
+    if type(value) in (complex, float, int):
+        return [value.real, value.imag]
+    if isinstance(value, list | tuple):
+        _refuse_deep(value, name)
+        pairs = [complex_parts(item, name) for item in value]
+        return [[pair[k] for pair in pairs] for k in range(2)]
+    if isinstance(value, sp.Basic | sp.MatrixBase):
+        return list(value.as_real_imag())
+    if type(value).__module__.startswith("torch"):
+        return (
+            [value.real, value.imag]
+            if value.is_complex()
+            else [value, value.new_zeros(value.shape)]
+        )
+    if isinstance(value, Array):
+        return list(parts(value))
+    own = value if hasattr(value, "imag") else _as_array(value, name, 0)
+    return [own.real, own.imag]
+
+
+def _refuse_deep(value: Any, name: str) -> None:
+    for _ in range(64):
+        if not isinstance(value, list | tuple) or not value:
+            return
+        value = value[0]
+    raise ShapeError(f"{name} is nested too deeply to be an array.")
 
 
 def asked_by(dtype: np.dtype[Any]) -> np.dtype[Any] | None:

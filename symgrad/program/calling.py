@@ -19,7 +19,7 @@ from symgrad import graph as g
 from symgrad.backends.cpu.kernel import refusal
 from symgrad.base import limits
 from symgrad.base.errors import Error, OutOfMemoryError, ShapeError
-from symgrad.base.trees import Tree, unflatten
+from symgrad.base.trees import COMPLEX, Tree, unflatten
 from symgrad.graph import Op, Program
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import broadcasting
@@ -278,6 +278,13 @@ def _with_dicts(call: Callable[..., Any], trees: Sequence[Tree]) -> Callable[...
         for tree, value in zip(trees, values):
             if tree is None:
                 leaves.append(value)
+                continue
+            if tree == COMPLEX:
+                if type(value) not in (complex, np.ndarray):
+                    return False
+                leaves += [
+                    x.copy() if type(x) is np.ndarray else x for x in (value.real, value.imag)
+                ]
                 continue
             _, keys, children = tree
             kind: Any = tuple if keys is None else dict

@@ -11,7 +11,7 @@ from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import DerivativeError
 from symgrad.base.progress import stage, waiting
-from symgrad.base.trees import Tree, flatten, unflatten
+from symgrad.base.trees import COMPLEX, Tree, flatten, unflatten, value_trees, whole_values
 from symgrad.compile import derivative_program
 from symgrad.derive.checkpoints import with_checkpoints
 from symgrad.derive.forward import pushforward
@@ -30,7 +30,7 @@ from symgrad.program.definition import (
     Target,
     unused_name,
 )
-from symgrad.program.inputs import leaf_names, usable_name
+from symgrad.program.inputs import leaf_names, usable_name, whole_name
 from symgrad.program.targets import bases_of, gather, gather_all, is_whole, named_values, resolve
 from symgrad.rewrite.careful.constancy import MOST_APART
 
@@ -113,10 +113,10 @@ class _Derivative:
 
     def vjp(self) -> Any:
         tree = self.parent.results.tree
-        cotangents = [
-            self.argument(name, None, [output.shape], [True])[0]
-            for name, output in zip(leaf_names("cotangent", tree), self.outputs)
-        ]
+        cotangents: list[Node] = []
+        for name, own in zip(leaf_names("cotangent", whole_values(tree)), value_trees(tree)):
+            shape = self.outputs[len(cotangents)].shape
+            cotangents += self.argument(name, own, [shape] * 2, [True] * 2)
         results = self.adjoints(cotangents)
         for target, result in zip(self.targets, results):
             self.sums += [self.segments(target)] * len(flatten(result)[0])
@@ -159,6 +159,11 @@ class _Derivative:
         """The cotangent 1, for an output of one element."""
         if len(self.outputs) == 1 and g.fixed(g.volume(self.outputs[0].shape)) == 1:
             return [g.build(self.outputs[0].shape, g.ONE)]
+        if self.parent.results.tree == COMPLEX:
+            raise DerivativeError(
+                f"{self.origin.method} needs a real output, but this Function's is complex. "
+                "Use jacobian, jvp or vjp, or take the real part or the modulus."
+            )
         shapes = [g.shape_text(output.shape) for output in self.outputs]
         found = f"shape {shapes[0]}" if len(shapes) == 1 else f"{len(shapes)} outputs"
         wrt = self.targets[0].name if len(self.targets) == 1 else "..."
@@ -207,13 +212,14 @@ class _Derivative:
     def directions(self, word: str) -> list[Node]:
         """New inputs, one for each target. A dict of targets takes one dict."""
         tree = self.origin.wrt_tree
-        is_tuple = tree is not None and tree[1] is None
+        is_tuple = tree is not None and tree[1] is None and tree != COMPLEX
         groups = tree[2] if tree and is_tuple else (tree,)
         waiting, found = list(self.targets), []
         for number, group in enumerate(groups):
             count = len(leaf_names(word, group))
             own, waiting = waiting[:count], waiting[count:]
             label = usable_name(own[0].name) if group is None else None
+            label = usable_name(whole_name(own[0].name)) if group == COMPLEX else label
             name = f"{word}_{label or number}" if len(groups) > 1 else word
             inheriting = [self.inherits_axes(target) for target in own]
             found += self.argument(name, group, [target.shape for target in own], inheriting)

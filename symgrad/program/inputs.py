@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError
-from symgrad.base.trees import Tree, flatten
+from symgrad.base.trees import Complex, Splittable, Tree, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.sympy import is_leaf
 from symgrad.graph import Node, Op
@@ -82,7 +82,8 @@ def leaf_names(name: str, tree: Tree) -> list[str]:
     """A name for each leaf of a dict or tuple, such as `params_W`."""
     if tree is None:
         return [name]
-    _, keys, children = tree
+    kind, keys, children = tree
+    keys = Complex._fields if kind is Complex else keys
     labels = [usable_name(f"{name}_{key}") for key in keys or range(len(children))]
     return [
         leaf
@@ -112,7 +113,14 @@ def _argument_names(items: list[Any]) -> list[str]:
     return [by_position.get(k) or unused_name(f"arg{k}", chosen) for k in range(len(items))]
 
 
+def whole_name(real_part: Any) -> Any:
+    """That of a complex input, given that of its real part."""
+    return real_part and "".join(str(real_part).rsplit("_real", 1))
+
+
 def own_name(item: Any) -> Any:
+    if isinstance(item, Splittable):
+        return whole_name(own_name(item._parts[0]))
     if isinstance(item, Array):
         item = item._node.identity if item._node.op is Op.INPUT else None
     if isinstance(item, sp.Derivative) and len(item.variable_count) == 1 and is_leaf(item):

@@ -15,7 +15,7 @@ from symgrad.base.progress import stage
 from symgrad.base.trees import flatten
 from symgrad.compile import formula_program
 from symgrad.frontend import sympy as expressions
-from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.array import Array, as_node, with_complex_lifted
 from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.graph import Node, Op
@@ -35,7 +35,9 @@ from symgrad.program.matching import listed
 @stage("converting")
 def define(inputs: Any, outputs: Any) -> Definition:
     declared, parameters = parse_inputs(inputs)
-    values, tree = flatten(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
+    values, tree = flatten(
+        with_complex_lifted(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
+    )
     roots = lifted(values)
     numbering = _Numbering(declared, roots)
     program, original = formula_program(

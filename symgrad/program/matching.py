@@ -8,10 +8,19 @@ from typing import Any
 import sympy as sp
 
 from symgrad.base.errors import InputError
-from symgrad.base.trees import Tree, is_sequence, leaves_like, tree_text
+from symgrad.base.trees import (
+    COMPLEX,
+    Splittable,
+    Tree,
+    is_sequence,
+    leaves_like,
+    tree_text,
+    whole_values,
+)
 from symgrad.frontend.array import Array
 from symgrad.frontend.sympy import excerpt, is_leaf
 from symgrad.graph import Op
+from symgrad.program.arguments import complex_parts
 from symgrad.program.definition import Definition, Parameter
 
 
@@ -26,7 +35,7 @@ def by_position(
     origin, signature = definition.origin, definition.signature
     if origin and origin.method == "vjp" and origin.parent.results.tree and args and not kwargs:
         # The cotangents may come as the outputs do, in one dict or tuple.
-        cotangents = leaves_like(origin.parent.results.tree, args[-1])
+        cotangents = leaves_like(whole_values(origin.parent.results.tree), args[-1])
         if cotangents and len(args) - 1 + len(cotangents) == len(definition.arguments.parameters):
             return (*args[:-1], *cotangents)
     try:
@@ -58,6 +67,8 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
     def parts(tree: Tree, item: Any, path: str) -> list[Any]:
         if tree is None:
             return [item]
+        if tree == COMPLEX:
+            return complex_parts(item, path)
         _, keys, children = tree
         if keys is not None and isinstance(item, Mapping) and set(item) == set(keys):
             items = [item[key] for key in keys]
@@ -79,6 +90,8 @@ def parts_of(parameter: Parameter, value: Any) -> list[Any]:
 
 def identity_of(item: Any) -> Any:
     """The key of an input in `Symbols.leaves`, given its name or the user's object for it."""
+    if isinstance(item, Splittable):
+        return None
     if isinstance(item, Array):
         attr = item._node.identity if item._node.op is Op.INPUT else None
         # The parameter of a trace has a name that equals no other.
@@ -96,7 +109,13 @@ def parameters_for(definition: Definition, item: Any, method: str) -> list[Param
     leaf, nodes = definition.symbols.leaves.get(identity_of(item)), definition.program.inputs
     entries = entries_of(item)
     for parameter in definition.arguments.parameters:
-        if parameter.tree is None:
+        if parameter.tree == COMPLEX and isinstance(item, Splittable):
+            if (
+                definition.symbols.leaves.get(identity_of(item._parts[0]))
+                is nodes[parameter.slots[0]]
+            ):
+                return [parameter]
+        elif parameter.tree is None:
             [k] = parameter.slots
             if nodes[k] is leaf or (entries and entries == entries_of(definition.inputs[k].symbol)):
                 return [parameter]
@@ -119,6 +138,8 @@ def entries_of(item: Any) -> list[Any] | None:
 
 def short_text(item: Any) -> str:
     """One of the user's objects, for a message."""
+    if isinstance(item, Splittable):
+        return f"the complex value of {short_text(item._parts[0])}"
     if isinstance(item, Array):
         node = item._node
         return str(node.identity) if node.op in (Op.INPUT, Op.NAME) else repr(node)

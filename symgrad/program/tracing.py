@@ -18,7 +18,7 @@ from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, ShapeError
 from symgrad.base.trees import Tree, flatten, unflatten
 from symgrad.frontend import dtypes
-from symgrad.frontend.array import Array, asarray
+from symgrad.frontend.array import Array, asarray, with_complex_lifted
 from symgrad.frontend.python.captured import is_library
 from symgrad.frontend.python.reader import read_symbolic
 from symgrad.frontend.tracking import released
@@ -118,7 +118,7 @@ def _run(
     for name, parameter in unshaped.items():
         arguments[name]._leading = Leading(frozenset([parameter]))
     with dtypes.assuming(precision) as questions:
-        outputs, tree = flatten(call(arguments))
+        outputs, tree = flatten(with_complex_lifted(call(arguments)))
     leading = [passed_on(output) for output in outputs]
     own = {asked.intersection(nodes) for asked in questions}
     return _Trace(list(map(released, outputs)), tree, leading, own)
@@ -219,7 +219,7 @@ def _is_setting(parameter: _Parameter) -> bool:
 
 
 def _is_input(item: Any) -> bool:
-    return isinstance(item, Array) and item._node.op is Op.INPUT
+    return isinstance(item, Array) and all(x._node.op is Op.INPUT for x in flatten(item)[0])
 
 
 def _keys(shape: Any) -> list[str]:
@@ -232,7 +232,8 @@ def _keys(shape: Any) -> list[str]:
 def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
     """An array in a dict is called by its key, or by its path if others have that key too."""
     if _is_input(shape):
-        return Array(shape._node)
+        leaves, tree = flatten(shape)
+        return unflatten(tree, [Array(leaf._node) for leaf in leaves])
     if isinstance(shape, Mapping):
         parts = {}
         for key, part in shape.items():
@@ -252,7 +253,7 @@ def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
 def _is_several(part: Any) -> bool:
     """Whether an item of a tuple shows it to be several arrays, not the shape of one."""
     if _is_input(part):
-        return bool(part.ndim or part._node.dtype != g.INT)
+        return bool(part.ndim or flatten(part)[0][0]._node.dtype != g.INT)
     return isinstance(part, tuple | list | Mapping | sp.Tuple)
 
 

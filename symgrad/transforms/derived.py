@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.base.errors import DerivativeError, ShapeError
-from symgrad.base.trees import flatten
+from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
 from symgrad.frontend.python.reader import Argument
@@ -49,10 +49,16 @@ class Derived:
         outline: Any,
         wrt: Sequence[Argument],
         code: TracedCode | None = None,
+        pairs: Mapping[Node, Node] | None = None,
     ) -> None:
+        """With `code`, the Function is for the user. Then `pairs` of inputs are complex ones."""
+        self.pairs = pairs or {}
         self.request, self.wrt, self.outline, self.aux_outline = request, wrt, outline, None
         if request.has_aux:
-            if not (isinstance(outline, tuple | list) and len(outline) == 2):
+            if (
+                not (isinstance(outline, tuple | list) and len(outline) == 2)
+                or type(outline) is Complex
+            ):
                 raise DerivativeError("With has_aux, the function must return (value, aux).")
             self.outline, self.aux_outline = outline
         count = sum(leaf is Hole for leaf in structures.leaves(self.outline))
@@ -62,7 +68,11 @@ class Derived:
         if request.method != "jit":
             values = [g.build(x.shape, g.to_real(g.element(x))) for x in values]
         values = [g.require(~failed, value, ASSUMED) for value in values or [g.ZERO]]
-        arrays, results = list(map(Array, inputs)), tuple(map(Array, values))
+        arrays, results = self._arrays(inputs), tuple(map(Array, values))
+        others = tuple(map(Array, aux))
+        if code:
+            results = _joined(self.outline, results) or results
+            others = _joined(self.aux_outline, others)
         #: The function's own result, and what was asked for.
         self.value = self.main = function(arrays, results if results[1:] else results[0])
         if code:
@@ -72,11 +82,22 @@ class Derived:
         if request.method != "jit":
             self.main = self._derivative([node for own in wrt for node in own.nodes])
         if aux:
-            self.main = function(arrays, (self.main(*arrays), tuple(map(Array, aux))))
+            self.main = function(arrays, (self.main(*arrays), others))
+
+    def _arrays(self, nodes: Sequence[Node]) -> list[Any]:
+        own = [node for node in nodes if node not in self.pairs.values()]
+        return [
+            Complex(Array(x), Array(self.pairs[x])) if x in self.pairs else Array(x) for x in own
+        ]
 
     def _one_number(self, values: Sequence[Node]) -> Node:
         if self.outline is Hole and g.fixed(g.volume(values[0].shape)) == 1:
             return g.element(values[0])
+        if type(self.outline) is Complex:
+            raise DerivativeError(
+                f"sg.{self.request.method} needs a function that returns one real number, but it "
+                "returns a complex value. Return its .real or abs, or use sg.jacobian."
+            )
         found = "None" if self.outline is None else f"a {type(self.outline).__name__}"
         found = f"shape {g.shape_text(values[0].shape)}" if self.outline is Hole else found
         raise DerivativeError(
@@ -88,11 +109,12 @@ class Derived:
         if not targets:
             raise DerivativeError("The arguments that argnums names hold no number or array.")
         by = tuple([t.label if t.op is Op.NAME else Array(t) for t in targets])
+        by = tuple(self._arrays(targets)) if self.pairs else by
         method, _, _, has_value, sparse = self.request
         options = {"value": has_value} if method == "grad" else {"sparse": sparse}
         return getattr(self.value, method)(by if by[1:] else by[0], **options)  # type: ignore[no-any-return]
 
-    def nested(self, leaves: Sequence[Any], is_symbolic: bool = False) -> Any:
+    def nested(self, leaves: Sequence[Any]) -> Any:
         """The result, from the leaves of the Function's."""
         request, rest = self.request, iter(leaves)
 
@@ -105,7 +127,7 @@ class Derived:
 
         def block(dtype: Any) -> Any:
             own = next(rest)
-            is_narrow = dtype != np.float64 and isinstance(own, np.ndarray) and not is_symbolic
+            is_narrow = dtype != np.float64 and isinstance(own, np.ndarray)
             return own.astype(dtype) if is_narrow else own
 
         def rows(take: Callable[[], Any]) -> Iterator[Any]:
@@ -163,6 +185,12 @@ class Derived:
             if _is_finite(tuple(leaves)):
                 return self.nested([np.array(x) if np.ndim(x) else x.item() for x in leaves])
         return self.checking(False)(*values)
+
+
+def _joined(outline: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:
+    """With one complex Array for the two parts of each."""
+    leaves = structures.leaves(structures.filled(outline, iter(arrays)))
+    return tuple([leaf for leaf in leaves if isinstance(leaf, Array)])
 
 
 def _is_finite(result: Any) -> bool:

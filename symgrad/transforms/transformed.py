@@ -21,17 +21,19 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, UnsupportedError
 from symgrad.base.progress import say_once
-from symgrad.base.trees import flatten
+from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
-from symgrad.frontend.python.reader import Argument, Traced, output, read_call
+from symgrad.frontend.python.reader import Argument, Traced, leaf_nodes, output, read_call
 from symgrad.frontend.python.reading import Lessons, Reading
 from symgrad.frontend.python.structures import Hole
-from symgrad.frontend.python.values import Refusal, Scalar, is_number, node_of, scalar
+from symgrad.frontend.python.values import Refusal, Scalar, holds_complex, is_number, widened
 from symgrad.function import Function
+from symgrad.functions.complex_numbers import ComplexNode, stacked
 from symgrad.graph import Node, Op
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program.definition import TracedCode
+from symgrad.program.inputs import whole_name
 from symgrad.transforms.derived import AssumptionError, Derived, Request
 
 P = ParamSpec("P")
@@ -157,7 +159,11 @@ class Transformed(Generic[P]):
         """The `Function` for arguments like these, with the data that is captured now bound."""
         traced, derived = self._for_function(args, kwargs)
         r = traced.reading
-        captured = {node.identity: r.values[node] for node in list(r.inputs)[traced.passed :]}
+        nodes = list(r.inputs)[traced.passed :]
+        captured = {node.identity: r.values[node] for node in nodes}
+        for real in filter(r.pairs.get, nodes):
+            parts = captured.pop(real.identity), captured.pop(r.pairs[real].identity)
+            captured[whole_name(real.identity)] = Complex(*parts)
         return derived.main.bind(captured) if captured else derived.main
 
     def _for_function(self, args: Any, kwargs: Any) -> tuple[Traced, Derived]:
@@ -178,7 +184,7 @@ class Transformed(Generic[P]):
             dict(enumerate(map(r.values.get, r.inputs))),
         )
         parts = traced.outputs, r.failed, traced.outline, traced.wrt
-        return traced, Derived(request, list(r.inputs), *parts, code)
+        return traced, Derived(request, list(r.inputs), *parts, code, r.pairs)
 
     @in_default_mode
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -199,20 +205,26 @@ class Transformed(Generic[P]):
         """Inside code that is being read, the derivative becomes part of its graph."""
         given, wrt = dict(enumerate(args)) | kwargs, []
 
-        def named(own: Argument, leaf: Any) -> Any:
+        def named(own: Argument, outlines: list[Any], leaf: Any) -> Any:
             if leaf is None or isinstance(leaf, str | bool):
+                outlines.append(leaf)
                 return leaf
-            leaf = leaf if is_number(leaf) else r.call(np.asarray, leaf, float)
-            node = g.to_real(node_of(leaf)) if is_number(leaf) else r.contents(leaf)
-            own.nodes.append(node := g.name(node, f"argument {next(_labels)}"))
-            own.dtypes.append(np.dtype(float))
-            r.make_active(node)
-            return Scalar(node, np.float64) if is_number(leaf) else r.heap.array(node)
+            leaf = leaf if is_number(leaf) else r.call(np.asarray, leaf)
+            kind = np.complex128 if holds_complex(leaf) else np.float64
+            nodes, outline = leaf_nodes(leaf, widened(leaf, r.node(leaf), kind))
+            nodes = [g.name(node, f"argument {next(_labels)}") for node in nodes]
+            for node in nodes:
+                own.nodes.append(node)
+                own.dtypes.append(np.dtype(float))
+                r.make_active(node)
+            outlines.append(outline)
+            node = stacked(ComplexNode(*nodes)) if nodes[1:] else nodes[0]
+            return Scalar(node, kind) if is_number(leaf) else r.heap.array(node, kind)
 
         for key in self._keys(args, kwargs):
-            hole = lambda x: x if x is None or isinstance(x, str | bool) else Hole
-            wrt.append(Argument(structures.map_leaves(hole, given[key]), [], []))
-            given[key] = structures.map_leaves(functools.partial(named, wrt[-1]), given[key])
+            own, outlines = Argument(structures.map_leaves(lambda _: Hole, given[key]), [], []), []
+            given[key] = structures.map_leaves(functools.partial(named, own, outlines), given[key])
+            wrt.append(own._replace(outline=structures.filled(own.outline, iter(outlines))))
         own_args = [given.pop(k) for k in range(len(args))]
         result = r.call(r.attribute(self, "_fn"), *own_args, **given)
         if self._request.method == "jit":
@@ -231,8 +243,11 @@ class Transformed(Generic[P]):
             nodes = derived.inlined([x.args[0] if x in targets else x for x in leaves])
         except Error as error:
             raise Refusal(error) from None
-        parts = [r.heap.array(n) if n.shape else scalar(n, g.NUMPY_DTYPES[n.dtype]) for n in nodes]
-        return derived.nested(parts, is_symbolic=True)
+        parts = list(map(Array, nodes))
+        for part in parts:
+            part._dtype = np.dtype(g.NUMPY_DTYPES[part._node.dtype])
+        lowered = lambda x: r.lowered(x) if isinstance(x, Array) else x
+        return structures.map_leaves(lowered, derived.nested(parts))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

@@ -163,7 +163,9 @@ def on_nodes(
     def run(flat: Sequence[Any], _: Any) -> Any:
         nodes = map(as_node, flat)
         real = lambda: ComplexNode.of(next(nodes)).real
-        return _wrapped(rule(*[ComplexNode(real(), real()) if x[1:] else next(nodes) for x in split]))
+        return _wrapped(
+            rule(*[ComplexNode(real(), real()) if x[1:] else next(nodes) for x in split])
+        )
 
     flat = [part for own in split for part in own]
     return tracked(like or on_nodes, run, flat, {}, is_operator, name)
@@ -186,7 +188,9 @@ def elementwise(
         shape = fit.broadcast(node.shape for node in nodes)
         at = g.axes(shape)
         entry = lambda node: g.to_real(spread(node, at))
-        value = formula(*[x.map(entry) if isinstance(x, ComplexNode) else entry(x) for x in operands])
+        value = formula(
+            *[x.map(entry) if isinstance(x, ComplexNode) else entry(x) for x in operands]
+        )
         bodies = _with_tables(list(value) if isinstance(value, ComplexNode) else [value])
         arrays = [fit.checked(g.build(shape, body)) for body in bodies]
         return ComplexNode(*arrays) if arrays[1:] else arrays[0]
@@ -200,9 +204,13 @@ def _with_tables(bodies: list[Node]) -> list[Node]:
     tabled: dict[Node, bool] = {}
     for node in order:
         if node.op is Op.READ:
-            tabled[node] = node.args[0].op is Op.DATA and all(i.op is Op.INDEX or i.op is Op.CONST for i in node.args[1:])
+            tabled[node] = node.args[0].op is Op.DATA and all(
+                i.op is Op.INDEX or i.op is Op.CONST for i in node.args[1:]
+            )
         else:
-            tabled[node] = node.op is Op.CONST or (bool(node.args) and all(map(tabled.get, node.args)))
+            tabled[node] = node.op is Op.CONST or (
+                bool(node.args) and all(map(tabled.get, node.args))
+            )
     edge = [x for node in order if not tabled[node] for x in node.args if tabled.get(x)]
     found = {}
     for node in dict.fromkeys(edge):

@@ -91,11 +91,15 @@ def call(
         raise refusal(function)
     split = {key: parts(given[key]) for key in linear}
     real, imag = (run({key: pair[k] for key, pair in split.items()}) for k in range(2))
-    return type(real)(map(joined, real, imag)) if type(real) in (list, tuple) else joined(real, imag)
+    return (
+        type(real)(map(joined, real, imag)) if type(real) in (list, tuple) else joined(real, imag)
+    )
 
 
 def _named(names: str) -> list[Any]:
-    found = [functools.reduce(lambda x, k: getattr(x, k, None), n.split("."), np) for n in names.split()]
+    found = [
+        functools.reduce(lambda x, k: getattr(x, k, None), n.split("."), np) for n in names.split()
+    ]
     return [function for function in found if function]
 
 
@@ -224,7 +228,9 @@ for _function in dispatch.LIKES:
     _filled_like(_function)
 for _function in np.shape, np.ndim, np.size:
     on_complex(_function)(
-        functools.partial(lambda f, a, *rest, **named: f(asarray(parts(a)[0]), *rest, **named), _function)
+        functools.partial(
+            lambda f, a, *rest, **named: f(asarray(parts(a)[0]), *rest, **named), _function
+        )
     )
 on_complex(np.real)(lambda val: np.real(asarray(parts(val)[0])))
 on_complex(np.imag)(lambda val: np.real(asarray(parts(val)[1])))
@@ -341,9 +347,7 @@ def _var(a: Any, *args: Any, **options: Any) -> Any:
 
 
 on_complex(np.std)(lambda *args, **options: np.sqrt(_var(*args, **options)))
-on_complex(np.nansum)(
-    lambda a, *args, **named: np.sum(np.where(np.isnan(a), 0, a), *args, **named)
-)
+on_complex(np.nansum)(lambda a, *args, **named: np.sum(np.where(np.isnan(a), 0, a), *args, **named))
 on_complex(np.nanmean)(lambda a, axis=None, **named: np.mean(a, axis, where=~np.isnan(a), **named))
 
 

@@ -14,7 +14,7 @@ from symgrad.base.errors import InputError, ShapeError
 from symgrad.frontend.array import Array
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.dtypes import Operands
-from symgrad.frontend.lifting import as_node, parse_dtype
+from symgrad.frontend.lifting import as_node, is_complex, parse_dtype
 from symgrad.frontend.numpy import integers
 from symgrad.frontend.numpy.elementwise import apply, astype, elementwise
 from symgrad.frontend.numpy.shaping import broadcast_to, moveaxis, ravel
@@ -37,6 +37,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
 def _new(node: Node, dtype: Any) -> Array:
     """As in NumPy, an array of float64 makes what it meets float64."""
     array = Array(node)
+    if is_complex(dtype):
+        return array.astype(dtype)  # type: ignore[no-any-return]
     Operands().give(array, np.dtype(g.NUMPY_DTYPES[node.dtype] if dtype is None else dtype))
     return array
 
@@ -48,7 +50,7 @@ def zeros(shape: Any, dtype: Any = float) -> Array:
     >>> zeros(("n", 3)).shape
     (n, 3)
     """
-    return _new(full(shape, 0, float if dtype is None else dtype), dtype)
+    return _new(full(shape, 0, float if dtype is None or is_complex(dtype) else dtype), dtype)
 
 
 @implements(np.ones)
@@ -58,7 +60,7 @@ def ones(shape: Any, dtype: Any = float) -> Array:
     >>> ones("2*n").shape
     (2*n,)
     """
-    return _new(full(shape, 1, float if dtype is None else dtype), dtype)
+    return _new(full(shape, 1, float if dtype is None or is_complex(dtype) else dtype), dtype)
 
 
 @implements(np.eye)
@@ -68,7 +70,8 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     >>> eye("n").shape
     (n, n)
     """
-    fit, kind, offset = Fit("eye"), parse_dtype(dtype), parse_size(k, signed=True)
+    fit, offset = Fit("eye"), parse_size(k, signed=True)
+    kind = g.REAL if is_complex(dtype) else parse_dtype(dtype)
     shape = fit.shape((N, N if M is None else M))
     return _new(fit.tabulate(shape, lambda i, j: g.convert(g.equal(i + offset, j), kind)), dtype)
 

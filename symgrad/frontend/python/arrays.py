@@ -34,7 +34,6 @@ from symgrad.frontend.python.values import (
     entry,
     holds_complex,
     is_complex_kind,
-    table_of,
     is_number,
     is_whole,
     kind_of,
@@ -42,6 +41,7 @@ from symgrad.frontend.python.values import (
     plain_kind,
     sample,
     scalar,
+    table_of,
     traits_of,
     untied,
 )

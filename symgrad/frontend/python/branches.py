@@ -29,14 +29,14 @@ from symgrad.frontend.python.values import (
     Traits,
     Unknown,
     holds_complex,
-    table_of,
-    widened,
     is_number,
     joined_traits,
     kind_of,
     scalar,
+    table_of,
     traits_of,
     untied,
+    widened,
     wider,
 )
 from symgrad.graph import Node

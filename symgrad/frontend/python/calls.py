@@ -16,8 +16,14 @@ import sympy as sp
 
 from symgrad.base.errors import Error, UnsupportedError
 from symgrad.frontend import dispatch
-from symgrad.frontend.python import complex_library  # noqa: F401
-from symgrad.frontend.python import arrays, library, native, operators, tagged
+from symgrad.frontend.python import (
+    arrays,
+    complex_library,  # noqa: F401
+    library,
+    native,
+    operators,
+    tagged,
+)
 from symgrad.frontend.python.captured import (
     FRAMEWORKS,
     LIBRARIES,
@@ -27,7 +33,18 @@ from symgrad.frontend.python.captured import (
 )
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
-from symgrad.frontend.python.values import MISSING, Named, Refusal, Rows, Scalar, holds_complex, sample, scalar, traits_of, untied
+from symgrad.frontend.python.values import (
+    MISSING,
+    Named,
+    Refusal,
+    Rows,
+    Scalar,
+    holds_complex,
+    sample,
+    scalar,
+    traits_of,
+    untied,
+)
 
 #: Reads a Python function on the arguments.
 Read = Callable[[Any, Any, Any], Any]

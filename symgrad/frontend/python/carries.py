@@ -16,13 +16,13 @@ from symgrad.frontend.python.values import (
     Conditional,
     dtype_for,
     is_complex_kind,
-    widened,
     is_number,
     joined_traits,
     kind_of,
     scalar,
     traits_of,
     untied,
+    widened,
     wider,
 )
 from symgrad.graph import Node

@@ -41,7 +41,11 @@ def _complex(r: Reading, real: Any = 0, imag: Any = None) -> Any:
     x, y = r.attribute(a, "real"), r.attribute(a, "imag")
     if b:
         x = r.call(np.subtract, x, r.attribute(b[0], "imag")) if holds_complex(b[0]) else x
-        y = r.call(np.add, y, r.attribute(b[0], "real")) if holds_complex(a) else r.call(np.real, *b)
+        y = (
+            r.call(np.add, y, r.attribute(b[0], "real"))
+            if holds_complex(a)
+            else r.call(np.real, *b)
+        )
     return _as_kind(arrays.apply(r, _joined, x, y), complex)
 
 
@@ -74,7 +78,24 @@ def _like_numpy(name: str, function: Any, kind: type) -> None:
         return _as_kind(result, kind)
 
 
-for _name in "sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split():
+for _name in [
+    "sqrt",
+    "exp",
+    "log",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asin",
+    "acos",
+    "atan",
+    "asinh",
+    "acosh",
+    "atanh",
+]:
     _like_numpy(_name, getattr(np, _name), complex)
 for _name in "isnan", "isinf", "isfinite":
     _like_numpy(_name, getattr(np, _name), bool)

@@ -195,7 +195,9 @@ def _known(name: str, function: Any) -> None:
     """Python itself takes the result, so it must be a real number or text."""
 
     def operation(r: Reading, *args: Any) -> Any:
-        is_asked = function in (float, complex, operator.index, hash) and not operators.is_users(args[0])
+        is_asked = function in (float, complex, operator.index, hash) and not operators.is_users(
+            args[0]
+        )
         own = native.run(r, function, *args) if is_asked else r.call(function, *args)
         return native.concrete(r, own, name)
 

@@ -22,12 +22,12 @@ from symgrad.frontend.python.values import (
     Tagged,
     as_number,
     entry,
-    table_of,
-    untied,
-    widened,
     node_of,
     scalar,
+    table_of,
     traits_of,
+    untied,
+    widened,
 )
 from symgrad.graph import Node, Op
 from symgrad.graph.shapes import as_size

@@ -28,8 +28,8 @@ from symgrad.frontend.python.values import (
     Restart,
     Scalar,
     Tagged,
-    is_number,
     holds_complex,
+    is_number,
     numbers_as,
 )
 from symgrad.functions.complex_numbers import unstacked
@@ -256,7 +256,11 @@ def _active(
         source = f"asarray({source})"
     node = r.input(numbers, source, str(name), f"argument {name}", is_active=True)
     if isinstance(numbers, np.ndarray):
-        require(r.captured.like(source, numbers, [n.op is not g.Op.CONST for n in node.shape[: numbers.ndim]]))
+        require(
+            r.captured.like(
+                source, numbers, [n.op is not g.Op.CONST for n in node.shape[: numbers.ndim]]
+            )
+        )
     nodes, outline = leaf_nodes(numbers, node)
     inputs += [(part, dtype.type(0).real.dtype) for part in nodes]
     if not isinstance(numbers, np.ndarray):

@@ -175,7 +175,13 @@ class Reading(ABC):
     ) -> Node:
         if holds_complex(value):
             real, imag = (
-                self.input(getattr(value, part), _part(variable, part, value), f"{name}_{part}", path, is_active)
+                self.input(
+                    getattr(value, part),
+                    _part(variable, part, value),
+                    f"{name}_{part}",
+                    path,
+                    is_active,
+                )
                 for part in ("real", "imag")
             )
             self.pairs[real] = imag

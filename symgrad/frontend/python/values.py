@@ -206,7 +206,11 @@ def table_of(values: Any) -> Node:
 
 def numbers_as(values: Any, kind: Any) -> Any:
     """The numbers of a node, for a value of this type or dtype."""
-    return np.array(values, float, order="C").view(complex)[..., 0] if is_complex_kind(kind) else values
+    return (
+        np.array(values, float, order="C").view(complex)[..., 0]
+        if is_complex_kind(kind)
+        else values
+    )
 
 
 def entry(whole: Node, at: Any) -> Node:
@@ -265,9 +269,7 @@ def traits_of(value: Any) -> Traits:
 
 def joined_traits(*pairs: tuple[Any, Traits]) -> Traits:
     """Of a value that may be any of several, each given by its type or dtype and its traits."""
-    own = [
-        traits.follows for kind, traits in pairs if not any(kind is k for k in _PYTHONS)
-    ]
+    own = [traits.follows for kind, traits in pairs if not any(kind is k for k in _PYTHONS)]
     led = [traits.leading.parameters for _, traits in pairs if traits.leading]
     for _, traits in pairs:
         if traits.leading and traits.leading.lost:

@@ -14,7 +14,7 @@ from symgrad import graph as g
 from symgrad.backends.source.dialect import WORD, indented
 from symgrad.backends.source.python import DTYPES, Python, as_tuple, kernel_body, quoted
 from symgrad.backends.source.statements import helper_sources
-from symgrad.base.trees import Tree
+from symgrad.base.trees import COMPLEX, Tree
 from symgrad.graph import Op
 from symgrad.interop.export.names import Exported
 from symgrad.interop.export.versions import CAREFUL
@@ -145,6 +145,8 @@ class _Module:
         """The text for each leaf of an argument, after lines that take it apart."""
         if tree is None:
             return [text]
+        if tree == COMPLEX:
+            return [f"np.real({text})", f"np.imag({text})"]
         _, keys, children = tree
         wanted = len(children) if keys is None else as_tuple([self._value(key) for key in keys])
         name = self.names.numbered("parts")
@@ -161,6 +163,8 @@ class _Module:
         kind: Any
         kind, keys, children = tree
         parts = [self._nested(child, leaves) for child in children]
+        if tree == COMPLEX:
+            return f"np.stack({as_tuple(parts)}, -1).view(complex)[..., 0][()]"
         if keys is not None:
             return "{" + ", ".join(f"{self._value(k)}: {p}" for k, p in zip(keys, parts)) + "}"
         if kind is tuple:

@@ -28,7 +28,7 @@ from symgrad.backends.source.python import DTYPES, Python, as_tuple, bind_sizes
 from symgrad.backends.source.statements import helper_sources
 from symgrad.base import limits
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.base.trees import Tree
+from symgrad.base.trees import COMPLEX, Tree
 from symgrad.compile import kernel_for
 from symgrad.functions.external import failure
 from symgrad.graph import Op
@@ -251,6 +251,8 @@ class _Shell:
         """A dict becomes a tuple, and a named one if its keys can be names."""
         if tree is None:
             return next(leaves)
+        if tree == COMPLEX:
+            return f"({next(leaves)} + np.complex64(1j) * {next(leaves)})"
         kind, keys, children = tree
         parts = as_tuple([self._nested(child, leaves) for child in children])
         if keys is not None:

@@ -11,7 +11,7 @@ from numba.np.numpy_support import as_dtype
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
-from symgrad.base.trees import Tree, tree_text
+from symgrad.base.trees import COMPLEX, Tree, tree_text
 
 _REALS = (types.Float, types.Integer, types.Boolean)
 
@@ -31,6 +31,8 @@ def leaves_of(tree: Tree, text: str, kind: Any, name: str) -> list[tuple[str, An
     """The text and the type of each part of an argument."""
     if tree is None:
         return [(text, kind)]
+    if tree == COMPLEX:
+        return _complex_parts(text, kind, name)
     _, keys, children = tree
     parts = _entries(kind, keys) if keys else None
     is_ordered = isinstance(kind, types.BaseTuple) and not (keys and hasattr(kind, "fields"))
@@ -46,6 +48,16 @@ def leaves_of(tree: Tree, text: str, kind: Any, name: str) -> list[tuple[str, An
         for child, (at, own) in zip(children, parts)
         for leaf in leaves_of(child, text + at, own, name)
     ]
+
+
+def _complex_parts(text: str, kind: Any, name: str) -> list[tuple[str, Any]]:
+    is_array = isinstance(kind, types.Array)
+    element = kind.dtype if is_array else kind
+    if not isinstance(element, types.Complex):
+        raise InputError(f"{name} must be a complex number or array, but has the type {kind}.")
+    own = element.underlying_float
+    own = kind.copy(dtype=own, layout="A") if is_array else own
+    return [(f"{text}.real", own), (f"{text}.imag", own)]
 
 
 def argument_of(text: str, kind: Any, name: str, node: g.Node) -> Argument:

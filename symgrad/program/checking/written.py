@@ -14,7 +14,8 @@ import numpy as np
 import sympy as sp
 
 from symgrad.base.trees import flatten, unflatten
-from symgrad.frontend.array import Array
+from symgrad.frontend.array import Array, with_complex_lifted
+from symgrad.frontend.lifting import known
 from symgrad.graph import Node
 from symgrad.program.checking.comparison import LEAST, MARGIN, Comparison, gap
 from symgrad.program.checking.loops import Decisions, Unrolling
@@ -136,7 +137,9 @@ class _Code(_Reading):
             returned = metered(definition.written.code.call)(
                 unflatten(definition.written.code.tree, given)
             )
-            results = [metered(_as_numbers)(leaf) for leaf in flatten(returned)[0]]
+            results = [
+                metered(_as_numbers)(leaf) for leaf in flatten(with_complex_lifted(returned))[0]
+            ]
         except TimeoutError:
             raise
         except Exception as error:
@@ -146,6 +149,8 @@ class _Code(_Reading):
 
 
 def _as_numbers(value: Any) -> np.ndarray:
+    if isinstance(value, Array) and (numbers := known(value._node)) is not None:
+        return numbers
     if isinstance(value, Array):  # as from sg.scan. A kernel for each point would take longer
         return _of_constant(value._node)
     array = np.asarray(value)
