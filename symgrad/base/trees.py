@@ -46,14 +46,18 @@ class Complex(tuple[Any, Any]):
 COMPLEX: Tree = Complex, None, (None, None)
 
 
+def twice_complex() -> DerivativeError:
+    return DerivativeError(
+        "The Jacobian of a complex value by a complex argument, or the Hessian by one, is four "
+        "real blocks. Use jvp, vjp or hvp, or pass the real and imaginary parts as real arguments."
+    )
+
+
 @functools.singledispatch
 def from_parts(real: Any, imag: Any) -> Any:
     """`real + 1j*imag`, with its signed zeros. Other kinds of array register their own way."""
-    if type(real) is Complex:
-        raise DerivativeError(
-            "A complex value has no Jacobian or Hessian by a complex argument, unless it is "
-            "analytic. Use jvp, vjp or hvp, or pass the real and imaginary parts as real arguments."
-        )
+    if type(real) in (Complex, complex) or getattr(real, "dtype", None) in (complex, np.complex64):
+        raise twice_complex()
     if isinstance(real, dict):
         return {key: from_parts(part, imag[key]) for key, part in real.items()}
     if isinstance(real, tuple):
@@ -70,6 +74,8 @@ def from_parts(real: Any, imag: Any) -> Any:
 def _from_numbers(real: Any, imag: Any) -> Any:
     if type(real) is type(imag) is float:
         return complex(real, imag)
+    if np.iscomplexobj(real):
+        raise twice_complex()
     shape = np.broadcast_shapes(np.shape(real), np.shape(imag))
     joined = np.empty(shape, np.result_type(real, imag, np.complex64))
     joined.real, joined.imag = real, imag

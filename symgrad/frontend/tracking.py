@@ -34,7 +34,8 @@ def tracked(
     """The Arrays of `run(args, kwargs)`, with the leading axes and dtype that NumPy gives."""
     title = lambda: name or dispatch.numpy_name(function)
     result = with_leading_axes(title, unshaped.rule_for(function), run, args, kwargs)
-    if type(function) is np.ufunc and not kwargs and dtypes.give_if_usual(result, args):
+    is_usual = type(function) is np.ufunc and not kwargs and not isinstance(result, Splittable)
+    if is_usual and dtypes.give_if_usual(result, args):
         return result
     if function not in (np.shape, np.size) and (parts := _arrays_in(result)):
         operands, dtype = dtypes.of_call(function, args, kwargs, is_operator)

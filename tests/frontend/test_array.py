@@ -184,7 +184,7 @@ REFUSED = [
     (lambda: np.pad(x, 1, "mean"), sg.UnsupportedError, "mode='mean'"),
     (lambda: x.sort(), sg.UnsupportedError, "np.sort"),
     (lambda: 0 < x & x < 1, sg.UnsupportedError, "brackets"),
-    (lambda: x.astype(complex), sg.UnsupportedError, "complex"),
+    (lambda: x.astype(object), sg.UnsupportedError, "object"),
     (lambda: sp.sin(a), sg.UnsupportedError, "np.sin"),
     (lambda: sp.eye(3) * u, sg.UnsupportedError, "@"),
     (lambda: np.eye(3).view(np.matrix) * u, sg.UnsupportedError, "np.matrix.*@"),

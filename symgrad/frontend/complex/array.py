@@ -10,7 +10,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.base.errors import UnsupportedError
-from symgrad.base.trees import Complex, Splittable, from_parts
+from symgrad.base.trees import Complex, Splittable, from_parts, twice_complex
 from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array, NoValueError, wrap
 from symgrad.frontend.lifting import as_node, is_complex
@@ -116,6 +116,8 @@ def real_dtype(dtype: Any) -> np.dtype[Any]:
 @from_parts.register(Array)
 def joined(real: Any, imag: Any) -> ComplexArray:
     """From anything that stands for real numbers. They broadcast."""
+    if is_complex(real):
+        raise twice_complex()
     if all(isinstance(part, Array) and part._node.dtype == g.REAL for part in (real, imag)):
         a, b = ((part._node.shape, part._leading, part._dtype) for part in (real, imag))
         if a == b:

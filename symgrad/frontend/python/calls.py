@@ -538,9 +538,9 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         return r.call(np.copy, owner, *args or [kwargs.get("order", "C")])
     if name == "view" and not args and not kwargs:
         return r.subscript(owner, ...)
-    if name == "view" and type(owner) is np.ndarray and owner.dtype in (float, complex):
-        if np.dtype(*args, **kwargs) in (float, complex):
-            return arrays.view(r, np.ndarray.view, owner, *args, **kwargs)
+    is_recast = name == "view" and type(owner) is np.ndarray and owner.size
+    if is_recast and {owner.dtype.char, owner.view(*args, **kwargs).dtype.char} == {"d", "D"}:
+        return arrays.view(r, np.ndarray.view, owner, *args, **kwargs)
     if name in ("conj", "conjugate") and holds_complex(owner):
         own = r.call(np.conjugate, owner)
         return scalar(untied(own), owner.kind, traits_of(own)) if type(owner) is Scalar else own

@@ -23,7 +23,7 @@ from symgrad.frontend.python.values import (
 
 
 def _as_kind(number: Any, kind: type) -> Any:
-    return scalar(untied(number), kind, traits_of(number))
+    return scalar(untied(number), kind, traits_of(number)._replace(follows=None))
 
 
 def _joined(real: Any, imag: Any) -> Any:
@@ -66,7 +66,7 @@ def _like_numpy(name: str, function: Any, kind: type) -> None:
 
     @rule(own)
     def apply(r: Reading, z: Any, *base: Any) -> Any:
-        own(*[sample(x) * 0.5 for x in (z, *base)])
+        own(*[0.5 if is_number(x) else sample(x) for x in (z, *base)])  # Python's own errors.
         z = r.call(complex, z)
         if base:
             return r.call(_logarithm, z, *base)
@@ -78,24 +78,8 @@ def _like_numpy(name: str, function: Any, kind: type) -> None:
         return _as_kind(result, kind)
 
 
-for _name in [
-    "sqrt",
-    "exp",
-    "log",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-    "asinh",
-    "acosh",
-    "atanh",
-]:
+_COMPLEX = "sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+for _name in _COMPLEX.split():
     _like_numpy(_name, getattr(np, _name), complex)
 for _name in "isnan", "isinf", "isfinite":
     _like_numpy(_name, getattr(np, _name), bool)
