@@ -277,7 +277,8 @@ def refuse_unaligned(definition: Definition, given: Mapping[int, Any]) -> None:
             if not value.index.equals(given[j].index) and value.index.isin(given[j].index).any():
                 raise InputError(
                     f"{definition.inputs[j].name} and {definition.inputs[k].name} have different "
-                    "labels, which pandas would align. Use .align, or .to_numpy() to go by position."
+                    "labels, which pandas would align. Use .align, or .to_numpy() to go by "
+                    "position."
                 )
 
 

@@ -156,7 +156,7 @@ REFUSED = [
     (lambda: sg.asarray([[1, 2], [3]]), sg.ShapeError, "2 and 1"),
     (lambda: x[a], sg.InputError, "dtype=int"),
     (lambda: x[1.0], sg.InputError, "must be an integer"),
-    (lambda: x * 1j, sg.InputError, "not a real number"),
+    (lambda: x * {1}, sg.InputError, "not a real number"),
     (lambda: x + "1", sg.InputError, "not a real number"),
     (lambda: u + np.ma.array([1, 2, 3], mask=[0, 1, 0]), sg.InputError, "masked"),
     (lambda: sg.array([1, 2]), sg.InputError, "sg.asarray"),

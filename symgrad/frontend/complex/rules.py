@@ -107,7 +107,8 @@ _MOVING = """copy transpose swapaxes matrix_transpose linalg.matrix_transpose mo
 squeeze broadcast_to ravel reshape diagonal trace linalg.diagonal linalg.trace diag diagflat tril
 triu concatenate stack hstack vstack dstack column_stack block delete split array_split vsplit
 hsplit dsplit unstack flip flipud fliplr rot90 roll tile lib.stride_tricks.sliding_window_view
-repeat take take_along_axis cumsum cumulative_sum add.accumulate mean trapezoid gradient round around"""
+repeat take take_along_axis cumsum cumulative_sum add.accumulate mean trapezoid gradient round
+around"""
 #: These act on each part by itself. The positions and keywords of the arguments that have parts.
 _LINEAR: dict[Any, str] = {
     **dict.fromkeys([operator.getitem, *_named(_MOVING)], "0"),
