@@ -102,7 +102,7 @@ def _ufunc(
     ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Any, is_operator: bool = False
 ) -> Any:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
-    if is_complex((*args, *kwargs.values())):
+    if is_complex((*args, *kwargs.values())) or ufunc.__name__ in dispatch.THROUGH_COMPLEX:
         return RULES[complex](function, args, kwargs, is_operator)
     run = _wrapping(RULES[np.ufunc], ufunc, method)
     return tracked(function, run, args, kwargs, is_operator)

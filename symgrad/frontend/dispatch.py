@@ -27,6 +27,8 @@ _VIEWS = (
 VIEWS = {operator.getitem, *(vars(np)[name] for name in _VIEWS.split() if name in vars(np))}
 #: Those that need only its shape and dtype.
 LIKES = {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+#: SciPy's ufuncs that work in complex numbers, even on real ones.
+THROUGH_COMPLEX = {"wofz", "voigt_profile", "hankel1", "hankel2"}
 
 _SIZE_FROM_DATA = "The size of its result would depend on the data. Use np.where(mask, a, b)."
 _IN_PLACE = "Symbolic arrays cannot be changed. Use a.at[index].set(v) or np.where."

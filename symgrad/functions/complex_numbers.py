@@ -19,6 +19,7 @@ from symgrad.functions.marks import detour, rarely
 from symgrad.functions.reals import HALF, whole
 from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Operand
+from symgrad.graph.companions import mapped
 
 _ZERO = g.real(0.0)
 #: NumPy multiplies out the powers below this.
@@ -40,6 +41,8 @@ def _times(a: Node, b: Node) -> Node:
 
 
 def _plus(a: Node, b: Node) -> Node:
+    if a.op is b.op is Op.CONST and is_zero(a) != is_zero(b):
+        return b if is_zero(a) else a  # It stays exact.
     return _as_zero(a + b) if is_zero(a) and is_zero(b) else a + b
 
 
@@ -81,7 +84,7 @@ class ComplexNode:
         return self.map(lambda part: g.read(part, position))
 
     def conjugate(self) -> ComplexNode:
-        return ComplexNode(self.real, -self.imag)
+        return ComplexNode(self.real, mapped(g.neg, self.imag))
 
     def times_i(self) -> ComplexNode:
         return ComplexNode(-self.imag, self.real)

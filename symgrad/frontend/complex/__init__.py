@@ -3,4 +3,4 @@
 A rule of `frontend.numpy` makes a complex result by returning `trees.Complex(real, imag)`.
 """
 
-from symgrad.frontend.complex import rules  # noqa: F401
+from symgrad.frontend.complex import fft, linalg, rules  # noqa: F401

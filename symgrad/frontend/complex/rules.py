@@ -23,6 +23,7 @@ from symgrad.functions import make
 from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.functions.reals import PI
 from symgrad.graph import Node
+from symgrad.routines import analytic
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 #: From a NumPy function to its rule, which takes the user's arguments and gives Arrays.
@@ -165,6 +166,7 @@ def _is_true(z: ComplexNode) -> Node:
 #: By a ufunc's name, its formula in `ComplexNode`s.
 UFUNCS: dict[str, Callable[..., Any]] = {
     **c.ELEMENTARY,
+    **analytic.SPECIAL,
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -189,6 +191,8 @@ UFUNCS: dict[str, Callable[..., Any]] = {
 
 
 def _ufunc(ufunc: np.ufunc, is_operator: bool, /, *args: Any, dtype: Any = None) -> Any:
+    if ufunc.__name__ == "voigt_profile" and not is_complex(args):
+        return elementwise("voigt_profile", analytic.voigt_profile, *args)
     if ufunc.__name__ not in UFUNCS or not is_complex(complex if dtype is None else dtype):
         raise refusal(ufunc)
     formula = UFUNCS[ufunc.__name__]

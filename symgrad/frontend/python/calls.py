@@ -19,6 +19,7 @@ from symgrad.frontend import dispatch
 from symgrad.frontend.python import (
     arrays,
     complex_library,  # noqa: F401
+    fourier,  # noqa: F401
     library,
     native,
     operators,
