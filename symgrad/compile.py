@@ -47,6 +47,7 @@ from symgrad.rewrite.ragged import maxima_within_ranges, within_ranges
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
 from symgrad.rewrite.simplify import is_straight, simplify, without_limits
+from symgrad.rewrite.solvers import share_solves, write_out_solves
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
 
@@ -69,10 +70,12 @@ FORMULA_PASSES = [
 CLOSING_PASSES = [
     Pass("drop limits", without_limits),
     Pass("keep carried integers exact", exact.with_exact_carries),
+    Pass("share solves", share_solves),
     Pass("guard loops and black boxes", lazily),
 ]
 #: On all that a kernel computes.
 KERNEL_PASSES = [
+    Pass("write out solves", write_out_solves),
     Pass("write out small matrices", unroll_routines),
     Pass("simplify", simplify),
 ]

@@ -51,6 +51,8 @@ class Routine(ABC):
     only_compares: ClassVar[bool] = False
     #: Whether its one result is its first operand, to which it only gives other derivatives.
     passes_through: ClassVar[bool] = False
+    #: Whether a kernel computes it by loops of the graph, which hide from the chain rule in it.
+    is_loops: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -106,6 +108,20 @@ class Routine(ABC):
 
         The operands lead with the batch, with length 1 where they lack an axis. So may the results.
         """
+        return None
+
+    def as_loops(self, operands: Sequence[Node]) -> Sequence[Node]:
+        """If it `is_loops`: the results, without batch axes. They are not differentiated."""
+        raise NotImplementedError
+
+    @property
+    def loops(self) -> Sequence[Node]:
+        """Those, on stand-ins for the operands. They tell its machine code from any other's."""
+        raise NotImplementedError
+
+    @property
+    def includes(self) -> Routine | None:
+        """A routine that it can replace, whose operands and results are the first of its own."""
         return None
 
     def native(self, precision: np.dtype[Any]) -> Any:

@@ -19,6 +19,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad import routines
 from symgrad.base.errors import UnsupportedError
+from symgrad.frontend.solvers.odes.system import System
 from symgrad.frontend.sympy import user_functions
 from symgrad.functions import precise
 from symgrad.functions.table import OPERATIONS
@@ -58,6 +59,7 @@ RECORDS: dict[str, Any] = {
     "packing": records.Packing,
     "numbers": Numbers,
     "layout": Layout,
+    "odeint.system": System,
     "user": user_functions.UserFunction,
     "partial": precise.Partial,
     "box": callback.Box,

@@ -58,7 +58,9 @@ def lazily(roots: Sequence[Node], wanted: Node = g.TRUE) -> list[Node]:
 
 
 def _is_costly(node: Node) -> bool:
-    return node.op is Op.SCAN or (node.op is Op.CALL and bool(node.site.routine.users_code))
+    if node.op is Op.CALL:
+        return node.site.routine.is_loops or bool(node.site.routine.users_code)
+    return node.op is Op.SCAN
 
 
 def _points(node: Node) -> g.Shape:
@@ -187,7 +189,12 @@ def _call(node: Node, demand: Node) -> list[Node]:
             g.placeholder(g.BOOL, ()),
             g.substitute(demand, dict(zip(g.axes(shape), point))),
         )
-        results = g.call(site.routine, [slot for slot, _ in xs])
+        # A size must stay one.
+        is_size = [site.routine.is_loops and x.dtype == g.INT and x.plain for x in operands]
+        given = [
+            x if own and not x.shape else slot for x, own, (slot, _) in zip(operands, is_size, xs)
+        ]
+        results = g.call(site.routine, given)
         _, *ys = g.scan(
             g.integer(1), [(flag, wanted)], xs, [flag, *results], g.Control(guarded=True)
         )

@@ -74,6 +74,8 @@ class Identity:
             return value.tobytes()  # A table that is no input is part of the code.
         if type(value) is Partial or type(value) in _TAGS:
             return type(value).__name__, dataclasses.astuple(value)
+        if isinstance(value, g.Routine) and value.is_loops:
+            return type(value).__name__, self._writer.add(value.loops)
         if isinstance(value, g.Routine | External):
             place = self._places.setdefault(value, len(self._places))
             call = (value.signature, value.python_callback) if isinstance(value, External) else None

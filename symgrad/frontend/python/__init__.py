@@ -5,4 +5,7 @@ merged, and a loop is read once. Where that cannot be done, the reading starts a
 value that this call's arguments give, and assumes it: see `reading`.
 """
 
-from symgrad.frontend.python import scipy_roots  # noqa: F401
+from symgrad.frontend.python import (
+    scipy_odes,  # noqa: F401
+    scipy_roots,  # noqa: F401
+)

@@ -61,7 +61,7 @@ class NoRuleError(Exception):
 
 def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     """The value as the rules take it. If `deep`, what is in dicts and named tuples too."""
-    value = r.resolved(value)
+    value = native.forced(r.resolved(value))
     if type(value) is Scalar:
         return _as_array(value.untied, value.kind, value.traits)
     if is_numeric(value):

@@ -12,13 +12,23 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, branches, calls, library, loops, operators
+from symgrad.frontend.python import (
+    arrays,
+    branches,
+    calls,
+    deferred,
+    library,
+    loops,
+    native,
+    operators,
+)
 from symgrad.frontend.python.captured import LIBRARIES
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 
 #: They take all of a generator at once, so it may as well be a list.
 _EAGER = {"list", "tuple", "max", "min", "sorted", "fsum", "prod", "dict", "set", "fromiter"}
+_PLACES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
 class CallFrame:
@@ -120,6 +130,7 @@ class Evaluator(Reading):
         self.put(holder, "cell_contents" if home else name, value)
 
     def assign(self, target: ast.expr, value: Any) -> None:
+        value = value if isinstance(target, ast.Name | ast.Tuple) else native.forced(value)
         match target:
             case ast.Name(name):
                 self.store(name, value)
@@ -134,7 +145,7 @@ class Evaluator(Reading):
                 star = next((k for k, p in enumerate(parts) if isinstance(p, ast.Starred)), None)
                 if star is not None and len(items) >= len(parts) - 1:
                     end = len(items) - (len(parts) - 1 - star)
-                    items[star:end] = [self.heap.born(items[star:end])]
+                    items[star:end] = [self.heap.born([*map(native.forced, items[star:end])])]
                 if len(items) != len(parts):
                     how = "too many" if len(items) > len(parts) else "not enough"
                     raise ValueError(f"{how} values to unpack (expected {len(parts)})")
@@ -153,7 +164,11 @@ class Evaluator(Reading):
     # Evaluator
 
     def evaluate(self, node: ast.expr) -> Any:
-        return getattr(self, type(node).__name__)(node)
+        return native.forced(getattr(self, type(node).__name__)(node))
+
+    def lazily(self, node: ast.expr) -> Any:
+        """For a value that is only named, indexed or measured."""
+        return deferred.kept(getattr(self, type(node).__name__)(node))
 
     def test(self, node: ast.expr) -> bool | g.Node:
         """Its truth, which `and` and `or` can give where their values could not be merged."""
@@ -204,12 +219,12 @@ class Evaluator(Reading):
         )
 
     def Attribute(self, node: ast.Attribute) -> Any:
-        thing, self.site = self.evaluate(node.value), self.spot(node, "attribute")
+        thing, self.site = self.lazily(node.value), self.spot(node, "attribute")
         return self.attribute(thing, self._mangled(node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
         thing, index, self.site = (
-            self.evaluate(node.value),
+            self.lazily(node.value),
             self.evaluate(node.slice),
             self.spot(node, "index"),
         )
@@ -297,6 +312,8 @@ class Evaluator(Reading):
         if function is super and not node.args:
             return super(self.load("__class__"), self.frame.first)
         first = node.args[0] if node.args else None
+        if function is len and len(node.args) == 1 and isinstance(first, _PLACES):
+            return self.call(len, self.lazily(first))
         if (
             isinstance(first, ast.GeneratorExp | ast.ListComp)
             and function is sum

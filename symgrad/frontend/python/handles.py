@@ -14,7 +14,7 @@ import operator
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class _Run:
     def unwrap(self, value: Any) -> Any:
         kind = type(value)
         if kind is Handle:
-            return object.__getattribute__(value, "_value")
+            return native.forced(object.__getattribute__(value, "_value"))
         if kind is tuple:
             return tuple(map(self.unwrap, value))
         if kind is slice:
@@ -90,7 +90,7 @@ class _Run:
                 raise self.interruption
             given = {key: self.unwrap(value) for key, value in kwargs.items()}
             try:
-                return self.wrap(operation(self.r, *self.unwrap(args), **given))
+                return self.wrap(operation(self.r, *self._operands(operation, args), **given))
             finally:
                 for own in (*args, *kwargs.values()):
                     if type(own) in (list, dict):
@@ -98,6 +98,15 @@ class _Run:
         except Interruption as interruption:
             self.interruption = interruption
             raise
+
+    def _operands(self, operation: Any, args: Sequence[Any]) -> list[Any]:
+        """What is deferred stays so where it is only indexed or measured."""
+        held = [object.__getattribute__(x, "_value") if type(x) is Handle else None for x in args]
+        is_kept = [operation in (operators.attribute, operators.subscript), held and held[0] is len]
+        return [
+            own if own is not None and k < 2 and is_kept[k] else self.unwrap(arg)
+            for k, (own, arg) in enumerate(zip(held, args))
+        ]
 
     def truth(self, r: Reading, value: Any) -> bool:
         condition = g.constant(branches.truth(r, value))
@@ -117,6 +126,12 @@ class _Inner(native.Interpreted):
 
     def __init__(self, run: _Run, function: types.FunctionType) -> None:
         self.run, self.__wrapped__, self.__name__ = run, function, function.__name__
+
+    def __getattr__(self, name: str) -> Any:
+        """What the code has set on it, such as `event.terminal`."""
+        if name.startswith("__") or name not in vars(self.__wrapped__):
+            raise AttributeError(name)
+        return self.run.unwrap(vars(self.__wrapped__)[name])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run.enter(self.__wrapped__, args, kwargs)

@@ -92,6 +92,8 @@ def _type(r: Reading, *args: Any) -> Any:
 
 @rule(len, always=True)
 def _len(r: Reading, items: Any) -> Any:
+    if isinstance(items, native.Deferred):
+        return items.length()
     if operators.is_users(items) and not isinstance(items, list | tuple | dict):
         return r.call(r.attribute(items, "__len__"))
     if type(items) is Tagged:

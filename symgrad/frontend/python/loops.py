@@ -210,6 +210,7 @@ class PythonLoop:
         r, failures = self.r, self.r.failures(self.site)
         own = counted(r, items) if failures < _WRITTEN_OUT else None
         is_short = own and type(own.count) is int and own.count * r.copies <= _MOST_COPIES
+        is_short = is_short and self.site not in r.lessons.long
         if (
             own
             and own.is_uniform
@@ -220,11 +221,14 @@ class PythonLoop:
         if own and not own.is_uniform and self.site in r.lessons.rolled:
             raise Restart("its items are not all of one kind", self.site)
         r.explain_failure(self.site)
-        copies = r.copies
+        copies, solves = r.copies, r.solves
         r.copies *= max(own.count, 1) if own and type(own.count) is int else 1
         try:
             for k, item in enumerate(iterate(r, items)):
                 self._step(lambda item=item: bind(item))  # type: ignore[misc]
+                if is_short and r.solves > solves and own and own.is_uniform and own.count > 2:
+                    r.lessons.long.add(self.site)
+                    raise Restart("")
                 if not self._goes_on(~self._ended(), k):
                     break
         finally:

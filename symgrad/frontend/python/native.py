@@ -42,6 +42,29 @@ class Bound(Interpreted):
         return self.run(*args, **kwargs)
 
 
+class Deferred(Interpreted):
+    """A value that is made only when it is used: see `deferred`."""
+
+    def __init__(self, r: Reading, make: Callable[[], Any]) -> None:
+        self.r, self.whole = r, make
+
+    def item(self, index: Any) -> Any:
+        return self.r.subscript(self.whole(), index)
+
+    def attribute(self, name: str) -> Any:
+        return self.r.attribute(self.whole(), name)
+
+    def length(self) -> Any:
+        return self.r.call(len, self.whole())
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.r.iterate(self.whole())
+
+
+def forced(value: Any) -> Any:
+    return value.whole() if isinstance(value, Deferred) else value
+
+
 _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
 
 
@@ -121,7 +144,7 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         return r.value(node) if is_shown else r.assumed(node, what)
 
     def convert(thing: Any) -> Any:
-        thing = r.resolved(thing)
+        thing = forced(r.resolved(thing))
         is_value = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
         if is_shown and r.is_abstract and is_value:
             return r.lifted(thing)

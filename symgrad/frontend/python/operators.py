@@ -233,6 +233,8 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
 
 
 def subscript(r: Reading, thing: Any, index: Any) -> Any:
+    if isinstance(thing, native.Deferred):
+        return thing.item(index)
     if special := _special(r, thing, "__getitem__"):
         return r.call(special, index)
     if type(thing) is arrays.Updater:
@@ -421,6 +423,8 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def attribute(r: Reading, thing: Any, name: str) -> Any:
+    if isinstance(thing, native.Deferred):
+        return thing.attribute(name)
     is_symbolic = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
     if is_symbolic and name == "at":
         return arrays.Updater(r, thing)

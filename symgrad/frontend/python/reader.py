@@ -276,7 +276,7 @@ def leaf_nodes(value: Any, node: Node) -> tuple[list[Node], Any]:
 
 
 def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
-    leaf = r.resolved(leaf)
+    leaf = native.forced(r.resolved(leaf))
     if leaf is None or isinstance(leaf, str):
         return leaf
     if not (is_number(leaf) or is_numeric(leaf)):

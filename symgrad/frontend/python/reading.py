@@ -61,6 +61,8 @@ class Lessons:
     failures: dict[Spot, tuple[int, str]] = dataclasses.field(default_factory=dict)
     #: The loops that may end by a symbolic value, and so are never written out by choice.
     rolled: set[Spot] = dataclasses.field(default_factory=set)
+    #: The loops whose steps hold a solver, and so take too long to compile if they are written out.
+    long: set[Spot] = dataclasses.field(default_factory=set)
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False
@@ -128,6 +130,8 @@ class Reading(ABC):
         #: The flags of the open loops, and how many copies of a step the written-out ones make.
         self.loops: list[dict[str, Any]] = []
         self.copies = 1
+        #: How many calls of a solver with long code have been read.
+        self.solves = 0
         #: How many objects had been made when the innermost guess began.
         self._guessed_at = 0
 

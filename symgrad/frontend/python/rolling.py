@@ -62,7 +62,7 @@ class Rolled:
 
     def run(self, first: Node = g.TRUE) -> bool:
         """False, and nothing is changed, if the loop involves nothing symbolic."""
-        heap = self.r.heap
+        heap, oldest = self.r.heap, len(self.r.heap.births)
         for _ in range(_MOST_READINGS):
             mark, before = len(heap.journal), len(heap.births)
             firsts = {own: self._first(own) for own in self.carried.values()}
@@ -73,7 +73,9 @@ class Rolled:
                     go_on = self.step(self.counter)
                 except (Exception, Raised) as error:
                     raise Restart(f"a step raises {type(error).__name__}", self.site) from None
-                ends = {k: v for k, v in heap.changes(inner).items() if not heap.is_newer(k, born)}
+                # An array that stands for a carry lives on only in a variable that holds it.
+                changed = heap.changes(inner).items()
+                ends = {k: v for k, v in changed if not heap.is_newer(k, oldest)}
                 ends |= {k: k.get() for k in self.carried if k not in ends}
                 forms = {location: self._form(location, value) for location, value in ends.items()}
                 is_settled = self._fits(forms, ends, born)

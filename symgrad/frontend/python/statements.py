@@ -187,7 +187,7 @@ class Execution(Evaluator):
     Global = Nonlocal = Pass
 
     def Assign(self, node: ast.Assign) -> None:
-        value = self.evaluate(node.value)
+        value = self.lazily(node.value)
         for target in node.targets:
             self.assign(target, value)
 
@@ -202,13 +202,15 @@ class Execution(Evaluator):
 
         match node.target:
             case ast.Name(name):
-                self.store(name, updated(self.load(name)))
+                self.store(name, updated(native.forced(self.load(name))))
             case ast.Attribute(owner, name):
                 thing, name = self.evaluate(owner), self._mangled(name)
-                operators.set_attribute(self, thing, name, updated(self.attribute(thing, name)))
+                operators.set_attribute(
+                    self, thing, name, updated(native.forced(self.attribute(thing, name)))
+                )
             case ast.Subscript(owner, index):
                 thing, at = self.evaluate(owner), self.evaluate(index)
-                old = self.subscript(thing, at)
+                old = native.forced(self.subscript(thing, at))
                 new = updated(old)
                 is_view = (
                     isinstance(old, np.ndarray)

@@ -1,0 +1,10 @@
+"""Differential equations.
+
+A solve is one call of a routine, which holds the right-hand side as a `System`. Its derivatives
+are solves again: of the sensitivity equations beside the equation itself, or of the adjoint
+equation. So the error control sees them, and no step size is ever differentiated. Only when a
+kernel is made does a call turn into loops.
+
+`calls` is the way in, and `flow` has the routine. `stepping` takes the steps of `explicit` and
+`radau`, `switches` finds the jumps in a right-hand side, and `events` the roots along a solution.
+"""

@@ -1,0 +1,84 @@
+"""Calls of the routines that are loops of the graph, such as the solver of a differential equation.
+
+They stay calls while derivatives may be taken. Then a solve of the equation alone gives way
+to one with its sensitivities, if there is one, and each call that is left becomes its loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.graph import Node, Op
+from symgrad.rewrite.laziness import lazily
+from symgrad.rewrite.simplify import without_limits
+
+
+def _is_solve(node: Node) -> bool:
+    return node.op is Op.CALL and node.site.routine.is_loops
+
+
+def share_solves(roots: Sequence[Node]) -> list[Node]:
+    if not any(map(_is_solve, g.walk_steps(roots))):
+        return list(roots)
+    roots = g.rewrite(roots, steps=share_solves)
+    while pair := _included(list(filter(_is_solve, g.walk(roots)))):
+        roots = g.replace(roots, dict(zip(*map(g.results, pair))))
+    return list(roots)
+
+
+def _included(calls: Sequence[Node]) -> tuple[Node, Node] | None:
+    """A call, and another that has all its results and needs none of them."""
+    for large in calls:
+        routine = large.site.routine
+        while routine := routine.includes:  # type: ignore[assignment]
+            for small in calls:
+                own, count = small.site, len(small.site.leading)
+                if (
+                    (own.rank, own.leading) == (large.site.rank, large.site.leading[:count])
+                    and small.args == large.args[: len(small.args)]
+                    and own.routine == routine
+                    and small not in g.walk([large])
+                ):
+                    return small, large
+    return None
+
+
+def write_out_solves(roots: Sequence[Node]) -> list[Node]:
+    if not any(map(_is_solve, g.walk_steps(roots))):
+        return list(roots)
+    found: dict[Node, Sequence[Node]] = {}
+
+    def rule(node: Node) -> Node:
+        if node.op is not Op.RESULT or not _is_solve(call := node.args[0]):
+            return node
+        if call not in found:
+            site = call.site
+            found[call] = _at(
+                site.routine, call.args[site.rank :], site.leading, call.args[: site.rank]
+            )
+        return found[call][node.number]
+
+    return g.transform(roots, rule)
+
+
+def closed_loops(loops: Sequence[Node], formulas: Sequence[Node]) -> list[Node]:
+    """A routine's loops after the passes that any loop or solve in its own formulas needs."""
+    if all(node.op not in (Op.SCAN, Op.CALL) for node in g.walk(formulas)):
+        return list(loops)
+    return write_out_solves(lazily(share_solves(without_limits(loops))))
+
+
+def _at(
+    routine: g.Routine, operands: Sequence[Node], leading: Sequence[Sequence[int]], batch: g.Shape
+) -> Sequence[Node]:
+    """One point of the batch after another, since each takes its own steps."""
+    if not batch:
+        return routine.as_loops(operands)
+    rows = [
+        g.placeholder(x.dtype, x.shape[1:]) if 0 in own else x for x, own in zip(operands, leading)
+    ]
+    results = _at(routine, rows, [[k - 1 for k in own if k] for own in leading], batch[1:])
+    return g.scan(
+        batch[0], [], [(row, x) for row, x in zip(rows, operands) if row is not x], results
+    )
