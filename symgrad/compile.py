@@ -50,6 +50,7 @@ from symgrad.rewrite.simplify import is_straight, simplify, without_limits
 from symgrad.rewrite.solvers import share_solves, write_out_solves
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
+from symgrad.rewrite.vectorising import vectorise_scans
 
 
 class Pass(NamedTuple):
@@ -79,6 +80,8 @@ KERNEL_PASSES = [
     Pass("write out small matrices", unroll_routines),
     Pass("simplify", simplify),
 ]
+#: Then, where the machine has vectors.
+VECTOR_PASSES = [Pass("move work from steps into vectors", vectorise_scans)]
 
 
 def block_passes(machine: Machine, has_loops: bool) -> list[Pass]:
@@ -134,7 +137,8 @@ def closed_program(program: Program) -> Program:
 
 def loops_for(program: Program, machine: Machine) -> loops.Schedule:
     """The loops of a program that has no tables. Every back end starts from these."""
-    program = program.with_roots(run_passes(KERNEL_PASSES, program.roots))
+    passes = [*KERNEL_PASSES, *VECTOR_PASSES * machine.vectors]
+    program = program.with_roots(run_passes(passes, program.roots))
     plan = schedule(
         program,
         machine,

@@ -238,7 +238,7 @@ def _entries(pair: Node) -> list[Node]:
 
 def _following(value: Node, other: Node) -> Node:
     """The value, with the derivatives of the other."""
-    args = g.element(value), g.element(other), g.ONE, g.ZERO
+    args = g.element(value), g.element(other), g.ONE, g.ZERO, g.FALSE
     return g.build(value.shape, g.intern(Op.LIMIT, args, None, g.REAL))
 
 

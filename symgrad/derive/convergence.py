@@ -6,7 +6,8 @@ continued without its test for as long as a perturbation of the carry takes to d
 
     x = loop(step, x0)   becomes   limit(x, repeat(step, x, until settled), ...)
 
-No equation is solved, so this serves fixed points, series and several unknowns alike. Whether the
+That serves series and several unknowns too. For one unknown, the implicit function theorem is
+quicker. Whether the
 loop has converged is decided at each call, entry by entry.
 """
 
@@ -22,6 +23,7 @@ from symgrad import graph as g
 from symgrad.base.errors import DerivativeError, UnsupportedError
 from symgrad.derive.bisection import bisected
 from symgrad.derive.forward import pushforward
+from symgrad.derive.implicit import implicit
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
 from symgrad.functions.reals import by_precision
@@ -56,6 +58,8 @@ def with_limits(roots: Sequence[Node]) -> list[Node]:
 def _limits(scan: Node) -> dict[int, Node]:
     """By position, what is to stand for some of its results."""
     step, results = scan.step, g.results(scan)
+    if not step.carries and not step.control.is_dynamic:
+        return _loops_apart(scan)
     if step.control.size or not any(
         node.op in (Op.LT, Op.LE, Op.EQ) for node in g.walk(step.outputs)
     ):
@@ -66,8 +70,17 @@ def _limits(scan: Node) -> dict[int, Node]:
     # A step that has no derivative will say so when one is asked for.
     with contextlib.suppress(DerivativeError, UnsupportedError):
         if iteration := _Iteration.of(loop):
-            return iteration.limits(results)
+            return iteration.fixed_point(results) or iteration.limits(results)
     return {}
+
+
+def _loops_apart(scan: Node) -> dict[int, Node]:
+    """Of a scan over independent rows, only the loops inside need to go row by row."""
+    order = g.walk(scan.step.outputs)
+    if all(node.op is not Op.LIMIT for node in order) or any(node.shape for node in order):
+        return {}
+    loop = g.opened(scan)
+    return dict(enumerate(g.batch(loop.outputs, dict(loop.xs), loop.length)))
 
 
 class _Test(NamedTuple):
@@ -139,15 +152,50 @@ class _Iteration:
         iteration = _Iteration(loop, tests) if tests else None
         return iteration if iteration and iteration.states else None
 
+    def fixed_point(self, results: Sequence[Node]) -> dict[int, Node] | None:
+        """If all follows from one number, its limit solves `x == step(x)`, and needs no loop."""
+        order = g.walk([self.nexts[k] for k in self.states])
+        moving = [
+            k for k, slot in enumerate(self.slots) if slot in order and slot is not self.nexts[k]
+        ]
+        if (
+            len(moving) != 1
+            or moving[0] not in self.states
+            or any(results[k].shape for k in self.states)
+        ):
+            return None
+        if any(node.op in (Op.SCAN, Op.CALL) and node in self._varying for node in order):
+            return None
+        x, ends = self.slots[moving[0]], dict(zip(self.slots, results))
+        starts = {slot: first for slot, first in self.loop.carries if slot is not x}
+        nexts = g.replace(self.nexts, starts)
+        step = nexts[moving[0]]
+        [slope] = pushforward([step], [x], [g.ONE])
+        scale = make("maximum", make("abs", x), 1)
+        converges = g.any_of([test.is_near(scale) for test in self.tests]) & (
+            make("abs", slope) < 1
+        )
+        slope, closer, converges = g.replace([slope, x + (step - x) / (1 - slope), converges], ends)
+        root = implicit(x, step - x, closer, g.real(math.inf))
+        operands, source = self._sources()
+        driven, limits = g.dependents(g.walk(nexts), [*operands, *starts.values()]), {}
+        for k in self.states:
+            is_lost = g.isnan(slope) & self._has_not_moved(results)
+            verdict = g.select(converges & g.boolean(step in driven), g.ONE, -g.to_real(is_lost))
+            last = root if k == moving[0] else g.replace([nexts[k]], {x: root})[0]
+            parts = results[k], last, g.stop(verdict), source, g.FALSE
+            limits[k] = g.intern(Op.LIMIT, parts, None, g.REAL)
+        return limits
+
+    def _sources(self) -> tuple[list[Node], Node]:
+        """The parameters of the step, and a formula in those and in the start."""
+        operands = [*filter(self._is_parameter, g.walk(self.nexts, self._varying.__contains__))]
+        starts = [first for _, first in self.loop.carries if first.dtype == g.REAL]
+        return operands, g.add_all(_total(g.element(x)) for x in [*operands, *starts])
+
     def limits(self, results: Sequence[Node]) -> dict[int, Node]:
         count, valid, probes = self._probe(results)
-        operands = [
-            node
-            for node in g.walk(self.nexts, self._varying.__contains__)
-            if self._is_parameter(node)
-        ]
-        starts = [first for _, first in self.loop.carries if first.dtype == g.REAL]
-        source = g.add_all(_total(g.element(x)) for x in [*operands, *starts])
+        operands, source = self._sources()
         ends = g.add_all(_total(g.element(results[k])) for k in self.states)
         order = g.to_int(order_in(source + ends))
         refused = self._is_cut_short(results, order, count) & ~g.isnan(source + ends)

@@ -113,6 +113,8 @@ class _Reversal:
         self.carries: dict[Node, Node] = {}
         self.xs: dict[Node, Node] = {}
         self.nexts: dict[Node, Node] = {}
+        #: The carry that adds up each increment.
+        self.totals: dict[Node, Node] = {}
 
     def carry(self, first: Node) -> Node:
         self.carries[slot := g.placeholder(first.dtype, first.shape)] = first
@@ -177,9 +179,10 @@ class _Reversal:
         }
 
     def _total(self, increment: Node) -> Node:
-        total = self.carry(g.build(increment.shape, g.ZERO))
-        self.nexts[total] = g.build(total.shape, g.element(total) + g.element(increment))
-        return total
+        if increment not in self.totals:
+            total = self.totals[increment] = self.carry(g.build(increment.shape, g.ZERO))
+            self.nexts[total] = g.build(total.shape, g.element(total) + g.element(increment))
+        return self.totals[increment]
 
     def _primals(self) -> dict[Node, Node]:
         """What each input of the forward step is, in the reverse step."""

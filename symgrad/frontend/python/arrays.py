@@ -152,7 +152,8 @@ def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = N
         dtype = np.dtype(np.float64) if follows is not None else dtype
         r.met_double |= result._met_double
         as_node(released(result))
-        if not r.is_abstract and not set(g.sizes_in(node.shape)) <= set(r.sizes.values()):
+        known = {*r.sizes.values(), *r.windows.sizes}
+        if not r.is_abstract and not set(g.sizes_in(node.shape)) <= known:
             raise NoRuleError
         is_python = (is_operator or r.is_abstract) and (dtype is float or dtype is int)
         if imag:
@@ -238,6 +239,9 @@ def nodes_in(r: Reading, value: Any) -> list[Node]:
 
 def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = None) -> Any:
     """Where there is no rule: NumPy's own error, or its result if no derivative goes through."""
+    if cause is not None and r.slots:
+        with contextlib.suppress(NoRuleError):  # `np.arange(i)` and its like.
+            return by_rule(r, function, *_with_windows(r, args), **kwargs)
     if r.sizes:
         r.fix_sizes()
     if r.is_abstract and cause is not None:
@@ -366,8 +370,11 @@ def bounds(r: Reading, index: Node) -> tuple[float, float]:
     """Between what an integer lies, by the ranges of the loops' counters."""
     if index in r.ranges:
         return r.ranges[index]
-    if index.op is Op.POS or (index.op is Op.SIZE and not index.signed):
+    if index.op is Op.SIZE and not index.signed:
         return 0, np.inf
+    if index.op is Op.POS:
+        low, high = bounds(r, index.args[0])
+        return max(low, 0), max(high, 0)
     if index.op is Op.GROUP:
         return bounds(r, index.args[0])
     if index.op is Op.FLOORDIV and (by := g.fixed(index.args[1]) or 0) > 0:
@@ -405,11 +412,84 @@ def _width(part: slice) -> int | None:
     return g.fixed(node_of(part.stop) - node_of(0 if part.start is None else part.start))
 
 
+def _as_size(r: Reading, value: Node, most: Any = None) -> Node:
+    """An integer that differs from step to step, as a formula in a size that stands for it."""
+    loops = [r.slots[node] for node in g.walk([value]) if node in r.slots]
+    low, high = bounds(r, value)
+    if not loops or (most is None and not np.isfinite([low, high]).all()):
+        return value
+    low = int(low if most is None else max(low, 0))
+    most = g.integer(int(high)) if np.isfinite(high) else g.constant(most)
+    size = r.windows.size_for(value - low, most - low, loop := max(loops, key=r.guesses.index))
+    r.slots[size], r.ranges[size] = loop, (0, high - low)
+    return size + low
+
+
+def _with_windows(r: Reading, value: Any) -> Any:
+    if type(value) is Scalar and is_whole(value):
+        sizes = {
+            x: _as_size(r, x) for x in g.walk([value.node]) if x.op is Op.INPUT and x in r.ranges
+        }
+        return Scalar(g.replace([value.node], sizes)[0], value.kind)
+    return tuple([_with_windows(r, x) for x in value]) if type(value) is tuple else value
+
+
+def _window(r: Reading, array: np.ndarray, parts: list[Any]) -> Named | None:
+    """The view at a basic index, if the length of a slice in it differs from step to step."""
+    rest, runs, lengths, axis, kept = list(parts), {}, {}, 0, 0
+    skipped = array.ndim - sum(p is not None and p is not ... for p in parts)
+    for k, part in enumerate(parts):
+        if isinstance(part, slice) and axis < array.ndim:
+            [n] = r.windows.padded([g.constant(array.shape[axis])])
+            if run := _varying_run(r, part, n):
+                rest[k], runs[kept] = slice(None), run[:2]
+                lengths[kept] = _as_size(r, run[2], array.shape[axis])
+        axis += skipped if part is ... else part is not None
+        kept += skipped if part is ... else not is_number(part)
+    if not runs or (whole := _basic(r, array, tuple(rest))) is None:
+        return None
+    traits_of(whole).tie()
+    shape = g.as_shape([lengths.get(k, n) for k, n in enumerate(whole.shape)])
+    own = Named.of(shape, whole.dtype, traits_of(whole))
+    own.parent, own.lens, own.is_contiguous = whole, lenses.Window(runs, shape), False  # type: ignore[assignment]
+    own.flags.writeable = whole.flags.writeable
+    return own
+
+
+def _varying_run(r: Reading, part: slice, n: Node) -> tuple[Node, int, Node] | None:
+    """The start, step and length of a slice on an axis of length n, if the length varies."""
+    given = [x for x in (part.start, part.stop) if type(x) is Scalar and is_whole(x)]
+    step = 1 if part.step is None else part.step
+    if type(step) is Scalar or not step or not any(r.has_slots(x.node) for x in given):
+        return None
+    if width := _width(part):
+        low, high = bounds(r, node_of(part.stop))
+        if not (-np.inf < low < width or bounds(r, n)[1] < high < np.inf):
+            return None
+    back = int(step < 0)
+
+    def clipped(end: Any, default: Node) -> Node:
+        if end is None:
+            return default
+        [at] = r.windows.padded([node_of(end)])
+        (low, high), least = bounds(r, at), bounds(r, n)[0]
+        ahead = at if high <= least - back else g.imin(at, n - back)
+        behind = at + n if low >= -least - back else g.pos(at + n + back) - back
+        return ahead if low >= 0 else behind if high < 0 else g.select(at < 0, behind, ahead)
+
+    start = clipped(part.start, n - 1 if back else g.integer(0))
+    gap = (clipped(part.stop, g.integer(-1) if back else n) - start) * (-1 if back else 1)
+    length = (gap + abs(int(step)) - 1) // abs(int(step))
+    return start, int(step), length if bounds(r, length)[0] >= 0 else g.pos(length)
+
+
 def _basic(r: Reading, array: np.ndarray, index: Any) -> np.ndarray | None:
     """The view at integers and slices, some of which may be symbolic. None for any other index."""
     parts = list(index) if isinstance(index, tuple) else [index]
     if not lenses.is_basic(index):
         return None
+    if r.slots and (window := _window(r, array, parts)) is not None:
+        return window
     if type(array) is Named:
         return _part(r, array, index)  # type: ignore[no-any-return]
     if (r.is_abstract or r.sizes) and any(
@@ -471,7 +551,7 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
             return Tagged(copied(r, array), mask=copied(r, index))
         index = native.concrete(r, index, "a mask")
     if type(array) is Named and lenses.is_basic(index):
-        own = _part(r, array, index)
+        own = _basic(r, array, index)
         is_entry = not own.ndim and all(p is not ... for p in parts)
         return scalar(r.untied_contents(own), own.dtype.type, own.traits) if is_entry else own
     is_led = any(traits_of(p).leading for p in parts)

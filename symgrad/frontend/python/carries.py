@@ -25,6 +25,7 @@ from symgrad.frontend.python.values import (
     widened,
     wider,
 )
+from symgrad.frontend.python.windows import has_window
 from symgrad.graph import Node
 
 #: ("number", type, traits), ("array", shape, dtype, traits), ("items", type, forms),
@@ -45,7 +46,7 @@ def form_of(value: Any) -> Form:
         return "unset", None if value is MISSING else form_of(value.value)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
         return "number", kind_of(value), traits_of(value)
-    if is_numeric(value):
+    if is_numeric(value) and not has_window(value.shape):
         return "array", value.shape, value.dtype, traits_of(value)
     if isinstance(value, tuple) or (type(value) is list and len(value) <= 64):
         return "items", type(value), tuple(map(form_of, value))

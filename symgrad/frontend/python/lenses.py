@@ -90,6 +90,27 @@ class _Part(Lens):
         return stacked(dataclasses.replace(unstacked(parent), **{self.name: value}))
 
 
+class Window(Lens):
+    """Along some axes, a start and a step. With the `shape`, it is known to be in range."""
+
+    def __init__(self, runs: dict[int, tuple[Node, int]], shape: g.Shape) -> None:
+        self.runs, self.shape = runs, shape
+
+    def read(self, parent: Node) -> Node:
+        at = list(g.axes(self.shape))
+        for k, (start, step) in self.runs.items():
+            at[k] = start + at[k] * step
+        return g.build(self.shape, g.read(parent, at))
+
+    def written(self, parent: Node, value: Node) -> Node:
+        at, inside = list(g.axes(parent.shape)), g.TRUE
+        for k, (start, step) in self.runs.items():
+            gone = (at[k] - start) * (1 if step > 0 else -1)
+            at[k] = gone // abs(step)
+            inside &= (gone >= 0) & (at[k] < self.shape[k]) & g.equal(gone % abs(step), 0)
+        return g.build(parent.shape, g.select(inside, g.read(value, at), g.element(parent)))
+
+
 def _reshaped(node: Node, shape: g.Shape) -> Node:
     return np.reshape(Array(node), tuple(map(Array, shape)))._node  # type: ignore[attr-defined, no-any-return]
 

@@ -662,7 +662,9 @@ for _function in np.zeros_like, np.ones_like, np.empty_like, np.full_like:
 
 def _has_sizes(r: Reading, value: Any) -> bool:
     """Whether a shape is to stay symbolic."""
-    return (r.is_abstract or bool(r.sizes)) and native.has_symbols(r, value)
+    return (r.is_abstract or bool(r.sizes) or bool(r.guesses and r.slots)) and native.has_symbols(
+        r, value
+    )
 
 
 def _sized(function: Any) -> None:

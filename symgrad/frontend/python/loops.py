@@ -34,6 +34,8 @@ from symgrad.graph.shapes import as_size
 
 #: A loop is written out if that makes no more copies of a step than this, with those around it.
 _MOST_COPIES = 12
+#: More are made of a short one that has no loop in it.
+_SHORT, _MOST_INNERMOST = 8, 64
 #: After one failure its first step is read apart, and after two every step is.
 _PEELED, _WRITTEN_OUT = 1, 2
 
@@ -206,11 +208,12 @@ class PythonLoop:
                 r, site._replace(kind="else"), node_of(self.own["broke"]), lambda: None, otherwise
             )
 
-    def over(self, items: Any, bind: Callable[[Any], None]) -> None:
+    def over(self, items: Any, bind: Callable[[Any], None], is_innermost: bool = False) -> None:
         r, failures = self.r, self.r.failures(self.site)
         own = counted(r, items) if failures < _WRITTEN_OUT else None
-        is_short = own and type(own.count) is int and own.count * r.copies <= _MOST_COPIES
-        is_short = is_short and self.site not in r.lessons.long
+        count = own.count if own and type(own.count) is int else np.inf
+        most = _MOST_INNERMOST if is_innermost and count <= _SHORT else _MOST_COPIES
+        is_short = count * r.copies <= most and self.site not in r.lessons.long
         if (
             own
             and own.is_uniform
@@ -236,7 +239,8 @@ class PythonLoop:
 
     def _rolled(self, items: Counted, bind: Callable[[Any], None], original: Any) -> bool:
         r, skipped = self.r, 0
-        count = node_of(items.count)
+        [count] = r.windows.padded([node_of(items.count)])
+        ends = items.ends and r.windows.padded(items.ends)
         if g.fixed(count) == 0:
             return True
         mark = len(r.heap.journal)
@@ -247,11 +251,9 @@ class PythonLoop:
                 self._step(lambda: bind(items.item(0)))
             skipped = 1
         low, high = (
-            (arrays.bounds(r, end)[k] for k, end in enumerate(items.ends))
-            if items.ends
-            else (-np.inf, np.inf)
+            (arrays.bounds(r, end)[k] for k, end in enumerate(ends)) if ends else (-np.inf, np.inf)
         )
-        stop = items.ends[1] if items.ends else count
+        stop = ends[1] if ends else count
         high = stop if stop.plain else g.integer(int(high)) if np.isfinite(high) else None
         is_masked = np.isfinite(low) and high is not None and not count.plain
         is_masked &= self.site not in r.lessons.rolled
@@ -262,9 +264,9 @@ class PythonLoop:
         )
 
         def step(counter: Node) -> Node | None:
-            if is_masked and items.ends:
+            if is_masked and ends:
                 # Over all that it can be, so that its steps may run side by side.
-                i, (start, stop) = counter + int(low), items.ends
+                i, (start, stop) = counter + int(low), ends
                 run = lambda: self._step(lambda: bind(scalar(i, int)))
                 branches.to_boundary(
                     r,

@@ -39,6 +39,7 @@ from symgrad.frontend.python.values import (
     traits_of,
     untied,
 )
+from symgrad.frontend.python.windows import Windows
 from symgrad.functions.complex_numbers import ComplexNode, stacked
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
@@ -115,7 +116,8 @@ class Reading(ABC):
         self.guesses: list[Spot] = []
         #: For the counter of each loop that is read once: that loop, and its least and most value.
         self.slots: dict[Node, Spot] = {}
-        self.ranges: dict[Node, tuple[int, int]] = {}
+        self.ranges: dict[Node, tuple[float, float]] = {}
+        self.windows = Windows()
         self._flags: dict[str, Any] = {"failed": False}
         self.site = Spot("", 0, 0, "")
         #: For `explain`: how each site was read, and whether that is slow.

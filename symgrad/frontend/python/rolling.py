@@ -310,9 +310,12 @@ class Rolled:
     ) -> bool:
         r = self.r
         pairs = [pair for own, (_, nodes) in firsts.items() for pair in zip(own.slots, nodes)]
-        ys = [g.stack(items) for items in rows]
+        padded = r.windows.padded
+        pairs = [(padded([slot])[0], padded([node])[0]) for slot, node in pairs]
+        nexts, ys = padded(nexts), padded([g.stack(items) for items in rows])
+        first, go_on = padded([first & ~r.failed])[0], go_on and padded([go_on])[0]
         inside = {self.counter, *(slot for slot, _ in pairs)}
-        used = g.walk([*nexts, *ys, *(node for _, node in pairs), first, go_on or g.TRUE])
+        used = g.walk([*nexts, *ys, *(node for _, node in pairs), *[first, go_on] * bool(go_on)])
         steps = 0 if self.count is None else g.fixed(self.count)
         is_kept = steps is None or steps > _MOST_FOLLOWED
         if not is_kept and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):
@@ -338,7 +341,7 @@ class Rolled:
             if first is go_on is g.TRUE:
                 raise Restart("nothing seems to end it", self.site)
             pairs.append((self.counter, g.integer(0)))
-            results = g.while_loop(first & ~r.failed, pairs, go_on, [*nexts, self.counter + 1])
+            results = g.while_loop(first, pairs, go_on, [*nexts, self.counter + 1])
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]

@@ -155,3 +155,11 @@ def is_generator(tree: Syntax) -> bool:
         if not isinstance(node, ast.FunctionDef | ast.Lambda):
             waiting += ast.iter_child_nodes(node)
     return False
+
+
+@functools.lru_cache(4096)
+def is_innermost(loop: ast.For) -> bool:
+    """Whether its body is a few statements with no loop among them."""
+    nodes = [node for statement in loop.body for node in ast.walk(statement)]
+    loops = (ast.For, ast.While, ast.comprehension)
+    return len(nodes) < 120 and not any(isinstance(node, loops) for node in nodes)

@@ -269,7 +269,8 @@ class Execution(Evaluator):
         loop = loops.PythonLoop(
             self, self.spot(node, "for"), self.frame.flags, lambda: self.execute(node.body)
         )
-        loop.over(self.evaluate(node.iter), lambda item: self.assign(node.target, item))
+        bind = lambda item: self.assign(node.target, item)
+        loop.over(self.evaluate(node.iter), bind, source.is_innermost(node))
         loop.finish((lambda: self.execute(node.orelse)) if node.orelse else None)
 
     def While(self, node: ast.While) -> None:

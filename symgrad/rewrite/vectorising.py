@@ -1,0 +1,128 @@
+"""Moving work out of the steps of scans, which wait for each other, into arrays, which do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad import graph as g
+from symgrad.functions.marks import is_rare
+from symgrad.functions.table import FUNCTIONS
+from symgrad.graph import Node, Op
+from symgrad.graph.companions import mapped
+from symgrad.graph.cost import price
+from symgrad.rewrite.simplify import simplify
+
+#: The price from which a function is worth a pass through memory, and how many may take one.
+_DEAR, _MOST_STORED = 24, 16
+#: This many `while`s run side by side. It is a few vectors, so that their latencies overlap.
+_LANES = 32
+
+
+def vectorise_scans(roots: Sequence[Node]) -> list[Node]:
+    changed: dict[Node, list[Node] | None] = {}
+
+    def rule(_: Node, node: Node) -> Node | None:
+        if node.op is not Op.RESULT or (scan := node.args[0]).op is not Op.SCAN:
+            return None
+        if scan not in changed:
+            is_plain = scan.step.control in (g.FORWARD, g.REVERSE) and scan.step.xs
+            changed[scan] = _vectorised(g.opened(scan)) if is_plain else None
+        return (results := changed[scan]) and results[node.number]
+
+    if all(node.op is not Op.SCAN for node in g.walk(roots)):
+        return list(roots)
+    new = g.rewrite(roots, rule, steps=True)
+    return simplify(new) if any(changed.values()) else list(roots)
+
+
+def _vectorised(loop: g.OpenScan) -> list[Node] | None:
+    if not loop.carries:
+        return _side_by_side(loop)
+    new = _counter_in_range(_functions_ahead(loop))
+    return None if new is loop else g.scan(*new)
+
+
+def _is_dear(node: Node) -> bool:
+    return node.op in FUNCTIONS and price(node) >= _DEAR
+
+
+def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
+    """Functions of the `xs` alone are worked out beforehand, for all steps at once."""
+    order = g.walk(loop.outputs)
+    of_rows = g.dependents(order, [slot for slot, _ in loop.xs])
+    opaque = [node for node in order if node.op in (Op.SCAN, Op.CALL) and node in of_rows]
+    waiting = g.dependents(order, [*(slot for slot, _ in loop.carries), *opaque])
+    found: list[Node] = []
+    pending, seen = list(loop.outputs), set()
+    while pending:
+        node = pending.pop()
+        if node in seen or node not in of_rows or node.op is Op.INPUT:
+            continue
+        seen.add(node)
+        is_detour = node.op is Op.SELECT and any(map(is_rare, g.conjuncts(node.args[0])))
+        if not (node in waiting or node.free):
+            has_body = node.op in (Op.BUILD, Op.REDUCE)
+            own = (
+                g.walk([node], lambda x, node=node: x is node or bool(x.free))
+                if has_body
+                else [node]
+            )
+            if is_detour or any(_is_dear(x) and (x is node or x.free) for x in own):
+                found.append(node)
+                continue
+        pending += node.args[2:] if is_detour else node.args
+    sizes = [g.fixed(g.volume(node.shape)) for node in g.walk(found) if node in of_rows]
+    stored = sum(g.fixed(g.volume(node.shape)) or 0 for node in found)
+    if not found or any(n is None or n > _MOST_STORED for n in sizes) or stored > _MOST_STORED:
+        return loop
+    slots = [g.placeholder(node.dtype, node.shape) for node in found]
+    xs = zip(slots, g.batch(found, dict(loop.xs), loop.length))
+    return loop._replace(
+        xs=[*loop.xs, *xs], outputs=g.replace(loop.outputs, dict(zip(found, slots)))
+    )
+
+
+def _counter_in_range(loop: g.OpenScan) -> g.OpenScan:
+    """The number of the step is clipped, so that reads at it are proved to need no mask."""
+    last, numbers = loop.length - 1, g.tabulate([loop.length], lambda k: k)
+    clipped = {x: last - g.pos(last - g.pos(x)) for x, rows in loop.xs if rows is numbers}
+    is_known = clipped and last.op is Op.CONST
+    return loop._replace(outputs=g.replace(loop.outputs, clipped)) if is_known else loop
+
+
+def _side_by_side(rows: g.OpenScan) -> list[Node] | None:
+    """A small `while` for each row: a block of rows takes its steps together."""
+    order = g.walk(rows.outputs)
+    own = g.dependents(order, [slot for slot, _ in rows.xs])
+    inner = [node for node in order if node.op in (Op.SCAN, Op.CALL) and node in own]
+    if len(inner) != 1 or inner[0].op is not Op.SCAN or not inner[0].step.control.exits:
+        return None
+    loop, step = g.opened(inner[0]), g.walk(inner[0].step.outputs)
+    if (
+        any(node.shape or node.op in (Op.SCAN, Op.CALL, Op.REDUCE) for node in step)
+        or any(node.shape for node in own)
+        or sum(map(price, step)) < _DEAR
+        or (g.fixed(rows.length) or _LANES) < _LANES // 4
+    ):
+        return None
+    lanes, blocks = g.integer(_LANES), (rows.length + _LANES - 1) // _LANES
+    wide = lambda slot: g.placeholder(slot.dtype, (lanes,))
+    xs = {slot: wide(slot) for slot, _ in rows.xs}
+    carries = {slot: wide(slot) for slot, _ in loop.carries}
+    firsts = g.batch([first for _, first in loop.carries], xs, lanes)
+    nexts = g.batch(loop.outputs, xs | carries, lanes)
+    going = carries[loop.carries[0][0]]
+    nexts = [mapped(g.select, going, new, old) for new, old in zip(nexts, carries.values())]
+    anywhere = lambda flags: g.reduce("any", g.axes(flags.shape), g.element(flags))
+    pairs = [*zip(carries.values(), firsts)]
+    lasts = g.while_loop(anywhere(firsts[0]), pairs, anywhere(nexts[0]), nexts)
+    outputs = g.batch(rows.outputs, xs | dict(zip(g.results(inner[0]), lasts)), lanes)
+
+    def in_blocks(array: Node) -> Node:
+        position = lambda k, j: g.imin(k * _LANES + j, rows.length - 1)
+        return g.tabulate((blocks, lanes), lambda k, j: g.read(array, [position(k, j)]))
+
+    ys = g.scan(blocks, [], [(xs[slot], in_blocks(array)) for slot, array in rows.xs], outputs)
+    return [
+        g.tabulate([rows.length], lambda k, y=y: g.read(y, [k // _LANES, k % _LANES])) for y in ys
+    ]
