@@ -50,7 +50,7 @@ class CallFrame:
         self.first: Any = parent.first if parent else None
 
 
-class Evaluator(Reading):
+class Evaluation(Reading):
     frame: CallFrame
 
     @abstractmethod
@@ -161,7 +161,7 @@ class Evaluator(Reading):
             else name
         )
 
-    # Evaluator
+    # Expressions
 
     def evaluate(self, node: ast.expr) -> Any:
         return native.forced(getattr(self, type(node).__name__)(node))

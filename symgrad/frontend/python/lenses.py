@@ -97,10 +97,11 @@ class Window(Lens):
         self.runs, self.shape = runs, shape
 
     def read(self, parent: Node) -> Node:
-        at = list(g.axes(self.shape))
+        shape = (*self.shape, *parent.shape[len(self.shape) :])
+        at = list(g.axes(shape))
         for k, (start, step) in self.runs.items():
             at[k] = start + at[k] * step
-        return g.build(self.shape, g.read(parent, at))
+        return g.build(shape, g.read(parent, at))
 
     def written(self, parent: Node, value: Node) -> Node:
         at, inside = list(g.axes(parent.shape)), g.TRUE

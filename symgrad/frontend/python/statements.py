@@ -24,7 +24,7 @@ from symgrad.frontend.python import (
     source,
 )
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.expressions import CallFrame, Evaluator
+from symgrad.frontend.python.expressions import CallFrame, Evaluation
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
 _UNREADABLE = (ast.ClassDef, ast.Match, ast.TryStar, ast.AsyncFunctionDef, ast.Await)
@@ -96,7 +96,7 @@ def _is_readable(tree: source.Syntax) -> bool:
     return not any(isinstance(node, _UNREADABLE) for node in ast.walk(tree))
 
 
-class Execution(Evaluator):
+class Execution(Evaluation):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, self._read, function, args, kwargs)
 

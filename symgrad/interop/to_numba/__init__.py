@@ -36,7 +36,7 @@ from symgrad.graph import sizes as sizing
 from symgrad.interop.bridge import refuse_mask
 from symgrad.interop.standalone import standalone
 from symgrad.interop.to_numba import parallel
-from symgrad.interop.to_numba.arguments import Argument, argument_of, leaves_of
+from symgrad.interop.to_numba.arguments import KernelArgument, argument_of, leaves_of
 from symgrad.interop.to_numba.calls import body_caller, pass_on_if
 from symgrad.native import capi
 from symgrad.native.float_mode import in_default_mode
@@ -109,7 +109,7 @@ def _defined(lines: Sequence[str], name: str, **scope: Any) -> Any:
 
 
 def _specialised(
-    definition: Definition, program: g.Program, arguments: dict[int, Argument]
+    definition: Definition, program: g.Program, arguments: dict[int, KernelArgument]
 ) -> tuple[np.dtype[Any], g.Program]:
     """The precision and program of a plain call with such arguments, whose integers are large."""
     numbers = {}
@@ -140,7 +140,7 @@ class _Shell:
     ) -> None:
         self.definition, self.bound = definition, bound
         self.names = [own.name for own in definition.inputs]
-        self.arguments: dict[int, Argument] = {}
+        self.arguments: dict[int, KernelArgument] = {}
         for k, (parameter, kind) in enumerate(zip(definition.arguments.parameters, kinds)):
             leaves = leaves_of(parameter.tree, f"args[{k}]", kind, parameter.name)
             for slot, (text, leaf) in zip(parameter.slots, leaves):

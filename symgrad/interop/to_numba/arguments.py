@@ -16,7 +16,7 @@ from symgrad.base.trees import COMPLEX, Tree, tree_text
 _REALS = (types.Float, types.Integer, types.Boolean)
 
 
-class Argument(NamedTuple):
+class KernelArgument(NamedTuple):
     """What the caller passes for one input."""
 
     text: str
@@ -60,7 +60,7 @@ def _complex_parts(text: str, kind: Any, name: str) -> list[tuple[str, Any]]:
     return [(f"{text}.real", own), (f"{text}.imag", own)]
 
 
-def argument_of(text: str, kind: Any, name: str, node: g.Node) -> Argument:
+def argument_of(text: str, kind: Any, name: str, node: g.Node) -> KernelArgument:
     element, rank, is_array = types.unliteral(kind), 0, isinstance(kind, types.Array)
     if is_array:
         element, rank = kind.dtype, kind.ndim
@@ -84,7 +84,9 @@ def argument_of(text: str, kind: Any, name: str, node: g.Node) -> Argument:
             rank > len(node.shape)
         )
         raise ShapeError(f"{name} must have shape {g.shape_text(node.shape)}, but {found}.{hint}")
-    return Argument(text, as_dtype(element), rank, is_array, not is_array or kind.layout == "C")
+    return KernelArgument(
+        text, as_dtype(element), rank, is_array, not is_array or kind.layout == "C"
+    )
 
 
 def _entries(kind: Any, keys: Sequence[Any]) -> list[tuple[str, Any]] | None:
