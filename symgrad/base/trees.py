@@ -65,6 +65,10 @@ def from_parts(real: Any, imag: Any) -> Any:
         return type(real)(*parts) if hasattr(real, "_fields") else tuple(parts)
     if hasattr(real, "toarray"):
         return real + 1j * imag
+    if hasattr(real, "to_numpy"):
+        return real.astype(complex).where(
+            np.zeros(real.shape, bool), from_parts(real.to_numpy(), imag.to_numpy())
+        )
     return real if real is None else tuple.__new__(Complex, (real, imag))
 
 

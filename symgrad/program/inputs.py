@@ -12,9 +12,10 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError
-from symgrad.base.trees import Complex, Splittable, Tree, flatten
+from symgrad.base.trees import Complex, Splittable, Tree, flatten, unflatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.sympy import is_leaf
+from symgrad.frontend.sympy.complex_symbols import split
 from symgrad.graph import Node, Op
 from symgrad.program.definition import Parameter, unused_name
 from symgrad.program.matching import short_text
@@ -57,6 +58,7 @@ def parse_inputs(inputs: Any) -> tuple[list[Declared], tuple[Parameter, ...]]:
     parameters, used = [], set(named)
     for name, item in named.items():
         parts, tree = flatten(item)
+        parts, tree = flatten(unflatten(tree, map(split, parts)))
         first = len(declared)
         for own, part in zip(leaf_names(name, tree), parts):
             declared.append(_declared(unused_name(own, used) if tree else name, part))

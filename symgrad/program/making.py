@@ -12,12 +12,14 @@ from sympy.core.function import AppliedUndef
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError, UndefinedFunctionError
 from symgrad.base.progress import stage
-from symgrad.base.trees import flatten
+from symgrad.base.trees import Complex, flatten, unflatten
 from symgrad.compile import formula_program
 from symgrad.frontend import sympy as expressions
 from symgrad.frontend.array import Array, as_node, with_complex_lifted
 from symgrad.frontend.dtypes import Operands
 from symgrad.frontend.lifting import SYMPY_VALUES
+from symgrad.frontend.sympy.complex_symbols import Complexity, is_declared_complex
+from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.graph import Node, Op
 from symgrad.program.definition import (
     Arguments,
@@ -38,7 +40,11 @@ def define(inputs: Any, outputs: Any) -> Definition:
     values, tree = flatten(
         with_complex_lifted(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
     )
-    roots = lifted(values)
+    nodes = lifted(values)
+    values = [
+        y for x, node in zip(values, nodes) for y in ([None] * 2 if type(node) is Complex else [x])
+    ]
+    roots, tree = flatten(unflatten(tree, nodes))
     numbering = _Numbering(declared, roots)
     program, original = formula_program(
         numbering.inputs, g.replace(roots, numbering.mapping), _moderate(numbering.inputs)
@@ -93,14 +99,14 @@ def repeated_labels(roots: Sequence[Node]) -> list[str]:
     return [node.label for node in names if first.setdefault(node.label, node) is not node]
 
 
-def lifted(values: Sequence[Any]) -> list[Node]:
+def lifted(values: Sequence[Any]) -> list[Any]:
     """Formulas are converted together, since they share terms. Their numbers are floats."""
     is_formula = [
         isinstance(value, SYMPY_VALUES)
-        or (isinstance(value, list) and value and all(isinstance(v, sp.Expr) for v in value))
+        or (isinstance(value, list) and value and _holds_formulas(value))
         for value in values
     ]
-    formulas = iter(expressions.from_sympy_all([v for v, f in zip(values, is_formula) if f]))
+    formulas = iter(expressions.from_complex_sympy([v for v, f in zip(values, is_formula) if f]))
     roots = []
     for value, flag in zip(values, is_formula):
         if value is None or isinstance(value, str):
@@ -109,10 +115,19 @@ def lifted(values: Sequence[Any]) -> list[Node]:
                 "or a list, tuple or dict of those; a traced function must return its result."
             )
         node = next(formulas) if flag else as_node(value)
-        if node.dtype == g.INT and not _holds_array(value):
+        if isinstance(node, ComplexNode):
+            node = Complex(*node)
+        elif node.dtype == g.INT and not _holds_array(value):
             node = g.build(node.shape, g.to_real(g.element(node)))
         roots.append(node)
     return roots
+
+
+def _holds_formulas(items: list[Any]) -> bool:
+    """Whether it has only expressions, or beside numbers and lists one with I in it."""
+    if all(isinstance(item, sp.Expr) for item in items):
+        return True
+    return Complexity(is_declared_complex)(items)
 
 
 def _holds_array(value: Any) -> bool:

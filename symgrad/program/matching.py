@@ -19,6 +19,7 @@ from symgrad.base.trees import (
 )
 from symgrad.frontend.array import Array
 from symgrad.frontend.sympy import excerpt, is_leaf
+from symgrad.frontend.sympy.complex_symbols import split
 from symgrad.graph import Op
 from symgrad.program.arguments import complex_parts
 from symgrad.program.definition import Definition, Parameter
@@ -106,6 +107,7 @@ def parameters_for(definition: Definition, item: Any, method: str) -> list[Param
     for parameter in definition.arguments.parameters:
         if isinstance(item, str) and parameter.name == item:
             return [parameter]
+    item = split(item) if not isinstance(item, list) else item
     leaf, nodes = definition.symbols.leaves.get(identity_of(item)), definition.program.inputs
     entries = entries_of(item)
     for parameter in definition.arguments.parameters:

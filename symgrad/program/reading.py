@@ -13,12 +13,12 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.base.budget import within
 from symgrad.base.errors import InputError, ShapeError
-from symgrad.base.trees import flatten, unflatten
+from symgrad.base.trees import COMPLEX, flatten, unflatten
 from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
 from symgrad.program.definition import Definition, Target, unused_name
 from symgrad.program.inlining import inlined
-from symgrad.program.inputs import leaf_names, own_name
+from symgrad.program.inputs import leaf_names, own_name, whole_name
 from symgrad.program.matching import listed, short_text
 from symgrad.program.stepwise import by_steps, has_limit
 from symgrad.program.targets import is_whole
@@ -64,7 +64,14 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         found = within(_MOST_SECONDS, lambda: expression.to_sympy(roots, leaves | numbers))
     except (TimeoutError, RecursionError):
         raise TooLargeError from None
-    return unflatten(definition.results.tree, found)
+    parts = {
+        leaves[program.inputs[k]]: part(z)
+        for parameter in definition.arguments.parameters
+        if parameter.tree == COMPLEX and not program.inputs[parameter.slots[0]].shape
+        for z in [sp.Symbol(whole_name(leaves[program.inputs[parameter.slots[0]]]), complex=True)]
+        for k, part in zip(parameter.slots, (sp.re, sp.im))
+    }
+    return unflatten(definition.results.tree, [x.xreplace(parts) if parts else x for x in found])
 
 
 def _given_sizes(definition: Definition, given: Mapping[str, Any]) -> dict[Node, Node]:

@@ -15,6 +15,7 @@ from symgrad.base.errors import DerivativeError, Error, InputError
 from symgrad.base.trees import Tree, flatten, unflatten
 from symgrad.derive.reverse import axes_of
 from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.sympy.complex_symbols import split
 from symgrad.graph import Check, Node, Op, Shape
 from symgrad.program.definition import Definition, Parameter, Piece, Target
 from symgrad.program.matching import identity_of, listed, short_text
@@ -28,6 +29,7 @@ def resolve(definition: Definition, wrt: Any) -> tuple[tuple[Target, ...], Tree,
         nested = resolver.everything()
     else:
         items, tree = flatten(wrt)
+        items, tree = flatten(unflatten(tree, map(split, items)))
         nested = unflatten(tree, map(resolver.item, items))
     boxes, tree = flatten(nested)
     if not boxes:

@@ -7,6 +7,7 @@ once, with a stack; the other modules hold its rules, by kind of expression.
 from symgrad.frontend.sympy import (  # noqa: F401
     arrays,
     calculus,
+    complex_rules,
     conditions,
     matrices,
     scalars,
@@ -14,6 +15,6 @@ from symgrad.frontend.sympy import (  # noqa: F401
 )
 from symgrad.frontend.sympy.leaves import is_leaf
 from symgrad.frontend.sympy.messages import excerpt
-from symgrad.frontend.sympy.walk import from_sympy, from_sympy_all, leaf
+from symgrad.frontend.sympy.walk import from_complex_sympy, from_sympy, from_sympy_all, leaf
 
-__all__ = ["excerpt", "from_sympy", "from_sympy_all", "is_leaf", "leaf"]
+__all__ = ["excerpt", "from_complex_sympy", "from_sympy", "from_sympy_all", "is_leaf", "leaf"]

@@ -13,9 +13,8 @@ from sympy.logic import boolalg
 
 from symgrad import graph as g
 from symgrad.frontend.sympy.messages import unsupported
-from symgrad.frontend.sympy.scalars import SHARP
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, scalar, tabulate
-from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Steps, each
+from symgrad.frontend.sympy.walk import SHARP, VALUE, Ask, Context, Steps, each
 from symgrad.functions.forms import piecewise
 from symgrad.graph import Op
 

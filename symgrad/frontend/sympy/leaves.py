@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -12,7 +12,8 @@ from sympy.tensor.array.expressions import ArraySymbol
 
 from symgrad import graph as g
 from symgrad.base.errors import ShapeError
-from symgrad.frontend.sympy.messages import excerpt
+from symgrad.frontend.sympy.complex_symbols import ComplexFoundError, Complexity
+from symgrad.frontend.sympy.messages import excerpt, unsupported
 from symgrad.graph import Op
 
 ARRAY_SYMBOLS = (sp.IndexedBase, sp.MatrixSymbol, ArraySymbol)
@@ -53,8 +54,11 @@ def unnamed_shape(base: sp.IndexedBase, rank: int) -> g.Shape:
 class Leaves:
     """Gives each leaf one node, for all its uses."""
 
-    def __init__(self, known: Mapping[Any, g.Node]) -> None:
+    def __init__(self, known: Mapping[Any, g.Node], is_complex: Callable[[Any], bool]) -> None:
         self.known = dict(known)
+        #: Of a leaf and of an expression; and whether the conversion has met anything complex.
+        self.is_complex, self.complexity = is_complex, Complexity(is_complex)
+        self.has_complex = False
         self._roles: dict[Any, Role] = {}
         self._ranks: dict[Any, int] = {}
         self._changed = False
@@ -69,6 +73,10 @@ class Leaves:
         return changed
 
     def _role(self, obj: Any, role: Role) -> Role:
+        if self.is_complex(obj):
+            if self.has_complex:
+                raise unsupported(obj, "it is complex, but is used as an index or a real number.")
+            raise ComplexFoundError
         before = self._roles.setdefault(obj, role)
         if role > before:
             self._roles[obj], self._changed = role, True

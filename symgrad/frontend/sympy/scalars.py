@@ -16,20 +16,19 @@ from symgrad import functions
 from symgrad import graph as g
 from symgrad.base.errors import InputError
 from symgrad.frontend.markers import Named, StopGradient
+from symgrad.frontend.sympy.complex_symbols import ALWAYS_COMPLEX, ComplexFoundError
 from symgrad.frontend.sympy.leaves import Role, is_dynamic
 from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
 from symgrad.frontend.sympy.tensors import Tensor, as_tensor, as_value, scalar
 from symgrad.frontend.sympy.user_functions import constructor
-from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Manner, Steps, each
+from symgrad.frontend.sympy.walk import SHARP, VALUE, Ask, Context, Steps, each
 from symgrad.functions.forms import hypergeometric, power, quotient
 from symgrad.graph import Op
 from symgrad.graph.scalar import evalf
 
-#: As `VALUE`, but `x/49` is a division, so that `floor(x/49)` steps exactly at 49.
-SHARP = Manner()
 _STEPPED = (sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.sign, sp.Heaviside)
 
-_COMPLEX = "it is not a real number. Write the real and imaginary parts as separate formulas."
+_COMPLEX = "it is not a real number. Use real_root, or as_real_imag() for its complex value."
 _ADVICE = {
     sp.Integral: "integrals are not computed. Call doit() on it, write a quadrature rule as a Sum, "
     "or wrap a routine with sg.custom.",
@@ -60,11 +59,14 @@ def _number(_: Context, expr: sp.Expr) -> g.Node:
     return g.real(expr)
 
 
-@VALUE.rule(type(sp.I), type(sp.zoo))
-def _complex(_: Context, expr: sp.Expr) -> g.Node:
-    if expr is sp.zoo:
-        raise unsupported(expr, "this is what SymPy makes of a division by 0. Use oo, -oo or nan.")
-    raise unsupported(expr, _COMPLEX)
+@VALUE.rule(type(sp.zoo))
+def _pole(_: Context, expr: sp.Expr) -> g.Node:
+    raise unsupported(expr, "this is what SymPy makes of a division by 0. Use oo, -oo or nan.")
+
+
+@VALUE.rule(*ALWAYS_COMPLEX)
+def _complex(*_: Any) -> g.Node:
+    raise ComplexFoundError
 
 
 def look_up(context: Context, expr: sp.Basic, role: Role) -> g.Node:
@@ -241,13 +243,15 @@ def _hypergeometric(_: Context, expr: sp.hyper) -> Steps:
 
 
 @VALUE.rule(sp.Basic)
-def _function(context: Context, expr: sp.Basic) -> Steps:
+def function(context: Context, expr: sp.Basic) -> Steps:
     if isinstance(expr, AppliedUndef) and not hasattr(expr, "_imp_"):
         if not is_dynamic(expr):
             raise undefined(expr)
         return g.to_real(look_up(context, expr, Role.REAL))
     make = functions.for_sympy(expr.func) or constructor(expr.func, context.leaves.functions)
     if make is None:
+        if not context.leaves.has_complex and context.leaves.complexity(expr):
+            raise ComplexFoundError
         return (yield _rewritten(expr))
     operands = []
     for arg in expr.args:

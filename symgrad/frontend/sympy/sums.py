@@ -124,8 +124,8 @@ def _range(context: Context, expr: sp.Expr, limit: sp.Tuple, used: list[g.Node])
     return _Range(index, mask, valid, diagnostic), value
 
 
-@VALUE.rule(sp.Sum, sp.Product)
-def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
+def ranges(context: Context, expr: sp.Sum | sp.Product) -> Steps:
+    """Its loops from the outermost, the context of its terms, and what has the indices there."""
     loops: list[_Range] = []
     used = [value for _, value in context.bound]
     for limit in expr.limits[::-1]:
@@ -134,6 +134,12 @@ def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
         used.append(loop.counter)
         symbol = limit[0]
         context = context.binding(symbol.label if isinstance(symbol, sp.Idx) else symbol, value)
+    return loops, context, used
+
+
+@VALUE.rule(sp.Sum, sp.Product)
+def _reduction(context: Context, expr: sp.Sum | sp.Product) -> Steps:
+    loops, context, used = yield from ranges(context, expr)
     kind = "sum" if isinstance(expr, sp.Sum) else "prod"
 
     def total(term: g.Node) -> g.Node:

@@ -9,7 +9,8 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
-from symgrad.frontend.sympy.messages import excerpt
+from symgrad.frontend.sympy.messages import excerpt, unsupported
+from symgrad.functions.complex_numbers import ComplexNode
 
 
 class Tensor(NamedTuple):
@@ -86,7 +87,9 @@ def flattened(expr: Any, value: g.Node | Tensor) -> g.Node | Tensor:
     return value
 
 
-def finished(expr: Any, value: g.Node | Tensor) -> g.Node:
+def finished(expr: Any, value: Any) -> Any:
+    if isinstance(value, ComplexNode):
+        return value.map(lambda part: finished(expr, part))
     value = flattened(expr, value)
     return value.array if isinstance(value, Tensor) else value
 
@@ -95,6 +98,8 @@ def scalar(value: g.Node | Tensor, where: Any) -> g.Node:
     """The value as a real number, which the expression `where` needs it to be."""
     if isinstance(value, g.Node):
         return value if value.dtype == g.REAL else g.to_real(value)
+    if isinstance(value, ComplexNode):
+        raise unsupported(where, "it takes real numbers, not complex ones. Use re, im or Abs.")
     if not value.shape:
         return g.to_real(value.at())
     raise InputError(

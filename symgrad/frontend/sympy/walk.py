@@ -16,8 +16,11 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.base.errors import ShapeError
 from symgrad.frontend.markers import Embedded
+from symgrad.frontend.sympy.complex_symbols import ComplexFoundError, is_declared_complex
 from symgrad.frontend.sympy.leaves import ARRAY_SYMBOLS, Leaves, unnamed_shape
+from symgrad.frontend.sympy.messages import unsupported
 from symgrad.frontend.sympy.tensors import finished
+from symgrad.functions.complex_numbers import ComplexNode
 
 Steps: TypeAlias = Generator[Any, Any, Any]
 Rule: TypeAlias = Callable[["Context", Any], Any]
@@ -62,6 +65,10 @@ class Manner:
 
 #: Gives a real or Boolean node, or a `Tensor`.
 VALUE = Manner()
+#: As `VALUE`, but `x/49` is a division, so that `floor(x/49)` steps exactly at 49.
+SHARP = Manner()
+#: The same as `VALUE`, or a `ComplexNode` of two. It takes over whatever is complex.
+COMPLEX = Manner()
 
 
 class Ask(NamedTuple):
@@ -92,18 +99,37 @@ def from_sympy_all(
     `attr`. It is real unless it is used as an index, and an `IndexedBase` without a shape has the
     rank that it is used with. A symbol in a shape or a bound is the `g.size` of its name.
     """
-    leaves = Leaves(known or {})
+    results = from_complex_sympy(values, known)
+    for value, result in zip(values, results):
+        if isinstance(result, ComplexNode):
+            raise unsupported(
+                value, "it is complex. Use re and im, or call a Function that is made of it."
+            )
+    return results
+
+
+def from_complex_sympy(
+    values: Sequence[Any],
+    known: Mapping[Any, g.Node] | None = None,
+    is_complex: Callable[[Any], bool] = is_declared_complex,
+) -> list[Any]:
+    """`from_sympy_all`, with a `ComplexNode` for each complex value."""
+    leaves = Leaves(known or {}, is_complex)
     while True:
         # A symbol that was taken for a real number may turn out to be an index or a size. Until
         # the next pass it has two nodes, so that sizes which are equal may seem to differ.
         try:
             results = _convert(values, Context(leaves))
+        except ComplexFoundError:
+            assert not leaves.has_complex
+            leaves.has_complex = True
+            continue
         except ShapeError:
             if leaves.restart():
                 continue
             raise
         if not leaves.restart():
-            return [finished(value, result) for value, result in zip(values, results)]
+            return list(map(finished, values, results))
 
 
 def leaf(obj: Any, rank: int = 1) -> g.Node:
@@ -133,6 +159,8 @@ def _convert(values: Sequence[Any], context: Context) -> list[Any]:
         reading, expr = VALUE, request
         if type(request) is Ask:
             reading, expr, context = request
+        if root.leaves.has_complex and reading in (VALUE, SHARP) and root.leaves.complexity(expr):
+            reading = COMPLEX
         if context is root and reading is VALUE:
             key = id(expr)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence, Sized
@@ -15,13 +16,18 @@ from sympy.matrices.expressions import DotProduct
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError, UnsupportedError
+from symgrad.base.trees import Complex, flatten, unflatten
 from symgrad.frontend.array import Array
-from symgrad.frontend.sympy import excerpt, from_sympy_all, is_leaf
+from symgrad.frontend.lifting import is_complex
+from symgrad.frontend.sympy import excerpt, from_complex_sympy, is_leaf
+from symgrad.frontend.sympy.complex_symbols import real_leaves
+from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.graph import Op
 from symgrad.interop.lambdify.axes import Axes, Axis, as_numpy, as_sparse, axes_of, parts_of
 from symgrad.interop.lambdify.labels import Alignment, broadcast_axes, by_label, is_labelled
 from symgrad.interop.lambdify.stages import stage_of
 from symgrad.native.float_mode import in_default_mode
+from symgrad.program.arguments import complex_parts
 from symgrad.program.binding import batch
 from symgrad.program.calling import Caller
 from symgrad.program.definition import unused_name
@@ -31,6 +37,7 @@ from symgrad.program.plan import flattened
 
 _MODULES = ("numpy", "scipy", "scipy.special", "math", "numexpr")
 _NESTED = (list, tuple, sp.Tuple, sp.MatrixBase, sp.NDimArray, np.ndarray, KeysView, Iterator)
+_NAMED = (sp.Symbol, sp.IndexedBase, sp.DeferredVector)
 _DEEPEST = 32
 _NUMBERS = (float, int, np.generic)
 _FLOATS = frozenset([float, np.float64])
@@ -47,7 +54,7 @@ def lambdify(
     cse: Any = False,
     docstring_limit: int | None = 1000,
 ) -> Callable[..., Any]:
-    """`sympy.lambdify` for real input, compiled.
+    """`sympy.lambdify`, compiled.
 
     Common terms are always shared and any name is safe, so `cse` and `dummify` change nothing.
     A string is parsed by `sympy.sympify`, which evaluates it.
@@ -136,6 +143,8 @@ def _filled(layout: Any, results: Sequence[Any]) -> Any:
         return results[layout]
     if type(layout) is dict:
         return {key: _filled(item, results) for key, item in layout.items()}
+    if type(layout) is Complex:
+        return Complex(*[results[k] for k in layout])
     return type(layout)([_filled(item, results) for item in layout])
 
 
@@ -168,7 +177,9 @@ def _replaced(formulas: list[Any], stand_ins: Mapping[Any, Any]) -> list[Any]:
 class _Lambdified:
     __name__ = "_lambdifygenerated"
 
-    def __init__(self, args: Any, expr: Any, has_scipy: bool = False) -> None:
+    def __init__(
+        self, args: Any, expr: Any, has_scipy: bool = False, complex_leaves: Any = ()
+    ) -> None:
         if isinstance(args, str):
             args = [word for word in re.split(r"[,\s]+", args) if word]
         self._pattern = pattern = _pattern(args)
@@ -202,8 +213,24 @@ class _Lambdified:
         self._has_matrices = any(isinstance(p, sp.MatrixSymbol | DotProduct) for p in parts)
         self._axes: dict[tuple[int, ...], list[tuple[Axes, list[Axis]]]] = {}
 
-        self._nodes = from_sympy_all(self._formulas)
+        #: For calls with complex arguments: what to make their variants of, and those by position.
+        self._whole = symbols, tuple(self._formulas), self._layout, has_scipy
+        self._variants: dict[tuple[int, ...], _Lambdified] = {}
+
+        found = from_complex_sympy(
+            self._formulas, None, functools.partial(_is_among, complex_leaves)
+        )
+        self._nodes, places = flatten(
+            tuple([Complex(*x) if isinstance(x, ComplexNode) else x for x in found])
+        )
+        numbers = unflatten(places, range(len(self._nodes)))
+        owners = [k for k, own in enumerate(numbers) for _ in flatten(own)[0]]
+        self._layout = _filled(self._layout, numbers)
+        self._formulas = [self._formulas[k] for k in owners]
+        self._is_sparse = [self._is_sparse[k] for k in owners]
         self._sources, self._needs = _dependencies(self._nodes, symbols)
+        for real, imag in (own for own in numbers if type(own) is Complex):
+            self._needs[real] = self._needs[imag] = self._needs[real] | self._needs[imag]
         self._has_arrays = any(source.rank or source.entry is not None for source in self._sources)
         self._matrices = [
             j for j, s in enumerate(self._sources) if isinstance(s.symbol, sp.MatrixSymbol)
@@ -246,6 +273,8 @@ class _Lambdified:
                 if self._layout == 0:
                     return np.float64(outputs[0])
                 return _filled(self._layout, [np.float64(output) for output in outputs])
+        if places := tuple([k for k, value in enumerate(given) if _is_complex(value)]):
+            return self._on_complex(given, places)
         values, wide, labelled = [], 0, {}
         for j, (symbol, position, entry, rank) in enumerate(self._sources):
             value = given[position] if entry is None else _entry(symbol, given[position], entry)
@@ -279,6 +308,21 @@ class _Lambdified:
                 results[k] = output
         return _filled(self._layout, results)
 
+    def _on_complex(self, given: Sequence[Any], places: tuple[int, ...]) -> Any:
+        """By a variant that takes the two parts of each complex argument."""
+        symbols, formulas, layout, has_scipy = self._whole
+        if places not in self._variants:
+            chosen = {symbols[k]: real_leaves(symbols[k]) for k in places}
+            sums = {
+                a: x + sp.I * y for a, (x, y) in chosen.items() if isinstance(a, sp.MatrixSymbol)
+            }
+            own = [part for symbol in symbols for part in chosen.get(symbol, [symbol])]
+            names = {*chosen, *(x.name for x in chosen if type(x) in _NAMED)}
+            formulas = tuple(_replaced(list(formulas), sums))
+            self._variants[places] = _Lambdified(own, formulas, has_scipy, names)
+        values = [part for k, x in enumerate(given) for part in (_parts(x) if k in places else [x])]
+        return _filled(layout, self._variants[places](*values))
+
     def _axes_for(self, values: list[Any]) -> list[tuple[Axes, list[Axis]]]:
         matrices = self._matrices
         ranks = tuple([np.ndim(values[j]) for j in matrices])
@@ -301,6 +345,25 @@ class _Lambdified:
 
     def __repr__(self) -> str:
         return f"<symgrad.lambdify{self.__signature__}>"
+
+
+def _is_complex(value: Any) -> bool:
+    if is_labelled(value):
+        return np.iscomplexobj(value)
+    return is_complex(value) and not isinstance(value, str | type)
+
+
+def _parts(value: Any) -> list[Any]:
+    if is_labelled(value):
+        return [value.apply(part) for part in (np.real, np.imag)]
+    return complex_parts(value, "An argument")
+
+
+def _is_among(chosen: Any, leaf: Any) -> bool:
+    """As in the code that SymPy prints, a symbol is the argument of its name."""
+    if not chosen or not is_leaf(leaf):
+        return False
+    return leaf in chosen or (type(leaf) in _NAMED and leaf.name.partition("[")[0] in chosen)
 
 
 def _signature(pattern: list[Any]) -> inspect.Signature:

@@ -304,7 +304,7 @@ def test_an_embedded_node_follows_the_symbols_around_it():
         (sp.Function("f")(x**2).diff(x), "undefined"),
         (sp.Sum(x**k, (k, 0, sp.oo)), "infinitely many"),
         (sp.Sum(x**k, (k, sp.S.Half, 3)), "no integer"),
-        (sp.exp(sp.I * x), "not a real number"),
+        (sp.floor(sp.I * x + y), "takes real numbers"),
         (x * sp.Integer(-8) ** sp.Rational(1, 3), "not a real number"),
         (x + sp.asin(2), r"asin\(2\).*not a real number"),
         (x + sp.zoo, "division by 0"),
