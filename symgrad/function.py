@@ -211,15 +211,20 @@ class Function:
         return to_sympy(self._definition, sizes)
 
     @in_default_mode
-    def formula(self) -> Formula:
+    def formula(self, style: str = "matrix") -> Formula:
         """The closed form for all sizes. It prints as text, has `.latex()`, and renders in Jupyter.
 
-        >>> trace(lambda x, c: c * np.sum(x**3), x="n").grad("x").formula()
+        It is in matrix notation where there is one, unless `style` is "index".
+
+        >>> f = trace(lambda A, x, b: np.sum((A @ x - b) ** 2), A=("m", "n"), x="n", b="m")
+        >>> f.grad("x").formula()
+        df/dx = 2*A.T @ (A @ x - b)
+        >>> trace(lambda x, c: c * np.sum(x**3), x="n").grad("x").formula(style="index")
         df/dx[i] = 3*c*x[i]**2
         """
         from symgrad.program.reading import formula
 
-        return formula(self._definition)
+        return formula(self._definition, style)
 
     @in_default_mode
     def check(self, *, against: Any = None, at: Any = None) -> Report:
@@ -394,8 +399,8 @@ class SparseFunction(Function):
         return SparseFunction(sparse, twin and (lambda: packing.pack(twin(), given, by_name)))
 
     @in_default_mode
-    def formula(self) -> Formula:
-        return Function(self._twin()).formula() if self._twin else super().formula()
+    def formula(self, style: str = "matrix") -> Formula:
+        return Function(self._twin()).formula(style) if self._twin else super().formula(style)
 
     @in_default_mode
     def check(self, *, against: Any = None, at: Any = None) -> Report:
@@ -458,18 +463,19 @@ def custom(
 
 
 @in_default_mode
-def function(inputs: Any, outputs: Any) -> Function:
+def function(inputs: Any, outputs: Any, *, assume: Any = None) -> Function:
     """A Function from SymPy formulas or symbolic arrays.
 
     `inputs` lists the arguments of a call, or is a dict that also names them. Within it and in
-    `outputs`, a list is one vector and a tuple is several things.
+    `outputs`, a list is one vector and a tuple is several things. `assume` is a dict that says of
+    inputs what `array` takes under that name.
 
     >>> import sympy as sp
     >>> x, y = sp.symbols("x y")
     >>> function([x, y], x * y**2)([1, 2, 3], y=2)
     array([ 4.,  8., 12.])
     """
-    return Function(define(inputs, outputs))
+    return Function(define(inputs, outputs, assume))
 
 
 scan, while_loop = reading_steps(loops.scan), reading_steps(loops.while_loop)

@@ -12,7 +12,17 @@ ROOT = Path(__file__).parents[1]
 #: Each imports only from those before it.
 LAYERS = [
     *("base", "native", "graph", "functions", "routines", "rewrite", "derive", "lower", "backends"),
-    *("compile", "show", "proof", "frontend", "program", "interop", "function", "transforms"),
+    *(
+        "compile",
+        "algebra",
+        "show",
+        "proof",
+        "frontend",
+        "program",
+        "interop",
+        "function",
+        "transforms",
+    ),
     "__init__",
 ]
 MODULES = {

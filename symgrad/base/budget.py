@@ -25,7 +25,13 @@ import mpmath
 T = TypeVar("T")
 
 #: Work is abandoned only on entering these, which keep no state that could be left half made.
-_INTERRUPTIBLE = ("sympy.", "mpmath.", "symgrad.show.", "symgrad.program.checking.")
+_INTERRUPTIBLE = (
+    "sympy.",
+    "mpmath.",
+    "symgrad.show.",
+    "symgrad.algebra.",
+    "symgrad.program.checking.",
+)
 #: The identifiers in `sys.monitoring` that are not set aside for a kind of tool.
 _SPARE_TOOLS = (4, 3)
 

@@ -16,6 +16,7 @@ from sympy.core.sympify import CantSympify
 
 from symgrad import graph as g
 from symgrad.base import limits
+from symgrad.base.assumptions import Assumption
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.base.trees import Complex, flatten, unflatten
 from symgrad.compile import evaluate
@@ -32,6 +33,8 @@ __all__ = ["Array", "array", "as_node", "asarray", "wrap"]
 
 _OR_READ = "Or put the code in a function for sg.trace or sg.grad, which read it as it is."
 _LIFT_LISTS = "To give NumPy a list or object array of symbolic scalars, lift it with sg.asarray."
+
+_NOTHING = Assumption()
 
 
 class NoValueError(UnsupportedError, TypeError):
@@ -145,7 +148,7 @@ class Array(Symbolic, CantSympify):
     (max(n - 1, 0),)
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_assumption")
     __array_priority__ = __pandas_priority__ = _op_priority = 10_000
 
     def __init__(self, node: Node) -> None:
@@ -153,7 +156,7 @@ class Array(Symbolic, CantSympify):
         if not isinstance(node, Node):
             raise InputError("Make an Array with sg.array(name, shape) or sg.asarray(value).")
         self._node, self._memory, self._leading = node, None, None
-        self._dtype, self._met_double = None, False
+        self._dtype, self._met_double, self._assumption = None, False, _NOTHING
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -441,8 +444,11 @@ def wrap(result: Any) -> Any:
 
 
 @in_default_mode
-def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
+def array(name: str, shape: Any = (), dtype: Any = float, *, assume: Any = ()) -> Array:
     """A symbolic input. A size is an int, a name, or an expression in names.
+
+    `assume` is "positive", "symmetric" or "positive definite", or several. Formulas are simplified
+    by it and `check` keeps within it. A call does not test it.
 
     >>> array("X", ("n+1", 3))
     Array(X, shape=(n + 1, 3), dtype=float64)
@@ -454,7 +460,29 @@ def array(name: str, shape: Any = (), dtype: Any = float) -> Array:
         )
     if is_complex(dtype):
         return cast(Array, Complex(array(f"{name}_real", shape), array(f"{name}_imag", shape)))
-    return Array(g.variable(name, parse_dtype(dtype), parse_shape(shape)))
+    made = Array(g.variable(name, parse_dtype(dtype), parse_shape(shape)))
+    made._assumption = parse_assumption(assume, name, made._node)
+    return made
+
+
+def parse_assumption(given: Any, name: str, node: Node, known: Assumption = _NOTHING) -> Assumption:
+    """What is known of an input, and these words."""
+    for word in given if isinstance(given, tuple | list | set) else [given] * (given is not None):
+        if not isinstance(word, str) or word not in ("positive", "symmetric", "positive definite"):
+            raise InputError(
+                f'{name} can be assumed "positive", "symmetric" or "positive definite", '
+                f"not {word!r}."
+            )
+        if word == "positive":
+            known = known._replace(positive=True)
+        elif len(node.shape) < 2 or node.shape[-1] is not node.shape[-2] or node.dtype != g.REAL:
+            raise InputError(
+                f"{name} cannot be {word}: that takes square matrices of floats, and it has shape "
+                f"{g.shape_text(node.shape)} and kind {node.dtype}."
+            )
+        else:
+            known = known._replace(symmetric=True, definite=known.definite or word != "symmetric")
+    return known
 
 
 @in_default_mode

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.assumptions import Assumption
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Tree
 from symgrad.frontend.array import Array
@@ -36,6 +37,7 @@ class Input(NamedTuple):
     unbatched_outputs: tuple[int, ...] = ()
     #: If it was traced: what the code may do that means something else on another class of array.
     python_uses: tuple[str, ...] = ()
+    assumption: Assumption = Assumption()
 
 
 class Parameter(NamedTuple):
@@ -105,6 +107,9 @@ class TracedCode(NamedTuple):
     retrace: Callable[[], Definition]
     #: If it was read for one call: the value of each input there. No other point can be tried.
     point: Mapping[int, Any] | None = None
+    #: For formulas: the values that its variables had, by name, in terms of these inputs.
+    variables: Sequence[tuple[str, Node]] = ()
+    inputs: Sequence[Node] = ()
 
 
 class Arguments(NamedTuple):

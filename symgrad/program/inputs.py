@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.base.assumptions import Assumption
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Complex, Splittable, Tree, flatten, unflatten
 from symgrad.frontend.array import Array
@@ -34,6 +35,7 @@ class Leaf(NamedTuple):
     symbol: Any
     #: The node of an `sg.array`. That of a symbol depends on how it is used.
     node: Node | None
+    assumption: Assumption = Assumption()
 
 
 class Declared(NamedTuple):
@@ -165,7 +167,7 @@ def _leaf(item: Any) -> Leaf:
         node = item._node
         if isinstance(node.identity, str):
             plain = g.variable(str(node.identity), node.dtype, node.shape)
-            return Leaf(node.identity, Array(plain).to_sympy(), node)
+            return Leaf(node.identity, Array(plain).to_sympy(), node, item._assumption)
         item = node.identity
     if isinstance(item, sp.Basic) and is_leaf(item):
         return Leaf(item, item, None)

@@ -21,6 +21,7 @@ from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.frontend.sympy.complex_symbols import Complexity, is_declared_complex
 from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.graph import Node, Op
+from symgrad.program.assuming import with_assumptions
 from symgrad.program.definition import (
     Arguments,
     Definition,
@@ -35,7 +36,7 @@ from symgrad.program.matching import listed
 
 
 @stage("converting")
-def define(inputs: Any, outputs: Any) -> Definition:
+def define(inputs: Any, outputs: Any, assume: Any = None) -> Definition:
     declared, parameters = parse_inputs(inputs)
     values, tree = flatten(
         with_complex_lifted(tuple(outputs) if isinstance(outputs, sp.Tuple) else outputs)
@@ -53,15 +54,16 @@ def define(inputs: Any, outputs: Any) -> Definition:
         raise InputError(
             f"The name {repeated[0]!r} is on two different values. Give each a name of its own."
         )
-    return Definition(
+    definition = Definition(
         program,
         original,
-        tuple([Input(one.name, _symbol_of(one)) for one in declared]),
+        tuple(map(_input_of, declared)),
         Arguments(parameters),
         Results(tree, meets_double=meets_double(values)),
         Symbols(numbering.leaves, numbering.sizes, numbering.size_symbols),
         written=Written(tuple([_unchanging(value) for value in values])),
     )
+    return with_assumptions(definition, assume)
 
 
 def meets_double(outputs: Sequence[Any]) -> bool:
@@ -134,6 +136,11 @@ def _holds_array(value: Any) -> bool:
     while isinstance(value, list) and value:
         value = value[0]
     return isinstance(value, Array)
+
+
+def _input_of(declared: Declared) -> Input:
+    own = Input(declared.name, _symbol_of(declared))
+    return own._replace(assumption=declared.leaves[0].assumption) if declared.shape is None else own
 
 
 def _symbol_of(declared: Declared) -> Any:

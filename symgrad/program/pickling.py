@@ -18,6 +18,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad import routines
+from symgrad.base.assumptions import Assumption
 from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.solvers.odes.system import System
 from symgrad.frontend.sympy import user_functions
@@ -51,6 +52,7 @@ RECORDS: dict[str, Any] = {
     "check": g.Check,
     "complaint": g.Diagnostic,
     "input": records.Input,
+    "assumption": Assumption,
     "parameter": records.Parameter,
     "piece": records.Piece,
     "target": records.Target,

@@ -20,6 +20,7 @@ from symgrad.program.definition import Definition, Target, unused_name
 from symgrad.program.inlining import inlined
 from symgrad.program.inputs import leaf_names, own_name, whole_name
 from symgrad.program.matching import listed, short_text
+from symgrad.program.paper import sheet_of
 from symgrad.program.stepwise import by_steps, has_limit
 from symgrad.program.targets import is_whole
 from symgrad.rewrite.simplify import simplify
@@ -112,7 +113,9 @@ def _shown(symbol: Any) -> str:
     return str(own_name(symbol) or getattr(symbol, "name", symbol))
 
 
-def formula(definition: Definition) -> Formula:
+def formula(definition: Definition, style: str = "matrix") -> Formula:
+    if style not in ("matrix", "index"):
+        raise InputError(f'style is "matrix" or "index", not {short_text(style)}.')
     notes = [_AT_LIMIT] * has_limit(definition)
     definition = by_steps(definition)
     program = definition.original
@@ -136,7 +139,9 @@ def formula(definition: Definition) -> Formula:
                 items = [g.choose(axis, items[j : j + n]) for j in range(0, len(items), n)]
             mapping[node] = g.build(node.shape, items[0])
     roots = unguarded(program.outputs, first_of(definition).original.outputs)
-    return Formula(Sheet(g.replace(roots, mapping), heads(definition), names), notes)
+    is_plain = style == "matrix" and not mapping
+    sheet = sheet_of(definition, roots, heads(definition), names) if is_plain else None
+    return Formula(sheet or Sheet(g.replace(roots, mapping), heads(definition), names), notes)
 
 
 def heads(definition: Definition) -> list[Head]:

@@ -40,7 +40,7 @@ def by_steps(definition: Definition) -> Definition:
     parent = _to_derive(origin.parent)
     if parent is origin.parent:
         return definition
-    again = replayed(definition, _of(origin, parent))
+    again = replayed(definition, of_parent(origin, parent))
     program, original = (
         own.with_roots(g.transform(own.roots, _unnamed)) for own in (again.program, again.original)
     )
@@ -56,7 +56,7 @@ def _to_derive(definition: Definition) -> Definition:
     return dataclasses.replace(own, program=dataclasses.replace(own.program, outputs=outputs))
 
 
-def _of(origin: Origin, parent: Definition) -> Origin:
+def of_parent(origin: Origin, parent: Definition) -> Origin:
     """The same request of another parent, whose named values are other nodes."""
 
     def own(base: Node) -> Node:

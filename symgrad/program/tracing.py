@@ -57,7 +57,8 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
     unshaped = {name: Unshaped() for name in inputs if name not in shapes}
     call = functools.partial(_call, code, parameters)
     uses: list[tuple[str, g.Node]] = []
-    read = functools.partial(call, run=functools.partial(read_symbolic, uses))
+    variables: list[tuple[str, g.Node]] = []
+    read = functools.partial(call, run=functools.partial(read_symbolic, uses, variables))
     try:
         trace = _run(read, inputs, unshaped, np.float64)
     except Exception as error:
@@ -88,6 +89,7 @@ def traced(code: Callable[..., Any], shapes: Mapping[str, Any]) -> Definition:
             k = slots[0]
             marked[k] = marked[k]._replace(scalar_use=own.use, unbatched_outputs=outside)
     own_code = TracedCode(call, flatten(inputs)[1], functools.partial(traced, code, shapes))
+    own_code = own_code._replace(variables=variables, inputs=[a._node for a in flatten(inputs)[0]])
     given = [p._replace(default=defaults.get(p.name, p.default)) for p in declared_as]
     return dataclasses.replace(
         definition.with_arguments(parameters=tuple(given)),
@@ -174,7 +176,7 @@ def reading_steps(loop: _Loop) -> _Loop:
     def run(*args: Any, **kwargs: Any) -> Any:
         if all(is_library(own) for own in (*args, *kwargs.values()) if callable(own)):
             return loop(*args, **kwargs)
-        leaves, tree = flatten(read_symbolic([], loop, *args, **kwargs))
+        leaves, tree = flatten(read_symbolic([], [], loop, *args, **kwargs))
         return unflatten(tree, [leaf if leaf is None else asarray(leaf) for leaf in leaves])
 
     return cast(_Loop, run)
@@ -233,7 +235,7 @@ def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
     """An array in a dict is called by its key, or by its path if others have that key too."""
     if _is_input(shape):
         leaves, tree = flatten(shape)
-        return unflatten(tree, [Array(leaf._node) for leaf in leaves])
+        return unflatten(tree, map(_same_input, leaves))
     if isinstance(shape, Mapping):
         parts = {}
         for key, part in shape.items():
@@ -248,6 +250,12 @@ def _symbolic(name: str, path: str, shape: Any, keys: Counter[str]) -> Any:
         return Array(g.variable(_Private(name), g.REAL, parse_shape(shape)))
     except ShapeError as error:
         raise ShapeError(f"The shape given for {name} is wrong. {error}") from None
+
+
+def _same_input(given: Array) -> Array:
+    own = Array(given._node)
+    own._assumption = given._assumption
+    return own
 
 
 def _is_several(part: Any) -> bool:

@@ -27,8 +27,20 @@ from symgrad.routines.solve import solve_rows
 
 def det(a: Node) -> Node:
     a = square("det", a)
-    if is_small(a):
-        return _polynomial(a)
+    return _polynomial(a) if is_small(a) else _from_factors(a)
+
+
+def written_out_determinants(roots: Sequence[Node]) -> dict[Node, Node]:
+    """For a formula: each small determinant among the nodes, as the call that a large one is."""
+    order = dict.fromkeys(g.walk(roots))
+    if not any(node.op == "fma" for node in order):
+        return {}
+    square = [a for a in order if a.dtype == g.REAL and a.shape[1:] and a.shape[-1] is a.shape[-2]]
+    small = {_polynomial(a): a for a in square if is_small(a) and a.shape[-1].literal > 1}
+    return {value: _from_factors(a) for value, a in small.items() if value in order}
+
+
+def _from_factors(a: Node) -> Node:
     batch = a.shape[:-2]
     sign, logarithm = _sign_and_logarithm(a)
     return g.call(Determinant(), [a, g.build(batch, sign * make("exp", logarithm))], batch)[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,12 +43,16 @@ class Line(NamedTuple):
     rows: list[tuple[str, str]]
 
 
+class Lined(Protocol):
+    def lines(self, kind: type[Notation]) -> tuple[list[Line], list[Line]]: ...
+
+
 class Formula:
     """A closed form. It prints as text, renders in a notebook, and has `latex()`."""
 
     __slots__ = ("_notes", "_sheet", "_text")
 
-    def __init__(self, sheet: Sheet, notes: Sequence[str] = ()) -> None:
+    def __init__(self, sheet: Lined, notes: Sequence[str] = ()) -> None:
         self._sheet, self._notes = sheet, notes
         self._text = PlainText.page(*sheet.lines(PlainText), notes)
 

@@ -27,6 +27,11 @@ def without_shifts(roots: Sequence[Node]) -> list[Node]:
     return roots
 
 
+def with_zero_shifts(roots: Sequence[Node]) -> list[Node]:
+    """Whether or not they cancel."""
+    return _with_zero(roots, _shifts(roots))
+
+
 def _shifts(roots: Sequence[Node]) -> list[Node]:
     found: dict[Node, None] = {}
     passes = (Op.ADD, *g.PRODUCT_OPS, Op.READ, Op.BUILD, Op.NAME, Op.REQUIRE, "rounded", "gap")

@@ -40,7 +40,9 @@ def latex_name(name: str, indices: Sequence[str] = ()) -> str:
 def _split(name: str) -> tuple[str, list[str]]:
     if match := re.fullmatch(r"([A-Za-z]+)([0-9]*)((?:_[A-Za-z0-9]+)*)", name):
         base, below = _word(match[1]), [part for part in (match[2], *match[3].split("_")) if part]
-        if below and below[-1] in ("dot", "ddot"):
+        if match[1].endswith(("hat", "bar")) and _word(match[1][:-3])[:7] != r"\mathrm":
+            base, below = _word(match[1][:-3]), [*below, match[1][-3:]]
+        if below and below[-1] in ("dot", "ddot", "hat", "bar", "tilde"):
             base = f"\\{below.pop()}{{{base}}}"
         return base, [part if part.isdigit() else _word(part) for part in below]
     if (match := _MEANT_AS_LATEX.fullmatch(name)) and _is_known(match[1]):
@@ -54,5 +56,5 @@ def _is_known(word: str) -> bool:
 
 
 def _word(word: str) -> str:
-    word = {"lamda": "lambda", "lam": "lambda"}.get(word, word)
+    word = {"eps": "varepsilon", "lamda": "lambda", "lam": "lambda"}.get(word, word)
     return word if len(word) == 1 else f"\\{word}" if word in _GREEK else latex_text(word)

@@ -14,7 +14,7 @@ from symgrad.graph import Node, Op
 from symgrad.graph.searching import Holding
 from symgrad.rewrite.simplify import LIMITS
 from symgrad.show.precise import FLAT
-from symgrad.show.shifts import without_shifts
+from symgrad.show.shifts import with_zero_shifts, without_shifts
 
 _MARKS = ("derived", "order", *LIMITS)
 _KINKED = FLAT | {Op.SELECT, Op.CHOOSE, "maximum", "minimum", "abs", "copysign", "mod", "fmod"}
@@ -36,6 +36,12 @@ def unguarded(roots: Sequence[Node], written: Sequence[Node]) -> list[Node]:
         roots = g.transform(roots, _without_nan)
     roots = on_paper(without_shifts(on_paper(roots)))
     return roots if any(map(_is_point_test, own)) else _without_point_tests(roots)
+
+
+def unshifted(roots: Sequence[Node]) -> list[Node]:
+    """Values of the forward pass as `unguarded` would leave them within a result."""
+    roots = g.transform(roots, lambda n: n.args[0] if n.op in _MARKS else _without_nan(_step(n)))
+    return _without_point_tests(on_paper(with_zero_shifts(on_paper(roots))))
 
 
 def on_paper(roots: Sequence[Node]) -> list[Node]:

@@ -182,6 +182,8 @@ class Transformed(Generic[P]):
             flatten(tuple(r.inputs))[1],
             lambda: self._for_function(args, kwargs)[1].value._definition,
             dict(enumerate(map(r.values.get, r.inputs))),
+            r.assigned,
+            list(r.inputs),
         )
         parts = traced.outputs, r.failed, traced.outline, traced.wrt
         return traced, Derived(request, list(r.inputs), *parts, code, r.pairs)

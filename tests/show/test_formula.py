@@ -69,7 +69,7 @@ def read_aloud(f, args, words=WORDS):
     for own, value in zip(f._definition.inputs, args):
         is_list = isinstance(own.symbol, sp.NDimArray)
         scope |= dict(zip(map(str, own.symbol), value)) if is_list else {own.name: value}
-    results, _, definitions = str(f.formula()).partition("\nIf ")[0].partition("\nwhere ")
+    results, _, definitions = str(f.formula("index")).partition("\nIf ")[0].partition("\nwhere ")
     outputs, scalars = [], []
     for text, is_result in ((definitions, False), (results, True)):
         for line in filter(None, re.split(r"\n(?=[^\n]* = )", text)):
@@ -207,23 +207,23 @@ df/dsigma = sum((x[i] - mu)**2 for i in range(n))/sigma**3 - n/sigma""",
 @pytest.mark.parametrize("make", TEXTBOOK)
 def test_a_gradient_reads_as_in_a_textbook(make):
     f = make()
-    text = str(f.grad(f._definition.arguments.parameters[0].name).formula())
+    text = str(f.grad(f._definition.arguments.parameters[0].name).formula("index"))
     assert text.split() == TEXTBOOK[make].split()
 
 
 def test_a_scan_is_a_recurrence():
-    assert "s[t + 1] = tanh(a*s[t] + x[t])" in str(programs.recurrent().formula())
+    assert "s[t + 1] = tanh(a*s[t] + x[t])" in str(programs.recurrent().formula("index"))
 
 
 def test_a_maximum_that_does_not_cancel_stays():
     f = sg.trace(lambda x: np.sum(np.exp(x - sg.stop_gradient(x.max()))), x="n").grad()
-    assert "max(" in str(f.formula())
+    assert "max(" in str(f.formula("index"))
     assert_says_what_it_computes(f)
 
 
 def test_a_deep_formula_takes_a_few_lines_for_each_level():
     f = programs.nested(200).grad()
-    lines = str(f.formula()).splitlines()
+    lines = str(f.formula("index")).splitlines()
     assert len(lines) < 1000 and max(map(len, lines)) < 200
     assert_says_what_it_computes(programs.nested(12).grad())
 
@@ -238,21 +238,21 @@ def test_a_black_box_is_shown_by_name():
         return x
 
     box = sg.custom("(n)->(n)", solver, vjp=lambda x, cotangent: cotangent)
-    assert "solver(" in str(sg.trace(lambda x: np.sum(box(2 * x) ** 2), x="n").formula())
-    assert "solver" in box.vjp().formula().latex()
-    assert "solver_vjp(x, cotangent)" in str(box.vjp().formula())
+    assert "solver(" in str(sg.trace(lambda x: np.sum(box(2 * x) ** 2), x="n").formula("index"))
+    assert "solver" in box.vjp().formula("index").latex()
+    assert "solver_vjp(x, cotangent)" in str(box.vjp().formula("index"))
 
 
 def test_a_named_array_gets_one_line():
     def loss(w, X, y):
         return np.sum(np.tanh(sg.name(y * (X @ w), "margin")))
 
-    text = str(sg.trace(loss, w="d", X=("n", "d"), y="n").grad("w").formula())
+    text = str(sg.trace(loss, w="d", X=("n", "d"), y="n").grad("w").formula("index"))
     assert "where margin[i] = y[i]*sum(" in text and len(text.splitlines()) == 2
 
 
 def test_latex_has_greek_letters_and_limits():
-    formula = programs.gaussian().grad("theta").formula()
+    formula = programs.gaussian().grad("theta").formula("index")
     score = r"\frac{\partial f}{\partial \mu} &= \frac{1}{\sigma^{2}} \sum_{i=0}^{n - 1}"
     assert score in formula.latex()
     assert formula.latex() in formula._repr_latex_()
@@ -260,7 +260,7 @@ def test_latex_has_greek_letters_and_limits():
 
 def test_latex_tells_the_users_e_from_eulers():
     e = sp.Symbol("e")
-    latex = sg.function([e, x], (e**x, sp.exp(x), sp.E * x)).formula().latex()
+    latex = sg.function([e, x], (e**x, sp.exp(x), sp.E * x)).formula("index").latex()
     assert re.findall(r"&= (\S+)", latex) == ["e^{x}", r"\mathrm{e}^{x}", r"\mathrm{e}\,x"]
 
 
@@ -269,7 +269,9 @@ HOSTILE = ['a"b', "line\nbreak", r"\input{x}", "</script>", "50%_$&#^~", "}{"]
 
 def test_odd_names_stay_text():
     symbols = [sp.Symbol(name) for name in HOSTILE]
-    formula = sg.function(symbols, sg.name(sp.prod(symbols), "\\end{aligned}") ** 2).formula()
+    formula = sg.function(symbols, sg.name(sp.prod(symbols), "\\end{aligned}") ** 2).formula(
+        "index"
+    )
     assert len(str(formula).splitlines()) == 2
     latex = formula.latex()
     assert r"\input" not in latex and "</" not in latex and latex.count(r"\end") == 1
@@ -278,7 +280,7 @@ def test_odd_names_stay_text():
 
 def test_names_that_are_latex_already_are_kept():
     own = sp.Symbol(r"\hat{\theta}_{1}")
-    assert r"\hat{\theta}_{1}^{2}" in sg.function([own], own**2).formula().latex()
+    assert r"\hat{\theta}_{1}^{2}" in sg.function([own], own**2).formula("index").latex()
 
 
 @pytest.mark.skipif(not shutil.which("latex"), reason="needs LaTeX")
@@ -290,7 +292,7 @@ def test_latex_compiles(tmp_path):
         sg.function(symbols, sp.prod(symbols)).grad(),
         sg.function([x, y], special).grad(),
     ]
-    body = "\n".join(rf"\[{f.formula().latex()}\]" for f in functions)
+    body = "\n".join(rf"\[{f.formula('index').latex()}\]" for f in functions)
     start = r"\documentclass{article}\usepackage{amsmath}\begin{document}"
     (tmp_path / "page.tex").write_text(start + body + r"\end{document}")
     command = ["latex", "-interaction=nonstopmode", "-halt-on-error", "page.tex"]

@@ -10,6 +10,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import (
@@ -22,13 +24,15 @@ from symgrad.frontend.python import (
     native,
     operators,
 )
-from symgrad.frontend.python.captured import LIBRARIES
+from symgrad.frontend.python.captured import LIBRARIES, is_library
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 
 #: They take all of a generator at once, so it may as well be a list.
 _EAGER = {"list", "tuple", "max", "min", "sorted", "fsum", "prod", "dict", "set", "fromiter"}
 _PLACES = (ast.Name, ast.Attribute, ast.Subscript)
+
+_MOST_ASSIGNED = 80
 
 
 class CallFrame:
@@ -120,6 +124,10 @@ class Evaluation(Reading):
         home = self._home(name)
         if isinstance(home, CallFrame):
             self.put(home.variables, name, value)
+            if len(self.assigned) < _MOST_ASSIGNED and not is_library(home.function):
+                node = self.heap.stored(value) if issubclass(type(value), np.ndarray) else None
+                node = value.untied if type(value) is Scalar else node
+                self.assigned += [(name, node)] if isinstance(node, g.Node) and name != "_" else []
             return
         holder = (
             self.parts_of_object(home, operators.Fields)

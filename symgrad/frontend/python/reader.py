@@ -73,8 +73,15 @@ def read_call(
     return _until_read(lambda r: _read(r, function, args, kwargs, wrt), lessons, is_literal)
 
 
-def read_symbolic(uses: list[tuple[str, Node]], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What the function gives on `Array`s. `uses` gains the `pandas_uses` of the reading."""
+def read_symbolic(
+    uses: list[tuple[str, Node]],
+    variables: list[tuple[str, Node]],
+    function: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """What the function gives on `Array`s. The lists gain the `pandas_uses` and the `assigned`."""
 
     def read(r: Reading) -> Any:
         given, named = _born(r, arrays.from_array(r, (args, kwargs)))
@@ -87,6 +94,7 @@ def read_symbolic(uses: list[tuple[str, Node]], function: Any, /, *args: Any, **
         result = arrays.to_array(r, tagged.untagged(r, result), deep=True)
         _finish_effects(r)
         uses.extend(r.pandas_uses)
+        variables.extend(r.assigned)
         for leaf in flatten(result)[0]:
             if isinstance(leaf, Array):
                 leaf._met_double |= r.met_double

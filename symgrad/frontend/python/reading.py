@@ -92,6 +92,8 @@ class Reading(ABC):
         self.met_double = False
         #: The arrays that have been used in a way that means something else in pandas, by that use.
         self.pandas_uses: list[tuple[str, Node]] = []
+        #: For formulas: the first values that the user's code has given names to.
+        self.assigned: list[tuple[str, Node]] = []
         #: The name of each length that is read as one, and the sites at which the code may raise.
         self.sizes: dict[int, Node] = {}
         self.checks: dict[Spot, None] = {}

@@ -1,0 +1,82 @@
+"""What matrix notation needs to know of a Function: its forward pass, and the user's names."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from symgrad import graph as g
+from symgrad.base.assumptions import Assumption
+from symgrad.compile import formula_program
+from symgrad.graph import Node, Op
+from symgrad.program.definition import Definition
+from symgrad.program.remaking import replayed
+from symgrad.program.stepwise import of_parent
+from symgrad.rewrite.stable import stabilise
+from symgrad.routines.determinant import written_out_determinants
+from symgrad.show.formula import Head
+from symgrad.show.matrix.sheet import MatrixSheet, Paper, matrix_sheet
+from symgrad.show.unguarded import unguarded, unshifted
+
+
+def facts_of(definition: Definition) -> dict[Node, Assumption]:
+    """By the node of each input."""
+    return {node: own.assumption for node, own in zip(definition.program.inputs, definition.inputs)}
+
+
+def sheet_of(
+    definition: Definition, roots: Sequence[Node], heads: Sequence[Head], names: Mapping[Node, str]
+) -> MatrixSheet | None:
+    """`roots` are the outputs without their guards."""
+    origins = definition.origins()
+    first = origins[-1].parent if origins else definition
+    code, written = first.written.code, first.original.outputs
+    has_same_inputs = all(origin.wrt for origin in origins)
+    variables = dict.fromkeys(code.variables if code and has_same_inputs else ())
+    if any(label.entries is not None for head in heads for label in (head.of, *head.by)):
+        return None
+    if not variables and not any(node.shape for node in names):
+        return None
+    if any(node.op is Op.SCAN for node in g.walk(roots)):
+        return None
+    values = [node for _, node in variables]
+    values = g.replace(values, dict(zip(code.inputs, first.program.inputs))) if code else values
+    if determinants := written_out_determinants(written):
+        definition = _with(definition, determinants)
+        values, written = g.replace(values, determinants), g.replace(written, determinants)
+        roots = unguarded(definition.original.outputs, written)
+    forward = unshifted(stabilise([*values, *written]))
+    paper = Paper(
+        names,
+        facts_of(definition),
+        forward[len(values) :] * has_same_inputs,
+        [(label, node) for (label, _), node in zip(variables, forward)],
+        _accents(definition, heads, names),
+    )
+    return matrix_sheet(roots, heads, paper)
+
+
+def _with(definition: Definition, mapping: Mapping[Node, Node]) -> Definition:
+    """Made again, with other nodes in what the user wrote."""
+    if origin := definition.origin:
+        return replayed(definition, of_parent(origin, _with(origin.parent, mapping)))
+    inputs, outputs = definition.program.inputs, g.replace(definition.original.outputs, mapping)
+    program, original = formula_program(inputs, outputs, definition.program.checks)
+    return dataclasses.replace(definition, program=program, original=original)
+
+
+def _accents(
+    definition: Definition, heads: Sequence[Head], names: Mapping[Node, str]
+) -> dict[str, tuple[str, str]]:
+    """In LaTeX an adjoint has a bar and a tangent has a dot."""
+    origin = definition.origin
+    if not origin or origin.method not in ("vjp", "jvp", "hvp") or origin.by_edge:
+        return {}
+    added = [names[node] for node in definition.program.inputs[len(origin.parent.inputs) :]]
+    targets, results = [target.name for target in origin.wrt], [head.of.name for head in heads]
+    outputs = ["f"] if len(origin.parent.program.outputs) == 1 and "f" not in names.values() else []
+    if origin.method == "vjp":
+        pairs = [*zip(added, outputs), *zip(results[::-1], targets[::-1])]
+    else:
+        pairs = [*zip(added, targets), *zip(results[::-1], outputs * (origin.method == "jvp"))]
+    return {name: ("bar" if origin.method == "vjp" else "dot", of) for name, of in pairs}
