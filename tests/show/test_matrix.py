@@ -150,7 +150,7 @@ def test_a_routine_is_shown_by_its_name_and_is_not_called():
     def solver(x):
         raise AssertionError
 
-    box = sg.custom("(n)->(n)", solver, vjp=solver)
+    box = sg.custom("(n)->(n)", solver, vjp=lambda x, cotangent: solver(x))
     f = sg.trace(lambda A, x: np.sum(box(A @ x) ** 2), A=("n", "n"), x="n")
     assert str(f.formula()) == "f = sum(u**2)\nwhere u = solver(A @ x)"
 
