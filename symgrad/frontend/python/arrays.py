@@ -245,7 +245,7 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
     if r.sizes:
         r.fix_sizes()
     if r.is_abstract and cause is not None:
-        cause.add_note(f"At {r.site}.")
+        cause.add_note(f"At {r.place}.")
         if args and isinstance(args[0], np.ndarray) and not isinstance(function, np.ufunc):
             options = [x.untied for x in native.reachable(r, (args, kwargs)) if type(x) is Scalar]
             cause.inputs = frozenset([x for x in g.walk(options) if x.op is Op.INPUT])
@@ -257,7 +257,10 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
     if wholes and cause is not None:
         known = _with_known(r, (args, kwargs))
         return apply(r, function, *known[0], **known[1])
-    name = dispatch.numpy_name(function) if hasattr(function, "__name__") else "this operation"
+    own = getattr(function, "natively", function)
+    is_named = getattr(own, "__module__", None) and not own.__module__.startswith("symgrad")
+    is_named = is_named or isinstance(own, np.ufunc)
+    name = dispatch.numpy_name(own) if is_named and hasattr(own, "__name__") else "this operation"
     if not r.guesses and not r.is_abstract:
         shown = native.concrete(r, (args, kwargs), name, is_shown=True)
         with r.own_errors(), np.errstate(all="ignore"):
@@ -541,8 +544,34 @@ def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
     return array
 
 
+class Positions(native.Deferred):
+    """`np.where(mask)`, or the one array in it. As an index it is the mask, and needs no numbers."""
+
+    def __init__(self, r: Reading, mask: np.ndarray, is_tuple: bool) -> None:
+        super().__init__(r, lambda: native.run(r, np.nonzero if is_tuple else np.flatnonzero, mask))
+        self.mask, self.is_tuple = mask, is_tuple
+
+    def item(self, index: Any) -> Any:
+        if self.is_tuple and self.mask.ndim == 1 and type(index) is int and index == 0:
+            return Positions(self.r, self.mask, False)
+        return super().item(index)
+
+    def length(self) -> Any:
+        count = self.mask.ndim if self.is_tuple else apply(self.r, np.count_nonzero, self.mask)
+        return scalar(node_of(count), int)
+
+
+def _as_index(r: Reading, array: np.ndarray, index: Any) -> Any:
+    if type(index) is Positions and index.mask.shape == array.shape:
+        return index.mask
+    if type(index) is Scalar and index.untied.dtype == g.BOOL and not array.ndim:
+        return r.heap.array(index.node, bool)
+    return tuple(map(native.forced, index)) if type(index) is tuple else native.forced(index)
+
+
 def item(r: Reading, array: np.ndarray, index: Any) -> Any:
     """`array[index]`, of which one at least is symbolic."""
+    index = _as_index(r, array, index)
     parts = index if isinstance(index, tuple) else (index,)
     if not is_numeric(array):
         return native.run(r, operator.getitem, array, index)
@@ -669,8 +698,12 @@ def unmasked(r: Reading, selected: Tagged) -> Any:
 
 
 def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
-    if is_writable_natively(r, array) and not native.has_symbols(r, (index, value)):
+    index = _as_index(r, array, index)
+    is_plain = not native.has_symbols(r, (index, value))
+    if is_plain and is_writable_natively(r, array):
         native.run(r, operator.setitem, array, index, value)
+    elif is_plain and array in r.captured and not np.size(r.subscript(sample(array), index)):
+        return  # To write nothing is no effect.
     elif (own := _basic(r, array, index)) is not None:
         store(r, own, value)
     elif (

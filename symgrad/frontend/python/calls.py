@@ -113,9 +113,9 @@ def call(
     if isinstance(function, type):
         return _construct(r, function, args, kwargs, is_symbolic)
     owner = getattr(function, "__self__", None)
-    if isinstance(function, types.BuiltinMethodType | types.MethodWrapperType) and not isinstance(
-        owner, types.ModuleType | type | None
-    ):
+    is_bound = isinstance(function, types.BuiltinMethodType | types.MethodWrapperType)
+    is_bound = is_bound and not isinstance(owner, types.ModuleType | type | None)
+    if is_bound and hasattr(owner, function.__name__):
         return method(r, owner, function.__name__, *args, **kwargs)
     if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
         return method(r, args[0], function.__name__, *args[1:], **kwargs)
@@ -256,7 +256,7 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
         )
     if r.is_abstract and (name in _DRAWS or is_random):
         message = "sg.trace would freeze this random draw. Pass it as an argument, or use sg.jit."
-        raise Refusal(UnsupportedError(f"At {r.site}: {message}"))
+        raise Refusal(UnsupportedError(f"At {r.place}: {message}"))
     r.effect(reason := f"it calls {name}, which may do something else each time")
     is_kept = name in _CHANGING and owner in r.captured
     given, named = native.concrete(r, (args, kwargs), name, is_shown=is_kept)

@@ -19,8 +19,8 @@ from symgrad.frontend.python.values import MISSING, NUMBERS, Named
 
 #: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
 _LIBRARIES = """abc builtins cmath collections contextlib copy dataclasses decimal enum fractions
-functools itertools math mpmath numbers numpy operator pandas random re scipy statistics string
-symgrad sympy typing types warnings _operator _functools _collections _abc"""
+functools inspect itertools math mpmath numbers numpy operator pandas random re scipy statistics
+string symgrad sympy typing types warnings _operator _functools _collections _abc"""
 #: Their arrays and derivatives are their own.
 FRAMEWORKS = frozenset(["jax", "jaxlib", "torch", "tensorflow", "autograd", "cupy"])
 LIBRARIES = frozenset(_LIBRARIES.split()) | FRAMEWORKS

@@ -56,6 +56,7 @@ def rule(*functions: Any, always: bool = False) -> Callable[[Rule], Rule]:
 
 def _describing(function: Any) -> None:
     def describe(r: Reading, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(native.forced, args))
         is_nested = function.__module__ != "builtins" and isinstance(args[0], list | tuple)
         first = (
             r.call(np.asarray, args[0]) if is_nested and function is not np.isscalar else args[0]
@@ -87,7 +88,7 @@ rule(id, always=True)(lambda r, thing: id(thing))
 
 @rule(type, always=True)
 def _type(r: Reading, *args: Any) -> Any:
-    return type(sample(args[0])) if len(args) == 1 else native.run(r, type, *args)
+    return type(sample(native.forced(args[0]))) if len(args) == 1 else native.run(r, type, *args)
 
 
 @rule(len, always=True)
@@ -576,6 +577,7 @@ def _asarray(
     ndmin: int = 0,
     **options: Any,
 ) -> Any:
+    value, copy = native.forced(value), getattr(copy, "value", copy) == 1  # Or NumPy's `_CopyMode`.
     if type(value) is Tagged:
         value = arrays.unmasked(r, value) if value.index is None else value.values
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -691,6 +693,20 @@ def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None, like: Any 
     )
     arrays.set_item(r, result, ..., fill_value)
     return result
+
+
+def _finding(function: Any) -> None:
+    def find(r: Reading, mask: Any, *sides: Any) -> Any:
+        is_plain = type(mask) in (np.ndarray, Named) and mask.dtype == bool and mask.ndim
+        if sides or not is_plain or (function is np.flatnonzero and mask.ndim > 1):
+            return tagged.apply(r, function, mask, *sides)
+        return arrays.Positions(r, arrays.copied(r, mask), function is not np.flatnonzero)
+
+    rule(function)(find)
+
+
+for _function in np.where, np.nonzero, np.flatnonzero:
+    _finding(_function)
 
 
 @rule(np.fill_diagonal, always=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -220,3 +221,9 @@ def run(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = concrete(r, args, what), {k: concrete(r, v, what) for k, v in kwargs.items()}
     result = function(*args, **kwargs)
     return r.lowered(result) if isinstance(result, Array) else result
+
+
+def is_own_error(error: BaseException) -> bool:
+    """Whether a `raise` statement or a call that ran as it is raised it, and not the reader."""
+    names = [frame.f_code.co_qualname for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return names[-1] == "Execution.Raise" or names[-1].endswith(".fail") or "run" in names

@@ -414,7 +414,7 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
         set_item(r, attribute(r, thing, name), ..., value)
     elif (
         isinstance(found, property)
-        or (is_library(thing) and not hasattr(thing, "__dict__"))
+        or (is_library(thing) and not (hasattr(thing, "__dict__") or hasattr(thing, "__slots__")))
         or is_pandas(thing)
     ):
         r.call(thing.__setattr__, name, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import sys
 import threading
@@ -89,7 +90,7 @@ def read_symbolic(
         try:
             result = r.resolved(r.call(own, *given, **named))
         except (NoPath, Raised):
-            message = f"At {r.site}: the function raises whichever way it goes."
+            message = f"At {r.place}: the function raises whichever way it goes."
             raise Refusal(InputError(message)) from None
         result = arrays.to_array(r, tagged.untagged(r, result), deep=True)
         _finish_effects(r)
@@ -138,8 +139,8 @@ def _until_read(
                 is_literal |= reason == FALSE_ASSUMPTION
             except Refusal as refusal:
                 r.heap.undo(0)
-                raise refusal.error from None
-    raise UnsupportedError(f"At {r.site}: this cannot be read, since {reason}.")
+                raise refusal.error from refusal.__cause__
+    raise UnsupportedError(f"At {r.place}: this cannot be read, since {reason}.")
 
 
 @contextlib.contextmanager
@@ -175,7 +176,19 @@ def _read(
             given[key] = r.fetched(
                 value, r.captured.fetched(path, value, lambda source=source: source), name
             )  # type: ignore[misc]
-    passed = len(r.inputs)
+    passed, itself = len(r.inputs), function
+
+    def again() -> Any:
+        """The function by itself, on copies of what it may change."""
+        own = {
+            k: copy.deepcopy(x) if k in wrt else x for k, x in [*enumerate(args), *kwargs.items()]
+        }
+        own = {
+            k: np.array(x, float) if k in wrt and type(x) is list and structures.is_table(x) else x
+            for k, x in own.items()
+        }
+        return itself(*[own.pop(k) for k in range(len(args))], **own)  # type: ignore[misc]
+
     function = r.fetched(
         function,
         r.captured.fetched("function", function, lambda: r.captured.constant(function)),
@@ -189,10 +202,14 @@ def _read(
         outline = structures.map_leaves(lambda leaf: output(r, leaf, outputs), result)
     except (NoPath, Raised):
         raise Restart(FALSE_ASSUMPTION) from None
-    except Exception:
+    except Exception as error:
         # It is this call's own error only if all that was assumed on the way is true.
         if not r.is_literal and (r.failed is not g.FALSE or r.may_raise or r.sizes):
             raise Restart(FALSE_ASSUMPTION) from None
+        if not native.is_own_error(error) and r.can_repeat:
+            again()
+            message = f"At {r.place}: this runs, but symgrad cannot read it ({error!r})."
+            raise Refusal(UnsupportedError(message)) from error
         _finish_effects(r)
         raise
     if (
@@ -204,8 +221,25 @@ def _read(
         )
     ):
         raise Restart(FALSE_ASSUMPTION)
+    if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
+        _compare(r, outputs, again())
     _finish_effects(r)
     return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
+
+
+def _compare(r: Reading, outputs: Sequence[Node], result: Any) -> None:
+    """An `except` clause must not turn a fault of the reader's into a result."""
+    leaves = [np.ravel(x) for x in structures.leaves(result) if not isinstance(x, str | None)]
+    parts = [np.stack([x.real, x.imag], -1).ravel() if x.dtype.kind == "c" else x for x in leaves]
+    ours, theirs = (
+        np.concatenate([[], *map(np.ravel, own)]) for own in (map(r.value, outputs), parts)
+    )
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    if ours.shape != theirs.shape or not np.allclose(
+        ours, theirs, 1e-4, 1e-6 * scale + 1e-12, True
+    ):
+        message = "An `except` clause catches an error that the function does not meet by itself."
+        raise Refusal(UnsupportedError(f"{message} Remove the `try` to see which line it is."))
 
 
 def _names(function: Any, count: int) -> list[str]:

@@ -122,6 +122,10 @@ class Reading(ABC):
         self.windows = Windows()
         self._flags: dict[str, Any] = {"failed": False}
         self.site = Spot("", 0, 0, "")
+        #: The sites of the open calls, outermost first.
+        self.callers: list[Spot] = []
+        #: Whether the code has caught an error that it might not meet when it runs by itself.
+        self.has_caught = False
         #: For `explain`: how each site was read, and whether that is slow.
         self.notes: dict[Spot, tuple[str, bool]] = {}
         #: Whether each call must be read anew; whether values decided the graph; and whether a
@@ -325,7 +329,7 @@ class Reading(ABC):
         if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
             raise Refusal(
                 DerivativeError(
-                    f"At {self.site}: a function that is compiled as the step of a loop or solver "
+                    f"At {self.place}: a function that is compiled as the step of a loop or solver "
                     "changes something outside itself. Return that value instead."
                 )
             )
@@ -378,7 +382,7 @@ class Reading(ABC):
     def refuse_value(self, what: str, node: Node, leaves: set[Node]) -> NoReturn:
         why = self.lessons.failures.get(self.site, (0, ""))[1]
         error = ValueNeededError(
-            f"At {self.site}: {what} needs the value of {g.brief(g.element(node), 3)}, which is "
+            f"At {self.place}: {what} needs the value of {g.brief(g.element(node), 3)}, which is "
             f"symbolic{f', since {why}' * bool(why)}. "
             + "Declare the size as a number, or use " * (not any(x.op is Op.INPUT for x in leaves))
             + "Use " * any(x.op is Op.INPUT for x in leaves)
@@ -462,6 +466,11 @@ class Reading(ABC):
             raise Restart(FALSE_ASSUMPTION)
         self.has_effects = True
         self.note(f"{reason}, so each call is read again", True)
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether to run the function once more would have no effect that has been seen."""
+        return not (self._effects or self.escapes)
 
     def once(self, reason: str, run: Callable[[], Any], changed: Sequence[Any] = ()) -> Any:
         """The result of an effect, which a reading that starts again must not repeat."""
@@ -553,8 +562,16 @@ class Reading(ABC):
                         "in a loop that cannot be compiled"
                     )
 
+    @property
+    def place(self) -> str:
+        """The user's line, and the library's if that has led into one."""
+        own = next((x for x in [self.site, *self.callers[::-1]] if x.is_users), self.site)
+        return str(own) if own is self.site else f"{own} (in {self.site})"
+
     def note(self, text: str, is_slow: bool = False, site: Spot | None = None) -> None:
         site = site or self.site
+        if own := not site.is_users and next((x for x in self.callers[::-1] if x.is_users), None):
+            site, text = own, f"in {site}, {text}"
         if is_slow or site not in self.notes:
             self.notes[site] = text, is_slow
 
@@ -564,7 +581,7 @@ class Reading(ABC):
         if self.guesses and not self.is_abstract:  # This call may not get here.
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
-        raise Refusal(NoDerivativeError(f"At {self.site}: {cause}. {advice}"))
+        raise Refusal(NoDerivativeError(f"At {self.place}: {cause}. {advice}"))
 
 
 def _part(variable: str, part: str, value: Any) -> str:

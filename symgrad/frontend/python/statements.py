@@ -154,10 +154,12 @@ class Execution(Evaluation):
             )
 
         site, open_loops, self.loops = self.site, self.loops, []
+        self.callers.append(site)
         try:
             self.within(frame, lambda: branches.to_boundary(self, body))
         finally:
             self.loops = open_loops
+            self.callers.pop()
         self.site = site
         if "yielded" in frame.flags:
             return library.lazy(self, self.iterate(frame.flags["yielded"]))
@@ -322,6 +324,7 @@ class Execution(Evaluation):
                 )
                 if handler is None:
                     raise
+                self.has_caught |= not native.is_own_error(error)
                 self.put(self.frame.flags, "error", error)
                 if handler.name:
                     self.store(handler.name, error)

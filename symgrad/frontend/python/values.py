@@ -10,6 +10,9 @@ NumPy's memory has. Only `untied` and `untied_contents` give it: code for real v
 from __future__ import annotations
 
 import numbers
+import os
+import sysconfig
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +27,11 @@ from symgrad.graph import Node
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "MISSING"})()
 NUMBERS = (bool, int, float, complex, np.bool_, np.integer, np.floating, np.complexfloating)
 _PYTHONS = (bool, int, float, complex)
+#: Where Python's own code, installed packages and symgrad are.
+_INSTALLED = (
+    *map(sysconfig.get_path, ("stdlib", "purelib")),
+    str(Path(__file__).parents[2]) + os.sep,
+)
 
 
 class Spot(NamedTuple):
@@ -36,6 +44,10 @@ class Spot(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+    @property
+    def is_users(self) -> bool:
+        return bool(self.file) and not self.file.startswith(_INSTALLED)
 
 
 class Either(np.float64):
