@@ -40,6 +40,8 @@ def request(
 ) -> tuple[Origin, tuple[Check, ...]]:
     """What the user asked for, in a form that can be compared."""
     targets, tree, checks = resolve(parent, wrt)
+    if by_edge and COMPLEX in value_trees(tree):
+        raise DerivativeError("by_edge is for real values. Give wrt the .real or the .imag.")
     origin = Origin(
         parent, method, targets, tree, bool(value), named_values(parent, via), bool(by_edge)
     )

@@ -62,14 +62,14 @@ def by_slot(definition: Definition, args: tuple[Any, ...]) -> dict[int, Any]:
     return given
 
 
-def parts_of(parameter: Parameter, value: Any) -> list[Any]:
+def parts_of(parameter: Parameter, value: Any, of_complex: Any = complex_parts) -> list[Any]:
     """The value for each of a parameter's slots."""
 
     def parts(tree: Tree, item: Any, path: str) -> list[Any]:
         if tree is None:
             return [item]
         if tree == COMPLEX:
-            return complex_parts(item, path)
+            return list(of_complex(item, path))
         _, keys, children = tree
         if keys is not None and isinstance(item, Mapping) and set(item) == set(keys):
             items = [item[key] for key in keys]

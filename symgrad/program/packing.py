@@ -37,7 +37,9 @@ def pack(definition: Definition, by_object: Any, by_name: Mapping[str, Any]) -> 
     given = {
         k: parse_shape(shape)
         for parameter, value in pairs
-        for k, shape in zip(parameter.slots, parts_of(parameter, value))
+        for k, shape in zip(
+            parameter.slots, parts_of(parameter, value, lambda shape, _: [shape] * 2)
+        )
     }
     if not given:
         raise InputError(

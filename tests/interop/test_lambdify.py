@@ -242,7 +242,7 @@ def test_mistakes_are_named():
     with pytest.raises(sg.InputError, match="cannot read"):
         sg.lambdify("x", "x +")
     with pytest.raises(sg.InputError, match="x"):
-        sg.lambdify(x, x + 1)(1j)
+        sg.lambdify(x, x + 1)("1")
     with pytest.raises(sg.ShapeError, match=r"\[x, y\] needs 2 items"):
         sg.lambdify([(x, y)], x + y)(ROW)
     with pytest.raises(sg.ShapeError, match="broadcast"):

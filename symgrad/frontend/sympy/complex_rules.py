@@ -21,19 +21,29 @@ from symgrad import graph as g
 from symgrad.frontend.markers import StopGradient
 from symgrad.frontend.sympy import matrices, scalars, sums
 from symgrad.frontend.sympy.complex_symbols import ALWAYS_COMPLEX, real_leaves
+from symgrad.frontend.sympy.conjugates import CUT, ON_POSITIVES, is_positive
 from symgrad.frontend.sympy.messages import is_small, unsupported
 from symgrad.frontend.sympy.tensors import Tensor, as_value, scalar
-from symgrad.frontend.sympy.walk import COMPLEX, SHARP, VALUE, Ask, Context, Steps, each
+from symgrad.frontend.sympy.walk import (
+    COMPLEX,
+    PAIRED,
+    SHARP,
+    VALUE,
+    Ask,
+    Context,
+    Manner,
+    Steps,
+    each,
+)
 from symgrad.functions import complex_numbers as c
+from symgrad.functions import make
 from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.functions.table import is_sympys
 from symgrad.graph.scalar import evalf
 from symgrad.routines import analytic, complex_matrices
 
 _FUNCTIONS = c.ELEMENTARY | analytic.SPECIAL
-#: These are complex at some real numbers.
-_ON_POSITIVES = {"log", "log2", "log10", "log1p", "Sqrt"}
-_CUT = {*_ON_POSITIVES, "asin", "acos", "acosh", "atanh", "asec", "acsc", "asech", "acoth"}
+_OF_RECIPROCAL = {"acsc": "asin", "asec": "acos", "acoth": "atanh", "asech": "acosh"}
 
 
 def _all(context: Context, exprs: Any) -> Steps:
@@ -55,10 +65,6 @@ def _pair(value: Any) -> Any:
     if isinstance(value, Tensor):
         return ComplexNode(*[Tensor(x, value.outer) for x in ComplexNode.of(value.array)])  # type: ignore[arg-type]
     return ComplexNode.of(value)
-
-
-def _is_positive(expr: sp.Expr) -> bool:
-    return is_small(expr) and bool(expr.is_nonnegative)
 
 
 @COMPLEX.rule(object)
@@ -86,8 +92,25 @@ def _other(context: Context, expr: Any) -> Steps:
 COMPLEX.rule(type(sp.I))(lambda *_: ComplexNode(g.real(0.0), g.ONE))
 
 
+def _is_paired(context: Context, expr: sp.Expr) -> bool:
+    return not context.leaves.complexity(expr) and id(expr) in context.leaves.complexity.paired
+
+
+@PAIRED.rule(sp.Add, sp.Mul)
+def _paired(context: Context, expr: sp.Expr, manner: Manner = VALUE) -> Steps:
+    """The manner is that of its real parts."""
+    join, is_complex = operator.add if expr.is_Add else operator.mul, context.leaves.complexity
+    values = yield from _all(context, filter(is_complex, expr.args))
+    real = functools.reduce(join, [_number(value, expr) for value in values]).real
+    others = expr.func(*[arg for arg in expr.args if not is_complex(arg)], evaluate=False)
+    rest = yield Ask(manner, others, context)
+    return join(rest if isinstance(rest, ComplexNode) else scalar(rest, expr), real)
+
+
 @COMPLEX.rule(sp.Add)
 def _add(context: Context, expr: sp.Add) -> Steps:
+    if _is_paired(context, expr):
+        return (yield from _paired(context, expr, COMPLEX))
     terms = yield from _all(context, expr.args)
     if not _any_complex(terms):
         return (yield expr)
@@ -99,6 +122,8 @@ def _add(context: Context, expr: sp.Add) -> Steps:
 
 @COMPLEX.rule(sp.Mul)
 def _mul(context: Context, expr: sp.Mul) -> Steps:
+    if _is_paired(context, expr):
+        return (yield from _paired(context, expr, COMPLEX))
     is_divisor = [arg.is_Pow and arg.exp is sp.S.NegativeOne for arg in expr.args]
     values = yield from _all(context, [x.base if y else x for x, y in zip(expr.args, is_divisor)])
     if not _any_complex(values):
@@ -124,7 +149,7 @@ def _mul(context: Context, expr: sp.Mul) -> Steps:
 def _pow(context: Context, expr: sp.Pow) -> Steps:
     values = yield from _all(context, expr.args)
     is_whole = is_small(expr.exp) and expr.exp.is_integer
-    if not _any_complex(values) and (is_whole or _is_positive(expr.base)):
+    if not _any_complex(values) and (is_whole or is_positive(expr.base)):
         return (yield expr)
     base, exponent = (_number(value, expr) for value in values)
     if expr.exp.is_Rational and expr.exp.q == 2:
@@ -138,11 +163,18 @@ def _function(context: Context, expr: sp.Function) -> Steps:
     if name not in _FUNCTIONS or not is_sympys(expr.func) or isinstance(expr, _PARTS):
         return (yield from _other(context, expr))
     values = yield from _all(context, expr.args)
-    is_cut = name in _CUT and not (name in _ON_POSITIVES and _is_positive(expr.args[0]))
+    is_cut = name in CUT and not (name in ON_POSITIVES and is_positive(expr.args[0]))
     if not (_any_complex(values) or is_cut or isinstance(expr, ALWAYS_COMPLEX)):
         return (yield expr)
     if any(isinstance(_pair(value).real, Tensor) for value in values):
         return (yield from _other(context, expr))
+    if is_cut and not _any_complex(values):
+        # A real number has no signed zero to pick a side, so it is on SymPy's.
+        x = scalar(values[0], expr)
+        name, x = (_OF_RECIPROCAL[name], 1 / x) if name in _OF_RECIPROCAL else (name, x)
+        if name in ("asin", "acos", "atanh"):
+            return _FUNCTIONS[name](ComplexNode(x, make("shift", g.select(x > 0, -0.0, 0.0))))
+        values = [x]
     return _FUNCTIONS[name](*[_number(value, expr) for value in values])
 
 

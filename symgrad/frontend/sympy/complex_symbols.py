@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 
 from symgrad.base.errors import InputError
 from symgrad.base.trees import Splittable, from_parts
+from symgrad.frontend.sympy.conjugates import RandomPoint
 
 #: They are real, whatever is in them.
 _REAL = (sp.re, sp.im, sp.Abs, sp.arg)
@@ -81,8 +83,14 @@ class Complexity:
     """Tells whether an expression is complex, without recursion and once for each object."""
 
     def __init__(self, is_complex_leaf: Callable[[Any], bool]) -> None:
-        self._is_leaf = is_complex_leaf
+        self._is_so = lambda expr: isinstance(expr, ALWAYS_COMPLEX) or is_complex_leaf(expr)
         self._known: dict[int, tuple[Any, bool]] = {}
+        #: The ids of the sums and products that are real though some of their parts are not.
+        self.paired: set[int] = set()
+
+    @functools.cached_property
+    def _point(self) -> RandomPoint:
+        return RandomPoint(self._is_so)
 
     def __call__(self, root: Any) -> bool:
         known, stack = self._known, [root]
@@ -93,8 +101,16 @@ class Complexity:
                 if waiting := [part for part in parts if id(part) not in known]:
                     stack += waiting
                     continue
-                found = isinstance(expr, ALWAYS_COMPLEX) or self._is_leaf(expr)
-                known[id(expr)] = expr, found or any(known[id(part)][1] for part in parts)
+                found = self._is_so(expr)
+                own = [part for part in parts if known[id(part)][1]]
+                if (
+                    type(expr) in (sp.Add, sp.Mul)
+                    and own[1:]
+                    and self._point.is_real(type(expr), own)
+                ):
+                    self.paired.add(id(expr))
+                    own = []
+                known[id(expr)] = expr, found or bool(own)
             stack.pop()
         return known[id(root)][1]
 

@@ -69,6 +69,8 @@ VALUE = Manner()
 SHARP = Manner()
 #: The same as `VALUE`, or a `ComplexNode` of two. It takes over whatever is complex.
 COMPLEX = Manner()
+#: It takes over a real sum or product of complex values.
+PAIRED = Manner()
 
 
 class Ask(NamedTuple):
@@ -159,8 +161,9 @@ def _convert(values: Sequence[Any], context: Context) -> list[Any]:
         reading, expr = VALUE, request
         if type(request) is Ask:
             reading, expr, context = request
-        if root.leaves.has_complex and reading in (VALUE, SHARP) and root.leaves.complexity(expr):
-            reading = COMPLEX
+        if root.leaves.has_complex and reading in (VALUE, SHARP):
+            own = root.leaves.complexity
+            reading = COMPLEX if own(expr) else PAIRED if id(expr) in own.paired else reading
         if context is root and reading is VALUE:
             key = id(expr)
         else:

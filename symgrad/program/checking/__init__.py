@@ -18,6 +18,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, UnsupportedError
+from symgrad.base.trees import COMPLEX, value_trees
 from symgrad.graph import Op
 from symgrad.program import derivatives
 from symgrad.program.arguments import DOUBLE, SymbolicArgumentError, for_kernel
@@ -103,6 +104,9 @@ def _first_derivatives(definition: Definition, notes: list[str]) -> list[Definit
     is_scalar = len(outputs) == 1 and not outputs[0].shape
     method = "grad" if is_scalar else "jacobian" if rows <= _MOST_ROWS else "vjp"
 
+    trees = [definition.results.tree, *(p.tree for p in definition.arguments.parameters)]
+    is_complex = [COMPLEX in value_trees(tree) for tree in trees]
+    method = "vjp" if is_complex[0] and any(is_complex[1:]) else method
     # A Jacobian hands a vjp only zeros and ones, which would let it forget its cotangent.
     routines = [node.site.routine for node in g.walk_steps(outputs) if node.op is Op.CALL]
     has_vjp = any(own.has_users_vjp for own in routines)

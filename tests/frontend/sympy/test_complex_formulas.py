@@ -18,7 +18,13 @@ M = sp.ImmutableMatrix([[x, I * y], [2, x + I]])
 FORMULAS = [
     sp.exp(I * x) / (y + I) ** 2 - I * sp.pi + (x + I) ** y + 2 ** (I * x),
     sp.im(sp.exp(I * y) * sp.sqrt(-x), evaluate=False) + sp.arg(x + I * y, evaluate=False),
-    I * sp.log(-x) + sp.asin(-x) + (-x) ** sp.Rational(1, 3) + (-x) ** sp.Rational(-3, 2),
+    I * sp.log(-x)
+    + sp.asin(x)
+    + sp.acoth(y)
+    + sp.asech(-x)
+    + sp.acos(-x)
+    + (-x) ** sp.Rational(1, 3)
+    + (-x) ** sp.Rational(-3, 2),
     sp.Abs(sp.tanh(x + I * y), evaluate=False) * sp.conjugate(sp.cot(x * I + y), evaluate=False),
     sp.Sum(sp.exp(I * k * x) / (k + y), (k, 1, 4)) + sp.Product(x + I * k * y, (k, 1, 3)),
     sp.Piecewise((I * x, x < y), (y, sp.Eq(x + I * y, 2 + I)), (sp.sqrt(I * y), True)),
@@ -53,6 +59,28 @@ def test_real_formulas_keep_their_real_meaning():
     assert np.isnan([root, scaled]).all() and root.dtype == float and turned == -2
     with pytest.raises(sg.InputError, match="complex=True"):
         f(1j)
+
+
+def test_a_modulus_that_sympy_has_multiplied_out_is_real():
+    response = 1 / (x + I * y) + sp.exp(I * x)
+    gain = sp.log(sp.Abs(response)) + y * sp.Abs(response) ** 2 + sp.atan(x)
+    assert gain.has(I) and not gain.has(sp.Abs)
+    wanted = (gain.subs({x: 2 + sp.S(10) ** -20, y: 1}) - gain.subs({x: 2, y: 1})) * 10**20
+    assert interpreted(sg.function([x, y], gain).grad(x), 2.0, 1.0) == pytest.approx(
+        complex(wanted.evalf(20)).real
+    )
+    assert interpreted(sg.function([z], z * sp.conjugate(z)).grad(), 1 + 2j) == 2 + 4j
+
+
+def test_what_only_seems_to_be_its_own_conjugate_is_complex():
+    turn = sp.exp(I * x)
+    others = [
+        I * sp.exp(-(10**4) * x),
+        I * sp.Abs(x) - I * x,
+        sp.sqrt(x) * turn + sp.sqrt(x) / turn,
+    ]
+    for other in [*others, sp.log(x + I * y) + sp.log(x - I * y)]:
+        assert "complex" in repr(sg.function([x, y], turn + 1 / turn + other))
 
 
 def test_complex_symbols_are_arguments():
