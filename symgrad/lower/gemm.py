@@ -43,6 +43,8 @@ def product_loops(
     """Statements that set `c = a @ b`, and their work."""
     (height, width), depth = c.shape, a.shape[not transposed[0]]
     lanes, work = machine.lanes * (4 if machine.wide else 1), height * width * depth
+    # A narrow machine's panel is a quarter as wide, so a deeper one still fits the first cache.
+    slab = _SLAB * (1 if machine.wide else 2)
 
     # Parts decide the order of the sums, so only bands and groups may follow the threads.
     bands, groups = most(_ceiling(height, _ROWS), 1), most(_ceiling(width, _COLUMNS), 1)
@@ -67,14 +69,14 @@ def product_loops(
     columns = Loop(
         ir.LEFT, *portion(ir.PIECE - rest * groups, groups, width, lanes), g.integer(lanes)
     )
-    first, last = portion(part, parts, depth, _SLAB)
-    sums = Loop(_K, ir.BLOCK, least(ir.BLOCK + _SLAB, last))
+    first, last = portion(part, parts, depth, slab)
+    sums = Loop(_K, ir.BLOCK, least(ir.BLOCK + slab, last))
     across = Loop(_J, _ZERO, least(width - ir.LEFT, lanes))
 
     def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
         """A nest that copies a slab to memory of this thread's own, and a load from there."""
-        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(_SLAB * stride)]).identity
-        address = (ir.WORKER * _SLAB + _K - ir.BLOCK) * stride + loop.index - loop.start
+        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(slab * stride)]).identity
+        address = (ir.WORKER * slab + _K - ir.BLOCK) * stride + loop.index - loop.start
         nest = Nest(
             (sums, loop), (Store(buffer, address, source),), loop.index, lanes, False, peeled
         )
@@ -95,7 +97,7 @@ def product_loops(
     whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)
     tiles = jammed(whole, rows, _TILE_ROWS)
     # Even with nothing to sum there is one slab, which writes zeros.
-    slabs = Loop(ir.BLOCK, first, most(last, first + 1), g.integer(_SLAB))
+    slabs = Loop(ir.BLOCK, first, most(last, first + 1), g.integer(slab))
     piece = (
         ir.View(total, others, g.select(part > 0, (part - 1) * c.size, -1), c),
         ir.For(slabs, (*before, ir.For(columns, (copy, tiles)))),

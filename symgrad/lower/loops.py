@@ -87,6 +87,8 @@ class Nest:
     price: int = 0
     #: The index whose loop covers only one step of a `Parallel`.
     stepped: Node | None = None
+    #: The indices of short loops with fixed lengths, which are worth writing out.
+    unrolled: frozenset[Node] = frozenset()
 
 
 @dataclass(frozen=True)

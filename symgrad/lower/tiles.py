@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from symgrad import graph as g
+from symgrad.functions.mathlib import ROUTINES
 from symgrad.graph import Node, Op
+from symgrad.graph.cost import price as price_of
 from symgrad.lower.loops import Loop, Nest, Store, least
 from symgrad.lower.machine import Machine
 
@@ -13,10 +15,14 @@ from symgrad.lower.machine import Machine
 _CONTRACTION = 20
 #: Up to this price two vectors in flight hide latencies without running out of registers.
 _TWO_IN_FLIGHT = 400
+#: With 16 registers, the same for what is not inside an elementary function.
+_MOST_IN_REGISTERS = 40
 #: From this price a body hardly notices masks.
 _ALWAYS_MASKED = 120
 #: A nest with a smaller part of the work is written for a quick compilation.
 _MINOR = 0.02
+#: The price of a body with its short loops written out.
+_MOST_UNROLLED = 160
 
 
 def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -> Nest:
@@ -41,15 +47,41 @@ def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -
     sharing = _sharing(nest) if price <= _CONTRACTION else []
     if not sharing:
         is_long = length >= 512 or (fills_two and nest.vector in kept)
-        is_light = price <= (_TWO_IN_FLIGHT if machine.wide else _CONTRACTION)
-        return dataclasses.replace(nest, lanes=lanes * (2 if is_long and is_light else 1))
+        lanes = _lanes(nest, price, is_long, machine)
+        return _unrolled(dataclasses.replace(nest, lanes=lanes), price)
 
     if nest.vector in kept:
         nest = dataclasses.replace(nest, compensated=False)
         lanes *= 2 if machine.wide and fills_two else 1
     for loop, most in zip(sharing, [4, 3] if machine.wide and nest.vector not in kept else [4]):
         nest = jammed(nest, loop, _dividing(loop, most))
-    return dataclasses.replace(nest, lanes=lanes, peeled=peeled and not machine.wide)
+    nest = dataclasses.replace(nest, lanes=lanes, peeled=peeled and not machine.wide)
+    return _unrolled(nest, 2 * len(nest.stores))
+
+
+def _lanes(nest: Nest, price: int, is_long: bool, machine: Machine) -> int:
+    """More vectors in flight hide the latency of long chains. Fewer keep more values in registers,
+    and a spill costs as much as three operations."""
+    if machine.wide or price <= _CONTRACTION:
+        return machine.lanes * (2 if is_long and price <= _TWO_IN_FLIGHT else 1)
+    inside = g.walk([store.value for store in nest.stores], lambda n: bool(n.free))
+    chains = sum(price_of(n) for n in inside if n.op in ROUTINES and nest.vector in n.free)
+    if price - chains > max(_MOST_IN_REGISTERS, 1.5 * chains):
+        return machine.lanes // 2
+    is_chain = chains and price - chains <= _MOST_IN_REGISTERS and len(nest.stores) <= 3
+    return machine.lanes * (2 if is_long and is_chain else 1)
+
+
+def _unrolled(nest: Nest, price: int) -> Nest:
+    """The innermost loops are written out while they are fixed, and their body stays small."""
+    indices = []
+    for loop in reversed(nest.loops):
+        length = g.fixed(loop.stop - loop.start)
+        step = nest.lanes if loop.index is nest.vector else g.fixed(loop.step)
+        if not length or not step or (price := price * -(-length // step)) > _MOST_UNROLLED:
+            break
+        indices.append(loop.index)
+    return dataclasses.replace(nest, unrolled=frozenset(indices))
 
 
 def _sharing(nest: Nest) -> list[Loop]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from symgrad.base.locks import fork_waits_for, lasting_lock
-from symgrad.native import capi
+from symgrad.native import capi, ordering
 
 #: Held for every use of LLVM: its target machine cannot be shared, nor its work cut by a fork.
 lock = lasting_lock(fork_waits=True)
@@ -96,15 +98,25 @@ def _optimised(text: str) -> Any:
     return module
 
 
+@contextlib.contextmanager
+def _keeping_order(text: str) -> Iterator[None]:
+    """LLVM's scheduler would undo `ordering`. Its option is global, so Numba gets it back."""
+    _llvm().set_option("", f"-enable-misched={int(ordering.MARK not in text)}")
+    try:
+        yield
+    finally:
+        _llvm().set_option("", "-enable-misched=1")
+
+
 def compile_object(text: str) -> bytes:
     """Machine code in the form that `Library` loads and the disk cache stores."""
-    with lock, _optimised(text) as module:
+    with lock, _optimised(text) as module, _keeping_order(text):
         return bytes(_machine(2).emit_object(module))
 
 
 def assembly(text: str) -> str:
     """The same code as text, for whoever tunes the emitter."""
-    with lock, _optimised(text) as module:
+    with lock, _optimised(text) as module, _keeping_order(text):
         return str(_machine(2).emit_assembly(module))
 
 

@@ -84,9 +84,10 @@ class Module:
 
     def __str__(self) -> str:
         common = [
-            "@zero = internal constant i64 0",
+            "@zero = internal constant [32 x i64] zeroinitializer, align 64",
             '!0 = !{!"branch_weights", i32 1, i32 100}',
-            'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
+            # Without `alignstack`, LLVM spills vectors across cache lines.
+            'attributes #0 = { nounwind alignstack=64 "min-legal-vector-width"="512" }',
         ]
         return "\n".join([*self.definitions.values(), *common])
 
@@ -228,7 +229,7 @@ class Writer:
     def slot(self, kind: str) -> Value:
         """Stack memory for a value of that type."""
         value = Value(self.name(), PTR)
-        self.entry.append(f"{value.text} = alloca {kind}, align 8")
+        self.entry.append(f"{value.text} = alloca {kind}, align {64 if kind[0] == '<' else 8}")
         return value
 
     def slot_for(self, value: Value) -> Value:
@@ -268,6 +269,10 @@ class Writer:
 
     def fill(self, target: Value, byte: int, size: Value) -> None:
         self.call("llvm.memset.p0.i64", "void", target, literal(byte, I8), size, literal(False, I1))
+
+    def prefetch(self, pointer: Value) -> None:
+        """Starts to bring a line into the caches. Any address will do."""
+        self.call("llvm.prefetch.p0", "void", pointer, *[literal(k, I32) for k in (0, 3, 1)])
 
     def acquire(self, pointer: Value) -> Value:
         """A word that other threads write, with all that they wrote before it."""

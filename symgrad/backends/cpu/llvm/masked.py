@@ -7,6 +7,8 @@ from symgrad.native.writer import I32, TRUE, Value, Writer, literal
 #: LLVM spells a gather or scatter that has no instruction out lane by lane, and schedules those in
 #: quadratic time. So past this many in one pass of a loop, they are calls.
 MOST_INLINED = 24
+#: The same for loads at even distances, which need no branches.
+MOST_APART = 64
 _ALIGNMENT = literal(1, I32)
 
 

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.rare import doubt_if, evaluate_lazily, is_doubtful
+from symgrad.backends.cpu.llvm.rare import Doubt, evaluate_lazily
 from symgrad.backends.cpu.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.backends.cpu.llvm.rows import write_rows
 from symgrad.backends.cpu.llvm.values import Evaluator, has_many_routines
 from symgrad.backends.cpu.llvm.watch import Patience, watched_depth
 from symgrad.graph import Node, Op
 from symgrad.lower.loops import Loop, Nest, Store, assuming
+from symgrad.native.ordering import interleaved
 from symgrad.native.writer import BYTES, I64, RARELY, TRUE, Value, sequence
+
+#: What an instruction takes for each register of its vector, with the loads that go with it.
+_CYCLES = 0.65
+#: The processor overlaps the passes of a shorter loop by itself.
+_SHORTEST_ORDERED = 40
 
 
 def write_nest(f: Evaluator, nest: Nest, patience: Patience) -> None:
     if not _is_clearing(nest):
-        _NestWriter(f, nest, patience).loops(0, nest.stores)
+        _NestWriter(f, nest, patience).write()
         return
     [loop] = nest.loops
     for store in nest.stores:
@@ -67,6 +73,13 @@ class _NestWriter:
         self.inside = [n for n in g.walk(formulas, lambda n: bool(n.free)) if n.free]
         f.calls_routines = has_many_routines(self.inside)
         self.watched = watched_depth(nest, self.inside) if nest.price else None
+        is_doubted = any(store.buffer in f.unit.doubted for store in nest.stores)
+        self.doubt = Doubt(f, nest.lanes if nest.vector else 1) if is_doubted else None
+
+    def write(self) -> None:
+        self.loops(0, self.nest.stores)
+        if self.doubt:
+            self.doubt.settle()
 
     def loops(self, depth: int, stores: Sequence[Store]) -> None:
         f, nest = self.f, self.nest
@@ -76,6 +89,12 @@ class _NestWriter:
             self._innermost(stores)
             return
         own = [k for k, d in enumerate(self.depths) if d == depth]
+        for store in (stores[k] for k in own if stores[k].resumes is not g.TRUE):
+            # The tile's memory arrives while it is being summed.
+            line = f.line_of(store.buffer, store.address)
+            assert line is not None
+            for k in range(0, f.lanes, 64 // BYTES[f.real]):
+                self.w.prefetch(self.w.offset(line[0], f.real, k))
         careful = [k for k in own if stores[k].kind == "sum" and stores[k].buffer.dtype == g.REAL]
         careful = careful if nest.compensated else []
         for k in own:
@@ -89,6 +108,11 @@ class _NestWriter:
         loop = nest.loops[depth]
         if loop.index is nest.vector:
             self._vector_loop(loop, depth, stores)
+        elif loop.index in nest.unrolled:
+            for k in range(0, (loop.stop - loop.start).literal, loop.step.literal):
+                with self.w.scope():
+                    self.w.remember(loop.index, self._counter(loop, k))
+                    self.loops(depth + 1, stores)
         else:
             with self.w.counting(f(loop.start), f(loop.stop), f(loop.step)) as i:
                 self.w.remember(loop.index, i)
@@ -101,15 +125,20 @@ class _NestWriter:
         self._scatter()
         self._watch(totals)
 
+    def _counter(self, loop: Loop, offset: int) -> Value:
+        """An index in a written-out pass. No constant, as what it gives must end with the pass."""
+        return self.w.now(f"add {self.f(loop.start)}, {offset}", I64)
+
     def _watch(self, written: Sequence[tuple[Store, Value, Value]]) -> None:
         """Look at the results among the values, where their guards hold."""
         f, w = self.f, self.w
-        doubts = [
-            w.both(w.both(guard, f(store.valid)), is_doubtful(f, value))
+        results = [
+            (value, w.both(f.mask, w.both(guard, f(store.valid))))
             for store, value, guard in written
             if store.buffer in f.unit.doubted and not store.value.plain
         ]
-        doubt_if(f, doubts)
+        if self.doubt:
+            self.doubt.look_at(results)
 
     def _innermost(self, stores: Sequence[Store]) -> None:
         f, w = self.f, self.w
@@ -126,6 +155,9 @@ class _NestWriter:
             self._write(store, f(store.value), f(store.guard))
         self._scatter()
         self._watch([(store, f(store.value), f(store.guard)) for store in direct])
+        if f.vector is not None and len(w.scopes[-1].lines) > _SHORTEST_ORDERED:
+            registers = f.lanes * BYTES[f.real] / (64 if f.unit.wide else 32)
+            w.scopes[-1].lines = interleaved(w.scopes[-1].lines, _CYCLES * registers)
         for countdown in self.countdowns.values():
             countdown.tick()
 
@@ -193,8 +225,9 @@ class _NestWriter:
         w.store(f(loop.start), counter)
         head, fast, edge, end = (w.name(stem) for stem in ("head", "fast", "edge", "end"))
 
-        def body(is_whole: bool) -> Value:
-            f.vector, f.lanes, f.first, f.stop = loop.index, lanes, w.load(counter, I64), stop
+        def body(is_whole: bool, first: Value | None = None) -> Value:
+            f.vector, f.lanes, f.stop = loop.index, lanes, stop
+            f.first = first or w.load(counter, I64)
             f.scattered, steps = 0, sequence(range(lanes), I64)
             w.remember(loop.index, w.binary("add", f.first, steps))
             f.mask = (
@@ -206,6 +239,11 @@ class _NestWriter:
             w.store(following, counter)
             return following
 
+        if length and (length <= lanes or (loop.index in self.nest.unrolled and not has_edge)):
+            for k in range(0, length, lanes):
+                with w.scope():
+                    body(not has_edge, self._counter(loop, k))
+            return
         with w.scope():
             w.label(head)
             i = w.load(counter, I64)

@@ -10,7 +10,19 @@ from symgrad.backends.cpu.llvm.values import Evaluator
 from symgrad.backends.cpu.llvm.watch import WatchField
 from symgrad.graph import Node, Op
 from symgrad.lower import loops as ir
-from symgrad.native.writer import I32, I64, NULL, PTR, RARELY, Value, Writer, literal
+from symgrad.native.writer import (
+    BYTES,
+    I1,
+    I32,
+    I64,
+    NULL,
+    PTR,
+    RARELY,
+    TRUE,
+    Value,
+    Writer,
+    literal,
+)
 
 
 def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
@@ -49,11 +61,46 @@ def result_buffers(schedule: ir.Schedule) -> set[ir.Buffer]:
     return {buffer for buffer in found if buffer.dtype == g.REAL}
 
 
-def is_doubtful(f: Evaluator, value: Value) -> Value:
-    """Whether a result calls for the careful program."""
-    if f.unit.doubts_infinity:
-        return f.w.binary("fcmp ueq", f.w.intrinsic("fabs", value), literal(float("inf"), f.real))
-    return f.w.binary("fcmp uno", value, value)
+class Doubt:
+    """Whether any result of a nest calls for the careful program. It is tested after the loops."""
+
+    def __init__(self, f: Evaluator, lanes: int) -> None:
+        self.f, self.w = f, f.w
+        # Without mask registers, truth values stay cheapest as wide as what was compared.
+        self.element = I1 if f.unit.wide or lanes == 1 else I32 if f.unit.single else I64
+        self.lanes = lanes if self.element == I1 else min(lanes, 32 // BYTES[self.element])
+        self.slot = f.w.slot_for(f.w.splat(literal(0, self.element), self.lanes))
+
+    def look_at(self, results: Sequence[tuple[Value, Value]]) -> None:
+        """Each is a value, and the mask of the lanes that count."""
+        w, found = self.w, []
+        by_mask: dict[Value, list[Value]] = {}
+        for value, mask in results:
+            parts = self._parts(value) if mask == TRUE else [value]
+            by_mask.setdefault(mask, []).extend(parts)
+        for mask, values in by_mask.items():
+            if self.f.unit.doubts_infinity:
+                infinity = literal(float("inf"), self.f.real)
+                tests = [w.binary("fcmp ueq", w.intrinsic("fabs", v), infinity) for v in values]
+            else:
+                pairs = zip(values[::2], [*values[1::2], values[-1]])
+                tests = [w.binary("fcmp uno", a, b) for a, b in pairs]
+            for test in tests:
+                found += self._parts(w.cast("sext", w.both(mask, test), self.element))
+        if found:
+            w.store(w.fold("or", [*found, self._so_far()]), self.slot)
+
+    def _parts(self, value: Value) -> list[Value]:
+        if value.lanes <= self.lanes:
+            return [self.w.splat(value, self.lanes)]
+        starts = range(0, value.lanes, self.lanes)
+        return [self.w.shuffle(value, value, range(k, k + self.lanes)) for k in starts]
+
+    def _so_far(self) -> Value:
+        return self.w.load(self.slot, self.element, self.lanes)
+
+    def settle(self) -> None:
+        doubt_if(self.f, [self.w.binary("icmp ne", self._so_far(), 0)])
 
 
 def doubt_if(f: Evaluator, conditions: Sequence[Value]) -> None:

@@ -37,7 +37,9 @@ class Accumulator:
         self.slots = [w.slot_for(start) for _ in range(3 if compensated else 1)]
 
     def _get(self, slot: Value) -> Value:
-        return self.w.load(slot, self.start.element, self.start.lanes)
+        # Volatile keeps in memory what is seldom used, and so out of the loop's registers.
+        how, like = "load" if slot is self.slots[0] else "load volatile", self.start
+        return self.w.now(f"{how} {like.type}, {slot}, align 8", like.element, like.lanes)
 
     def add(self, factors: Sequence[Value], mask: Value) -> None:
         """Join one value, or add the product of two."""

@@ -50,7 +50,7 @@ def _write(f: Evaluator, buffer: Buffer, address: Node, columns: Sequence[Value]
         )
     done = width if width == 3 else 0
     while done < width:
-        run = min(1 << (width - done).bit_length() - 1, 8)
+        run = min(1 << (width - done).bit_length() - 1, 8, f.lanes)
         for k, vector in enumerate(_interleaved(w, columns[done : done + run])):
             count = f.lanes if run == width else run
             for start in range(0, f.lanes, count):

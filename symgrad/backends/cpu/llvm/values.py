@@ -32,6 +32,8 @@ from symgrad.native.writer import (
     sequence,
 )
 
+_ZEROS = Value("@zero", PTR)
+
 
 def has_many_routines(nodes: Iterable[Node]) -> bool:
     """Whether inlining them all would make the code slow to compile."""
@@ -223,11 +225,32 @@ class Evaluator:
     def _load(self, buffer: Buffer, address: Node, guard: Node) -> Value:
         w, element = self.w, self.unit.stored(buffer.dtype)
         if self.vector in address.free or self.vector in guard.free:
-            loaded = self.load_lanes(buffer, address, w.both(self.mask, self(guard)))
+            loaded = self._load_apart(buffer, address, guard) or self.load_lanes(
+                buffer, address, w.both(self.mask, self(guard))
+            )
         else:
-            pointer = w.select(self(guard), self.pointers(buffer, address), Value("@zero", PTR))
+            pointer = w.select(self(guard), self.pointers(buffer, address), _ZEROS)
             loaded = w.load(pointer, element, level=max(pointer.level, self.floor))
         return w.binary("icmp ne", loaded, 0) if buffer.dtype == g.BOOL else loaded
+
+    def _load_apart(self, buffer: Buffer, address: Node, guard: Node) -> Value | None:
+        """Evenly spaced elements, if the machine cannot gather. Spare lanes repeat the last."""
+        w, element = self.w, self.unit.stored(buffer.dtype)
+        if self.unit.wide or guard is not g.TRUE or self.scattered >= masked.MOST_APART:
+            return None
+        line = self.line_of(buffer, address)
+        if line is None or g.fixed(line[1]) in (1, -1):
+            return None
+        self.scattered += 1
+        last = w.binary("sub", w.binary("sub", self.stop, self.first), 1)
+        loaded = Value("poison", element, self.lanes)
+        for k in range(self.lanes):
+            lane = literal(k) if self.mask == TRUE else w.intrinsic("smin", last, literal(k))
+            pointer = w.offset(line[0], element, w.binary("mul", lane, self(line[1])))
+            one = w.load(pointer, element, level=max(pointer.level, self.first.level))
+            text = f"insertelement {loaded}, {one}, i64 {k}"
+            loaded = w.pure(text, element, self.lanes, loaded, one)
+        return loaded
 
     def load_lanes(self, buffer: Buffer, address: Node, mask: Value, now: bool = False) -> Value:
         """A vector from memory, 0 where the mask fails. It is hoisted unless it is needed `now`."""
@@ -241,8 +264,13 @@ class Evaluator:
         else:
             pointer = w.splat(self.pointers(buffer, address), lanes)
         level = w.level if now else max(pointer.level, mask.level, self.first.level)
-        if mask == TRUE and pointer.lanes == 1:
-            loaded = w.load(pointer, element, lanes, level)
+        if mask.lanes == pointer.lanes == 1:
+            loaded = w.load(w.select(mask, pointer, _ZEROS), element, lanes, level)
+        elif pointer.lanes > 1 and not self.unit.wide:
+            # Reading zeros saves a branch for each lane.
+            inline, everywhere = self._inlines(pointer, element), w.splat(TRUE, lanes)
+            pointer = w.select(mask, pointer, _ZEROS)
+            loaded = masked.load(w, pointer, element, everywhere, level, inline)
         else:
             inline = self._inlines(pointer, element)
             loaded = masked.load(w, pointer, element, w.splat(mask, lanes), level, inline)
