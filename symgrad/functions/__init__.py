@@ -3,6 +3,7 @@
 from symgrad.functions import (  # noqa: F401
     bessel,
     beta,
+    distributions,
     elliptic,
     exponential,
     gamma,

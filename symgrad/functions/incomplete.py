@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.external import SciPy
+from symgrad.functions.fractions import LogFraction
 from symgrad.functions.gamma import is_pole
+from symgrad.functions.polygamma import digamma_step
 from symgrad.functions.precise import or_precisely, partial_in
 from symgrad.functions.reals import INF, NAN, by_precision
-from symgrad.functions.table import alias, declare, make, no_formula, unsafe
+from symgrad.functions.table import Shortcut, alias, apply, declare, make, no_formula, unsafe
+from symgrad.functions.tangents import tangent
 from symgrad.graph import Node
 
 
@@ -28,31 +34,56 @@ row.slopes[0] = unsafe(
 )
 row.slopes[1] = unsafe("0/0 at x = 0", lambda f, a, x: make("gamma_density", a - 1, x) - f)
 
-#: Enough terms for shapes up to about 60. Where they have not converged, mpmath is asked.
-_TERMS = 80
+#: Derivatives beyond this order are left to mpmath.
+_MOST_ORDER = 4
 
 
-def _gammainc_in_a(a: Node, x: Node) -> tuple[Node, Node]:
-    """By the series on the left of the peak and the continued fraction on its right."""
-    term = total = g.ONE
-    harmonic = weighted = g.ZERO
-    fraction, slope, influence = x + (2 * _TERMS + 1) - a, -g.ONE, g.ONE
-    for k in range(1, _TERMS + 1):
-        step = 1 / (a + k)
-        term, harmonic = term * x * step, harmonic + step
-        total, weighted = total + term, weighted + term * harmonic
-        j, inverse = _TERMS + 1 - k, 1 / fraction
-        part = j * inverse
-        slope = part * (1 + (j - a) * inverse * slope) - 1
-        fraction = x + (2 * j - 1) - a - part * (j - a)
-        influence = influence * part * inverse * (make("abs", j - a) + 1)
-    front, log = x * make("gamma_density", a, x), make("log", x)
-    left = front / a * ((log - make("digamma", a + 1)) * total - weighted)
-    right = front / fraction * (slope / fraction - log + make("digamma", a))
-    beyond = x > a + 2
-    converged = g.select(beyond, influence, term / total) < 1e-16
-    at_an_end = g.equal(x, 0) | (x >= INF)
-    return (a > 0) & (converged | at_an_end), g.select(at_an_end, 0, g.select(beyond, right, left))
+def by_tangents(name: str, arity: int, in_shape: Callable[..., Node]) -> dict[Any, Shortcut]:
+    """The `partials` of a tail, from its density and `in_shape(k, *args)`, its other slopes."""
+
+    def partial(orders: tuple[int, ...], *args: Node) -> tuple[Node, Node]:
+        own = [g.placeholder(g.REAL, ()) for _ in args]
+        *rest, k = [k for k, n in enumerate(orders) for _ in range(n)]
+        first = tangent(apply(name, *own), own[k]) if orders[-1] else in_shape(k, *own)
+        value = functools.reduce(tangent, [own[j] for j in rest], first)
+        return g.TRUE, g.replace([value], dict(zip(own, args)))[0]
+
+    every = itertools.product(range(_MOST_ORDER + 1), repeat=arity)
+    return {o: functools.partial(partial, o) for o in every if 0 < sum(o) <= _MOST_ORDER}
+
+
+def _log_fraction(kind: str, is_wanted: Node, *args: Node) -> Node:
+    *shapes, last = args
+    return LogFraction(kind, (0,) * len(args))(*shapes, g.select(is_wanted, last, NAN))
+
+
+def _gammainc_in_a(a: Node, x: Node) -> Node:
+    """By the tail whose fraction converges quickly: that times the slope of its logarithm."""
+    beyond, power = x > a + 1, a * make("log", x)
+    lower = power - make("lgamma", a + 1) - _log_fraction("lower_gamma", ~beyond & (a > 0), a, x)
+    upper = power - make("lgamma", a) - _log_fraction("upper_gamma", beyond & (a > 0), a, x)
+    left, right = (
+        make("gammainc", a, x) * tangent(lower, a),
+        make("gammaincc", a, x) * tangent(upper, a),
+    )
+    return g.select((g.equal(x, 0) | (x >= INF)) & (a > 0), 0, g.select(beyond, -right, left))
+
+
+def _betainc_in(k: int, a: Node, b: Node, x: Node) -> Node:
+    """Likewise."""
+    shape, is_valid = (a, b)[k], (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
+    beyond, powers = x * (a + b + 2) > a + 1, a * make("log", x) + b * make("log1p", -x)
+
+    def log_slope(is_wanted: Node, p: Node, q: Node, *ends: Node) -> Node:
+        # The slope of -log(p * beta(p, q)), in a form that keeps its digits at a small p.
+        front = digamma_step(p + 1, q - 1) if shape is p else digamma_step(q, p)
+        fraction = _log_fraction("beta", is_wanted & is_valid, p, q, *ends)
+        return front + tangent(powers - fraction, shape)
+
+    # SciPy is quick to give NaN, where its tail would not be used.
+    left = make("betainc", a, b, g.select(beyond, NAN, x)) * log_slope(~beyond, a, b, x, 1 - x)
+    right = make("betaincc", a, b, g.select(beyond, x, NAN)) * log_slope(beyond, b, a, 1 - x, x)
+    return g.select((g.equal(x, 0) | g.equal(x, 1)) & is_valid, 0, g.select(beyond, -right, left))
 
 
 def _from_tail(mp: Any, tail: Any, is_wanted: bool) -> Any:
@@ -67,10 +98,6 @@ def _gamma_tail(name: str, integral: Any, sign: int) -> None:
         tail = mp.gammainc(a, *((x, mp.inf) if x > a else (0, x)), regularized=True)
         return _from_tail(mp, tail, (sign < 0) == (x > a))
 
-    def in_a(a: Node, x: Node) -> tuple[Node, Node]:
-        easy, slope = _gammainc_in_a(a, x)
-        return easy, sign * slope
-
     row = declare(
         name,
         lambda a, x: integral(a, x) / sp.gamma(a),
@@ -80,7 +107,7 @@ def _gamma_tail(name: str, integral: Any, sign: int) -> None:
         precise=precise,
     )
     row.slopes[0] = no_formula(partial_in(0))
-    row.partials[1, 0] = in_a
+    row.partials.update(by_tangents(name, 2, lambda k, a, x: sign * _gammainc_in_a(a, x)))
 
 
 _gamma_tail("gammainc", sp.lowergamma, 1)
@@ -101,11 +128,12 @@ def _unregularised(name: str, share: str, sign: int) -> None:
         return sign * g.select(x > 50, large, make("pow", x, a - 1) * make("exp", -x))
 
     def in_a(a: Node, x: Node) -> tuple[Node, Node]:
-        easy, slope = _gammainc_in_a(a, x)
-        value = make("gamma", a) * (make("digamma", a) * make(share, a, x) + sign * slope)
+        slope = partial_in(0)(part := apply(share, a, x), a, x)
+        assert isinstance(slope, Node)
+        value = make("gamma", a) * (make("digamma", a) * part + slope)
         # The two terms cancel for a small shape, and underflow before their product with gamma.
         is_large = make("abs", slope) > by_precision(1e-290, 1e-30)
-        return easy & (a > 0.1) & (a < 30) & is_large, value
+        return (a > 0.1) & (a < 30) & is_large, value
 
     def precise(mp: Any, a: Any, x: Any) -> Any:
         ends = (0, x) if sign > 0 else (x, mp.inf)
@@ -124,14 +152,14 @@ alias("chdtr", "sc.chdtr", lambda v, x: make("gammainc", v / 2, x / 2))
 alias("chdtrc", "sc.chdtrc", lambda v, x: make("gammaincc", v / 2, x / 2))
 
 
-def _unless_negative(x: Node) -> Node:
+def unless_negative(x: Node) -> Node:
     return g.select(x < 0, NAN, x)
 
 
 def _gamma_and_poisson(ending: str, same: str, other: str) -> None:
     gamma, poisson = f"gdtr{ending}", f"pdtr{ending}"
-    alias(gamma, f"sc.{gamma}", lambda rate, a, x: make(same, a, rate * _unless_negative(x)))
-    count = lambda k: make("floor", _unless_negative(k)) + 1
+    alias(gamma, f"sc.{gamma}", lambda rate, a, x: make(same, a, rate * unless_negative(x)))
+    count = lambda k: make("floor", unless_negative(k)) + 1
     alias(poisson, f"sc.{poisson}", lambda k, m: make(other, count(k), m))
 
 
@@ -158,6 +186,7 @@ def _beta_tail(name: str, form: Any, sign: int) -> None:
     row.slopes[0] = no_formula(partial_in(0))
     row.slopes[1] = no_formula(partial_in(1))
     row.slopes[2] = unsafe("0/0 for large shapes", lambda f, a, b, x: sign * _beta_density(a, b, x))
+    row.partials.update(by_tangents(name, 3, lambda *args: sign * _betainc_in(*args)))
 
 
 _beta_tail("betainc", lambda a, b, x: sp.betainc_regularized(a, b, 0, x), 1)

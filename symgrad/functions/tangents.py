@@ -6,7 +6,7 @@ rule again, and repeated derivatives grow polynomially.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from symgrad import graph as g
 from symgrad.functions.slopes import slope
@@ -26,10 +26,15 @@ def scalar_nodes(roots: Sequence[Node], leaves: Container[Node] = ()) -> list[No
 
 
 def tangent(output: Node, wrt: Node) -> Node:
+    return directional(output, {wrt: g.ONE})
+
+
+def directional(output: Node, seeds: Mapping[Node, Node]) -> Node:
+    """The derivative where each of some nodes moves at the given rate."""
     # Each tangent with its mask. Outside the mask no path is selected, and the tangent is 0.
-    tangents = {wrt: (g.TRUE, g.ONE)}
-    for node in scalar_nodes([output], [wrt]):
-        if node is wrt or node.dtype != g.REAL or node.op in OPAQUE:
+    tangents = {node: (g.TRUE, rate) for node, rate in seeds.items()}
+    for node in scalar_nodes([output], seeds):
+        if node in seeds or node.dtype != g.REAL or node.op in OPAQUE:
             continue
         masks, values = [], []
         for k, arg in enumerate(node.args):

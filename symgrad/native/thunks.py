@@ -15,11 +15,11 @@ from symgrad.native.writer import F64, Module, Value, Writer, literal
 _kept: list[Any] = []
 
 
-def _begin(arity: int) -> tuple[Writer, list[Value]]:
+def begin(arity: int) -> tuple[Writer, list[Value]]:
     return Writer(Module()), [Value(f"%a{k}", F64) for k in range(arity)]
 
 
-def _finish(w: Writer, args: list[Value], result: Value, *objects: Any) -> int:
+def finish(w: Writer, args: list[Value], result: Value, *objects: Any) -> int:
     w.line(f"ret {w.load(result, F64)}")
     w.define(F64, "thunk", args, "")
     _kept.append((library := jit.load(str(w.module)), objects))
@@ -28,17 +28,17 @@ def _finish(w: Writer, args: list[Value], result: Value, *objects: Any) -> int:
 
 def picking(address: int, arity: int, results: int, position: int) -> int:
     """One of the results of `void f(double..., double *...)`."""
-    w, args = _begin(arity)
+    w, args = begin(arity)
     places = [w.slot(F64) for _ in range(results)]
     w.call(pointer_to(address), "void", *args, *places)
-    return _finish(w, args, places[position])
+    return finish(w, args, places[position])
 
 
 def into_python(run: Callable[..., float], arity: int, skips_nan: bool, failure: Failure) -> int:
     """Calls `run` with the GIL held. If it raises, leaves that in `failure` and returns NaN."""
-    w, args = _begin(arity)
+    w, args = begin(arity)
     if skips_nan:
         with w.when(w.binary("fcmp uno", args[0], args[0])):
             w.return_early(args[0])
     interpret(w, run, args, failure, value := w.slot_for(literal(math.nan, F64)))
-    return _finish(w, args, value, run, failure)
+    return finish(w, args, value, run, failure)

@@ -127,6 +127,11 @@ SPECIAL = [
     *[(name, SHAPE, Span(0, 100, 1e-4)) for name in "gammainc gammaincc lowergamma".split()],
     ("uppergamma", Span(-5, 30, 1e-2), Span(0, 100, 1e-4)),
     *[(name, SHAPE, SHAPE, FRACTION) for name in ("betainc", "betaincc")],
+    ("stdtr", SHAPE, within(50)),
+    ("stdtrit", Span(0.5, 30, 0.5), FRACTION),
+    *[(name, Span(0.2, 30, 0.2), FRACTION) for name in ("gammaincinv", "gammainccinv")],
+    *[(name, Span(1, 9, 1), 2.5, Span(0.01, 0.99, 0.01)) for name in ("betaincinv", "betainccinv")],
+    ("owens_t", within(5), 1.5),
     ("beta_integral", 2.5, Span(-3, 5, 1e-2), 0, FRACTION),
     ("hyp0f1", Span(0, 10, 1e-2), within(20)),
     ("hyp1f1", Span(0, 5, 1e-2), Span(0, 5, 1e-2), within(20)),
@@ -195,6 +200,9 @@ _BY_DIFFERENCES = {
     "cbrt",
     "beta_integral",
 }
+for _name in "stdtr stdtrit gammaincinv gammainccinv betaincinv betainccinv owens_t".split():
+    _IN_MPMATH[_name] = functools.partial(FUNCTIONS[_name].precise, mp.mp)
+    _BY_DIFFERENCES.add(_name)
 _BY_DIFFERENCES |= {
     "legendre",
     "chebyt",
@@ -277,7 +285,7 @@ class Case:
         steep = 3 * min(max(map(abs, point)), 700) if self.elementary else 0
         if self.name in ("ndtr", "tail_ratio"):
             steep = min(point[0] ** 2, 1e4)
-        if self.name.startswith(("gammainc", "lowergamma", "uppergamma", "betainc")):
+        if self.name.rstrip("c") in ("gammain", "lowergamma", "uppergamma", "betain"):
             steep = 900
         with mp.workprec(200 + 5 * extreme + int(steep)):
             value = self._references[path](*map(mp.mpf, point))

@@ -27,6 +27,9 @@ _KINKS = {"maximum", "minimum", "copysign"}
 _NO_PROOF = _KINKS | {"rgamma", "binom", "betainc", "betaincc", "lambertw", "zeta", "si"}
 _NO_PROOF |= {"sigmoid_slope"}
 
+#: Of the points, only the second is in their domain.
+_QUANTILES = {"gammaincinv", "gammainccinv", "betaincinv", "betainccinv", "stdtrit"}
+
 _OPERATORS = {Op.ADD: sp.Add, Op.MUL: sp.Mul, Op.DIV: lambda a, b: a / b, Op.NEG: lambda a: -a}
 #: Of the rows whose formula does not tell.
 _ARITIES = {
@@ -86,6 +89,11 @@ def on_paper(node, inputs, takes=None):
         args = [form(arg) for arg in part.args]
         if part.op is Op.POWI:
             return args[0] ** part.exponent
+        if part.op == "partial" and all(arg.is_number for arg in args):
+            with mp.workdps(40):
+                precise = functools.partial(FUNCTIONS[part.function.function].precise, mp.mp)
+                at = [mp.mpf(arg.evalf(60)) for arg in args]
+                return sp.Float(mp.diff(precise, at, part.function.orders), 40)
         function = sp.Id if part.op is Op.TO_REAL else _OPERATORS.get(part.op) or row_of(part).sympy
         return done.setdefault(part, sp.sympify(function(*args)))
 
@@ -119,13 +127,7 @@ def agrees(node, k, point, side=None):
     expected = (ends[0] - ends[1]) / (2 * step)
     mask, value = slope(node, k) or (g.TRUE, g.ZERO)
     holds = lambda condition: bool(values_of([condition], given)[condition])
-    if value.op == "partial":
-        with mp.workdps(40):
-            args = [mp.mpf(on_paper(arg, at)) for arg in node.args]
-            precise = functools.partial(row_of(node).precise, mp.mp)
-            got = sp.Float(mp.diff(precise, args, value.function.orders), 40)
-    else:
-        got = on_paper(value, at, holds if side is None else always(side)) if holds(mask) else 0
+    got = on_paper(value, at, holds if side is None else always(side)) if holds(mask) else 0
     return bool(abs(sp.N(got, 60) - expected) <= 1e-30 * max(1, abs(expected)))
 
 
@@ -136,9 +138,9 @@ def test_a_slope_is_the_derivative_of_its_rows_formula(name, k):
         prove(node, k)
     else:
         for side in [None] if name in _KINKS else [False, True]:
-            assert agrees(node, k, _POINTS[0], side), "differs"
+            assert agrees(node, k, _POINTS[name in _QUANTILES], side), "differs"
     # That says nothing of signs, which only a slope that is written out can get wrong.
-    if own and (slope(node, k) or [g.ZERO])[-1].op != "partial":
+    if own and (slope(node, k) or [g.ZERO])[-1].op != "partial" and name not in _QUANTILES:
         for point in _POINTS:
             assert agrees(node, k, point) is not False, f"differs at {point}"
 

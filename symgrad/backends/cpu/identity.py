@@ -17,6 +17,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.external import External, SciPy
+from symgrad.functions.fractions import LogFraction
 from symgrad.functions.mathlib.expand import expand
 from symgrad.functions.precise import Partial, Precise
 from symgrad.functions.table import apply
@@ -25,7 +26,7 @@ from symgrad.graph.cost import assumed
 from symgrad.graph.rows import RowWriter
 
 #: The external functions that lowering brings in. Their fields say all there is to them.
-_BUILT_IN: dict[str, Any] = {"scipy": SciPy, "mpmath": Precise}
+_BUILT_IN: dict[str, Any] = {"scipy": SciPy, "mpmath": Precise, "fraction": LogFraction}
 _TAGS = {kind: tag for tag, kind in _BUILT_IN.items()}
 
 

@@ -109,7 +109,12 @@ def call(
     if (is_symbolic or any(map(callable, (*args, *kwargs.values())))) and (
         found := _substituted(r, function, args)
     ):
-        return r.call(found[0], *found[1], **kwargs)
+        try:
+            return r.call(found[0], *found[1], **kwargs)
+        except Refusal:  # Where no derivative goes through, the library's own code will do.
+            if r.is_abstract or _is_active(r, args, kwargs) or any(map(callable, args)):
+                raise
+            return as_it_is(r, function, args, kwargs)
     if isinstance(function, type):
         return _construct(r, function, args, kwargs, is_symbolic)
     owner = getattr(function, "__self__", None)

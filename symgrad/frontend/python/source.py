@@ -10,15 +10,24 @@ import linecache
 import sys
 import types
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import TypeAlias
 
 Syntax: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_found = weakref.WeakKeyDictionary[types.CodeType, dict[str, Syntax | None]]()
 
 
 def syntax_of(code: types.CodeType, namespace: dict[str, object]) -> Syntax | None:
+    known = _found.setdefault(code, {})  # Equal code may be in two files.
+    if not known.get(code.co_filename):
+        known[code.co_filename] = _searched(code, namespace)
+    return known[code.co_filename]
+
+
+def _searched(code: types.CodeType, namespace: dict[str, object]) -> Syntax | None:
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]

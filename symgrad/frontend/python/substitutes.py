@@ -7,15 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
-from symgrad.frontend import activations
-
 _Code = TypeVar("_Code", bound=Callable[..., Any])
 #: By a function's name, each module, class or object that has one of that name, and its code.
 _SUBSTITUTES: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
 #: Modules of substitutes that import the library, and so wait until the code calls into it.
-_LATER: dict[str, str] = {}
+_LATER = {f"scipy.{name}" for name in ("special", "stats")}
 _FORMULAS = tuple(f"scipy.stats._{name}" for name in ("continuous_", "discrete_", "distn_"))
 
 
@@ -43,7 +39,7 @@ def substitute_for(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[An
     """The code to read for a call, and its positional arguments. A method's begin with `self`."""
     package = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
     if package in _LATER:
-        importlib.import_module(f"{__package__}.scipy.{_LATER[package]}")
+        importlib.import_module(f"{__package__}.{package}")
     name, found = str(getattr(function, "__name__", "")), None
     for path, code in _SUBSTITUTES.get(name, ()):
         holder = _imported(path)
@@ -58,23 +54,3 @@ def substitute_for(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[An
 def is_formula(function: Any) -> bool:
     """Whether a library's function is worth reading even if no derivative goes through it."""
     return function.__name__[0] == "_" and str(function.__module__).startswith(_FORMULAS)
-
-
-@stands_for("scipy.special.logsumexp")
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
-    if b is None:
-        return activations.logsumexp(np.asarray(a), axis, keepdims)
-    top = activations.logsumexp(np.where(np.asarray(b) == 0, -np.inf, a), axis, True)
-    total = np.sum(b * np.exp(np.where(np.asarray(b) == 0, 0, a - top)), axis, keepdims=True)
-    result = np.log(total) + top
-    return result if keepdims else np.squeeze(result, axis)[()]
-
-
-@stands_for("scipy.special.softmax")
-def _softmax(x: Any, axis: Any = None) -> Any:
-    return activations.softmax(np.asarray(x), axis)
-
-
-@stands_for("scipy.special.log_softmax")
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    return np.asarray(x) - activations.logsumexp(np.asarray(x), axis, True)

@@ -78,7 +78,14 @@ def _lower_beta(a: Node, b: Node, x: Node, log_x: Node, log_rest: Node) -> Node:
     return a * log_x + b * log_rest - make("betaln", a, b) - _log(a * fraction)
 
 
+def _student(df: Node, t: Node) -> Node:
+    """The logarithm of `stdtr` on the left."""
+    log_x, log_rest = (-make("log1p", odds) for odds in (t * t / df, df / (t * t)))
+    return _lower_beta(df / 2, g.real(0.5), _exp(log_x), log_x, log_rest) - math.log(2)
+
+
 _LOG_TAILS: dict[str, Callable[..., Node]] = {
+    "stdtr": _student,
     "gammainc": _lower_gamma,
     "gammaincc": _upper_gamma,
     "betainc": lambda a, b, x: _lower_beta(a, b, x, _log(x), make("log1p", -x)),

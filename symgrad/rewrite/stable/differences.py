@@ -23,6 +23,7 @@ COMPLEMENTS: dict[str, dict[int, Callable[..., Node]]] = {
     "ndtr": {-1: lambda x: -make("ndtr", -x)},
     "tanh": {-1: lambda x: -make("one_plus_tanh", -x), 1: lambda x: make("one_plus_tanh", x)},
     "tanh**2": {-1: lambda x: -make("tanh_slope", x)},
+    "stdtr": {-1: lambda df, t: -make("stdtr", df, -t)},
     "gammainc": {-1: lambda a, x: -make("gammaincc", a, x)},
     "gammaincc": {-1: lambda a, x: -make("gammainc", a, x)},
     "betainc": {-1: lambda a, b, x: -make("betaincc", a, b, x)},

@@ -21,7 +21,7 @@ LENGTHS, PAIRED = frozenset(["norm_root", "hypot", "abs"]), "paired"
 _NOTABLE = LENGTHS.union(
     ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"],
     ["sinh", "tanh", "tanh_slope", "iv", "kv", "pow", "heaviside"],
-    ["gammainc", "gammaincc", "betainc", "betaincc"],
+    ["gammainc", "gammaincc", "betainc", "betaincc", "stdtr"],
 )
 #: The kinds of a `Product`, of a determinant that LAPACK computes, and of the root of either.
 PRODUCT, DETERMINANT, ROOT = "product", "determinant", "root"

@@ -1,0 +1,18 @@
+"""Scalar functions of the table that no ufunc spells."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from symgrad.frontend.array import Array
+from symgrad.frontend.numpy.elementwise import elementwise
+from symgrad.frontend.tracking import acts_like
+from symgrad.functions import make
+
+
+def applied(name: str, order: Any, x: Any) -> Any:
+    run = lambda *values: Array(elementwise(name, functools.partial(make, name), *values))
+    return acts_like(np.hypot, name)(run)(order, x)
