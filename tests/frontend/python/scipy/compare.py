@@ -40,7 +40,7 @@ def assert_agrees(code, *args, rtol=1e-9, step=1e-6, is_compiled=False):
         (_, got), gradients = sg.value_and_grad(both, every, has_aux=True)(*args)
     else:
         inputs = [sg.array(name, arg.shape) for name, arg in zip(names, args)]
-        total, value = read_symbolic([], both, *inputs)
+        total, value = read_symbolic([], [], both, *inputs)
         parts = tuple(value) if isinstance(value, tuple | list) else (value,)
         nodes = [
             *map(as_node, parts),
