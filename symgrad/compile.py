@@ -47,7 +47,7 @@ from symgrad.rewrite.ragged import maxima_within_ranges, within_ranges
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
 from symgrad.rewrite.simplify import is_straight, simplify, without_limits
-from symgrad.rewrite.solvers import share_solves, write_out_solves
+from symgrad.rewrite.solvers import join_points, share_solves, write_out_solves
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
 from symgrad.rewrite.vectorising import vectorise_scans
@@ -65,6 +65,7 @@ FORMULA_PASSES = [
     Pass("collapse chains of updates", collapse_updates),
     Pass("give converging loops their limits", with_limits),
     Pass("join nested loops", join_nested_loops),
+    Pass("join the points of solves", join_points),
     Pass("stabilise", stabilise),
 ]
 #: Once no further derivative will be taken, and before a kernel is told what to doubt.

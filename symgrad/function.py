@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend import scan as loops
+from symgrad.frontend.solvers.odes import equations
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import binding, derivatives, packing
 from symgrad.program.arguments import SymbolicArgumentError
@@ -479,6 +480,7 @@ def function(inputs: Any, outputs: Any, *, assume: Any = None) -> Function:
 
 
 scan, while_loop = reading_steps(loops.scan), reading_steps(loops.while_loop)
+odeint = reading_steps(equations.odeint)
 
 
 @in_default_mode

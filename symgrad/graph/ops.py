@@ -166,6 +166,8 @@ class Op:
     SPAN = Operation("span", "scalar index int int", None, "kind", Level.PRIVATE)
     #: An index modulo a length, which is how a negative one wraps.
     WRAP = Operation("wrap", "int int", INT, level=Level.PRIVATE)
+    #: (time, *position): an entry of the named solution of a differential equation.
+    AT = Operation("at", "real *int", REAL, "label", Level.PRIVATE, holds_data=True)
     #: A routine on scalars, with (routine, shapes); and its entry (result, place).
     OPAQUE = Operation("opaque", "*scalar", TUPLE, "pair", Level.PRIVATE)
     OUTCOME = Operation("outcome", "tuple", None, "pair", Level.PRIVATE)

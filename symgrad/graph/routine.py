@@ -124,6 +124,22 @@ class Routine(ABC):
         """A routine that it can replace, whose operands and results are the first of its own."""
         return None
 
+    @property
+    def takes_any_points(self) -> bool:
+        """Whether its first operand is a vector of points, in any order, that share its work.
+
+        Each result that has axes has a row for each point.
+        """
+        return False
+
+    def tolerance(self, operands: Sequence[np.ndarray]) -> tuple[float, float]:
+        """For `check`: the relative and the absolute error that the user has allowed it."""
+        return 0.0, 0.0
+
+    def reference(self, operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        """For `check`: the results at one point, as accurately as floats can give them."""
+        return self.evaluate((), operands)
+
     def native(self, precision: np.dtype[Any]) -> Any:
         """A compiled form that needs no interpreter, if any: see `backends.cpu.routines`."""
         return None

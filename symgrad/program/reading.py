@@ -14,6 +14,7 @@ from symgrad import graph as g
 from symgrad.base.budget import within
 from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import COMPLEX, flatten, unflatten
+from symgrad.frontend.solvers.odes.showing import Equations, has_solves
 from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
 from symgrad.program.definition import Definition, Target, unused_name
@@ -138,7 +139,11 @@ def formula(definition: Definition, style: str = "matrix") -> Formula:
                 n = g.extent(axis).literal
                 items = [g.choose(axis, items[j : j + n]) for j in range(0, len(items), n)]
             mapping[node] = g.build(node.shape, items[0])
-    roots = unguarded(program.outputs, first_of(definition).original.outputs)
+    written = first_of(definition).original.outputs
+    if has_solves(program.outputs):
+        own = Equations(g.replace(program.outputs, mapping), names, heads(definition))
+        return Formula(own.sheet(unguarded(own.roots, written)), [*notes, *own.notes])
+    roots = unguarded(program.outputs, written)
     is_plain = style == "matrix" and not mapping
     sheet = sheet_of(definition, roots, heads(definition), names) if is_plain else None
     return Formula(sheet or Sheet(g.replace(roots, mapping), heads(definition), names), notes)

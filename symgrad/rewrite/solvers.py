@@ -6,6 +6,7 @@ to one with its sensitivities, if there is one, and each call that is left becom
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from symgrad import graph as g
@@ -18,8 +19,42 @@ def _is_solve(node: Node) -> bool:
     return node.op is Op.CALL and node.site.routine.is_loops
 
 
+def has_solver(roots: Sequence[Node]) -> bool:
+    return any(map(_is_solve, g.walk_steps(roots)))
+
+
+def join_points(roots: Sequence[Node]) -> list[Node]:
+    """One solve for calls that differ only in their points, as `y(1) + y(2)` does."""
+    order = g.walk(roots)
+    groups: dict[tuple[object, ...], list[Node]] = {}
+    for call in filter(_is_solve, order):
+        if call.site.routine.takes_any_points and not call.site.rank:
+            groups.setdefault((call.site, *call.args[1:]), []).append(call)
+    for calls in groups.values():
+        later = g.dependents(order, calls)
+        calls = [call for call in calls if call.args[0] not in later]
+        if len(calls) < 2:
+            continue
+        *starts, count = itertools.accumulate([c.args[0].shape[0] for c in calls], initial=0)
+        [k] = g.axes([count])
+        point = g.read(calls[0].args[0], [k])
+        for call, start in zip(calls[1:], starts[1:]):
+            point = g.select(k < start, point, g.read(call.args[0], [k - start]))
+        whole = g.call(calls[0].site.routine, [g.build([count], point), *calls[0].args[1:]])
+        parts = {
+            old: g.build(
+                old.shape,
+                g.read(new, [i + start * (not j) for j, i in enumerate(g.axes(old.shape))]),
+            )
+            for call, start in zip(calls, starts)
+            for old, new in zip(g.results(call), whole)
+        }
+        return join_points(g.replace(roots, parts))
+    return list(roots)
+
+
 def share_solves(roots: Sequence[Node]) -> list[Node]:
-    if not any(map(_is_solve, g.walk_steps(roots))):
+    if not has_solver(roots):
         return list(roots)
     roots = g.rewrite(roots, steps=share_solves)
     while pair := _included(list(filter(_is_solve, g.walk(roots)))):
@@ -45,7 +80,7 @@ def _included(calls: Sequence[Node]) -> tuple[Node, Node] | None:
 
 
 def write_out_solves(roots: Sequence[Node]) -> list[Node]:
-    if not any(map(_is_solve, g.walk_steps(roots))):
+    if not has_solver(roots):
         return list(roots)
     found: dict[Node, Sequence[Node]] = {}
 

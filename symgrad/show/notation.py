@@ -142,6 +142,9 @@ class Notation(ABC):
             return self.of_matrix(node, [])
         if op is Op.READ and is_inline(args[0]):
             return self.of_matrix(args[0], [self.write(i).text for i in args[1:]])
+        if op is Op.AT:
+            time, *at = (self.write(arg).text for arg in args)
+            return Text(self.symbol(node.label, at) + self.bracketed(time), self.FUNCTION)
         if op is Op.READ:
             return Text(self.symbol(self.names[args[0]], [self.write(i).text for i in args[1:]]))
         if node.dtype == g.BOOL and op not in (Op.REDUCE, Op.SELECT, Op.CHOOSE):

@@ -155,6 +155,8 @@ class Point:
         self._moved: dict[_Shifts, dict[Node, Any]] = {}
         self._users: dict[Node, list[Node]] = {}
         self._calls: dict[tuple[Any, ...], Any] = {}
+        #: The largest relative and absolute errors that the user has allowed a solver so far.
+        self.tolerance: tuple[float, ...] = 0.0, 0.0
 
     def leaves_range(self, scalar: Node) -> bool:
         """Whether a value on the way to it would overflow or underflow in a kernel."""
@@ -314,7 +316,8 @@ class Point:
                 operands.append(np.array(flat[start:end], dtype).reshape(shape))
                 start = end
             with np.errstate(all="ignore"):
-                results = routine.evaluate((), operands)
+                results = routine.reference(operands)
+            self.tolerance = tuple(map(max, self.tolerance, routine.tolerance(operands)))
             self._calls[routine, shapes, flat] = [np.ravel(own).tolist() for own in results]
         return self._calls[routine, shapes, flat]
 

@@ -36,7 +36,7 @@ def _leaves_in(array: g.Node) -> list[g.Node]:
     return [n for n in g.walk([array]) if n.op is Op.INPUT and isinstance(n.identity, sp.Basic)]
 
 
-def _given(tensor: Tensor, values: Mapping[g.Node, g.Node]) -> g.Node | Tensor:
+def with_inputs(tensor: Tensor, values: Mapping[g.Node, g.Node]) -> g.Node | Tensor:
     """The tensor with inputs replaced. Values that depend on indices map it over those."""
     [array] = g.replace([tensor.array], {old: new for old, new in values.items() if not new.free})
     moving = {old: new for old, new in values.items() if new.free}
@@ -65,7 +65,7 @@ def _in_context(context: Context, tensor: Tensor) -> Steps:
             new = g.build(new.shape, converted) if new.shape else converted
         if new is not node:
             values[node] = new
-    return _given(tensor, values)
+    return with_inputs(tensor, values)
 
 
 @VALUE.rule(Embedded)

@@ -31,6 +31,8 @@ _KERNEL, _CLAIM = 1e-9, 1e-12
 _FLOOR = 1e-3
 #: An error is put down to noise unless it is this many times larger.
 MARGIN = 30
+#: The error of a solver may be so many times what it allows in each step.
+_GLOBAL_ERROR = 100
 #: Magnitudes that a float holds with all its digits.
 LEAST, MOST = 1e-290, 1e300
 
@@ -113,6 +115,16 @@ class Comparison:
             for k, found in informative.items() if not trial.inexact else ():
                 tally.seen[trial.definition, k] = tally.seen.get((trial.definition, k)) or found
         return any(informative.values())
+
+    def is_tolerated(self, got: float, wanted: Any) -> bool:
+        """Whether it is as near as the tolerances of the solvers in it ask for."""
+        relative, absolute = self.point.tolerance
+        size = max(abs(wanted), self._largest, *map(abs, self._values))
+        return bool(gap(got, wanted) <= _GLOBAL_ERROR * (relative * size + absolute))
+
+    @cached_property
+    def _values(self) -> list[float]:
+        return [float(self.point.value(scalar)) for scalar in self.trial.layers[-1]]
 
     def agree(self, error: float) -> None:
         # An explored point may lie right beside a threshold, where no formula keeps its digits.

@@ -150,6 +150,10 @@ class DifferenceComparison(Comparison):
             if best.allows(value) or miss <= tolerance * abs(best.value):
                 continue
             is_excused = any(e.allows(value) for e in rivals)
+            if culprit != "claim" and self.is_tolerated(value, best.value):
+                if miss > 0.1 * abs(best.value):
+                    return None
+                continue
             if self.source == "explored":
                 is_excused = bool(rivals) or self._is_faint(place, miss, best)
             if is_excused or is_tread or self._is_erratic(place, culprit, value, miss):

@@ -30,6 +30,7 @@ from symgrad.program.checking.trial import MOST_COMPARED, Trial, Values
 from symgrad.program.definition import Definition
 from symgrad.program.plan import plan_for
 from symgrad.program.reading import first_of
+from symgrad.rewrite.solvers import has_solver
 from symgrad.routines.blackbox.meter import SlowCodeError
 from symgrad.show.scalars import TooLargeError
 
@@ -96,6 +97,8 @@ class PointSearch:
             return None
         # What one stage leaves of its time goes to the next.
         stages = [self._explored, self._at_switches, self._at_sizes, self._at_scales]
+        # At extreme points a solver may take for ever.
+        stages = stages[bool(has_solver(self._definition.program.outputs)) :]
         start = clock()
         self._guarded(lambda: self._near_1(small, start + 0.2 * seconds), 0.8 * seconds)
         for stage, share in zip(stages, (0.6, 0.7, 0.85, 1)):
@@ -135,7 +138,12 @@ class PointSearch:
         trial = trial.at(values, _MANY_STEPS if source == "given" else self._most_steps)
         is_inexact = self._tally.timed(lambda: trial.inexact)
         kind = self._kind or (DifferenceComparison if is_inexact else Comparison)
-        return kind(trial, values, self._run, self._tally, source)
+        comparison = kind(trial, values, self._run, self._tally, source)
+        if is_inexact and has_solver(self._definition.original.outputs) and not users_code(trial):
+            # The solves are compiled, which is not what the time is for.
+            solves = [node for node in is_inexact if node.op is Op.OPAQUE]
+            self._tally.untimed(lambda *_: list(map(comparison.point.value, solves)), [])
+        return comparison
 
     def _judge(self, comparison: Comparison, outputs: Sequence[Any] | None = None) -> bool:
         trial, values, tally = comparison.trial, comparison.values, self._tally

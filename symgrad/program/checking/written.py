@@ -97,6 +97,9 @@ class _Reading(Comparison):
                 self._point(own.moved(self.numbers), jitter=own).value(scalar) for own in jitters
             ]
             noise = max([gap(other, read) for other in others])
+            if self.is_tolerated(read, wanted):
+                self.agree(0.0)
+                return miss < 0.1 * abs(wanted)
             if miss <= 30 * MARGIN * noise or self.point.leaves_range(scalar):
                 return None
             return self.reject(place, read, wanted, float(miss / (abs(wanted) or 1)), self.culprit)

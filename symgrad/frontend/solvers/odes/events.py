@@ -120,7 +120,7 @@ def _noted(rows: Node, count: Node, condition: Node, new: Node) -> Node:
 class Found(g.Routine):
     """Its first operand, with the derivatives of the second.
 
-    So the state at an event is the search's own, whichever solves the derivatives take.
+    So the time and state at an event are the search's own, whichever solves the derivatives take.
     """
 
     name = "found"

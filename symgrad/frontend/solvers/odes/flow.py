@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from symgrad import graph as g
 from symgrad.compile import kernel_for
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.solvers.odes.adjoint import adjoints
+from symgrad.frontend.solvers.odes.anywhere import adjoints_anywhere, states_anywhere
 from symgrad.frontend.solvers.odes.blocks import (
     EPSILON,
     TINY,
@@ -31,7 +33,15 @@ from symgrad.frontend.solvers.odes.blocks import (
 from symgrad.frontend.solvers.odes.stepping import advanced, problem_of, started
 from symgrad.frontend.solvers.odes.steps import Progress
 from symgrad.frontend.solvers.odes.switches import refuse_hidden
-from symgrad.frontend.solvers.odes.system import STATE, TIME, System, with_zeros
+from symgrad.frontend.solvers.odes.system import (
+    ATOL,
+    MOST_STEPS,
+    RTOL,
+    STATE,
+    TIME,
+    System,
+    with_zeros,
+)
 from symgrad.functions import make
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.batching import repeated
@@ -45,6 +55,8 @@ from symgrad.routines.matrices import poison
 _MOST_COLUMNS, _MOST_IN_ALL = 16, 200
 #: The calls of the right-hand side that a solve is taken to make.
 _TYPICAL_CALLS = 2000
+#: For `check`: the tolerance of the solves that it goes by, and the steps that they may take.
+_FINEST, _MOST_CHECKED = 1e-13, 3e5
 _COUNT = g.size("# times")
 _TIMES = g.placeholder(g.REAL, (_COUNT,))
 
@@ -69,24 +81,31 @@ class Solver(g.Routine):
     def written(self, times: Node) -> Sequence[Node]:
         """The results, in the inputs."""
 
+    def _in_order(self, times: Node, given: dict[Node, Node]) -> Sequence[Node]:
+        own = dataclasses.replace(self, system=dataclasses.replace(self.system, is_ordered=True))
+        return g.replace(own.written(_TIMES), given | {_TIMES: times})
+
+    def tolerance(self, operands: Sequence[np.ndarray]) -> tuple[float, float]:
+        return float(operands[1 + RTOL]), float(np.max(operands[1 + ATOL], initial=0))
+
+    def reference(self, operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        times, *given = operands
+        share = min(_FINEST / max(given[RTOL], _FINEST), 1)
+        given[RTOL], given[ATOL] = given[RTOL] * share, given[ATOL] * share
+        given[MOST_STEPS] = _MOST_CHECKED
+        return self.evaluate((), [times, *map(np.asarray, given)])
+
     def as_loops(self, operands: Sequence[Node]) -> Sequence[Node]:
         slots = _TIMES, *self.system.inputs, *self.others
         return g.replace(_loops(self), dict(zip(slots, operands)) | {_COUNT: operands[0].shape[0]})
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
         slots = _TIMES, *self.system.inputs, *self.others
+        is_size = [x.op is Op.SIZE for x in slots]
+        shapes = [int(x.max(initial=0)) if flag else x.shape for flag, x in zip(is_size, operands)]
         pairs = [(x, own) for x, own in zip(slots, operands) if x.op is not Op.SIZE]
-        inputs = [g.variable(k, x.dtype, own.shape) for k, (x, own) in enumerate(pairs)]
-        rest, every = iter(inputs), tuple(range(len(batch)))
-        given = [
-            g.integer(int(own.flat[0]) if own.size else 0) if x.op is Op.SIZE else next(rest)
-            for x, own in zip(slots, operands)
-        ]
-        leading = [() if x.op is Op.SIZE else every for x in slots]
-        results = g.call(self, given, g.as_shape(batch), leading)
-        kernel = kernel_for(g.Program(tuple(inputs), tuple(results)), np.dtype(np.float64))
-        found = kernel.call(*[np.array(own, g.NUMPY_DTYPES[x.dtype])[()] for x, own in pairs])
-        return [np.asarray(x) for x in (found if len(results) > 1 else [found])]
+        given = [np.array(own, g.NUMPY_DTYPES[x.dtype], order="C")[()] for x, own in pairs]
+        return list(map(np.asarray, _kernel(self, batch, tuple(shapes))(*given)))
 
     @property
     def overhead(self) -> int:
@@ -105,9 +124,23 @@ def _loops(routine: Solver) -> Sequence[Node]:
     return closed_loops(routine.written(_TIMES), [*system.slopes, *system.events])
 
 
+@functools.lru_cache(16)
+def _kernel(routine: Solver, batch: tuple[int, ...], shapes: tuple[Any, ...]) -> Callable[..., Any]:
+    """For operands of these shapes. A size is given as a number."""
+    inputs: list[Node] = []
+    operands, leading = [], []
+    for slot, shape in zip([_TIMES, *routine.system.inputs, *routine.others], shapes):
+        is_size = slot.op is Op.SIZE
+        inputs += [] if is_size else [g.variable(len(inputs), slot.dtype, shape)]
+        operands.append(g.integer(shape) if is_size else inputs[-1])
+        leading.append(() if is_size else tuple(range(len(batch))))
+    results = g.call(routine, operands, g.as_shape(batch), leading)
+    return kernel_for(g.Program(tuple(inputs), tuple(results)), np.dtype(np.float64)).call
+
+
 @dataclass(frozen=True)
 class Flow(Solver):
-    """The solution at times that lie in order between the start and the end.
+    """The solution at some times.
 
     Its results are the status, which is negative for a failure; the steps, calls and Jacobians up
     to each time; how many of the times it came to; the last of them, or where it failed; and each
@@ -116,6 +149,10 @@ class Flow(Solver):
 
     name = "odeint"
     tags = ("odeint",)
+
+    @property
+    def takes_any_points(self) -> bool:
+        return not self.system.is_ordered and self.system.parent is None
 
     @property
     def includes(self) -> g.Routine | None:
@@ -127,6 +164,8 @@ class Flow(Solver):
         return [(g.INT, ()), counts, (g.INT, ()), (g.REAL, ()), *states]
 
     def written(self, times: Node) -> Sequence[Node]:
+        if not self.system.is_ordered:
+            return states_anywhere(self.system, times, self._in_order)
         problem = problem_of(self.system)
 
         def output(carry: tuple[Progress, Node], t: Node) -> tuple[tuple[Progress, Node], Blocks]:
@@ -161,11 +200,7 @@ class Flow(Solver):
         if not any(cotangents[4:]):
             back = {k: zeros(given[k].shape) for k in moved}
         elif moved and _are_few(system, given, moved):
-            units, columns = _sensitivities(system, operands, moved)
-            total = functools.reduce(
-                lambda a, b: each(g.add, [a], [b])[0], map(_by_column, weights, columns)
-            )
-            back = {k: _from_columns(total, unit) for k, unit in units.items()}
+            back = _by_columns(system, operands, moved, weights)
         elif moved:
             own = tuple([k for k in moved if k not in system.places])
             refuse_hidden(system, own)
@@ -244,7 +279,14 @@ class AdjointFlow(Solver):
         return [(g.REAL, shapes[1 + k]) for k in (*self.system.places, *self.moved)]
 
     def written(self, times: Node) -> Sequence[Node]:
+        if not self.system.is_ordered:
+            return adjoints_anywhere(self.system, times, self.others[1:], self._in_order)
         return adjoints(self.system, self.moved, times, self.others[0], self.others[1:])
+
+    def by_sensitivities(self, operands: Sequence[Node]) -> list[Node]:
+        """The same results, as a formula shows them."""
+        count, moved = 1 + len(self.system.inputs), [*self.system.places, *self.moved]
+        return [*_by_columns(self.system, operands[:count], moved, operands[count + 1 :]).values()]
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
@@ -335,6 +377,15 @@ def _sensitivities(
     directions = {k: own[k] for k in moved if k not in system.places}
     scales = g.build([width], g.add_all(sums))
     return numbers, _extended(system, operands, directions, units, scales, own_width)
+
+
+def _by_columns(
+    system: System, operands: Sequence[Node], moved: Sequence[int], weights: Sequence[Node]
+) -> dict[int, Node]:
+    """The cotangents of those operands, from the sensitivities in all their entries."""
+    numbers, columns = _sensitivities(system, operands, moved)
+    [total] = each(lambda *x: g.add_all(x), *[[own] for own in map(_by_column, weights, columns)])
+    return {k: _from_columns(total, own) for k, own in numbers.items()}
 
 
 def _by_column(weights: Node, columns: Node) -> Node:

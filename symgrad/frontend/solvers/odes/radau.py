@@ -38,7 +38,7 @@ from symgrad.functions import make
 from symgrad.graph import Node
 
 _NODES = np.array([4 - math.sqrt(6), 4 + math.sqrt(6), 10]) / 10
-_MOST_ITERATIONS = 7
+_MOST_ITERATIONS, _BETWEEN = 7, 0.86
 
 
 class _Constants(NamedTuple):
@@ -117,13 +117,19 @@ def attempt(problem: Problem, now: Progress, end: Node) -> Attempt:
     y = each(g.add, now.y, z[2])
     # How far the polynomial's slope is off at the start, damped where the problem is stiff.
     misses = each(lambda f, slope: f - slope * inverse, now.f, weighted(own.powers[0], z))
-    errors = [solver.real(miss) for solver, miss in zip(solvers, misses)]
+    # That cannot see how far off a stiff unknown is between the nodes, and one more point does.
+    k = np.arange(1, 4)
+    inside = each(g.add, now.y, weighted(_BETWEEN**k @ own.powers, z))
+    rates = weighted(k * _BETWEEN ** (k - 1) @ own.powers, z)
+    others = each(lambda f, x: f - x * inverse, problem.slopes(now.t + _BETWEEN * h, inside), rates)
+    solved = [[own.real(x) for own, x in zip(solvers, both)] for both in (misses, others)]
+    errors = each(lambda *x: make("maximum", *[make("abs", e) for e in x]), *solved)
     error = make("sqrt", squared_norm(errors, scales(problem, now.y, y), now.is_alone))
     nothing = now.curve.terms[3:] and (tuple([zeros(block.shape) for block in y]),)
     terms = [each(lambda x: g.select(is_good, x, 0), t) for t in _times(in_basis(own.powers), z)]
     # An error of 10 about halves the step.
     error = g.select(is_good, error, 10.0)
-    return Attempt(y, problem.slopes(end, y), (*terms, *nothing), error, 4, 3 * count + 1)
+    return Attempt(y, problem.slopes(end, y), (*terms, *nothing), error, 4, 3 * count + 2)
 
 
 def _predicted(now: Progress, h: Node) -> _Stages:

@@ -10,16 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import ShapeError
 from symgrad.derive.defined import closure, stopped
 from symgrad.frontend.array import Array
-from symgrad.frontend.lifting import as_node
 from symgrad.frontend.solvers.implicit import prepared, real_node, root_node
-from symgrad.frontend.solvers.odes.blocks import each, largest, over, row
+from symgrad.frontend.solvers.odes.blocks import over, row
 from symgrad.frontend.solvers.odes.events import EventSearch, Found
 from symgrad.frontend.solvers.odes.flow import Flow
 from symgrad.frontend.solvers.odes.matrices import narrow_band
@@ -50,13 +47,12 @@ def method_name(text: str) -> str | None:
 class InitialValueProblem:
     system: System
     operands: tuple[Node, ...]
-    end: Node
     #: Whether the user's code checks anything. Where a check fails the slopes are NaN.
     has_checks: bool = False
 
     def flow(self, times: Node, end: Node | None = None) -> list[Node]:
         operands = list(self.operands)
-        operands[END] = g.stop(end or operands[END])
+        operands[END] = end or operands[END]
         return g.call(Flow(dataclasses.replace(self.system, events=())), [times, *operands])
 
     def at(self, formulas: Sequence[Node], times: Node, states: Node) -> list[Node]:
@@ -66,33 +62,13 @@ class InitialValueProblem:
         rows = {given[TIME]: times, given[STATE]: states}
         return g.batch(self.system.given(formulas, given), rows, times.shape[0])
 
-    def anywhere(self, times: Node) -> tuple[Node, Node]:
-        """The states at times in any order that are not before the start, and the status."""
-        start, flat = self.operands[TIME], _flat(times)
-        gaps = each(lambda t: make("abs", t - start), [flat])[0]
-        order = _order(stopped(gaps))
-        ordered = g.tabulate(flat.shape, lambda k: g.read(flat, [g.read(order, [k])]))
-        farthest, end = g.read(ordered, [flat.shape[0] - 1]), self.operands[END]
-        is_beyond = (flat.shape[0] > 0) & (largest(gaps) > make("abs", end - start))
-        end = g.select(is_beyond, farthest, end)
-        status, *_, states = self.flow(ordered, end)
-        ranks, (*at, i) = _order(order), g.axes((*times.shape, states.shape[1]))
-        entry = g.read(states, [g.read(ranks, [g.flat_position(at, times.shape)]), i])
-        is_before = over("any", (g.element(flat) - start) * (end - start) < 0)
-        return g.require(
-            ~is_before, g.build((*times.shape, states.shape[1]), entry), _EARLY
-        ), status
-
-
-_EARLY = g.Diagnostic(
-    "shape",
-    "The solution of a differential equation is asked for on both sides of its start. Solve it "
-    "once in each direction.",
-)
-
-
-def _order(vector: Node) -> Node:
-    return as_node(np.argsort(Array(vector)))
+    def anywhere(self, times: Node) -> Node:
+        """The states at an array of any times."""
+        system = dataclasses.replace(self.system, events=(), is_ordered=False)
+        states = g.call(Flow(system), [_flat(times), *self.operands])[-1]
+        shape = (*times.shape, states.shape[1])
+        *at, i = g.axes(shape)
+        return g.build(shape, g.read(states, [g.flat_position(at, times.shape), i]))
 
 
 def _flat(array: Node) -> Node:
@@ -129,7 +105,14 @@ def problem(
 
 
 def problem_in(
-    method: str, t: Node, y: Node, formulas: Sequence[Node], start: Node, end: Node, *given: Node
+    method: str,
+    t: Node,
+    y: Node,
+    formulas: Sequence[Node],
+    start: Node,
+    end: Node,
+    *given: Node,
+    names: tuple[str, ...] = (),
 ) -> InitialValueProblem:
     """`problem`, for slopes and events that are formulas in two placeholders."""
     y0, rtol, atol, *lengths, stops = given
@@ -137,9 +120,10 @@ def problem_in(
     formulas, checks = discharge([slopes, *formulas[1:]])
     failed = g.any_of([check.failed for check in checks])
     formulas[0] = g.build(y.shape, g.select(failed, g.real(math.nan), g.element(formulas[0])))
-    settings = [g.stop(x) for x in (end, over("min", g.element(rtol)), *lengths)]
+    settings = [g.stop(x) for x in (over("min", g.element(rtol)), *lengths)]
     first = [
         start,
+        end,
         *settings,
         stopped(_flat(stops)),
         y0,
@@ -155,7 +139,8 @@ def problem_in(
     inputs, outputs, parameters = closure(slots, formulas)
     own, *signs = stabilise(outputs)
     system = System(method, inputs, (STATE,), (own,), tuple(signs), band and (len(first), band[1]))
-    return InitialValueProblem(system, (*first, *orders, *parameters), end, bool(checks))
+    system = dataclasses.replace(system, names=names)
+    return InitialValueProblem(system, (*first, *orders, *parameters), bool(checks))
 
 
 def solve(
@@ -187,7 +172,7 @@ class Solution:
         terminal: tuple[int, ...],
     ) -> None:
         self.ivp, self.times, self.directions, self.terminal = ivp, times, directions, terminal
-        self.start, self.end = ivp.operands[TIME], ivp.end
+        self.start, self.end = ivp.operands[TIME], ivp.operands[END]
         # The last time is the end, so that a failure after all the others is seen.
         [count] = times.shape
         last = lambda k: g.select(k < count, g.read(times, [k]), self.end)
@@ -231,14 +216,15 @@ class Solution:
     def _on_events(self, times: Node, states: Node, causes: Node) -> tuple[Array, Array]:
         """Points that a search has found, with derivatives. A cause of -1 is the end."""
         unknown, k = g.placeholder(g.REAL, times.shape), g.axes(times.shape)[0]
-        has_failed, end = self._search().status < 0, g.read(times, [times.shape[0] - 1])
+        has_failed, end = self._search().status < 0, g.stop(g.read(times, [times.shape[0] - 1]))
         values = self.ivp.at(self.ivp.system.events, unknown, self.ivp.flow(unknown, end)[-1])
         residual = g.element(unknown) - self.end
         for number, value in enumerate(values):
             residual = g.select(g.equal(g.element(causes), number), g.read(value, [k]), residual)
         radius = g.select(has_failed, -1.0, make("abs", end - self.start) + 1)
-        times = root_node(unknown, g.build(times.shape, residual), times, radius)
-        [states] = g.call(Found(), [stopped(states), self.ivp.flow(times, end)[-1]])
+        roots = root_node(unknown, g.build(times.shape, residual), times, radius)
+        [times] = g.call(Found(), [times, roots])
+        [states] = g.call(Found(), [states, self.ivp.flow(times, end)[-1]])
         return Array(times), Array(states)
 
     @functools.cached_property
@@ -314,5 +300,5 @@ class Solution:
         return count, first, lambda: (Array(row(t._node, count - 1)), Array(row(states, count - 1)))
 
     def dense(self, times: Any) -> Array:
-        states = Array(self.ivp.anywhere(real_node(times))[0])
+        states = Array(self.ivp.anywhere(real_node(times)))
         return states.transpose(-1, *range(states.ndim - 1))

@@ -38,6 +38,10 @@ class System:
     parent: System | None = None
     #: For each of the parent's parameters that moves: its position, and a tangent for each column.
     directions: tuple[tuple[int, Node], ...] = ()
+    #: Whether the times that are asked for lie in order between the start and the end.
+    is_ordered: bool = True
+    #: What a formula calls the time and each unknown, if the user has named them.
+    names: tuple[str, ...] = ()
 
     @property
     def time(self) -> Node:
