@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
@@ -168,3 +169,27 @@ def test_a_short_loop_of_solves_is_compiled_once():
         return y[0]
 
     assert "compiled as a loop" in sg.grad(f).explain(1.0)
+
+
+def test_equations_in_sympy_are_solved_shown_and_checked():
+    t, w = sp.symbols("t w")
+    x = sp.Function("x")
+    ics = {x(0): 1, x(t).diff(t).subs(t, 0): 0}
+    swing = sg.odeint(sp.Eq(x(t).diff(t, 2), -(w**2) * x(t)), x(t), ics=ics, method="RK45")
+    f = sg.function([t, w], swing * swing.subs(t, -1))
+    exact = (sp.cos(w * t) * sp.cos(w)).diff(w).subs({t: 2, w: 1.5})
+    assert_allclose(f.grad(w)(2.0, 1.5), float(exact), rtol=1e-8)
+    shown = str(sg.function([t, w], swing).grad(w).formula())
+    assert "df/dw = 2*w*s_x(t)" in shown and "ds_x'/dt = -s_x*w**2 - x" in shown
+    for wrong in {x(0): 1}, {x(0): 1, x(1): 0}:
+        with pytest.raises(sg.InputError, match="ics must"):
+            sg.odeint(x(t).diff(t, 2) + x(t), ics=wrong)
+
+
+def test_check_allows_the_error_that_the_tolerance_does_and_no_more():
+    def f(k):
+        return solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], rtol=1e-4).y[0, -1]
+
+    slope, k = sg.trace(f).grad(), sp.Symbol("k")
+    assert slope.check(at=0.7).ok
+    assert not slope.check(at=0.7, against=-2.001 * sp.exp(-2 * k)).ok
