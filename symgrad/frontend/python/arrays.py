@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -62,6 +63,12 @@ class NoRuleError(Exception):
 def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     """The value as the rules take it. If `deep`, what is in dicts and named tuples too."""
     value = native.forced(r.resolved(value))
+    if isinstance(value, np.flatiter | collections.deque):
+        value = (
+            r.call(np.ravel, value.base)
+            if isinstance(value, np.flatiter)
+            else list(r.iterate(value))
+        )
     if type(value) is Scalar:
         return _as_array(value.untied, value.kind, value.traits)
     if is_numeric(value):
@@ -545,14 +552,25 @@ def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
 
 
 class Positions(native.Deferred):
-    """`np.where(mask)`, or the one array in it. As an index it is the mask, and needs no numbers."""
+    """`np.where(mask)`, or the one array in it. As an index it is the mask."""
+
+    is_kept = True
 
     def __init__(self, r: Reading, mask: np.ndarray, is_tuple: bool) -> None:
-        super().__init__(r, lambda: native.run(r, np.nonzero if is_tuple else np.flatnonzero, mask))
+        super().__init__(r, self._whole)
         self.mask, self.is_tuple = mask, is_tuple
+        # Once it is made the code may change it.
+        self.made: dict[str, Any] = r.heap.born({})
+
+    def _whole(self) -> Any:
+        if not self.made:
+            find = np.nonzero if self.is_tuple else np.flatnonzero
+            self.r.put(self.made, "whole", native.run(self.r, find, self.mask))
+        return self.r.resolved(self.made["whole"])
 
     def item(self, index: Any) -> Any:
-        if self.is_tuple and self.mask.ndim == 1 and type(index) is int and index == 0:
+        is_first = type(index) is int and index == 0 and not self.made
+        if self.is_tuple and self.mask.ndim == 1 and is_first:
             return Positions(self.r, self.mask, False)
         return super().item(index)
 
@@ -562,7 +580,7 @@ class Positions(native.Deferred):
 
 
 def _as_index(r: Reading, array: np.ndarray, index: Any) -> Any:
-    if type(index) is Positions and index.mask.shape == array.shape:
+    if type(index) is Positions and not index.made and index.mask.shape == array.shape:
         return index.mask
     if type(index) is Scalar and index.untied.dtype == g.BOOL and not array.ndim:
         return r.heap.array(index.node, bool)

@@ -126,6 +126,7 @@ def branch(
     sides = []
     for own, run in (condition, yes), (~condition, no):
         boundary.path = outer & own
+        depth, r.side_depth = r.side_depth, len(r.guesses) + 1
         try:
             with r.guessing(site):
                 r.put(result, "value", run())
@@ -136,6 +137,7 @@ def branch(
             boundary.exits.append((boundary.path, None, site, born))
         except NoPath:
             pass
+        r.side_depth = depth
         r.heap.undo(mark)
     boundary.path = outer
     r.note("both sides are compiled", site=site)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -31,6 +32,7 @@ from symgrad.frontend.python.captured import (
     is_library,
     is_numeric,
     is_pandas,
+    is_plain,
 )
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
@@ -58,7 +60,7 @@ _IMPURE = {open, input, exec, eval, globals, locals, breakpoint, np.seterr, np.s
 _IMPURE |= {np.savetxt, np.loadtxt, np.genfromtxt, np.savez, np.fromfile}
 _GENERATORS = ("default_rng", "RandomState", "Random", "Generator", "PCG64", "SeedSequence")
 _DRAWS = ("rvs", "sample", "resample")
-_IMPURE_NAMES = (*_DRAWS, "to_csv", "read_csv", "read_table", "now")
+_IMPURE_NAMES = (*_DRAWS, "__enter__", "__exit__", "to_csv", "read_csv", "read_table", "now")
 #: The classes that only hold their arguments.
 _HOLDING = (slice, functools.partial, types.SimpleNamespace, operator.itemgetter, super)
 _CHANGING = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "update"}
@@ -148,6 +150,8 @@ def call(
     ):
         return r.call(r.attribute(function, "__call__"), *args, **kwargs)
     if isinstance(function, functools._lru_cache_wrapper) and not is_library(function.__wrapped__):
+        if not (is_symbolic or r.guesses or r.escapes) and is_plain((*args, *kwargs.values())):
+            return _remembered(r, function, args, kwargs)
         return r.call(function.__wrapped__, *args, **kwargs)
     if hasattr(function, "py_func"):  # Numba's dispatcher.
         return r.call(function.py_func, *args, **kwargs)
@@ -178,6 +182,13 @@ def call(
     return as_it_is(r, function, args, kwargs)
 
 
+def _remembered(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    """What a cache holds is data from outside."""
+    value, path = function(*args, **kwargs), f"#{id(function)}{args}{kwargs}"
+    call = lambda: "{}(*{}, **{})".format(*map(r.captured.constant, (function, args, kwargs)))
+    return r.fetched(value, r.captured.fetched(path, value, call), function.__name__)
+
+
 def _substituted(r: Reading, function: Any, args: tuple[Any, ...]) -> Any:
     own = inspect.getattr_static(type(function), "__call__", None)
     if isinstance(function, types.MethodType) and is_library(function.__func__):
@@ -192,7 +203,9 @@ def _is_active(r: Reading, *values: Any) -> bool:
     if any(isinstance(x, native.Interpreted) for x in native.reachable(r, values)):
         return True
     nodes = arrays.nodes_in(r, values)
-    return any(r.is_abstract or r.is_active(node) or r.has_slots(node) for node in nodes)
+    return any(
+        r.is_abstract or r.is_active(node) or r.moves(node) or r.has_slots(node) for node in nodes
+    )
 
 
 def _module_of(function: Any) -> str:
@@ -245,12 +258,12 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     changed = [
         x for x in (owner, *args[:1]) if x is not None and (hasattr(x, "__next__") or is_random)
     ]
-    if name in _CHANGING or name in ("__setattr__", "__enter__") or kwargs.get("inplace"):
+    if name in _CHANGING or name == "__setattr__" or kwargs.get("inplace"):
         changed.append(owner)
     if is_pure and not any(x in r.captured for x in changed):
         for thing in changed:
             r.consuming(thing)
-        result = arrays.on_numbers(r, function, args, kwargs)
+        result = _watched(r, function, args, kwargs)
         return (
             r.heap.born(result)
             if _hashable(function) in _MAKING
@@ -270,6 +283,25 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     for old, new in zip(args, given):
         if isinstance(old, np.ndarray) and old is not new and old.flags.writeable:
             arrays.store(r, old, new) if not is_kept else None
+    return result
+
+
+def _watched(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
+    """A library's function may write to its arguments. That is a store like any other."""
+    arrays_given = [x for x in native.reachable(r, (function, args, kwargs)) if is_numeric(x)]
+    shared = [
+        x for x in arrays_given if not (r.heap.is_symbolic(x) or arrays.is_writable_natively(r, x))
+    ]
+    outer, r.handed_over = r.handed_over, [(x, x, x.copy()) for x in shared]
+    try:
+        result = arrays.on_numbers(r, function, args, kwargs)
+    finally:
+        handed_over, r.handed_over = r.handed_over, outer
+    for array, given, before in handed_over:
+        if given.tobytes() != before.tobytes():
+            new, given[...] = given.copy(), before
+            arrays.store(r, array, new)
+        result = array if result is given else result
     return result
 
 
@@ -392,8 +424,8 @@ def _construct(r: Reading, kind: type, args: Any, kwargs: Any, is_symbolic: bool
         return _shown(r, kind, args, kwargs)
     if kind in _HOLDING or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return r.heap.born(kind(*args, **kwargs))
-    is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    if not is_plain or (is_library(kind) and not (is_symbolic and _is_active(r, args, kwargs))):
+    is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not is_ordinary or (is_library(kind) and not (is_symbolic and _is_active(r, args, kwargs))):
         return as_it_is(r, kind, args, kwargs)
     own = r.heap.born(object.__new__(kind))
     initialise = inspect.getattr_static(kind, "__init__")
@@ -449,6 +481,15 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
             native.expanded(r, owner)
         r.changing(owner)
         return getattr(owner, name)(*args, **kwargs)
+    if isinstance(owner, collections.deque) and owner not in r.captured:
+        r.consuming(owner)
+        given = [list(r.iterate(x)) if name.startswith("extend") else x for x in args]
+        is_compared = name in ("index", "count", "remove")
+        return (
+            as_it_is(r, getattr(owner, name), args, kwargs)
+            if is_compared
+            else getattr(owner, name)(*given)
+        )
     if isinstance(owner, list) and name == "copy":
         return r.call(list, owner)
     if isinstance(owner, str):
@@ -484,7 +525,8 @@ def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: An
     key, *default = native.concrete(r, args[0], "a key"), *args[1:]
     if name == "__setitem__":
         return r.put(owner, key, *default)
-    is_there = operators.contains(r, owner, key)
+    r.captured.outline(owner)
+    is_there = dict.__contains__(owner, key)
     if name == "__contains__":
         return is_there
     if not is_there and name == "setdefault":

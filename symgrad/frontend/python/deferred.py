@@ -21,10 +21,12 @@ from symgrad.graph import Node
 
 def kept(value: Any) -> Any:
     """For a variable. Anything else costs nothing to make, and may be carried through a loop."""
-    return value if isinstance(value, Ragged | DeferredList) else forced(value)
+    return value if isinstance(value, Deferred) and value.is_kept else forced(value)
 
 
 class DeferredList(Deferred):
+    is_kept = True
+
     def __init__(self, r: Reading, items: Sequence[Any]) -> None:
         super().__init__(r, lambda: r.heap.born(list(map(forced, items))))
         self.items = items
@@ -41,6 +43,8 @@ class Ragged(Deferred):
 
     With an `axis` of 1 it is the transpose.
     """
+
+    is_kept = True
 
     def __init__(
         self,

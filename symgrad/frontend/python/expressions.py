@@ -24,7 +24,7 @@ from symgrad.frontend.python import (
     native,
     operators,
 )
-from symgrad.frontend.python.captured import LIBRARIES, is_library
+from symgrad.frontend.python.captured import LIBRARIES, is_library, is_numeric
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 
@@ -145,7 +145,7 @@ class Evaluation(Reading):
             case ast.Attribute(owner, name):
                 operators.set_attribute(self, self.evaluate(owner), self._mangled(name), value)
             case ast.Subscript(owner, index):
-                thing, at = self.evaluate(owner), self.evaluate(index)
+                at = self.index_of(thing := self.evaluate(owner), index)
                 self.site = self.spot(target, "store")
                 operators.set_item(self, thing, at, value)
             case ast.Tuple(parts) | ast.List(parts):
@@ -231,12 +231,12 @@ class Evaluation(Reading):
         return self.attribute(thing, self._mangled(node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
-        thing, index, self.site = (
-            self.lazily(node.value),
-            self.evaluate(node.slice),
-            self.spot(node, "index"),
-        )
+        index = self.index_of(thing := self.lazily(node.value), node.slice)
+        self.site = self.spot(node, "index")
         return self.subscript(thing, index)
+
+    def index_of(self, thing: Any, node: ast.expr) -> Any:
+        return self.lazily(node) if is_numeric(thing) else self.evaluate(node)
 
     def BinOp(self, node: ast.BinOp) -> Any:
         a, b, self.site = (

@@ -5,6 +5,7 @@ Each takes the reading and the call's arguments, of which one at least is symbol
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import itertools
@@ -83,6 +84,13 @@ for _function in (np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast, np
     _describing(_function)
 
 
+@rule(np.may_share_memory, np.shares_memory)
+def _shares_memory(r: Reading, a: Any, b: Any, *_: Any, **__: Any) -> bool:
+    if Named in (type(a), type(b)) or any(id(x) in r.heap.offsets for x in (a, b)):
+        r.refuse("it asks where in memory an array is")
+    return np.shares_memory(sample(a), sample(b))
+
+
 rule(id, always=True)(lambda r, thing: id(thing))
 
 
@@ -102,7 +110,7 @@ def _len(r: Reading, items: Any) -> Any:
         return scalar(node_of(size), int)
     if isinstance(items, Counted):
         return items.count
-    if isinstance(items, list | tuple | dict):
+    if isinstance(items, list | tuple | dict | collections.deque):
         r.captured.outline(items)
         return native.length(r, items) if type(items) is list else len(items)
     if type(items) is Named and items.ndim:
@@ -440,6 +448,9 @@ def _enumerate(r: Reading, iterable: Any, start: Any = 0) -> Any:
     )
 
 
+rule(np.ndenumerate)(lambda r, a: r.call(zip, np.ndindex(np.shape(sample(a))), r.call(np.ravel, a)))
+
+
 @rule(reversed, always=True)
 def _reversed(r: Reading, items: Any) -> Any:
     if not (own := counted(r, items)):
@@ -517,6 +528,17 @@ def _tuple(r: Reading, items: Any = ()) -> Any:
     return items if type(items) is tuple else tuple(r.iterate(items))
 
 
+rule(collections.deque)(
+    lambda r, items=(), maxlen=None: r.heap.born(collections.deque(r.iterate(items), maxlen))
+)
+for _kind in set, frozenset:
+    rule(_kind)(
+        functools.partial(
+            lambda kind, r, items: r.heap.born(native.run(r, kind, list(r.iterate(items)))), _kind
+        )
+    )
+
+
 @rule(dict, always=True)
 def _dict(r: Reading, items: Any = (), /, **more: Any) -> Any:
     pairs = (
@@ -578,6 +600,8 @@ def _asarray(
     **options: Any,
 ) -> Any:
     value, copy = native.forced(value), getattr(copy, "value", copy) == 1  # Or NumPy's `_CopyMode`.
+    if isinstance(value, np.flatiter):
+        value = r.call(np.ravel, value.base)
     if type(value) is Tagged:
         value = arrays.unmasked(r, value) if value.index is None else value.values
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -585,7 +609,7 @@ def _asarray(
     if isinstance(value, native.Interpreted):
         value = list(r.iterate(value))
     if type(value) is Scalar:
-        value, copy = r.heap.array(value.untied, value.kind, value.traits), None
+        value, copy = r.heap.array(value.untied, value.kind, value.traits), False
     elif not isinstance(value, np.ndarray):
         value, copy = tagged.apply(r, np.asarray, value), None
         if is_number(value):

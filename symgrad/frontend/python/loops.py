@@ -70,7 +70,9 @@ def counted(r: Reading, items: Any) -> Counted | None:
         return items if type(items.taken) is int and not items.taken else None
     if isinstance(items, range):
         return Counted(r, len(items), lambda k: scalar(items.start + node_of(k) * items.step, int))
-    if type(items) is Tagged:
+    if isinstance(items, np.flatiter) and not items.index:
+        items = r.call(np.ravel, items.base)
+    elif type(items) is Tagged:
         items = arrays.unmasked(r, items) if items.index is None else items.values
     elif is_pandas(items) and items.ndim == 1:
         items = native.run(r, list, items)

@@ -135,6 +135,8 @@ class Heap:
             shape = tuple([length.literal for length in lengths])
             is_alike = type(like) is np.ndarray and like.shape == shape
             root = np.empty_like(like, dtype) if is_alike else np.empty(shape, dtype)
+            if root.dtype.kind in "fc" and root.size <= 10_000:
+                root.fill(np.nan)  # Should any code get at this memory, that will show.
         self.first[id(self.born(root))] = node
         return root
 

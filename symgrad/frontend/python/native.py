@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import traceback
@@ -13,7 +14,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python.captured import is_library, is_numeric, is_plain
+from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     Conditional,
@@ -46,6 +47,9 @@ class Bound(Interpreted):
 class Deferred(Interpreted):
     """A value that is made only when it is used: see `deferred`."""
 
+    #: Whether a variable holds it as it is. Any other costs nothing to make.
+    is_kept = False
+
     def __init__(self, r: Reading, make: Callable[[], Any]) -> None:
         self.r, self.whole = r, make
 
@@ -69,9 +73,9 @@ def forced(value: Any) -> Any:
 _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
 
 
-def parts_of(thing: Any) -> list[Any]:
-    """What a container or one of the user's objects holds."""
-    if isinstance(thing, list | tuple | set | frozenset):
+def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
+    """What a container holds, or an object that is the user's or that the reading has made."""
+    if isinstance(thing, list | tuple | set | frozenset | collections.deque):
         return [] if len(thing) > 16 and is_plain(thing) else list(thing)
     if isinstance(thing, dict):
         return list(thing.values())
@@ -79,15 +83,25 @@ def parts_of(thing: Any) -> list[Any]:
         return [thing.start, thing.stop, thing.step]
     if isinstance(thing, np.ndarray):
         return list(thing.flat) if thing.dtype == object else []
+    if isinstance(thing, np.flatiter):
+        return [thing.base]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, types.MethodType | types.BuiltinMethodType):
         return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
-    is_object = isinstance(thing, types.SimpleNamespace) or not is_library(thing)
+    is_object = is_made_here or isinstance(thing, types.SimpleNamespace) or not is_library(thing)
     if is_object and not isinstance(thing, type | types.ModuleType | types.FunctionType):
-        slots = [getattr(thing, name, None) for name in getattr(type(thing), "__slots__", ())]
-        return [*getattr(thing, "__dict__", {}).values(), *slots]
+        return [getattr(thing, name, None) for name in _slots(type(thing))] + [
+            *getattr(thing, "__dict__", {}).values()
+        ]
     return []
+
+
+def _slots(kind: type) -> list[str]:
+    members = [
+        item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
+    ]
+    return [name for name, own in members if isinstance(own, types.MemberDescriptorType)]
 
 
 def reachable(r: Reading, value: Any) -> Iterator[Any]:
@@ -99,7 +113,7 @@ def reachable(r: Reading, value: Any) -> Iterator[Any]:
             seen.add(id(thing))
             yield thing
             if not isinstance(thing, _SYMBOLIC) and (r.escapes or thing not in r.captured):
-                waiting += parts_of(thing)
+                waiting += parts_of(thing, id(thing) in r.heap.births and not is_pandas(thing))
 
 
 def is_symbolic(r: Reading, thing: Any) -> bool:
@@ -152,7 +166,10 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         if type(thing) is Scalar:
             return plain_kind(thing.kind)(numbers_as(numbers(r.node(thing)), thing.kind))
         if isinstance(thing, np.ndarray) and r.heap.is_symbolic(thing):
-            return np.array(numbers_as(numbers(r.node(thing)), thing.dtype), thing.dtype)
+            own = np.array(numbers_as(numbers(r.node(thing)), thing.dtype), thing.dtype)
+            if r.handed_over is not None:
+                r.handed_over.append((thing, own, own.copy()))
+            return own
         if type(thing) is Tagged:
             values = convert(thing.values)
             if thing.index is None:
@@ -183,6 +200,10 @@ def _copied(thing: Any, convert: Callable[[Any], Any]) -> Any:
         return {key: convert(part) for key, part in thing.items()}
     if isinstance(thing, slice):
         return slice(*map(convert, parts_of(thing)))
+    if isinstance(thing, np.flatiter):
+        return convert(thing.base).flat
+    if isinstance(thing, collections.deque):
+        return collections.deque(map(convert, thing), thing.maxlen)
     if isinstance(thing, np.ndarray):
         return np.vectorize(convert, [object])(thing)
     if isinstance(thing, functools.partial):
@@ -192,7 +213,7 @@ def _copied(thing: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(thing, types.MethodType | types.BuiltinMethodType):
         return getattr(convert(thing.__self__), thing.__name__)
     twin = copy.copy(thing)
-    for name in [*getattr(thing, "__dict__", ()), *getattr(type(thing), "__slots__", ())]:
+    for name in [*getattr(thing, "__dict__", ()), *_slots(type(thing))]:
         if hasattr(thing, name) and not name.startswith("__"):
             object.__setattr__(twin, name, convert(getattr(thing, name)))
     return twin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import functools
 import inspect
 import operator
@@ -62,8 +63,10 @@ def is_users(thing: Any) -> bool:
 
 
 def _special(r: Reading, thing: Any, name: str) -> Any:
-    """The user's own special method, if the object has one."""
-    found = inspect.getattr_static(type(thing), name, None) if is_users(thing) else None
+    """The special method of one of the user's objects, or of another that holds symbols."""
+    is_made = id(thing) in r.heap.births and type(thing).__new__ is object.__new__
+    is_made = is_made and not isinstance(thing, native.Interpreted) and native.has_symbols(r, thing)
+    found = inspect.getattr_static(type(thing), name, None) if is_made or is_users(thing) else None
     return r.attribute(thing, name) if isinstance(found, types.FunctionType) else None
 
 
@@ -266,6 +269,8 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
             factory = getattr(thing, "default_factory", None)
             r.put(thing, key, r.call(factory)) if factory else None
         return dict_item(r, thing, key)
+    elif isinstance(thing, collections.deque) and thing not in r.captured:
+        return _item_of_sequence(r, tuple(thing), index)
     elif isinstance(thing, list | tuple | range):
         return _item_of_sequence(r, thing, index)
     elif isinstance(thing, np.flatiter):
@@ -464,6 +469,7 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
             return r.call(np.ravel, thing)
         if name in _DESCRIPTIONS or name == "flat" or callable(getattr(type(thing), name, None)):
             return getattr(thing, name)
+        getattr(thing, name)  # One that it does not have needs no numbers.
         return native.run(r, getattr, thing, name)
     if isinstance(thing, native.Interpreted | super) or (
         isinstance(thing, types.ModuleType | type | types.FunctionType) and is_library(thing)
@@ -482,7 +488,8 @@ def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
     found = inspect.getattr_static(kind, name, MISSING)
     if not is_library(kind) and isinstance(found, types.FunctionType | property):
         r.captured.attribute(kind, name, found)
-    if isinstance(found, property) and is_users(thing):
+    is_python = isinstance(found, property) and isinstance(found.fget, types.FunctionType)
+    if is_python and (is_users(thing) or native.has_symbols(r, thing)):
         return r.call(found.fget, thing)
     own = getattr(thing, "__dict__", {})
     if isinstance(found, types.FunctionType) and name not in own:

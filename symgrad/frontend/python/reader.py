@@ -117,7 +117,7 @@ def _until_read(
     is_literal: bool = False,
     is_abstract: bool = False,
 ) -> _T:
-    effects: list[Any] = []
+    effects: dict[Any, Any] = {}
     with _deep_stack():
         for _ in range(_MOST_RESTARTS):
             r = Execution(lessons, effects, is_literal, is_abstract)
@@ -127,6 +127,9 @@ def _until_read(
             except Restart as restart:
                 r.heap.undo(0)
                 reason, sites = restart.reason, restart.sites
+                if r.has_avoided and reason == FALSE_ASSUMPTION:
+                    lessons.avoids_sides = False
+                    continue
                 if r.sizes and (sites or reason):
                     lessons.shapes = None
                     continue
@@ -213,7 +216,7 @@ def _read(
         _finish_effects(r)
         raise
     if (
-        r.has_effects
+        (r.has_effects or r.has_avoided)
         and not r.is_literal
         and (
             r.value(r.failed)

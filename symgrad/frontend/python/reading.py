@@ -7,6 +7,7 @@ and if one fails the function is read again.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
@@ -25,6 +26,7 @@ from symgrad.frontend.python.memory import Delta, Heap, Location, certain, root_
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
+    Raised,
     Refusal,
     Restart,
     Scalar,
@@ -67,6 +69,8 @@ class Lessons:
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False
+    #: Whether to assume that no side of a branch is taken that has an effect or no derivative.
+    avoids_sides: bool = True
     #: For the path of each array from outside, the shapes that it has had. None once the code has
     #: needed the value of a size, which is then never a name.
     shapes: dict[str, set[tuple[int, ...]]] | None = dataclasses.field(default_factory=dict)
@@ -84,7 +88,7 @@ class ValueNeededError(UnsupportedError, TypeError):
 
 class Reading(ABC):
     def __init__(
-        self, lessons: Lessons, effects: list[Any], is_literal: bool, is_abstract: bool = False
+        self, lessons: Lessons, effects: dict[Any, Any], is_literal: bool, is_abstract: bool = False
     ) -> None:
         #: Whether the reading is for no call, as in `sg.trace`. Then what is captured is copied in.
         self.is_abstract = is_abstract
@@ -100,8 +104,8 @@ class Reading(ABC):
         self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
         #: Whether every decision and error is this call's own, with nothing read on speculation.
         self.is_literal = is_literal
-        #: The results of the effects that earlier readings of this call have had, in order.
-        self._effects, self._effects_had = effects, 0
+        #: The results of the effects that earlier readings of this call have had.
+        self._effects, self._effects_had = effects, collections.Counter[Spot]()
         #: Each input, with its variable in `Captured.test`; and the values of this call.
         self.inputs: dict[Node, str] = {}
         self.values: dict[Node, Any] = {}
@@ -122,6 +126,11 @@ class Reading(ABC):
         self.windows = Windows()
         self._flags: dict[str, Any] = {"failed": False}
         self.site = Spot("", 0, 0, "")
+        #: While a library's code runs: each array, what it was given for that, and a copy.
+        self.handed_over: list[tuple[np.ndarray, np.ndarray, np.ndarray]] | None = None
+        #: How many guesses there were when the innermost side of a branch began.
+        self.side_depth = -1
+        self.has_avoided = False
         #: The sites of the open calls, outermost first.
         self.callers: list[Spot] = []
         #: Whether the code has caught an error that it might not meet when it runs by itself.
@@ -272,6 +281,10 @@ class Reading(ABC):
             known[part] = is_smooth and (is_free or any(known[a] for a in part.args))
         return known[node]
 
+    def moves(self, node: Node) -> bool:
+        """Whether it depends on what the derivative is by, if only in steps."""
+        return any(self._active.get(part) for part in g.walk([node]) if part in self.inputs)
+
     def make_active(self, node: Node) -> None:
         self._active[node] = True
 
@@ -411,7 +424,7 @@ class Reading(ABC):
                 ours & ~theirs | ~ours & theirs if node.dtype == g.BOOL else ~g.equal(ours, theirs)
             )
             self.assume(~g.reduce("any", g.by_number(differs.free), differs))
-        is_slow = any(self._active.get(part) for part in g.walk([node]) if part in self.inputs)
+        is_slow = self.moves(node)
         self.is_specific |= is_slow
         self.note(f"{what} needs a value, so it is read again whenever that changes", is_slow)
         return found
@@ -455,6 +468,7 @@ class Reading(ABC):
 
     def effect(self, reason: str) -> None:
         """Before something that must happen in each call, and only if the code gets there."""
+        self._avoid_side()
         if self.guesses:
             raise Restart(f"at line {self.site.line} {reason}", *self.guesses)
         if self.is_abstract:
@@ -467,6 +481,13 @@ class Reading(ABC):
         self.has_effects = True
         self.note(f"{reason}, so each call is read again", True)
 
+    def _avoid_side(self) -> None:
+        """A warning or a fallback is seldom reached, and the rest is compiled without it."""
+        is_in_side = self.side_depth == len(self.guesses)
+        if is_in_side and self.lessons.avoids_sides and not (self.is_abstract or self.sizes):
+            self.has_avoided = True
+            raise Raised
+
     @property
     def can_repeat(self) -> bool:
         """Whether to run the function once more would have no effect that has been seen."""
@@ -475,19 +496,19 @@ class Reading(ABC):
     def once(self, reason: str, run: Callable[[], Any], changed: Sequence[Any] = ()) -> Any:
         """The result of an effect, which a reading that starts again must not repeat."""
         self.effect(reason)
-        if self._effects_had == len(self._effects):
+        self._effects_had[self.site] += 1
+        if (key := (self.site, reason, self._effects_had[self.site])) not in self._effects:
             try:
                 outcome = run(), None
             except Exception as error:
                 outcome = None, error
             result = outcome[0].copy() if type(outcome[0]) in (np.ndarray, list) else outcome[0]
-            self._effects.append((result, outcome[1], [thing.copy() for thing in changed]))
+            self._effects[key] = result, outcome[1], [thing.copy() for thing in changed]
         else:
-            result, raised, afterwards = self._effects[self._effects_had]
+            result, raised, afterwards = self._effects[key]
             outcome = result.copy() if type(result) in (np.ndarray, list) else result, raised
             for thing, after in zip(changed, afterwards):
                 thing[:] = after
-        self._effects_had += 1
         if outcome[1]:
             raise outcome[1]
         return outcome[0]
@@ -578,6 +599,7 @@ class Reading(ABC):
     def refuse(self, cause: str) -> NoReturn:
         if self.sizes:
             self.fix_sizes()
+        self._avoid_side()
         if self.guesses and not self.is_abstract:  # This call may not get here.
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from symgrad import graph as g
 from symgrad.frontend.python import (
     branches,
     calls,
@@ -21,13 +22,21 @@ from symgrad.frontend.python import (
     loops,
     native,
     operators,
+    patterns,
     source,
 )
 from symgrad.frontend.python.captured import is_library
 from symgrad.frontend.python.expressions import CallFrame, Evaluation
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
-_UNREADABLE = (ast.ClassDef, ast.Match, ast.TryStar, ast.AsyncFunctionDef, ast.Await)
+_UNREADABLE = (
+    ast.ClassDef,
+    ast.MatchMapping,
+    ast.MatchStar,
+    ast.TryStar,
+    ast.AsyncFunctionDef,
+    ast.Await,
+)
 _MOST_YIELDS = 10_000
 _KINDS = inspect.Parameter
 
@@ -211,7 +220,7 @@ class Execution(Evaluation):
                     self, thing, name, updated(native.forced(self.attribute(thing, name)))
                 )
             case ast.Subscript(owner, index):
-                thing, at = self.evaluate(owner), self.evaluate(index)
+                at = self.index_of(thing := self.evaluate(owner), index)
                 old = native.forced(self.subscript(thing, at))
                 new = updated(old)
                 is_view = (
@@ -266,6 +275,24 @@ class Execution(Evaluation):
     def If(self, node: ast.If) -> None:
         sides = (lambda: self.execute(node.body)), (lambda: self.execute(node.orelse))
         branches.branch(self, self.spot(node, "if"), self.test(node.test), *sides)
+
+    def Match(self, node: ast.Match) -> None:
+        subject = self.evaluate(node.subject)
+
+        def cases(k: int) -> None:
+            if k < len(node.cases):
+                own = node.cases[k]
+                site, holds = (
+                    self.spot(own.pattern, "case"),
+                    patterns.matches(self, own.pattern, subject),
+                )
+                if own.guard and holds is not g.FALSE:
+                    holds &= g.constant(self.test(own.guard))
+                branches.branch(
+                    self, site, holds, lambda: self.execute(own.body), lambda: cases(k + 1)
+                )
+
+        cases(0)
 
     def For(self, node: ast.For) -> None:
         loop = loops.PythonLoop(
