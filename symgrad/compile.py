@@ -27,6 +27,7 @@ from symgrad.backends.cpu.llvm.values import Unit
 from symgrad.base import limits
 from symgrad.base.progress import stage, waiting
 from symgrad.derive.convergence import with_limits
+from symgrad.derive.spectra import through_ties
 from symgrad.graph import Check, Level, Node, Program
 from symgrad.graph.cost import assumed, assuming
 from symgrad.graph.sizes import size_rules
@@ -66,6 +67,7 @@ FORMULA_PASSES = [
     Pass("give converging loops their limits", with_limits),
     Pass("join nested loops", join_nested_loops),
     Pass("join the points of solves", join_points),
+    Pass("differentiate through ties of eigenvalues", through_ties),
     Pass("stabilise", stabilise),
 ]
 #: Once no further derivative will be taken, and before a kernel is told what to doubt.

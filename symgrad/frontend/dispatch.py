@@ -29,6 +29,8 @@ VIEWS = {operator.getitem, *(vars(np)[name] for name in _VIEWS.split() if name i
 LIKES = {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 #: SciPy's ufuncs that work in complex numbers, even on real ones.
 THROUGH_COMPLEX = {"wofz", "voigt_profile", "hankel1", "hankel2"}
+#: Those that raise where their rules give NaN, as for a singular matrix.
+MAY_RAISE: set[Any] = set()
 
 _SIZE_FROM_DATA = "The size of its result would depend on the data. Use np.where(mask, a, b)."
 _IN_PLACE = "Symbolic arrays cannot be changed. Use a.at[index].set(v) or np.where."
@@ -84,7 +86,7 @@ def numpy_name(function: Any) -> str:
     if isinstance(function, np.ufunc):
         return f"np.{name}" if getattr(np, name, None) is function else name
     module = getattr(function, "__module__", None) or "numpy"
-    return f"{module.replace('numpy', 'np', 1)}.{name}"
+    return f"{module.partition('._')[0].replace('numpy', 'np', 1)}.{name}"
 
 
 def unsupported(function: Any) -> UnsupportedError:

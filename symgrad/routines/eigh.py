@@ -13,20 +13,34 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
-from symgrad.routines.matrices import folded, matmul, square, transposed
+from symgrad.routines.matrices import (
+    folded,
+    matmul,
+    of_finite,
+    off_diagonal,
+    square,
+    stopped,
+    symmetric,
+    transposed,
+)
+from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied
 
 
-def eigh(a: Node, upper: bool = False) -> tuple[Node, Node]:
+def eigh(a: Node, upper: bool = False, driver: str = "") -> tuple[Node, Node]:
     """The eigenvalues in increasing order and the eigenvectors, from one triangle."""
     a = square("eigh", a)
-    values, vectors, _ = g.call(Eigh(), [transposed(a) if upper else a], a.shape[:-2])
+    values, vectors, _ = g.call(Eigh(upper, driver), [transposed(a) if upper else a], a.shape[:-2])
     return values, vectors
 
 
 @dataclass(frozen=True)
-class Eigh(g.Routine):
+class Eigh(Decomposition):
     """Eigenvalues, eigenvectors, and the gap within which eigenvalues cannot be told apart."""
 
+    #: It reads the lower triangle in any case. These say how the library is to be called, since
+    #: the signs of the vectors depend on that. With no driver, it is NumPy.
+    upper: bool = False
+    driver: str = ""
     name = "eigh"
     tags = ("eigh",)
     title = "np.linalg.eigh"
@@ -35,17 +49,33 @@ class Eigh(g.Routine):
         return [(g.REAL, shapes[0][:1]), (g.REAL, shapes[0]), (g.REAL, ())]
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        a = np.tril(operands[0])
-        broken = ~np.isfinite(a).all(axis=(-2, -1))
-        a[broken] = 0
-        values, vectors = np.linalg.eigh(a)
-        values[broken] = vectors[broken] = np.nan
+        values, vectors = of_finite(self._decomposed, a := np.tril(operands[0]))
         return values, vectors, 8 * np.finfo(a.dtype).eps * np.abs(values).max(axis=-1, initial=0)
+
+    def _decomposed(self, a: np.ndarray) -> Sequence[np.ndarray]:
+        a = a.mT if self.upper else a
+        if not self.driver:
+            return np.linalg.eigh(a, "U" if self.upper else "L")
+        from scipy.linalg import eigh
+
+        values, vectors = np.empty(a.shape[:-1], a.dtype), np.empty(a.shape, a.dtype)
+        for at in np.ndindex(a.shape[:-2]) if a.size else ():
+            values[at], vectors[at] = eigh(a[at], lower=not self.upper, driver=self.driver)
+        return values, vectors
+
+    def basis(self, a: Node, results: Sequence[Node]) -> Basis:
+        frame = stopped(results[1])
+        middle = matmul(transposed(frame), matmul(symmetric(a), frame))
+        return Basis(results[0], {results[1]: frame}, middle, g.build(results[0].shape, g.ONE))
+
+    def guards(self, results: Sequence[Node], earlier: int = 0) -> dict[Node, Node]:
+        return {results[1]: guarded(results[1], is_tied(results[0], earlier))}
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
         (values, vectors, resolution), (of_values, of_vectors, _) = results, cotangents
+        vectors = self.guards(results, 1)[vectors]
         i, j = g.axes(vectors.shape)
         left = g.ZERO
         if of_values is not None:
@@ -53,17 +83,13 @@ class Eigh(g.Routine):
         if of_vectors is not None:
             gap = g.read(values, [j]) - g.read(values, [i])
             gap = g.select(make("abs", gap) <= resolution, g.ZERO, gap)
-            turns = _off_diagonal(matmul(transposed(vectors), of_vectors))
+            turns = off_diagonal(matmul(transposed(vectors), of_vectors))
             [turns] = g.call(OverGaps(), [turns, g.build(vectors.shape, gap)])
-            left += g.element(matmul(vectors, _off_diagonal(turns)))
+            left += g.element(matmul(vectors, off_diagonal(turns)))
         return [folded(matmul(g.build(vectors.shape, left), transposed(vectors)))]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         return RoutineSource(_PYTHON, types[0][1][:1])
-
-
-def _off_diagonal(a: Node) -> Node:
-    return g.build(a.shape, g.select(g.equal(*g.axes(a.shape)), g.ZERO, g.element(a)))
 
 
 @dataclass(frozen=True)

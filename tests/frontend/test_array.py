@@ -216,7 +216,10 @@ def test_the_manual_lists_exactly_the_functions_that_have_rules():
         assert function is not None or name in NEWER, name
         listed |= {function} - {None}
     implemented = {f for f in [*dispatch.RULES, *FORMULAS] if not isinstance(f, type)}
-    assert {f for f in implemented if getattr(f, "__module__", "") != "_operator"} == listed
+    others = ("_operator", "scipy.linalg")
+    assert {
+        f for f in implemented if not str(getattr(f, "__module__", "")).startswith(others)
+    } == listed
 
 
 NEWER = {"cumulative_sum", "cumulative_prod", "unstack", "matvec", "vecmat"}

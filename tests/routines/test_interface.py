@@ -81,7 +81,8 @@ def routines_used_by(module):
 
 
 def test_only_the_front_end_names_a_routine():
-    outside = [m for m in MODULES if not m.startswith(("symgrad.routines", "symgrad.frontend"))]
+    inside = ("symgrad.routines", "symgrad.frontend", "symgrad.derive.spectra")
+    outside = [m for m in MODULES if not m.startswith(inside)]
     assert {module: names for module in outside if (names := routines_used_by(module))} == {
         # It is the front end of black boxes.
         "symgrad.program.custom": {"BoxCaller", "Forward", "Backward", "Jacobian"},

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.elementwise import absolute, elementwise
 from symgrad.frontend.numpy.reductions import Reduction
+from symgrad.frontend.numpy.shaping import expand_dims, moveaxis
 from symgrad.functions import make
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import parse_axes
+from symgrad.routines.svd import svd
 
 
 @implements(np.linalg.vector_norm)
@@ -65,10 +66,17 @@ def _norm_of_last_axes(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> N
 def _matrix_norm(array: Node, ord: Any, axes: Sequence[int], keepdims: bool) -> Node:
     if ord in (None, "fro", "f"):
         return vector_norm(array, axis=axes, keepdims=keepdims)
+    if ord in (2, -2, "nuc"):
+        _, values, _ = svd(moveaxis(array, axes, (-2, -1)))
+        *at, k = g.axes(values.shape)
+        count, entry = values.shape[-1], lambda k: g.read(values, [*at, k])
+        if ord == "nuc":
+            value = g.reduce("sum", [k], entry(k))
+        else:
+            value = g.select(count > 0, entry(0 if ord == 2 else count - 1), g.ZERO)
+        result = g.build(values.shape[:-1], value)
+        return expand_dims(result, tuple(sorted(axes))) if keepdims else result
     if ord not in (1, -1, math.inf, -math.inf):
-        raise UnsupportedError(
-            f"np.linalg.norm of a matrix does not take ord={ord!r}. Use 'fro', 1 or np.inf, "
-            "or get singular values from np.linalg.eigh(a.T @ a)."
-        )
+        raise Fit("np.linalg.norm", array).error(f"ord={ord!r} is no norm of a matrix")
     sums = vector_norm(array, axis=axes[abs(ord) != 1], keepdims=True, ord=1)
     return vector_norm(sums, axis=axes, keepdims=keepdims, ord=math.copysign(math.inf, ord))

@@ -71,13 +71,6 @@ _MAKING |= {np.concatenate, np.stack, np.vstack, np.hstack, np.outer, np.where, 
 _BY_COLUMN = ("sum", "prod", "mean", "max", "min", "any", "all", "cumsum", "cumprod")
 _KEYS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
 _KEYS += (np.ufunc, type(np.sum))
-_MAY_RAISE = {
-    np.linalg.cholesky,
-    np.linalg.inv,
-    np.linalg.solve,
-    np.linalg.eigh,
-    np.linalg.eigvalsh,
-}
 
 
 def _hashable(function: Any) -> Any:
@@ -412,7 +405,7 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
         if is_smooth:
             return read(source, args, kwargs)
     result = tagged.apply(r, function, *args, **kwargs)
-    if function in _MAY_RAISE or "raise" in np.geterr().values():
+    if function in dispatch.MAY_RAISE or "raise" in np.geterr().values():
         r.unless_finite(result)
     return result
 

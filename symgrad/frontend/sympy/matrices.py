@@ -33,6 +33,7 @@ from symgrad.frontend.sympy.walk import VALUE, Ask, Context, Steps, each
 from symgrad.functions.forms import power
 from symgrad.graph import Node, Op
 from symgrad.routines.determinant import det
+from symgrad.routines.frechet import expm, logm, real_power
 from symgrad.routines.solve import inv, matrix_power, solve
 
 
@@ -150,10 +151,19 @@ def _power(_: Context, expr: me.MatPow) -> Steps:
     exponent = scalar((yield expr.exp), expr)
     if g.fixed(matrix.shape[0]) == 1:
         return entrywise(power, [matrix, exponent], expr)
-    if exponent.op is not Op.CONST or not exponent.value.is_integer():
-        raise unsupported(expr, "the exponent of a matrix must be a fixed integer. Use sg.scan.")
+    if exponent.op is not Op.CONST:
+        raise unsupported(expr, "the exponent of a matrix must be a fixed number. Use sg.scan.")
+    if not exponent.value.is_integer():
+        return _linalg(real_power, matrix, exponent=exponent)
     count = int(exponent.value)
     return _linalg(inv, matrix) if count == -1 else _linalg(matrix_power, matrix, n=count)
+
+
+@VALUE.rule(sp.exp, sp.log)
+def _exponential(context: Context, expr: sp.Function) -> Steps:
+    if not getattr(expr.args[0], "is_Matrix", False):
+        return (yield from VALUE.rule_for(sp.Basic)(context, expr))
+    return _linalg(expm if isinstance(expr, sp.exp) else logm, (yield from _square(expr)))
 
 
 @VALUE.rule(MatrixSolve)

@@ -113,8 +113,8 @@ def test_a_named_matrix_is_one_value():
 
 
 def test_matrices_that_cannot_be_compiled_are_named():
-    with pytest.raises(sg.UnsupportedError, match="fixed integer"):
-        sg.function([A], A**sp.S.Half)
+    with pytest.raises(sg.UnsupportedError, match="fixed number"):
+        sg.function([A, sp.Symbol("p")], A ** sp.Symbol("p"))
     with pytest.raises(sg.InputError, match="applyfunc"):
         sg.function([A], sp.sin(A, evaluate=False))
     with pytest.raises(sg.ShapeError, match="Use a tuple"):
