@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import functools
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +16,10 @@ from symgrad.native.glue import pointer_to, python
 from symgrad.native.point import PointFunction
 from symgrad.native.writer import I8, I32, I64, LONG, NULL, PTR, TRUE, Value, literal
 
-#: OpenBLAS wakes its threads for any solve with several sides. Up to this much, they go one by one.
-_SERIAL_WORK = 40_000
+#: Up to this many elements in each array, a call takes a few milliseconds without threads.
+_SERIAL = 512 * 512
+_OPENBLAS = ["scipy_openblas_{}_num_threads", "scipy_openblas_{}_num_threads64_"]
+_OPENBLAS += ["openblas_{}_num_threads"]
 #: The spellings of LAPACK's integer. SciPy can be built with either width.
 _INTEGERS = {"int": I32, "int32_t": I32, "long": LONG}
 _INTEGERS |= dict.fromkeys(["int64_t", "PY_LONG_LONG", "long long"], I64)
@@ -30,8 +36,6 @@ class Lapack(NamedTuple):
     arguments: tuple[str | int | tuple[int, int], ...] = ()
     #: The array that is filled with NaN if `info` is not 0.
     spoiled: int | None = None
-    #: An array of right-hand sides, and the argument that says how many there are.
-    sides: tuple[int, int] | None = None
 
     def __call__(self, point: PointFunction) -> None:
         _write(self, point)
@@ -50,6 +54,38 @@ def _find(name: str) -> tuple[int, str | None]:
     capsule = cython_lapack.__pyx_capi__[name]
     info = re.search(r", ([\w ]+) \*\)$", (capi.name_of(capsule) or b"").decode())
     return capi.pointer_in(capsule), _INTEGERS.get(info[1]) if info else None
+
+
+@functools.cache
+def _thread_controls() -> list[int]:
+    """The addresses of the getter and the setter of OpenBLAS's threads, if SciPy uses that."""
+    from scipy.linalg import cython_lapack
+
+    for name in _OPENBLAS:
+        with contextlib.suppress(AttributeError, OSError):
+            library = ctypes.CDLL(cython_lapack.__file__)
+            return [capi.address_of(library[name.format(verb)]) for verb in ("get", "set")]
+    return []
+
+
+@contextlib.contextmanager
+def _on_one_thread_if_small(point: PointFunction) -> Iterator[None]:
+    """OpenBLAS's threads wait for each other many times in a call: on a busy machine, a time slice
+    each. A caller that finds the count at 1 leaves it alone, so the last one restores it."""
+    if not _thread_controls():
+        yield
+        return
+    w, (get, put) = point.w, map(pointer_to, _thread_controls())
+    largest = functools.reduce(
+        functools.partial(w.intrinsic, "smax"), map(point.size, range(len(point.arrays)))
+    )
+    before = w.call(get, I32)
+    is_changed = w.both(w.binary("icmp sle", largest, _SERIAL), w.binary("icmp sgt", before, 1))
+    with w.when(is_changed):
+        w.call(put, "void", literal(1, I32))
+    yield
+    with w.when(is_changed):
+        w.call(put, "void", before)
 
 
 def _write(form: Lapack, point: PointFunction) -> None:
@@ -87,17 +123,8 @@ def _write(form: Lapack, point: PointFunction) -> None:
             with w.counting(0, shapes[k][0]) as i:
                 pivot = w.cast("trunc", w.word(point.arrays[k], i, I64), I32)
                 w.store(pivot, w.offset(narrow, I32, i))
-    if form.sides is None:
+    with _on_one_thread_if_small(point):
         w.call(pointer_to(address), "void", *arguments, info)
-    else:
-        array, count = form.sides
-        (sides, n), one = shapes[array], literal(1)
-        apart = w.binary("icmp sle", w.fold("mul", [n, n, sides]), _SERIAL_WORK)
-        w.store(w.cast("trunc", w.select(apart, one, sides), integer), arguments[count])
-        with w.counting(0, w.select(apart, sides, one)) as side:
-            start = w.offset(point.arrays[array], point.element(array), w.binary("mul", side, n))
-            given = [start if a is point.arrays[array] else a for a in arguments]
-            w.call(pointer_to(address), "void", *given, info)
     for k, narrow in narrowed.items():
         if k >= first_result:
             with w.counting(0, shapes[k][0]) as i:

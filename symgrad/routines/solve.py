@@ -112,7 +112,7 @@ class Solve(g.Routine):
 
     def native(self, precision: np.dtype[Any]) -> Lapack:
         letter, n = "N" if self.transpose else "T", (0, 0)
-        return Lapack("getrs", ((3, 4),), (letter, n, (3, 0), 1, n, 2, 4, n), sides=(4, 2))
+        return Lapack("getrs", ((3, 4),), (letter, n, (3, 0), 1, n, 2, 4, n))
 
     def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
         a, _, _, b = operands

@@ -57,7 +57,7 @@ class SolveTriangular(g.Routine):
         # LAPACK reads by columns, so it sees the transpose.
         letters = "LU"[self.lower], "TN"[self.transpose], "NU"[self.unit_diagonal]
         n = (0, 0)
-        return Lapack("trtrs", ((1, 2),), (*letters, n, (1, 0), 0, n, 2, n), 2, sides=(2, 4))
+        return Lapack("trtrs", ((1, 2),), (*letters, n, (1, 0), 0, n, 2, n), 2)
 
     def unrolled(self, operands: Sequence[Node], batch: Shape) -> Sequence[Node] | None:
         a, b = operands

@@ -5,11 +5,13 @@ import re
 
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy.linalg import cython_lapack
 
 import symgrad as sg
 from symgrad.backends.cpu import loading
 from symgrad.native import capi
+from symgrad.routines import lapack
 
 new_capsule = capi.function(
     "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
@@ -66,3 +68,19 @@ def test_lapack_may_have_integers_of_64_bits(dtype, spelling, is_known, monkeypa
     slope = total.grad()(a @ a.T)
     np.testing.assert_allclose(slope + slope.T, np.linalg.inv(a @ a.T), rtol=1e-4, atol=1e-5)
     assert set(calls) == ({7} if is_known else set())
+
+
+def test_openblas_has_one_thread_for_a_small_matrix_and_gets_its_count_back(monkeypatch):
+    controls = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+    if not lapack._thread_controls():
+        pytest.skip("this SciPy has another LAPACK")
+    count, seen = ctypes.CFUNCTYPE(ctypes.c_int)(lapack._thread_controls()[0]), []
+    spy = ctypes.CFUNCTYPE(None)(lambda: seen.append(count()))
+    name = capi.name_of(cython_lapack.__pyx_capi__["dpotrf"])
+    capsule = new_capsule(capi.address_of(spy), name, None)
+    monkeypatch.setitem(cython_lapack.__pyx_capi__, "dpotrf", capsule)
+    monkeypatch.setattr(loading, "_kernels", type(loading._kernels)())
+    f = sg.trace(lambda spied: np.linalg.cholesky(spied), spied=("spied", "spied"))
+    with controls.limit(limits=2):
+        f(np.eye(20)), f(np.eye(600))
+        assert [*seen, count()] == [1, 2, 2]
