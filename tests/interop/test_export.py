@@ -290,3 +290,12 @@ def test_the_kernel_of_an_exported_module_can_be_imported_by_any_name(tmp_path):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     assert module.kernel(kernel=3) == module.kernel_kernel(3.0) == 6
+
+
+@pytest.mark.parametrize("storage", [None, "static", "auto"])
+def test_c_of_fixed_sizes_can_do_without_malloc(storage):
+    f = sg.trace(lambda x: np.sum(np.cumsum(np.sin(x)) ** 2), x=1000).grad()
+    x = np.linspace(0, 1, 1000)
+    expected = 2 * np.cumsum(np.cumsum(np.sin(x))[::-1])[::-1] * np.cos(x)
+    flags = ("-O0", f"-DWORK_STORAGE={storage}") if storage else ("-O0",)
+    np.testing.assert_allclose(run_c(f, x, flags=flags), expected)

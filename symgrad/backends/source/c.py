@@ -29,6 +29,8 @@ STATUSES = {
 }
 #: The elements that one work array, and all of them together, may take on the stack.
 _LARGEST_ON_STACK, _STACK = 256, 4096
+#: Up to here, a work array of a fixed size may be given storage at compile time.
+_LARGEST_FIXED = 1 << 27
 
 _CALLED = f"""exp expm1 log log1p sin cos tan atan atan2 pow erf erfc lgamma tgamma sqrt floor
 ceil trunc rint copysign fmod isnan isfinite {" ".join(sorted(LIBRARY))}"""
@@ -43,7 +45,7 @@ or_eq private protected public reinterpret_cast requires static_assert static_ca
 thread_local throw try typeid typename using virtual xor xor_eq linux unix i386 errno
 math_errhandling complex imaginary I stdin stdout stderr NULL NAN INFINITY EOF HUGE MAXFLOAT
 DOMAIN SING OVERFLOW UNDERFLOW TLOSS PLOSS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
-NFDBITS
+NFDBITS WORK_STORAGE
 """.split()
 _MACROS = re.compile(
     r"M_(E|PI(_[24])?|LN(2|10)|LOG(2|10)E|SQRT(1_)?2|[12]_(SQRT)?PI)|\w+_(MAX|MIN|ENDIAN|ORDER)"
@@ -206,7 +208,7 @@ def function_body(
 
     f.variables, f.shared = plan.variables - set(plan.outputs), plan.shared()
     f.known.update(zip([*plan.inputs, *plan.outputs], [*inputs, *outputs]))
-    heap, late, room = [], [], _STACK
+    heap, late, fixed, room = [], [], set(), _STACK
     for buffer in plan.scratch:
         kind, count = TYPES[buffer.dtype], g.fixed(buffer.size)
         f.known[buffer] = name = f.names.numbered(plan.stem(buffer))
@@ -218,6 +220,10 @@ def function_body(
         elif count is not None and count <= min(_LARGEST_ON_STACK, room):
             room -= count
             f.line(f"{kind} {name}[{max(count, 1)}] = {{0}};")
+        elif count is not None and count < _LARGEST_FIXED:
+            f.line(f"{d.call('work', kind, name, max(count, 1))};")
+            heap.append(name)
+            fixed.add(name)
         else:
             # In floating point, a product that is too large does not wrap.
             f.prepare(buffer.size.args if buffer.size.op is Op.POLY else [buffer.size])
@@ -234,7 +240,8 @@ def function_body(
         f.line(f"int status = {d.statuses['done']};")
         if heap:
             f.line(*d.block(d.branch(missing), d.fail(g.Diagnostic("memory", ""))))
-        last = ["done:", *[f"free({name});" for name in heap + late], "return status;"]
+        freed = [f"{'sg_release' if name in fixed else 'free'}({name});" for name in heap + late]
+        last = ["done:", *freed, "return status;"]
     reals = [(x, buffer) for x, buffer in zip(outputs, plan.outputs) if buffer.dtype == g.REAL]
     test = "!isfinite(*{})" if doubts.infinite else "isnan(*{})"
     helper = "any_not_finite" if doubts.infinite else "any_nan"

@@ -65,6 +65,15 @@ static int64_t sg_shift_left(int64_t a, int count) { return (int64_t)((uint64_t)
 
 static int64_t sg_shift_right(int64_t a, int count) { return (int64_t)((uint64_t)a >> count); }
 
+/* Define WORK_STORAGE as static, static _Thread_local or auto to do without malloc. */
+#ifdef WORK_STORAGE
+#define sg_work(type, name, count) WORK_STORAGE type sg_of_##name[count]; type *name = sg_of_##name
+#define sg_release(name) (void)name
+#else
+#define sg_work(type, name, count) type *name = malloc(count*sizeof(type))
+#define sg_release(name) free(name)
+#endif
+
 static void *sg_allocate(double count, size_t size)
 {
     if (count*(double)size >= fmin(0x1p47, (double)PTRDIFF_MAX)) return NULL;
