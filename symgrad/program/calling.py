@@ -147,6 +147,11 @@ class Caller:
 
     def run_in(self, mode: Mode, values: list[Any]) -> Sequence[Any]:
         """The outputs, for what `checked` gave."""
+        # A kernel checks ranks and sizes, so the plan is only needed where none takes the call.
+        if route := self.routes.get((mode, ())):
+            for call in self.calls.get(route, ()):
+                if (result := call(*values)) is not NotImplemented:
+                    return (result,) if len(route.program.outputs) == 1 else result
         plan = plan_for(self.definition, values)
         plan.refuse_unshaped()
         return self.mapped(mode, values, plan)

@@ -309,3 +309,11 @@ def test_a_sparse_function_pickles():
 def test_the_formula_is_that_of_the_dense_derivative():
     f = sg.trace(lambda x: x**3, x="n")
     assert str(f.jacobian(sparse=True).formula()).startswith("df[i]/dx[j] = 3*x[")
+
+
+def test_a_repeated_call_notices_new_indices_in_the_same_array_and_other_layouts():
+    f = sg.trace(lambda x, at: x[at] ** 2, x="n", at=sg.array("at", "m", int))
+    jacobian, x, at = f.jacobian("x", sparse=True), np.arange(1.0, 7), np.array([0, 2])
+    for points, last in (x, 2), (x, 2), (x, 1), (x[::-1], 1), (x[:4], 1), (x.astype(int), 1):
+        at[1] = last
+        assert np.array_equal(jacobian(points, at).toarray(), np.diag(2 * points)[at])

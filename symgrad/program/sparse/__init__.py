@@ -40,6 +40,23 @@ class _Found(NamedTuple):
     filling: Filling
 
 
+class _Recent(NamedTuple):
+    """A call whose arguments needed no conversion. Others of the same kinds need no checks."""
+
+    kinds: list[Any]
+    slots: list[int]
+    #: The kernel's arguments, with None for the caller's.
+    values: list[Any]
+    found: _Found
+
+
+def _kind(value: Any) -> Any:
+    is_array = type(value) is np.ndarray
+    return (
+        (value.dtype, value.shape, value.strides, value.flags.aligned) if is_array else type(value)
+    )
+
+
 class _Family:
     """What Functions share that differ only in what is bound."""
 
@@ -81,6 +98,7 @@ class Sparse:
         inputs, bound = carrier.program.inputs, carrier.arguments.bound
         whole = [k for k, numbers in bound.items() if len(numbers.shape) == len(inputs[k].shape)]
         self._stages, self._found = self._family.member(frozenset(whole))
+        self._recent: _Recent | None = None
 
     def bind(self, by_object: Any, by_name: Mapping[str, Any]) -> Sparse:
         return Sparse(binding.bind(self.carrier, by_object, by_name), self.layout, self)
@@ -94,11 +112,28 @@ class Sparse:
 
     @in_default_mode
     def call(self, args: tuple[Any, ...]) -> Any:
-        mode, values = self.caller.checked(by_slot(self.carrier, args))
-        return unflatten(self.layout.tree, self._run(values, mode))
+        kinds, recent = list(map(_kind, args)), self._recent
+        if recent and recent.kinds == kinds:
+            values, found = recent.values.copy(), recent.found
+            for k, value in zip(recent.slots, args):
+                values[k] = value
+            if all(map(_is_same, found.contents, map(values.__getitem__, self._stages.deciding))):
+                results = self._stages.fill(found.mode, values, found.filling)
+                return unflatten(self.layout.tree, results)
+        given = by_slot(self.carrier, args)
+        mode, values = self.caller.checked(given)
+        found = self._found_for(values, mode)
+        is_plain = len(given) == len(args) and all(
+            values[k] is value and type(value) in (np.ndarray, float)
+            for k, value in zip(given, args)
+        )
+        if is_plain and not mode.integers:
+            others = [None if k in given else value for k, value in enumerate(values)]
+            self._recent = _Recent(kinds, list(given), others, found)
+        return unflatten(self.layout.tree, self._stages.fill(mode, values, found.filling))
 
     def _run(self, values: list[Any], mode: Mode) -> list[Any]:
-        return self._stages.fill(mode, values, self._filling(values, mode))
+        return self._stages.fill(mode, values, self._found_for(values, mode).filling)
 
     def densely(self, twin: Definition, values: list[Any], precision: np.dtype[Any]) -> list[Any]:
         """What the sparse kernel gives, in the shapes of an ordinary derivative: for `check`."""
@@ -121,10 +156,10 @@ class Sparse:
     def sparsity(self, args: tuple[Any, ...]) -> Any:
         mode, values = self.caller.checked(by_slot(self.carrier, args))
         copies = math.prod(plan_for(self.carrier, values).shape)
-        patterns = self._filling(values, mode).patterns
+        patterns = self._found_for(values, mode).filling.patterns
         return unflatten(self.layout.matrices, [one.coordinates(copies) for one in patterns])
 
-    def _filling(self, values: list[Any], mode: Mode) -> Filling:
+    def _found_for(self, values: list[Any], mode: Mode) -> _Found:
         deciding = self._stages.deciding
         for k, lead in plan_for(self.carrier, values).leads.items():
             if k in deciding:
@@ -139,15 +174,16 @@ class Sparse:
         contents = [values[k] for k in deciding]
         for found in tuple(self._found):
             if found[:2] == (mode, shapes) and all(map(_is_same, found.contents, contents)):
-                return found.filling
+                return found
         # Copies, since the user may write new indices into the same array. Bound ones are ours.
         kept = [
             v if k in self.carrier.arguments.bound else np.copy(v)
             for k, v in zip(deciding, contents)
         ]
         filling = self._stages.find(mode, values, plan_for(self.carrier, values).sizes())
-        self._found[:] = [_Found(mode, shapes, kept, filling), *self._found[: _KEPT - 1]]
-        return filling
+        found = _Found(mode, shapes, kept, filling)
+        self._found[:] = [found, *self._found[: _KEPT - 1]]
+        return found
 
 
 def _is_scan(node: Node) -> bool:

@@ -162,7 +162,8 @@ class Pattern:
             result = self._stacked(math.prod(data.shape[:-1]))
         else:
             # SciPy's constructor would check every index again, and its methods write to them.
-            result = copy.copy(self._template)
+            result = object.__new__(type(self._template))
+            vars(result).update(vars(self._template))
             result.indices, result.indptr = result.indices.copy(), result.indptr.copy()
         result.data = data.reshape(-1)
         return result

@@ -189,6 +189,8 @@ class Stages:
 
 def _flat(array: np.ndarray, rank: int) -> np.ndarray:
     """With the last axes as one. Those before them are a broadcast call's."""
+    if array.ndim == rank:
+        return array.ravel()
     return array.reshape(*array.shape[:-rank], math.prod(array.shape[-rank:]))
 
 
