@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import weakref
 import zlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from symgrad.base.limits import LimitError, work
@@ -208,21 +208,24 @@ def walk(
     A node that `enter` refuses is listed, but not its arguments. A node in `done` is left out.
     """
     order: list[Node] = []
-    listed: dict[Node, bool] = {}
-    stack = list(roots)[::-1]
-    while stack:
-        node = stack.pop()
-        state = listed.get(node)
-        if state or (state is None and node in done):
-            continue
-        if state is None and node.args and (enter is None or enter(node)):
-            listed[node] = False
-            stack.append(node)
-            stack += node.args[::-1]
-        else:
-            listed[node] = True
+    seen: set[Node] = set()
+    stack: list[tuple[Node, Iterator[Node]]] = []
+    rest = iter(roots)
+    while True:
+        for node in rest:
+            if node in seen or node in done:
+                continue
+            seen.add(node)
+            if node.args and (enter is None or enter(node)):
+                stack.append((node, rest))
+                rest = iter(node.args)
+                break
             order.append(node)
-    return order
+        else:
+            if not stack:
+                return order
+            node, rest = stack.pop()
+            order.append(node)
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:

@@ -100,12 +100,15 @@ def _optimised(text: str) -> Any:
 
 @contextlib.contextmanager
 def _keeping_order(text: str) -> Iterator[None]:
-    """LLVM's scheduler would undo `ordering`. Its option is global, so Numba gets it back."""
+    """LLVM's first scheduler would undo `ordering`. Its second, which runs for AMD's processors,
+    takes a quarter of the time and gains nothing. Options are global, so Numba gets them back."""
+    _llvm().set_option("", "-disable-post-ra=1")
     _llvm().set_option("", f"-enable-misched={int(ordering.MARK not in text)}")
     try:
         yield
     finally:
-        _llvm().set_option("", "-enable-misched=1")
+        for option in "-enable-misched=1", "-disable-post-ra=0":
+            _llvm().set_option("", option)
 
 
 def compile_object(text: str) -> bytes:
