@@ -44,6 +44,7 @@ from symgrad.rewrite.chains import collapse_updates
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.laziness import lazily
 from symgrad.rewrite.nesting import join_nested_loops
+from symgrad.rewrite.powers import unroll_powers
 from symgrad.rewrite.ragged import maxima_within_ranges, within_ranges
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
@@ -93,6 +94,7 @@ def block_passes(machine: Machine, has_loops: bool) -> list[Pass]:
     if not has_loops:
         return [expand]
     return [
+        Pass("write out runs of powers", unroll_powers),
         Pass("write out short axes", _short_axes_written_out),
         Pass("keep sums within their ranges", within_ranges),
         *([Pass("find matrix products", with_products)] if machine.vectors else []),

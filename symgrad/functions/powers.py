@@ -19,12 +19,26 @@ def _simpler_power(b: Node, p: Node) -> Node | None:
     n = whole(p)
     if n is not None and abs(n) <= _MOST_FACTORS:
         return g.powi(b, n)
+    if counted := _as_progression(p):
+        return make("pow", b, counted)
     exact = p.exact if p.op is Op.CONST and p.dtype == g.REAL else None
     if n is None and isinstance(exact, sp.Integer) and exact.p % 2:
         # Every float this large is even, which would lose the sign.
         even = make("pow", b, g.real(exact - sp.sign(exact)))
         return even * b if exact > 0 else even / b
     return make("sqrt", b) if g.is_value(p, 0.5) else None
+
+
+def _as_progression(p: Node) -> Node | None:
+    """An entry of `np.arange(m)` as a formula in its position: see `rewrite.powers`."""
+    read = p.args[0] if p.op is Op.TO_REAL else p
+    if read.op is not Op.READ or read.args[0].op is not Op.DATA or len(read.args) != 2:
+        return None
+    table, at = read.args[0].table.values, read.args[1]
+    for first, step in (0, 1), (1, 1), (len(table) - 1, -1):
+        if at.op is Op.INDEX and np.array_equal(table, first + step * np.arange(len(table))):
+            return g.to_real(first + step * at)
+    return None
 
 
 def _pow(b: Node, p: Node) -> Node:

@@ -26,6 +26,7 @@ from symgrad.program.arguments import DOUBLE, SINGLE
 from symgrad.program.definition import Definition
 from symgrad.program.modes import Mode, Prelude, split
 from symgrad.program.remaking import has_choices, remade
+from symgrad.rewrite.powers import counting_index
 from symgrad.rewrite.sizes import LONGEST_UNROLLED, unrollable_lengths, with_sizes
 from symgrad.rewrite.unroll import SHORT_AXIS
 
@@ -96,6 +97,9 @@ class Specialiser:
         sizes = work.sizes() if self._has_choices else self._nested
         exact = dict.fromkeys(unrollable_lengths(program.roots) if sizes else (), LONGEST_UNROLLED)
         inner = g.sizes_in([length for x in program.inputs for length in x.shape[1:]])
+        # So is the degree of a polynomial.
+        degrees = filter(None, map(counting_index, g.walk(program.roots) if sizes else ()))
+        inner += g.sizes_in(list(map(g.extent, degrees)))
         exact |= dict.fromkeys(inner, _SHORT_INNER_AXIS)
         #: The sizes that make a class, each with its greatest value that has a cell of its own.
         self._sizes = {size: exact.get(size, SHORT_AXIS) for size in sizes}

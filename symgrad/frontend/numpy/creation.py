@@ -217,8 +217,6 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Node:
         base, exponent = g.read(array, [i]), j if increasing else count - 1 - j
         if base.dtype != g.REAL:
             return integers.power(base, exponent)
-        if count.op is Op.CONST and 0 < count.literal <= 32:
-            return g.choose(exponent, [g.powi(base, k) for k in range(count.literal)])
         return functions.make("pow", base, exponent)
 
     return fit.tabulate((*array.shape, count), power)
