@@ -24,6 +24,7 @@ from symgrad.frontend.python import (
     library,
     native,
     operators,
+    sparse,
     tagged,
 )
 from symgrad.frontend.python.captured import (
@@ -33,6 +34,7 @@ from symgrad.frontend.python.captured import (
     is_numeric,
     is_pandas,
     is_plain,
+    is_sparse,
 )
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
@@ -43,6 +45,7 @@ from symgrad.frontend.python.values import (
     Rows,
     Scalar,
     holds_complex,
+    is_number,
     sample,
     scalar,
     traits_of,
@@ -159,8 +162,11 @@ def call(
     is_symbolic |= native.has_symbols(r, owner)
     if is_pandas(owner) and is_symbolic and function.__name__ == "dot":
         return operators.operate(r, operator.matmul, owner, *args)
-    if hasattr(owner, "toarray") and is_symbolic and function.__name__ == "dot":
-        return operators.operate(r, operator.matmul, owner, *args)
+    if is_sparse(owner) and is_symbolic:
+        if function.__name__ == "dot" and not is_number(args[0]):
+            return operators.operate(r, operator.matmul, owner, *args)
+        lift = sparse.changing if function.__name__ in sparse.CHANGING else sparse.current
+        return r.call(r.attribute(lift(r, owner, args, kwargs), function.__name__), *args, **kwargs)
     if isinstance(plain, types.FunctionType) and (
         is_read or (is_symbolic and (is_formula(plain) or _is_active(r, owner, args, kwargs)))
     ):
@@ -461,6 +467,8 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
         )
     if type(owner) is Scalar or (isinstance(owner, np.ndarray) and is_numeric(owner)):
         return _of_array(r, owner, name, args, kwargs)
+    if type(owner).__name__ == "SuperLU" and native.has_symbols(r, (args, kwargs)):
+        return r.call(sparse.stand_ins().solve_with, owner, *args, **kwargs)
     if isinstance(owner, dict):
         return _of_dict(r, owner, name, args, kwargs)
     if isinstance(owner, list | set) and name in _CHANGING:

@@ -51,6 +51,10 @@ def is_pandas(thing: Any) -> bool:
     return type(thing).__module__.startswith("pandas") and hasattr(thing, "equals")
 
 
+def is_sparse(thing: Any) -> bool:
+    return str(type(thing).__module__).startswith("scipy.sparse") and hasattr(thing, "tocoo")
+
+
 def is_numeric(thing: Any) -> bool:
     return (
         type(thing) in (np.ndarray, Named)

@@ -19,6 +19,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, branches, lenses, native, operators, tagged
+from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.loops import Counted, counted
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
@@ -602,6 +603,8 @@ def _asarray(
     value, copy = native.forced(value), getattr(copy, "value", copy) == 1  # Or NumPy's `_CopyMode`.
     if isinstance(value, np.flatiter):
         value = r.call(np.ravel, value.base)
+    if isinstance(value, StandIn) and hasattr(type(value), "__array__"):
+        value = r.call(r.attribute(value, "__array__"))
     if type(value) is Tagged:
         value = arrays.unmasked(r, value) if value.index is None else value.values
     if isinstance(value, np.ndarray) and value.dtype == object:

@@ -14,7 +14,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_plain
+from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_plain, is_sparse
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     Conditional,
@@ -70,6 +70,8 @@ def forced(value: Any) -> Any:
     return value.whole() if isinstance(value, Deferred) else value
 
 
+#: The attribute by which a sparse matrix that was given symbolic values holds its stand-in.
+STAND_IN = "_stand_in"
 _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
 
 
@@ -89,6 +91,8 @@ def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, types.MethodType | types.BuiltinMethodType):
         return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
+    if is_sparse(thing):
+        return [*filter(is_numeric, [vars(thing).get("data")]), vars(thing).get(STAND_IN)]
     is_object = is_made_here or isinstance(thing, types.SimpleNamespace) or not is_library(thing)
     if is_object and not isinstance(thing, type | types.ModuleType | types.FunctionType):
         return [getattr(thing, name, None) for name in _slots(type(thing))] + [

@@ -14,8 +14,8 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, branches, native, tagged
-from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
+from symgrad.frontend.python import arrays, branches, native, sparse, tagged
+from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_sparse
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
@@ -74,6 +74,8 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
     if all(type(x) in (int, float, bool) for x in operands):
         return function(*operands)
     name = function.__name__.strip("_")
+    if any(map(is_sparse, operands)) and not (name == "matmul" and _is_plain_product(r, operands)):
+        operands = tuple([sparse.current(r, x, operands) for x in operands])
     for own, others, method in (
         (operands[0], operands[1:], name),
         *([(operands[1], operands[:1], _MIRRORED.get(name, f"r{name}"))] if operands[1:] else []),
@@ -134,6 +136,11 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
     return tagged.apply(r, function, *operands)
 
 
+def _is_plain_product(r: Reading, operands: tuple[Any, ...]) -> bool:
+    """Of a sparse matrix of numbers and an array. Its rule takes named sizes too."""
+    return all(not native.has_symbols(r, x) if is_sparse(x) else is_numeric(x) for x in operands)
+
+
 def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> Any:
     """They raise where NumPy's give infinity or NaN, and `True + True` is 2."""
     is_logical = function in (operator.and_, operator.or_, operator.xor)
@@ -189,6 +196,10 @@ def _within_64_bits(r: Reading, function: Any, values: Any) -> Any:
 def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
     """The value that `target += other` assigns."""
     name = function.__name__.strip("_")
+    if is_sparse(target) and name in ("mul", "truediv") and is_number(other):
+        target = sparse.changing(r, target, other)
+    elif is_sparse(target):  # SciPy makes a new matrix.
+        return operate(r, function, target, other)
     if special := _special(r, target, f"__i{name}__"):
         return r.call(special, other)
     if type(target) is list and name == "add":
@@ -198,9 +209,7 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
     ):
         arrays.in_place(r, target, operate(r, function, target, other))
     elif (
-        isinstance(target, np.ndarray | list | set | dict)
-        or is_pandas(target)
-        or hasattr(target, "toarray")
+        isinstance(target, np.ndarray | list | set | dict) or is_pandas(target) or is_sparse(target)
     ):
         if native.has_symbols(r, other) and is_pandas(target) and target not in r.captured:
             return operate(r, function, target, other)
@@ -236,6 +245,7 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
 
 
 def subscript(r: Reading, thing: Any, index: Any) -> Any:
+    thing = sparse.current(r, thing)
     if isinstance(thing, native.Deferred):
         return thing.item(index)
     if special := _special(r, thing, "__getitem__"):
@@ -324,6 +334,7 @@ def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
 
 
 def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
+    thing = sparse.changing(r, thing, value)
     if special := _special(r, thing, "__setitem__"):
         r.call(special, index, value)
     elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):
@@ -408,6 +419,7 @@ def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
+    thing = sparse.changing(r, thing, value)
     found = inspect.getattr_static(type(thing), name, None)
     if special := _special(r, thing, "__setattr__"):
         r.call(special, name, value)
@@ -428,6 +440,7 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def attribute(r: Reading, thing: Any, name: str) -> Any:
+    thing = (sparse.changing if name in sparse.CHANGING else sparse.current)(r, thing)
     if isinstance(thing, native.Deferred):
         return thing.attribute(name)
     is_symbolic = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))

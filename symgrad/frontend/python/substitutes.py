@@ -11,7 +11,7 @@ _Code = TypeVar("_Code", bound=Callable[..., Any])
 #: By a function's name, each module, class or object that has one of that name, and its code.
 _SUBSTITUTES: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
 #: Modules of substitutes that import the library, and so wait until the code calls into it.
-_LATER = {f"scipy.{name}" for name in ("linalg", "special", "stats")}
+_LATER = {f"scipy.{name}" for name in ("linalg", "sparse", "special", "stats")}
 _FORMULAS = tuple(f"scipy.stats._{name}" for name in ("continuous_", "discrete_", "distn_"))
 
 
