@@ -38,7 +38,9 @@ def main(n=20):
     misfit, truth = problem(n)
     start = np.zeros(n * n)
     curvature = sg.jit(misfit).function(start).hvp()
-    found = minimize(sg.value_and_grad(misfit), start, jac=True, hessp=curvature, method="Newton-CG")
+    found = minimize(
+        sg.value_and_grad(misfit), start, jac=True, hessp=curvature, method="Newton-CG"
+    )
     error = np.abs(found.x - truth).max()
     print(f"{n * n} unknowns, {found.nit} Newton steps, largest error {error:.3f}")
     return error

@@ -20,6 +20,7 @@ from symgrad.graph.routine import Cotangents
 from symgrad.routines import matrices
 from symgrad.routines.eigh import OverGaps
 from symgrad.routines.solve import solve as solve_real
+from symgrad.routines.ties import guarded, is_tied
 
 
 def embedded(a: ComplexNode) -> Node:
@@ -137,7 +138,11 @@ def slogdet(a: ComplexNode) -> tuple[ComplexNode, Node]:
 def eigh(a: ComplexNode, upper: bool = False) -> tuple[Node, ComplexNode]:
     a = hermitian(_square("eigh", a), upper)
     values, real, imag, _ = g.call(HermitianEigh(upper), list(a), a.shape[:-2])
-    return values, ComplexNode(real, imag)
+    return values, _guarded(values, ComplexNode(real, imag), 0)
+
+
+def _guarded(values: Node, vectors: ComplexNode, earlier: int) -> ComplexNode:
+    return vectors.map(lambda part: guarded(part, is_tied(values, earlier)))
 
 
 def running_product(rows: ComplexNode) -> ComplexNode:
@@ -209,7 +214,8 @@ class HermitianEigh(g.Routine):
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
-        (values, *_, resolution), vectors = results, ComplexNode(*results[1:3])
+        values, resolution = results[0], results[3]
+        vectors = _guarded(values, ComplexNode(*results[1:3]), 1)
         shape = vectors.shape
         i, j = g.axes(shape)
         middle = ComplexNode.of(g.read(cotangents[0], [i]) if cotangents[0] else g.ZERO)

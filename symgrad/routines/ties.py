@@ -53,10 +53,15 @@ def largest(values: Node) -> Node:
     return make("maximum", *ends)
 
 
+def relative_gap(value: Node, earlier: int) -> Node:
+    """That of `TIES` for the order of the derivative that is computed, by what moves the value."""
+    order = order_in(value) - earlier
+    return g.select(order < 2, TIES[0], g.select(order < 3, *TIES[1:]))
+
+
 def tolerance(values: Node, earlier: int) -> Node:
-    """The gap up to which they count as tied, at the order of the derivative that is computed."""
-    order = order_in(g.read(values, [*g.axes(values.shape[:-1]), 0])) - earlier
-    return g.select(order < 2, TIES[0], g.select(order < 3, *TIES[1:])) * largest(values)
+    """The gap up to which sorted values count as tied."""
+    return relative_gap(g.read(values, [*g.axes(values.shape[:-1]), 0]), earlier) * largest(values)
 
 
 def is_tied(values: Node, earlier: int) -> Node:

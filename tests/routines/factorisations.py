@@ -35,6 +35,10 @@ def arguments(code, sizes):
     return values
 
 
+def parts(*results):
+    return flat(np.real(flat(*results)), np.imag(flat(*results)))
+
+
 def gram(vectors):
     """Without the signs of the vectors."""
     return vectors * vectors[:1]
@@ -70,6 +74,9 @@ row(lambda x, W: la.solve_toeplitz((x, x[::-1]), W))
 row(lambda S: flat(*la.eigh(S), *la.eigh(S, lower=False), *nl.eigh(S, "U")))
 row(lambda S, P: flat(la.eigvalsh(S, P), gram(la.eigh(S, P, subset_by_index=[0, 1])[1])))
 row(lambda S, P: flat(*[gram(la.eigh(S, P, type=own, lower=False)[1]) for own in (2, 3)]))
+row(lambda S: parts(*nl.eig(S), la.eigvals(S)))
+row(lambda S, P: parts(*la.eig(S + 1j * P)))
+row(lambda S, P: parts(la.expm(1j * S), la.sqrtm(P + 1j * S), la.block_diag(1j * S, P)))
 row(lambda T: flat(*la.polar(T), *la.polar(T.T, "left")))
 row(lambda T: flat(*la.orthogonal_procrustes(T, np.sin(T))))
 row(lambda K: la.expm(K))

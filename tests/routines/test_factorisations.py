@@ -101,3 +101,34 @@ def test_sympys_functions_of_a_matrix_are_shown_by_name_and_refuse_export():
     assert "expm(A)" in str(f.formula())
     with pytest.raises(sg.UnsupportedError, match=r"scipy\.linalg\.expm"):
         sg.function([A], sp.exp(A)).source()
+
+
+def growth(p):
+    """Of a population with three classes that no longer breed, which make it defective."""
+    leslie = np.diag([0.8, p[2], 0.6, 0.5, 0.4], -1)
+    leslie[0, 1:3] = p[:2]
+    values, vectors = np.linalg.eig(leslie)
+    k = np.argmax(values.real)
+    return values[k].real + vectors[1, k].real / vectors[:, k].real.sum()
+
+
+def test_a_simple_eigenvalue_has_its_derivative_beside_defective_ones():
+    p = np.array([1.2, 1.5, 0.7])
+    expected = [slope(lambda at: growth(*at), [p], [e]) for e in np.eye(3)]
+    program = sg.trace(growth, p=3).grad()._definition.program
+    assert_allclose(evaluate(program.outputs, {program.inputs[0]: p})[0], expected, 1e-7)
+
+
+@pytest.mark.parametrize("a", [np.eye(3), np.eye(3) + np.eye(3, k=1), la.companion([1, -3, 3, -1])])
+def test_tied_eigenvalues_give_the_right_slope_or_nan(a):
+    program = (
+        sg.trace(lambda a: np.sum(la.eigvals(a) ** 2).real, a=(3, 3)).grad()._definition.program
+    )
+    [found] = evaluate(program.outputs, {program.inputs[0]: a})
+    assert np.allclose(found, 2 * a.T, 1e-9) or (np.isnan(found).any() and a[0, 1])
+
+
+def test_a_real_spectrum_is_real_as_in_numpy():
+    total = sg.jit(lambda a: np.sum(np.linalg.eigvals(a)))
+    for a in np.array([[[1.0, 2], [3, 4]], [[1, -2], [3, 4]]]):
+        assert_allclose(total(a), np.sum(np.linalg.eigvals(a)), strict=True)

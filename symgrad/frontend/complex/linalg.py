@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from symgrad.base.errors import InputError
 from symgrad.frontend.array import asarray
 from symgrad.frontend.complex.array import on_nodes
 from symgrad.frontend.complex.rules import on_complex, refusal
+from symgrad.frontend.dispatch import MAY_RAISE, implements
 from symgrad.frontend.numpy.linalg import EighResult, SlogdetResult
 from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.graph.shapes import fixed_int
 from symgrad.routines import complex_matrices as matrices
 from symgrad.routines.cholesky import cholesky
+from symgrad.routines.eig import eig
 from symgrad.routines.matrices import square
 
 
@@ -47,6 +49,21 @@ def _eigh(a: Any, UPLO: str = "L") -> EighResult:
 
 
 on_complex(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+@on_complex(np.linalg.eig)
+@implements(np.linalg.eig)
+def _eig(a: Any) -> EigResult:
+    return EigResult(*on_nodes("eig", eig, a))
+
+
+on_complex(np.linalg.eigvals)(implements(np.linalg.eigvals)(lambda a: _eig(a).eigenvalues))
+MAY_RAISE.update([np.linalg.eig, np.linalg.eigvals])
 
 
 @on_complex(np.linalg.matrix_power)

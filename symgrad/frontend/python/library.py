@@ -92,6 +92,35 @@ def _shares_memory(r: Reading, a: Any, b: Any, *_: Any, **__: Any) -> bool:
     return np.shares_memory(sample(a), sample(b))
 
 
+def _eigenvalues(function: Any) -> None:
+    def find(r: Reading, a: Any) -> Any:
+        """NumPy gives real arrays for a real spectrum. With no values to go by, it is complex."""
+        result = tagged.apply(r, function, a)
+        r.unless_finite(result)
+        values = result[0] if function is np.linalg.eig else result
+        if (
+            r.is_abstract
+            or r.guesses
+            or not r.heap.is_symbolic(values)
+            or r.call(np.iscomplexobj, a)
+        ):
+            return result
+        is_real = node_of(r.call(np.all, r.call(np.isreal, values)))
+        if (
+            r.has_slots(is_real)
+            or not r.value(is_real)
+            or np.iscomplexobj(np.linalg.eigvals([[1]]))
+        ):
+            return result
+        r.assume(is_real)
+        real = lambda z: arrays.copied(r, r.attribute(z, "real"))
+        return type(result)(*map(real, result)) if function is np.linalg.eig else real(result)
+
+    rule(function)(find)
+
+
+_eigenvalues(np.linalg.eig)
+_eigenvalues(np.linalg.eigvals)
 rule(id, always=True)(lambda r, thing: id(thing))
 
 

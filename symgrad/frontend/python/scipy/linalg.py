@@ -5,15 +5,20 @@ Their parameters are SciPy's. Those for overwriting, checks and work space chang
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import scipy.linalg as la
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.frontend.array import Array
-from symgrad.frontend.dispatch import MAY_RAISE, implements
+from symgrad.base.trees import Complex
+from symgrad.frontend.array import Array, asarray
+from symgrad.frontend.complex.array import on_nodes, parts
+from symgrad.frontend.complex.rules import on_complex
+from symgrad.frontend.dispatch import MAY_RAISE, RULES, implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.diagonals import diag
 from symgrad.frontend.numpy.linalg import EPSILON, Truncated, least_squares
@@ -24,6 +29,7 @@ from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import fixed_int
 from symgrad.routines.cholesky import cholesky
+from symgrad.routines.complex_matrices import through_reals
 from symgrad.routines.determinant import det
 from symgrad.routines.eigh import eigh
 from symgrad.routines.frechet import expm, logm, real_power
@@ -281,6 +287,25 @@ def _eigh(
 _raising(la.eigvalsh)(lambda a, b=None, **options: _eigh(a, b, eigvals_only=True, **options))
 
 
+@on_complex(la.eig)
+@_raising(la.eig)
+def _eig(
+    a: Any, b: Any = None, left: bool = False, right: bool = True, overwrite_a: bool = False,
+    overwrite_b: bool = False, check_finite: bool = True,
+) -> Any:  # fmt: skip
+    if left or b is not None:
+        way_out = "Use eig(a.T) for left vectors, and eig(solve(b, a)) for a pair of matrices."
+        raise _refuse("eig", "left=True" if left else "b", way_out)
+    values, vectors = np.linalg.eig(asarray(a))
+    return (values, vectors) if right else values
+
+
+@on_complex(la.eigvals)
+@_raising(la.eigvals)
+def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return _eig(a, b, right=False)
+
+
 @_raising(la.svd)
 def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False,
@@ -403,3 +428,27 @@ def _block_diag(*arrs: Any) -> Node:
         entry = g.select(g.in_range([i, j], block.shape[-2:]), part(block, at, i, j), entry)
         i, j = i - block.shape[-2], j - block.shape[-1]
     return g.build(shape, fit.checked(entry))
+
+
+# Complex matrices
+
+on_complex(la.solve)(lambda a, b, check_finite=True: np.linalg.solve(asarray(a), b))
+on_complex(la.inv)(lambda a, check_finite=True: np.linalg.inv(asarray(a)))
+on_complex(la.det)(lambda a, check_finite=True: np.linalg.det(asarray(a)))
+on_complex(la.norm)(lambda a, *args, **options: np.linalg.norm(asarray(a), *args, **options))
+on_complex(la.eigh)(lambda a, lower=True: tuple(np.linalg.eigh(asarray(a), "UL"[lower])))
+on_complex(la.eigvalsh)(lambda a, lower=True: np.linalg.eigvalsh(asarray(a), "UL"[lower]))
+
+
+@on_complex(la.block_diag)
+def _complex_blocks(*arrs: Any) -> Any:
+    return Complex(*[Array(_block_diag(*own)) for own in zip(*map(parts, arrs))])
+
+
+def _through_reals(function: Any) -> None:
+    rule = functools.partial(through_reals, function.__name__, RULES[function])
+    on_complex(function)(lambda A: on_nodes(function.__name__, rule, A))
+
+
+for _function in la.expm, la.logm, la.sqrtm:
+    _through_reals(_function)
