@@ -189,6 +189,8 @@ op(lambda A, i, j, z: A.at[i, j].add(z), lambda A, i, j, z: added(A, (i, j), z))
 op(lambda A, i, j: A.at[i[:, None], j].set(0), lambda A, i, j: assigned(A, np.ix_(i, j), 0))
 op(lambda x, u: x.at[[0, -1, 0]].set(u), lambda x, u: assigned(x, [0, -1, 0], u))
 op(lambda x, a: x.at[x > 1].set(a), lambda x, a: assigned(x, x > 1, a))
+op(lambda x, y: np.histogram(x, 3, (0.6, 1.4), weights=y)[0])
+op(lambda x, u: x * np.digitize(x, np.sort(u)) + np.sum(np.histogram_bin_edges(u, 2)))
 op(lambda z, i: np.bincount(i % 3, z, 4) / (1 + np.bincount(i % 4, minlength=4)))
 
 # Reductions

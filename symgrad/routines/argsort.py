@@ -13,9 +13,12 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.native.point import PointFunction
+from symgrad.native.writer import F64, I8, I64, NULL, PTR, Value, literal
 
-#: Up to this fixed size, counting comparisons beats leaving the kernel to sort.
+#: Up to this fixed size, counting comparisons beats sorting.
 _MOST_COUNTED = 16
+_PAIR = "[2 x i64]"
 
 
 def precedes(a: Node, b: Node) -> Node:
@@ -50,12 +53,7 @@ class Argsort(g.Routine):
         return [(g.INT, shapes[0])]
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        # The unstable sort is several times faster, and is the stable one where nothing ties.
-        [values] = operands
-        order = np.argsort(values, axis=-1)
-        ranked = np.take_along_axis(values, order, -1)
-        is_strict = (ranked[..., :-1] < ranked[..., 1:]).all()
-        return [order if is_strict else np.argsort(values, axis=-1, kind="stable")]
+        return [np.argsort(operands[0], axis=-1, kind="stable")]
 
     def pullback(self, *_: Any) -> Cotangents:
         return [None]
@@ -64,12 +62,64 @@ class Argsort(g.Routine):
         order = counted(operands[0])
         return None if order is None else [order]
 
+    def native(self, precision: np.dtype[Any]) -> Any:
+        return _merge_sort
+
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         [(dtype, shape)] = types
         kind = {g.REAL: "double", g.INT: "int64_t", g.BOOL: "bool"}[dtype]
         nan = "    if (isnan(a[i]) || isnan(a[j])) return isnan(a[j]) && (i < j || !isnan(a[i]));\n"
         c = Template(_C).substitute(dtype=dtype, type=kind, nan=nan * (dtype == g.REAL))
         return RoutineSource(_PYTHON, shape, c=c)
+
+
+def rank_at(point: PointFunction, k: int, place: Value, is_real: bool) -> Value:
+    """An entry as an integer that compares as it sorts: NaN is the largest, and -0.0 is 0."""
+    w, kind = point.w, I8 if point.dtypes[k].kind == "b" else point.element(k)
+    value = w.load(w.offset(point.arrays[k], kind, place), kind)
+    value = w.cast("zext", value, I64) if kind == I8 else value
+    if not is_real:
+        return value
+    value = w.cast("sitofp" if value.element == I64 else "fpext", value, F64)
+    size = w.binary("and", bits := w.cast("bitcast", value, I64), 2**63 - 1)
+    signed = w.select(w.binary("icmp slt", bits, 0), w.binary("sub", literal(0), size), size)
+    return w.select(w.binary("fcmp uno", value, value), literal(2**63 - 1), signed)
+
+
+def _merge_sort(point: PointFunction) -> None:
+    """Of pairs of a rank and a place, from one half of a buffer to the other in turn."""
+    w, [n] = point.w, point.shapes[0]
+    buffer = w.call("malloc", PTR, w.binary("add", w.binary("mul", n, 32), 32))
+    point.return_if(w.binary("icmp eq", buffer, NULL), 1)
+    pair = lambda half, k: w.offset(half, _PAIR, k)
+    with w.counting(0, n) as k:
+        w.store(rank_at(point, 0, k, point.dtypes[0].kind == "f"), pair(buffer, k))
+        w.store(k, w.offset(pair(buffer, k), I64, 1))
+    halves = [w.slot_for(own) for own in (buffer, pair(buffer, n))]
+    with w.counting(0, 62, end="sorted") as level:
+        width = w.binary("shl", literal(1), level)
+        w.leave_if(w.binary("icmp sge", width, n), "sorted")
+        source, target = (w.load(half, PTR) for half in halves)
+        with w.counting(0, n, w.binary("shl", width, 1)) as start:
+            middle = w.intrinsic("smin", w.binary("add", start, width), n)
+            end = w.intrinsic("smin", w.binary("add", middle, width), n)
+            heads = [w.slot_for(start), w.slot_for(middle)]
+            # No branch depends on the data. A run that has ended is read one pair too far.
+            with w.counting(start, end) as k:
+                i, j = (w.load(head, I64) for head in heads)
+                is_less = w.binary("icmp slt", *[w.load(pair(source, own), I64) for own in (j, i)])
+                is_right = w.binary("and", is_less, w.binary("icmp slt", j, end))
+                is_right = w.binary("or", is_right, w.binary("icmp eq", i, middle))
+                w.store(w.load(pair(source, w.select(is_right, j, i)), I64, 2), pair(target, k))
+                step = w.cast("zext", is_right, I64)
+                w.store(w.binary("add", i, w.binary("xor", step, 1)), heads[0])
+                w.store(w.binary("add", j, step), heads[1])
+        w.store(target, halves[0])
+        w.store(source, halves[1])
+    source = w.load(halves[0], PTR)
+    with w.counting(0, n) as k:
+        w.store(w.word(pair(source, k), 1, I64), w.offset(point.arrays[1], I64, k))
+    w.call("free", "void", buffer)
 
 
 _PYTHON = '''

@@ -11,6 +11,9 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.native.point import PointFunction
+from symgrad.native.writer import I64, literal
+from symgrad.routines.argsort import rank_at
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,32 @@ class Searchsorted(g.Routine):
 
     def pullback(self, *_: Any) -> Cotangents:
         return [None, None]
+
+    def native(self, precision: np.dtype[Any]) -> Any:
+        return self._bisect
+
+    def _bisect(self, point: PointFunction) -> None:
+        """The span that is left has the same size whichever half is kept, so nothing branches."""
+        w, [n] = point.w, point.shapes[0]
+        is_real = "f" in (point.dtypes[0].kind, point.dtypes[1].kind)
+        is_past = "icmp slt" if self.side == "left" else "icmp sle"
+        with w.counting(0, point.size(1)) as k:
+            value, first, span = (
+                rank_at(point, 1, k, is_real),
+                w.slot_for(literal(0)),
+                w.slot_for(n),
+            )
+            with w.counting(0, 64, end="found"):
+                low, size = w.load(first, I64), w.load(span, I64)
+                w.leave_if(w.binary("icmp eq", size, 0), "found", hint="")
+                half = w.binary("lshr", size, 1)
+                entry = rank_at(point, 0, w.binary("add", low, half), is_real)
+                moves = w.cast("sext", w.binary(is_past, entry, value), I64)
+                w.store(
+                    w.binary("add", low, w.binary("and", moves, w.binary("sub", size, half))), first
+                )
+                w.store(half, span)
+            w.store(w.load(first, I64), w.offset(point.arrays[2], I64, k))
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         (_, table), (_, values) = types

@@ -9,6 +9,7 @@ from symgrad.frontend.numpy import (  # noqa: F401
     creation,
     diagonals,
     elementwise,
+    histograms,
     indexing,
     joining,
     norms,

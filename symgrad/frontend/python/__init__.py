@@ -6,6 +6,7 @@ value that this call's arguments give, and assumes it: see `reading`.
 """
 
 from symgrad.frontend.python import (
+    polynomials,  # noqa: F401
     scipy_odes,  # noqa: F401
     scipy_roots,  # noqa: F401
 )

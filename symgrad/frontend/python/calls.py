@@ -159,7 +159,7 @@ def call(
         if isinstance(plain, types.FunctionType)
         else False
     )
-    is_symbolic |= native.has_symbols(r, owner)
+    is_symbolic |= native.has_symbols(r, (owner, function))
     if is_pandas(owner) and is_symbolic and function.__name__ == "dot":
         return operators.operate(r, operator.matmul, owner, *args)
     if is_sparse(owner) and is_symbolic:
@@ -174,7 +174,7 @@ def call(
         return read(plain, given, kwargs)
     elif (
         is_symbolic
-        and _is_active(r, owner, args, kwargs)
+        and _is_active(r, function, args, kwargs)
         and isinstance(inspect.getattr_static(type(function), "__call__", None), types.FunctionType)
     ):
         return r.call(types.MethodType(type(function).__call__, function), *args, **kwargs)

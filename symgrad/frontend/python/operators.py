@@ -498,6 +498,8 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
 
 def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
     kind = type(thing)
+    if name in ("__class__", "__dict__") and native.has_symbols(r, thing):
+        return kind if name == "__class__" else r.call(vars, thing)
     found = inspect.getattr_static(kind, name, MISSING)
     if not is_library(kind) and isinstance(found, types.FunctionType | property):
         r.captured.attribute(kind, name, found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,8 +12,12 @@ _Code = TypeVar("_Code", bound=Callable[..., Any])
 #: By a function's name, each module, class or object that has one of that name, and its code.
 _SUBSTITUTES: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
 #: Modules of substitutes that import the library, and so wait until the code calls into it.
-_LATER = {f"scipy.{name}" for name in ("linalg", "sparse", "special", "stats")}
-_FORMULAS = tuple(f"scipy.stats._{name}" for name in ("continuous_", "discrete_", "distn_"))
+_PACKAGES = "interpolate linalg ndimage signal sparse spatial special stats"
+_LATER = {f"scipy.{name}" for name in _PACKAGES.split()}
+_FORMULAS = re.compile(
+    r"scipy\.stats\._(continuous_|discrete_|distn_)\w+\._\w+"
+    r"|numpy\.polynomial\.\w+\.(\w+(val|vander|der|int)(2d|3d|_nd)?|_valnd|mapdomain|__call__)"
+)
 
 
 def stands_for(*names: str) -> Callable[[_Code], _Code]:
@@ -53,4 +58,4 @@ def substitute_for(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[An
 
 def is_formula(function: Any) -> bool:
     """Whether a library's function is worth reading even if no derivative goes through it."""
-    return function.__name__[0] == "_" and str(function.__module__).startswith(_FORMULAS)
+    return bool(_FORMULAS.fullmatch(f"{function.__module__}.{function.__name__}"))

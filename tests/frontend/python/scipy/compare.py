@@ -32,6 +32,7 @@ def assert_agrees(code, *args, rtol=1e-9, step=1e-6, is_compiled=False):
 
     def both(*given):
         value = code(*given)
+        value = tuple(value) if type(value) is list else value
         return np.sum(np.where(is_finite, flat(value) * weights, 0)), value
 
     names = list(inspect.signature(code).parameters)[: len(args)]

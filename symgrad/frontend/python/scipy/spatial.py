@@ -1,0 +1,123 @@
+"""The distances of `scipy.spatial`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.substitutes import stands_for
+
+
+def _total(terms: Any, w: Any) -> Any:
+    return np.sum(terms if w is None else np.asarray(w) * terms, axis=-1)
+
+
+def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    if isinstance(p, int | float) and p == np.inf:
+        return np.max(abs(u - v) if w is None else np.where(np.asarray(w) > 0, abs(u - v), 0), -1)
+    # A norm knows its slopes at 0, which is on every diagonal.
+    scaled = u - v if w is None else np.asarray(w) ** (1 / p) * (u - v)
+    if not isinstance(p, int | float):
+        total = np.sum(np.where(scaled == 0, 0, abs(scaled) ** p), axis=-1)
+        return np.where(total == 0, 0, total ** (1 / p))
+    return np.linalg.norm(scaled, p, axis=-1)
+
+
+def _correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
+    if centered:
+        u, v = [x - np.expand_dims(_total(x, w) / _total(np.ones_like(x), w), -1) for x in (u, v)]
+    return 1 - _total(u * v, w) / (np.sqrt(_total(u * u, w)) * np.sqrt(_total(v * v, w)))
+
+
+def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
+    square = np.sum(((u - v) @ np.asarray(VI)) * (u - v), axis=-1)
+    return np.where(np.all(u == v, axis=-1), 0, np.sqrt(square))
+
+
+#: Of two arrays of points that broadcast. Their last axis has the coordinates.
+_METRICS: dict[str, Callable[..., Any]] = {
+    "euclidean": lambda u, v, w=None: _minkowski(u, v, 2, w),
+    "sqeuclidean": lambda u, v, w=None: _total((u - v) ** 2, w),
+    "cityblock": lambda u, v, w=None: _total(abs(u - v), w),
+    "chebyshev": lambda u, v, w=None: _minkowski(u, v, np.inf, w),
+    "minkowski": _minkowski,
+    "seuclidean": lambda u, v, V: np.linalg.norm((u - v) / np.sqrt(V), axis=-1),
+    "mahalanobis": _mahalanobis,
+    "cosine": lambda u, v, w=None: _correlation(u, v, w, False),
+    "correlation": _correlation,
+    "braycurtis": lambda u, v, w=None: _total(abs(u - v), w) / _total(abs(u + v), w),
+    "canberra": lambda u, v, w=None: _total(
+        np.where((u == 0) & (v == 0), 0, abs(u - v) / (abs(u) + abs(v))), w
+    ),
+}
+
+
+def _of_two_points(name: str) -> None:
+    @stands_for(f"scipy.spatial.distance.{name}")
+    def distance(u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        if np.ndim(u) != 1 or np.ndim(v) != 1:
+            raise ValueError("The points must be vectors.")
+        return _METRICS[name](np.asarray(u), np.asarray(v), *args, **kwargs)[()]
+
+
+for _name in _METRICS:
+    _of_two_points(_name)
+
+
+def _between(u: Any, v: Any, sets: Any, metric: Any, out: Any, options: Any) -> Any:
+    """`sets` are all the points, from which the scales are estimated that are not given."""
+    if any([own.ndim != 2 or own.shape[1] != sets[0].shape[1] for own in sets]):
+        raise ValueError("The points must be the rows of matrices with equally many columns.")
+    if callable(metric):
+        u, v = np.broadcast_arrays(u, v)
+        pairs = zip(u.reshape(-1, u.shape[-1]), v.reshape(-1, u.shape[-1]))
+        value = np.array([metric(a, b, **options) for a, b in pairs]).reshape(u.shape[:-1])
+    else:
+        metric = metric.lower()
+        refuse_given("A distance", **{f"metric={metric!r}": metric not in _METRICS})
+        if metric == "seuclidean" and options.get("V") is None:
+            options = {"V": np.var(np.vstack(sets), axis=0, ddof=1)}
+        if metric == "mahalanobis" and options.get("VI") is None:
+            options = {"VI": np.linalg.inv(np.atleast_2d(np.cov(np.vstack(sets).T)))}
+        value = _METRICS[metric](u, v, **options)
+    if out is not None:
+        out[...] = value
+    return value if out is None else out
+
+
+@stands_for("scipy.spatial.distance.cdist")
+def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) -> Any:
+    a, b = np.asarray(XA, float), np.asarray(XB, float)
+    return _between(a[:, None], b[None], [a, b], metric, out, kwargs)
+
+
+@stands_for("scipy.spatial.distance.pdist")
+def _pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) -> Any:
+    points = np.asarray(X, float)
+    i, j = np.triu_indices(len(points), 1)
+    return _between(points[i], points[j], [points], metric, out, kwargs)
+
+
+@stands_for("scipy.spatial.distance_matrix")
+def _distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
+    return _cdist(x, y, "minkowski", p=p)
+
+
+@stands_for("scipy.spatial.distance.squareform")
+def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
+    a = np.asarray(X)
+    if a.ndim not in {"tomatrix": [1], "tovector": [2]}.get(force.lower(), [1, 2]):
+        raise ValueError("squareform turns a vector into a matrix, or a matrix into a vector.")
+    if a.ndim == 2:
+        if len(a) != a.shape[1] or (checks and (np.any(a != a.T) or np.any(np.diag(a) != 0))):
+            raise ValueError("The matrix must be square and symmetric, with 0 on its diagonal.")
+        return a[np.triu_indices(len(a), 1)]
+    n = int(np.sqrt(2 * len(a))) + 1
+    if n * (n - 1) != 2 * len(a):
+        raise ValueError("The length of the vector must be that of a triangle, n*(n - 1)/2.")
+    places = np.zeros((n, n), int)
+    places[np.triu_indices(n, 1)] = np.arange(1, len(a) + 1)
+    return np.concatenate([np.zeros(1, a.dtype), a])[places + places.T]
