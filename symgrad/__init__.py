@@ -10,7 +10,7 @@ with _default_mode():
     from symgrad.frontend.array import Array, array, asarray
     from symgrad.frontend.naming import name, stop_gradient
     from symgrad.frontend.numpy.creation import arange, eye, ones, zeros
-    from symgrad.function import Function, custom, function, odeint, scan, trace, while_loop
+    from symgrad.function import Function, custom, function, odeint, root, scan, trace, while_loop
     from symgrad.interop.lambdify import lambdify
     from symgrad.transforms import grad, hessian, jacobian, jit, value_and_grad
 
@@ -37,6 +37,7 @@ __all__ = [
     "name",
     "odeint",
     "ones",
+    "root",
     "scan",
     "set_num_threads",
     "sigmoid",

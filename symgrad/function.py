@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend import scan as loops
+from symgrad.frontend.solvers import formulas
 from symgrad.frontend.solvers.odes import equations
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program import binding, derivatives, packing
@@ -480,6 +481,7 @@ def function(inputs: Any, outputs: Any, *, assume: Any = None) -> Function:
 
 
 scan, while_loop = reading_steps(loops.scan), reading_steps(loops.while_loop)
+root = reading_steps(formulas.root)
 odeint = reading_steps(equations.odeint)
 
 

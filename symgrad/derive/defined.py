@@ -70,11 +70,29 @@ def stopped(value: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Defined(g.Routine):
-    """Its result is its first operand. Its last operands are the parameters of an `Enclosed`."""
+class Enclosing(g.Routine):
+    """It holds the formulas of an `Enclosed`, whose parameters are among its operands."""
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
+
+    def at(self, values: Sequence[Node]) -> list[Node]:
+        """The formulas, for a value of each input."""
+        return g.replace(self.outputs, dict(zip(self.inputs, values)))
+
+    def opened(self, values: Sequence[Node], keeps: int = 0) -> tuple[list[Node], list[Node]]:
+        """Placeholders like these values of the inputs, but the first few, and the formulas."""
+        slots = [
+            value if own.op is Op.SIZE or k < keeps else g.placeholder(value.dtype, value.shape)
+            for k, (own, value) in enumerate(zip(self.inputs, values))
+        ]
+        return slots, self.at(slots)
+
+
+@dataclass(frozen=True)
+class Defined(Enclosing):
+    """Its result is its first operand. Its last operands are the parameters."""
+
     passes_through = True
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
@@ -82,15 +100,3 @@ class Defined(g.Routine):
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
         return [operands[0]]
-
-    def at(self, values: Sequence[Node]) -> list[Node]:
-        """The formulas, for a value of each input."""
-        return g.replace(self.outputs, dict(zip(self.inputs, values)))
-
-    def opened(self, values: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        """Placeholders like these values of the inputs, and the formulas in those."""
-        slots = [
-            value if own.op is Op.SIZE else g.placeholder(value.dtype, value.shape)
-            for own, value in zip(self.inputs, values)
-        ]
-        return slots, self.at(slots)

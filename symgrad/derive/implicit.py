@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,6 +65,10 @@ class Implicit(Defined):
         back = dict(zip(targets, g.replace(found, given)))
         return [None, None, *map(back.get, parameters)]
 
+    def tolerance(self, operands: Sequence[Any]) -> tuple[float, float]:
+        radius = float(operands[1].max(initial=0))
+        return 0.0, radius / 100 if math.isfinite(radius) else 0.0
+
     def _sign(self, is_near: Node) -> Node:
         """A factor, since a select of the result would have slope 0."""
         if self.refusal:
@@ -90,19 +95,26 @@ def _by_element(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple
     return g.element(cotangent) / slope, step <= g.element(radius)
 
 
-def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple[Node, Node]:
+def jacobian_matrix(residual: Node, x: Node) -> Node:
     shape, count = x.shape, g.volume(x.shape)
     [[block]] = jacobian([residual], [x])
-    matrix = g.tabulate(
+    return g.tabulate(
         (count, count),
         lambda i, j: g.read(block, [*g.unravelled(i, shape), *g.unravelled(j, shape)]),
     )
 
-    def solved(side: Node, transpose: bool) -> Node:
-        row = g.tabulate((1, count), lambda _, k: g.read(side, g.unravelled(k, shape)))
-        rows = solve_rows(matrix, row, (), transpose)
-        return g.read(rows, [0, g.flat_position(g.axes(shape), shape)])
 
+def solved_for(matrix: Node, side: Node, transpose: bool) -> Node:
+    """An entry of the solution, which has the shape of the right side."""
+    shape = side.shape
+    row = g.tabulate((1, g.volume(shape)), lambda _, k: g.read(side, g.unravelled(k, shape)))
+    rows = solve_rows(matrix, row, (), transpose)
+    return g.read(rows, [0, g.flat_position(g.axes(shape), shape)])
+
+
+def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple[Node, Node]:
+    shape, count, matrix = x.shape, g.volume(x.shape), jacobian_matrix(residual, x)
+    solved = functools.partial(solved_for, matrix)
     # Roots that are not isolated leave a matrix that only rounding keeps from being singular.
     i, j = g.axes((count, count))
     sizes = g.build(shape, make("abs", g.element(x)) + g.element(radius))

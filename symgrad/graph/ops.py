@@ -168,6 +168,9 @@ class Op:
     WRAP = Operation("wrap", "int int", INT, level=Level.PRIVATE)
     #: (time, *position): an entry of the named solution of a differential equation.
     AT = Operation("at", "real *int", REAL, "label", Level.PRIVATE, holds_data=True)
+    #: (integrand, variable, a, b), and (residual, unknown): the value of the unknown at a root.
+    INTEGRAL = Operation("integral", "real real real real", REAL, level=Level.PRIVATE)
+    ROOT = Operation("root", "real real", REAL, level=Level.PRIVATE)
     #: A routine on scalars, with (routine, shapes); and its entry (result, place).
     OPAQUE = Operation("opaque", "*scalar", TUPLE, "pair", Level.PRIVATE)
     OUTCOME = Operation("outcome", "tuple", None, "pair", Level.PRIVATE)

@@ -15,6 +15,7 @@ from symgrad.base.budget import within
 from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import COMPLEX, flatten, unflatten
 from symgrad.frontend.solvers.odes.showing import Equations, has_solves
+from symgrad.frontend.solvers.showing import BoundVariables
 from symgrad.graph import Node, Op
 from symgrad.program.binding import bound_sizes
 from symgrad.program.definition import Definition, Target, unused_name
@@ -56,6 +57,7 @@ def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
         fixed = g.replace(nodes, sizes)
         leaves |= {new: leaves[old] for old, new in zip(nodes, fixed) if old.op is Op.INPUT}
         roots = inlined(definition, fixed)
+    roots = BoundVariables(roots, definition.names(), with_roots=False).roots
     roots = unguarded(roots, first_of(definition).original.outputs)
     for failed, diagnostic in program.checks:
         if g.replace([failed], sizes)[0] is g.TRUE:
@@ -140,11 +142,14 @@ def formula(definition: Definition, style: str = "matrix") -> Formula:
                 items = [g.choose(axis, items[j : j + n]) for j in range(0, len(items), n)]
             mapping[node] = g.build(node.shape, items[0])
     written = first_of(definition).original.outputs
+    shown = BoundVariables(program.outputs, {*used, *definition.labels})
+    program = dataclasses.replace(program, outputs=tuple(shown.roots))
+    names, notes = names | shown.names, notes + shown.notes
     if has_solves(program.outputs):
         own = Equations(g.replace(program.outputs, mapping), names, heads(definition))
         return Formula(own.sheet(unguarded(own.roots, written)), [*notes, *own.notes])
     roots = unguarded(program.outputs, written)
-    is_plain = style == "matrix" and not mapping
+    is_plain = style == "matrix" and not (mapping or shown.names)
     sheet = sheet_of(definition, roots, heads(definition), names) if is_plain else None
     return Formula(sheet or Sheet(g.replace(roots, mapping), heads(definition), names), notes)
 

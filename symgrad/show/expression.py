@@ -293,6 +293,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     Op.TO_INT: lambda a: a if a.is_integer else sp.sign(a) * sp.floor(sp.Abs(a)),
     **dict.fromkeys([Op.TO_REAL, Op.GROUP, Op.STOP, Op.NAME], lambda a: a),
     Op.SELECT: _select,
+    Op.INTEGRAL: lambda f, *limits: sp.Integral(f, limits),
 }
 _EXTREMA = {"max": sp.Max, "min": sp.Min, "abs": sp.Abs}
 

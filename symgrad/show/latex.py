@@ -23,6 +23,7 @@ class Latex(Notation):
         **{"True": r"\text{true}", "False": r"\text{false}"},
     }
     FUNCTION = POW
+    INTEGRAND = MUL
 
     @property
     def _euler(self) -> str:

@@ -198,6 +198,12 @@ class Notation(ABC):
             return self.raised(*args)
         if op == "heaviside" and g.is_value(node.args[1], 0.5):
             return self.applied("heaviside", args[:1])
+        if op is Op.ROOT:
+            return self.applied("root", args)
+        if op is Op.INTEGRAL:
+            texts = [self.tight(args[0], self.INTEGRAND), *(arg.text for arg in args[1:])]
+            body, *limits = [_Printed.__xnew__(_Printed, text) for text in texts]
+            return Text(self.by_sympy(sp.Integral(body, tuple(limits))), self.FUNCTION)
         if op is Op.POS:
             return self.applied("max", [*args, Text("0")])
         if op is Op.FLOORDIV:
@@ -216,6 +222,7 @@ class Notation(ABC):
         return Text(self.by_sympy(form), min(precedence(form), self.FUNCTION))
 
     FUNCTION = ATOM
+    INTEGRAND = 0
 
     def number(self, value: Any) -> Text:
         if value.is_Float and math.isfinite(value):

@@ -20,10 +20,12 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.budget import checkpoint
+from symgrad.derive.implicit import Implicit
 from symgrad.functions import FUNCTIONS, row_of
 from symgrad.functions.values import row_values
 from symgrad.graph import Node, Op
 from symgrad.routines.blackbox.meter import metered
+from symgrad.show.roots import refined
 
 #: How far each variable is moved, in steps.
 _Shifts: TypeAlias = tuple[tuple[Node, int], ...]
@@ -316,7 +318,8 @@ class Point:
                 operands.append(np.array(flat[start:end], dtype).reshape(shape))
                 start = end
             with np.errstate(all="ignore"):
-                results = routine.reference(operands)
+                is_root = isinstance(routine, Implicit)
+                results = [refined(routine, operands)] if is_root else routine.reference(operands)
             self.tolerance = tuple(map(max, self.tolerance, routine.tolerance(operands)))
             self._calls[routine, shapes, flat] = [np.ravel(own).tolist() for own in results]
         return self._calls[routine, shapes, flat]

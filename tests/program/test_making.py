@@ -232,4 +232,4 @@ def test_errors_share_one_base():
         assert issubclass(kind, ValueError)
     assert issubclass(sg.UnsupportedError, sg.Error)
     with pytest.raises(NotImplementedError, match="Integral"):
-        sg.function([x], sp.Integral(sp.exp(sp.sin(t)), (t, 0, x)))
+        sg.function([x], sp.Integral(sp.exp(sp.sin(t)), t))

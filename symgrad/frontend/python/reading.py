@@ -104,6 +104,8 @@ class Reading(ABC):
         self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
         #: Whether every decision and error is this call's own, with nothing read on speculation.
         self.is_literal = is_literal
+        #: Whether the code is the step of `sg.scan` or the function of a solver.
+        self.is_in_step = False
         #: The results of the effects that earlier readings of this call have had.
         self._effects, self._effects_had = effects, collections.Counter[Spot]()
         #: Each input, with its variable in `Captured.test`; and the values of this call.
@@ -335,10 +337,11 @@ class Reading(ABC):
         self.mark_slots(args := arguments())
         outer, self._flags = self._flags, self.heap.born({"failed": False})
         is_literal, self.is_literal = self.is_literal, False  # A step has no numbers to go by.
+        was_in_step, self.is_in_step = self.is_in_step, True
         try:
             result, failed = self.call(function, *args, **kwargs), self.failed
         finally:
-            self._flags, self.is_literal = outer, is_literal
+            self._flags, self.is_literal, self.is_in_step = outer, is_literal, was_in_step
         if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
             raise Refusal(
                 DerivativeError(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symgrad.frontend.python import native
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers import roots
 from symgrad.frontend.solvers.bracketing import CONVERGED, FLAT, NOT_A_NUMBER, SAME_SIGN
@@ -26,6 +27,23 @@ def is_unusual(condition: Any) -> bool:
     except _UnusualError:
         return True
     return False
+
+
+class _AskingTheReader:
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError("Only code that is being read can call this.")
+
+    def _in_reading(self, r: Any, args: Any, _: Any) -> Any:
+        return self.answer(r, *args)
+
+
+#: Whether a call can be read again with its numbers, and so can have an effect here.
+can_warn = _AskingTheReader(lambda r: not (r.is_abstract or r.is_in_step))
+#: The options with this call's numbers, which the kernel then assumes.
+settled = _AskingTheReader(lambda r, value: native.concrete(r, value, "an option of a solver"))
 
 
 def refuse_given(function: str, **arguments: Any) -> None:

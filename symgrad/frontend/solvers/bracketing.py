@@ -20,7 +20,7 @@ from symgrad.graph import Node
 CONVERGED, SAME_SIGN, UNFINISHED, NOT_A_NUMBER, FLAT = range(5)
 
 
-class Search(NamedTuple):
+class Ending(NamedTuple):
     """How a search for a root has ended."""
 
     x: Node
@@ -47,7 +47,7 @@ class Bracket:
     def tolerance(self, x: Node) -> Node:
         return self.xtol + make("maximum", self.rtol, by_precision(0, 5e-7)) * magnitude(x)
 
-    def run(self, step: Callable[[State], dict[str, Any]], **first: Any) -> Search:
+    def run(self, step: Callable[[State], dict[str, Any]], **first: Any) -> Ending:
         """A step sets the estimate `x`, the last value `fx`, and whether it is `done`."""
         first = {"x": self.a, "fx": 0.0, "done": False, "steps": 0, "calls": 2} | first
         last = iterate(
@@ -60,14 +60,14 @@ class Bracket:
         status = g.select(at_a | at_b, CONVERGED, status)
         is_nan = g.isnan(self.fa) | g.isnan(self.fb) | g.isnan(last.fx)
         x = g.select(at_a, self.a, g.select(at_b, self.b, last.x))
-        return Search(x, g.select(is_nan, NOT_A_NUMBER, status), last.steps, last.calls)
+        return Ending(x, g.select(is_nan, NOT_A_NUMBER, status), last.steps, last.calls)
 
 
 def _opposite(a: Node, b: Node) -> Node:
     return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
 
 
-def bisect(on: Bracket) -> Search:
+def bisect(on: Bracket) -> Ending:
     def step(s: State) -> dict[str, Any]:
         half = s.width / 2
         x = s.a + half
@@ -79,7 +79,7 @@ def bisect(on: Bracket) -> Search:
     return on.run(step, a=on.a, width=on.b - on.a)
 
 
-def brent(on: Bracket, is_hyperbolic: bool) -> Search:
+def brent(on: Bracket, is_hyperbolic: bool) -> Ending:
     """x is the best point, `a` the one before, and the root is between x and `c`."""
 
     def arranged(a: Node, fa: Node, x: Node, fx: Node, *rest: Node) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def brent(on: Bracket, is_hyperbolic: bool) -> Search:
     return on.run(step, steps=1, **arranged(on.a, on.fa, on.b, on.fb, *[g.ZERO] * 4))
 
 
-def ridder(on: Bracket) -> Search:
+def ridder(on: Bracket) -> Ending:
     def step(s: State) -> dict[str, Any]:
         half = (s.b - s.a) / 2
         middle = s.a + half
@@ -130,7 +130,7 @@ def ridder(on: Bracket) -> Search:
     return on.run(step, x=nearer, a=on.a, fa=on.fa, b=on.b, fb=on.fb)
 
 
-def toms748(on: Bracket) -> Search:
+def toms748(on: Bracket) -> Ending:
     """A secant step; then in turn an interpolation, a double secant step and, if slow, a halving.
 
     `d` and `e` are the last two points that left the bracket.
@@ -181,7 +181,7 @@ def _inverse_interpolation(xs: list[Node], fs: list[Node]) -> Node:
     return xs[0]
 
 
-METHODS: dict[str, Callable[[Bracket], Search]] = {
+METHODS: dict[str, Callable[[Bracket], Ending]] = {
     "bisect": bisect,
     "brentq": functools.partial(brent, is_hyperbolic=False),
     "brenth": functools.partial(brent, is_hyperbolic=True),

@@ -59,6 +59,13 @@ def root_node(unknown: Node, residual: Node, found: Node, radius: Node) -> Node:
 
 def prepared(variables: Sequence[Node], formulas: Sequence[Node]) -> list[Node]:
     """With the passes of a formula applied to what depends on the variables. A rule hides that."""
+    return on_its_own(variables, formulas, lambda own: run_passes(_PASSES, own))
+
+
+def on_its_own(
+    variables: Sequence[Node], formulas: Sequence[Node], change: Callable[[Any], Sequence[Node]]
+) -> list[Node]:
+    """The formulas after a change that does not see into their parameters."""
     slots = {n: g.placeholder(n.dtype, n.shape) for n in parameters_of(variables, formulas)}
-    done = run_passes(_PASSES, g.replace(formulas, slots))
+    done = change(g.replace(formulas, slots))
     return g.replace(done, {slot: node for node, slot in slots.items()})

@@ -14,7 +14,7 @@ State: TypeAlias = SimpleNamespace
 
 
 def iterate(
-    goes_on: Callable[[State], Node], step: Callable[[State], Mapping[str, Any]], **first: Any
+    goes_on: Callable[[State], Node], step: Callable[[State], Mapping[str, Any]], /, **first: Any
 ) -> State:
     """The last state. A step gives the carries that it changes."""
     starts = {name: g.constant(value) for name, value in first.items()}

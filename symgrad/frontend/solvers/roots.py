@@ -21,7 +21,7 @@ from symgrad.frontend.solvers.bracketing import (
     METHODS,
     UNFINISHED,
     Bracket,
-    Search,
+    Ending,
 )
 from symgrad.frontend.solvers.implicit import real_node, root_node, traced
 from symgrad.frontend.solvers.iterating import State, either, iterate, largest, magnitude, over
@@ -74,7 +74,7 @@ def radius_for(x: Node, tolerance: Node, is_found: Node) -> Node:
     return g.select(is_found, tolerance + noise, -1)
 
 
-def _results(x: Node, search: Search) -> tuple[Array, ...]:
+def _results(x: Node, search: Ending) -> tuple[Array, ...]:
     return tuple(map(Array, (x, *search[1:])))
 
 
@@ -150,7 +150,7 @@ def newton(
         at(last.x), 100 * tolerance(at(last.x)), g.equal(at(last.status), CONVERGED)
     )
     root = root_node(f.x, f.value, last.x, g.build(shape, radius))
-    return _results(root, Search(last.x, last.status, last.steps, calls))
+    return _results(root, Ending(last.x, last.status, last.steps, calls))
 
 
 def _beside(x0: Node) -> Node:

@@ -30,8 +30,6 @@ _STEPPED = (sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.sign, sp.Heaviside)
 
 _COMPLEX = "it is not a real number. Use real_root, or as_real_imag() for its complex value."
 _ADVICE = {
-    sp.Integral: "integrals are not computed. Call doit() on it, write a quadrature rule as a Sum, "
-    "or wrap a routine with sg.custom.",
     sp.Limit: "limits are not computed. Call doit() on it.",
     sp.Order: "an order term has no value. Call removeO() on the series.",
 }

@@ -45,7 +45,8 @@ def evaluate(order: Sequence[Node], values: dict[Node, Any], inexact: Container[
         if node not in values:
             is_unknown = node in inexact or node.op in (Op.OPAQUE, Op.OUTCOME)
             args = [values[arg] for arg in node.args]
-            values[node] = np.float64(_UNKNOWN) if is_unknown else _apply(node, args)
+            unknown = np.False_ if node.dtype == g.BOOL else np.float64(_UNKNOWN)
+            values[node] = unknown if is_unknown else _apply(node, args)
 
 
 def _apply(node: Node, args: list[Any]) -> Any:

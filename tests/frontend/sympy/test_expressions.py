@@ -297,7 +297,7 @@ def test_an_embedded_node_follows_the_symbols_around_it():
 @pytest.mark.parametrize(
     ("expr", "words"),
     [
-        (x + sp.Integral(sp.exp(y**3), (y, 0, x)), r"Integral\(exp\(y\*\*3\).*doit"),
+        (x + sp.Integral(sp.exp(y**3), y), r"Integral\(exp\(y\*\*3\).*doit"),
         (sp.Function("f")(x + 1), r"f\(x \+ 1\).*undefined"),
         (sp.Function("f")(x), r"undefined function f\(x\)"),
         (sp.Sum(sp.Function("f")(k), (k, 0, 3)), r"f\(k\).*IndexedBase"),

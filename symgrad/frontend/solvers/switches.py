@@ -1,0 +1,255 @@
+"""The jumps and kinks of a formula in one variable, and the search for the next of them.
+
+Each has a *guard*, which crosses a level there, and a *mode*: the sign of the guard, or the value
+of a floor. With the modes held, `where(t < p, a, b)` is `where(mode < 0, a, b)`, which is smooth.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symgrad import graph as g
+from symgrad.derive.defined import parameters_of
+from symgrad.derive.forward import pushforward
+from symgrad.frontend.solvers.iterating import State, either, iterate, magnitude, over
+from symgrad.frontend.solvers.looped import Looped
+from symgrad.frontend.solvers.quadrature import EPSILON, is_finite, is_infinite
+from symgrad.functions import make
+from symgrad.graph import Node, Op, Shape
+from symgrad.graph.routine import Cotangents
+from symgrad.routines.searchsorted import Searchsorted
+
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint", Op.TO_INT)
+_QUOTIENTS = ("mod", "fmod", "floor_divide")
+#: The argument whose sign matters.
+_SIGNS = {"sign": 0, "heaviside": 0, "copysign": 1}
+#: What is under these is a matter of floating point, or has a rule for its derivatives.
+_SMOOTH = ("shift", Op.STOP, Op.LIMIT, Op.BISECTED)
+#: A finite range is searched in so many steps, and an infinite one up to this far.
+_STEPS, FARTHEST = 127.3, 1e15
+
+
+def _walk(roots: Sequence[Node]) -> list[Node]:
+    return g.walk(roots, lambda node: node.op not in _SMOOTH)
+
+
+def _compared(node: Node) -> tuple[Node, ...]:
+    """The two sides of a comparison at which a formula may jump, or nothing."""
+    if node.op in _SIGNS:
+        return node.args[_SIGNS[node.op]], g.ZERO
+    if node.op not in (Op.LT, Op.LE):
+        return ()
+    is_idle = any(x.op == "shift" or is_infinite(x) is g.TRUE for x in node.args)
+    return () if is_idle else node.args
+
+
+def _is_search(node: Node) -> bool:
+    return node.op is Op.CALL and isinstance(node.site.routine, Searchsorted) and not node.site.rank
+
+
+def hidden_jumps(formula: Node, t: Node, in_loops: bool) -> Node:
+    """A number that depends on all that places a jump which has no mode."""
+    order = _walk([formula])
+    moving = g.dependents(order, [t])
+    found = []
+    for node in filter(moving.__contains__, order):
+        if node.op is Op.SCAN:
+            slots = [slot for slot, x in zip(node.step.inputs, node.args[1:]) if x in moving]
+            found += _jumping_operands(node, slots, in_loops)
+        elif _is_hidden(node):
+            found.append(node)
+    reals = [p for p in parameters_of([t], found) if p.dtype == g.REAL]
+    return g.add_all([over("sum", g.element(p)) for p in reals])
+
+
+def _is_hidden(node: Node) -> bool:
+    if node.op is Op.CALL:
+        return isinstance(node.site.routine, Crossing) or node.site.routine.only_compares
+    sides = map(g.peek, node.args if node.op in (Op.LT, Op.LE, Op.EQ) else ())
+    return any(side.op is Op.REDUCE and side.kind in ("max", "min") for side in sides)
+
+
+def _jumping_operands(scan: Node, timed: Sequence[Node], in_loops: bool) -> list[Node]:
+    step = scan.step
+    order, carries = _walk(step.outputs), [*zip(step.inputs[: step.carries], step.outputs)]
+    # The search of an inner integral is under a stop.
+    order += [
+        n for n in g.walk(step.outputs) if n.op is Op.CALL and type(n.site.routine) is Crossing
+    ]
+    moving, jumps = g.dependents(g.walk(step.outputs), timed, carries), []
+    for node in filter(moving.__contains__, order):
+        if node.op is Op.SCAN:
+            slots = [slot for slot, x in zip(node.step.inputs, node.args[1:]) if x in moving]
+            jumps += _jumping_operands(node, slots, in_loops)
+        elif _is_hidden(node) or (
+            in_loops and (_compared(node) or node.op in _ROUNDINGS + _QUOTIENTS)
+        ):
+            jumps.append(node)
+    placing = set(g.walk(jumps))
+    while more := [new for slot, new in carries if slot in placing and new not in placing]:
+        placing.update(g.walk(more))
+    return [x for slot, x in zip(step.inputs, scan.args[1:]) if slot in placing]
+
+
+def _sign(a: Node, b: Node) -> Node:
+    return g.select(a < b, -g.ONE, g.to_real(b < a))
+
+
+class Held:
+    """Formulas in `t` and in a placeholder for each array of `modes`, inner ones first.
+
+    The first formula decides what has a mode. Each of the `points` has one too.
+    """
+
+    def __init__(self, t: Node, formulas: Sequence[Node], points: Node | None) -> None:
+        self.t, self._moving = t, g.dependents(_walk(formulas[:1]), [t])
+        self.modes: list[Node] = []
+        self.guards: list[Node] = []
+        #: What each mode ought to be, given the inner ones.
+        self.targets: list[Node] = []
+        self._known: dict[Node, Node] = {}
+        self.formulas = g.rewrite(formulas, self._held, enter=lambda n: n.op not in _SMOOTH)
+        if points:
+            self._side(t, g.element(points))
+
+    def _mode(self, target: Node, guard: Node | Callable[[Node], Node]) -> Node:
+        indices = g.by_number(target.free)
+        if target not in self._known:
+            self.targets.append(g.array_over(indices, target))
+            self.modes.append(g.placeholder(g.REAL, self.targets[-1].shape))
+            mode = self._known[target] = g.read(self.modes[-1], indices)
+            self.guards.append(g.array_over(indices, guard(mode) if callable(guard) else guard))
+            if not callable(guard):
+                self._add_turns(self.guards[-1])
+        return self._known[target]
+
+    def _add_turns(self, guard: Node) -> None:
+        """Between two crossings a guard turns. A mode for that keeps a step from passing both."""
+        if any(node.dtype == g.TUPLE for node in g.dependents(g.walk([guard]), [self.t])):
+            return
+        [slope] = pushforward([guard], [self.t], [g.ONE])
+        target = g.build(slope.shape, _sign(g.element(slope), g.ZERO))
+        if self.t in g.walk([slope]) and target not in self.targets:
+            self.targets.append(target)
+            self.modes.append(g.placeholder(g.REAL, slope.shape))
+            self.guards.append(g.build(slope.shape, g.real(float("nan"))))
+
+    def _side(self, a: Node, b: Node) -> Node:
+        """The mode that is the sign of `a - b`. All comparisons of the two share it."""
+        if _sign(b, a) in self._known:
+            return -self._known[_sign(b, a)]
+        return self._mode(_sign(a, b), a - b)
+
+    def _extreme(self, sign: int, a: Node, b: Node) -> Node:
+        if self.t not in g.walk([a, b]):
+            return make("maximum" if sign > 0 else "minimum", a, b)
+        side = sign * self._side(a, b)
+        return g.select(side > 0, a, g.select(side < 0, b, (a + b) / 2))
+
+    def _held(self, old: Node, new: Node) -> Node | None:
+        op, args = new.op, new.args
+        if old not in self._moving or op != old.op or (_is_hidden(old) and op is not Op.CALL):
+            return None
+        if _compared(old) and self.t in g.walk(_compared(new)):
+            side = self._side(*_compared(new))
+            if op in (Op.LT, Op.LE):
+                return side < 0 if op is Op.LT else side <= 0
+            return g.rebuild(new, [side if k == _SIGNS[op] else x for k, x in enumerate(args)])
+        if op == "abs":
+            return self._side(args[0], g.ZERO) * args[0]
+        if op in ("maximum", "minimum"):
+            return functools.reduce(
+                functools.partial(self._extreme, 1 - 2 * (op == "minimum")), args
+            )
+        finite = lambda x: g.select(is_finite(x), x, 0.0)
+        if op in _ROUNDINGS:
+            whole = make("trunc", args[0]) if op is Op.TO_INT else new
+            return g.convert(self._mode(finite(whole), args[0]), new.dtype)
+        if op in _QUOTIENTS:
+            a, b = args
+            whole = make("rint", (a - new) / b) if op == "fmod" else make("floor_divide", a, b)
+            mode = self._mode(finite(whole), a / b)
+            return mode if op == "floor_divide" else a - b * mode
+        if op is Op.RESULT and _is_search(args[0]):
+            knots, value = args[0].args[0], g.element(args[0].args[1])
+
+            def guard(mode: Node) -> Node:
+                k = g.to_int(mode)
+                is_above = (k < knots.shape[0]) & (value >= g.read(knots, [k]))
+                return value - g.read(knots, [g.select(is_above, k, k - 1)])
+
+            return g.build(new.shape, g.to_int(self._mode(g.to_real(g.element(new)), guard)))
+        return None
+
+    def at(self, t: Node) -> list[Node]:
+        """The modes at a point."""
+        given = {self.t: t}
+        for mode, target in zip(self.modes, self.targets):
+            [given[mode]] = g.replace([target], given)
+        return [given[mode] for mode in self.modes]
+
+    def crossed(self) -> tuple[Node, list[Node], list[Node]]:
+        """Whether a mode is wrong, the modes once the first such has changed, and which it is."""
+        following: list[Node] = []
+        is_taken, choices = g.FALSE, []
+        for mode, target in zip(self.modes, self.targets):
+            place, count = g.flat_position(g.axes(mode.shape), mode.shape), g.volume(mode.shape)
+            is_wrong = ~g.equal(g.element(mode), g.element(target))
+            first = over("min", g.select(is_wrong, place, count))
+            is_chosen = ~is_taken & g.equal(place, first) & (first < count)
+            is_taken |= first < count
+            choices.append(g.build(mode.shape, is_chosen))
+            # A guard that jumps with an inner mode changes its own in the same instant.
+            [new] = g.replace([target], dict(zip(self.modes, following)))
+            has_jumped = ~g.equal(g.element(new), g.element(target))
+            value = g.select(is_chosen | has_jumped, g.element(new), g.element(mode))
+            following.append(g.build(mode.shape, value))
+        return is_taken, following, choices
+
+
+def margin(t: Node, a: Node, b: Node) -> Node:
+    """A step that leaves the rounding errors of a guard behind."""
+    return 500 * EPSILON * (magnitude(t) + make("minimum", b - a, 1) / 1000)
+
+
+@dataclass(frozen=True)
+class Crossing(Looped):
+    """Its formulas are a range, a point to start from, and whether a mode is wrong.
+
+    It gives the first point where one is, or the end of the range, and whether there is one.
+    """
+
+    name = "next_switch"
+    tags = ("crossing",)
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, ()), (g.BOOL, ())]
+
+    def written(self, variable: Node, formulas: Sequence[Node]) -> Sequence[Node]:
+        a, b, start, is_wrong = formulas
+        end = make("minimum", b, FARTHEST + make("maximum", a, 0))
+        end = g.select(is_infinite(b), end, b - margin(b, a, b))
+
+        def step(s: State) -> dict[str, Any]:
+            """It goes ahead until `high` is a point beyond the switch, and then halves."""
+            [is_beyond] = g.replace([is_wrong], {variable: s.t})
+            low, high = either(is_beyond, (s.low, s.t), (s.t, s.high))
+            is_found = s.is_found | is_beyond
+            nearest = make("minimum", magnitude(s.t), s.t - a, b - s.t)
+            stride = g.select(is_finite(b - a), (b - a) / _STEPS, (nearest + 0.1) / 5)
+            ahead = make("minimum", s.t + make("maximum", stride, margin(s.t, a, b)), end)
+            # A switch at 0 would take a thousand halvings.
+            middle = g.select((low < 0) & (high > 0), 0.0, low / 2 + high / 2)
+            is_open = (low < middle) & (middle < high) & (high - low > 1e-9 * margin(low, a, b))
+            t, goes_on = either(is_found, (middle, is_open), (ahead, s.t < end))
+            return {"t": t, "low": low, "high": high, "is_found": is_found, "goes_on": goes_on}
+
+        first = {"t": start, "low": start, "high": b, "is_found": False, "goes_on": start < end}
+        last = iterate(lambda s: s.goes_on, step, **first)
+        return [g.select(last.is_found & g.equal(last.low, 0), 0.0, last.high), last.is_found]
+
+    def pullback(self, operands: Sequence[Node], *_: Any) -> Cotangents:
+        return [None] * len(operands)
