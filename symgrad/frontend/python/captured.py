@@ -110,6 +110,8 @@ class Captured:
         return isinstance(thing, np.ndarray) and id(root_of(thing)) in self.names
 
     def constant(self, thing: Any) -> str:
+        if type(thing) is str:
+            return repr(thing)
         self.scope[name := f"c{len(self.scope)}"] = thing
         return name
 
@@ -123,6 +125,7 @@ class Captured:
     def item(self, holder: Any, key: Any, value: Any) -> tuple[str, str]:
         name, path = self.variable(holder)
         form = "dict.get({}, {}, MISSING)" if isinstance(holder, dict) else "{}[{}]"
+        form = "{}.get({}, MISSING)" if type(holder) is dict else form
         return self.fetched(
             f"{path}[{key!r}]", value, lambda: form.format(name, self.constant(key))
         )
@@ -164,7 +167,11 @@ class Captured:
 
     def like(self, name: str, array: np.ndarray, named: Sequence[bool] = ()) -> str:
         """The test for an array of this dtype, layout and shape, but for the named axes."""
-        tests = [f"{name}.shape == {array.shape}", f"{name}.dtype == {self.constant(array.dtype)}"]
+        dtype = self.constant(array.dtype)
+        tests = [
+            f"{name}.shape == {array.shape}",
+            f"({name}.dtype is {dtype} or {name}.dtype == {dtype})",
+        ]
         if any(named):
             tests[:1] = [f"{name}.ndim == {array.ndim}"] + [
                 f"{name}.shape[{k}] {'> 1' if named[k] else f'== {n}'}"

@@ -148,6 +148,8 @@ def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> 
         scalar(g.to_int(node_of(x)), int) if kind_of(x) is bool and not is_logical else x
         for x in operands
     ]
+    if r.is_literal:
+        r.checked(function, *values)
     if function is operator.pow:
         base, exponent = map(node_of, values)
         is_whole = (

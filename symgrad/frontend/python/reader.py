@@ -163,9 +163,8 @@ def _deep_stack() -> Iterator[None]:
 def _read(
     r: Reading, function: Any, args: Sequence[Any], kwargs: dict[str, Any], wrt: Sequence[Any]
 ) -> Traced:
-    r.captured.require(
-        f"len(args) == {len(args)} and list(kwargs) == {r.captured.constant(list(kwargs))}"
-    )
+    keywords = f"list(kwargs) == {r.captured.constant(list(kwargs))}" if kwargs else "not kwargs"
+    r.captured.require(f"len(args) == {len(args)} and {keywords}")
     names, targets, given = _names(function, len(args)), {}, {}
     for key, value in [*enumerate(args), *kwargs.items()]:
         source = f"args[{key}]" if isinstance(key, int) else f"kwargs[{r.captured.constant(key)}]"
