@@ -27,7 +27,7 @@ def vectorise_scans(roots: Sequence[Node]) -> list[Node]:
         if scan not in changed:
             is_plain = scan.step.control in (g.FORWARD, g.REVERSE) and scan.step.xs
             changed[scan] = _vectorised(g.opened(scan)) if is_plain else None
-        return (results := changed[scan]) and results[node.number]
+        return results[node.number] if (results := changed[scan]) else None
 
     if all(node.op is not Op.SCAN for node in g.walk(roots)):
         return list(roots)
@@ -42,8 +42,12 @@ def _vectorised(loop: g.OpenScan) -> list[Node] | None:
     return None if new is loop else g.scan(*new)
 
 
-def _is_dear(node: Node) -> bool:
-    return node.op in FUNCTIONS and price(node) >= _DEAR
+def _has_dear_body(node: Node) -> bool:
+    """Whether it is a dear function, or an array or a sum of one."""
+    is_own = lambda part: part is node or bool(part.free)
+    return any(
+        is_own(x) and x.op in FUNCTIONS and price(x) >= _DEAR for x in g.walk([node], is_own)
+    )
 
 
 def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
@@ -60,17 +64,10 @@ def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
             continue
         seen.add(node)
         is_detour = node.op is Op.SELECT and any(map(is_rare, g.conjuncts(node.args[0])))
-        if not (node in waiting or node.free):
-            has_body = node.op in (Op.BUILD, Op.REDUCE)
-            own = (
-                g.walk([node], lambda x, node=node: x is node or bool(x.free))
-                if has_body
-                else [node]
-            )
-            if is_detour or any(_is_dear(x) and (x is node or x.free) for x in own):
-                found.append(node)
-                continue
-        pending += node.args[2:] if is_detour else node.args
+        if not (node in waiting or node.free) and (is_detour or _has_dear_body(node)):
+            found.append(node)
+        else:
+            pending += node.args[2:] if is_detour else node.args
     sizes = [g.fixed(g.volume(node.shape)) for node in g.walk(found) if node in of_rows]
     stored = sum(g.fixed(g.volume(node.shape)) or 0 for node in found)
     if not found or any(n is None or n > _MOST_STORED for n in sizes) or stored > _MOST_STORED:

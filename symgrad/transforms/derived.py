@@ -112,7 +112,7 @@ class Derived:
         by = tuple(self._arrays(targets)) if self.pairs else by
         method, _, _, has_value, sparse = self.request
         options = {"value": has_value} if method == "grad" else {"sparse": sparse}
-        return getattr(self.value, method)(by if by[1:] else by[0], **options)  # type: ignore[no-any-return]
+        return getattr(self.value, method)(by if by[1:] else by[0], **options)
 
     def nested(self, leaves: Sequence[Any]) -> Any:
         """The result, from the leaves of the Function's."""

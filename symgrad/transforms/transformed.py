@@ -113,7 +113,7 @@ class Transformed(Generic[P]):
 
     def _keys(self, args: Any, kwargs: Any) -> list[Any]:
         """The position or keyword of each argument that is differentiated by."""
-        argnums, keys = self._request.argnums, []
+        argnums, keys = self._request.argnums, list[Any]()
         try:
             names = list(inspect.signature(self._fn).parameters)
         except (TypeError, ValueError):
@@ -224,7 +224,8 @@ class Transformed(Generic[P]):
             return Scalar(node, kind) if is_number(leaf) else r.heap.array(node, kind)
 
         for key in self._keys(args, kwargs):
-            own, outlines = Argument(structures.map_leaves(lambda _: Hole, given[key]), [], []), []
+            own = Argument(structures.map_leaves(lambda _: Hole, given[key]), [], [])
+            outlines: list[Any] = []
             given[key] = structures.map_leaves(functools.partial(named, own, outlines), given[key])
             wrt.append(own._replace(outline=structures.filled(own.outline, iter(outlines))))
         own_args = [given.pop(k) for k in range(len(args))]

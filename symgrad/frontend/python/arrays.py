@@ -8,7 +8,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -153,7 +153,7 @@ def _lifted(r: Reading, value: Any) -> Array:
 def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = None) -> Any:
     if isinstance(result, Array):
         result, *imag = flatten(result)[0]
-        node, dtype = result._node, dtypes.dtype_of(result)
+        node, dtype = result._node, cast(Any, dtypes.dtype_of(result))
         follows = dtype if isinstance(dtype, frozenset) else None
         traits = Traits(follows if r.is_abstract else None, result._leading)
         dtype = np.dtype(np.float64) if follows is not None else dtype
@@ -233,12 +233,12 @@ def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 
 
 def nodes_in(r: Reading, value: Any) -> list[Node]:
-    parts = [
+    parts: list[Any] = [
         x.values if type(x) is Tagged else x.array if type(x) is Rows else x
         for x in native.reachable(r, value)
     ]
     return [
-        part.untied if type(part) is Scalar else r.untied_contents(part)
+        r.untied_contents(part) if isinstance(part, np.ndarray) else part.untied
         for part in parts
         if type(part) is Scalar or (isinstance(part, np.ndarray) and r.heap.is_symbolic(part))
     ]
@@ -461,7 +461,7 @@ def _window(r: Reading, array: np.ndarray, parts: list[Any]) -> Named | None:
     traits_of(whole).tie()
     shape = g.as_shape([lengths.get(k, n) for k, n in enumerate(whole.shape)])
     own = Named.of(shape, whole.dtype, traits_of(whole))
-    own.parent, own.lens, own.is_contiguous = whole, lenses.Window(runs, shape), False  # type: ignore[assignment]
+    own.parent, own.lens, own.is_contiguous = whole, lenses.Window(runs, shape), False
     own.flags.writeable = whole.flags.writeable
     return own
 
@@ -501,7 +501,7 @@ def _basic(r: Reading, array: np.ndarray, index: Any) -> np.ndarray | None:
     if r.slots and (window := _window(r, array, parts)) is not None:
         return window
     if type(array) is Named:
-        return _part(r, array, index)  # type: ignore[no-any-return]
+        return _part(r, array, index)
     if (r.is_abstract or r.sizes) and any(
         isinstance(p, slice) and native.has_symbols(r, p) and not _width(p) for p in parts
     ):
@@ -532,7 +532,7 @@ def _basic(r: Reading, array: np.ndarray, index: Any) -> np.ndarray | None:
     own = array[(*plain, *[...] * all(part is not ... for part in plain))]
     if offsets:
         r.heap.offsets[r.heap.keep(own)] = tuple(offsets)
-    return own  # type: ignore[no-any-return]
+    return own
 
 
 def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
@@ -598,7 +598,7 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
             return Tagged(copied(r, array), mask=copied(r, index))
         index = native.concrete(r, index, "a mask")
     if type(array) is Named and lenses.is_basic(index):
-        own = _basic(r, array, index)
+        own: Any = _basic(r, array, index)
         is_entry = not own.ndim and all(p is not ... for p in parts)
         return scalar(r.untied_contents(own), own.dtype.type, own.traits) if is_entry else own
     is_led = any(traits_of(p).leading for p in parts)

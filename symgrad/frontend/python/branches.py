@@ -145,7 +145,9 @@ def branch(
         r.guess_until_boundary(site)
     if not sides:
         raise NoPath
-    _apply(r, _Merge(r, condition, *sides, site, born).delta() if sides[1:] else sides[0])
+    _apply(
+        r, _Merge(r, condition, sides[0], sides[1], site, born).delta() if sides[1:] else sides[0]
+    )
     value = result["value"]
     r.heap.put(Location(result, "value"), MISSING)
     return r.resolved(value)

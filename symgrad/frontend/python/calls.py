@@ -69,10 +69,24 @@ _HOLDING = (slice, functools.partial, types.SimpleNamespace, operator.itemgetter
 _CHANGING = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "update"}
 _CHANGING |= {"setdefault", "popitem", "add", "discard", "__setitem__", "__delitem__"}
 _CHANGING |= {"__iadd__", "__imul__", "__ior__", "__iand__", "__isub__"}
-_MAKING = {np.array, np.copy, np.full, np.full_like, np.arange, np.linspace, np.diag, np.tile}
+_MAKING: set[Any] = {
+    np.array,
+    np.copy,
+    np.full,
+    np.full_like,
+    np.arange,
+    np.linspace,
+    np.diag,
+    np.tile,
+}
 _MAKING |= {np.concatenate, np.stack, np.vstack, np.hstack, np.outer, np.where, np.dot, set}
 _BY_COLUMN = ("sum", "prod", "mean", "max", "min", "any", "all", "cumsum", "cumprod")
-_KEYS = (type, types.BuiltinFunctionType, types.FunctionType, types.WrapperDescriptorType)
+_KEYS: tuple[type, ...] = (
+    type,
+    types.BuiltinFunctionType,
+    types.FunctionType,
+    types.WrapperDescriptorType,
+)
 _KEYS += (np.ufunc, type(np.sum))
 
 
@@ -84,7 +98,7 @@ def call(
     r: Reading, read: Read, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     if isinstance(function, native.Interpreted):
-        return function(*args, **kwargs)
+        return function(*args, **kwargs)  # type: ignore[operator]
     if isinstance(function, functools.partial):
         own, given, named = (r.attribute(function, name) for name in ("func", "args", "keywords"))
         return r.call(own, *r.iterate(given), *args, **r.call(dict, named) | kwargs)
@@ -371,7 +385,9 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
                 if where is True
                 else r.call(np.where, where, result, 0 if out is None else out)
             )
-            return result if out is None else (arrays.in_place(r, out, result), out)[1]
+            if out is not None:
+                arrays.in_place(r, out, result)
+            return result if out is None else out
     if out is not None:
         arrays.in_place(r, out, r.call(function, *args, **kwargs))
         return out
@@ -416,7 +432,7 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
     return result
 
 
-def _construct(r: Reading, kind: type, args: Any, kwargs: Any, is_symbolic: bool) -> Any:
+def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool) -> Any:
     if issubclass(kind, BaseException) or kind is str:
         if r.guesses and kind is not str and not r.is_handled:
             return kind.__new__(kind)  # If it is ever raised, the call is read again.
@@ -523,7 +539,7 @@ def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: An
         return None
     if name not in ("get", "pop", "setdefault", "__getitem__", "__setitem__", "__contains__"):
         return as_it_is(r, getattr(owner, name), args, kwargs)
-    key, *default = native.concrete(r, args[0], "a key"), *args[1:]
+    key, default = native.concrete(r, args[0], "a key"), list(args[1:])
     if name == "__setitem__":
         return r.put(owner, key, *default)
     r.captured.outline(owner)

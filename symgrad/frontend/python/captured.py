@@ -40,7 +40,7 @@ def is_library(thing: Any) -> bool:
     if isinstance(thing, types.ModuleType):
         name = thing.__name__
     elif isinstance(thing, types.FunctionType):
-        name = thing.__globals__.get("__name__")  # `functools.wraps` copies `__module__`.
+        name = thing.__globals__.get("__name__", "")  # `functools.wraps` copies `__module__`.
     else:
         is_code = isinstance(thing, type | types.BuiltinFunctionType)
         name = (thing if is_code else type(thing)).__module__ or "builtins"
@@ -110,8 +110,6 @@ class Captured:
         return isinstance(thing, np.ndarray) and id(root_of(thing)) in self.names
 
     def constant(self, thing: Any) -> str:
-        if type(thing) is str:
-            return repr(thing)
         self.scope[name := f"c{len(self.scope)}"] = thing
         return name
 
@@ -272,7 +270,7 @@ class Captured:
             ]
         )
         exec(compile(body, "<symgrad>", "exec"), self.scope)
-        return self.scope["test"]  # type: ignore[no-any-return]
+        return self.scope["test"]
 
 
 def _has_parts(thing: Any) -> bool:

@@ -342,7 +342,7 @@ class Evaluation(Reading):
         )
         args = (
             [self.ListComp(first), *self._all(node.args[1:])] if is_eager else self._all(node.args)
-        )  # type: ignore[arg-type]
+        )
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -387,13 +387,13 @@ class Evaluation(Reading):
         finally:
             self.frame = outer
 
-    def ListComp(self, node: ast.ListComp) -> Any:
+    def ListComp(self, node: Any) -> Any:
         items = self.heap.born([])
         self._comprehend(node, lambda: self.method(items, "append", self.evaluate(node.elt)))
         return items
 
     def SetComp(self, node: ast.SetComp) -> Any:
-        return self.call(set, self.ListComp(node))  # type: ignore[arg-type]
+        return self.call(set, self.ListComp(node))
 
     def DictComp(self, node: ast.DictComp) -> Any:
         own = self.heap.born({})

@@ -26,7 +26,15 @@ from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
 
 #: These change nothing that a result depends on, but for NumPy's errors, which the rules ask for.
 HARMLESS = (np.errstate, warnings.catch_warnings, contextlib.nullcontext, contextlib.suppress)
-_AS_THEY_ARE = (*NUMBERS, *HARMLESS, str, bytes, range, BaseException, types.NoneType)
+_AS_THEY_ARE: tuple[type, ...] = (
+    *NUMBERS,
+    *HARMLESS,
+    str,
+    bytes,
+    range,
+    BaseException,
+    types.NoneType,
+)
 _AS_THEY_ARE += (types.EllipsisType, types.NotImplementedType)
 
 
@@ -171,6 +179,8 @@ def _catches(code: types.CodeType) -> bool:
 class Handle:
     __slots__ = ("_run", "_value")
     __array_ufunc__ = None
+    _run: _Run
+    _value: Any
 
     def __init__(self, run: _Run, value: Any) -> None:
         object.__setattr__(self, "_run", run)
@@ -180,7 +190,7 @@ class Handle:
         return self._run.leave(lambda r, *a, **k: r.call(*a, **k), self, *args, **kwargs)
 
     def __bool__(self) -> bool:
-        return self._run.leave(self._run.truth, self)  # type: ignore[no-any-return]
+        return self._run.leave(self._run.truth, self)
 
     def __iter__(self) -> Iterator[Any]:
         items = self._run.leave(lambda r, own: library.lazy(r, r.iterate(own)), self)

@@ -15,7 +15,7 @@ from symgrad.frontend.python.values import Named, is_number, is_whole
 from symgrad.functions.complex_numbers import ComplexNode, stacked, unstacked
 from symgrad.graph import Node
 
-_RESHAPING = (np.reshape, np.ravel, np.squeeze, np.expand_dims)
+_RESHAPING: tuple[Any, ...] = (np.reshape, np.ravel, np.squeeze, np.expand_dims)
 _RESHAPING += (np.atleast_1d, np.atleast_2d, np.atleast_3d)
 
 
@@ -84,7 +84,7 @@ class _Part(Lens):
         self.name = name
 
     def read(self, parent: Node) -> Node:
-        return getattr(unstacked(parent), self.name)  # type: ignore[no-any-return]
+        return getattr(unstacked(parent), self.name)
 
     def written(self, parent: Node, value: Node) -> Node:
         return stacked(dataclasses.replace(unstacked(parent), **{self.name: value}))
@@ -113,7 +113,7 @@ class Window(Lens):
 
 
 def _reshaped(node: Node, shape: g.Shape) -> Node:
-    return np.reshape(Array(node), tuple(map(Array, shape)))._node  # type: ignore[attr-defined, no-any-return]
+    return np.reshape(Array(node), tuple(map(Array, shape)))._node  # type: ignore[attr-defined]
 
 
 def is_basic(index: Any) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -45,6 +46,10 @@ Rule = Callable[..., Any]
 RULES: dict[Any, Rule] = {}
 #: These apply even where nothing is symbolic: they look inside nothing, or call the user's code.
 ALWAYS: set[Any] = set()
+
+
+_function: Any
+_kind: Any
 
 
 def rule(*functions: Any, always: bool = False) -> Callable[[Rule], Rule]:
@@ -435,7 +440,7 @@ def lazy(r: Reading, items: Any) -> Any:
 def _iterator(r: Reading, count: Any, item: Callable[[Any], Any], is_uniform: bool) -> Counted:
     own = r.heap.born(Counted(r, count, item, is_uniform))
     own.is_iterator = True
-    return own  # type: ignore[no-any-return]
+    return own
 
 
 def _sequences(r: Reading, iterables: Any) -> list[Counted] | None:
@@ -766,14 +771,14 @@ for _function in np.where, np.nonzero, np.flatnonzero:
 
 
 @rule(np.fill_diagonal, always=True)
-def _fill_diagonal(r: Reading, a: Any, val: Any, wrap: bool = False) -> None:
+def _fill_diagonal(r: Reading, a: Any, val: Any, wrap: bool = False) -> Any:
     if type(a) is Named and a.ndim == 2 and not wrap and a.shape[0] == a.shape[1]:
         at = r.call(np.arange, as_number(a.shape[0]))
         return arrays.set_item(r, a, (at, at), val)
     if type(a) is Named:
         r.refuse("np.fill_diagonal takes a square matrix here")
     if wrap or a.ndim != 2 or np.size(sample(val)) not in (1, min(a.shape)):
-        return r.call(np.fill_diagonal.__wrapped__, a, val, wrap)  # type: ignore[no-any-return]
+        return r.call(inspect.unwrap(np.fill_diagonal), a, val, wrap)
     corner = (slice(min(a.shape)),) * 2
     square = arrays.item(r, a, corner) if r.heap.is_symbolic(a) else a[corner]
     return arrays.set_item(r, r.call(np.einsum, "ii->i", square), ..., val)
@@ -848,7 +853,7 @@ def _pieces(x: Any, conditions: Any, pieces: Any, args: Any, kwargs: Any) -> Any
 
 
 def vectorized(r: Reading, own: np.vectorize, *args: Any, **kwargs: Any) -> Any:
-    if own.signature or own.excluded or kwargs:  # type: ignore[attr-defined]
+    if own.signature or own.excluded or kwargs:
         r.refuse("np.vectorize is read only without signature, excluded or keywords")
     result = r.call(_each, r.attribute(own, "pyfunc"), args)
     return r.call(np.astype, result, np.dtype(own.otypes[0])) if own.otypes else result

@@ -129,7 +129,7 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
     if own := counted(r, items):
         return iter(own)
     if isinstance(items, native.Interpreted):
-        return iter(items)  # type: ignore[call-overload, no-any-return]
+        return iter(items)  # type: ignore[call-overload]
     if isinstance(items, dict):
         r.captured.outline(items)
         return iter(list(items))
@@ -252,15 +252,14 @@ class PythonLoop:
             with r.guessing(self.site):
                 self._step(lambda: bind(items.item(0)))
             skipped = 1
-        low, high = (
-            (arrays.bounds(r, end)[k] for k, end in enumerate(ends)) if ends else (-np.inf, np.inf)
-        )
+        low = arrays.bounds(r, ends[0])[0] if ends else -np.inf
+        most = arrays.bounds(r, ends[1])[1] if ends else np.inf
         stop = ends[1] if ends else count
-        high = stop if stop.plain else g.integer(int(high)) if np.isfinite(high) else None
+        high = stop if stop.plain else g.integer(int(most)) if np.isfinite(most) else None
         is_masked = np.isfinite(low) and high is not None and not count.plain
         is_masked &= self.site not in r.lessons.rolled
         size = as_size(count - skipped) if r.is_abstract or count.plain else None
-        fixed = g.pos(high - int(low)) if is_masked else size
+        fixed = g.pos(high - int(low)) if is_masked and high else size
         is_counted = (
             fixed is not None and self.site not in r.lessons.rolled and self._ended() is g.FALSE
         )

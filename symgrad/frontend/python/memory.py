@@ -63,9 +63,9 @@ Delta: TypeAlias = dict[Location, Any]
 class Offset(NamedTuple):
     """A symbolic index that a view was taken at. Its NumPy array is the view at index 0."""
 
-    index: Node
+    at: Node
     stride: int
-    count: int
+    length: int
 
 
 def root_of(array: np.ndarray) -> np.ndarray:
@@ -162,7 +162,7 @@ class Heap:
         if view is root:
             return whole
         if type(view) is Named:
-            return view.lens.read(self.read(view.parent, whole))  # type: ignore[arg-type, no-any-return]
+            return view.lens.read(self.read(view.parent, whole))
         if not view.size:
             return g.build(_as_reals(view).shape, g.zero(whole.dtype))
         layout = _Layout(view, root, self.offsets.get(id(view), ()))
@@ -174,7 +174,8 @@ class Heap:
         if view.size == 0:
             return
         while type(view) is Named and view.parent is not None:
-            view, value = view.parent, view.lens.written(self.read(view.parent, whole), value)
+            value = view.lens.written(self.read(view.parent, whole), value)
+            view = view.parent
         if view is not root:
             value = _Layout(view, root, self.offsets.get(id(view), ())).changed(whole, value)
         self.put(Location(self.contents, self.keep(root)), value)
@@ -203,7 +204,7 @@ class _Layout:
         #: The root's axes, from the slowest in memory to the quickest.
         self.order = sorted(range(root.ndim), key=lambda k: (root.shape[k] > 1, -root.strides[k]))
         self.start = (view.ctypes.data - root.ctypes.data) // root.itemsize
-        self.counts = [*(offset.count for offset in offsets), *view.shape]
+        self.counts = [*(offset.length for offset in offsets), *view.shape]
         strides = [*(offset.stride for offset in offsets), *view.strides]
         self.strides = [s // root.itemsize * (n > 1) for s, n in zip(strides, self.counts)]
         self.corner = self._unravelled(self.start)
@@ -224,14 +225,14 @@ class _Layout:
         return position
 
     def _flat(self, at: Sequence[Node]) -> Node:
-        indices = [*(offset.index for offset in self.offsets), *at]
+        indices = [*(offset.at for offset in self.offsets), *at]
         return sum((i * stride for i, stride in zip(indices, self.strides)), g.integer(self.start))
 
     def position(self, at: Sequence[Node]) -> list[Node]:
         if self.steps is None:
             moved = g.unravelled(self._flat(at), g.as_shape(self.root.shape[k] for k in self.order))
             return [moved[self.order.index(k)] for k in range(self.root.ndim)]
-        indices = [*(offset.index for offset in self.offsets), *at]
+        indices = [*(offset.at for offset in self.offsets), *at]
         return [
             sum((i * int(step) for i, step in zip(indices, steps) if step), g.integer(start))
             for start, steps in zip(self.corner.tolist(), self.steps.T)

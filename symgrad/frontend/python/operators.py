@@ -305,8 +305,8 @@ def shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _joined(kind: Any, parts: Any) -> Any:
     """`np.r_[...]` and `np.c_[...]`. This is read, like the user's code."""
-    items = parts if isinstance(parts, tuple) else (parts,)
-    items = [np.arange(x.start or 0, x.stop, x.step) if isinstance(x, slice) else x for x in items]
+    given = parts if isinstance(parts, tuple) else (parts,)
+    items = [np.arange(x.start or 0, x.stop, x.step) if isinstance(x, slice) else x for x in given]
     if kind is np.r_:
         return np.concatenate([np.atleast_1d(np.asarray(item)) for item in items])
     return np.column_stack(items)

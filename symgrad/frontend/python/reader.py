@@ -166,7 +166,8 @@ def _read(
     keywords = f"list(kwargs) == {r.captured.constant(list(kwargs))}" if kwargs else "not kwargs"
     r.captured.require(f"len(args) == {len(args)} and {keywords}")
     names, targets, given = _names(function, len(args)), {}, {}
-    for key, value in [*enumerate(args), *kwargs.items()]:
+    arguments: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    for key, value in arguments.items():
         source = f"args[{key}]" if isinstance(key, int) else f"kwargs[{r.captured.constant(key)}]"
         name = names[key] if isinstance(key, int) else key
         if key in wrt:
@@ -175,21 +176,13 @@ def _read(
             targets[key] = Argument(outline, [x for x, _ in inputs], [t for _, t in inputs])
         else:
             r.lessons.varying.add(path := f"argument {key}")
-            given[key] = r.fetched(
-                value, r.captured.fetched(path, value, lambda source=source: source), name
-            )  # type: ignore[misc]
+            given[key] = r.fetched(value, r.captured.fetched(path, value, source.__str__), name)
     passed, itself = len(r.inputs), function
 
     def again() -> Any:
         """The function by itself, on copies of what it may change."""
-        own = {
-            k: copy.deepcopy(x) if k in wrt else x for k, x in [*enumerate(args), *kwargs.items()]
-        }
-        own = {
-            k: np.array(x, float) if k in wrt and type(x) is list and structures.is_table(x) else x
-            for k, x in own.items()
-        }
-        return itself(*[own.pop(k) for k in range(len(args))], **own)  # type: ignore[misc]
+        own = {k: _private(x) if k in wrt else x for k, x in arguments.items()}
+        return itself(*[own.pop(k) for k in range(len(args))], **own)
 
     function = r.fetched(
         function,
@@ -227,6 +220,11 @@ def _read(
         _compare(r, outputs, again())
     _finish_effects(r)
     return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
+
+
+def _private(argument: Any) -> Any:
+    own = lambda leaf: np.array(leaf) if isinstance(leaf, list | np.ndarray) else copy.copy(leaf)
+    return structures.map_leaves(own, argument)
 
 
 def _compare(r: Reading, outputs: Sequence[Node], result: Any) -> None:

@@ -499,6 +499,7 @@ class Reading(ABC):
     def once(self, reason: str, run: Callable[[], Any], changed: Sequence[Any] = ()) -> Any:
         """The result of an effect, which a reading that starts again must not repeat."""
         self.effect(reason)
+        outcome: Any
         self._effects_had[self.site] += 1
         if (key := (self.site, reason, self._effects_had[self.site])) not in self._effects:
             try:

@@ -133,7 +133,7 @@ class Rolled:
         }
         for own, k, root in pairs:
             known = own.aliases.setdefault(k, {})
-            found = {
+            found: dict[int, Any] = {
                 id(o) * 64 + j: (o, j)
                 for o, j, other in pairs
                 if other is root and (o, j) != (own, k)
@@ -315,7 +315,9 @@ class Rolled:
         nexts, ys = padded(nexts), padded([g.stack(items) for items in rows])
         first, go_on = padded([first & ~r.failed])[0], go_on and padded([go_on])[0]
         inside = {self.counter, *(slot for slot, _ in pairs)}
-        used = g.walk([*nexts, *ys, *(node for _, node in pairs), *[first, go_on] * bool(go_on)])
+        used = g.walk(
+            [*nexts, *ys, *(node for _, node in pairs), *([first, go_on] if go_on else [])]
+        )
         steps = 0 if self.count is None else g.fixed(self.count)
         is_kept = steps is None or steps > _MOST_FOLLOWED
         if not is_kept and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):

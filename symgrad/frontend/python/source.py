@@ -122,7 +122,7 @@ def _holds(tree: Syntax, code: types.CodeType) -> bool:
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and d]
     return any(span == (start, end) for span in spans) or (
         bool(spans) and all(start <= a and b <= end for a, b in spans)
-    )  # type: ignore[operator]
+    )
 
 
 @functools.lru_cache(4096)

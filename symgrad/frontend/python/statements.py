@@ -88,7 +88,7 @@ class Closure(native.Interpreted):
 def _signature(
     given: ast.arguments, defaults: Sequence[Any], named: dict[str, Any]
 ) -> inspect.Signature:
-    kinds = [(a, _KINDS.POSITIONAL_ONLY) for a in given.posonlyargs] + [
+    kinds: list[tuple[ast.arg, Any]] = [(a, _KINDS.POSITIONAL_ONLY) for a in given.posonlyargs] + [
         (a, _KINDS.POSITIONAL_OR_KEYWORD) for a in given.args
     ]
     named = named | dict(zip([a.arg for a, _ in kinds[::-1]], defaults[::-1]))

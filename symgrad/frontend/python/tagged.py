@@ -16,7 +16,12 @@ from symgrad.frontend.python.values import Tagged, is_number, node_of
 _ELEMENTWISE = {np.where, np.clip, np.round, np.nan_to_num, np.copy}
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min}
 #: pandas leaves NaN out of these.
-_SKIPPING = {np.sum: np.nansum, np.prod: np.nanprod, np.mean: np.nanmean, np.var: np.nanvar}
+_SKIPPING: dict[Any, Any] = {
+    np.sum: np.nansum,
+    np.prod: np.nanprod,
+    np.mean: np.nanmean,
+    np.var: np.nanvar,
+}
 _SKIPPING |= {np.std: np.nanstd, np.max: np.nanmax, np.min: np.nanmin}
 _BY_POSITION = {np.asarray, np.array, np.dot, np.concatenate, np.stack, np.column_stack, np.average}
 _BY_POSITION |= {np.vstack, np.hstack, np.outer, np.linalg.norm, np.diff, np.where, np.einsum}

@@ -100,7 +100,7 @@ class Named(np.ndarray):
     lengths: tuple[Any, ...]
     traits: Traits
     #: For a view: the array that it was taken of, and how.
-    parent: Named | None = None
+    parent: Any = None
     lens: Any = None
     #: Whether NumPy would surely hold it in C's order.
     is_contiguous = True
@@ -111,8 +111,8 @@ class Named(np.ndarray):
         own.lengths, own.traits = tuple([_plain(n) for n in shape]), traits
         return own
 
-    @property
-    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[Any, ...]:
         return self.lengths
 
     @property
@@ -276,7 +276,7 @@ def scalar(node: Node, kind: type, traits: Traits = PLAIN) -> Any:
 
 
 def traits_of(value: Any) -> Traits:
-    return value.traits if type(value) in (Scalar, Named) else PLAIN  # type: ignore[no-any-return]
+    return value.traits if type(value) in (Scalar, Named) else PLAIN
 
 
 def joined_traits(*pairs: tuple[Any, Traits]) -> Traits:
