@@ -117,16 +117,16 @@ def test_a_refusal_is_not_swallowed_and_names_the_users_line():
         sg.grad(loss)(X)
 
 
-@pytest.mark.parametrize("is_caught", [False, True])
-def test_a_fault_of_the_reader_is_no_result_and_no_error_of_the_users(is_caught, monkeypatch):
+@pytest.mark.parametrize("caught", [(), KeyError])
+def test_a_fault_of_the_reader_is_no_result_and_no_error_of_the_users(caught, monkeypatch):
     def loss(x):
         try:
             return abs(x[0])
-        except KeyError if is_caught else ():
+        except caught:
             return 1e10
 
     monkeypatch.setitem(library.RULES, abs, lambda *_: {}["fault"])
-    with pytest.raises(sg.UnsupportedError, match="cannot read it|does not meet by itself"):
+    with pytest.raises(sg.UnsupportedError, match=r"cannot read it|does not meet by itself"):
         sg.grad(loss)(X)
 
 

@@ -187,7 +187,7 @@ class Handle:
         object.__setattr__(self, "_value", value)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run.leave(lambda r, *a, **k: r.call(*a, **k), self, *args, **kwargs)
+        return self._run.leave(lambda r, /, *a, **k: r.call(*a, **k), self, *args, **kwargs)
 
     def __bool__(self) -> bool:
         return self._run.leave(self._run.truth, self)

@@ -25,8 +25,6 @@ _MOST_READINGS = 8
 _MOST_FOLLOWED = 1000
 #: A growing list shows a step this many of its last items.
 _REMEMBERED = 2
-#: Python's integers cannot overflow, so larger ones than this are left to Python.
-_MODERATE = 2**31
 
 
 class _Carried:
@@ -331,7 +329,8 @@ class Rolled:
         if growing and r.is_abstract and not is_kept and go_on is None:
             raise Restart("an integer in it may outgrow 64 bits", self.site)
         flag = g.placeholder(g.BOOL, ())
-        large = [(x > _MODERATE) | (x < -_MODERATE) for x in map(g.element, growing)]
+        most = _largest_safe(growing)
+        large = [(x > most) | (x < -most) for x in map(g.element, growing)]
         pairs.append((flag, g.FALSE))
         nexts.append(g.any_of([flag, *(g.reduce("any", g.by_number(x.free), x) for x in large)]))
         if go_on is None and self.count is not None:
@@ -395,3 +394,12 @@ def _may_grow(slot: Node, new: Node) -> bool:
         for terms in polynomials
         for m, c in terms.items()
     )
+
+
+def _largest_safe(nexts: Sequence[Node]) -> int:
+    """Python's integers cannot overflow, so those from which a step may are left to Python."""
+    order = g.walk(nexts, lambda node: node.dtype == g.INT)
+    polynomials = [g.terms(node) for node in order if node.op is Op.POLY]
+    degree = max([len(m) for terms in polynomials for m in terms], default=1)
+    gain = max([sum(map(abs, terms.values())) for terms in polynomials], default=1)
+    return int((2**62 / gain) ** (1 / degree)) if len(polynomials) < 3 else 2**31
