@@ -3,6 +3,7 @@
 from symgrad.functions import (  # noqa: F401
     bessel,
     beta,
+    complex_parts,
     distributions,
     elliptic,
     exponential,

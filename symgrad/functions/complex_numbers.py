@@ -1,8 +1,8 @@
 """Complex arithmetic and the elementary functions, as formulas in two real nodes.
 
-Each branch of a formula here is analytic by itself, so the chain rule gives the right derivatives,
-on a cut too. The sign of a zero picks the side of a cut, as in NumPy. So a product with a part that
-is known to be zero is kept, but under `shift`: it has no slope, and is nothing on paper.
+The sign of a zero picks the side of a cut, as in NumPy, and derivatives are those of that side. So
+a product with a part that is known to be zero is kept, but under `shift`: it has no slope, and is
+nothing on paper.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.functions.marks import detour, rarely
-from symgrad.functions.reals import HALF, whole
+from symgrad.functions.reals import whole
 from symgrad.functions.table import make
 from symgrad.graph import Node, Op, Operand
 from symgrad.graph.companions import mapped
@@ -151,10 +151,8 @@ def is_nan(z: ComplexNode) -> Node:
 
 
 def _unit(x: Node) -> Node:
-    """±1 by the sign bit. It is no kink of which the two sides would be averaged."""
-    if x.op is Op.CONST:
-        return g.real(int(math.copysign(1, x.value)))
-    return g.select(make("copysign", g.ONE, x) < 0, -g.ONE, g.ONE)
+    """±1 by the sign bit."""
+    return g.real(math.copysign(1, x.value)) if x.op is Op.CONST else make("copysign", g.ONE, x)
 
 
 def _odd(name: str, x: Node) -> Node:
@@ -187,38 +185,21 @@ def exp(z: ComplexNode) -> ComplexNode:
 def expm1(z: ComplexNode) -> ComplexNode:
     x, y = z
     near = _times(_odd("expm1", x), make("cos", y)) + make("cosm1", y)
-    return ComplexNode(g.select(x > -1, near, exp(z).real - 1), exp(z).imag)
-
-
-def _log_modulus(z: ComplexNode, excess: Node) -> Node:
-    """`excess` is |z|**2 - 1, which has the digits that the modulus loses near 1."""
-    length = make("rounded", modulus(z))
-    lost = (excess - (length - 1) * (length + 1)) / (2 * length * length)
-    return make("log", length) + make("shift", g.select(make("abs", excess) < 0.5, lost, 0))
+    return ComplexNode(g.select(detour(-1 - x), exp(z).real - 1, near), exp(z).imag)
 
 
 def log(z: ComplexNode) -> ComplexNode:
-    if is_zero(z.real) or is_zero(z.imag):
-        return ComplexNode(make("log", modulus(z)), angle(z))
-    is_flat = make("abs", z.real) >= make("abs", z.imag)
-    a, b = g.select(is_flat, z.real, z.imag), g.select(is_flat, z.imag, z.real)
-    return ComplexNode(_log_modulus(z, (a - 1) * (a + 1) + b * b), angle(z))
+    return ComplexNode(make("log_modulus", *z), angle(z))
 
 
 def log1p(z: ComplexNode) -> ComplexNode:
-    x, y = z
-    return ComplexNode(_log_modulus(z.plus_real(1), x * (x + 2) + y * y), angle(z.plus_real(1)))
+    total = z.plus_real(1)
+    lost = (z.real - (make("rounded", total.real) - 1)) * make("atan2_slope", *total)
+    return log(total).plus_real(make("shift", g.select(make("abs", z.real) < 0.5, lost, 0)))
 
 
 def sqrt(z: ComplexNode) -> ComplexNode:
-    x, y = z
-    is_left = x < 0
-    along = x * g.select(is_left, -g.ONE, g.ONE)
-    larger = make("sqrt", along if is_zero(y) else HALF * make("hypot", x, y) + HALF * along)
-    smaller = y if is_zero(y) else y / (2 * g.select(g.equal(larger, 0), 1, larger))
-    return select(
-        is_left, ComplexNode(smaller, larger).scaled(_unit(y)), ComplexNode(larger, smaller)
-    )
+    return ComplexNode(make("root_real", *z), make("root_imag", *z))
 
 
 def _whole_power(z: ComplexNode, n: int) -> ComplexNode:
@@ -286,7 +267,7 @@ def acosh(z: ComplexNode) -> ComplexNode:
 
 def atanh(z: ComplexNode) -> ComplexNode:
     x, y = z
-    side = _unit(x)
+    side = g.select(detour(-x), -g.ONE, g.ONE)
     real = side * make("log1p", 4 * side * x / (g.powi(1 - side * x, 2) + y * y))
     return ComplexNode(real / 4, make("atan2", 2 * y, (1 - x) * (1 + x) - y * y) / 2)
 

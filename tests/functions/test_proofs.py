@@ -25,7 +25,7 @@ from symgrad.graph import Op
 _KINKS = {"maximum", "minimum", "copysign"}
 #: and what is equal by a recurrence, a reflection or a definition that `simplify` does not know.
 _NO_PROOF = _KINKS | {"rgamma", "binom", "betainc", "betaincc", "lambertw", "zeta", "si"}
-_NO_PROOF |= {"sigmoid_slope"}
+_NO_PROOF |= {"sigmoid_slope", "root_real", "root_imag"}
 
 #: Of the points, only the second is in their domain.
 _QUANTILES = {"gammaincinv", "gammainccinv", "betaincinv", "betainccinv", "stdtrit"}

@@ -95,6 +95,12 @@ gain, tune = closure(0.8)""",
         ["def bump(w, t):\n    w[-1] = t\n    return w.copy()"],
     ),
     "mix": ("def mix(u, w):\n    u += 0.3 * np.sin(w)\n    w[-1] = 0.5 * u[0]", []),
+    "GZ": (
+        "GZ = np.exp(1j * np.arange(3.0))",
+        ["GZ[1] = <c>j", "GZ = GZ.conj()", "GZ.imag *= <c>", "GZ = GZ.real"],
+    ),
+    "CZ": ("CZ = 0.3 - 0.6j", ["CZ *= 1j", "CZ = <c>", "CZ = np.complex128(<c>, 0.2)"]),
+    "cmath": ("import cmath", []),
     "COUNT": ("COUNT = 0", ["COUNT = 5"]),
     "LOG": ("LOG = []", ["LOG.clear()", "LOG = [0.5]"]),
 }
@@ -120,6 +126,9 @@ class Writer:
         self.captures = self.chance(0.55)
         self.changes_x = self.has_effects and self.chance(0.2)
         self.left = self.random.randint(2, 7)
+        #: Whether it has the complex number `z` and the complex vector `Z` yet.
+        self.is_complex = False
+        self.will_be_complex = random.Random(f"complex {seed}").random() < 0.2
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -216,6 +225,38 @@ class Writer:
             *["math.sin(<s>)", "np.tanh(<s>)", "math.cos(<s>)", "math.atan(<s>)", "np.sin(<s>)"],
             *["min(max(<s>, -0.913), 0.887)", "1 / (1 + <a> ** 2)", "math.exp(-abs(<s>))"],
             *["shape(<s>)", "ramp(math.sin(<s>))", "gain(<s>)"] * self.captures,
+            *["<w>.real", "<w>.imag", "abs(<w> + 1.3)", "cmath.phase(<w> + 2.1)"] * self.is_complex,
+        )
+
+    def z(self):
+        """A complex scalar."""
+        if self.is_leaf():
+            return self.fill(
+                *["z", "Z[<i:3>]", "complex(<a>, <a>)", "(<a> + <c>j)"] * 2,
+                *["CZ", "GZ[<i:3>]"] * self.captures,
+            )
+        return self.fill(
+            *["(<z> + <z>)", "<z> * <w>", "(<z> - <s>)", "<z>.conjugate()", "<z> / (<w> + 2.1)"],
+            *["(<z> if <test> else <s>)", "np.sum(<wave>)", "np.vdot(Z, <wave>)", "<w> ** 3"],
+            *["cmath.sqrt(<w> - 2.1j)", "np.log(<w> + 2.1j)", "(<w> + 2.1) ** <b>", "(-<z>)"],
+        )
+
+    def w(self):
+        """A complex scalar of size 1 at most."""
+        z = self.z()
+        return self.fill(
+            "np.exp(1j * <s>)",
+            "cmath.rect(0.8, <s>)",
+            f"(lambda u: u / (1 + abs(u) ** 2))({z})",
+            f"(0.6 * np.tanh(<b> * 0.6j + ({z}).real))",
+        )
+
+    def wave(self):
+        """A complex vector of length 3."""
+        return self.fill(
+            *["Z", "Z[::-1]", "Z.conj()", "(Z * <w>)", "np.exp(1j * <view:3>)", "np.fft.ifft(Z)"],
+            *["np.array([<w>, <b>, 1j])", "np.where(Z.real > <threshold>, Z, <b>)"],
+            *["GZ"] * self.captures,
         )
 
     def s(self):
@@ -335,6 +376,7 @@ class Writer:
     def statement(self):
         self.left -= 1
         kinds = [self.define] * 2 + [self.assign] * 3 + [self.store] * 5 + [self.alias] * 2
+        kinds += [self.turn] * 10 * self.is_complex
         kinds += [self.contain] * 2 + [self.effect] * 3 * self.has_effects
         if self.scope.depth < 3 and self.left > -2:
             kinds += [self.loop] * (6 if self.scope.depth == 0 else 2) + [self.branch] * 3
@@ -404,6 +446,16 @@ class Writer:
             k = self.pick(*self.scope.integers)
             options += [f"{t}[:{k}] *= 0.9", f"{t}[{k}:] += <b>"]
         return self.fill(*options)
+
+    def turn(self):
+        """A statement that changes a complex variable."""
+        return self.fill(
+            *["z += <w>", "z = 0.5 * z * <w> + <b>", "z = <w> if <test> else z.real"],
+            *["Z[<i:3>] = <w>", "Z[<i:3>] += <b>", "Z *= <w>", "Z[1:] = Z[:-1] * <w>"],
+            *["Z.real = np.sin(<v:3>)", "Z.imag[<i:3>] += <b>", "Z[<fancy>] = <w>"],
+            *["Z = 0.5 * (Z + <wave>)", "Z[Z.imag > <threshold>] = <w>", "z, Z[0] = Z[1], z"],
+            *["<target:3>[:] = np.sin(<wave>.imag)", "bump(Z.imag, <b>)"],
+        )
 
     def alias(self):
         own = list(self.scope.arrays.items())[1:]
@@ -595,6 +647,7 @@ class Writer:
         terms += [f"weigh({own})" for own in [*list(scope.arrays)[1:], *scope.lists]]
         terms += [f"{own}['a'] + {own}.get('b', 0) + weigh({own}['w'])" for own in scope.dicts]
         terms += [f"{own}.a + weigh({own}.w)" for own in scope.boxes]
+        terms += ["z.real - 0.7 * z.imag + (weigh(Z) * (1 + 0.6j)).real"] * self.is_complex
         return "return " + " + ".join([*terms, *[f"0.1 * {k}" for k in scope.integers]])
 
     def function(self):
@@ -603,6 +656,10 @@ class Writer:
         self.scope.scalars.append("s")
         lines += [self.declare((n,), "$ = x.copy()", "$ = np.sin(x)", "$ = np.zeros(len(x))")]
         lines += [self.pick(self.define, self.alias, self.contain)()]
+        if self.will_be_complex:
+            first = self.fill("np.zeros(3, complex)", "np.exp(1j * x[:3])", "x[:3] + 0.3j")
+            lines += [f"z, Z = {self.fill('0', '0.4j', 'complex(x[0], x[1])')}, {first}"]
+            self.is_complex = True
         while self.left > 0:
             lines.append(self.statement())
         body = "\n".join([*lines, self.result()])
