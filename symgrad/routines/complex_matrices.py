@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,11 +93,6 @@ def matrix_power(a: ComplexNode, exponent: int) -> ComplexNode:
     return matmul(even, a) if exponent % 2 else even
 
 
-def through_reals(name: str, function: Callable[[Node], Node], a: ComplexNode) -> ComplexNode:
-    """For a function of square matrices that is made of sums, products and inverses."""
-    return extracted(function(embedded(_square(name, a))))
-
-
 def hermitian(a: ComplexNode, upper: bool) -> ComplexNode:
     """The matrices that have this triangle."""
 
@@ -135,9 +130,9 @@ def slogdet(a: ComplexNode) -> tuple[ComplexNode, Node]:
     return ComplexNode(real, imag), size
 
 
-def eigh(a: ComplexNode, upper: bool = False) -> tuple[Node, ComplexNode]:
+def eigh(a: ComplexNode, upper: bool = False, driver: str = "") -> tuple[Node, ComplexNode]:
     a = hermitian(_square("eigh", a), upper)
-    values, real, imag, _ = g.call(HermitianEigh(upper), list(a), a.shape[:-2])
+    values, real, imag, _ = g.call(HermitianEigh(upper, driver), list(a), a.shape[:-2])
     return values, _guarded(values, ComplexNode(real, imag), 0)
 
 
@@ -197,6 +192,8 @@ class HermitianEigh(g.Routine):
     """
 
     upper: bool = False
+    #: SciPy's, which gives the vectors other signs than NumPy's does.
+    driver: str = ""
     name = "eigh"
     tags = ("hermitian_eigh",)
     title = "np.linalg.eigh of a complex matrix"
@@ -206,7 +203,16 @@ class HermitianEigh(g.Routine):
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
         a, broken = _numbers(operands)
-        values, vectors = np.linalg.eigh(a, "U" if self.upper else "L")
+        if self.driver and a.size:
+            import scipy.linalg
+
+            values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty_like(a)
+            for at in np.ndindex(batch):
+                values[at], vectors[at] = scipy.linalg.eigh(
+                    a[at], lower=not self.upper, driver=self.driver
+                )
+        else:
+            values, vectors = np.linalg.eigh(a, "U" if self.upper else "L")
         values[broken], vectors[broken] = np.nan, complex(np.nan, np.nan)
         resolution = 8 * np.finfo(a.dtype).eps * np.abs(values).max(axis=-1, initial=0)
         return values, vectors.real, vectors.imag, resolution

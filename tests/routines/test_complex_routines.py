@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg as la
 import scipy.special
 
 import symgrad as sg
@@ -23,6 +24,13 @@ A, B = normal(4, 4), normal(4, 2)
         (lambda a, b: np.linalg.eigh(a)[1] + np.linalg.eigvalsh(a, "U"), "named"),
         (lambda a, b: np.linalg.eigh(a, "U").eigenvectors, "jit"),
         (lambda a, b: np.linalg.norm(a) + np.linalg.norm(b, 1) + np.linalg.norm(b, 3, 0), "jit"),
+        (lambda a, b: np.linalg.norm(a, 2) + np.linalg.norm(b, "nuc") + la.svdvals(b), "jit"),
+        (lambda a, b: np.linalg.lstsq(b, a[0])[0] + np.linalg.pinv(b).T, "jit"),
+        (lambda a, b: la.expm(1j * a.real) + la.sqrtm(a) + la.toeplitz(b[:, 0]), "jit"),
+        (lambda a, b: la.solve(a, b, assume_a="her") + la.solve_triangular(a, b, "C"), "jit"),
+        (lambda a, b: la.cho_solve(la.cho_factor(a + 9 * np.eye(4)), b), "jit"),
+        (lambda a, b: la.eigh(a)[1] + la.eigh(a, a + 9 * np.eye(4), lower=False)[1], "jit"),
+        (lambda a, b: la.solve_continuous_lyapunov(a, b @ b.T), "jit"),
     ],
 )
 def test_linear_algebra_is_numpys(code, how):

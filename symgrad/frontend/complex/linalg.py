@@ -9,8 +9,8 @@ import numpy as np
 
 from symgrad.base.errors import InputError
 from symgrad.frontend.array import asarray
-from symgrad.frontend.complex.array import on_nodes
-from symgrad.frontend.complex.rules import on_complex, refusal
+from symgrad.frontend.complex.array import joined, on_nodes
+from symgrad.frontend.complex.rules import on_complex, real_call, refusal
 from symgrad.frontend.dispatch import MAY_RAISE, implements
 from symgrad.frontend.numpy.linalg import EighResult, SlogdetResult
 from symgrad.functions.complex_numbers import ComplexNode
@@ -35,7 +35,7 @@ on_complex(np.linalg.slogdet)(lambda a: SlogdetResult(*on_nodes("slogdet", matri
 def _cholesky(a: Any, *, upper: bool = False) -> Any:
     def rule(own: ComplexNode) -> ComplexNode:
         whole = matrices.hermitian(own.map(functools.partial(square, "cholesky")), upper)
-        factor = matrices.through_reals("cholesky", cholesky, whole)
+        factor = matrices.extracted(cholesky(matrices.embedded(whole)))
         return matrices.adjoint(factor) if upper else factor
 
     return on_nodes("cholesky", rule, a)
@@ -45,7 +45,11 @@ def _cholesky(a: Any, *, upper: bool = False) -> Any:
 def _eigh(a: Any, UPLO: str = "L") -> EighResult:
     if not isinstance(UPLO, str) or UPLO.upper() not in ("L", "U"):
         raise InputError(f'UPLO must be "L" or "U", not {UPLO!r}.')
-    return EighResult(*on_nodes("eigh", lambda own: matrices.eigh(own, UPLO.upper() == "U"), a))
+    return EighResult(*hermitian_eigh(a, UPLO.upper() == "U"))
+
+
+def hermitian_eigh(a: Any, upper: bool, driver: str = "") -> Any:
+    return on_nodes("eigh", lambda own: matrices.eigh(own, upper, driver), a)
 
 
 on_complex(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
@@ -72,13 +76,59 @@ def _matrix_power(a: Any, n: Any) -> Any:
     return on_nodes("matrix_power", lambda own: matrices.matrix_power(own, count), a)
 
 
+def _embedded(a: Any) -> Any:
+    return on_nodes(
+        "A matrix", lambda own: matrices.embedded(ComplexNode.of(own)), np.atleast_2d(asarray(a))
+    )
+
+
+def through_reals(function: Any, *arrays: Any, **options: Any) -> Any:
+    """For a function of matrices that is made of sums, products, adjoints and inverses."""
+    return on_nodes(
+        "A matrix", matrices.extracted, real_call(function, *map(_embedded, arrays), **options)
+    )
+
+
+on_complex(np.linalg.pinv)(
+    lambda a, rcond=None, *, rtol=1e-15: through_reals(np.linalg.pinv, a, rcond=rcond, rtol=rtol)
+)
+on_complex(np.linalg.matrix_rank)(lambda A, tol=None: np.linalg.matrix_rank(_embedded(A), tol) // 2)
+
+
+@on_complex(np.linalg.svdvals)
+def _svdvals(x: Any) -> Any:
+    twice = np.linalg.svdvals(_embedded(x))
+    return (twice[..., ::2] + twice[..., 1::2]) / 2
+
+
+@on_complex(np.linalg.svd)
+def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if compute_uv:
+        raise refusal(np.linalg.svd)
+    return _svdvals(a)
+
+
+@on_complex(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    b = asarray(b)
+    sides = _embedded(b if b.ndim > 1 else b[:, None])[:, ::2]
+    x, residuals, rank, _ = np.linalg.lstsq(_embedded(a), sides, rcond)
+    x = joined(x[::2], x[1::2])
+    return x if b.ndim > 1 else x[:, 0], residuals, rank // 2, _svdvals(a)
+
+
+_SPECTRAL = {2: np.max, -2: np.min, "nuc": np.sum}
+
+
 def _of_moduli(function: Any, is_matrix: Any) -> None:
     @on_complex(function)
     def norm(x: Any, *args: Any, **options: Any) -> Any:
         named = dict(zip(["ord", "axis", "keepdims"], args)) | options
         x = asarray(x)
-        if named.get("ord") in (2, -2, "nuc") and is_matrix(x, named.get("axis")):
-            raise refusal(function)
+        if named.get("ord") in _SPECTRAL and is_matrix(x, named.get("axis")):
+            axes = tuple(named.get("axis") or (-2, -1))
+            size = _SPECTRAL[named["ord"]](_svdvals(np.moveaxis(x, axes, (-2, -1))), axis=-1)
+            return np.expand_dims(size, axes) if named.get("keepdims") else size
         return function(abs(x), **named)
 
 

@@ -47,7 +47,7 @@ def refusal(function: Any) -> UnsupportedError:
     )
 
 
-def _real_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def real_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """By its rule, even if no argument is an Array."""
     if isinstance(function, np.ufunc):
         return Array.__array_ufunc__(None, function, "__call__", *args, **kwargs)  # type: ignore[arg-type]
@@ -77,7 +77,7 @@ def call(
 
     def run(changes: Mapping[Any, Any]) -> Any:
         own = given | dict(changes)
-        return _real_call(function, *[own.pop(k) for k in range(len(args))], **own)
+        return real_call(function, *[own.pop(k) for k in range(len(args))], **own)
 
     found = [key for key, value in given.items() if is_complex(value)]
     if not found:
@@ -224,7 +224,7 @@ def _filled_like(function: Any) -> None:
         value = given.pop(0) if function is np.full_like else int(function is np.ones_like)
         dtype = given[0] if given else dtype
         own = real_dtype(dtype) if is_complex(dtype) else dtype
-        full = lambda x: _real_call(np.full_like, parts(a)[0], x, own, shape=shape)
+        full = lambda x: real_call(np.full_like, parts(a)[0], x, own, shape=shape)
         pair = list(map(full, parts(value)))
         return joined(*pair) if is_complex(a if dtype is None else dtype) else pair[0]
 
@@ -265,7 +265,7 @@ def _updating(function: Any) -> None:
                 "A complex value is put into a real array. Make the array complex with "
                 ".astype(complex), or take .real of the value."
             )
-        return joined(*[_real_call(function, x, index, y) for x, y in zip(parts(a), parts(value))])
+        return joined(*[real_call(function, x, index, y) for x, y in zip(parts(a), parts(value))])
 
 
 _updating(operator.setitem)
@@ -275,7 +275,7 @@ _updating(operator.iadd)
 def _each_by_itself(function: Any) -> None:
     @on_complex(function)
     def apply(*values: Any, **options: Any) -> Any:
-        real, imag = (_real_call(function, *x, **options) for x in zip(*map(parts, values)))
+        real, imag = (real_call(function, *x, **options) for x in zip(*map(parts, values)))
         return tuple([joined(a, b) if is_complex(x) else a for x, a, b in zip(values, real, imag)])
 
 
@@ -285,7 +285,7 @@ _each_by_itself(np.meshgrid)
 
 @on_complex(np.nan_to_num)
 def _nan_to_num(x: Any, *args: Any, **options: Any) -> Any:
-    return joined(*[_real_call(np.nan_to_num, part, *args, **options) for part in parts(x)])
+    return joined(*[real_call(np.nan_to_num, part, *args, **options) for part in parts(x)])
 
 
 # Reductions
@@ -360,7 +360,7 @@ on_complex(np.nanmean)(lambda a, axis=None, **named: np.mean(a, axis, where=~np.
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     if is_complex(weights):
         raise refusal(np.average)
-    own = [_real_call(np.average, x, axis, weights, keepdims=keepdims) for x in parts(a)]
+    own = [real_call(np.average, x, axis, weights, keepdims=keepdims) for x in parts(a)]
     return joined(*own)
 
 

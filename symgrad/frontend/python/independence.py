@@ -8,6 +8,7 @@ Those run in vectors and on threads. What is left is a scan, of which only what 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
@@ -46,12 +47,26 @@ def counted_loop(
     return results
 
 
-def _accumulates(node: Node, slot: Node, carried: set[Node], known: dict[Node, bool]) -> bool:
-    """Whether it is the slot, entry by entry, plus something that no carry decides."""
-    if node not in known:
+def _accumulates(
+    node: Node, slot: Node, carried: set[Node], known: dict[Any, bool], last: int | None = None
+) -> bool:
+    """Whether it is the slot, entry by entry, plus something that no carry decides.
+
+    With `last` it is those entries that have this last index, as a part of a complex value is.
+    """
+    axes = g.axes(slot.shape)
+    if node.op is Op.CHOOSE and last is None and node.args[:1] == axes[-1:]:
+        is_whole = g.fixed(slot.shape[-1]) == len(node.args) - 1
+        return is_whole and all(
+            _accumulates(x, slot, carried, known, k) for k, x in enumerate(node.args[1:])
+        )
+    if last is not None and node.op is Op.READ and node.args[1:] == (*axes[:-1], g.integer(last)):
+        return node.args[0].shape == slot.shape and _accumulates(node.args[0], slot, carried, known)
+    if (node, last) not in known:
         inner: Sequence[Node] = ()
-        if node.op is Op.BUILD or (node.op is Op.READ and node.args[1:] == g.axes(slot.shape)):
-            inner = node.args[:1] if (node.shape or node.args[0].shape) == slot.shape else ()
+        shape = slot.shape if last is None else slot.shape[:-1]
+        if node.op is Op.BUILD or (node.op is Op.READ and node.args[1:] == g.axes(shape)):
+            inner = node.args[:1] if (node.shape or node.args[0].shape) == shape else ()
         elif node.op is Op.SELECT and node.args[0] not in carried:
             inner = node.args[1:]
         elif node.op in (Op.ADD, Op.OR) and sum(arg in carried for arg in node.args) == 1:
@@ -59,10 +74,12 @@ def _accumulates(node: Node, slot: Node, carried: set[Node], known: dict[Node, b
         elif node.op is Op.POLY and (line := g.affine(node, slot)) and g.fixed(line[0]) == 1:
             inner = [slot] if line[1] not in carried and carried.isdisjoint(line[1].args) else ()
         is_so = (
-            len(known) < 400 and inner and all(_accumulates(x, slot, carried, known) for x in inner)
+            len(known) < 400
+            and inner
+            and all(_accumulates(x, slot, carried, known, last) for x in inner)
         )
-        known[node] = node is slot or bool(is_so)
-    return known[node]
+        known[node, last] = node is slot or bool(is_so)
+    return known[node, last]
 
 
 def _total(first: Node, terms: Node) -> Node:

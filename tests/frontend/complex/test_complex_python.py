@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from symgrad import graph as g
 from tests.complex_values import assert_like_numpy, interpreted, normal
 
 DATA = normal(20)
@@ -112,6 +113,21 @@ def test_code_means_what_it_does_when_run(code, how):
 @pytest.mark.parametrize("code", [by_memory, masked])
 def test_code_that_needs_real_arguments(code):
     assert_like_numpy(code, X)
+
+
+def test_steps_that_only_add_or_fill_are_no_loop():
+    def code(x):
+        total, field, each = 0, np.zeros(3, complex), np.empty(20, complex)
+        for k, pole in enumerate(DATA):
+            each[k] = pole / x[0]
+            field += np.exp(pole * x)
+            if pole.real > 0:
+                total -= x[1] / pole
+        return total + field + each[:3]
+
+    assert_like_numpy(code, X)
+    nodes = g.walk(sg.jit(code).function(X)._definition.original.outputs)
+    assert not any(node.op is g.Op.SCAN for node in nodes)
 
 
 def test_types_that_depend_on_values():

@@ -79,9 +79,11 @@ def _same(a, b, tolerance):
         )
     if isinstance(a, list):
         return type(b) is list and len(a) == len(b) and all(map(_same, a, b, [tolerance] * len(a)))
-    if not isinstance(b, np.ndarray | np.number | float | int) or np.shape(a) != np.shape(b):
+    if not isinstance(b, np.ndarray | np.number | complex | float | int) or np.shape(a) != np.shape(
+        b
+    ):
         return False
-    return bool(np.all(np.abs(np.subtract(a, b, dtype=float)) <= tolerance * (1 + np.abs(a))))
+    return bool(np.all(np.abs(np.subtract(a, b, dtype=complex)) <= tolerance * (1 + np.abs(a))))
 
 
 def _slope(values):

@@ -5,7 +5,6 @@ Their parameters are SciPy's. Those for overwriting, checks and work space chang
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,22 +13,20 @@ import scipy.linalg as la
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
-from symgrad.base.trees import Complex
 from symgrad.frontend.array import Array, asarray
-from symgrad.frontend.complex.array import on_nodes, parts
 from symgrad.frontend.complex.rules import on_complex
-from symgrad.frontend.dispatch import MAY_RAISE, RULES, implements
+from symgrad.frontend.dispatch import MAY_RAISE, implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.diagonals import diag
 from symgrad.frontend.numpy.linalg import EPSILON, Truncated, least_squares
 from symgrad.frontend.numpy.norms import norm
 from symgrad.frontend.numpy.products import matmul
 from symgrad.frontend.numpy.shaping import with_rank
+from symgrad.frontend.python.scipy import complex_linalg  # noqa: F401
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import fixed_int
 from symgrad.routines.cholesky import cholesky
-from symgrad.routines.complex_matrices import through_reals
 from symgrad.routines.determinant import det
 from symgrad.routines.eigh import eigh
 from symgrad.routines.frechet import expm, logm, real_power
@@ -428,27 +425,3 @@ def _block_diag(*arrs: Any) -> Node:
         entry = g.select(g.in_range([i, j], block.shape[-2:]), part(block, at, i, j), entry)
         i, j = i - block.shape[-2], j - block.shape[-1]
     return g.build(shape, fit.checked(entry))
-
-
-# Complex matrices
-
-on_complex(la.solve)(lambda a, b, check_finite=True: np.linalg.solve(asarray(a), b))
-on_complex(la.inv)(lambda a, check_finite=True: np.linalg.inv(asarray(a)))
-on_complex(la.det)(lambda a, check_finite=True: np.linalg.det(asarray(a)))
-on_complex(la.norm)(lambda a, *args, **options: np.linalg.norm(asarray(a), *args, **options))
-on_complex(la.eigh)(lambda a, lower=True: tuple(np.linalg.eigh(asarray(a), "UL"[lower])))
-on_complex(la.eigvalsh)(lambda a, lower=True: np.linalg.eigvalsh(asarray(a), "UL"[lower]))
-
-
-@on_complex(la.block_diag)
-def _complex_blocks(*arrs: Any) -> Any:
-    return Complex(*[Array(_block_diag(*own)) for own in zip(*map(parts, arrs))])
-
-
-def _through_reals(function: Any) -> None:
-    rule = functools.partial(through_reals, function.__name__, RULES[function])
-    on_complex(function)(lambda A: on_nodes(function.__name__, rule, A))
-
-
-for _function in la.expm, la.logm, la.sqrtm:
-    _through_reals(_function)
