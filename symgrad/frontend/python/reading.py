@@ -22,7 +22,7 @@ from symgrad.base.errors import DerivativeError, UnsupportedError
 from symgrad.compile import evaluate
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.captured import Captured, is_numeric
-from symgrad.frontend.python.memory import Delta, Heap, Location, certain, root_of
+from symgrad.frontend.python.memory import WHOLE, Delta, Heap, Location, certain, root_of
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
@@ -342,7 +342,10 @@ class Reading(ABC):
             result, failed = self.call(function, *args, **kwargs), self.failed
         finally:
             self._flags, self.is_literal, self.is_in_step = outer, is_literal, was_in_step
-        if any(not self.heap.is_newer(location, born) for location in self.heap.changes(mark)):
+        changed = [
+            (at, old) for at, old in self.heap.journal[mark:] if not self.heap.is_newer(at, born)
+        ]
+        if not all(self._only_records(*pair) for pair in changed):
             raise Refusal(
                 DerivativeError(
                     f"At {self.place}: a function that is compiled as the step of a loop or solver "
@@ -350,6 +353,11 @@ class Reading(ABC):
                 )
             )
         return result, failed
+
+    def _only_records(self, location: Location, old: Any) -> bool:
+        """A traced step may hand out a symbolic value, such as a named one to differentiate by."""
+        is_state = location.key is not WHOLE and isinstance(old, int | float | np.generic)
+        return self.is_abstract and id(location.holder) in self.escapes and not is_state
 
     def mark_slots(self, value: Any) -> None:
         for part in (
