@@ -212,3 +212,18 @@ def test_maximum_likelihood_proves_its_derivatives_and_recovers_the_parameters(r
     e = run("maximum_likelihood.py")
     assert e.printed.count("Proved") == 2 and r"\frac{\partial \ell}{\partial k}" in e.printed
     assert np.all(abs(e.theta - [1.7, 3.0]) < 4 * e.errors)
+
+
+def test_the_stiff_fit_is_within_its_standard_errors(run):
+    e = run("stiff_kinetics.py")
+    assert np.all(abs(e.constants - e.truth) < 3 * e.errors) and np.all(e.errors < 0.1 * e.truth)
+    step = np.array([1, -2, 1.5]) * 1e-3
+    change = (e.residuals(e.fit.x + step) - e.residuals(e.fit.x - step)) / 2
+    assert_allclose(e.fit.jac @ step, change, atol=1e-4)
+
+
+def test_the_doses_last_as_long_as_scipy_finds(run):
+    e = run("dosing.py")
+    assert_allclose(e.course(e.dose, e.patient), 72, rtol=1e-6)
+    hours = [e.course(e.dose, e.patient | {"volume": volume}) for volume in (29.9, 30.1)]
+    assert_allclose(e.slopes["volume"], np.diff(hours) / 0.2, rtol=1e-3)
