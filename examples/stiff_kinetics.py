@@ -17,7 +17,7 @@ def rates(t, y, k):
 
 
 def concentrations(log_k):
-    """Plain SciPy. The constants span nine orders of magnitude, so the fit is of their logarithms."""
+    """Plain SciPy. The constants span nine decades, so the fit is of their logarithms."""
     span, k = (0, times[-1]), np.exp(log_k)
     return solve_ivp(rates, span, [1, 0, 0], "Radau", times, args=(k,), rtol=1e-7, atol=1e-12).y
 

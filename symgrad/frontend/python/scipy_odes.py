@@ -80,10 +80,16 @@ def _solve_ivp(
     if first is not None and not 0 < first <= abs(tf - t0):
         raise ValueError("`first_step` must be positive, and not exceed the bounds.")
 
+    # A complex unknown is two real ones.
+    n, is_complex = len(y0), np.iscomplexobj(y0)
+    split = (lambda z: _parts(z, n)) if is_complex else np.asarray
+    joined = (lambda y: y[:n] + 1j * y[n:]) if is_complex else (lambda y: y)
+    atol = np.tile(atol, 2) if is_complex and atol.size > 1 else atol
+
     def slopes(t: Any, y: Any) -> Any:
         if vectorized:
-            return np.ravel(np.asarray(fun(t, y[:, None], *given)))
-        return np.asarray(fun(t, y, *given))
+            return split(np.ravel(np.asarray(fun(t, joined(y)[:, None], *given))))
+        return split(fun(t, joined(y), *given))
 
     tests = [] if events is None else [events] if callable(events) else list(events)
     terminal = [getattr(test, "terminal", None) or 0 for test in tests]
@@ -92,18 +98,23 @@ def _solve_ivp(
     directions = [int(np.sign(getattr(test, "direction", 0))) for test in tests]
 
     def signs(t: Any, y: Any) -> Any:
-        return tuple([np.asarray(test(t, y, *given)) for test in tests])
+        return tuple([np.asarray(test(t, joined(y), *given)) for test in tests])
 
     limits = 0.0 if first is None else first, longest, np.inf, np.zeros(0)
-    ivp = solutions.problem(name, slopes, signs, t0, tf, y0, rtol, atol, *limits)
+    ivp = solutions.problem(name, slopes, signs, t0, tf, split(y0), rtol, atol, *limits)
     found = solutions.solve(ivp, t_eval, tuple(directions), tuple([int(n) for n in terminal]))
     _probe(found, slopes, signs)
-    result = _result(found, t_eval is not None, events is not None)
+    result = _result(found, t_eval is not None, events is not None, is_complex)
     if dense_output:
-        result["sol"] = lambda t: found.dense(np.asarray(t))
+        result["sol"] = lambda t: joined(found.dense(np.asarray(t)))
         result["sol"].t_min = np.minimum(t0, found.last_time())
         result["sol"].t_max = np.maximum(t0, found.last_time())
     return result
+
+
+def _parts(z: Any, n: Any) -> Any:
+    z = np.broadcast_to(np.asarray(z), n)
+    return np.concatenate([np.real(z), np.imag(z)])
 
 
 def _probe(found: Solution, *codes: Any) -> None:
@@ -115,7 +126,9 @@ def _probe(found: Solution, *codes: Any) -> None:
 
 
 @_with_reading
-def _result(r: Reading, found: Solution, has_times: bool, has_events: bool) -> Any:
+def _result(
+    r: Reading, found: Solution, has_times: bool, has_events: bool, is_complex: bool
+) -> Any:
     from scipy.integrate._ivp.ivp import OdeResult
 
     r.solves += 1
@@ -124,10 +137,10 @@ def _result(r: Reading, found: Solution, has_times: bool, has_events: bool) -> A
     steps = found.outputs if has_times else found.steps
     result = r.heap.born(OdeResult(sol=None, t_events=None, y_events=None))
     for k, name in enumerate("ty"):
-        result[name] = _rows(r, f"sol.{name}", steps, k, axis=k)
+        result[name] = _rows(r, f"sol.{name}", steps, k, is_complex, axis=k)
         if has_events:
             each = [functools.partial(found.events, e) for e in range(len(found.terminal))]
-            rows = [_rows(r, f"sol.{name}_events", own, k) for own in each]
+            rows = [_rows(r, f"sol.{name}_events", own, k, is_complex) for own in each]
             result[f"{name}_events"] = DeferredList(r, rows)
         if has_times:
             result[name] = _mostly_whole(r, found, result[name])
@@ -138,10 +151,15 @@ def _result(r: Reading, found: Solution, has_times: bool, has_events: bool) -> A
     return result
 
 
-def _rows(r: Reading, name: str, source: Any, k: int, axis: int = 0) -> Ragged:
+def _rows(r: Reading, name: str, source: Any, k: int, is_complex: bool, axis: int = 0) -> Ragged:
     """The times, or with a `k` of 1 the states."""
     count, first, last = source()
-    return Ragged(r, name, count, lambda n: first(n)[k], lambda: last()[k], axis)
+
+    def taken(pair: tuple[Array, Array]) -> Any:
+        own, n = pair[k], pair[1].shape[-1] // 2
+        return own[..., :n] + 1j * own[..., n:] if k and is_complex else own
+
+    return Ragged(r, name, count, lambda n: taken(first(n)), lambda: taken(last()), axis)
 
 
 def _mostly_whole(r: Reading, found: Solution, rows: Ragged) -> Deferred:

@@ -193,3 +193,12 @@ def test_check_allows_the_error_that_the_tolerance_does_and_no_more():
     slope, k = sg.trace(f).grad(), sp.Symbol("k")
     assert slope.check(at=0.7).ok
     assert not slope.check(at=0.7, against=-2.001 * sp.exp(-2 * k)).ok
+
+
+def test_a_solution_that_slides_along_a_switch_has_no_derivative():
+    def f(push):
+        return solve_ivp(lambda t, y: push - np.sign(y), (0, 1.3), [1.0], rtol=1e-4).y[0, -1]
+
+    slope = sg.grad(f)
+    assert_allclose(slope(0.5), 1.3)
+    assert math.isnan(slope(0.2))

@@ -63,13 +63,14 @@ def attempt(name: str, problem: Problem, now: Progress, end: Node) -> Attempt:
     def moved(weights: Sequence[Any], stages: Sequence[Blocks]) -> Blocks:
         return each(lambda y, slope: y + h * slope, now.y, weighted(weights, stages))
 
-    def stage(earlier: tuple[Blocks, ...], numbers: Sequence[Any]) -> tuple[Blocks, ...]:
+    def stage(carry: tuple[Any, ...], numbers: Sequence[Any]) -> tuple[Any, ...]:
         """The newest comes last, and the others move up."""
-        left, *weights = numbers
-        return (*earlier[1:], problem.slopes(end - left * h, moved(weights, earlier)))
+        (strays, *earlier), (left, *weights) = carry, numbers
+        point = end - left * h, moved(weights, earlier)
+        return (strays | problem.strays(*point, now), *earlier[1:], problem.slopes(*point))
 
     table = [[1 - own.c[k], *np.roll(own.a[k], -k)] for k in range(1, count)]
-    stages = in_turn(stage, (now.f,) * count, table, problem.is_large(count))
+    strays, *stages = in_turn(stage, (g.FALSE, *[now.f] * count), table, problem.is_large(count))
 
     y = moved(own.a[own.last], stages)
     units = scales(problem, now.y, y)
@@ -82,7 +83,9 @@ def attempt(name: str, problem: Problem, now: Progress, end: Node) -> Attempt:
     error = make("abs", h) * make("sqrt", g.select(now.is_alone, errors[0], worst))
     terms = tuple([each(lambda x: h * x, weighted(weights, stages)) for weights in own.terms])
     stiff = _looks_stiff(own, stages, units) if problem.method == "auto" else g.FALSE
-    return Attempt(y, stages[own.last], terms, error, own.power, g.integer(count - 1), stiff)
+    return Attempt(
+        y, stages[own.last], terms, error, own.power, g.integer(count - 1), strays, stiff
+    )
 
 
 def _looks_stiff(own: Tableau, stages: Sequence[Blocks], units: Blocks) -> Node:

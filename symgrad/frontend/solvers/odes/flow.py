@@ -104,7 +104,8 @@ class Solver(g.Routine):
         is_size = [x.op is Op.SIZE for x in slots]
         shapes = [int(x.max(initial=0)) if flag else x.shape for flag, x in zip(is_size, operands)]
         pairs = [(x, own) for x, own in zip(slots, operands) if x.op is not Op.SIZE]
-        given = [np.array(own, g.NUMPY_DTYPES[x.dtype], order="C")[()] for x, own in pairs]
+        given = [np.array(own, g.NUMPY_DTYPES[x.dtype], order="C") for x, own in pairs]
+        given = [x if x.ndim else x.item() for x in given]
         return list(map(np.asarray, _kernel(self, batch, tuple(shapes))(*given)))
 
     @property

@@ -127,9 +127,11 @@ def attempt(problem: Problem, now: Progress, end: Node) -> Attempt:
     error = make("sqrt", squared_norm(errors, scales(problem, now.y, y), now.is_alone))
     nothing = now.curve.terms[3:] and (tuple([zeros(block.shape) for block in y]),)
     terms = [each(lambda x: g.select(is_good, x, 0), t) for t in _times(in_basis(own.powers), z)]
+    points = [(now.t + c * h, each(g.add, now.y, own)) for c, own in zip(_NODES, z[:2])]
+    strays = g.any_of([problem.strays(*point, now) for point in points])
     # An error of 10 about halves the step.
     error = g.select(is_good, error, 10.0)
-    return Attempt(y, problem.slopes(end, y), (*terms, *nothing), error, 4, 3 * count + 2)
+    return Attempt(y, problem.slopes(end, y), (*terms, *nothing), error, 4, 3 * count + 2, strays)
 
 
 def _predicted(now: Progress, h: Node) -> _Stages:

@@ -156,6 +156,9 @@ def _tried(problem: Problem, method: str, now: Progress) -> Progress:
 
     error, crosses = new.error, g.FALSE
     if problem.switches:
+        is_unseen = ~now.is_alone & new.strays & ~problem.switches.strays(end, new.y, now.modes)
+        new = _straight(problem, now, end, new, is_unseen)
+        error = new.error
         crosses = ~now.is_alone & problem.switches.differ(end, new.y, now.modes)
         # The shortest steps must get across, whatever the tolerance.
         error *= g.select(crosses, g.select(h > 1000 * least, _AT_JUMP, 1e-30), g.ONE)
@@ -196,6 +199,17 @@ def _tried(problem: Problem, method: str, now: Progress) -> Progress:
     if problem.switches:
         after = _switched(problem, problem.switches, after, is_good & crosses)
     return after._replace(status=g.select(g.equal(after.t, problem.end), FINISHED, after.status))
+
+
+def _straight(problem: Problem, now: Progress, end: Node, new: Attempt, wanted: Node) -> Attempt:
+    """Euler's step instead, which cannot cross a switch and come back, as stages do that slide."""
+    change = each(lambda f: (end - now.t) * f, now.f)
+    y = each(g.add, now.y, change)
+    gap = squared_norm(each(g.sub, y, new.y), scales(problem, now.y, y), g.FALSE)
+    error = g.select(wanted, make("maximum", new.error, make("sqrt", gap)), new.error)
+    line = [change, *[tuple([zeros(x.shape) for x in y])] * len(new.terms)]
+    terms = tuple([chosen(wanted, *pair) for pair in zip(line, new.terms)])
+    return new._replace(y=chosen(wanted, y, new.y), terms=terms, error=error)
 
 
 def _switched(problem: Problem, switches: Switches, now: Progress, crosses: Node) -> Progress:

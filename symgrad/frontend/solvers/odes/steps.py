@@ -51,6 +51,9 @@ class Problem(NamedTuple):
     #: About how many operations the code of the slopes has.
     size: int = 0
 
+    def strays(self, t: Node, y: Blocks, now: Progress) -> Node:
+        return self.switches.strays(t, y, now.modes) if self.switches else g.FALSE
+
     def is_large(self, stages: int) -> bool:
         return self.size * stages > _MOST_WRITTEN_OUT
 
@@ -120,6 +123,8 @@ class Attempt(NamedTuple):
     error: Node
     power: int
     calls: Node
+    #: Whether a stage was beyond a switch.
+    strays: Node
     looks_stiff: Node = g.FALSE
 
 

@@ -9,6 +9,7 @@ is a switch of the sensitivity equations, and so gives one to a second derivativ
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 
@@ -116,7 +117,11 @@ class Switches:
             # Only derivatives need the others. With these, no step passes over a dose.
             self._moving -= g.dependents(order, system.states)
         self._pairs = {frozenset(_compared(node)) for node in order if node in self._moving}
-        self._slopes = g.rewrite(system.slopes, self._held, enter=lambda n: n.op not in _SMOOTH)
+        held = functools.partial(g.rewrite, rule=self._held, enter=lambda n: n.op not in _SMOOTH)
+        # Those that only the highest derivatives have come last.
+        held((system.parent or system).slopes)
+        self._jumping = len(self.modes)
+        self._slopes = held(system.slopes)
         self._live: list[Node] = []
         for target in self._targets:
             self._live += g.replace([target], dict(zip(self.modes, self._live)))
@@ -171,6 +176,11 @@ class Switches:
 
     def differ(self, t: Node, states: Blocks, modes: Blocks) -> Node:
         return _anywhere(each(lambda a, b: ~g.equal(a, b), self.at(t, states), modes))
+
+    def strays(self, t: Node, states: Blocks, modes: Blocks) -> Node:
+        """Whether the point is beyond a switch at which something would jump."""
+        own = self.at(t, states)[: self._jumping]
+        return _anywhere(each(lambda a, b: ~g.equal(a, b), own, modes))
 
     def crossed(self, t: Node, states: Blocks, modes: Blocks) -> tuple[Blocks, Blocks]:
         """The states and modes beyond the switches at a point, which are taken one at a time.

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from symgrad import graph as g
 from symgrad.derive.forward import pushforward
 from symgrad.derive.marking import with_order_raised
-from symgrad.frontend.solvers.odes.blocks import Blocks, like, zeros
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, like, zeros
+from symgrad.functions.marks import rarely
 from symgrad.graph import Node, Op
 
 #: The first inputs of a system. No step passes the end, and a first step of 0 is to be chosen.
@@ -90,6 +91,11 @@ class System:
         wrt = [*self.states, *(self.inputs[k] for k in moved)]
         tangents = [*(inputs[k] for k in places[len(self.places) :]), *moved.values()]
         slopes = with_order_raised(by_columns(self.slopes, wrt, tangents, width), wrt, 1)
+        if _is_steep(self.slopes, self.states[0]):
+            # Where an unknown and its sensitivity stay at 0, an infinite slope does not count.
+            careful = by_columns(self.slopes, wrt, tangents, width, is_masked=True)
+            choose = lambda quick, other: g.select(rarely(g.isnan(quick)), other, quick)
+            slopes = each(choose, slopes, with_order_raised(careful, wrt, 1))
         return dataclasses.replace(
             self,
             inputs=tuple(inputs),
@@ -100,13 +106,28 @@ class System:
         )
 
 
+def _is_steep(slopes: Sequence[Node], state: Node) -> bool:
+    moving = g.dependents(g.walk(slopes), [state])
+    return any(node.op in ("pow", "sqrt", "cbrt") and node.args[0] in moving for node in moving)
+
+
 def by_columns(
-    outputs: Sequence[Node], wrt: Sequence[Node], tangents: Sequence[Node], width: Node
+    outputs: Sequence[Node],
+    wrt: Sequence[Node],
+    tangents: Sequence[Node],
+    width: Node,
+    is_masked: bool = False,
 ) -> Blocks:
-    """The tangents of the outputs. They and those given lead with the columns."""
+    """The tangents of the outputs. They and those given lead with the columns.
+
+    If it `is_masked`, a tangent of 0 gives 0 whatever the slope.
+    """
     if not outputs:
         return ()
     slots = like(wrt)
+    if is_masked:
+        held = each(lambda x, v: g.select(g.equal(v, 0), g.stop(x), x), wrt, slots)
+        outputs = g.replace(outputs, dict(zip(wrt, held)))
     return tuple(g.batch(pushforward(outputs, wrt, slots), dict(zip(slots, tangents)), width))
 
 
