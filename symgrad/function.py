@@ -203,7 +203,8 @@ class Function:
     def to_sympy(self, /, **sizes: int) -> Any:
         """Plain SymPy in the user's own objects: an `Expr`, a `Matrix`, or else an `Array`.
 
-        The sizes of the output must be fixed or given. Sums over other sizes stay as `Sum`.
+        Where the sizes of the output are fixed or given, sums over others stay as `Sum`. Otherwise
+        it is a `MatrixExpr`, if there is one, in a `MatrixSymbol` for each array.
 
         >>> trace(lambda x: np.sum(x**3), x="n").grad().to_sympy(n=2).T
         Matrix([[3*x[0]**2, 3*x[1]**2]])
@@ -229,14 +230,15 @@ class Function:
         return formula(self._definition, style)
 
     @in_default_mode
-    def check(self, *, against: Any = None, at: Any = None) -> Report:
-        """Proves a derivative equal to SymPy's, and compares its kernel with mpmath.
+    def check(self, *, against: Any = None, at: Any = None, ranges: Any = None) -> Report:
+        """Proves a derivative, for all sizes where it can, and compares its kernel with mpmath.
 
         A Function that is no derivative is checked together with its first derivatives. `against`
         is your own formula for the result, or a function that makes it from the arguments. `at`
         gives the arguments to compare at, in a tuple or by name in a dict; without it, points
-        and sizes are taken from the formula's own constants. A traced function is also called on
-        numbers, to see that it was read rightly.
+        and sizes are taken from the formula's own constants, within `ranges` such as
+        `{T: (200, 400)}`. A traced function is also called on numbers, to see that it was read
+        rightly.
 
         >>> report = trace(lambda x: np.log(1 + np.exp(x))).grad().check()
         >>> report.ok, report.proved
@@ -244,7 +246,7 @@ class Function:
         """
         from symgrad.program.checking import check
 
-        return check(self._definition, self._caller.run, against, at)
+        return check(self._definition, self._caller.run, against, at, ranges)
 
     @in_default_mode
     def draw(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -405,10 +407,10 @@ class SparseFunction(Function):
         return Function(self._twin()).formula(style) if self._twin else super().formula(style)
 
     @in_default_mode
-    def check(self, *, against: Any = None, at: Any = None) -> Report:
+    def check(self, *, against: Any = None, at: Any = None, ranges: Any = None) -> Report:
         from symgrad.program.checking import check_sparse
 
-        return check_sparse(self._sparse, self._twin and self._twin(), against, at)
+        return check_sparse(self._sparse, self._twin and self._twin(), against, at, ranges)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(

@@ -372,6 +372,12 @@ def _solved(gap: Node, bound: Sequence[Node]) -> tuple[Node | None, Node, list[N
 
 
 def labelled(bound: Sequence[Node], powers: Sequence[Power]) -> Summation:
+    names = numbering(bound, powers)
+    own = [(atom, _least(atom, at), e) for atom, at, e in moved(powers, names)]
+    return Summation(tuple(names.values()), tuple(sorted(own, key=_power_key)))
+
+
+def numbering(bound: Sequence[Node], powers: Sequence[Power]) -> dict[Node, Node]:
     """Numbers the bound indices by how they are used, and not by what they were called."""
     if len(bound) > 1:
         colours = _refined({k: g.extent(k).key for k in bound}, powers)
@@ -380,9 +386,7 @@ def labelled(bound: Sequence[Node], powers: Sequence[Power]) -> Summation:
             tied = min((k for k in bound if values.count(colours[k]) > 1), key=colours.__getitem__)
             colours = _refined(colours | {tied: colours[tied] + 1}, powers)
         bound = sorted(bound, key=colours.__getitem__)
-    names = {k: g.index(-1 - number, g.extent(k)) for number, k in enumerate(bound)}
-    own = [(atom, _least(atom, at), e) for atom, at, e in moved(powers, names)]
-    return Summation(tuple(names.values()), tuple(sorted(own, key=_power_key)))
+    return {k: g.index(-1 - number, g.extent(k)) for number, k in enumerate(bound)}
 
 
 def _refined(colours: dict[Node, int], powers: Sequence[Power]) -> dict[Node, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -27,8 +26,6 @@ from symgrad.algebra.polynomials import (
 )
 from symgrad.functions import FUNCTIONS
 from symgrad.graph import Node, Op
-from symgrad.routines.cofactors import Cofactors
-from symgrad.routines.matrix_function import MatrixFunction
 
 _PASSED_ON = (Op.NAME, Op.TO_REAL, Op.GROUP, "derived", "order", "rounded", "by_precision")
 _KEPT = NAMED_ROWS | {"exp", "log", "sign", "pow", "shift"}
@@ -39,11 +36,27 @@ _MOST_NODES = 4000
 def is_known(result: Node) -> bool:
     """Whether a result is that of an inverse or a determinant. Any other is taken as an input."""
     call = result.args[0]
-    return call.op is Op.CALL and isinstance(call.site.routine, MatrixFunction | Cofactors)
+    return (
+        call.op is Op.CALL
+        and call.site.routine.display == "inline"
+        and call.site.name in ("inv", "det")
+    )
+
+
+def without_tests_for_infinity(roots: Sequence[Node]) -> list[Node]:
+    """As if all that is compared were finite."""
+
+    def rule(node: Node) -> Node:
+        if node.op in (Op.LT, Op.LE, Op.EQ) and any(map(_is_special, node.args)):
+            left, right = (arg.value if _is_special(arg) else 0 for arg in node.args)
+            return g.boolean(node.op is not Op.EQ and left < right)
+        return node
+
+    return g.transform(roots, rule)
 
 
 class PolynomialReader:
-    """It takes the inputs to be finite, reads to be in range, and a float for its decimal."""
+    """It takes reads to be in range, and a float for the decimal that it prints as."""
 
     def __init__(self, algebra: TensorAlgebra) -> None:
         self.algebra = algebra
@@ -98,7 +111,9 @@ class PolynomialReader:
             return algebra.group(self._of(node.args[0]))
         if op is Op.REDUCE:
             body, over = self._of(node.args[0]), node.args[1:]
-            if node.kind not in ("sum", "max", "min"):
+            if node.kind == "any":
+                return algebra.apply("less", ZERO, body.summed(over))
+            if node.kind == "prod":
                 raise BeyondAlgebraError
             if node.kind != "sum":
                 return algebra.extreme(node.kind, body, over)
@@ -110,8 +125,11 @@ class PolynomialReader:
         if op is Op.REQUIRE:
             return self._of(node.args[1])
         args = list(map(self._of, node.args))
-        if op in (Op.LT, Op.LE, Op.EQ):
-            return self._comparison(node, *args)
+        is_test = op in (Op.LT, Op.LE, Op.EQ)
+        if is_test and any(n.op is Op.CONST and n.value != n.value for n in g.walk(node.args)):
+            raise BeyondAlgebraError
+        if op is Op.LE:
+            return algebra.apply("not", algebra.apply("less", *args[::-1]))
         if op in _LOGIC:
             return algebra.apply(_LOGIC[op], *args)
         if op is Op.SELECT:
@@ -122,6 +140,8 @@ class PolynomialReader:
             return algebra.times(args[0], algebra.power(args[1], 1 if op is Op.MUL else -1))
         if op is Op.POWI:
             return algebra.power(args[0], node.exponent)
+        if op == "shift" and node.args[0].op is Op.STOP:
+            return algebra.apply("shift", self._of(node.args[0].args[0]))
         if op is Op.STOP:
             return algebra.apply("stop", *args)
         if op not in FUNCTIONS or node.attr is not None:
@@ -141,14 +161,6 @@ class PolynomialReader:
             density = algebra.by_formula(lambda x: sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi), args)
             return algebra.times(density, algebra.power(algebra.apply("ndtr", *args), -1))
         return algebra.by_formula(FUNCTIONS[name].sympy, args)
-
-    def _comparison(self, node: Node, a: Polynomial, b: Polynomial) -> Polynomial:
-        if any(map(_is_special, node.args)):
-            left, right = (arg.value if _is_special(arg) else 0 for arg in node.args)
-            return rational(int(node.op is not Op.EQ and left < right))
-        if node.op is Op.LE:
-            return self.algebra.apply("not", self.algebra.apply("less", b, a))
-        return self.algebra.apply(_LOGIC[node.op], a, b)
 
     def _selected(
         self, node: Node, condition: Polynomial, yes: Polynomial, no: Polynomial
@@ -175,32 +187,12 @@ class PolynomialReader:
         return total(test * self.algebra.group(item) for test, item in zip(tests, items))
 
     def _of_matrix(self, result: Node) -> Polynomial:
-        call, algebra = result.args[0], self.algebra
-        site, axes = call.site, g.axes(result.shape)
-        operands = call.args[site.rank :]
-        n = operands[0].shape[-1]
-
-        def entry(k: int, i: Node, j: Node) -> Polynomial:
-            return self._entry(operands[k], [*[axes[axis] for axis in site.leading[k]], i, j])
-
-        row, column = fresh(n), fresh(n)
-        matrix = entry(0, row, column)
-        if site.routine.name == "inv":
-            return algebra.inverse(matrix, row, column, *axes[-2:])
-        value = algebra.determinant(matrix, row, column)
-        if site.routine.name == "det":
-            return value
-        # A derivative of det is det times a determinant of entries of the inverse.
-        pairs = [axes[-2:], *[(fresh(n), fresh(n)) for _ in operands[1:]]]
-        minor = ZERO
-        for order in itertools.permutations(range(len(pairs))):
-            sign = (-1) ** sum(p > q for p, q in itertools.combinations(order, 2))
-            places = [(pairs[p][1], pairs[q][0]) for p, q in enumerate(order)]
-            minor += product(algebra.inverse(matrix, row, column, *at) for at in places).scaled(
-                sign
-            )
-        along = product(entry(k, *pairs[k]) for k in range(1, len(pairs)))
-        return algebra.times(value, (minor * along).summed(itertools.chain(*pairs[1:])))
+        call, axes = result.args[0], g.axes(result.shape)
+        row, column = (fresh(call.args[-1].shape[-1]) for _ in range(2))
+        matrix = self._entry(call.args[-1], [*[axes[k] for k in call.site.leading[0]], row, column])
+        if call.site.name == "inv":
+            return self.algebra.inverse(matrix, row, column, *axes[-2:])
+        return self.algebra.determinant(matrix, row, column)
 
 
 def _is_leaf(node: Node) -> bool:

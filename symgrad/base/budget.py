@@ -30,6 +30,7 @@ _INTERRUPTIBLE = (
     "mpmath.",
     "symgrad.show.",
     "symgrad.algebra.",
+    "symgrad.proof.differentials",
     "symgrad.program.checking.",
 )
 #: The identifiers in `sys.monitoring` that are not set aside for a kind of tool.

@@ -72,7 +72,10 @@ def with_ranges(definition: Definition, ranges: Any) -> Definition:
             raise InputError(f"{own.name} is positive, so its range cannot be {tuple(bounds)}.")
         low = max(float(bounds[0]), 0.0) if own.assumption.positive else float(bounds[0])
         within = (*own.assumption.within, (place, low, float(bounds[1])))
-        inputs[k] = own._replace(assumption=own.assumption._replace(within=within))
+        is_positive = own.assumption.positive or (low > 0 and not place)
+        inputs[k] = own._replace(
+            assumption=own.assumption._replace(within=within, positive=is_positive)
+        )
     return dataclasses.replace(definition, inputs=tuple(inputs))
 
 

@@ -135,6 +135,16 @@ def own_name(item: Any) -> Any:
     return getattr(item, "name", item) if isinstance(item, sp.Basic | str) else None
 
 
+def as_matrix(use: Node, arrays: Mapping[str, Node]) -> Node | None:
+    """The array that a `MatrixSymbol` of its name and shape stands for, as in `to_sympy()`."""
+    array = arrays.get(use.identity.name) if isinstance(use.identity, sp.MatrixSymbol) else None
+    if array is None or not array.shape:
+        return None
+    if array.shape == (*use.shape, g.integer(1)):
+        return g.tabulate(use.shape, lambda i: g.read(array, (i, 0)))
+    return array if array.shape == use.shape else None
+
+
 def _declared(name: str, item: Any) -> Declared:
     if isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray):
         is_column = isinstance(item, sp.MatrixBase) and item.shape[1] == 1

@@ -31,7 +31,7 @@ from symgrad.program.definition import (
     Written,
     refuse_unbound,
 )
-from symgrad.program.inputs import Declared, Leaf, parse_inputs
+from symgrad.program.inputs import Declared, Leaf, as_matrix, own_name, parse_inputs
 from symgrad.program.matching import listed
 
 
@@ -276,6 +276,12 @@ class _Numbering:
             for leaf in one.leaves
             if leaf.node is not None and self.uses
         }
+        named = {
+            str(own_name(leaf.symbol)): node
+            for one, node in zip(declared, self.inputs)
+            for leaf in one.leaves
+            if isinstance(leaf.symbol, sp.IndexedBase)
+        }
         strangers = []
         for identity, uses in self.uses.items():
             name = identity.name if isinstance(identity, sp.Symbol) else identity
@@ -283,6 +289,8 @@ class _Numbering:
                 if identity in arrays:
                     self.stand_for(use, arrays[identity], identity)
                     self.mapping |= dict(zip(use.shape, arrays[identity].shape))
+                elif array := as_matrix(use, named):
+                    self.stand_for(use, array, identity)
                 elif (
                     name in self.sizes
                     and not use.shape

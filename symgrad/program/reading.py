@@ -11,8 +11,10 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
+from symgrad.algebra.atoms import long_axes
+from symgrad.algebra.polynomials import BeyondAlgebraError
 from symgrad.base.budget import within
-from symgrad.base.errors import InputError, ShapeError
+from symgrad.base.errors import InputError, ShapeError, UnsupportedError
 from symgrad.base.trees import COMPLEX, flatten, unflatten
 from symgrad.frontend.solvers.odes.showing import Equations, has_solves
 from symgrad.frontend.solvers.showing import BoundVariables
@@ -28,6 +30,7 @@ from symgrad.program.targets import is_whole
 from symgrad.rewrite.simplify import simplify
 from symgrad.show import expression
 from symgrad.show.formula import Formula, Head, Label, Sheet, left_side
+from symgrad.show.matrix.to_sympy import MatrixExpressions
 from symgrad.show.scalars import TooLargeError
 from symgrad.show.text import PlainText
 from symgrad.show.unfolding import running_totals
@@ -46,6 +49,40 @@ def first_of(definition: Definition) -> Definition:
 
 
 def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
+    try:
+        return _by_entries(definition, given)
+    except UnsupportedError:
+        if (found := _as_matrices(definition, given)) is None:
+            raise
+        return unflatten(definition.results.tree, found)
+
+
+def _as_matrices(definition: Definition, given: Mapping[str, Any]) -> list[Any] | None:
+    """Matrix expressions for the outputs, if some size is left symbolic and there are any."""
+    program, sizes = definition.original, _given_sizes(definition, given)
+    is_listed = any(isinstance(own.symbol, sp.NDimArray) for own in definition.inputs)
+    if is_listed or definition.arguments.bound or sizes.keys() >= {*g.sizes_in(program.inputs)}:
+        return None
+    leaves = definition.sympy_leaves()
+    numbers = {leaves[size]: n.literal for size, n in sizes.items() if size in leaves}
+    leaves = {node: leaf.subs(numbers) for node, leaf in leaves.items()}
+    leaves |= {size: sp.Integer(n.literal) for size, n in sizes.items()}
+    names = {node: own.name for node, own in zip(program.inputs, definition.inputs)}
+    roots = unguarded(program.outputs, first_of(definition).original.outputs)
+    sheet = sheet_of(definition, roots, heads(definition), names)
+    if sheet is None or any(
+        len(f.shape) < len(long_axes(r.shape)) for f, r in zip(sheet.results, roots)
+    ):
+        return None
+    try:
+        found = list(map(MatrixExpressions(leaves).of, sheet.results))
+    except BeyondAlgebraError:
+        return None
+    is_row = [len(root.shape) == 2 and long_axes(root.shape) == [1] for root in roots]
+    return [value.T if turn else value for value, turn in zip(found, is_row)]
+
+
+def _by_entries(definition: Definition, given: Mapping[str, Any]) -> Any:
     definition = by_steps(definition)
     program, leaves = definition.original, definition.sympy_leaves()
     sizes = _given_sizes(definition, given)

@@ -24,9 +24,14 @@ class Translator:
     """Holds a real symbol for each variable. `facts` gives some of them further assumptions."""
 
     def __init__(
-        self, facts: Mapping[Node, Mapping[str, bool]], perturbations: Mapping[Node, Any]
+        self,
+        facts: Mapping[Node, Mapping[str, bool]],
+        perturbations: Mapping[Node, Any],
+        equal: Mapping[Node, Node] | None = None,
     ) -> None:
         self._facts, self._perturbations = facts, perturbations
+        #: Variables that have the value of another, once the derivatives are taken.
+        self._equal = equal or {}
         self._symbols: dict[Node, Any] = {}
         self._prover = Prover()
 
@@ -80,6 +85,7 @@ class Translator:
         leaves = {node: self._symbol(node) for node in variables}
         found = scalars_to_sympy(scalars, leaves, _MOST_TERMS, special)
         zeros = {leaves[node]: sp.S.Zero for node in variables if node in self._perturbations}
+        zeros |= {leaves[n]: self._symbol(self._equal[n]) for n in variables if n in self._equal}
         return [expression.xreplace(zeros) if zeros else expression for expression in found]
 
 

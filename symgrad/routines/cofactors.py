@@ -11,8 +11,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
-from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.graph.routine import Cotangents, Leading, RoutineSource
 from symgrad.routines.entries import Rows, entries, is_expandable, is_small, minors, without
+from symgrad.routines.matrix_function import shown_cofactors
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ class Cofactors(g.Routine):
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         shape = types[0][1]
         return RoutineSource() if self.order else RoutineSource(_PYTHON, shape[:1], [shape] * 3)
+
+    def shown(self, operands: Sequence[Node], batch: Shape, leading: Leading) -> Sequence[Node]:
+        return [shown_cofactors(operands, batch, leading)]
 
     def closed_form(self, operands: Sequence[Any]) -> Sequence[Any] | None:
         return [_cofactors(*operands)] if is_expandable(operands[0]) else None

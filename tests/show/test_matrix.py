@@ -11,6 +11,7 @@ from scipy import special
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.backends import interpreter
+from symgrad.base.trees import flatten
 from symgrad.show.matrix import sheet
 from tests.show.models import MODELS
 from tools import standard_results
@@ -89,6 +90,46 @@ def test_the_latex_renders():
     for row in rows:
         assert row.count("{") == row.count("}") and row.count(r"\left") == row.count(r"\right")
         assert not re.search(r"\^\{[^{}]*\}\^|_\{[^{}]*\}_", row)
+
+
+SYMPY = ["Least squares", "Ridge regression: Hessian", "Logistic regression: Hessian", "Layer norm"]
+SYMPY += ["Gaussian: covariance", "Attention", "Saint Venant-Kirchhoff stress", "huber", "sympy"]
+
+
+@pytest.mark.parametrize("name", SYMPY)
+def test_the_matrix_expression_goes_back_in_and_into_lambdify(name):
+    f = made(name)[0]
+    (scope, wanted), definition = point(f), f._definition
+    found = flatten(f.to_sympy())[0]
+    assert all(isinstance(own, sp.MatrixExpr) for own in found)
+    arguments = [scope[own.name] for own in definition.inputs]
+    inputs = [
+        own.symbol
+        if isinstance(own.symbol, sp.MatrixSymbol)
+        else sg.array(own.name, sg.Array(node).shape)
+        for own, node in zip(definition.inputs, definition.program.inputs)
+    ]
+    again = interpreter.run(sg.function(inputs, tuple(found))._definition.program, arguments)
+    for own, back, value in zip(found, again, wanted):
+        symbols = sorted(own.atoms(sp.MatrixSymbol) | own.free_symbols - sizes_in(own), key=str)
+        columns = [
+            np.reshape(scope[s.name], (len(scope[s.name]), -1)) if s.is_Matrix else scope[s.name]
+            for s in symbols
+        ]
+        by_numpy = sp.lambdify(symbols, own)(*columns)
+        for got in (back, by_numpy):
+            np.testing.assert_allclose(np.reshape(got, value.shape), value, rtol=1e-8, atol=1e-10)
+
+
+def sizes_in(expression):
+    return {n for own in expression.atoms(sp.MatrixSymbol) for n in own.shape}
+
+
+def test_the_matrix_expression_is_in_the_users_symbols():
+    f = made("sympy hessian")[0]
+    A = f._definition.inputs[0].symbol
+    assert f.to_sympy() == 2 * A.T * A
+    assert isinstance(f.to_sympy(m=2, n=2), sp.MatrixBase)
 
 
 def test_the_page_of_results_is_current():

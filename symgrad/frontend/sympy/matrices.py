@@ -35,6 +35,7 @@ from symgrad.graph import Node, Op
 from symgrad.routines.determinant import det
 from symgrad.routines.frechet import expm, logm, real_power
 from symgrad.routines.solve import inv, matrix_power, solve
+from symgrad.show.matrix.to_sympy import AxisLength
 
 
 @VALUE.rule(list, tuple, sp.Tuple)
@@ -183,6 +184,11 @@ def _trace(_: Context, expr: me.Trace) -> Steps:
     matrix = yield from _square(expr)
     [k] = g.fresh(matrix.shape[:1], *matrix.outer)
     return g.reduce("sum", [k], g.to_real(g.peek(matrix.at(k, k))))
+
+
+@VALUE.rule(AxisLength)
+def _length(_: Context, expr: AxisLength) -> Steps:
+    return g.to_real((yield expr.args[0]).shape[expr.args[1]])
 
 
 @VALUE.rule(me.DotProduct)

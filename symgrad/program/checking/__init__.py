@@ -1,10 +1,11 @@
-"""`Function.check`: a proof at small sizes, and the kernel beside mpmath.
+"""`Function.check`: a proof, and the kernel beside mpmath.
 
 `reference` says what should be computed, and a `trial` writes that out at one set of sizes, or
 with `loops` at one point. `search` goes through the `sizes`, and the points from `points`,
 `exploring` and `scales`. `comparison` judges the numbers there, or `differences` beside a black
-box, and `screening` picks entries for them. `proofs` judges the formulas, and `written` the reading
-of what the user wrote. `claims` reads the user's own derivation, and `summary` words the report.
+box, and `screening` picks entries for them. `proofs` judges the formulas, by `all_sizes` where it
+can, and `written` the reading of what the user wrote. `claims` reads the user's own derivation, and
+`summary` words the report.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from symgrad.base.trees import COMPLEX, value_trees
 from symgrad.graph import Op
 from symgrad.program import derivatives
 from symgrad.program.arguments import DOUBLE, SymbolicArgumentError, for_kernel
+from symgrad.program.assuming import with_ranges
 from symgrad.program.calling import Caller
 from symgrad.program.checking.claims import claimed
 from symgrad.program.checking.proofs import why_unproved
@@ -44,8 +46,9 @@ _MOST_ROWS = 64
 
 
 @np.errstate(all="ignore")
-def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
+def check(definition: Definition, run: Run, against: Any, at: Any, ranges: Any = None) -> Report:
     """`run` gives the kernel's outputs for a value of each input."""
+    definition = definition if ranges is None else with_ranges(definition, ranges)
     claims = None if against is None else claimed(definition, against)
     given = None if at is None else _arguments(definition, at)
     tally, jobs = Tally(Meter(NUMERIC_SECONDS)), [(definition, run)]
@@ -73,7 +76,9 @@ def check(definition: Definition, run: Run, against: Any, at: Any) -> Report:
     return report(tally, reason, trials[0], checked_derivatives=len(jobs) > 1)
 
 
-def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any) -> Report:
+def check_sparse(
+    sparse: Sparse, twin: Definition | None, against: Any, at: Any, ranges: Any
+) -> Report:
     """The sparse kernel is compared, and the formula of the dense derivative, `twin`, proved."""
     if twin is None:
         raise UnsupportedError(
@@ -82,7 +87,7 @@ def check_sparse(sparse: Sparse, twin: Definition | None, against: Any, at: Any)
         )
     carrier = sparse.carrier
     twin = dataclasses.replace(twin, arguments=carrier.arguments)
-    return check(twin, functools.partial(sparse.densely, twin), against, at)
+    return check(twin, functools.partial(sparse.densely, twin), against, at, ranges)
 
 
 def _subject(definition: Definition) -> Any:

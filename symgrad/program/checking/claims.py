@@ -12,6 +12,7 @@ from symgrad.derive.convergence import with_limits
 from symgrad.frontend.array import Array, as_node
 from symgrad.graph import Node, Op
 from symgrad.program.definition import Definition
+from symgrad.program.inputs import as_matrix
 from symgrad.program.matching import listed
 from symgrad.rewrite.requirements import program_of
 
@@ -108,6 +109,7 @@ def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:
         if node.op is not Op.INPUT:
             continue
         value = known.get(node.identity) or sizes.get(getattr(node.attr, "name", node.attr))
+        value = value or as_matrix(node, known)
         if value is None or len(value.shape) != len(node.shape):
             strangers.append(str(node.attr))
             continue

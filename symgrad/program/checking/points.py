@@ -70,5 +70,8 @@ class Points:
             if p.default is not inspect.Parameter.empty
         ]
         defaults = {p.slots[0]: p.default for p in own if p.slots[0] in self.free(values, "f")}
-        filled = {k: np.full_like(values[k], default) for k, default in defaults.items()}
+        filled = {
+            k: assumed(self._definition, k, np.full_like(values[k], default))
+            for k, default in defaults.items()
+        }
         return [{**values, **filled}] if filled else []

@@ -19,7 +19,7 @@ class Report:
 
     #: Whether it was compared where it could have been wrong, and all of that agreed.
     ok: bool
-    #: Whether algebra has shown the formulas to be equal, at small sizes and away from kinks.
+    #: Whether algebra has shown the formulas to be equal, at the sizes that the summary names.
     proved: bool
     #: The largest relative error, or NaN if nothing could be compared.
     max_error: float

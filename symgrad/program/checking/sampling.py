@@ -116,7 +116,34 @@ class Sampler:
 
 def assumed(definition: Definition, k: int, values: np.ndarray, stretch: int = 1) -> np.ndarray:
     """Values of an input, with any leading axes, moved to where its assumptions hold."""
-    symbol = definition.inputs[k].symbol
+    own, rank = definition.inputs[k].assumption, len(definition.program.inputs[k].shape)
+    values = _of_symbols(definition.inputs[k].symbol, values, stretch)
+    if not any(own):
+        return values
+    values = np.array(np.where(values == 0, 1, abs(values)) if own.positive else values)
+    for place, low, high in own.within:
+        at = (..., *place, *[slice(None)] * (rank - len(place)))
+        values[at] = _between(values[at], low, high, is_spread=stretch > 1)
+    if own.symmetric:
+        values = np.tril(values) + np.tril(values, -1).mT
+    if own.definite:  # as it is, once the diagonal outweighs the rest of its row
+        on = np.eye(values.shape[-1], dtype=bool)
+        least = 1.25 * np.where(on, 0, abs(values)).sum(-1, keepdims=True)
+        values = np.where(on & (values <= least), abs(values) + least + (values == 0), values)
+    return values
+
+
+def _between(values: np.ndarray, low: float, high: float, is_spread: bool) -> np.ndarray:
+    """What lies outside goes to a place that its digits choose: by decades, in a wide range."""
+    share = 0.02 + 0.96 * (np.nan_to_num(np.frexp(values)[0]) * 61.8 % 1)
+    is_wide = low * high > 0 and not 0.01 < high / low < 100
+    inside = low * (high / low) ** share if is_wide else low + (high - low) * share
+    if values.dtype.kind != "f":
+        inside = np.clip(np.rint(inside), math.ceil(low), math.floor(high))
+    return np.where((low <= values) & (values <= high) & (not is_spread), values, inside)
+
+
+def _of_symbols(symbol: Any, values: np.ndarray, stretch: int) -> np.ndarray:
     if not isinstance(symbol, sp.NDimArray):
         return np.asarray(_within(getattr(symbol, "label", symbol), values, stretch))
     symbols = sp.flatten(symbol.tolist())

@@ -49,7 +49,7 @@ def report(
             f"Agrees numerically with {judge}: {_counted(tally.entries, 'value')} at "
             f"{points}, largest relative error {tally.worst:.1e}."
         )
-        proof = _proof(trial, checked_derivatives) if proved and trial else None
+        proof = _proof(trial, checked_derivatives, tally.is_general) if proved and trial else None
         lines = [proof, agreement] if proof else [agreement, f"Not proved: {unproved}."]
         lines += [_CUT_SHORT] * tally.is_cut_short
     text = "\n".join(map(printable, dict.fromkeys([*lines, *tally.notes])))
@@ -71,7 +71,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _proof(trial: Trial, checked_derivatives: bool) -> str:
+def _proof(trial: Trial, checked_derivatives: bool, is_general: bool) -> str:
     subject = (
         "the formula and its derivatives equal" if checked_derivatives else "the formula equals"
     )
@@ -82,6 +82,10 @@ def _proof(trial: Trial, checked_derivatives: bool) -> str:
     limits += [f"one choice of {input_name(definition, k)}" for k in integers]
     where = f" for {', '.join(limits)}" if limits else ""
     kinks = ", away from kinks and jumps" if trial.has_branches else ""
+    kinks += ", under your assumptions" * any(any(own.assumption) for own in definition.inputs)
+    if is_general:
+        where = " for all sizes" * bool(trial.sizes)
+        return f"Proved{where}: {subject} the reference in index algebra{kinks}."
     return f"Proved: {subject} SymPy's{where}{kinks}."
 
 

@@ -53,6 +53,8 @@ class Tally:
         self.obstacle: str | None = None
         #: Why a proof would not say enough.
         self.doubt: str | None = None
+        #: Whether it was proved in index algebra, and so for all sizes.
+        self.is_general = False
         self.notes: list[str] = []
         self._deadline = 0.0
 

@@ -73,6 +73,11 @@ class Trial:
         )
         self.has_branches = any(node.op in _BRANCHES and not node.plain for node in order)
 
+    @property
+    def claimed(self) -> Sequence[Node]:
+        """The user's own outputs, for all sizes."""
+        return self._claims.outputs if self._claims else ()
+
     @cached_property
     def has_loops(self) -> bool:
         """Whether the data decide the steps of a loop."""

@@ -38,7 +38,7 @@ def agrees(
     roots = [root for root, _ in results]
     order = g.walk(roots, lambda node: node not in names)
     opaque = [node for node in order if node.op is Op.RESULT and node not in names]
-    opaque = [node for node in opaque if node.args[0].site.name not in ("inv", "det", "cofactors")]
+    opaque = [node for node in opaque if node.args[0].site.name not in ("inv", "det")]
     lengths = {size.size_name: 3 + k % 4 for k, size in enumerate(g.sizes_in([*names, *roots]))}
 
     def shape_of(shape: Sequence[Node]) -> list[int]:

@@ -15,7 +15,7 @@ from symgrad import graph as g
 from symgrad.algebra.atoms import TensorAlgebra, long_axes
 from symgrad.algebra.bounds import decided, nonempty
 from symgrad.algebra.polynomials import BeyondAlgebraError
-from symgrad.algebra.reading import PolynomialReader
+from symgrad.algebra.reading import PolynomialReader, without_tests_for_infinity
 from symgrad.base.assumptions import Assumption
 from symgrad.graph import Node, Op
 from symgrad.show.expression import index_names
@@ -99,7 +99,9 @@ class MatrixSheet:
         unfolded, recurrences, _ = unfold(roots)
         if recurrences:
             raise BeyondAlgebraError
-        return decided(g.transform(unfolded, _as_meant), nonempty(self.paper.names))
+        return decided(
+            without_tests_for_infinity(g.transform(unfolded, _as_meant)), nonempty(self.paper.names)
+        )
 
     def _tops(self) -> list[Form]:
         return [*self.results, *itertools.chain(*self.calls.values())]
