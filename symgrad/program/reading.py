@@ -51,8 +51,8 @@ def first_of(definition: Definition) -> Definition:
 def to_sympy(definition: Definition, given: Mapping[str, Any]) -> Any:
     try:
         return _by_entries(definition, given)
-    except UnsupportedError:
-        if (found := _as_matrices(definition, given)) is None:
+    except UnsupportedError as error:
+        if isinstance(error, TooLargeError) or (found := _as_matrices(definition, given)) is None:
             raise
         return unflatten(definition.results.tree, found)
 
@@ -79,7 +79,7 @@ def _as_matrices(definition: Definition, given: Mapping[str, Any]) -> list[Any] 
     except BeyondAlgebraError:
         return None
     is_row = [len(root.shape) == 2 and long_axes(root.shape) == [1] for root in roots]
-    return [value.T if turn else value for value, turn in zip(found, is_row)]
+    return [sp.Transpose(value) if turn else value for value, turn in zip(found, is_row)]
 
 
 def _by_entries(definition: Definition, given: Mapping[str, Any]) -> Any:

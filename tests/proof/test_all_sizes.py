@@ -16,6 +16,7 @@ from symgrad.functions import make
 from symgrad.graph import Op
 from symgrad.program.checking import check
 from symgrad.program.checking.all_sizes import doubts_of
+from symgrad.program.checking.trial import last_rewrite
 from tests.show import programs
 from tests.show.models import MODELS
 from tools.standard_results import RESULTS, gaussian
@@ -48,7 +49,7 @@ CASES |= {k: v for k, v in MODELS.items() if k not in ("per sample", "gelu", "is
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_proved_for_all_sizes(name):
     definition = CASES[name]()._definition
-    assert doubts_of(definition, definition.program.outputs, True) == []
+    assert doubts_of(definition, last_rewrite(definition.program.outputs)) == []
 
 
 def mutated(outputs, generator):
@@ -94,7 +95,7 @@ def faults_caught(name, count):
         if differs(definition, outputs):
             caught += 1
             try:
-                assert doubts_of(definition, outputs, False), g.listing(outputs)
+                assert doubts_of(definition, outputs), g.listing(outputs)
             except BeyondAlgebraError:
                 continue
     return caught

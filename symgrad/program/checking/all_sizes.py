@@ -27,7 +27,6 @@ from symgrad.program.paper import facts_of
 from symgrad.program.reading import first_of
 from symgrad.proof.all_sizes import Conditions, Judge, cases_of, conditions_of, reads_are_in_range
 from symgrad.proof.differentials import Differential
-from symgrad.rewrite.simplify import simplify
 from symgrad.show.unfolding import unfold
 
 #: The routines whose form in a formula is all that they mean.
@@ -37,9 +36,7 @@ _EXACT = {"lu", "solve", "solve_triangular", "det", "slogdet", "cofactors"}
 Array = tuple[Polynomial, g.Shape]
 
 
-def doubts_of(
-    definition: Definition, outputs: Sequence[Node], are_compiled: bool
-) -> list[Conditions]:
+def doubts_of(definition: Definition, outputs: Sequence[Node]) -> list[Conditions]:
     """Where the outputs may differ from what the definition should compute. Nowhere is a proof.
 
     It raises `BeyondAlgebraError` if it cannot say.
@@ -48,7 +45,7 @@ def doubts_of(
     if any(not origin.wrt or origin.via or origin.by_edge for origin in origins):
         raise BeyondAlgebraError
     written = _in_algebra(first.original.outputs)
-    given = _in_algebra(simplify(outputs) if are_compiled else outputs)
+    given = _in_algebra(outputs)
     if any(node.op is Op.CONST and node.value != node.value for node in g.walk(written)):
         raise BeyondAlgebraError
     inputs = definition.program.inputs

@@ -17,7 +17,7 @@ from symgrad.program import broadcasting, derivatives
 from symgrad.program.checking.all_sizes import doubts_of
 from symgrad.program.checking.reference import LazyArray, as_written
 from symgrad.program.checking.tally import Tally
-from symgrad.program.checking.trial import Trial
+from symgrad.program.checking.trial import Trial, last_rewrite
 from symgrad.program.definition import Definition
 from symgrad.program.reading import entry_name
 from symgrad.proof.all_sizes import Conditions
@@ -54,10 +54,10 @@ def _doubts(trials: Sequence[Trial], seconds: float) -> list[Conditions] | None:
 
     def of(trial: Trial) -> list[Conditions]:
         definition = trial.definition
-        found = doubts_of(definition, definition.program.outputs, True)
+        found = doubts_of(definition, last_rewrite(definition.program.outputs))
         if found and (exact := _without_rounding(definition)):
-            found = doubts_of(definition, exact.program.outputs, True)
-        return found or (doubts_of(definition, trial.claimed, False) if trial.claims else [])
+            found = doubts_of(definition, last_rewrite(exact.program.outputs))
+        return found or (doubts_of(definition, trial.claimed) if trial.claims else [])
 
     try:
         return within(seconds, lambda: next(filter(None, map(of, trials)), []))

@@ -104,7 +104,7 @@ class Trial:
 
     def for_compiler(self, outputs: Sequence[Node]) -> list[LazyArray]:
         """The outputs after the last rewrite, to set beside `wanted`."""
-        each = self.written(simplify(outputs))
+        each = self.written(last_rewrite(outputs))
 
         def total(group: Sequence[int], like: LazyArray) -> LazyArray:
             return LazyArray(like.shape, lambda at: g.add_all(each[k].at(at) for k in group))
@@ -182,6 +182,11 @@ class Trial:
         for k, variables in enumerate(self.variables):
             found |= zip(variables.flat, values[k].ravel().tolist())
         return found
+
+
+def last_rewrite(outputs: Sequence[Node]) -> list[Node]:
+    """What a proof is about: the outputs as they go to the compiler."""
+    return simplify(outputs)
 
 
 def by_name(definition: Definition, values: Values) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,12 @@ def agrees(
     facts: Mapping[Node, Assumption],
     lines: Sequence[tuple[str, str]],
     results: Sequence[tuple[Node, str]],
+    shapes: Set[g.Shape],
 ) -> bool:
-    """`names` has the inputs, the sizes, and the results of routines, which are never called."""
+    """`names` has the inputs, the sizes, and the results of routines, which are never called.
+
+    `shapes` are those of all that the text computes.
+    """
     roots = [root for root, _ in results]
     order = g.walk(roots, lambda node: node not in names)
     opaque = [node for node in order if node.op is Op.RESULT and node not in names]
@@ -44,7 +48,7 @@ def agrees(
     def shape_of(shape: Sequence[Node]) -> list[int]:
         return [int(n) for n in interpreter.evaluate(shape, {}, lengths)]
 
-    extents = {tuple(map(g.extent, node.free)) for node in order}
+    extents = {(*map(g.extent, node.free), *node.shape) for node in [*order, *names]} | set(shapes)
     if max([math.prod(shape_of(own)) for own in extents], default=0) > _MOST_ENTRIES:
         return True
     random, compared = np.random.default_rng(0), 0

@@ -172,7 +172,11 @@ class MatrixSheet:
         if any(f"{word}(" in own for word in words for _, own in [*lines, *pairs] if len(word) > 2):
             return False
         leaves = {key: name for key, name in names.items() if isinstance(key, Node)}
-        return agrees(leaves, self.paper.facts, lines, pairs)
+        order = m.forms_in(self._tops())
+        shapes = {form.shape for form in order}
+        for first, *rest in [form.args for form in order if form.op == "matmul" and form.shape[1:]]:
+            shapes |= {(*first.shape[:-1], factor.shape[-1]) for factor in rest}
+        return agrees(leaves, self.paper.facts, lines, pairs, shapes)
 
     def lines(self, kind: type[Notation]) -> tuple[list[Line], list[Line]]:
         """Those of the results, and those of the named values."""

@@ -192,6 +192,8 @@ class MatrixText(MatrixNotation):
 
     def _matmul(self, form: Form) -> Text:
         parts = [self.write(arg) for arg in form.args]
+        while len(form.shape) == 1 and len(parts) > 2:  # a vector first, as one would compute it
+            parts[-2:] = [Text(" @ ".join([self.tight(part, POW) for part in parts[-2:]]), MUL)]
         return Text(" @ ".join([self.tight(part, POW) for part in parts]), MUL)
 
     def _outer(self, form: Form) -> Text:

@@ -6,8 +6,6 @@ So those are subclasses here, which know their NumPy code and are otherwise SymP
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -151,7 +149,7 @@ class MatrixExpressions:
         return self.of(value)
 
     def _t(self, form: Form, value: Form) -> Any:
-        return self.of(value).T
+        return _turned(self.of(value))
 
     def _inv(self, form: Form, value: Form) -> Any:
         return sp.Inverse(self.of(value))
@@ -172,21 +170,27 @@ class MatrixExpressions:
         return _Identity(self._length(form.shape[0]))
 
     def _matmul(self, form: Form, first: Form, *rest: Form) -> Any:
-        start = self.of(first) if form.shape else self.of(first).T
-        value = functools.reduce(operator.mul, map(self.of, rest), start)
+        value = _product(
+            self.of(first) if form.shape else _turned(self.of(first)), *map(self.of, rest)
+        )
         return value if form.shape else _Trace(value)
 
     def _outer(self, form: Form, u: Form, v: Form) -> Any:
-        return self.of(u) * self.of(v).T
+        return _product(self.of(u), _turned(self.of(v)))
 
     def _spread(self, form: Form, value: Form) -> Any:
         if not form.attr:
             return self._ones(*form.shape)
         ones = self._ones(form.shape[1 - form.attr[0]])
-        return ones * self.of(value).T if form.attr[0] else self.of(value) * ones.T
+        return (
+            _product(ones, _turned(self.of(value)))
+            if form.attr[0]
+            else _product(self.of(value), ones.T)
+        )
 
     def _add(self, form: Form, *terms: Form) -> Any:
-        return functools.reduce(operator.add, [self.of(m.filled(t, form.shape)) for t in terms])
+        parts = sorted([self.of(m.filled(t, form.shape)) for t in terms], key=sp.default_sort_key)
+        return sp.MatAdd(*parts) if form.shape else sp.Add(*parts)
 
     def _times(self, form: Form, *factors: Form) -> Any:
         c, powers = m.factors_of(form)
@@ -200,13 +204,13 @@ class MatrixExpressions:
         ]
         if not arrays:
             return scale
-        return scale * (sp.HadamardProduct(*arrays) if arrays[1:] else arrays[0])
+        return _product(scale, sp.HadamardProduct(*arrays) if arrays[1:] else arrays[0])
 
     def _total(self, value: Any, shape: g.Shape, axes: tuple[int, ...]) -> Any:
         ones = [self._ones(length) for length in shape]
         if len(axes) < len(shape):
-            return (value if axes[0] else value.T) * ones[axes[0]]
-        return _Trace(ones[0].T * value * ones[1] if ones[1:] else ones[0].T * value)
+            return _product(value if axes[0] else _turned(value), ones[axes[0]])
+        return _Trace(_product(ones[0].T, value, *ones[1:]))
 
     def _reduce(self, form: Form, array: Form) -> Any:
         (kind, axes), value = form.attr, self.of(array)
@@ -216,14 +220,14 @@ class MatrixExpressions:
             inner, outer = (lambda x: x**2, sp.sqrt) if kind == "norm" else (sp.exp, sp.log)
             return _each(outer, self._total(_each(inner, value), array.shape, axes))
         count = sp.Mul(*[self._length(array.shape[k]) for k in axes if kind == "mean"])
-        return self._total(value, array.shape, axes) * (1 / count)
+        return _product(1 / count, self._total(value, array.shape, axes))
 
     def _softmax(self, form: Form, array: Form) -> Any:
         weights = _each(sp.exp, self.of(array))
         scale = _each(lambda x: 1 / x, self._total(weights, form.shape, form.attr))
         if not scale.is_Matrix:
-            return scale * weights
-        return sp.DiagMatrix(scale) * weights if form.attr[0] else weights * sp.DiagMatrix(scale)
+            return _product(scale, weights)
+        return _product(*[sp.DiagMatrix(scale), weights][:: 1 if form.attr[0] else -1])
 
     def _call(self, form: Form, *args: Form) -> Any:
         """SymPy applies functions of one array, so all others must follow from it."""
@@ -251,6 +255,23 @@ class MatrixExpressions:
 
         value = entry(form)
         return _Elementwise(sp.Lambda(x, value), self.of(*arrays)) if arrays else value
+
+
+def _product(*factors: Any) -> Any:
+    """As it stands. SymPy's `*` would multiply it out, and forget the subclasses."""
+    parts = [
+        part for own in factors for part in (own.args if isinstance(own, sp.MatMul) else [own])
+    ]
+    scale = sp.Mul(*[part for part in parts if not part.is_Matrix])
+    matrices = [part for part in parts if part.is_Matrix]
+    parts = [scale] * (scale != 1 or not matrices) + matrices
+    return sp.MatMul(*parts) if parts[1:] else parts[0]
+
+
+def _turned(matrix: Any) -> Any:
+    if isinstance(matrix, sp.MatMul):
+        return _product(*[_turned(part) if part.is_Matrix else part for part in matrix.args[::-1]])
+    return matrix.arg if isinstance(matrix, sp.Transpose) else sp.Transpose(matrix)
 
 
 def _each(function: Any, value: Any) -> Any:
