@@ -53,7 +53,11 @@ def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -
     if nest.vector in kept:
         nest = dataclasses.replace(nest, compensated=False)
         lanes *= 2 if machine.wide and fills_two else 1
-    for loop, most in zip(sharing, [4, 3] if machine.wide and nest.vector not in kept else [4]):
+    tile = [4, 3] if machine.wide and nest.vector not in kept else [4]
+    if not machine.wide and nest.vector not in kept and sharing[1:]:
+        # With one register for each sum, a tile of two sides fits.
+        lanes, tile = lanes // 2, [4, 2]
+    for loop, most in zip(sharing, tile):
         nest = jammed(nest, loop, _dividing(loop, most))
     nest = dataclasses.replace(nest, lanes=lanes, peeled=peeled and not machine.wide)
     return _unrolled(nest, 2 * len(nest.stores))
