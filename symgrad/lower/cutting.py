@@ -214,6 +214,8 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
             stored.add(node)
         elif node in bounded:
             pass  # Its own loops would run in full, where those of its reduction are cut short.
+        elif node in repeated and _is_strided(node):
+            stored.add(node)
         elif node.free and node.dtype == g.REAL and node.op not in (Op.READ, Op.NEG, Op.CHOOSE):
             operands = [arg.args[0] if arg.op is Op.NEG else arg for arg in node.args]
             is_deep = price(node) > 1 or any(
@@ -233,6 +235,14 @@ def _stored_values(order: Sequence[Node], absorbed: set[Node]) -> set[Node]:
                 if arg.free < scope or (node in repeated and node not in stored):
                     repeated.add(arg)
     return stored
+
+
+def _is_strided(node: Node) -> bool:
+    """Whether it reads a column of a flat array, as `x.reshape(-1, 3)[:, 0]` does."""
+    if node.op is not Op.READ or len(node.args) != 2 or len(node.free) != 1:
+        return False
+    line = g.affine(node.args[1], *node.free)
+    return node.dtype == g.REAL and line is not None and abs(g.fixed(line[0]) or 0) > 1
 
 
 def _is_cheap(value: Node) -> bool:

@@ -17,6 +17,7 @@ _CONTRACTION = 20
 _TWO_IN_FLIGHT = 400
 #: With 16 registers, the same for what is not inside an elementary function.
 _MOST_IN_REGISTERS = 40
+_SHORT = 96
 #: From this price a body hardly notices masks.
 _ALWAYS_MASKED = 120
 #: A nest with a smaller part of the work is written for a quick compilation.
@@ -47,7 +48,7 @@ def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -
     sharing = _sharing(nest) if price <= _CONTRACTION else []
     if not sharing:
         is_long = length >= 512 or (fills_two and nest.vector in kept)
-        lanes = _lanes(nest, price, is_long, machine)
+        lanes = _lanes(nest, price, length, is_long, machine)
         return _unrolled(dataclasses.replace(nest, lanes=lanes), price)
 
     if nest.vector in kept:
@@ -63,17 +64,21 @@ def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -
     return _unrolled(nest, 2 * len(nest.stores))
 
 
-def _lanes(nest: Nest, price: int, is_long: bool, machine: Machine) -> int:
+def _lanes(nest: Nest, price: int, length: int, is_long: bool, machine: Machine) -> int:
     """More vectors in flight hide the latency of long chains. Fewer keep more values in registers,
     and a spill costs as much as three operations."""
-    if machine.wide or price <= _CONTRACTION:
+    if machine.wide:
         return machine.lanes * (2 if is_long and price <= _TWO_IN_FLIGHT else 1)
+    is_inner = nest.vector is nest.loops[-1].index
     inside = g.walk([store.value for store in nest.stores], lambda n: bool(n.free))
     chains = sum(price_of(n) for n in inside if n.op in ROUTINES and nest.vector in n.free)
-    if price - chains > max(_MOST_IN_REGISTERS, 1.5 * chains):
+    is_crowded = price - chains > max(_MOST_IN_REGISTERS, 1.5 * chains) or len(nest.stores) > 12
+    # The masked vectors at the ends of a row cost several times the others.
+    has_ends = length % machine.lanes or any(n.op is Op.GE0 and nest.vector in n.free for n in inside)
+    if is_crowded or (length < _SHORT and has_ends and not chains and is_inner):
         return machine.lanes // 2
     is_chain = chains and price - chains <= _MOST_IN_REGISTERS and len(nest.stores) <= 3
-    return machine.lanes * (2 if is_long and is_chain else 1)
+    return machine.lanes * (2 if is_long and (is_chain or price <= _CONTRACTION) else 1)
 
 
 def _unrolled(nest: Nest, price: int) -> Nest:

@@ -10,7 +10,7 @@ worked out from the results down, and those two get it as a guard:
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
@@ -31,7 +31,7 @@ def lazily(roots: Sequence[Node], wanted: Node = g.TRUE) -> list[Node]:
         return list(roots)
     roots = merge_scans(roots)
     order = g.walk(roots)
-    demands = _demands(order, roots, wanted)
+    demands = _demands(order, roots, wanted, filter(_is_costly, order))
     # A guard is computed first, so it cannot come from this loop or box, or from a later one.
     latest: dict[Node, int] = {}
     for k, node in enumerate(order):
@@ -57,6 +57,13 @@ def lazily(roots: Sequence[Node], wanted: Node = g.TRUE) -> list[Node]:
     return [done[root] for root in roots]
 
 
+def masks_of(roots: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
+    """For each scalar, a condition on its indices outside which nothing uses it, such as `i < j`."""
+    demands = _demands(g.walk(roots), roots, g.TRUE, nodes)
+    common = [frozenset.intersection(*demands.get(node, _ALWAYS)) for node in nodes]
+    return [g.all_of(c for c in own if c.plain and len(c.free) > 1) for own in common]
+
+
 def _is_costly(node: Node) -> bool:
     if node.op is Op.CALL:
         return node.site.routine.is_loops or bool(node.site.routine.users_code)
@@ -70,9 +77,9 @@ def _points(node: Node) -> g.Shape:
     return () if node.step.carries or node.step.control.size else node.args[:1]
 
 
-def _demands(order: Sequence[Node], roots: Sequence[Node], wanted: Node) -> dict[Node, Demand]:
+def _demands(order: Sequence[Node], roots: Sequence[Node], wanted: Node, of: Iterable[Node]) -> dict[Node, Demand]:
     """A scalar's is in its free indices, an array's in its axes, and a call's in its points."""
-    leading = g.dependents(order, filter(_is_costly, order))
+    leading = g.dependents(order, of)
     demands = dict.fromkeys(roots, _with(_ALWAYS, wanted))
     for node in reversed(order):
         if node in leading and node in demands:

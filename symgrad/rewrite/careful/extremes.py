@@ -16,6 +16,7 @@ from symgrad.functions.steps import is_infinite
 from symgrad.graph import Node, Op
 from symgrad.rewrite.careful.constancy import is_end
 from symgrad.rewrite.careful.tails import SOURCES
+from symgrad.rewrite.laziness import masks_of
 from symgrad.rewrite.stable.kinds import SHIFTED, head, kind_of_exp
 
 _PASSING = {*g.ARITHMETIC, Op.SELECT, Op.CHOOSE, Op.READ, Op.BUILD, Op.REDUCE, Op.NAME, "sqrt"}
@@ -46,6 +47,7 @@ class Extremes:
     def _watch(self, roots: Sequence[Node], given: Iterable[Node]) -> tuple[Node, list[bool]]:
         """The doubt about some roots, and which of them may be extreme, if the `given` ones are."""
         extreme, conditions = set(given), []
+        over_pairs: dict[Node, Node] = {}
         for node in g.walk(roots):
             if node.op is Op.SCAN:
                 conditions.append(self._in_scan(node, extreme))
@@ -55,8 +57,14 @@ class Extremes:
                     condition |= is_end(node) & g.all_of(
                         ~is_end(arg) for arg in node.args if not arg.plain
                     )
-                conditions.append(condition)
-        return _anywhere(conditions), [root in extreme for root in roots]
+                if len(condition.free) > 1 and condition.free == node.free:
+                    over_pairs[node] = condition
+                else:
+                    conditions.append(condition)
+        # Under the mask of its neighbours, the watch lets their shared loop be cut short.
+        masks = masks_of(roots, list(over_pairs)) if over_pairs else []
+        watched = [*((g.TRUE, c) for c in conditions), *zip(masks, over_pairs.values())]
+        return _anywhere(watched), [root in extreme for root in roots]
 
     def _at(self, node: Node, extreme: set[Node]) -> Node:
         op, args = node.op, node.args
@@ -121,14 +129,15 @@ class Extremes:
 _OTHER_SOURCES = {"sqrt", "norm_root", Op.REDUCE, Op.SCAN, "saturation"}
 
 
-def _anywhere(conditions: Iterable[Node]) -> Node:
-    """Whether any holds at any of its indices, with one loop for each set of those."""
-    groups: dict[frozenset[Node], list[Node]] = {}
-    for condition in conditions:
-        groups.setdefault(condition.free, []).append(condition)
+def _anywhere(conditions: Iterable[tuple[Node, Node]]) -> Node:
+    """Whether any holds within its mask, with one loop for each mask and set of indices."""
+    groups: dict[tuple[frozenset[Node], Node], list[Node]] = {}
+    for mask, condition in conditions:
+        groups.setdefault((condition.free, mask), []).append(condition)
+    nothing = g.identity("max", g.REAL)
     return g.any_of(
-        g.reduce("max", g.by_number(free), g.to_real(g.any_of(own))) > 0
-        for free, own in groups.items()
+        g.reduce("max", g.by_number(free), g.select(mask, g.to_real(g.any_of(own)), nothing)) > 0
+        for (free, mask), own in groups.items()
     )
 
 
