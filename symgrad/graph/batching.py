@@ -4,20 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from symgrad.graph.arrays import array_over, axes, build, read, substitute, tabulate, variable
+from symgrad.graph.arrays import (
+    array_over,
+    axes,
+    build,
+    element,
+    read,
+    reduce,
+    substitute,
+    tabulate,
+    variable,
+)
 from symgrad.graph.integers import index
 from symgrad.graph.node import Node, dependents, rebuild, walk
-from symgrad.graph.opaque import Step, call, placeholder, scan, scan_of
+from symgrad.graph.opaque import Step, call, placeholder, scan, scan_of, while_loop
 from symgrad.graph.ops import Op
-from symgrad.graph.scalar import name
+from symgrad.graph.rebuilding import rewrite
+from symgrad.graph.scalar import name, select
 
 
-def batch(roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node) -> list[Node]:
+def batch(
+    roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node, lockstep: bool = False
+) -> list[Node]:
     """The roots for each row of the arrays that `mapping` gives in place of closed nodes.
 
-    Every result leads with the new axis, whether or not it depends on it.
+    Every result leads with the new axis, whether or not it depends on it. In `lockstep`, the rows
+    of a `while` take their steps together, until the last has ended.
     """
-    mapped = _map(roots, mapping, length)
+    mapped = _map(roots, mapping, length, lockstep)
     return [repeated(root, length) if new is None else new for root, new in zip(roots, mapped)]
 
 
@@ -25,7 +39,9 @@ def repeated(value: Node, length: Node) -> Node:
     return tabulate((length, *value.shape), lambda _, *at: read(value, at))
 
 
-def _map(roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node) -> list[Node | None]:
+def _map(
+    roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node, lockstep: bool = False
+) -> list[Node | None]:
     # A closed scalar becomes a formula in `first`, so that a long chain of them needs no
     # substitution. An open one cannot use that number, and takes `extra`.
     first, extra = index(0, length), index(-1, length)
@@ -50,6 +66,8 @@ def _map(roots: Sequence[Node], mapping: Mapping[Node, Node], length: Node) -> l
             continue
         elif node.op in (Op.SCAN, Op.CALL):
             rule = _scan if node.op is Op.SCAN else _call
+            if lockstep and node.op is Op.SCAN and node.step.control.exits:
+                rule = _together
             tuples[node] = rule(node, [whole(arg) for arg in node.args], length)
             continue
         elif node.op is Op.BUILD:
@@ -92,6 +110,27 @@ def _row_by_row(node: Node, mapped: Sequence[Node | None], length: Node) -> list
     args = [placeholder(a.dtype, a.shape) if new else a for a, new in zip(node.args, mapped)]
     xs = [(slot, new) for slot, new in zip(args, mapped) if new]
     return list(scan(length, [], xs, scan_of(node.step, args[0], args[1:])))
+
+
+def _together(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:
+    """One `while` for all the rows. Those that have ended keep their carries."""
+    step, count = node.step, node.step.carries
+    firsts = [
+        new or repeated(old, length) for old, new in zip(node.args[1 : 1 + count], mapped[1:])
+    ]
+    slots = [placeholder(first.dtype, first.shape) for first in firsts]
+    constants = list(zip(node.args, mapped))[1 + count :]
+    own = [placeholder(x.dtype, x.shape) for x in step.inputs[:count]]
+    own += [placeholder(old.dtype, old.shape) if new else old for old, new in constants]
+    outputs = rewrite(step.outputs, done=dict(zip(step.inputs, own)))
+    held = [
+        build(old.shape, select(own[0], element(new), element(old)))
+        for old, new in zip(own, outputs)
+    ]
+    arrays = [*slots, *(new for _, new in constants)]
+    nexts = batch(held, {x: array for x, array in zip(own, arrays) if array}, length)
+    first, go_on = (reduce("any", axes([length]), element(x)) for x in (firsts[0], nexts[0]))
+    return list(while_loop(first, list(zip(slots, firsts)), go_on, nexts))
 
 
 def _scan(node: Node, mapped: Sequence[Node | None], length: Node) -> list[Node | None]:

@@ -72,9 +72,11 @@ def _lanes(nest: Nest, price: int, length: int, is_long: bool, machine: Machine)
     is_inner = nest.vector is nest.loops[-1].index
     inside = g.walk([store.value for store in nest.stores], lambda n: bool(n.free))
     chains = sum(price_of(n) for n in inside if n.op in ROUTINES and nest.vector in n.free)
-    is_crowded = price - chains > max(_MOST_IN_REGISTERS, 1.5 * chains) or len(nest.stores) > 12
+    is_crowded = price - chains > max(_MOST_IN_REGISTERS, 1.5 * chains)
     # The masked vectors at the ends of a row cost several times the others.
-    has_ends = length % machine.lanes or any(n.op is Op.GE0 and nest.vector in n.free for n in inside)
+    has_ends = length % machine.lanes or any(
+        n.op is Op.GE0 and nest.vector in n.free for n in inside
+    )
     if is_crowded or (length < _SHORT and has_ends and not chains and is_inner):
         return machine.lanes // 2
     is_chain = chains and price - chains <= _MOST_IN_REGISTERS and len(nest.stores) <= 3

@@ -58,7 +58,7 @@ def lazily(roots: Sequence[Node], wanted: Node = g.TRUE) -> list[Node]:
 
 
 def masks_of(roots: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
-    """For each scalar, a condition on its indices outside which nothing uses it, such as `i < j`."""
+    """For each scalar, a condition on its indices outside which it is unused, such as `i < j`."""
     demands = _demands(g.walk(roots), roots, g.TRUE, nodes)
     common = [frozenset.intersection(*demands.get(node, _ALWAYS)) for node in nodes]
     return [g.all_of(c for c in own if c.plain and len(c.free) > 1) for own in common]
@@ -77,7 +77,9 @@ def _points(node: Node) -> g.Shape:
     return () if node.step.carries or node.step.control.size else node.args[:1]
 
 
-def _demands(order: Sequence[Node], roots: Sequence[Node], wanted: Node, of: Iterable[Node]) -> dict[Node, Demand]:
+def _demands(
+    order: Sequence[Node], roots: Sequence[Node], wanted: Node, of: Iterable[Node]
+) -> dict[Node, Demand]:
     """A scalar's is in its free indices, an array's in its axes, and a call's in its points."""
     leading = g.dependents(order, of)
     demands = dict.fromkeys(roots, _with(_ALWAYS, wanted))

@@ -18,6 +18,8 @@ def merge_scans(roots: Sequence[Node]) -> list[Node]:
         return scan.args, dataclasses.replace(step, outputs=step.outputs[: step.carries])
 
     order = g.walk(roots)
+    while same := _watched_twice(order):
+        order = g.walk(roots := g.rewrite(roots, done=same))
     rows: dict[Any, dict[Node, None]] = {}
     for node in order:
         if node.op is Op.SCAN:
@@ -32,6 +34,26 @@ def merge_scans(roots: Sequence[Node]) -> list[Node]:
         return [*results[: step.carries], *own]
 
     return _with_scans(roots, order, merged) if rows else list(roots)
+
+
+def _watched_twice(order: Sequence[Node]) -> dict[Node, Node]:
+    """A `while` has no `ys`, so what watches its steps is a copy with one more flag. This maps the
+    results of one such loop to those of its copy."""
+    whiles = [node for node in order if node.op is Op.SCAN and node.step.control.exits]
+    counts = {node.step.carries for node in whiles}
+    for copy in whiles:
+        if copy.step.carries - 1 not in counts or copy.step.outputs[-1].dtype != g.BOOL:
+            continue
+        loop = g.opened(copy)
+        bare = loop._replace(carries=loop.carries[:-1], outputs=loop.outputs[:-1])
+        if loop.carries[-1][0] in g.walk(bare.outputs):
+            continue
+        wanted, inside = g.scan(*bare), set(g.walk([copy]))
+        for node in whiles:
+            is_like = node.step.carries == len(wanted) and node not in inside
+            if is_like and g.scan(*g.opened(node)) == wanted:
+                return dict(zip(g.results(node), g.results(copy)))
+    return {}
 
 
 def _with_scans(

@@ -8,12 +8,13 @@ from symgrad import graph as g
 from symgrad.functions.marks import is_rare
 from symgrad.functions.table import FUNCTIONS
 from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
-from symgrad.graph.cost import price
+from symgrad.graph.cost import elements, price
 from symgrad.rewrite.simplify import simplify
 
 #: The price from which a function is worth a pass through memory, and how many may take one.
 _DEAR, _MOST_STORED = 24, 16
+#: The numbers of a carry that may be recorded for that alone.
+_MOST_RECORDED = 4
 #: This many `while`s run side by side. It is a few vectors, so that their latencies overlap.
 _LANES = 32
 
@@ -39,15 +40,21 @@ def _vectorised(loop: g.OpenScan) -> list[Node] | None:
     if not loop.carries:
         return _side_by_side(loop)
     new = _counter_in_range(_functions_ahead(loop))
-    return None if new is loop else g.scan(*new)
+    return _with_functions_behind(new) or (None if new is loop else g.scan(*new))
+
+
+def _is_dear(node: Node) -> bool:
+    return node.op in FUNCTIONS and price(node) >= _DEAR
+
+
+def _is_opaque(node: Node) -> bool:
+    return node.op in (Op.SCAN, Op.CALL, "user")
 
 
 def _has_dear_body(node: Node) -> bool:
     """Whether it is a dear function, or an array or a sum of one."""
     is_own = lambda part: part is node or bool(part.free)
-    return any(
-        is_own(x) and x.op in FUNCTIONS and price(x) >= _DEAR for x in g.walk([node], is_own)
-    )
+    return any(is_own(x) and _is_dear(x) for x in g.walk([node], is_own))
 
 
 def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
@@ -87,33 +94,58 @@ def _counter_in_range(loop: g.OpenScan) -> g.OpenScan:
     return loop._replace(outputs=g.replace(loop.outputs, clipped)) if is_known else loop
 
 
-def _side_by_side(rows: g.OpenScan) -> list[Node] | None:
-    """A small `while` for each row: a block of rows takes its steps together."""
-    order = g.walk(rows.outputs)
-    own = g.dependents(order, [slot for slot, _ in rows.xs])
-    inner = [node for node in order if node.op in (Op.SCAN, Op.CALL) and node in own]
-    if len(inner) != 1 or inner[0].op is not Op.SCAN or not inner[0].step.control.exits:
-        return None
-    loop, step = g.opened(inner[0]), g.walk(inner[0].step.outputs)
+def _with_functions_behind(loop: g.OpenScan) -> list[Node] | None:
+    """Dear `ys` and terms of totals are worked out afterwards, from a record of the carries."""
+    count, terms = len(loop.carries), dict(enumerate(loop.outputs))
+    for k, (slot, _) in enumerate(loop.carries):
+        total = terms.pop(k)
+        if total.op is Op.ADD and slot in total.args:
+            term = total.args[total.args[0] is slot]
+            if slot not in g.walk([term, *loop.outputs[:k], *loop.outputs[k + 1 :]]):
+                terms[k] = term
+    needed = set(g.walk([out for k, out in enumerate(loop.outputs) if k not in terms]))
+    varying = g.dependents(g.walk(loop.outputs), dict(loop.carries + loop.xs))
+    terms = {
+        k: terms[k]
+        for k in sorted(terms)
+        if any(_is_dear(node) and node in varying for node in g.walk([terms[k]], done=needed))
+    }
+    used = varying.intersection(g.walk(list(terms.values())))
+    recorded = [slot for slot, _ in loop.carries if slot in used]
     if (
-        any(node.shape or node.op in (Op.SCAN, Op.CALL, Op.REDUCE) for node in step)
+        not terms
+        or any(_is_opaque(node) or elements(node) > _MOST_STORED for node in used)
+        or any(g.fixed(g.volume(node.shape)) is None for node in used)
+        or sum(elements(x) for x in recorded if x not in loop.outputs[count:]) > _MOST_RECORDED
+    ):
+        return None
+    staying = [k for k in range(len(loop.outputs)) if k not in terms]
+    carries = [pair for k, pair in enumerate(loop.carries) if k not in terms]
+    outputs = [*(loop.outputs[k] for k in staying), *recorded]
+    results = g.scan(loop.length, carries, loop.xs, outputs, loop.control)
+    done, rows = dict(zip(staying, results)), [*loop.xs, *zip(recorded, results[len(staying) :])]
+    for k, column in zip(terms, g.batch(list(terms.values()), dict(rows), loop.length)):
+        if k < count:
+            column = loop.carries[k][1] + g.reduce("sum", g.axes(column.shape), g.element(column))
+        done[k] = column
+    return [done[k] for k in range(len(loop.outputs))]
+
+
+def _side_by_side(rows: g.OpenScan) -> list[Node] | None:
+    """Small `while`s for each row: a block of rows takes its steps together."""
+    own = g.dependents(g.walk(rows.outputs), dict(rows.xs))
+    inner = list(filter(_is_opaque, own))
+    if (
+        not inner
+        or not all(map(_is_small_while, inner))
         or any(node.shape for node in own)
-        or sum(map(price, step)) < _DEAR
+        or sum(price(node) for loop in inner for node in g.walk(loop.step.outputs)) < _DEAR
         or (g.fixed(rows.length) or _LANES) < _LANES // 4
     ):
         return None
     lanes, blocks = g.integer(_LANES), (rows.length + _LANES - 1) // _LANES
-    wide = lambda slot: g.placeholder(slot.dtype, (lanes,))
-    xs = {slot: wide(slot) for slot, _ in rows.xs}
-    carries = {slot: wide(slot) for slot, _ in loop.carries}
-    firsts = g.batch([first for _, first in loop.carries], xs, lanes)
-    nexts = g.batch(loop.outputs, xs | carries, lanes)
-    going = carries[loop.carries[0][0]]
-    nexts = [mapped(g.select, going, new, old) for new, old in zip(nexts, carries.values())]
-    anywhere = lambda flags: g.reduce("any", g.axes(flags.shape), g.element(flags))
-    pairs = [*zip(carries.values(), firsts)]
-    lasts = g.while_loop(anywhere(firsts[0]), pairs, anywhere(nexts[0]), nexts)
-    outputs = g.batch(rows.outputs, xs | dict(zip(g.results(inner[0]), lasts)), lanes)
+    xs = {slot: g.placeholder(slot.dtype, (lanes,)) for slot, _ in rows.xs}
+    outputs = g.batch(rows.outputs, xs, lanes, lockstep=True)
 
     def in_blocks(array: Node) -> Node:
         position = lambda k, j: g.imin(k * _LANES + j, rows.length - 1)
@@ -123,3 +155,9 @@ def _side_by_side(rows: g.OpenScan) -> list[Node] | None:
     return [
         g.tabulate([rows.length], lambda k, y=y: g.read(y, [k // _LANES, k % _LANES])) for y in ys
     ]
+
+
+def _is_small_while(node: Node) -> bool:
+    if node.op is not Op.SCAN or not node.step.control.exits:
+        return False
+    return not any(x.shape or _is_opaque(x) or x.op is Op.REDUCE for x in g.walk(node.step.outputs))

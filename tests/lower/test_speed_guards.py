@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.spatial
 import scipy.special
 
 import symgrad as sg
@@ -15,6 +16,7 @@ from symgrad.graph import Op
 from symgrad.lower import loops as ir
 from symgrad.lower.schedule import without_tables
 from symgrad.native import jit
+from symgrad.rewrite.careful import with_care
 
 
 def fit(p, t, y):
@@ -149,3 +151,17 @@ def test_many_strided_reads_are_right_and_are_not_all_spelled_out(dtype):
     text = str(llvm_for(program, loops_for(program, host(False)), 2, False).module)
     if dtype is bool or not jit.processor().wide:
         assert 0 < len(re.findall(r"call .*@llvm.masked.gather", text)) < 60
+
+
+def test_a_sum_over_pairs_stays_triangular_with_roots_and_a_flat_array():
+    def energy(flat):
+        x, i = flat.reshape(-1, 3), sg.arange(100)
+        lengths = np.linalg.norm(x[:, None] - x, axis=2)
+        return np.sum(np.where(i[:, None] < i, 1 / lengths, 0))
+
+    f, flat = sg.trace(energy, flat=300), np.random.default_rng(0).normal(size=300)
+    program, _ = with_care(f._definition.program, 0)
+    nests = [s for s in ir.each(loops_for(program, host(False)).body) if isinstance(s, ir.Nest)]
+    [pairs] = [nest for nest in nests if len(nest.loops) == 2 and nest.price > 20]
+    assert pairs.loops[1].start.free or pairs.loops[1].stop.free
+    assert f(flat) == pytest.approx(np.sum(1 / scipy.spatial.distance.pdist(flat.reshape(-1, 3))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.backends.cpu.llvm.rare import Doubt, evaluate_lazily
+from symgrad.backends.cpu.llvm.rare import Doubt, evaluate_lazily, usually_needed
 from symgrad.backends.cpu.llvm.reductions import Accumulator, Countdown, across_lanes, joined
 from symgrad.backends.cpu.llvm.rows import write_rows
 from symgrad.backends.cpu.llvm.values import Evaluator, has_many_routines
@@ -71,7 +71,7 @@ class _NestWriter:
         self.scatters: list[tuple[str, Value, Value]] = []
         formulas = [node for store in nest.stores for node in store.formulas]
         self.inside = [n for n in g.walk(formulas, lambda n: bool(n.free)) if n.free]
-        f.calls_routines = has_many_routines(self.inside)
+        f.calls_routines = has_many_routines(usually_needed(formulas, self.inside))
         self.watched = watched_depth(nest, self.inside) if nest.price else None
         is_doubted = any(store.buffer in f.unit.doubted for store in nest.stores)
         self.doubt = Doubt(f, nest.lanes if nest.vector else 1) if is_doubted else None

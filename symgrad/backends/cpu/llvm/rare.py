@@ -25,6 +25,16 @@ from symgrad.native.writer import (
 )
 
 
+def usually_needed(roots: Sequence[Node], inside: list[Node]) -> list[Node]:
+    """What is left of the nodes inside a loop if no rare condition holds."""
+    rare = [node for node in inside if node.op is Op.RARE]
+    if not rare:
+        return inside
+    roots = [*roots, *(node.args[0] for node in rare)]
+    usual = g.rewrite(roots, enter=lambda n: bool(n.free), done=dict.fromkeys(rare, g.FALSE))
+    return [node for node in g.walk(usual, lambda n: bool(n.free)) if node.free]
+
+
 def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
     """Evaluate the roots as if no rare condition held, and again only if one does in some lane."""
     w = f.w
@@ -42,8 +52,10 @@ def evaluate_lazily(f: Evaluator, roots: Sequence[Node]) -> None:
         slots.append((w.slot_for(value), value))
     is_met = w.fold("or", values[len(changed) :])
     with w.seldom(w.any_lane(w.both(f.mask, is_met))):
+        before, f.calls_routines = f.calls_routines, True
         for (slot, like), value in zip(slots, f.all(changed)):
             w.store(w.splat(value, like.lanes), slot)
+        f.calls_routines = before
     for root, (slot, like) in zip(changed, slots):
         w.remember(root, w.load(slot, like.element, like.lanes))
 

@@ -37,7 +37,7 @@ _ZEROS = Value("@zero", PTR)
 
 def has_many_routines(nodes: Iterable[Node]) -> bool:
     """Whether inlining them all would make the code slow to compile."""
-    return sum(node.op in mathlib.ROUTINES for node in nodes) > 12
+    return sum(node.op in mathlib.ROUTINES for node in nodes) > 16
 
 
 @dataclass
