@@ -268,8 +268,8 @@ def acosh(z: ComplexNode) -> ComplexNode:
 def atanh(z: ComplexNode) -> ComplexNode:
     x, y = z
     side = g.select(detour(-x), -g.ONE, g.ONE)
-    real = side * make("log1p", 4 * side * x / (g.powi(1 - side * x, 2) + y * y))
-    return ComplexNode(real / 4, make("atan2", 2 * y, (1 - x) * (1 + x) - y * y) / 2)
+    real = side * make("log1p", 4 * (side * x / (g.powi(1 - side * x, 2) + y * y)))
+    return ComplexNode(real / 4, make("atan2", y, ((1 - x) * (1 + x) - y * y) / 2) / 2)
 
 
 def _turned(function: Callable[[ComplexNode], ComplexNode]) -> Callable[[ComplexNode], ComplexNode]:

@@ -48,6 +48,12 @@ def test_the_main_example_recovers_the_peak_in_its_own_data(run):
     assert "sympy.lambdify" in printed
 
 
+def test_the_circuit_is_recovered_from_its_impedance(run):
+    found = run("impedance.py")
+    assert np.all(abs(found.values - found.TRUTH) < 4 * found.errors)
+    assert_allclose(found.fit.jac, approx_fprime(found.fit.x, found.residuals), atol=1e-5)
+
+
 def peak(x, height, centre, width, level, slope):
     return height * np.exp(-0.5 * ((x - centre) / width) ** 2) + level + slope * (x - centre)
 

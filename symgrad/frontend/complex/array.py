@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -73,7 +74,10 @@ class ComplexArray(Array, Splittable):
         return getattr(self._parts[0], name)  # Which explains what is missing.
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if self.ndim or not (dtype is None or dtype == np.object_):
+        caller = sys._getframe().f_back
+        # A sparse matrix leaves `@` to `__rmatmul__` only for an object that is no array.
+        is_whole = not self.ndim or (caller and caller.f_code.co_name.endswith("mul_dispatch"))
+        if not is_whole or not (dtype is None or dtype == np.object_):
             return np.array(self._value("A NumPy array", "Use sg.asarray or np.stack."), dtype)
         holder = np.empty(1, object)
         holder[0] = self

@@ -135,3 +135,11 @@ def _of_moduli(function: Any, is_matrix: Any) -> None:
 _of_moduli(np.linalg.norm, lambda x, axis: (x.ndim if axis is None else np.size(axis)) == 2)
 _of_moduli(np.linalg.vector_norm, lambda *_: False)
 _of_moduli(np.linalg.matrix_norm, lambda *_: True)
+
+
+@on_complex(np.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Any:
+    size = functools.partial(np.linalg.matrix_norm, ord=2 if p is None else p)
+    return (
+        size(x) / size(x, ord=-(p or 2)) if p in (None, 2, -2) else size(x) * size(np.linalg.inv(x))
+    )

@@ -417,3 +417,16 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 
 
 on_complex(np.linalg.multi_dot)(lambda arrays: functools.reduce(np.dot, map(asarray, arrays)))
+on_complex(np.logspace)(
+    lambda start, stop, num=50, endpoint=True, base=10.0: (
+        base ** np.linspace(asarray(start), stop, num, endpoint)
+    )
+)
+
+
+@on_complex(np.cov)
+def _cov(m: Any, *, rowvar: bool = True, **options: Any) -> Any:
+    rows = np.atleast_2d(m if rowvar else np.transpose(m))
+    n, both = rows.shape[0], np.cov(np.concatenate(parts(rows)), **options)
+    whole = joined(both[:n, :n] + both[n:, n:], both[n:, :n] - both[:n, n:])
+    return whole[0, 0] if type(n) is int and n == 1 else whole

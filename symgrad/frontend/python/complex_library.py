@@ -97,6 +97,14 @@ def _real_if_close(r: Reading, a: Any, tol: Any = 100) -> Any:
     return branches.branch(r, r.site, is_real, lambda: r.attribute(a, "real"), lambda: a)
 
 
+def has_arguments() -> bool:
+    """For code that is read: whether that is for a call, and not for `sg.trace`."""
+    return True
+
+
+rule(has_arguments, always=True)(lambda r: not r.is_abstract)
+
+
 # These are read, like the user's code.
 
 

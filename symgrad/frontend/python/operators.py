@@ -122,6 +122,8 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         return _on_python_numbers(r, function, operands)
     if complex in kinds and kinds <= {bool, int, float, complex}:
         function(*[1j if holds_complex(x) else 1 for x in operands])  # It has no `<` and no `%`.
+        if r.is_literal:
+            r.checked(function, *operands)
         if function is operator.truediv and (r.handlers or not r.is_abstract):
             r.assume(g.constant(branches.truth(r, operands[1])))
     if any(isinstance(x, np.ndarray) and x.dtype == object for x in operands):

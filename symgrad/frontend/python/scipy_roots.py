@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python import native
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers import roots
@@ -135,6 +136,9 @@ def _newton(
     is_many = np.size(x0) > 1
     if x1 is not None and fprime is None and not is_many and x1 == x0:
         raise ValueError("x1 and x0 must be different")
+    if np.iscomplexobj(x0):
+        refuse_given("newton from a complex start", many_starts=is_many, full_output=full_output)
+        return _complex_newton(func, x0, x1, fprime, fprime2, args, tol, rtol, maxiter, disp)
     f, first, second = [with_args(own, args) for own in (func, fprime, fprime2)]
     root, status, *counts = roots.newton(
         f, x0, x1, first, second, tol, rtol * (not is_many), maxiter
@@ -149,6 +153,37 @@ def _newton(
         warnings.warn("Derivative was zero.", RuntimeWarning, stacklevel=2)
     method = "secant" if fprime is None else "newton" if fprime2 is None else "halley"
     return (root, _results(method, root, status, *counts)) if full_output else root
+
+
+def _complex_newton(
+    func: Any, z: Any, x1: Any, fprime: Any, fprime2: Any, args: Any, tol: Any, rtol: Any,
+    maxiter: Any, disp: bool,
+) -> Any:  # fmt: skip
+    """SciPy's steps pick the root. The solver for its two parts then gives it its derivatives."""
+    from scipy.optimize import root
+
+    held = lambda code, at: stop_gradient(code(at, *args) + 0j)
+    z, step, count = stop_gradient(z + 0j), np.inf + 0j, 0
+    before = stop_gradient(z * 1.0001 + (1e-4 if z.real >= 0 else -1e-4) if x1 is None else x1 + 0j)
+    if fprime is None and abs(held(func, before)) >= abs(held(func, z)):
+        before, z = z, before
+    while count < maxiter and not abs(step) <= tol + rtol * abs(z):
+        value = held(func, z)
+        slope = (value - held(func, before)) / (z - before) if fprime is None else held(fprime, z)
+        step = np.divide(value, slope) if value != 0 else 0j
+        if fprime is not None and fprime2 is not None:
+            bend = step * held(fprime2, z) / slope / 2
+            step = step / (1 - bend) if abs(bend) < 1 else step
+        before, z, count = z, z - step, count + 1
+    if disp and not abs(step) <= tol + rtol * abs(z):
+        raise RuntimeError(f"Failed to converge after {maxiter} iterations.")
+
+    def parts(x: Any) -> Any:
+        value = func(x[0] + 1j * x[1], *args)
+        return [np.real(value), np.imag(value)]
+
+    x = root(parts, stop_gradient(np.array([z.real, z.imag]))).x
+    return x[0] + 1j * x[1]
 
 
 def _many(root: Any, status: Any, maxiter: Any, full_output: bool) -> Any:

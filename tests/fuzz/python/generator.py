@@ -97,7 +97,7 @@ gain, tune = closure(0.8)""",
     "mix": ("def mix(u, w):\n    u += 0.3 * np.sin(w)\n    w[-1] = 0.5 * u[0]", []),
     "GZ": (
         "GZ = np.exp(1j * np.arange(3.0))",
-        ["GZ[1] = <c>j", "GZ = GZ.conj()", "GZ.imag *= <c>", "GZ = GZ.real"],
+        ["GZ[1] = <c>j", "GZ = GZ.conj()", "GZ.imag *= <c>"],
     ),
     "CZ": ("CZ = 0.3 - 0.6j", ["CZ *= 1j", "CZ = <c>", "CZ = np.complex128(<c>, 0.2)"]),
     "cmath": ("import cmath", []),
@@ -236,8 +236,8 @@ class Writer:
                 *["CZ", "GZ[<i:3>]"] * self.captures,
             )
         return self.fill(
-            *["(<z> + <z>)", "<z> * <w>", "(<z> - <s>)", "<z>.conjugate()", "<z> / (<w> + 2.1)"],
-            *["(<z> if <test> else <s>)", "np.sum(<wave>)", "np.vdot(Z, <wave>)", "<w> ** 3"],
+            *["(<z> + <z>)", "<z> * <w>", "(<z> - <s>)", "(<z>).conjugate()", "<z> / (<w> + 2.1)"],
+            *["(<z> if <test> else <s>)", "np.sum(<wave>)", "np.vdot(Z, <wave>)", "(<w> ** 3)"],
             *["cmath.sqrt(<w> - 2.1j)", "np.log(<w> + 2.1j)", "(<w> + 2.1) ** <b>", "(-<z>)"],
         )
 

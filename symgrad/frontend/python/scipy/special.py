@@ -9,7 +9,8 @@ from scipy import special as sc
 
 from symgrad.frontend import activations
 from symgrad.frontend.naming import stop_gradient
-from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.complex_library import has_arguments
+from symgrad.frontend.python.scipy_roots import is_unusual, refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.rows import applied
 
@@ -65,9 +66,28 @@ def _spherical_yn(n: Any, z: Any, derivative: bool = False) -> Any:
 
 
 def _spherical(name: str, n: Any, z: Any, derivative: bool) -> Any:
-    if not derivative:
-        return applied(name, n, z)
-    return (n * applied(name, abs(n - 1), z) - (n + 1) * applied(name, n + 1, z)) / (2 * n + 1)
+    if derivative:
+        below, above = _spherical(name, abs(n - 1), z, False), _spherical(name, n + 1, z, False)
+        return (n * below - (n + 1) * above) / (2 * n + 1)
+    if np.iscomplexobj(z):
+        own = sc.jv if name == "spherical_jn" else sc.yv
+        # On the right, where the cuts of the root and of the Bessel function cannot disagree.
+        side = np.where(np.real(z) < 0, -1.0, 1.0)
+        value = np.sqrt(np.pi / 2) * own(n + 0.5, side * z) / np.sqrt(side * z)
+        return value * side ** (n + (own is sc.yv))
+    return applied(name, n, z)
+
+
+@stands_for("scipy.special.lambertw")
+def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    """Where it is real, that is the quick way. `sg.trace` knows no other, and gives NaN outside."""
+    from scipy.special._ufuncs import _lambertw as ufunc
+
+    z = np.asarray(z) if isinstance(z, list | tuple) else z
+    is_real = not np.iscomplexobj(z) and np.ndim(k) == 0 and k in (0, -1)
+    if is_real and has_arguments():
+        is_real = not is_unusual(np.any((z < -np.exp(-1)) | ((z > 0) & (k == -1))))
+    return ufunc(z if is_real else z + 0j, k, tol)
 
 
 @stands_for("scipy.special.factorial")
