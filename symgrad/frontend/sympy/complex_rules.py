@@ -41,6 +41,7 @@ from symgrad.functions.complex_numbers import ComplexNode
 from symgrad.functions.table import is_sympys
 from symgrad.graph.scalar import evalf
 from symgrad.routines import analytic, complex_matrices
+from symgrad.routines.frechet import expm, logm
 
 _FUNCTIONS = c.ELEMENTARY | analytic.SPECIAL
 _OF_RECIPROCAL = {"acsc": "asin", "asec": "acos", "acoth": "atanh", "asech": "acosh"}
@@ -79,9 +80,7 @@ def _other(context: Context, expr: Any) -> Steps:
         parts = evalf(expr, 30).as_real_imag()
         if all(part.is_Number for part in parts):
             return ComplexNode(*map(g.real, parts))
-    if isinstance(expr, sp.Poly | sp.UnevaluatedExpr | sp.Subs | sp.MatrixExpr) and is_small(
-        expr, 2000
-    ):
+    if isinstance(expr, sp.Poly | sp.Subs | sp.MatrixExpr) and is_small(expr, 2000):
         is_fixed = isinstance(expr, sp.MatrixExpr) and all(sp.S(n).is_Integer for n in expr.shape)
         plain = expr.as_explicit() if is_fixed else expr.as_expr() if expr.is_Poly else expr.doit()
         if not plain.has(expr):
@@ -162,6 +161,8 @@ def _function(context: Context, expr: sp.Function) -> Steps:
     name = type(expr).__name__
     if name not in _FUNCTIONS or not is_sympys(expr.func) or isinstance(expr, _PARTS):
         return (yield from _other(context, expr))
+    if isinstance(expr, sp.exp | sp.log) and getattr(expr.args[0], "is_Matrix", False):
+        return (yield from _matrix_function(context, expr))
     values = yield from _all(context, expr.args)
     is_cut = name in CUT and not (name in ON_POSITIVES and is_positive(expr.args[0]))
     if not (_any_complex(values) or is_cut or isinstance(expr, ALWAYS_COMPLEX)):
@@ -206,11 +207,13 @@ def _entry(context: Context, expr: sp.Indexed) -> Steps:
 
 
 @COMPLEX.rule(list, tuple, sp.Tuple, sp.MatrixBase, sp.ImmutableMatrix, sp.ImmutableSparseMatrix)
+@COMPLEX.rule(sp.Integral, sp.UnevaluatedExpr)
 @COMPLEX.rule(sp.NDimArray, sp.Sum, sp.Piecewise, StopGradient, MatrixElement, me.MatAdd)
 @COMPLEX.rule(me.Transpose, me.Trace, me.MatrixSlice, me.BlockMatrix, me.DiagMatrix, me.DiagonalOf)
 def _linear(context: Context, expr: Any) -> Steps:
     """The real rule, once on the real parts of what it asks for and once on the imaginary ones."""
-    conditions = [pair.cond for pair in expr.args] if isinstance(expr, sp.Piecewise) else []
+    others = [pair.cond for pair in expr.args] if isinstance(expr, sp.Piecewise) else []
+    others += [end for limit in getattr(expr, "limits", ()) for end in limit[1:]]
     parts: list[Any] = []
     is_complex = False
     while len(parts) < 1 + is_complex:
@@ -219,7 +222,7 @@ def _linear(context: Context, expr: Any) -> Steps:
             while True:
                 request = steps.send(result)
                 ask = request if type(request) is Ask else Ask(VALUE, request, context)
-                if ask.reading is not VALUE or any(ask.expr is own for own in conditions):
+                if ask.reading is not VALUE or any(ask.expr is own for own in others):
                     result = yield request
                     continue
                 result = yield ask._replace(reading=COMPLEX)
@@ -315,5 +318,10 @@ def _matrix_function(context: Context, expr: Any) -> Steps:
     values = yield from _all(context, expr.args)
     if isinstance(expr, me.HadamardProduct):
         return _entrywise(_times, values, expr)
+    if isinstance(expr, sp.exp | sp.log):
+        real = expm if isinstance(expr, sp.exp) else logm
+        return _on_matrices(
+            lambda a: complex_matrices.extracted(real(complex_matrices.embedded(a))), *values
+        )
     own = {me.Adjoint: complex_matrices.adjoint, me.Determinant: complex_matrices.det}
     return _on_matrices(own.get(type(expr), complex_matrices.solve), *values)

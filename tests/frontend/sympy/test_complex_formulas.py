@@ -10,7 +10,7 @@ from sympy import I
 import symgrad as sg
 from tests.complex_values import interpreted, normal
 
-x, y = sp.symbols("x y", real=True)
+x, y, t = sp.symbols("x y t", real=True)
 z, w = sp.symbols("z w", complex=True)
 k = sp.Symbol("k", integer=True)
 M = sp.ImmutableMatrix([[x, I * y], [2, x + I]])
@@ -36,6 +36,7 @@ FORMULAS = [
     sp.Derivative(sp.exp(I * x * y), x) + sp.zeta(2 + I),
     sp.Matrix([[I * x, 1], [y, sp.sqrt(-x)]]),
     sp.MatMul(I, sp.Inverse(M), sp.Adjoint(M), evaluate=False) + sp.MatPow(M, 2),
+    sp.Integral(sp.exp(I * t * y), (t, 0, x)),
     sp.Determinant(M) + sp.Trace(sp.HadamardProduct(M, M)),
 ]
 
