@@ -14,6 +14,8 @@ with _default_mode():
     from symgrad.interop.lambdify import lambdify
     from symgrad.transforms import grad, hessian, jacobian, jit, value_and_grad
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Array",
     "DerivativeError",

@@ -6,6 +6,7 @@ operator. Its forward pass is a custom operator, since `torch.compile` cannot lo
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import uuid
 import weakref
@@ -115,6 +116,30 @@ class _Apply(torch.autograd.Function):
 
 # PyTorch asks for this at every call, which would take a quarter of a small one's time.
 _Apply.forward.__signature__ = inspect.signature(_Apply.forward)  # type: ignore[attr-defined]
+
+
+def _allow_functionalize() -> None:
+    """PyTorch has no such rule for any `autograd.Function`. Ours changes nothing in place."""
+    from torch._functorch.autograd_function import custom_function_call
+    from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
+
+    rules, key = custom_function_call.functorch_table, torch._C._functorch.TransformType
+    usual = rules[key.Functionalize]
+
+    def rule(level: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        if function is not _Apply:
+            return usual(level, function, *args, **kwargs)
+        api = FunctorchFunctionalizeAPI(level)
+        operands = api.unwrap_tensors(args[1:])
+        with api.redispatch_to_next():
+            results = _Apply.apply(args[0], *operands)
+        return api.wrap_tensors(results)
+
+    rules[key.Functionalize] = rule
+
+
+with contextlib.suppress(ImportError, AttributeError, KeyError):  # None of it is public.
+    _allow_functionalize()
 
 
 def _refuse_nested_forward_mode() -> None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 from symgrad.transforms.derived import Request
 from symgrad.transforms.transformed import Transformed
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def grad(fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False) -> Transformed[P]:
+def grad(fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False) -> Transformed[P, Any]:
     """The gradient of a Python function that returns one number, as it was written.
 
     `argnums` is the position or name of an argument, or a tuple of those. With `has_aux`, the
@@ -23,7 +24,9 @@ def grad(fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False) -> Trans
     return Transformed(fn, Request("grad", argnums, has_aux))
 
 
-def value_and_grad(fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False) -> Transformed[P]:
+def value_and_grad(
+    fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False
+) -> Transformed[P, tuple[Any, Any]]:
     """`(value, gradient)` from one kernel, as `scipy.optimize.minimize(..., jac=True)` takes it.
 
     >>> sg.value_and_grad(np.linalg.norm)([3.0, 4.0])
@@ -32,7 +35,7 @@ def value_and_grad(fn: Callable[P, Any], argnums: Any = 0, has_aux: bool = False
     return Transformed(fn, Request("grad", argnums, has_aux, True))
 
 
-def jacobian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Transformed[P]:
+def jacobian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Transformed[P, Any]:
     """The Jacobian, of shape `output.shape + argument.shape`, or a `csr_array` if `sparse`.
 
     >>> sg.jacobian(np.cumsum)([1.0, 2.0])
@@ -42,7 +45,7 @@ def jacobian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Tr
     return Transformed(fn, Request("jacobian", argnums, sparse=sparse))
 
 
-def hessian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Transformed[P]:
+def hessian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Transformed[P, Any]:
     """The Hessian of a function that returns one number.
 
     >>> sg.hessian(np.prod)([2.0, 3.0])
@@ -52,7 +55,7 @@ def hessian(fn: Callable[P, Any], argnums: Any = 0, sparse: bool = False) -> Tra
     return Transformed(fn, Request("hessian", argnums, sparse=sparse))
 
 
-def jit(fn: Callable[P, Any]) -> Transformed[P]:
+def jit(fn: Callable[P, R]) -> Transformed[P, R]:
     """The function itself, compiled.
 
     >>> sg.jit(np.hypot)(3.0, 4.0)

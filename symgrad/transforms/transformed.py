@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import copy
 import functools
-import importlib
 import inspect
 import itertools
-import sys
+import pkgutil
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
@@ -34,9 +33,12 @@ from symgrad.graph import Node, Op
 from symgrad.native.float_mode import in_default_mode
 from symgrad.program.definition import TracedCode
 from symgrad.program.inputs import whole_name
+from symgrad.transforms import pickling
 from symgrad.transforms.derived import AssumptionError, Derived, Request
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 _MOST_KEPT = 8
 _KINDS = {"end": "return", "test": "while", "range": "for", "extreme": "max or min"}
 _labels = itertools.count()
@@ -51,7 +53,7 @@ class _Kept(NamedTuple):
     key: Any
 
 
-class Transformed(Generic[P]):
+class Transformed(Generic[P, R]):
     """What `grad`, `value_and_grad`, `jacobian`, `hessian` and `jit` return."""
 
     def __init__(self, fn: Callable[P, Any], request: Request) -> None:
@@ -65,7 +67,7 @@ class Transformed(Generic[P]):
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         self.__wrapped__, self.__doc__ = fn, getattr(fn, "__doc__", None)
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         changed = ()
         for test, run, _ in self._kept:
             inputs = test(args, kwargs)
@@ -252,26 +254,39 @@ class Transformed(Generic[P]):
         lowered = lambda x: r.lowered(x) if isinstance(x, Array) else x
         return structures.map_leaves(lowered, derived.nested(parts))
 
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: Transformed[Concatenate[Any, Q], R], instance: object, owner: Any = None
+    ) -> Callable[Q, R]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Any: ...
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # As a decorator it has taken the name by which the function itself would be stored.
-        module = sys.modules.get(getattr(self._fn, "__module__", None) or "")
-        if getattr(module, self.__name__, None) is self:
-            return getattr, (_Module(self._fn.__module__), self.__name__)
-        return _restore, (self._fn, *self._request)
+        module, path = pickling.name_of(self)
+        if path and module != "__main__":
+            return pkgutil.resolve_name, (f"{module}:{path}",)
+        # Another process has another `__main__`, so cloudpickle must get to see the function.
+        fn = self._renamed if path else self._fn
+        return _restore, (fn, *self._request), pickling.sources(self._fn) or None
+
+    def __setstate__(self, sources: list[tuple[str, int, str]]) -> None:
+        pickling.receive(sources)
+
+    @functools.cached_property
+    def _renamed(self) -> Any:
+        return pickling.renamed(self._fn, f"{pickling.name_of(self)[1]}._renamed")
 
     def __repr__(self) -> str:
         method = "value_and_" * self._request.has_value + self._request.method
         return f"<sg.{method} of {self.__name__}>"
-
-
-class _Module(NamedTuple):
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.name,)
 
 
 def _restore(fn: Any, *request: Any) -> Any:

@@ -25,6 +25,22 @@ def leaves(*arrays, dtype=torch.float64):
     return tuple(torch.tensor(array, dtype=dtype, requires_grad=True) for array in arrays)
 
 
+def test_functionalize_composes_with_the_other_transformations():
+    def changing(f):
+        def run(w, x, c):
+            own = w.clone()
+            own *= 2
+            return f(own, x, c).mul_(3).sum()
+
+        return run
+
+    args = [x.detach() for x in leaves(W, X, C)]
+    ours, theirs = changing(LAYER.to_torch()), changing(layer)
+    close(func.functionalize(ours)(*args), theirs(*args))
+    close(func.grad(func.functionalize(ours))(*args), func.grad(theirs)(*args))
+    close(func.functionalize(func.grad(ours))(*args), func.grad(theirs)(*args))
+
+
 def test_gradcheck_and_gradgradcheck_pass():
     args = leaves(W, X, C)
     assert torch.autograd.gradcheck(LAYER.to_torch(), args, check_forward_ad=True)

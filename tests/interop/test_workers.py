@@ -33,6 +33,8 @@ def test_a_cluster_finds_what_one_process_does_and_each_worker_compiles_once():
         client.run(listen)
         found = example["fit"](client, X, y)
         logs = client.run(heard)
+        slope = sg.grad(lambda w, k=3: np.sum(w**k))
+        assert_allclose(client.submit(slope, np.arange(3.0)).result(), [0, 3, 12])
     # A worker looks once, and compiles unless the other one has stored the kernel by then.
     assert max(sum("looking in the cache" in line for line in log) for log in logs.values()) == 1
     assert not any("deriving" in line for log in logs.values() for line in log)

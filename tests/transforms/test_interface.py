@@ -121,6 +121,25 @@ def test_pickles():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
 
 
+class Decorated:
+    @sg.jit
+    @functools.partial(sg.grad, argnums=1)
+    def slope(self, x):
+        return x**3
+
+
+def test_pickles_of_decorated_methods_lambdas_and_closures():
+    assert pickle.loads(pickle.dumps(Decorated().slope))(2.0) == 12
+    assert pickle.loads(pickle.dumps(Decorated.slope.__wrapped__)) is Decorated.slope.__wrapped__
+    cloudpickle, scale = pytest.importorskip("cloudpickle"), np.array([2.0])
+
+    @sg.jit
+    def power(x, n):
+        return power(x, n - 1) * x * scale[0] if n else 1.0
+
+    assert pickle.loads(cloudpickle.dumps(sg.grad(lambda x: power(x, 2))))(3.0) == 24
+
+
 def test_compiled_calls_from_threads():
     slope = sg.grad(cubes)
     with ThreadPoolExecutor(4) as pool:

@@ -22,7 +22,7 @@ with open("pyproject.toml", "rb") as file:
     print(*tomllib.load(file)["project"]["dependencies"], sep="\n")
 print("graphviz", "joblib", "pandas", "psutil", "pytest", sep="\n")
 PYTHON
-    "$python" -m pip install -q --no-compile --only-binary :all: --upgrade --target "$target" \
+    "$python" -m pip install -q --root-user-action ignore --no-compile --only-binary :all: --upgrade --target "$target" \
         -r "$store/requirements.txt" "$@"
     touch "$target/.installed"
 }

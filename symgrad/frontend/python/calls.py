@@ -101,7 +101,13 @@ def call(
         return function(*args, **kwargs)  # type: ignore[operator]
     if isinstance(function, functools.partial):
         own, given, named = (r.attribute(function, name) for name in ("func", "args", "keywords"))
-        return r.call(own, *r.iterate(given), *args, **r.call(dict, named) | kwargs)
+        given, rest = list(r.iterate(given)), list(args)
+        holes = [k for k, x in enumerate(given) if x is getattr(functools, "Placeholder", MISSING)]
+        if len(holes) > len(rest):
+            return function(*args, **kwargs)  # Python's own error.
+        for k in holes:
+            given[k] = rest.pop(0)
+        return r.call(own, *given, *rest, **r.call(dict, named) | kwargs)
     if isinstance(function, types.MethodType) and (
         not is_library(function.__func__) or operators.is_users(function.__self__)
     ):

@@ -31,6 +31,7 @@ from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 #: They take all of a generator at once, so it may as well be a list.
 _EAGER = {"list", "tuple", "max", "min", "sorted", "fsum", "prod", "dict", "set", "fromiter"}
 _PLACES = (ast.Name, ast.Attribute, ast.Subscript)
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 _MOST_ASSIGNED = 80
 
@@ -110,6 +111,8 @@ class Evaluation(Reading):
                     value, self.captured.attribute(home, "cell_contents", value), name
                 )
         else:
+            if type(scope.get(name)) is _LAZY_IMPORT:
+                eval(name, scope)  # Python imports it, and puts it in its place.
             value = scope.get(name, MISSING)
             if not is_fixed:
                 value = self.fetched(value, self.captured.item(scope, name, value), name)

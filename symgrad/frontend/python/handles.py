@@ -163,17 +163,25 @@ def _filled(target: Any, source: Any, convert: Callable[[Any], Any]) -> Any:
     return target
 
 
-def _opnames(code: types.CodeType) -> set[str]:
-    inner = [own for own in code.co_consts if isinstance(own, types.CodeType)]
-    return {step.opname for step in dis.get_instructions(code)}.union(*map(_opnames, inner))
+def _bodies(code: types.CodeType) -> Iterator[list[dis.Instruction]]:
+    yield list(dis.get_instructions(code))
+    for own in code.co_consts:
+        yield from _bodies(own) if isinstance(own, types.CodeType) else ()
 
 
 def _has_loops(code: types.CodeType) -> bool:
-    return any("BACKWARD" in name for name in _opnames(code))
+    for steps in _bodies(code):
+        # From 3.12 the handlers come last, and a jump back from those is no loop.
+        handlers = [step.offset for step in steps if step.opname == "PUSH_EXC_INFO"]
+        cold = handlers[0] if handlers and sys.version_info >= (3, 12) else 0
+        if any("BACKWARD" in s.opname and not s.argval < cold <= s.offset for s in steps):
+            return True
+    return False
 
 
 def _catches(code: types.CodeType) -> bool:
-    return "PUSH_EXC_INFO" in _opnames(code)
+    # From 3.12 a comprehension has a handler too, but one without this.
+    return any(step.opname == "PUSH_EXC_INFO" for steps in _bodies(code) for step in steps)
 
 
 class Handle:

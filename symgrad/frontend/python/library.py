@@ -23,6 +23,7 @@ from symgrad.frontend.python import arrays, branches, lenses, native, operators,
 from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.loops import Counted, counted
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.python.values import (
     MISSING,
     Either,
@@ -283,9 +284,12 @@ _DOMAINS: dict[str, Callable[[g.Node], g.Node]] = {
     "atanh": lambda x: (x <= -1) | (x >= 1),
 }
 _TOTAL = {"tanh", "atan", "atan2", "asinh", "erf", "erfc", "fabs", "copysign", "cbrt"}
+_TOTAL |= {"fmax", "fmin"}
 _LIKE_NUMPY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos
 atan atan2 asinh acosh atanh pow hypot fabs fmod copysign degrees radians isnan isinf isfinite"""
 for _name in _LIKE_NUMPY.split():
+    _mathematical(_name, getattr(np, _name))
+for _name in {"fmax", "fmin", "signbit"}.intersection(dir(math)):  # Python 3.15's.
     _mathematical(_name, getattr(np, _name))
 for _name in "floor", "ceil", "trunc":
     _mathematical(_name, getattr(np, _name), is_whole=True)
@@ -318,6 +322,11 @@ def _prod(r: Reading, items: Any, start: Any = 1) -> Any:
     return functools.reduce(
         functools.partial(operators.operate, r, operator.mul), r.iterate(items), start
     )
+
+
+@stands_for("math.sumprod")
+def _sum_of_products(p: Any, q: Any) -> Any:
+    return sum(a * b for a, b in zip(p, q, strict=True))
 
 
 def _extreme(function: Any, beats: Any, reduction: Any) -> None:
@@ -499,8 +508,9 @@ def _reversed(r: Reading, items: Any) -> Any:
 
 
 @rule(map, always=True)
-def _map(r: Reading, function: Any, *iterables: Any) -> Any:
-    return lazy(r, (r.call(function, *row) for row in zip(*map(r.iterate, iterables))))
+def _map(r: Reading, function: Any, *iterables: Any, strict: bool = False) -> Any:
+    rows = zip(*map(r.iterate, iterables), strict=strict)
+    return lazy(r, (r.call(function, *row) for row in rows))
 
 
 @rule(filter, always=True)
@@ -512,8 +522,8 @@ def _filter(r: Reading, test: Any, items: Any) -> Any:
 
 
 @rule(functools.reduce, always=True)
-def _reduce(r: Reading, function: Any, items: Any, *start: Any) -> Any:
-    return functools.reduce(functools.partial(r.call, function), r.iterate(items), *start)
+def _reduce(r: Reading, function: Any, items: Any, *start: Any, **named: Any) -> Any:
+    return functools.reduce(functools.partial(r.call, function), r.iterate(items), *start, **named)
 
 
 @rule(itertools.accumulate, always=True)
@@ -541,6 +551,7 @@ for _function in (
     itertools.pairwise,
     itertools.islice,
     iter,
+    getattr(itertools, "batched", iter),
 ):
     _rearranging(_function, 1)
 

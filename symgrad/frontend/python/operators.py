@@ -505,6 +505,8 @@ def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
     if name in ("__class__", "__dict__") and native.has_symbols(r, thing):
         return kind if name == "__class__" else r.call(vars, thing)
     found = inspect.getattr_static(kind, name, MISSING)
+    if name == "__class__" and is_users(thing):
+        return thing.__class__
     if not is_library(kind) and isinstance(found, types.FunctionType | property):
         r.captured.attribute(kind, name, found)
     is_python = isinstance(found, property) and isinstance(found.fget, types.FunctionType)

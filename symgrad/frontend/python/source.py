@@ -4,20 +4,24 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import dis
 import functools
+import inspect
 import linecache
 import sys
 import types
 import warnings
 import weakref
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Syntax: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _found = weakref.WeakKeyDictionary[types.CodeType, dict[str, Syntax | None]]()
+#: Texts that came in pickles, by a function's name and first line: cloudpickle renames its file.
+received: dict[tuple[str, int], set[str]] = {}
 
 
 def syntax_of(code: types.CodeType, namespace: dict[str, object]) -> Syntax | None:
@@ -28,13 +32,38 @@ def syntax_of(code: types.CodeType, namespace: dict[str, object]) -> Syntax | No
 
 
 def _searched(code: types.CodeType, namespace: dict[str, object]) -> Syntax | None:
+    return next(filter(None, (_matching(code, text) for text in _texts(code, namespace))), None)
+
+
+def _texts(code: types.CodeType, namespace: dict[str, object]) -> Iterator[str]:
+    """All that may be its source."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
+    yield from (_block(text, code.co_firstlineno), text)
     if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
-        text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
-    if found := _matching(code, _block(text, code.co_firstlineno)) or _matching(code, text):
-        return found
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    if hasattr(linecache, "_getlines_from_code"):  # Python's own prompt, from 3.13.
+        yield "".join(linecache._getlines_from_code(code))
+    yield from tuple(received.get((code.co_name, code.co_firstlineno), ()))
     linecache.checkcache(code.co_filename)  # The module may have been edited and loaded again.
-    return _matching(code, "".join(linecache.getlines(code.co_filename, namespace)))
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+
+
+def excerpt(function: types.FunctionType) -> str:
+    """Its outermost definition at the right line, with nothing else of its file."""
+    code = function.__code__
+    text = next((t for t in _texts(code, function.__globals__) if _matching(code, t)), "")
+    for node in ast.walk(ast.parse(text)):
+        is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) or is_simple:
+            first, last = _first_line(node), getattr(node, "end_lineno", 0)
+            if first <= code.co_firstlineno <= last:
+                own = "\n".join(text.split("\n")[first - 1 : last])
+                return "if 1:" * own.startswith((" ", "\t")) + "\n" * (first - 1) + own
+    return ""
+
+
+def _first_line(node: Any) -> int:
+    return min(own.lineno for own in [node, *getattr(node, "decorator_list", ())])
 
 
 def _block(text: str, line: int) -> str:
@@ -64,18 +93,26 @@ def _matching(code: types.CodeType, text: str) -> Syntax | None:
 def _meaning(code: types.CodeType) -> tuple[object, ...]:
     """What it does. Not its instructions, which differ with what its module imports."""
     constants = [_meaning(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts]
-    ignored = ("LOAD_ATTR", "LOAD_METHOD", "PUSH_NULL", "NOP", "EXTENDED_ARG")
+    lookups = ("LOAD_ATTR", "LOAD_METHOD")
+    ignored = (*lookups, "PUSH_NULL", "NOP", "EXTENDED_ARG")
+    kept = [i for i in dis.get_instructions(code) if i.opname not in ignored]
+    position = functools.partial(bisect.bisect_left, [i.offset for i in kept])
     steps = [
         (
-            i.opname,
-            None if i.opcode in dis.hasjrel or i.opname == "LOAD_CONST" else i.argval,
-            i.opname == "LOAD_CONST" and i.arg,
+            i.opname.replace("_BORROW", ""),
+            position(i.argval)
+            if i.opcode in dis.hasjrel
+            else (i.arg if i.opcode in dis.hasconst else i.argval),
         )
-        for i in dis.get_instructions(code)
-        if i.opname not in ignored
+        for i in kept
     ]
-    attributes = [i.argval for i in dis.get_instructions(code) if i.opname in ignored[:2]]
-    return constants, steps, attributes, code.co_varnames
+    attributes = [
+        (position(i.offset), i.argval) for i in dis.get_instructions(code) if i.opname in lookups
+    ]
+    handlers = [list(map(position, own[:3])) for own in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    parameters = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, stars
+    return constants, steps, attributes, handlers, parameters, code.co_varnames
 
 
 @functools.lru_cache(64)
@@ -92,8 +129,9 @@ def _functions(text: str, flags: int) -> dict[int, list[tuple[types.CodeType, Sy
     trees: dict[int, list[Syntax]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
-            first = min(n.lineno for n in [node, *getattr(node, "decorator_list", ())])
-            trees.setdefault(first, []).append(node)
+            trees.setdefault(_first_line(node), []).append(node)
+        elif isinstance(node, ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp):
+            _without_unpacking(node)
     found: dict[int, list[tuple[types.CodeType, Syntax]]] = {}
     for code in _codes(module):
         own = [
@@ -107,6 +145,23 @@ def _functions(text: str, flags: int) -> dict[int, list[tuple[types.CodeType, Sy
             own_tree.code = code  # type: ignore[union-attr]
         found.setdefault(code.co_firstlineno, []).extend((code, t) for t in own[:1])
     return found
+
+
+def _without_unpacking(node: Any) -> None:
+    """Python 3.15's `[*row for row in rows]` becomes `[x for row in rows for x in row]`."""
+    name = lambda text, kind=ast.Load: ast.Name(f".{text}", kind())
+    if isinstance(getattr(node, "elt", None), ast.Starred):
+        place, target, items = node.elt, name("item", ast.Store), node.elt.value
+        node.elt = name("item")
+    elif getattr(node, "value", True) is None:
+        place = node.key
+        target = ast.Tuple([name("key", ast.Store), name("item", ast.Store)], ast.Store())  # type: ignore[assignment]
+        items = ast.Call(ast.Attribute(ast.Dict([None], [place]), "items", ast.Load()), [], [])
+        node.key, node.value = name("key"), name("item")
+    else:
+        return
+    node.generators.append(ast.comprehension(ast.copy_location(target, place), items, [], 0))
+    ast.fix_missing_locations(node)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -29,14 +29,6 @@ from symgrad.frontend.python.captured import is_library
 from symgrad.frontend.python.expressions import CallFrame, Evaluation
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
-_UNREADABLE = (
-    ast.ClassDef,
-    ast.MatchMapping,
-    ast.MatchStar,
-    ast.TryStar,
-    ast.AsyncFunctionDef,
-    ast.Await,
-)
 _MOST_YIELDS = 10_000
 _KINDS = inspect.Parameter
 
@@ -102,7 +94,25 @@ def _signature(
 
 @functools.lru_cache(4096)
 def _is_readable(tree: source.Syntax) -> bool:
-    return not any(isinstance(node, _UNREADABLE) for node in ast.walk(tree))
+    """Syntax that has no method here, as that of a later Python, is left to Python itself."""
+    body = tree.body if isinstance(tree.body, list) else [tree.body]
+    nodes = [node for part in body for node in ast.walk(part)]
+    return not any(
+        isinstance(node, ast.MatchMapping | ast.MatchStar)
+        or (isinstance(node, ast.stmt | ast.expr) and not _has_method(node))
+        or _uses_type_parameter(node)
+        for node in nodes
+    )
+
+
+def _has_method(node: ast.AST) -> bool:
+    return isinstance(node, ast.Starred) or hasattr(Execution, type(node).__name__)
+
+
+def _uses_type_parameter(node: Any) -> bool:
+    names = {own.name for own in getattr(node, "type_params", ())}
+    body = getattr(node, "body", ()) if names else ()
+    return any(getattr(own, "id", "") in names for part in body for own in ast.walk(part))
 
 
 class Execution(Evaluation):

@@ -3,7 +3,8 @@
 The pool is an array of words. One caller has it at a time; any other runs its chunks itself. A
 worker spins on its mailbox for a moment after a job, since the next is often near, then sleeps on
 a lock. The caller works too, and takes back a job that a worker has not started, so it never waits
-for one to wake.
+for one to wake. A job and its results are plain stores: the atomic operations on the mailbox, each
+an acquire or a release, order them on any processor.
 """
 
 from __future__ import annotations
@@ -72,6 +73,8 @@ def _pause(w: Writer, spins: Value, watch: Value | None = None) -> None:
             poll(w, watch)
     if platform.machine().lower() in ("x86_64", "amd64"):
         w.call("llvm.x86.sse2.pause", "void")
+    elif platform.machine().lower() in ("aarch64", "arm64"):
+        w.call("llvm.aarch64.isb", "void", literal(15, I32))  # Its `yield` takes no time.
 
 
 def _write_chunks(module: Module) -> None:
