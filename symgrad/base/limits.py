@@ -18,6 +18,8 @@ LONGEST_CHAIN = 250_000
 MOST_NODES = 1_000_000
 #: The same for compiling, whose passes each write the graph anew.
 MOST_NODES_COMPILING = 6_000_000
+#: The steps of Python loops, and the calls, that one reading of a function may follow one by one.
+MOST_STEPS = 1_000_000
 #: Scans inside scans.
 DEEPEST_SCAN = 32
 #: NumPy's own limit.

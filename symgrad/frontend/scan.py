@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import Error, InputError, ShapeError
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Tree, flatten, leaves_like, tree_text, unflatten, whole_values
 from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array, with_complex_lifted
@@ -76,7 +76,7 @@ def _widening(loop: _Function) -> _Function:
             return loop(*args, **kwargs)
         except _ComplexCarryError as error:
             [init] = error.args
-        return run(**inspect.signature(loop).bind(*args, **kwargs).arguments | {"init": init})
+        return run(**signature_of(loop).bind(*args, **kwargs).arguments | {"init": init})
 
     return cast(_Function, run)
 
@@ -236,7 +236,7 @@ def _leading_axes(start: _Parts, trace: _Trace) -> tuple[list[Leading | None], .
 
 def _check_arity(step: Callable[..., Any], called: str, hint: str, count: int) -> None:
     try:
-        signature = inspect.signature(step, follow_wrapped=False)
+        signature = signature_of(step, follow_wrapped=False)
     except (TypeError, ValueError):
         return
     try:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import flatten
 from symgrad.graph import Node, Op, Program
 from symgrad.graph.fitting import Fit
@@ -85,7 +85,7 @@ def _parameter_names(role: str, code: Callable[..., Any], count: int, meaning: s
     if not callable(code):
         raise InputError(f"sg.custom needs a callable as {role}, not {short_text(code)}.")
     try:
-        signature = inspect.signature(code, follow_wrapped=hasattr(code, "py_func"))
+        signature = signature_of(code, follow_wrapped=hasattr(code, "py_func"))
     except (TypeError, ValueError):
         return []
     try:

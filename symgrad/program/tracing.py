@@ -16,6 +16,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, ShapeError
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Tree, flatten, unflatten
 from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array, asarray, with_complex_lifted
@@ -185,7 +186,7 @@ def reading_steps(loop: _Loop) -> _Loop:
 def _starred(code: Callable[..., Any]) -> str | None:
     """The name of its `*args`."""
     try:
-        declared = inspect.signature(code).parameters.values()
+        declared = signature_of(code).parameters.values()
     except (TypeError, ValueError):
         return None
     return next((p.name for p in declared if p.kind == p.VAR_POSITIONAL), None)
@@ -193,7 +194,7 @@ def _starred(code: Callable[..., Any]) -> str | None:
 
 def _parameters(code: Callable[..., Any], shapes: Mapping[str, Any]) -> list[_Parameter]:
     try:
-        declared = list(inspect.signature(code).parameters.values())
+        declared = list(signature_of(code).parameters.values())
     except (TypeError, ValueError):
         declared = [_Parameter("args", _Parameter.VAR_POSITIONAL)]
     parameters = [p for p in declared if p.kind not in _MANY]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import itertools
 import pkgutil
 import threading
@@ -20,6 +19,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error, InputError, UnsupportedError
 from symgrad.base.progress import say_once
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
@@ -117,7 +117,7 @@ class Transformed(Generic[P, R]):
         """The position or keyword of each argument that is differentiated by."""
         argnums, keys = self._request.argnums, list[Any]()
         try:
-            names = list(inspect.signature(self._fn).parameters)
+            names = list(signature_of(self._fn).parameters)
         except (TypeError, ValueError):
             names = []
         for own in argnums if isinstance(argnums, tuple | list) else [argnums]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, cast
@@ -15,6 +14,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base.errors import Error
 from symgrad.base.limits import LimitError
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, as_node, asarray
@@ -124,7 +124,7 @@ def on_arrays(r: Reading, function: Any) -> Callable[..., Any]:
 
     own = function.__signature__ if hasattr(function, "__signature__") else None
     with contextlib.suppress(TypeError, ValueError):
-        formula.__signature__ = own or inspect.signature(function, follow_wrapped=False)  # type: ignore[attr-defined]
+        formula.__signature__ = own or signature_of(function, follow_wrapped=False)  # type: ignore[attr-defined]
     return formula
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad.base.errors import Error, UnsupportedError
+from symgrad.base.signatures import signature_of
 from symgrad.frontend import dispatch
 from symgrad.frontend.python import (
     arrays,
@@ -452,7 +453,7 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
     initialise = inspect.getattr_static(kind, "__init__")
     r.captured.attribute(kind, "__init__", initialise)
     if dataclasses.is_dataclass(kind) and initialise.__code__.co_filename == "<string>":
-        bound = inspect.signature(initialise).bind(own, *args, **kwargs).arguments
+        bound = signature_of(initialise).bind(own, *args, **kwargs).arguments
         for field in dataclasses.fields(kind):
             factory = field.default_factory
             value = (

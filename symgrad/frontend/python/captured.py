@@ -7,6 +7,7 @@ has changed.
 
 from __future__ import annotations
 
+import builtins
 import copy
 import types
 from collections.abc import Callable, Container, Sequence
@@ -20,12 +21,14 @@ from symgrad.frontend.python.values import MISSING, NUMBERS, Named
 #: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
 _LIBRARIES = """abc builtins cmath collections contextlib copy dataclasses decimal enum fractions
 functools inspect itertools math mpmath numbers numpy operator pandas random re scipy statistics
-string symgrad sympy typing types warnings _operator _functools _collections _abc"""
+string symgrad sympy typing types warnings _operator _functools _collections _abc
+_py_warnings annotationlib"""
 #: Their arrays and derivatives are their own.
 FRAMEWORKS = frozenset(["jax", "jaxlib", "torch", "tensorflow", "autograd", "cupy"])
 LIBRARIES = frozenset(_LIBRARIES.split()) | FRAMEWORKS
 _VALUES = (*NUMBERS, str, bytes, type(None), range, slice, np.dtype, np.generic)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_MAPPINGS: tuple[Any, ...] = (dict, types.MappingProxyType, getattr(builtins, "frozendict", dict))
 _MOST_FROZEN = 5000
 
 
@@ -214,9 +217,9 @@ class Captured:
             self._mark_lists(thing)
         elif isinstance(thing, set | frozenset):
             self.require(f"{name} == {self.constant(set(thing))}")
-        elif isinstance(thing, list | tuple | dict):
+        elif isinstance(thing, (list, tuple, *_MAPPINGS)):
             self.outline(thing)
-            for key, value in thing.items() if isinstance(thing, dict) else enumerate(thing):
+            for key, value in thing.items() if isinstance(thing, _MAPPINGS) else enumerate(thing):
                 self._part(self.item(thing, key, value), value, depth)
         elif isinstance(thing, types.MethodType):
             self._part(self.attribute(thing, "__self__", thing.__self__), thing.__self__, depth)
@@ -242,7 +245,7 @@ class Captured:
         if not name or id(thing) in self._required:
             return
         self._required.add(id(thing))
-        if isinstance(thing, dict):
+        if isinstance(thing, _MAPPINGS):
             self.require(f"list({name}) == {self.constant(list(thing))}")
         else:
             self.require(f"len({name}) == {len(thing)}")

@@ -172,6 +172,7 @@ class PythonLoop:
         return node_of(self.own["broke"]) | node_of(self.flags["returned"])
 
     def _step(self, before: Callable[[], Any] = lambda: None) -> None:
+        self.r.count_step(self.site)
         before()
         self.r.loops.append(self.own)
         try:
@@ -210,7 +211,13 @@ class PythonLoop:
                 r, site._replace(kind="else"), node_of(self.own["broke"]), lambda: None, otherwise
             )
 
-    def over(self, items: Any, bind: Callable[[Any], None], is_innermost: bool = False) -> None:
+    def over(
+        self,
+        items: Any,
+        bind: Callable[[Any], None],
+        is_innermost: bool = False,
+        may_leave: bool = True,
+    ) -> None:
         r, failures = self.r, self.r.failures(self.site)
         own = counted(r, items) if failures < _WRITTEN_OUT else None
         count = own.count if own and type(own.count) is int else np.inf
@@ -226,6 +233,8 @@ class PythonLoop:
         if own and not own.is_uniform and self.site in r.lessons.rolled:
             raise Restart("its items are not all of one kind", self.site)
         r.explain_failure(self.site)
+        if type(items) is range and not (may_leave or r.handlers):
+            r.count_step(self.site, len(items))
         copies, solves = r.copies, r.solves
         r.copies *= max(own.count, 1) if own and type(own.count) is int else 1
         try:

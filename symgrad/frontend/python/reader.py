@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
+from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, native, structures, tagged
@@ -39,8 +39,14 @@ from symgrad.graph import Node
 _MOST_RESTARTS = 200
 #: One call of the user's takes about this many of the reader's.
 _FRAMES = 25
+#: Python 3.11 does not guard the C stack, which is small on Windows.
+_DEEPEST = 200 if sys.platform == "win32" and sys.version_info < (3, 12) else 1000
 _T = TypeVar("_T")
 _lock, _limits = threading.Lock(), list[int]()
+
+
+class DepthError(limits.LimitError, RecursionError):
+    """The code recurses without end, or too deep to be read."""
 
 
 class Argument(NamedTuple):
@@ -143,6 +149,9 @@ def _until_read(
             except Refusal as refusal:
                 r.heap.undo(0)
                 raise refusal.error from refusal.__cause__
+            except KeyboardInterrupt:
+                r.heap.undo(0)  # Nothing symbolic may stay in the user's objects.
+                raise
     raise UnsupportedError(f"At {r.place}: this cannot be read, since {reason}.")
 
 
@@ -151,7 +160,7 @@ def _deep_stack() -> Iterator[None]:
     """The limit is the process's, so it is put back only when the last thread has done."""
     with _lock:
         _limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(_limits[0], _FRAMES * 1000))
+        sys.setrecursionlimit(max(_limits[0], _FRAMES * _DEEPEST))
     try:
         yield
     finally:
@@ -201,6 +210,11 @@ def _read(
         # It is this call's own error only if all that was assumed on the way is true.
         if not r.is_literal and (r.failed is not g.FALSE or r.may_raise or r.sizes):
             raise Restart(FALSE_ASSUMPTION) from None
+        if isinstance(error, limits.LimitError):
+            raise Refusal(limits.LimitError(f"At {r.place}: {error}")) from None
+        if isinstance(error, RecursionError):  # Its traceback has thousands of the reader's frames.
+            message = "calls are nested too deep. Check that the recursion ends, or write a loop."
+            raise Refusal(DepthError(f"At {r.place}: {message}")) from None
         if not native.is_own_error(error) and r.can_repeat:
             again()
             message = f"At {r.place}: this runs, but symgrad cannot read it ({error!r})."
@@ -244,7 +258,7 @@ def _compare(r: Reading, outputs: Sequence[Node], result: Any) -> None:
 
 def _names(function: Any, count: int) -> list[str]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         parameters = []  # type: ignore[assignment]
     own = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

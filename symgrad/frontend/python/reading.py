@@ -18,7 +18,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.backends import interpreter
+from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, UnsupportedError
+from symgrad.base.progress import say_once
 from symgrad.compile import evaluate
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.captured import Captured, is_numeric
@@ -54,6 +56,12 @@ ASSUMED = g.Diagnostic(
 FALSE_ASSUMPTION = "this call does not take the way that was compiled"
 #: Beyond this many operations, or this many points in one, compiling beats the interpreter.
 _MOST_INTERPRETED, _MOST_POINTS = 20_000, 10**7
+#: After this many steps a terminal is told what it is waiting for.
+_MANY_STEPS = 20_000
+_WAY_OUT = (
+    "Check that it ends. A loop is compiled if its steps change only numbers, and arrays of fixed "
+    "shapes. Or use operations on whole arrays, or sg.scan."
+)
 
 
 @dataclasses.dataclass
@@ -151,6 +159,8 @@ class Reading(ABC):
         self.copies = 1
         #: How many calls of a solver with long code have been read.
         self.solves = 0
+        #: How many steps of loops, and calls, have been read.
+        self.steps = 0
         #: How many objects had been made when the innermost guess began.
         self._guessed_at = 0
 
@@ -561,6 +571,21 @@ class Reading(ABC):
                         f"this loop starts at its answer, and cannot be compiled to give the "
                         f"derivative of its limit, since {why}"
                     )
+
+    def count_step(self, site: Spot, still_to_come: int = 0) -> None:
+        """Each is remembered, so a reading that did not end would fill the memory."""
+        self.steps += 1
+        if self.steps == _MANY_STEPS or self.steps + still_to_come > limits.MOST_STEPS:
+            self.site, why = site, self.lessons.failures.get(site, (0, ""))[1]
+            text = f"At {self.place}: this is followed step by step{f', since {why}' * bool(why)}."
+            if self.steps + still_to_come > limits.MOST_STEPS:
+                self.give_up(f"{text} It takes more than {limits.MOST_STEPS:,} steps. {_WAY_OUT}")
+            say_once(f"{text} That may take minutes.")
+
+    def give_up(self, message: str) -> NoReturn:
+        if self.guesses and not self.is_abstract:  # This call may not get here.
+            raise Restart(f"line {self.site.line} does not seem to end", self.guesses[-1])
+        raise Refusal(limits.LimitError(message))
 
     def failures(self, site: Spot) -> int:
         """How many ways of reading it have failed."""

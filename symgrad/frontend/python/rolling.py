@@ -338,9 +338,10 @@ class Rolled:
         elif ys:
             raise Restart("the length of a list depends on when it ends", self.site)
         else:
+            if first is (go_on or g.TRUE) is g.TRUE:
+                r.site = self.site
+                r.give_up(f"At {r.place}: nothing ends this loop. Give it a condition or a break.")
             go_on = (go_on or g.TRUE) & ~nexts[-1]
-            if first is go_on is g.TRUE:
-                raise Restart("nothing seems to end it", self.site)
             pairs.append((self.counter, g.integer(0)))
             results = g.while_loop(first, pairs, go_on, [*nexts, self.counter + 1])
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}

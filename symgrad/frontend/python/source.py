@@ -227,3 +227,8 @@ def is_innermost(loop: ast.For) -> bool:
     nodes = [node for statement in loop.body for node in ast.walk(statement)]
     loops = (ast.For, ast.While, ast.comprehension)
     return len(nodes) < 120 and not any(isinstance(node, loops) for node in nodes)
+
+
+@functools.lru_cache(4096)
+def may_leave(loop: ast.For) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return | ast.Raise) for node in ast.walk(loop))

@@ -172,6 +172,7 @@ class Execution(Evaluation):
                 None if isinstance(tree.body, list) else self.evaluate(tree.body),
             )
 
+        self.count_step(self.site)
         site, open_loops, self.loops = self.site, self.loops, []
         self.callers.append(site)
         try:
@@ -309,7 +310,7 @@ class Execution(Evaluation):
             self, self.spot(node, "for"), self.frame.flags, lambda: self.execute(node.body)
         )
         bind = lambda item: self.assign(node.target, item)
-        loop.over(self.evaluate(node.iter), bind, source.is_innermost(node))
+        loop.over(self.evaluate(node.iter), bind, source.is_innermost(node), source.may_leave(node))
         loop.finish((lambda: self.execute(node.orelse)) if node.orelse else None)
 
     def While(self, node: ast.While) -> None:

@@ -8,7 +8,6 @@ Karush, Kuhn and Tucker's.
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.errors import ShapeError, UnsupportedError
+from symgrad.base.signatures import signature_of
 from symgrad.compile import kernel_for
 from symgrad.derive.defined import parameters_of, stopped
 from symgrad.derive.jacobian import jacobian
@@ -215,7 +215,7 @@ def slopes_at(code: Code, point: Any) -> Array:
 
 
 def arity(code: Any) -> int:
-    return len(inspect.signature(code).parameters)
+    return len(signature_of(code).parameters)
 
 
 def are_same(a: Any, b: Any) -> np.ndarray:

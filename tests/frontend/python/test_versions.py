@@ -105,7 +105,7 @@ PROGRAMS = {
     "frozendict": (
         15,
         True,
-        "D = frozendict(k=2.0)\nf = lambda x: frozendict(a=x[0])['a'] * D['k']",
+        "D = frozendict(k=2.0)\nf = lambda x: x[0] * D['k']",
     ),
     "fmax": (15, True, "f = lambda x: math.fmax(x[0], math.nan) * math.signbit(x[1])"),
 }

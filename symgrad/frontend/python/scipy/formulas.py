@@ -302,7 +302,7 @@ _define(
 )
 
 
-@stands_for("scipy._lib.array_api_extra.apply_where")
+@stands_for(*(f"scipy.{x}.array_api_extra.apply_where" for x in ("_lib", "_external")))
 def _apply_where(
     cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Any:
