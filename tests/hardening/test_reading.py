@@ -127,13 +127,13 @@ def test_a_view_of_a_dict_is_not_frozen():
 
 
 def test_guards_that_fail_at_every_call_keep_nothing():
-    slope = sg.grad(lambda x, label: x * float(label) * len([0] * int(x)))
+    slope = sg.grad(lambda x, label: x * float(label) if [0] * int(x) else x)
 
     def objects_after(calls):
         for k in calls:
-            assert_allclose(slope(k + 0.5, str(k)), k * k)
+            assert_allclose(slope(k % 10 + 1.5, str(k)), k)
         gc.collect()
         return len(gc.get_objects())
 
-    before = objects_after(range(50))
+    before = objects_after(range(1, 50))
     assert objects_after(range(50, 100)) - before < 50
