@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,12 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
+from symgrad.native.point import PointFunction
+from symgrad.native.writer import I32, I64, Value, literal
 from symgrad.routines.lapack import Lapack, from_scipy
+
+#: The largest half width for which plain loops beat LAPACK.
+_NARROW = 6
 
 
 def banded_solver(
@@ -50,9 +56,10 @@ class FactoriseBand(g.Routine):
     def pullback(self, *_: Any) -> Cotangents:
         raise NotImplementedError("it is called only once all derivatives are taken")
 
-    def native(self, precision: np.dtype[Any]) -> Lapack:
+    def native(self, precision: np.dtype[Any]) -> Callable[[PointFunction], None]:
         n, half = (0, 0), (1, 0)
-        return Lapack("gbtrf", ((0, 2),), (n, n, half, half, 2, (0, 1), 3))
+        wide = Lapack("gbtrf", ((0, 2),), (n, n, half, half, 2, (0, 1), 3))
+        return functools.partial(_by_width, _factorise, 1, wide)
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         return RoutineSource(_FACTORISE, [types[0][1][0], types[1][1][0]])
@@ -76,12 +83,99 @@ class SolveBand(g.Routine):
     def pullback(self, *_: Any) -> Cotangents:
         raise NotImplementedError("it is called only once all derivatives are taken")
 
-    def native(self, precision: np.dtype[Any]) -> Lapack:
+    def native(self, precision: np.dtype[Any]) -> Callable[[PointFunction], None]:
         n, half = (0, 0), (2, 0)
-        return Lapack("gbtrs", ((3, 4),), ("N", n, half, half, (3, 0), 0, (0, 1), 1, 4, n))
+        wide = Lapack("gbtrs", ((3, 4),), ("N", n, half, half, (3, 0), 0, (0, 1), 1, 4, n))
+        return functools.partial(_by_width, _solve, 2, wide)
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         return RoutineSource(_SOLVE, [types[0][1][0], types[2][1][0], g.volume(types[3][1])])
+
+
+def _by_width(narrow: Callable[..., None], width: int, wide: Lapack, point: PointFunction) -> None:
+    """LAPACK calls BLAS for each row, which takes longer than the arithmetic of a narrow band."""
+    w, half = point.w, point.shapes[width][0]
+    with w.when(w.binary("icmp sle", half, _NARROW)):
+        point.copy(*wide.copies[0])
+        narrow(point, _Band(point, half))
+        w.return_early(literal(0, I32))
+    wide(point)
+
+
+class _Band:
+    """Writes the code for entries of a band, in LAPACK's layout."""
+
+    def __init__(self, point: PointFunction, half: Value) -> None:
+        self.w, self.n, self.half, self.real = point.w, point.shapes[0][0], half, point.element(0)
+
+    def at(self, array: Value, i: Value, j: Value | None = None) -> Value:
+        """The address of an entry of a vector, or of the matrix."""
+        w = self.w
+        if j is not None:
+            above = w.binary("mul", self.half, w.binary("add", w.binary("mul", j, 3), 2))
+            i = w.binary("add", above, i)
+        return w.offset(array, self.real, i)
+
+    def near(self, k: Value, low: int, high: int) -> tuple[Value, Value]:
+        """The range of the others that are up to so many half widths before and after k."""
+        w = self.w
+        first, last = (w.binary("add", k, w.binary("mul", self.half, n)) for n in (-low, high))
+        if low:
+            return w.intrinsic("smax", first, literal(0)), k
+        return w.binary("add", k, 1), w.intrinsic("smin", w.binary("add", last, 1), self.n)
+
+    def exchanged(self, a: Value, b: Value) -> Value:
+        """What is then at the first address."""
+        x, y = self.w.load(a, self.real), self.w.load(b, self.real)
+        self.w.store(x, b)
+        self.w.store(y, a)
+        return y
+
+    def subtract(self, target: Value, factor: Value, source: Value) -> None:
+        product = self.w.binary("fmul", factor, self.w.load(source, self.real))
+        self.w.store(self.w.binary("fsub", self.w.load(target, self.real), product), target)
+
+
+def _factorise(point: PointFunction, band: _Band) -> None:
+    w, lu, pivots, zero = point.w, point.arrays[2], point.arrays[3], literal(0, band.real)
+    with w.counting(0, band.n) as j, w.counting(0, band.half) as i:
+        w.store(zero, band.at(lu, w.binary("add", w.binary("mul", j, point.shapes[0][1]), i)))
+    with w.counting(0, band.n) as k:
+        best = w.slot_for(k)
+        with w.counting(*band.near(k, 0, 1)) as i:
+            p = w.load(best, I64)
+            sizes = [w.intrinsic("fabs", w.load(band.at(lu, own, k), band.real)) for own in (i, p)]
+            w.store(w.select(w.binary("fcmp ogt", *sizes), i, p), best)
+        p = w.load(best, I64)
+        w.store(w.binary("add", p, 1), w.offset(pivots, I64, k))
+        pivot = band.exchanged(band.at(lu, k, k), band.at(lu, p, k))
+        with w.when(w.binary("fcmp une", pivot, zero)):
+            with w.counting(*band.near(k, 0, 1)) as i:
+                place = band.at(lu, i, k)
+                w.store(w.binary("fdiv", w.load(place, band.real), pivot), place)
+            with w.counting(*band.near(k, 0, 2)) as j:
+                factor = band.exchanged(band.at(lu, k, j), band.at(lu, p, j))
+                with w.counting(*band.near(k, 0, 1)) as i:
+                    band.subtract(band.at(lu, i, j), factor, band.at(lu, i, k))
+
+
+def _solve(point: PointFunction, band: _Band) -> None:
+    w, (lu, pivots, _, _, results) = point.w, point.arrays
+    with w.counting(0, point.shapes[3][0]) as row:
+        x = band.at(results, w.binary("mul", row, band.n))
+        with w.counting(0, band.n) as k:
+            p = w.binary("sub", w.word(pivots, k, I64), 1)
+            known = band.exchanged(band.at(x, k), band.at(x, p))
+            with w.counting(*band.near(k, 0, 1)) as i:
+                band.subtract(band.at(x, i), known, band.at(lu, i, k))
+        with w.counting(0, band.n) as turn:
+            k = w.binary("sub", w.binary("sub", band.n, 1), turn)
+            # The next row need not wait for a division.
+            inverse = w.binary("fdiv", literal(1, band.real), w.load(band.at(lu, k, k), band.real))
+            known = w.binary("fmul", w.load(band.at(x, k), band.real), inverse)
+            w.store(known, band.at(x, k))
+            with w.counting(*band.near(k, 2, 0)) as i:
+                band.subtract(band.at(x, i), known, band.at(lu, i, k))
 
 
 _FACTORISE = '''
