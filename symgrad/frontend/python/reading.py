@@ -119,6 +119,8 @@ class Reading(ABC):
         #: Each input, with its variable in `Captured.test`; and the values of this call.
         self.inputs: dict[Node, str] = {}
         self.values: dict[Node, Any] = {}
+        #: The inputs that are arguments, or that have been seen to change.
+        self.changing_inputs: set[Node] = set()
         #: The inputs that are the parts of one complex value: by the real part, the other.
         self.pairs: dict[Node, Node] = {}
         self._gaps: dict[Spot, list[float]] = {}
@@ -230,6 +232,7 @@ class Reading(ABC):
             np.result_type(value) != np.float64 or (type(value) is np.ndarray and not value.ndim)
         )
         wide = f"asarray({variable}, float)[()]"
+        self.changing_inputs.update([node] * (is_active or path in self.lessons.varying))
         self.inputs[node] = wide if is_narrow else variable
         self.values[node], self._active[node] = np.array(value, g.NUMPY_DTYPES[dtype]), is_active
         return node

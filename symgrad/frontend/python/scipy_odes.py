@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.deferred import DeferredList, Ragged
 from symgrad.frontend.python.library import rule
-from symgrad.frontend.python.native import Deferred
+from symgrad.frontend.python.native import Deferred, concrete
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers.odes import solutions
@@ -101,7 +101,11 @@ def _solve_ivp(
         return tuple([np.asarray(test(t, joined(y), *given)) for test in tests])
 
     limits = 0.0 if first is None else first, longest, np.inf, np.zeros(0)
-    ivp = solutions.problem(name, slopes, signs, t0, tf, split(y0), rtol, atol, *limits)
+    given_band = [options.get(key) for key in ("lband", "uband", "jac_sparsity")]
+    hints = _hints(n, *[None] * 3 if is_complex else given_band)
+    ivp = solutions.problem(
+        name, slopes, signs, t0, tf, split(y0), rtol, atol, *limits, hints=hints
+    )
     found = solutions.solve(ivp, t_eval, tuple(directions), tuple([int(n) for n in terminal]))
     _probe(found, slopes, signs)
     result = _result(found, t_eval is not None, events is not None, is_complex)
@@ -115,6 +119,21 @@ def _solve_ivp(
 def _parts(z: Any, n: Any) -> Any:
     z = np.broadcast_to(np.asarray(z), n)
     return np.concatenate([np.real(z), np.imag(z)])
+
+
+@_with_reading
+def _hints(r: Reading, n: Any, below: Any, above: Any, pattern: Any) -> solutions.Hints:
+    """What the function captures, such as a matrix or the edges of a network, keeps its zeros."""
+    known = lambda: {x: r.values[x] for x in r.inputs if x not in r.changing_inputs}
+    below, above, pattern = concrete(r, (below, above, pattern), "the pattern of the Jacobian")
+    if type(n) is not int or (pattern is not None and np.shape(pattern) != (n, n)):
+        return solutions.Hints(known)
+    if (half := max([-1, *(int(own) for own in (below, above) if own is not None)])) >= 0:
+        from scipy.sparse import diags_array
+
+        offsets = range(-min(half, n - 1), min(half + 1, n))
+        pattern = diags_array([1.0] * len(offsets), offsets=offsets, shape=(n, n))
+    return solutions.Hints(known, pattern)
 
 
 def _probe(found: Solution, *codes: Any) -> None:
@@ -222,7 +241,8 @@ def _odeint(
     tolerances = [1.49012e-8 if own is None else own for own in (rtol, atol)]
     most = mxstep if 0 < mxstep < _MXSTEP else _MORE_STEPS * max(mxstep, _MXSTEP)
     limits = abs(h0), hmax if hmax > 0 else np.inf, most, np.asarray([] if tcrit is None else tcrit)
-    ivp = solutions.problem("LSODA", slopes, None, t[0], t[-1], y0, *tolerances, *limits)
+    problem = "LSODA", slopes, None, t[0], t[-1], y0, *tolerances, *limits
+    ivp = solutions.problem(*problem, hints=_hints(len(y0), ml, mu, None))
     found = solutions.solve(ivp, t, (), ())
     _probe(found, slopes)
     y, report = _odeint_result(found, bool(printmessg))

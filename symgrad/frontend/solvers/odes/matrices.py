@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,19 @@ from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.derive.jacobian import jacobian, streams
 from symgrad.derive.sparse.structure import Structure
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, finite
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, finite, in_turn, row, zeros
 from symgrad.frontend.solvers.odes.steps import Shifted
 from symgrad.frontend.solvers.odes.system import System, by_columns
 from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
 from symgrad.routines.banded import banded_solver
 from symgrad.routines.matrices import matmul, transposed
-from symgrad.routines.solve import inv
+from symgrad.routines.solve import inv, solve_rows
 
 #: Below this many unknowns, or with a band that is more than this share of them, dense is quicker.
 _FEWEST_BANDED, _WIDEST_SHARE = 24, 0.5
+#: From this many on, one factorisation and more solves are quicker than three inverses.
+_FEWEST_FACTORISED = 32
 _MOST_ENTRIES = 10**7
 
 
@@ -35,7 +39,8 @@ def shifted(
 
     if system.band is None:
         matrix = at(jacobian([slope], [state])[0][0])
-        return _Dense(transposed(matrix) if sign else matrix, *shifts)
+        kind = _Dense if guess(state.shape[0]) < _FEWEST_FACTORISED else _Factorised
+        return kind(transposed(matrix) if sign else matrix, *shifts)
     place, half = system.band
     order, rank = (system.inputs[k] for k in (place, place + 1))
     width = g.integer(2 * half + 1)
@@ -78,6 +83,48 @@ class _Dense(Shifted):
         parts = even * x + odd * y, even * y - odd * x
         first, second = (g.build(real.shape, g.reduce("sum", [j], part)) for part in parts)
         return first, second
+
+
+class _Factorised(Shifted):
+    """With the factors of the real matrix alone, whose inverse is R.
+
+    For the real shift s and the complex one m, `R + (s²/m - s) R²` is nearly the complex inverse.
+    It leaves `(m - s)²/m (s R² - R)` of the right side, which is less than 0.35 for a stable J. A
+    few rounds of that are good enough for Newton's method.
+    """
+
+    def __init__(self, matrix: Node, shift: Node, a: Node, b: Node) -> None:
+        diagonal = g.select(g.equal(*g.axes(matrix.shape)), shift, g.ZERO)
+        self._matrix, self._shift = g.build(matrix.shape, diagonal - g.element(matrix)), shift
+        ratio = shift * shift / (a * a + b * b)
+        self._second = a * ratio - shift, -b * ratio
+        self._left = a + a * ratio - 2 * shift, b - b * ratio
+
+    def real(self, block: Node) -> Node:
+        *lead, n = block.shape
+        sides = g.tabulate(
+            (g.volume(lead), n), lambda k, i: g.read(block, [*g.unravelled(k, tuple(lead)), i])
+        )
+        found, (*at, i) = solve_rows(self._matrix, sides, (), False), g.axes(block.shape)
+        return g.build(block.shape, g.read(found, [g.flat_position(at, lead), i]))
+
+    def complex(self, real: Node, imaginary: Node) -> tuple[Node, Node]:
+        def times(factor: tuple[Node, Node], z: Node) -> Node:
+            k, *at = g.axes(z.shape)
+            other = g.select(g.equal(k, 0), -factor[1], factor[1]) * g.read(z, [1 - k, *at])
+            return g.build(z.shape, factor[0] * g.element(z) + other)
+
+        def refined(carry: tuple[Node, Node], _: object) -> tuple[Node, Node]:
+            total, side = carry
+            twice = self.real(once := self.real(side))
+            [total] = each(lambda *x: g.add_all(x), [total], [once], [times(self._second, twice)])
+            return total, times(
+                self._left, *each(lambda x, y: self._shift * x - y, [twice], [once])
+            )
+
+        side = g.stack([real, imaginary])
+        total, _ = in_turn(refined, (zeros(side.shape), side), np.zeros((3, 1)), is_loop=True)
+        return row(total, 0), row(total, 1)
 
 
 class _Banded(Shifted):
@@ -124,34 +171,46 @@ class _Banded(Shifted):
         return first, second
 
 
-def narrow_band(slope: Node, state: Node) -> tuple[np.ndarray, int] | None:
-    """An order of the unknowns in which the Jacobian is a narrow band, and its half width."""
+def narrow_band(
+    slope: Node, state: Node, known: Mapping[Node, Any], pattern: Any = None
+) -> tuple[np.ndarray, int] | None:
+    """An order of the unknowns in which the Jacobian is a narrow band, and its half width.
+
+    It may go by the `known` values of some inputs, or else by the user's pattern. If those are
+    wrong, that only slows Newton's method down.
+    """
     n = g.fixed(state.shape[0]) or 0
     if n < _FEWEST_BANDED:
         return None
-    found, count = [np.tile(np.arange(n), (2, 1))], 0
-    unknown = [x for x in g.walk([slope]) if x.op is Op.INPUT]
+    from scipy.sparse import csgraph, csr_array
+
+    places = [_entries(slope, state, known)]
+    places += [csr_array(pattern).nonzero()] if pattern is not None else []
+    for i, j in [own for own in places if own is not None]:
+        matrix = csr_array((np.ones(len(i)), (i, j)), (n, n))
+        orders = np.arange(n), csgraph.reverse_cuthill_mckee(matrix)
+        halves = [np.max(abs(rank[i] - rank[j]), initial=1) for rank in map(np.argsort, orders)]
+        if 2 * (half := int(min(halves))) + 1 <= _WIDEST_SHARE * n:
+            return orders[halves.index(half)], half
+    return None
+
+
+def _entries(slope: Node, state: Node, known: Mapping[Node, Any]) -> np.ndarray | None:
+    """The rows and the columns of the entries of the Jacobian that may not be 0."""
+    found, count = [np.zeros((2, 0), int)], 0
+    unknown = [x for x in g.walk([slope]) if x.op is Op.INPUT and x not in known]
     structure = Structure(unknown)
     for own in streams([slope], [state])[0][0]:
         shape = [g.extent(i) for i in own.indices]
         count += g.fixed(g.volume(shape)) or 0
-        parts = [*own.row, *own.column, structure.possible(own.condition)]
-        parts[2] &= structure.support(own.value)
-        arrays = [g.build(shape, part) for part in parts]
-        if (
-            count > _MOST_ENTRIES
-            or g.sizes_in(arrays)
-            or not set(unknown).isdisjoint(g.walk(arrays))
-        ):
+        varying = g.dependents(g.walk([own.value]), unknown)
+        factors = g.walk([own.value], lambda node: node.op in (Op.MUL, Op.NEG))
+        is_there = structure.possible(own.condition) & structure.support(own.value)
+        is_there &= g.all_of(~g.equal(x, 0) for x in factors if x.free and x not in varying)
+        arrays = [g.build(shape, part) for part in (*own.row, *own.column, is_there)]
+        order = g.walk(arrays)
+        if count > _MOST_ENTRIES or g.sizes_in(arrays) or not set(unknown).isdisjoint(order):
             return None
-        *place, is_there = interpreter.evaluate(arrays, {})
-        found.append(np.array(place).reshape(2, -1)[:, np.ravel(is_there)])
-
-    from scipy.sparse import csgraph, csr_array
-
-    i, j = np.concatenate(found, axis=1)
-    pattern = csr_array((np.ones(len(i)), (i, j)), (n, n))
-    orders = np.arange(n), csgraph.reverse_cuthill_mckee(pattern)
-    halves = [max(np.max(abs(rank[i] - rank[j])), 1) for rank in map(np.argsort, orders)]
-    half = int(min(halves))
-    return (orders[halves.index(half)], half) if 2 * half + 1 <= _WIDEST_SHARE * n else None
+        *place, flags = interpreter.evaluate(arrays, {x: known[x] for x in order if x in known})
+        found.append(np.array(place).reshape(2, -1)[:, np.ravel(flags)])
+    return np.concatenate(found, axis=1)

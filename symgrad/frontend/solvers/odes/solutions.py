@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +41,14 @@ def method_name(text: str) -> str | None:
     """Of a name, or of one of SciPy's classes as text."""
     name = re.sub(r"^<class 'scipy\.[\w.]*\.(\w+)'>$", r"\1", text)
     return name if name in METHODS else None
+
+
+@dataclass(frozen=True)
+class Hints:
+    """For the pattern of the Jacobian: the values of inputs that hardly change, and the user's."""
+
+    known: Callable[[], Mapping[Node, Any]] = dict
+    pattern: Any = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,14 @@ def _like_state(value: Node, shape: g.Shape, what: str) -> Node:
 
 
 def problem(
-    method: str, slopes: Any, events: Any, t0: Any, end: Any, y0: Any, *settings: Any
+    method: str,
+    slopes: Any,
+    events: Any,
+    t0: Any,
+    end: Any,
+    y0: Any,
+    *settings: Any,
+    hints: Hints = Hints(),
 ) -> InitialValueProblem:
     """The settings are rtol, atol, the first step or 0, the longest step, the most steps to an
     output, and the times at which a step must end."""
@@ -101,7 +116,9 @@ def problem(
         own = real_node(slopes(Array(t), Array(y)))
         signs = [_number(x, "An event") for x in (events(Array(t), Array(y)) if events else ())]
     start, end = (_number(x, "Each end of the span of time") for x in (t0, end))
-    return problem_in(method, t, y, [own, *signs], start, end, y0, *map(real_node, settings))
+    return problem_in(
+        method, t, y, [own, *signs], start, end, y0, *map(real_node, settings), hints=hints
+    )
 
 
 def problem_in(
@@ -113,6 +130,7 @@ def problem_in(
     end: Node,
     *given: Node,
     names: tuple[str, ...] = (),
+    hints: Hints = Hints(),
 ) -> InitialValueProblem:
     """`problem`, for slopes and events that are formulas in two placeholders."""
     y0, rtol, atol, *lengths, stops = given
@@ -133,7 +151,11 @@ def problem_in(
     slots[TIME], slots[STATE] = t, y
     method, formulas = METHODS[method], prepared([t, y], formulas)
 
-    band = narrow_band(formulas[0], y) if method in ("Radau", "auto") else None
+    band = (
+        narrow_band(formulas[0], y, hints.known(), hints.pattern)
+        if method in ("Radau", "auto")
+        else None
+    )
     orders = [g.data(band[0]), g.data(band[0].argsort())] if band else []
     slots += [g.placeholder(g.INT, x.shape) for x in orders]
     inputs, outputs, parameters = closure(slots, formulas)
