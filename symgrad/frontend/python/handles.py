@@ -36,6 +36,11 @@ _AS_THEY_ARE: tuple[type, ...] = (
     types.NoneType,
 )
 _AS_THEY_ARE += (types.EllipsisType, types.NotImplementedType)
+_MOST_ANSWERS = 10
+
+
+class _Undecided(Interruption):
+    """A condition has no answer yet."""
 
 
 class _Run:
@@ -45,6 +50,8 @@ class _Run:
         self.r = r
         self.has_loops = _has_loops(code)
         self.decisions: collections.Counter[Spot] = collections.Counter()
+        #: In a step: how the next conditions are to be answered, and then None.
+        self.answers: list[bool | None] = []
         #: A bare `except` would swallow it.
         self.interruption: Interruption | None = None
         #: The lists and dicts that the code has made and handed over: its own, and the reader's.
@@ -80,6 +87,31 @@ class _Run:
 
     def enter(self, function: Any, args: Any, kwargs: Any) -> Any:
         """From the reader into the code."""
+        r, site = self.r, self.r.site
+        if not r.is_in_step:
+            return self._once(function, args, kwargs)
+
+        # A step has no numbers to decide by, so the code is run once for each way through it.
+        def way(*answers: bool) -> Any:
+            outer, self.answers, mark = self.answers, [*answers, None], len(r.heap.journal)
+            try:
+                return self._once(function, args, kwargs)
+            except _Undecided as undecided:
+                condition, self.interruption = undecided.args[0], None
+            finally:
+                self.answers = outer
+            r.heap.undo(mark)
+            if len(answers) >= _MOST_ANSWERS:
+                r.refuse("a loop or many branches depend on values, in code that has no source")
+            sides = (lambda: way(*answers, True)), (lambda: way(*answers, False))
+            return branches.branch(r, r.site._replace(kind=f"if {len(answers)}"), condition, *sides)
+
+        result = r.heap.born({})
+        branches.to_boundary(r, lambda: r.put(result, "value", way()))
+        r.site = site
+        return r.resolved(result["value"])
+
+    def _once(self, function: Any, args: Any, kwargs: Any) -> Any:
         r, given = self.r, {key: self.wrap(value) for key, value in kwargs.items()}
         r.handlers += [len(r.guesses)] * (catches := _catches(function.__code__))
         try:
@@ -120,6 +152,10 @@ class _Run:
         condition = g.constant(branches.truth(r, value))
         if condition.op is g.Op.CONST:
             return bool(condition.value)
+        if self.answers and (r.is_abstract or r.has_slots(condition)):
+            if self.answers[0] is None:
+                raise _Undecided(condition)
+            return bool(self.answers.pop(0))
         r.lessons.failures.setdefault(r.site, (1, "its source cannot be read"))
         taken = branches.decide(r, condition)
         r.explain_failure(r.site)

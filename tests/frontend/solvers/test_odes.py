@@ -196,8 +196,10 @@ def test_check_allows_the_error_that_the_tolerance_does_and_no_more():
 
 
 def test_a_solution_that_slides_along_a_switch_has_no_derivative():
+    slopes = eval("lambda t, y, push: [push - 1] if y[0] > 0 else [push + 1]")  # With no source.
+
     def f(push):
-        return solve_ivp(lambda t, y: push - np.sign(y), (0, 1.3), [1.0], rtol=1e-4).y[0, -1]
+        return solve_ivp(slopes, (0, 1.3), [1.0], args=(push,), rtol=1e-4).y[0, -1]
 
     slope = sg.grad(f)
     assert_allclose(slope(0.5), 1.3)

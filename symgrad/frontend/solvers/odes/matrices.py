@@ -203,8 +203,9 @@ def _entries(slope: Node, state: Node, known: Mapping[Node, Any]) -> np.ndarray 
     for own in streams([slope], [state])[0][0]:
         shape = [g.extent(i) for i in own.indices]
         count += g.fixed(g.volume(shape)) or 0
-        varying = g.dependents(g.walk([own.value]), unknown)
-        factors = g.walk([own.value], lambda node: node.op in (Op.MUL, Op.NEG))
+        [value] = g.transform([own.value], g.peek)
+        varying = g.dependents(g.walk([value]), unknown)
+        factors = g.walk([value], lambda node: node.op in (Op.MUL, Op.NEG))
         is_there = structure.possible(own.condition) & structure.support(own.value)
         is_there &= g.all_of(~g.equal(x, 0) for x in factors if x.free and x not in varying)
         arrays = [g.build(shape, part) for part in (*own.row, *own.column, is_there)]
