@@ -1,5 +1,6 @@
 """The measurements of sparse work behind `benchmarks.targets`. Each has a process of its own."""
 
+import itertools
 import time
 from functools import partial
 
@@ -28,6 +29,20 @@ def stencil(steps: int, points: int, seconds: float) -> dict:
     f = sg.trace(lambda u: sg.scan(step, u, length=steps)[0], u="n")
     at = lambda n: ({}, [np.linspace(0, 1, n)])
     return _measured(f.jacobian(sparse=True), at, points, seconds)
+
+
+def diffusion(side: int, seconds: float) -> dict:
+    """The points differ, since a solve with one of the latest matrices needs no factorisation."""
+    from examples.diffusion import problem
+
+    misfit, truth = problem(side)
+    points = (truth * (1 + 1e-6 * k) for k in itertools.count())
+    product = sg.jit(misfit).function(truth).hvp()
+    calls = {"scipy": misfit, "value": sg.jit(misfit), "grad": sg.value_and_grad(misfit)}
+    calls["hvp"] = lambda x: product(x, truth)
+    for call in calls.values():
+        call(next(points)), call(next(points))
+    return {k: time_per_call(lambda f=f: f(next(points)), seconds) for k, f in calls.items()}
 
 
 def interp(points: int, seconds: float) -> dict:

@@ -130,6 +130,11 @@ class Targets:
             target = f"value within 2× SciPy's {duration(t['scipy'])}"
             figure = f"`Sum` over {rows:,} CSR rows: value, gradient, `hvp`"
             yield figure, text, target, t["value"] <= 2 * t["scipy"]
+        side = 5 if self.tiny else 100
+        t = self._run("sparse_growth.diffusion", side, self.seconds)
+        text = ", ".join(duration(t[name]) for name in ("scipy", "value", "grad", "hvp"))
+        figure = f"diffusion in {side**2:,} cells by `spsolve`: SciPy, value, gradient, `hvp`"
+        yield figure, text, "gradient within 1.5× the value", t["grad"] <= 1.5 * t["value"]
 
     def warm(self) -> Rows:
         args = "measure.measure", "symgrad", "pendulum", self._size("pendulum"), 0.01

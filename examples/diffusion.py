@@ -34,17 +34,10 @@ def problem(n):
     return misfit, truth
 
 
-def main(n=20):
-    misfit, truth = problem(n)
-    start = np.zeros(n * n)
-    curvature = sg.jit(misfit).function(start).hvp()
-    found = minimize(
-        sg.value_and_grad(misfit), start, jac=True, hessp=curvature, method="Newton-CG"
-    )
-    error = np.abs(found.x - truth).max()
-    print(f"{n * n} unknowns, {found.nit} Newton steps, largest error {error:.3f}")
-    return error
-
-
 if __name__ == "__main__":
-    main()
+    misfit, truth = problem(20)
+    start = np.zeros_like(truth)
+    gradient, curvature = sg.value_and_grad(misfit), sg.jit(misfit).function(start).hvp()
+    found = minimize(gradient, start, jac=True, hessp=curvature, method="Newton-CG")
+    error = np.abs(found.x - truth).max()
+    print(f"{truth.size} unknowns, {found.nit} Newton steps, largest error {error:.3f}")

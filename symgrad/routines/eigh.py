@@ -33,6 +33,11 @@ def eigh(a: Node, upper: bool = False, driver: str = "") -> tuple[Node, Node]:
     return values, vectors
 
 
+def are_eigenvectors(a: Node) -> bool:
+    is_called = a.op is g.Op.RESULT and a.number == 1 and a.args[0].op is g.Op.CALL
+    return is_called and isinstance(a.args[0].site.routine, Eigh)
+
+
 @dataclass(frozen=True)
 class Eigh(Decomposition):
     """Eigenvalues, eigenvectors, and the gap within which eigenvalues cannot be told apart."""

@@ -73,7 +73,7 @@ def stress_free(a):
 
 
 def largest(a):
-    return eigvalsh(a)[-1] ** 2 + np.linalg.norm(a, 2)
+    return eigvalsh(np.kron(a, np.diag([1, 0.1])))[-1] ** 2 + np.linalg.norm(a, 2)
 
 
 def kabsch(a):
@@ -97,12 +97,18 @@ def least_squares(a):
 
 def term_by_term(a):
     w, v = eigh(a)
-    return np.sum(W * sum(np.sqrt(w[k]) * np.outer(v[:, k], v[:, k]) for k in range(3)))
+    total = sum(np.sqrt(value) * np.outer(vector, vector) for value, vector in zip(w, v.T))
+    return np.sum(W * total) + sum((W[0] @ v[:, k]) ** 2 / w[k] for k in range(3))
 
 
 def by_the_inverse(a):
     w, v = eigh(a - np.diag([2, 2, 5]))
     return np.sum(W * (v @ np.diag(w) @ np.linalg.inv(v)))
+
+
+def listed(a):
+    w, v = eigh(a - np.diag([2, 2, 5]))
+    return np.sum(W * (v @ np.diag([np.sin(w[0]), np.sin(w[1]), np.sin(w[2])]) @ v.T))
 
 
 def lyapunov(a):
@@ -112,6 +118,6 @@ def lyapunov(a):
 
 FOUND = [root, logarithm_by_diag, einsum_with_a_parameter, whitening, mixed_model]
 FOUND += [heat_at_several_times, sorted_projector, clipped, generalised, ogden, stress_free]
-FOUND += [largest, kabsch, tall, stretches, least_squares]
+FOUND += [largest, kabsch, tall, stretches, least_squares, term_by_term, by_the_inverse]
 #: These are smooth too, but not in a way that is recognised.
-OTHERS = [term_by_term, by_the_inverse, lyapunov]
+OTHERS = [lyapunov, listed]

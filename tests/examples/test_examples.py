@@ -233,3 +233,9 @@ def test_the_doses_last_as_long_as_scipy_finds(run):
     assert_allclose(e.course(e.dose, e.patient), 72, rtol=1e-6)
     hours = [e.course(e.dose, e.patient | {"volume": volume}) for volume in (29.9, 30.1)]
     assert_allclose(e.slopes["volume"], np.diff(hours) / 0.2, rtol=1e-3)
+
+
+def test_the_conductivity_is_recovered_through_the_sparse_solve(run):
+    e = run("diffusion.py")
+    assert np.abs(e.found.x - e.truth).max() < 0.01
+    assert e.found.fun == pytest.approx(e.misfit(e.found.x))

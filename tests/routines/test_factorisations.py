@@ -31,7 +31,7 @@ def joined(parts):
 @pytest.mark.parametrize("name", ROWS)
 def test_the_value_is_the_librarys_and_both_modes_agree_with_differences(name):
     code, rng = ROWS[name], np.random.default_rng(0)
-    program = sg.trace(code, **shapes(code, {}))._definition.program
+    program = sg.trace(code, **shapes(code, SIZES))._definition.program
     point, [output], inputs = arguments(code, SIZES), program.outputs, program.inputs
     directions = [rng.normal(size=a.shape) for a in point]
     tangents = [g.placeholder(g.REAL, a.shape) for a in inputs]

@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.derive.spectra.explicit import with_curvature
 from symgrad.derive.spectra.places import is_decomposition
-from symgrad.derive.spectra.sums import with_matrix_functions
+from symgrad.derive.spectra.sums import with_matrix_functions, with_single_values
+from symgrad.derive.spectra.terms import with_terms_rolled
 from symgrad.graph import Node, Op
 
 
@@ -23,7 +24,9 @@ def through_ties(roots: Sequence[Node]) -> list[Node]:
     if not any(map(is_decomposition, g.walk_steps(roots))):
         return list(roots)
     roots = g.rewrite(roots, steps=through_ties)
-    return g.rewrite(with_curvature(with_matrix_functions(roots)), _guarded)
+    for change in with_terms_rolled, with_matrix_functions, with_curvature, with_single_values:
+        roots = change(roots)
+    return g.rewrite(roots, _guarded)
 
 
 def _guarded(_: Node, node: Node) -> Node | None:

@@ -48,7 +48,9 @@ def opened(node: Node) -> Node:
 
 def differentiated(roots: Sequence[Node]) -> set[Node]:
     """The nodes that a derivative may pass through."""
-    return set(g.walk(roots, lambda node: node.op is not Op.STOP))
+    return set(
+        g.walk(roots, lambda node: node.op is not Op.STOP and node.dtype in (g.REAL, g.TUPLE))
+    )
 
 
 def closed(formula: Node, values: Sequence[Node]) -> tuple[Node, list[Node]]:

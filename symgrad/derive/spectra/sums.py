@@ -26,7 +26,7 @@ from symgrad.derive.spectra.places import (
     opened,
 )
 from symgrad.graph import Node, Op
-from symgrad.routines.redirect import with_derivatives_of
+from symgrad.routines.redirect import Redirect, with_derivatives_of
 from symgrad.routines.spectral import Spectral, Spectrum
 
 #: The operations that are looked at for one sum, and the terms that it may have.
@@ -248,6 +248,25 @@ class _Sum:
         return g.reduce("sum", [i], far * g.stored(half))
 
 
+def with_single_values(roots: Sequence[Node]) -> list[Node]:
+    """One value is a sum too, and so has all its derivatives however the others tie."""
+    live = differentiated(roots)
+
+    def rule(old: Node, node: Node) -> Node | None:
+        is_value = old in live and Decomposed.of(node) and _is_values(node.args[0])
+        if not is_value or node.args[-1].free:
+            return None
+        *batch, position = node.args[1:]
+        [k] = g.fresh(node.args[0].shape[-1:], node)
+        if k.op is not Op.INDEX:
+            return None
+        found = _Sum(k, itertools.count(k.number + 1), {})
+        [term] = found.where(g.equal(k, position), g.read(node.args[0], [*batch, k]))
+        return found.total(term)
+
+    return g.rewrite(roots, rule)
+
+
 def _redirected(value: Node, formula: Node) -> Node:
     """A scalar with the derivatives of another, which has no other free indices."""
     indices = g.by_number(value.free)
@@ -258,7 +277,7 @@ def _redirected(value: Node, formula: Node) -> Node:
 
 def _is_elementary(node: Node) -> bool:
     """Whether it is no sum that has been found already, which treats tied values alike."""
-    return node.op is not Op.CALL or not node.site.routine.passes_through
+    return node.op is not Op.CALL or not isinstance(node.site.routine, Redirect)
 
 
 def _is_values(node: Node) -> bool:

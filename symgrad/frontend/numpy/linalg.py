@@ -20,7 +20,7 @@ from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import fixed_int
 from symgrad.routines.cholesky import cholesky
 from symgrad.routines.determinant import det, slogdet
-from symgrad.routines.eigh import eigh
+from symgrad.routines.eigh import are_eigenvectors, eigh
 from symgrad.routines.matrices import by_rows, matrix, part, square, symmetric, transposed
 from symgrad.routines.qr import qr
 from symgrad.routines.solve import inv, matrix_power, solve
@@ -53,8 +53,13 @@ class QRResult(NamedTuple):
 
 
 implements(np.linalg.solve)(lambda a, b: solve(as_node(a), as_node(b)))
-implements(np.linalg.inv)(lambda a: inv(as_node(a)))
 implements(np.linalg.det)(lambda a: det(as_node(a)))
+
+
+@implements(np.linalg.inv)
+def _inv(a: Any) -> Node:
+    # The vectors of `eigh` are orthogonal, and `derive.spectra` can see through a transpose.
+    return transposed(as_node(a)) if are_eigenvectors(as_node(a)) else inv(as_node(a))
 
 
 @implements(np.linalg.slogdet)
