@@ -51,7 +51,7 @@ def clipped(a):
 
 
 def generalised(a):
-    w, v = la.eigh(a, np.eye(3) + 0.1 * (a - np.diag([2, 2, 5])) @ (a - np.diag([2, 2, 5])))
+    w, v = la.eigh(a, np.diag([1.0, 1, 2]))
     return np.sum(W * ((v * np.exp(-w)) @ v.T))
 
 

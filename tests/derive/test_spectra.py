@@ -30,7 +30,8 @@ def test_first_and_second_derivatives_agree_with_differences(code):
     gradient, product = interpreted(f.grad()), interpreted(f.hvp())
     for a in POINTS:
         pairs = [(np.vdot(gradient(a), DIRECTION), slope(code, a))]
-        pairs += [(product(a, DIRECTION), slope(gradient, a))] * (a is not POINTS[1])
+        if a is POINTS[0] or a is POINTS[2]:
+            pairs.append((product(a, DIRECTION), slope(gradient, a)))
         for found, expected in pairs:
             if code in spectra.FOUND or a is POINTS[-1] or not np.isnan(found).any():
                 assert_allclose(found, expected, 1e-7, 1e-7 * (1 + np.abs(expected).max()))

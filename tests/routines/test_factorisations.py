@@ -53,7 +53,7 @@ def test_a_kernel_gives_the_same_and_survives_a_pickle():
     def code(S, B, x):
         q, r = np.linalg.qr(S[:3, :2])
         solved = la.solve_banded((1, 2), B, la.lu_solve(la.lu_factor(S), x))
-        return np.sum(q @ r[:, ::-1]) + la.expm(S)[0] @ solved + np.linalg.pinv(S)[1] @ x
+        return np.sum(q @ r[:, ::-1]) + la.expm(S)[0] @ solved + np.linalg.norm(S, 2)
 
     f = pickle.loads(pickle.dumps(sg.trace(code, **shapes(code, {})).value_and_grad()))
     point = arguments(code, {"n": 5})
