@@ -79,9 +79,9 @@ class Eig(g.Routine):
             along = g.stored(g.reduce("sum", [i], (given.conjugate() * own).real))
             of_vector = given - own.scaled(along)
         sides = c.select(g.equal(i, g.read(results[2], [j])), of_value, of_vector)
-        sides = stacked(sides.map(lambda part: g.build(shape, part)))
-        given = [operands[0], results[0], stacked(vectors), results[2], sides]
-        back = unstacked(g.call(Eigenpairs(adjoint=True), given)[0])
+        b = stacked(sides.map(lambda part: g.build(shape, part)))
+        pairs = [operands[0], results[0], stacked(vectors), results[2]]
+        back = unstacked(g.call(Eigenpairs(adjoint=True), [*pairs, b])[0])
         return [stacked(_negated(matmul(back, adjoint(vectors))))]
 
 

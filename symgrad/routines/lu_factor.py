@@ -66,7 +66,7 @@ class LuFactor(Factorise):
 
     name = "lu_factor"
     tags = ("lu_factor",)
-    display = "line"
+    display = "line"  # type: ignore[assignment]
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any

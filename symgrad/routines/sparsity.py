@@ -55,7 +55,7 @@ def is_merged(pattern: Any) -> bool:
 def pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All places `i` and `j` with `left[i] == right[j]`."""
     order = np.argsort(right, kind="stable")
-    starts, ends = (np.searchsorted(right[order], left, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, ends = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
     counts = ends - starts
     i = np.repeat(np.arange(len(left)), counts)
     return i, order[np.arange(len(i)) + np.repeat(ends - np.cumsum(counts), counts)]

@@ -184,8 +184,8 @@ class _Differences:
         if len(at) > 2:
             is_lost = [margin <= TIES[0] for margin in margins]
         else:
-            is_flat = lambda i: g.all_of([g.equal(g.read(x, [i]), 0.0) for x in local])
             local = self.derivative(0), self.derivative(1)
+            is_flat = lambda i: g.all_of([g.equal(g.read(x, [i]), 0.0) for x in local])
             is_lost = [g.equal(margin, 0.0) & ~is_flat(i) for margin, i in zip(margins, at)]
         return g.select(g.any_of(is_lost), math.nan, g.ONE)
 

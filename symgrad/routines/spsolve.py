@@ -87,7 +87,7 @@ class SparseSolve(g.Routine):
                 raise MemoryError(str(error)) from error
             lu = None
         sizes = np.cumsum([own.lu.nnz if own.lu else 0 for own in others])
-        count = min(np.count_nonzero(sizes <= _MOST_ENTRIES), _MOST_KEPT - 1)
+        count = min(int(np.sum(sizes <= _MOST_ENTRIES)), _MOST_KEPT - 1)
         _kept = (_Factors(key, [own.copy() for own in entries], lu), *others[:count])
         return lu
 

@@ -32,4 +32,4 @@ def through_ties(roots: Sequence[Node]) -> list[Node]:
 def _guarded(_: Node, node: Node) -> Node | None:
     if node.op is not Op.RESULT or not is_decomposition(call := node.args[0]):
         return None
-    return call.site.routine.guards(g.results(call)).get(node)  # type: ignore[attr-defined,no-any-return]
+    return call.site.routine.guards(g.results(call)).get(node)  # type: ignore[attr-defined]

@@ -159,7 +159,8 @@ class OfValues(Passing):
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
-        own, [cotangent], found = operands[1:], cotangents, [None] * len(operands)
+        own, [cotangent] = operands[1:], cotangents
+        found: list[Node | None] = [None] * len(operands)
         if wanted[1] and self.order == 0:
             found[1] = mapped(lambda x: x * cotangent, OfValues(self.formula, 1)(own))
         elif wanted[1] and self.order == 1:

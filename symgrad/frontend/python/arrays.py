@@ -20,7 +20,7 @@ from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, as_node, asarray
 from symgrad.frontend.complex.array import ComplexArray, complex_dtype, real_dtype
 from symgrad.frontend.python import lenses, native
-from symgrad.frontend.python.captured import is_numeric, is_pandas, is_plain
+from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.memory import Offset, certain, root_of
 from symgrad.frontend.python.reading import ASSUMED, Reading
 from symgrad.frontend.python.values import (
@@ -97,7 +97,7 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
         return {key: to_array(r, item, deep) for key, item in value.items()}
     if deep and hasattr(value, "_fields"):
         return type(value)(*[to_array(r, item, deep) for item in value])
-    if isinstance(value, native.Interpreted):
+    if isinstance(value, native.Interpreted | StandIn):
         raise NoRuleError
     return value
 

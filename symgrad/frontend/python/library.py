@@ -648,8 +648,8 @@ def _asarray(
     value, copy = native.forced(value), getattr(copy, "value", copy) == 1  # Or NumPy's `_CopyMode`.
     if isinstance(value, np.flatiter):
         value = r.call(np.ravel, value.base)
-    if isinstance(value, StandIn) and hasattr(type(value), "__array__"):
-        value = r.call(r.attribute(value, "__array__"))
+    if isinstance(value, StandIn) and hasattr(type(value), "_as_array"):
+        value = r.call(r.attribute(value, "_as_array"))
     if type(value) is Tagged:
         value = arrays.unmasked(r, value) if value.index is None else value.values
     if isinstance(value, np.ndarray) and value.dtype == object:

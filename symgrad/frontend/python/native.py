@@ -77,6 +77,8 @@ _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
 
 def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
     """What a container holds, or an object that is the user's or that the reading has made."""
+    if is_sparse(thing):  # It may be a dict too.
+        return [*filter(is_numeric, [vars(thing).get("data")]), vars(thing).get(STAND_IN)]
     if isinstance(thing, list | tuple | set | frozenset | collections.deque):
         return [] if len(thing) > 16 and is_plain(thing) else list(thing)
     if isinstance(thing, dict):
@@ -91,8 +93,6 @@ def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, types.MethodType | types.BuiltinMethodType):
         return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
-    if is_sparse(thing):
-        return [*filter(is_numeric, [vars(thing).get("data")]), vars(thing).get(STAND_IN)]
     is_object = is_made_here or isinstance(thing, types.SimpleNamespace) or not is_library(thing)
     if is_object and not isinstance(thing, type | types.ModuleType | types.FunctionType):
         return [getattr(thing, name, None) for name in _slots(type(thing))] + [
@@ -164,6 +164,9 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
 
     def convert(thing: Any) -> Any:
         thing = forced(r.resolved(thing))
+        thing = vars(thing).get(STAND_IN, thing) if is_sparse(thing) else thing
+        if hasattr(type(thing), "_with_numbers"):
+            return thing._with_numbers(r, convert)
         is_value = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
         if is_shown and r.is_abstract and is_value:
             return r.lifted(thing)

@@ -18,6 +18,7 @@ ROWS, COLUMNS = np.array([0, 1, 2, 3, 0, 3, 0, 1]), np.array([0, 1, 2, 3, 2, 1, 
 
 def diagonals(x):
     a = sp.diags([-x[1:], 3 + x, x[0]], [-1, 0, 1], shape=(4, 4), format="csc")
+    a = a + sp.diags([[1, 0, 2], x], [-1, 0]) + sp.kron(np.eye(2), sp.diags(x[:2]))
     return spsolve(a, B) + sp.spdiags(np.stack([x, x**2]), [0, 1], 4, 4) @ B
 
 
@@ -57,14 +58,15 @@ def factors_of_numbers(x):
 
 
 def entry_by_entry(x):
-    a = sp.lil_matrix((4, 4))
+    a, b = sp.lil_matrix((4, 4)), sp.dok_array((4, 4))
+    b[1, 2] = x[0]
     a[0, 3] = 0.5
     for i in range(4):
         a[i, i] += 3 + x[i]
         a[i, i - 1] = -x[i] * a[i, i]
     a[0, :] = 0
     a[0, 0] = 1
-    return spsolve(a.tocsr(), B)
+    return spsolve(a.tocsr(), B) + b @ B
 
 
 def changed_in_place(x):
@@ -115,6 +117,16 @@ def test_a_matrix_from_outside_is_read_anew_in_each_call():
     for _ in range(2):
         assert gradient(X)[0] == pytest.approx(np.sum(matrix @ B))
         matrix.data[0] += 1
+
+
+def test_where_no_derivative_goes_through_it_scipy_gets_the_numbers():
+    def loss(x, data):
+        a = sp.lil_matrix((4, 4))
+        a.setdiag(data)
+        return x[0] * (a.tocsr().max() + linalg.cg(a, B)[0][0] + (a.todense() * 2)[1, 1])
+
+    for data in (X, X[::-1]):
+        assert sg.grad(loss)(X, data)[0] == pytest.approx(loss(X, data) / X[0])
 
 
 def test_a_singular_matrix_gives_nan():

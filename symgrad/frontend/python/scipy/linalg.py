@@ -231,7 +231,7 @@ def _pinvh(
     return _pinv(_from_triangle("pinvh", a, lower), atol=atol, rtol=rtol, return_rank=return_rank)
 
 
-_raising(la.solve_sylvester)(lambda a, b, q: sylvester(*map(as_node, (a, b, q))))
+_raising(la.solve_sylvester)(lambda a, b, q: sylvester(as_node(a), as_node(b), as_node(q)))
 
 
 @_raising(la.solve_continuous_lyapunov)

@@ -14,6 +14,7 @@ from symgrad.frontend.lifting import as_node
 from symgrad.frontend.python import arrays, native
 from symgrad.frontend.python.captured import StandIn, is_sparse
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.structures import is_table
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.tracking import acts_like
 from symgrad.routines import sparsity
@@ -36,6 +37,16 @@ class _Direct:
 _refuse = _Direct(lambda r, cause: r.refuse(cause))
 #: A call on numbers, which then must be the same in a later call.
 _natively = _Direct(native.run)
+_is_symbolic = _Direct(native.has_symbols)
+_is_table = _Direct(lambda r, items: type(items) is list and is_table(items))
+
+
+@_Direct
+def _numbers(r: Reading, thing: Any, cause: str) -> Any:
+    """What a stand-in stands for. It is refused if a derivative would go through it."""
+    if r.is_abstract or any(map(r.is_active, arrays.nodes_in(r, thing))):
+        r.refuse(cause)
+    return native.concrete(r, thing, "a sparse matrix")
 
 
 @_Direct
@@ -61,7 +72,13 @@ def _is_matrix(thing: Any) -> bool:
 
 def _from_dense(dense: Any) -> SparseMatrix:
     dense = np.atleast_2d(np.asarray(dense))
-    return SparseMatrix(sparsity.pattern_of(sp.csr_matrix(np.ones(dense.shape))), dense.flatten())
+    is_stored = _is_stored(dense)
+    return SparseMatrix(sparsity.pattern_of(sp.csr_matrix(is_stored)), dense[is_stored])
+
+
+def _is_stored(values: Any) -> Any:
+    """A symbolic value is, even if it is 0."""
+    return np.ones(np.shape(values), bool) if _is_symbolic(values) else np.asarray(values) != 0
 
 
 def _added(values: Any, places: Any, shape: Any) -> Any:
@@ -70,8 +87,9 @@ def _added(values: Any, places: Any, shape: Any) -> Any:
     return total
 
 
-def _assembled(like: Any, rows: Any, columns: Any, values: Any, shape: Any) -> SparseMatrix:
-    """Values at one position add up."""
+def _assembled(like: Any, entries: Any, shape: Any) -> SparseMatrix:
+    """From rows, columns and values. Those at one position add up."""
+    rows, columns, values = entries
     pattern, places = _natively(sparsity.merged, like, rows, columns, shape)
     order = sparsity.sources(places, pattern.nnz)
     summed = _added(values, places, pattern.nnz) if order is None else values[order]
@@ -96,6 +114,12 @@ class SparseMatrix(StandIn):
             self._assign(rows, columns, np.array(list(changes.values())))
         return self
 
+    def _with_numbers(self, r: Reading, convert: Callable[[Any], Any]) -> Any:
+        """SciPy's own matrix, for code that is run as it is."""
+        own = r.call(r.attribute(self, "_settled"))._pattern.copy()
+        own.data = np.array(convert(self._values))
+        return own.asformat(self.format)
+
     def _entries(self) -> tuple[Any, Any, Any]:
         rows, columns = sparsity.positions(self._settled()._pattern)
         return rows, columns, self._values
@@ -103,7 +127,7 @@ class SparseMatrix(StandIn):
     def _merged(self) -> SparseMatrix:
         if sparsity.is_merged(self._settled()._pattern):
             return self
-        return _assembled(self._pattern, *self._entries(), self.shape)
+        return _assembled(self._pattern, self._entries(), self.shape)
 
     def _with(self, values: Any) -> SparseMatrix:
         return SparseMatrix(self._pattern, values, self.format)
@@ -124,9 +148,10 @@ class SparseMatrix(StandIn):
             return lambda *a, **k: self._moved(operator.methodcaller(name, *a, **k))
         if name[:2] == "to" and hasattr(self._pattern, name):
             return lambda copy=False: self.asformat(name[2:], copy)
-        if name[0] == "_" or not hasattr(self._pattern, name):
+        if name[:2] == "__" or not hasattr(self._pattern, name):
             raise AttributeError(f"A sparse matrix has no attribute {name!r}.")
-        return _refuse(f"a symbolic sparse matrix has no {name}; use .toarray() first")
+        cause = f"a symbolic sparse matrix has no {name}; use .toarray() first"
+        return getattr(_numbers(self, cause), name)
 
     @property
     def data(self) -> Any:
@@ -172,13 +197,13 @@ class SparseMatrix(StandIn):
         if format is None or format == self.format:
             return self.copy() if copy else self
         like = self._settled()._pattern.asformat("csc" if format == "csc" else "csr")
-        own = _assembled(like, *self._entries(), self.shape)
+        own = _assembled(like, self._entries(), self.shape)
         pattern = own._pattern.tocoo() if format == "coo" else own._pattern
         return SparseMatrix(pattern, own._values, format)
 
     def sum_duplicates(self) -> None:
         own = self.asformat("csr").copy() if self.format == "coo" else self
-        own = _assembled(own._pattern, *own._entries(), self.shape)
+        own = _assembled(own._pattern, own._entries(), self.shape)
         self._pattern = own._pattern.tocoo() if self.format == "coo" else own._pattern
         self._values = own._values
 
@@ -202,7 +227,7 @@ class SparseMatrix(StandIn):
     def trace(self, offset: int = 0) -> Any:
         return np.sum(self.diagonal(offset))
 
-    def sum(self, axis: int | None = None) -> Any:
+    def sum(self, axis: int | None = None, dtype: None = None, out: None = None) -> Any:
         rows, columns, values = self._entries()
         if axis is None:
             return np.sum(values)
@@ -245,9 +270,10 @@ class SparseMatrix(StandIn):
         keys = rows * self.shape[1] + columns
         kept = np.flatnonzero(~np.isin(i * self.shape[1] + j, keys))
         last = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+        last = last[_is_stored(values)[last]]
         values = values.astype(old.dtype) if self._pattern.dtype != old.dtype else values
         parts = (i[kept], rows[last]), (j[kept], columns[last]), (old[kept], values[last])
-        own = _assembled(self._pattern, *[np.concatenate(x) for x in parts], self.shape)
+        own = _assembled(self._pattern, [np.concatenate(x) for x in parts], self.shape)
         self._pattern = own._pattern.tocoo() if self.format == "coo" else own._pattern
         self._values = own._values
 
@@ -278,7 +304,7 @@ class SparseMatrix(StandIn):
         if other.shape != self.shape:
             raise ValueError(f"The shapes {self.shape} and {other.shape} differ.")
         parts = [np.concatenate(pair) for pair in zip(self._entries(), other._entries())]
-        return _assembled(self._pattern, *parts, self.shape)
+        return _assembled(self._pattern, parts, self.shape)
 
     __radd__ = __add__
 
@@ -294,7 +320,7 @@ class SparseMatrix(StandIn):
             i, j, factors = lifted(other)._entries()
             own, theirs = sparsity.pairs(rows * self.shape[1] + columns, i * self.shape[1] + j)
             products = values[own] * factors[theirs]
-            return _assembled(self._pattern, rows[own], columns[own], products, self.shape)
+            return _assembled(self._pattern, (rows[own], columns[own], products), self.shape)
         if not _is_matrix(other) and np.ndim(other) == 0:
             return self._with(values * other)
         dense = np.atleast_2d(other.toarray() if _is_matrix(other) else np.asarray(other))
@@ -344,7 +370,9 @@ class SparseMatrix(StandIn):
             return _added(terms, rows, shape) if is_plain else _Matrix(_added(terms, rows, shape))
         i, j, factors = other._entries()
         own, theirs = sparsity.pairs(columns, i)
-        return _assembled(self._pattern, rows[own], j[theirs], values[own] * factors[theirs], shape)
+        return _assembled(
+            self._pattern, (rows[own], j[theirs], values[own] * factors[theirs]), shape
+        )
 
     def __rmatmul__(self, other: Any) -> Any:
         return lifted(other) @ self if _is_matrix(other) else (self.T @ np.asarray(other).T).T
@@ -361,8 +389,11 @@ class _Matrix(StandIn):
     def __init__(self, array: Any) -> None:
         self.A, self.shape = array, array.shape
 
-    def __array__(self) -> Any:
+    def _as_array(self) -> Any:
         return self.A
+
+    def _with_numbers(self, r: Reading, convert: Callable[[Any], Any]) -> Any:
+        return np.asarray(convert(self.A)).view(np.matrix)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("A1", "getA1"):
@@ -371,7 +402,7 @@ class _Matrix(StandIn):
             return lambda: _Matrix(self.A.reshape(1, -1))
         if name[0] == "_":
             raise AttributeError(name)
-        return _Matrix(self.A.T) if name == "T" else self._refused()
+        return _Matrix(self.A.T) if name == "T" else getattr(_numbers(self, _NO_MATRIX), name)
 
     def __truediv__(self, other: Any) -> Any:
         return _Matrix(self.A / np.asarray(other))
@@ -379,11 +410,33 @@ class _Matrix(StandIn):
     def __rtruediv__(self, other: Any) -> Any:
         return _Matrix(other / self.A)
 
-    def _refused(self, *_: Any) -> Any:
-        _refuse("a sparse matrix gives an np.matrix here; use np.asarray on it, or .toarray()")
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __neg__ = _refused
-    __matmul__ = __rmatmul__ = __getitem__ = _refused
+def _on_numbers(name: str) -> None:
+    method = lambda self, *others: getattr(_numbers(self, _NO_MATRIX), name)(*others)
+    setattr(_Matrix, name, method)
+
+
+_NO_MATRIX = "a sparse matrix gives an np.matrix here; use np.asarray on it, or .toarray()"
+for _name in [
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "matmul",
+    "rmatmul",
+    "pow",
+    "neg",
+    "getitem",
+    "lt",
+    "gt",
+    "le",
+    "ge",
+    "eq",
+    "ne",
+]:
+    _on_numbers(f"__{_name}__")
 
 
 def _is_entry(key: Any) -> bool:
@@ -401,7 +454,7 @@ def _position(shape: Any, key: Any) -> tuple[int, int]:
 def _labelled(given: Any, values: list[Any]) -> Any:
     """With labels in place of its numbers, which are added to the list."""
     first = 1 + sum([len(own) for own in values])
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple) and not _is_table(given):
         return type(given)([_labelled(item, values) for item in given])
     if given is None:
         return None
@@ -410,7 +463,8 @@ def _labelled(given: Any, values: list[Any]) -> Any:
         values.append(own._values)
         return sparsity.pattern_of(own._pattern, first)
     values.append(np.ravel(np.asarray(given)))
-    return np.arange(float(first), first + len(values[-1])).reshape(np.shape(given))[()]
+    labels = np.arange(float(first), first + len(values[-1])) * _is_stored(values[-1])
+    return labels.reshape(np.shape(given))[()]
 
 
 def _rearranged(function: Any, given: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
@@ -475,7 +529,7 @@ def _kron(A: Any, B: Any, format: str | None = None) -> Any:
     like = b._pattern if b._is_array() else a._pattern
     rows, columns = (m * i[:, None] + p).ravel(), (n * j[:, None] + q).ravel()
     shape = m * a.shape[0], n * a.shape[1]
-    return _assembled(like, rows, columns, np.outer(left, right).ravel(), shape).asformat(format)
+    return _assembled(like, (rows, columns, np.outer(left, right).ravel()), shape).asformat(format)
 
 
 @stands_for("scipy.sparse.kronsum")
