@@ -25,7 +25,7 @@ def einsum_with_a_parameter(a):
 
 def whitening(a):
     w, v = eigh(a)
-    z = (W + a) @ (v / np.sqrt(w))
+    z = (W + a) @ (v / w) @ np.sqrt(np.diag(w))
     return np.sum(np.sin(z @ z.T))
 
 
@@ -103,7 +103,7 @@ def term_by_term(a):
 
 def by_the_inverse(a):
     w, v = eigh(a - np.diag([2, 2, 5]))
-    return np.sum(W * (v @ np.diag(w) @ np.linalg.inv(v)))
+    return np.sum(W * (v @ np.linalg.inv(np.diag(w + 1)) @ np.linalg.inv(v)))
 
 
 def listed(a):

@@ -132,3 +132,32 @@ def test_a_real_spectrum_is_real_as_in_numpy():
     total = sg.jit(lambda a: np.sum(np.linalg.eigvals(a)))
     for a in np.array([[[1.0, 2], [3, 4]], [[1, -2], [3, 4]]]):
         assert_allclose(total(a), np.sum(np.linalg.eigvals(a)), strict=True)
+
+
+WEIGHTS = np.array([[1.0, 2.0], [-0.5, 3.0]])
+
+
+@pytest.mark.parametrize(
+    ("code", "x", "expected"),
+    [
+        (lambda x: np.sum(WEIGHTS * la.expm(x)), np.zeros((2, 2)), WEIGHTS),
+        (lambda x: np.sum(WEIGHTS * la.expm(x)), 0.75 * np.eye(2), np.exp(0.75) * WEIGHTS),
+        (lambda x: 1e200 * np.sum(WEIGHTS * la.expm(x)), np.zeros((2, 2)), 1e200 * WEIGHTS),
+        # A chain at its equilibrium, x[0]/(x[0] + x[1]).
+        (
+            lambda x: la.expm(900 * np.array([[-x[0], x[0]], [x[1], -x[1]]]))[0, 1],
+            np.array([3, 1.25]),
+            np.array([1.25, -3]) / 4.25**2,
+        ),
+        # This is x[0]/(x @ x).
+        (
+            lambda x: np.linalg.pinv(np.outer([1, 0], x))[0, 0],
+            np.array([3.0, 4]),
+            [7 / 625, -24 / 625],
+        ),
+        (lambda x: np.linalg.svd(1e-170 * x)[0][1, 0], np.diag([2.0, 1]), [[0, 1 / 3], [2 / 3, 0]]),
+    ],
+)
+def test_zeros_long_times_low_ranks_and_tiny_scales_have_their_gradients(code, x, expected):
+    program = sg.trace(code, x=x.shape).grad()._definition.program
+    assert_allclose(evaluate(program.outputs, {program.inputs[0]: x})[0], expected, 1e-9)

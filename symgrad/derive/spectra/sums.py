@@ -213,6 +213,8 @@ class _Sum:
         """The one i for which it is not 0, as a factor `np.diag(f)` has."""
         node = self.visit(product) if i in product.free else product
         parts = node.args if node.op is Op.MUL else ()
+        if node.op == "sqrt" or (node.op is Op.POWI and node.exponent > 0):
+            parts = node.args
         if node.op is Op.SELECT and g.is_value(node.args[2], 0):
             parts = node.args[1:2]
             for test in g.conjuncts(node.args[0]):

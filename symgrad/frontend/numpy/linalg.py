@@ -21,7 +21,7 @@ from symgrad.graph.shapes import fixed_int
 from symgrad.routines.cholesky import cholesky
 from symgrad.routines.determinant import det, slogdet
 from symgrad.routines.eigh import are_eigenvectors, eigh
-from symgrad.routines.matrices import by_rows, matrix, part, square, symmetric, transposed
+from symgrad.routines.matrices import by_rows, matrix, part, poison, square, symmetric, transposed
 from symgrad.routines.qr import qr
 from symgrad.routines.solve import inv, matrix_power, solve
 from symgrad.routines.svd import svd
@@ -58,8 +58,16 @@ implements(np.linalg.det)(lambda a: det(as_node(a)))
 
 @implements(np.linalg.inv)
 def _inv(a: Any) -> Node:
-    # The vectors of `eigh` are orthogonal, and `derive.spectra` can see through a transpose.
-    return transposed(as_node(a)) if are_eigenvectors(as_node(a)) else inv(as_node(a))
+    """Orthogonal and diagonal matrices need no solve, through which `derive.spectra` cannot see."""
+    if are_eigenvectors(a := square("inv", as_node(a))):
+        return transposed(a)
+    *at, i, j = g.axes(a.shape)
+    entry = g.peek(g.element(a))
+    if entry.op is g.Op.SELECT and entry.args[::2] == (g.equal(i, j), g.ZERO):
+        own = g.read(a, [*at, i, i])
+        scale = g.stored(poison(g.reduce("any", [i], g.equal(own, 0.0))))
+        return g.build(a.shape, g.select(g.equal(i, j), 1 / own, g.ZERO) * scale)
+    return inv(a)
 
 
 @implements(np.linalg.slogdet)
