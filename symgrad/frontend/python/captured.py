@@ -93,7 +93,6 @@ class Captured:
             "MISSING": MISSING,
             "same": _same_array,
             "asarray": np.asarray,
-            "array": np.array,
         }
         #: By id, the variable and the path of each object from outside.
         self.names: dict[int, tuple[str, str]] = {}

@@ -769,6 +769,7 @@ def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None, like: Any 
 
 def _finding(function: Any) -> None:
     def find(r: Reading, mask: Any, *sides: Any) -> Any:
+        mask = r.call(np.not_equal, mask, 0) if holds_complex(mask) else mask
         is_plain = type(mask) in (np.ndarray, Named) and mask.dtype == bool and mask.ndim
         if sides or not is_plain or (function is np.flatnonzero and mask.ndim > 1):
             return tagged.apply(r, function, mask, *sides)

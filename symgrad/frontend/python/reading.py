@@ -210,13 +210,7 @@ class Reading(ABC):
     ) -> Node:
         if holds_complex(value):
             real, imag = (
-                self.input(
-                    getattr(value, part),
-                    _part(variable, part, value),
-                    f"{name}_{part}",
-                    path,
-                    is_active,
-                )
+                self.input(*_part(value, variable, part), f"{name}_{part}", path, is_active)
                 for part in ("real", "imag")
             )
             self.pairs[real] = imag
@@ -646,9 +640,12 @@ class Reading(ABC):
         raise Refusal(NoDerivativeError(f"At {self.place}: {cause}. {advice}"))
 
 
-def _part(variable: str, part: str, value: Any) -> str:
-    """The text for a part of a complex input, as kernels take it."""
-    return f"array({variable}.{part}, order='C')" if np.ndim(value) else f"{variable}.{part}"
+def _part(value: Any, variable: str, part: str) -> tuple[Any, str]:
+    """A part of a complex input, which is contiguous if the whole is, and the text for it."""
+    own = getattr(value, part)
+    if not np.ndim(value):
+        return own, f"{variable}.{part}"
+    return own.copy() if value.flags.c_contiguous else own, f"{variable}.{part}.copy()"
 
 
 def is_dear(order: Sequence[Node]) -> bool:

@@ -9,6 +9,7 @@ import pytest
 import symgrad as sg
 from symgrad import graph as g
 from tests.complex_values import assert_like_numpy, interpreted, normal
+from tests.fuzz.python.checking import interpreting
 
 DATA = normal(20)
 POLES = [complex(z) for z in DATA]
@@ -156,6 +157,14 @@ def test_the_gradient_by_a_complex_argument_points_uphill():
         np.testing.assert_allclose(found["z"], 2 * (2 - shift) * DATA)
         assert found["w"] == 2 - 4j
     assert len(slope._derived) == 1
+
+
+def test_a_length_that_keeps_changing_is_a_name():
+    total = sg.jit(lambda z: np.sum(z * z))
+    with interpreting():
+        for n in range(2, 7):
+            assert total(DATA[:n].copy()) == pytest.approx(DATA[:n] @ DATA[:n])
+    assert len(total._derived) == 3
 
 
 def test_captured_complex_data_may_change():

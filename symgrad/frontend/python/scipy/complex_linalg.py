@@ -129,3 +129,23 @@ for _function in la.hankel, la.circulant, la.block_diag:
     _constructing(_function)
 _toeplitz = _constructing(la.toeplitz)
 on_complex(la.toeplitz)(lambda c, r=None: _toeplitz(c, np.conj(c) if r is None else r))
+
+
+@on_complex(la.solve_banded)
+def _solve_banded(l_and_u: Any, ab: Any, b: Any, *_: Any, **__: Any) -> Any:
+    """With a block of 2 by 2 for each entry, the bands are twice as wide and one more."""
+    (below, above), (real, imag), b = l_and_u, map(asarray, parts(ab)), asarray(b) + 0j
+    if real.ndim != 2 or b.ndim > 2:
+        raise refusal(la.solve_banded)
+    zero = np.zeros_like(real[:1])
+    # Between a band's real parts, the columns have imaginary parts below them or above by turns.
+    even = np.concatenate([zero, _woven(real, imag)])
+    odd = np.concatenate([_woven(-imag, real), zero])
+    x = real_call(
+        la.solve_banded, (2 * below + 1, 2 * above + 1), _woven(even.T, odd.T).T, _woven(*parts(b))
+    )
+    return joined(x[::2], x[1::2])
+
+
+def _woven(a: Any, b: Any) -> Any:
+    return np.stack([a, b], 1).reshape(2 * a.shape[0], *a.shape[1:])
