@@ -248,14 +248,15 @@ def _cumulative_trapezoid(
 
 
 def _ratio(top: Any, bottom: Any) -> Any:
-    """Points that coincide add nothing."""
-    return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1), 0)
+    """It is 0 for points that coincide."""
+    return top / np.where(bottom == 0, np.inf, bottom)
 
 
 def _first_of_two(y0: Any, y1: Any, y2: Any, h: Any, k: Any) -> Any:
     """The integral over the step h of the parabola through three points, h and then k apart."""
-    bend = _ratio(h * h * _ratio(y2 - y1, k) - h * (y1 - y0), h + k)
-    return h * ((y0 + y1) / 2 - bend / 6)
+    share = _ratio(h, h + k)
+    far = share * _ratio(h, k)
+    return h / 6 * ((3 - share) * y0 + (3 + share + far) * y1 - far * y2)
 
 
 def _parabolas(values: Any, steps: Any) -> Any:
