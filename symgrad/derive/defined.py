@@ -36,7 +36,7 @@ def closure(variables: Sequence[Node], outputs: Sequence[Node]) -> Enclosed:
     parameters = parameters_of(variables, outputs)
     slots = [*variables, *parameters]
     inputs = [g.variable(k, slot.dtype, slot.shape) for k, slot in enumerate(slots)]
-    closed = g.transform(g.rewrite(outputs, done=dict(zip(slots, inputs))), _bare)
+    closed = g.transform(g.rewrite(outputs, done=dict(zip(slots, inputs))), bare)
     # No pass sees the sizes in there, so they are passed in too.
     sizes = g.sizes_in([*inputs, *closed])
     return Enclosed((*inputs, *sizes), tuple(closed), [*parameters, *sizes])
@@ -48,7 +48,7 @@ def parameters_of(variables: Sequence[Node], outputs: Sequence[Node]) -> list[No
     return [node for node in inside if not (node in varying or node.free or node.plain)]
 
 
-def _bare(node: Node) -> Node:
+def bare(node: Node) -> Node:
     """The solver itself checks the requirements, and a name can be on one value only."""
     return node.args[-1] if node.op in (Op.NAME, Op.REQUIRE) else node
 

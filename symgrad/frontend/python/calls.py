@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symgrad.base.errors import Error, UnsupportedError
+from symgrad.base.errors import DerivativeError, Error, UnsupportedError
 from symgrad.base.signatures import signature_of
 from symgrad.frontend import dispatch
 from symgrad.frontend.python import (
@@ -37,12 +37,13 @@ from symgrad.frontend.python.captured import (
     is_plain,
     is_sparse,
 )
-from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.reading import NoDerivativeError, Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
 from symgrad.frontend.python.values import (
     MISSING,
     Named,
     Refusal,
+    Restart,
     Rows,
     Scalar,
     holds_complex,
@@ -128,6 +129,8 @@ def call(
     if (is_symbolic or any(map(callable, (*args, *kwargs.values())))) and (
         found := _substituted(r, function, args)
     ):
+        if args and _is_code(args[0]) and not r.is_abstract:
+            return _solved(r, function, found, args, kwargs)
         try:
             return r.call(found[0], *found[1], **kwargs)
         except Refusal:  # Where no derivative goes through, the library's own code will do.
@@ -207,6 +210,32 @@ def _remembered(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     value, path = function(*args, **kwargs), f"#{id(function)}{args}{kwargs}"
     call = lambda: "{}(*{}, **{})".format(*map(r.captured.constant, (function, args, kwargs)))
     return r.fetched(value, r.captured.fetched(path, value, call), function.__name__)
+
+
+def _solved(r: Reading, function: Any, found: Any, args: Any, kwargs: Any) -> Any:
+    """A solver of the user's code. If that cannot be compiled, it may still be a constant."""
+    site, name = r.site._replace(kind="solver"), getattr(function, "__name__", "this")
+    if site not in r.lessons.failures:
+        try:
+            return r.call(found[0], *found[1], **kwargs)
+        except Restart as restart:
+            if not restart.sites or any(own.is_users or own in r.guesses for own in restart.sites):
+                raise
+            if max(map(r.failures, restart.sites)) < 3:
+                raise
+            raise Restart(
+                f"At {site}: {name} cannot be compiled, since {restart.reason}.", site
+            ) from None
+        except Refusal as refusal:
+            if not isinstance(refusal.error, UnsupportedError | DerivativeError):
+                raise
+            raise Restart(str(refusal.error), site) from None
+    try:
+        if not r.is_in_step:
+            return native.run(r, function, *args, **kwargs)
+    except Refusal:
+        pass
+    raise Refusal(NoDerivativeError(r.lessons.failures[site][1]))
 
 
 def _substituted(r: Reading, function: Any, args: tuple[Any, ...]) -> Any:

@@ -25,7 +25,14 @@ from symgrad.derive.reverse import pullback
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import known
 from symgrad.frontend.solvers import searches
-from symgrad.frontend.solvers.implicit import on_its_own, prepared, real_node, root_node, traced
+from symgrad.frontend.solvers.implicit import (
+    on_its_own,
+    prepared,
+    real_node,
+    root_node,
+    stable,
+    traced,
+)
 from symgrad.frontend.solvers.iterating import largest
 from symgrad.frontend.solvers.looped import for_kernel
 from symgrad.frontend.solvers.roots import radius_for
@@ -168,7 +175,7 @@ def search(
             f"for {g.brief(n)}. For a fit, use least_squares."
         )
     formulas = [traced(objective, x) if objective else g.ZERO, *vectors]
-    formulas = on_its_own([x], prepared([x], formulas), stabilise)
+    formulas = stable(x, formulas)
     constraints = _joined(*formulas[2:])
 
     parameters = parameters_of([x], formulas)

@@ -9,6 +9,7 @@ import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.errors import InputError, ShapeError
+from symgrad.compile import evaluate
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import SYMPY_VALUES
 from symgrad.frontend.solvers.implicit import real_node
@@ -54,10 +55,16 @@ def root(equations: Any, *args: Any, bracket: Any = None) -> Any:
     if bracket is not None:
         f = Residual(equations, (), "sg.root")
         ends = [one_number(real_node(end), "Each end of a bracket") for end in bracket]
-        return Array(solved(f.x, f.value, *ends))
+        return _array(solved(f.x, f.value, *ends))
     guess = real_node(args[0])
     f = Residual(equations, guess.shape, "sg.root")
-    return Array(solved(f.x, f.value, guess))
+    return _array(solved(f.x, f.value, guess))
+
+
+def _array(node: Node) -> Array:
+    """With its numbers, if it depends on nothing."""
+    is_constant = all(own.op not in (g.Op.INPUT, g.Op.SIZE) for own in g.walk([node]))
+    return Array(g.data(evaluate(node)) if is_constant else node)
 
 
 def _listed(value: Any) -> list[Any]:

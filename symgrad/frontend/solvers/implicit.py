@@ -62,6 +62,11 @@ def prepared(variables: Sequence[Node], formulas: Sequence[Node]) -> list[Node]:
     return on_its_own(variables, formulas, lambda own: run_passes(_PASSES, own))
 
 
+def stable(variable: Node, formulas: Sequence[Node]) -> list[Node]:
+    """For a solver's loops, which no pass sees into."""
+    return on_its_own([variable], prepared([variable], formulas), stabilise)
+
+
 def on_its_own(
     variables: Sequence[Node], formulas: Sequence[Node], change: Callable[[Any], Sequence[Node]]
 ) -> list[Node]:

@@ -12,9 +12,11 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.compile import kernel_for
-from symgrad.derive.defined import Enclosing, closure
+from symgrad.derive.defined import Enclosing, bare, closure, stopped
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.cost import work
+from symgrad.graph.routine import Cotangents
+from symgrad.rewrite.requirements import discharge, impose
 from symgrad.rewrite.solvers import closed_loops
 
 #: How often its formulas are taken to be evaluated.
@@ -71,6 +73,37 @@ class Looped(Enclosing):
     def users_code(self) -> Sequence[Any]:
         calls = [node for node in g.walk_steps(self.outputs) if node.op is Op.CALL]
         return [code for node in calls for code in node.site.routine.users_code]
+
+
+@dataclass(frozen=True)
+class Sealed(Looped):
+    """A search whose formulas are its loops. No pass spends time on them, and none shows them."""
+
+    name = "search"
+    tags = ("sealed",)
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(own.dtype, shape) for own, (_, shape) in zip(self.outputs, self.shaped(shapes))]
+
+    def written(self, variable: Node, formulas: Sequence[Node]) -> Sequence[Node]:
+        return formulas
+
+    def pullback(self, operands: Sequence[Node], *_: Any) -> Cotangents:
+        return [None] * len(operands)
+
+
+def sealed(results: Sequence[Node], given: Sequence[Node]) -> list[Node]:
+    """The results, with no derivative, of loops that were made from the given formulas."""
+    old = {node for node in g.walk(given) if not (node.free or node.plain or node.dtype == g.TUPLE)}
+    operands = [node for node in g.walk(results, lambda node: node not in old) if node in old]
+    inputs = [g.variable(k, x.dtype, x.shape) for k, x in enumerate([g.ZERO, *operands])]
+    clean, checks = discharge(g.rewrite(results, done=dict(zip(operands, inputs[1:]))))
+    outputs = g.transform([*clean, *(check.failed for check in checks)], bare)
+    sizes = g.sizes_in([*inputs, *outputs])
+    zeros = [g.build(own.shape, g.ZERO) for own in outputs]
+    found = g.call(Sealed((*inputs, *sizes), tuple(outputs)), [*operands, *sizes, *zeros])
+    checks = [own._replace(failed=failed) for own, failed in zip(checks, found[len(clean) :])]
+    return impose(checks, [stopped(x) if x.dtype == g.REAL else x for x in found[: len(clean)]])
 
 
 def for_kernel(value: np.ndarray) -> Any:

@@ -6,55 +6,30 @@ how the equations are scaled: see Deuflhard (2004).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.derive.defined import stopped
 from symgrad.derive.implicit import is_elementwise, jacobian_matrix, slopes, solved_for
 from symgrad.frontend.solvers.bracketing import CONVERGED, METHODS, Bracket
-from symgrad.frontend.solvers.implicit import on_its_own, prepared, root_node
+from symgrad.frontend.solvers.implicit import root_node, stable
 from symgrad.frontend.solvers.integrals import unless_failed
 from symgrad.frontend.solvers.iterating import State, iterate, largest, magnitude, over
-from symgrad.frontend.solvers.looped import Looped
+from symgrad.frontend.solvers.looped import sealed
 from symgrad.frontend.solvers.roots import radius_for
 from symgrad.functions.reals import by_precision
-from symgrad.graph import Node, Shape
+from symgrad.graph import Node
 from symgrad.graph.companions import mapped
-from symgrad.graph.routine import Cotangents
-from symgrad.rewrite.requirements import discharge, impose
-from symgrad.rewrite.stable import stabilise
 
 _MOST_STEPS, _LEAST_DAMPING = 1000, 2.0**-100
 
 
-@dataclass(frozen=True)
-class RootSearch(Looped):
-    """Its formulas are a residual, and a guess or the ends of a bracket. NaN is a failure."""
-
-    name = "search"
-    tags = ("root.search",)
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return self.shaped(shapes)
-
-    def written(self, variable: Node, formulas: Sequence[Node]) -> Sequence[Node]:
-        point, is_found = (_newton if len(formulas) == 2 else _brent)(variable, *formulas)
-        return [unless_failed(point, ~is_found)]
-
-    def pullback(self, operands: Sequence[Node], *_: Any) -> Cotangents:
-        return [None] * len(operands)
-
-
 def solved(x: Node, residual: Node, *start: Node) -> Node:
     """The root of a formula in the placeholder x, from a guess or between two points, or NaN."""
-    [stable] = on_its_own([x], prepared([x], [residual]), stabilise)
-    [found] = RootSearch.call(x, [stable, *start], [x])
-    # What the residual requires, it requires at the root.
-    checks = discharge(g.replace([residual], {x: stopped(found)}))[1]
+    point, is_found = (_newton if len(start) == 1 else _brent)(x, *stable(x, [residual]), *start)
+    [found] = sealed([unless_failed(point, ~is_found)], [residual, *start])
     radius = radius_for(largest(found), 1e-8 * sum(map(largest, start), g.ZERO), g.TRUE)
-    return impose(checks, [root_node(x, residual, found, radius)])[0]
+    return root_node(x, residual, found, radius)
 
 
 def _newton(x: Node, residual: Node, guess: Node) -> tuple[Node, Node]:

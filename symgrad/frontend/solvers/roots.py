@@ -23,8 +23,9 @@ from symgrad.frontend.solvers.bracketing import (
     Bracket,
     Ending,
 )
-from symgrad.frontend.solvers.implicit import real_node, root_node, traced
+from symgrad.frontend.solvers.implicit import real_node, root_node, stable, traced
 from symgrad.frontend.solvers.iterating import State, either, iterate, largest, magnitude, over
+from symgrad.frontend.solvers.looped import sealed
 from symgrad.functions import make
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
@@ -63,9 +64,10 @@ class Residual:
             self.value = fit.tabulate(shape, lambda *at: spread(value, at))
         else:
             self.value = one_number(value, what)
+        self._stable = stable(self.x, [self.value])
 
     def __call__(self, x: Node) -> Node:
-        return g.replace([self.value], {self.x: x})[0]
+        return g.replace(self._stable, {self.x: x})[0]
 
 
 def radius_for(x: Node, tolerance: Node, is_found: Node) -> Node:
@@ -82,7 +84,7 @@ def between(method: str, code: Code, a: Any, b: Any, xtol: Any, rtol: Any, maxit
     f = Residual(code, (), method)
     ends = [one_number(real_node(end), f"Each end of the bracket of {method}") for end in (a, b)]
     on = Bracket(f, ends[0], ends[1], real_node(xtol), real_node(rtol), as_node(maxiter))
-    search = METHODS[method](on)
+    search = Ending(*sealed(METHODS[method](on), [f.value, *ends, on.xtol, on.rtol, on.maxiter]))
     radius = radius_for(search.x, 8 * on.tolerance(search.x), g.equal(search.status, CONVERGED))
     return _results(root_node(f.x, f.value, search.x, radius), search)
 
@@ -112,6 +114,7 @@ def newton(
     def goes_on(s: State) -> Node:
         return over("any", g.equal(at(s.status), UNFINISHED)) & (s.steps < as_node(maxiter))
 
+    given = [f.value, start, atol, rtol, as_node(maxiter)]
     state = {"status": g.build(shape, g.integer(UNFINISHED)), "steps": 0}
     if first is None:
 
@@ -124,6 +127,7 @@ def newton(
             return new | {"fx": f(new["x"]), "old": s.x, "f_old": s.fx}
 
         other = _beside(start) if x1 is None or shape else real_node(x1)
+        given += [] if x1 is None else [real_node(x1)]
         pair: Any = other, f(other), start, f(start)
         if not shape:
             pair = either(magnitude(pair[1]) < magnitude(pair[3]), (*pair[2:], *pair[:2]), pair)
@@ -133,6 +137,7 @@ def newton(
         exact = lambda x: Array(g.replace([slopes(f.value, f.x)], {f.x: x._node})[0])
         slope = Residual(exact if first is True else first, shape, "fprime")
         curvature = second and Residual(second, shape, "fprime2")
+        given += [own.value for own in (slope, curvature) if own]
 
         def step(s: State) -> dict[str, Any]:
             fx, rate = at(f(s.x)), at(slope(s.x))
@@ -146,11 +151,9 @@ def newton(
 
         last = iterate(goes_on, step, x=start, **state)
         calls = last.steps * (3 if curvature else 2)
-    radius = radius_for(
-        at(last.x), 100 * tolerance(at(last.x)), g.equal(at(last.status), CONVERGED)
-    )
-    root = root_node(f.x, f.value, last.x, g.build(shape, radius))
-    return _results(root, Ending(last.x, last.status, last.steps, calls))
+    end = Ending(*sealed([last.x, last.status, last.steps, calls], given))
+    radius = radius_for(at(end.x), 100 * tolerance(at(end.x)), g.equal(at(end.status), CONVERGED))
+    return _results(root_node(f.x, f.value, end.x, g.build(shape, radius)), end)
 
 
 def _beside(x0: Node) -> Node:
@@ -162,7 +165,8 @@ def _beside(x0: Node) -> Node:
 def fixed_point(code: Code, x0: Any, xtol: Any, maxiter: Any, accelerates: bool) -> Any:
     """The point, and whether it has converged. To accelerate is Steffensen's method."""
     start, tolerance = real_node(x0), make("maximum", real_node(xtol), by_precision(0, 5e-7))
-    f = Residual(code, start.shape, "fixed_point")
+    own = Residual(code, start.shape, "fixed_point")
+    f = own if accelerates else lambda x: g.replace([own.value], {own.x: x})[0]
 
     def aitken(x: Node, y: Node, z: Node) -> Node:
         bend = z - 2 * y + x
@@ -178,6 +182,8 @@ def fixed_point(code: Code, x0: Any, xtol: Any, maxiter: Any, accelerates: bool)
     is_found = last.change < tolerance
     # A plain iteration has the derivatives of its limit. That needs no matrix.
     if accelerates:
+        given = [own.value, start, tolerance, as_node(maxiter)]
+        last.x, is_found = sealed([last.x, is_found], given)
         radius = radius_for(largest(last.x), 1000 * tolerance * largest(last.x), is_found)
-        last.x = root_node(f.x, mapped(Node.__sub__, f.value, f.x), last.x, radius)
+        last.x = root_node(own.x, mapped(Node.__sub__, own.value, own.x), last.x, radius)
     return Array(last.x), Array(is_found)

@@ -75,7 +75,7 @@ def jumping(p, case):
     return integrate.quad(lambda t: np.array(f(t))[case], 0, 2, epsrel=1e-11, points=[p[0]])[0]
 
 
-JUMPING = sg.value_and_grad(jumping)
+JUMPING = sg.trace(jumping, p=2, case=sg.array("case", (), int)).value_and_grad("p")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """SciPy's root finders that run inside the kernel."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -88,3 +89,12 @@ def test_what_is_no_root_has_no_derivative():
     assert np.isnan(slope)
     assert not converged
     assert np.isnan(sg.grad(lambda p: optimize.brentq(lambda x: np.sign(x - p) + 0.1, 0, 2))(0.7))
+
+
+def test_a_solve_that_cannot_be_compiled_may_still_be_a_constant():
+    def f(p, a):
+        return p * optimize.brentq(lambda x: float(Fraction(x) ** 2) - a, 0, 9)
+
+    assert_allclose(sg.grad(f)(2.0, 9.0), 3.0)
+    with pytest.raises(sg.DerivativeError, match=r"test_roots\.py"):
+        sg.grad(f, 1)(2.0, 9.0)
