@@ -120,11 +120,23 @@ def _truncnorm_ppf(q: Any, a: Any, b: Any) -> Any:
     return np.where(left < right, sc.ndtri_exp(left), -sc.ndtri_exp(right))
 
 
+def _truncnorm_moment(order: int, a: Any, b: Any) -> Any:
+    """About 0, by parts."""
+    if order < 1:
+        return 1.0
+    ends = [
+        np.where(np.isinf(x), 0, x ** (order - 1) * stats.truncnorm._pdf(x, a, b)) for x in (a, b)
+    ]
+    return (order - 1) * _truncnorm_moment(order - 2, a, b) + ends[0] - ends[1]
+
+
 stands_for("scipy.stats._continuous_distns._log_gauss_mass")(_log_normal_mass)
 _define(
     "truncnorm",
     logcdf=_truncnorm_logcdf,
     logsf=lambda x, a, b: _truncnorm_logcdf(-x, -b, -a),
+    stats=lambda a, b, moments="": (None,) * 4,
+    munp=_truncnorm_moment,
     ppf=_truncnorm_ppf,
     isf=lambda q, a, b: -_truncnorm_ppf(q, -b, -a),
 )
@@ -147,8 +159,22 @@ _define(
     pdf=lambda x, a: 2 * stats.norm._pdf(x) * sc.ndtr(a * x),
     logpdf=lambda x, a: np.log(2) + stats.norm._logpdf(x) + sc.log_ndtr(a * x),
 )
+
+
+def _counts(mean: Any, ratio: Any) -> Any:
+    """The `_stats` of a count whose variance is `ratio` times its mean."""
+    variance = mean * ratio
+    return (
+        mean,
+        variance,
+        (2 * ratio - 1) / np.sqrt(variance),
+        (1 + 6 * ratio * (ratio - 1)) / variance,
+    )
+
+
 _define(
     "binom",
+    stats=lambda n, p, moments="": _counts(n * p, 1 - p),
     pmf=lambda k, n, p: np.exp(stats.binom._logpmf(k, n, p)),
     cdf=lambda k, n, p: sc.betaincc(np.floor(k) + 1, n - np.floor(k), p),
     sf=lambda k, n, p: sc.betainc(np.floor(k) + 1, n - np.floor(k), p),
@@ -156,6 +182,7 @@ _define(
 _define("bernoulli", pmf=lambda k, p: k * p + (1 - k) * (1 - p))
 _define(
     "nbinom",
+    stats=lambda n, p: _counts(n * (1 - p) / p, 1 / p),
     pmf=lambda k, n, p: np.exp(stats.nbinom._logpmf(k, n, p)),
     cdf=lambda k, n, p: sc.betainc(n, np.floor(k) + 1, p),
     sf=lambda k, n, p: sc.betaincc(n, np.floor(k) + 1, p),

@@ -92,12 +92,6 @@ class _Pieces(StandIn):
         turns = [(end - self.x[0]) // (self.x[-1] - self.x[0]) for end in (a, b)]
         return area(b, 0, how) - area(a, 0, how) + (turns[1] - turns[0]) * area(self.x[-1])
 
-    def __getattr__(self, name: str) -> Any:
-        refuse_given(
-            "A spline", **{f".{name}": hasattr(interpolate.PPoly, name) and name[0] != "_"}
-        )
-        raise AttributeError(name)
-
 
 def _hermite(x: Any, y: Any, slopes: Any, axis: int, extrapolate: Any) -> _Pieces:
     h = _column(np.diff(x), y)
@@ -281,10 +275,43 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return values if np.ndim(c) > 1 else values[0]
 
 
-@stands_for("scipy.interpolate.UnivariateSpline.__call__")
-def _univariate(own: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
-    ext = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3, None: own.ext}.get(ext, ext)
-    return _splev(x, own._eval_args, nu, ext)
+@stands_for("scipy.interpolate.splrep")
+def _splrep(
+    x: Any, y: Any, w: Any = None, *more: Any, k: int = 3, s: Any = None, **others: Any
+) -> Any:
+    is_smoothed = w is not None if s is None else bool(s != 0)
+    refuse_given("splrep", smoothing=is_smoothed, **{"further arguments": bool(more)}, **others)
+    own = _make_interp_spline(x, y, k)
+    return own.t, np.pad(own.c, (0, k + 1)), k
+
+
+@stands_for("scipy.interpolate.InterpolatedUnivariateSpline")
+class _Univariate(StandIn):
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        w: Any = None,
+        bbox: Any = (None, None),
+        k: int = 3,
+        ext: Any = 0,
+        check_finite: bool = False,
+    ) -> None:
+        refuse_given("InterpolatedUnivariateSpline", bbox=any([end is not None for end in bbox]))
+        self._eval_args, self.ext = _splrep(x, y, k=k), ext
+
+    @stands_for("scipy.interpolate.UnivariateSpline.__call__")
+    def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:
+        ext = self.ext if ext is None else ext
+        ext = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}.get(ext, ext)
+        return _splev(x, self._eval_args, nu, ext)
+
+    def derivative(self, n: int = 1) -> Any:
+        ext = 1 if self.ext in (3, "const") else self.ext
+        return lambda x, nu=0: _Univariate.__call__(self, x, n + nu, ext)
+
+    def integral(self, a: Any, b: Any) -> Any:
+        return _Basis(*self._eval_args).integrate(a, b, False)
 
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}

@@ -1,4 +1,4 @@
-"""The multivariate normal, t, Dirichlet and multinomial distributions."""
+"""The multivariate normal and t, Dirichlet, multinomial, Wishart and kernel densities."""
 
 from __future__ import annotations
 
@@ -158,6 +158,43 @@ class _Multinomial(StandIn):
         return np.exp(self.logpmf(x))
 
 
+class _Wishart(_Density):
+    sign = 1
+
+    def __init__(self, df: Any = None, scale: Any = None, seed: Any = None) -> None:
+        scale = np.asarray(1.0 if scale is None else scale, float)
+        self.scale = np.diag(scale) if scale.ndim == 1 else np.atleast_2d(scale)
+        self.df = len(self.scale) if df is None else df
+        if self.df <= len(self.scale) - 1:
+            raise ValueError("df must be greater than the size of the scale, less 1.")
+
+    def logpdf(self, x: Any) -> Any:
+        x, n = np.asarray(x, float), len(self.scale)
+        x = np.diag(x) if x.ndim == 1 and n > 1 else x
+        own = np.linalg.cholesky(np.moveaxis(x.reshape(n, n, -1), -1, 0))
+        top, bottom = (own, np.linalg.cholesky(self.scale))[:: self.sign]
+        log_det = lambda factor: 2 * np.sum(np.log(np.diagonal(factor, 0, -2, -1)), axis=-1)
+        value = self.df * (log_det(top) - log_det(bottom) - n * np.log(2)) - (n + 1) * log_det(own)
+        value -= np.sum(np.linalg.solve(bottom, top) ** 2, axis=(-2, -1))
+        return _squeezed(value / 2 - sc.multigammaln(self.df / 2, n))
+
+
+class _InverseWishart(_Wishart):
+    sign = -1
+
+
+@stands_for("scipy.stats.gaussian_kde.logpdf")
+def _log_kde(own: Any, x: Any) -> Any:
+    points = np.atleast_2d(x)
+    points = points.T if len(points) == own.d else points
+    white, log_det = whitened(own.covariance, points[:, None] - own.dataset.T)
+    total = sc.logsumexp(np.sum(white**2, axis=-1) / -2, axis=1, b=own.weights)
+    return total - (log_det + own.d * np.log(2 * np.pi)) / 2
+
+
+stands_for("scipy.stats.gaussian_kde.evaluate")(lambda own, points: np.exp(_log_kde(own, points)))
+
+
 def _family(name: str, kind: type, fields: str, at_points: str, others: str = "") -> None:
     """`fields` are those of SciPy's frozen class from which ours is made."""
     stands_for(f"scipy.stats.{name}.__call__")(kind)
@@ -183,3 +220,5 @@ _family("multivariate_normal", _Normal, "mean cov allow_singular", "pdf logpdf",
 _family("multivariate_t", _Student, "loc shape df allow_singular", "pdf logpdf")
 _family("dirichlet", _Dirichlet, "alpha", "pdf logpdf", "mean var entropy")
 _family("multinomial", _Multinomial, "n p", "pmf logpmf")
+_family("wishart", _Wishart, "df scale", "pdf logpdf")
+_family("invwishart", _InverseWishart, "df scale", "pdf logpdf")

@@ -7,6 +7,7 @@ or those of a user's subclass, but for the few in `formulas`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from scipy import stats
 
 from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.scipy import formulas, multivariate  # noqa: F401
+from symgrad.frontend.python.scipy_roots import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 
 _GENERIC = "scipy.stats._distn_infrastructure"
@@ -79,6 +81,10 @@ def _tail(name: str, left: float, right: float) -> None:
         with np.errstate(all="ignore"):
             shapes, loc, scale, is_valid = _parameters(dist, args, kwds)
             z = _standard(x, loc, scale)
+            if type(dist) in _EVERYWHERE:
+                # An infinite bound has no slope. With no select after it, `1 - cdf` is made stable.
+                z = np.where(z == np.inf, np.inf, np.where(z == -np.inf, -np.inf, z))
+                return getattr(dist, "_" + name)(_checked(z, is_valid), *shapes)[()]
             low, high = dist._get_support(*shapes)
             is_left = (
                 (z < low) | (z == -np.inf) if isinstance(dist, stats.rv_discrete) else z <= low
@@ -140,6 +146,17 @@ def _standardised(order: int, m: Any, *raw: Any) -> Any:
     if order == 3:
         return third / variance**1.5
     return (raw[2] - m * (4 * third + m * (6 * variance + m * m))) / variance**2 - 3
+
+
+@_public("moment")
+def _moment(dist: Any, order: int, *args: Any, **kwds: Any) -> Any:
+    refuse_given("moment", **{"an order above 4": order > 4})
+    if not order:
+        return _checked(1.0, _parameters(dist, args, kwds)[3])
+    found = dist.stats(*args, moments="mvsk"[:order], **kwds)
+    m, v, s, k = (*(found if order > 1 else [found]), 0, 0, 0)[:4]
+    central = [1, 0, v, s * v**1.5, (k + 3) * v * v]
+    return sum([math.comb(order, j) * central[j] * m ** (order - j) for j in range(order + 1)])
 
 
 @_public("entropy")

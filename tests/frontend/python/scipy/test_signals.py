@@ -79,6 +79,10 @@ CASES = {
     "pchip": lambda k, y, t: (si.PchipInterpolator(k, y)(t), si.CubicHermiteSpline(k, y, k)(t)),
     "BSpline": lambda k, y, t: ((s := si.make_interp_spline(k, y))(t, 1), s.integrate(0.5, 5)),
     "natural BSpline": lambda y, t: si.make_interp_spline(K, y, bc_type="natural")(t),
+    "splrep": lambda y, t: (
+        si.splev(t, si.splrep(K, y, k=2)),
+        si.InterpolatedUnivariateSpline(K, y).derivative()(t),
+    ),
     "splev": lambda y, t: si.splev(t, (BASIS.t, y, 3), 0, 1),
     "interp1d": lambda k, y, t: [
         si.interp1d(k[::-1], y, kind, fill_value="extrapolate")(t)

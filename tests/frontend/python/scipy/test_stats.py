@@ -94,6 +94,11 @@ def test_far_tails_are_right_where_scipy_underflows():
         assert_allclose([value, slope], [float(mp.diff(exact, 4.5, n)) for n in (0, 1)], rtol=1e-11)
 
 
+def test_the_complement_of_a_distribution_function_keeps_its_digits():
+    got = sg.jit(lambda p: np.log(1 - stats.norm.cdf(40, *p)))([1.0, 2.0])
+    assert got == pytest.approx(stats.norm.logsf(40, 1, 2))
+
+
 def test_bad_parameters_give_nan_and_no_slope_of_zero():
     value, slope = sg.value_and_grad(lambda p: stats.expon.cdf(1.0, *p))([0.0, -1.0])
     assert np.isnan(value)
@@ -127,6 +132,15 @@ USES = {
         *stats.beta.stats(*p, moments="mvsk"),
         *stats.norm.interval(p[1], 1),
     ),
+    "counts' moments": lambda p: (
+        *stats.binom.stats(7, p[1], moments="mvsk"),
+        *stats.nbinom.stats(*p, moments="mvsk"),
+    ),
+    "raw moments": lambda p: (stats.gamma.moment(4, *p), *stats.truncnorm.stats(p[1], np.inf)),
+    "wishart": lambda p: [
+        own.logpdf(np.diag(p) + 0.1, 3 + p[0], p) for own in (stats.wishart, stats.invwishart)
+    ],
+    "kernels": lambda p: stats.gaussian_kde(POINTS[:, 0] * p[0], p[1])(p),
     "subclass": lambda p: (TILTED.logpdf([-2, 0.3], p[1]), TILTED(p[1]).logsf(p[1])),
     "normal": lambda p: stats.multivariate_normal.logpdf(POINTS, p[:2], [[p[0], 9], [p[1], p[2]]]),
     "normal frozen": lambda p: (NORMAL.pdf(p[:2]), stats.multivariate_normal(cov=p[0]).pdf(p)),
