@@ -164,3 +164,8 @@ def test_the_edges_of_a_kink_are_those_that_were_written():
     f = sg.function([x], sg.name(Max(x, 0), "ramp") + sg.name(exp(-Abs(x)), "tail"))
     assert_allclose(list(f.grad(x, by_edge=True)(1.0).values()), [1, -np.exp(-1)])
     assert set(f.grad(x, by_edge=True)(1.0)) == {"ramp", "tail"}
+
+
+def test_kinks_cancel_in_a_difference_from_zero():
+    softplus = sg.trace(lambda u: np.maximum(0 - u, 0) + np.log1p(np.exp(-abs(0 - u))))
+    assert softplus.hessian()(0.0) == 0.25

@@ -166,7 +166,9 @@ def linear(patterns: Patterns, parts: Sequence[tuple[Node, float]]) -> dict[Any,
     """The coefficients of a weighted sum of formulas, by kind of term."""
     total: dict[Any, float] = {}
     for node, weight in parts:
-        for term in patterns.sum(node).terms if weight and node is not g.ZERO else ():
+        for term in patterns.sum(node).terms if weight else ():
+            if g.is_value(term, 0):  # As in `0 - x`, which keeps it for the sign of zero.
+                continue
             product = patterns.product(term)
             key = signature(product.factors)
             total[key] = total.get(key, 0) + weight * product.scale
