@@ -31,6 +31,7 @@ from symgrad.frontend.python import (
 from symgrad.frontend.python.captured import (
     FRAMEWORKS,
     LIBRARIES,
+    StandIn,
     is_library,
     is_numeric,
     is_pandas,
@@ -132,7 +133,10 @@ def call(
         if args and _is_code(args[0]) and not r.is_abstract:
             return _solved(r, function, found, args, kwargs)
         try:
-            return r.call(found[0], *found[1], **kwargs)
+            result = r.call(found[0], *found[1], **kwargs)
+            if isinstance(result, StandIn):
+                result.recipe = function, args, kwargs
+            return result
         except Refusal:  # Where no derivative goes through, the library's own code will do.
             if r.is_abstract or _is_active(r, args, kwargs) or any(map(callable, args)):
                 raise

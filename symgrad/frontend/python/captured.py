@@ -35,6 +35,9 @@ _MOST_FROZEN = 5000
 class StandIn:
     """In place of a library's object that would hold symbolic values. It is read as a user's is."""
 
+    #: The call that makes the library's own, for when its arguments have numbers.
+    recipe: tuple[Any, Any, dict[str, Any]] | None = None
+
 
 def is_library(thing: Any) -> bool:
     """Whether a module, or the module of a function, class or object, is one of `LIBRARIES`."""

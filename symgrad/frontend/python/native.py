@@ -14,7 +14,14 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_plain, is_sparse
+from symgrad.frontend.python.captured import (
+    StandIn,
+    is_library,
+    is_numeric,
+    is_pandas,
+    is_plain,
+    is_sparse,
+)
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     Conditional,
@@ -203,6 +210,9 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
 
 
 def _copied(thing: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(thing, StandIn) and thing.recipe:
+        function, args, kwargs = thing.recipe
+        return function(*convert(args), **convert(kwargs))
     if isinstance(thing, dict):
         return {key: convert(part) for key, part in thing.items()}
     if isinstance(thing, slice):

@@ -15,7 +15,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, branches, native, sparse, tagged
-from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas, is_sparse
+from symgrad.frontend.python.captured import StandIn, is_library, is_numeric, is_pandas, is_sparse
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
@@ -526,6 +526,8 @@ def _attribute_of_object(r: Reading, thing: Any, name: str) -> Any:
         and (special := _special(r, thing, "__getattr__") if name != "__getattr__" else None)
     ):
         return r.call(special, name)
+    elif found is MISSING and name not in own and isinstance(thing, StandIn) and thing.recipe:
+        return getattr(native.concrete(r, thing, f".{name}"), name)
     is_stored = (
         name in own or isinstance(found, types.MemberDescriptorType) or isinstance(thing, tuple)
     )

@@ -18,7 +18,7 @@ from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, native, structures, tagged
-from symgrad.frontend.python.captured import is_numeric, is_pandas
+from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
 from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
@@ -384,6 +384,7 @@ def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:
         native.parts_of(value)
         and hasattr(value, "__dict__")
         and not isinstance(value, native.Interpreted)
+        and not (isinstance(value, StandIn) and value.recipe)
     ):
         own = value if isinstance(value, dict) else vars(value)
         own.update({key: _with_numbers(r, part, finished) for key, part in own.items()})

@@ -25,6 +25,8 @@ def _column(vector: Any, like: Any, skipped: int = 1) -> Any:
 
 def _placed(value: Any, x: Any, axis: int) -> Any:
     """With the axes of the points, which lead, where the data had its own."""
+    if not axis:
+        return value
     return np.moveaxis(value, list(range(x.ndim)), list(range(axis, axis + x.ndim)))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special as sc
 from scipy import stats
 
+from symgrad.frontend.complex.fft import is_fixed
 from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.scipy_roots import is_unusual
@@ -19,8 +20,7 @@ _NEGLIGIBLE = 1e6 * np.finfo(float).eps
 
 
 def _squeezed(value: Any) -> Any:
-    ones = [k for k, n in enumerate(value.shape) if n == 1]
-    return np.squeeze(value, tuple(ones))[()]
+    return np.squeeze(value)[()]
 
 
 def _centre_and_matrix(mean: Any, cov: Any) -> tuple[Any, Any]:
@@ -39,7 +39,7 @@ def _centre_and_matrix(mean: Any, cov: Any) -> tuple[Any, Any]:
 def _distances(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, Any, Any, Any]:
     """Mahalanobis' squared, the log of the determinant, the rank, and what is off the support."""
     x = np.asarray(x, float)
-    offsets = (x[..., None] if x.ndim < 2 and len(mean) == 1 else x) - mean
+    offsets = (x[..., None] if x.ndim < 2 and is_fixed(len(mean)) and len(mean) == 1 else x) - mean
     if not is_unusual(~is_regular(cov, _NEGLIGIBLE)):
         white, log_det = whitened(cov, offsets)
         return np.sum(white**2, axis=-1), log_det, len(mean), False

@@ -94,10 +94,18 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **kw
     return _between(a[:, None], b[None], [a, b], metric, out, kwargs)
 
 
+def _pairs(n: Any) -> tuple[Any, Any]:
+    """`np.triu_indices(n, 1)`, for a named size too."""
+    rows, places = np.arange(n), np.arange(n * (n - 1) // 2)
+    starts = rows * (2 * n - 1 - rows) // 2
+    i = np.searchsorted(starts, places, "right") - 1
+    return i, places - starts[i] + i + 1
+
+
 @stands_for("scipy.spatial.distance.pdist")
 def _pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) -> Any:
     points = np.asarray(X, float)
-    i, j = np.triu_indices(len(points), 1)
+    i, j = _pairs(len(points))
     return _between(points[i], points[j], [points], metric, out, kwargs)
 
 
@@ -114,10 +122,10 @@ def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     if a.ndim == 2:
         if len(a) != a.shape[1] or (checks and (np.any(a != a.T) or np.any(np.diag(a) != 0))):
             raise ValueError("The matrix must be square and symmetric, with 0 on its diagonal.")
-        return a[np.triu_indices(len(a), 1)]
+        return a[_pairs(len(a))]
     n = int(np.sqrt(2 * len(a))) + 1
     if n * (n - 1) != 2 * len(a):
         raise ValueError("The length of the vector must be that of a triangle, n*(n - 1)/2.")
     places = np.zeros((n, n), int)
-    places[np.triu_indices(n, 1)] = np.arange(1, len(a) + 1)
+    places[_pairs(n)] = np.arange(1, len(a) + 1)
     return np.concatenate([np.zeros(1, a.dtype), a])[places + places.T]

@@ -5,10 +5,11 @@ import pytest
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev, polynomial
 from scipy import interpolate as si
 from scipy import ndimage as ni
-from scipy import signal, spatial
+from scipy import signal, spatial, stats
 from scipy.spatial import distance
 
 import symgrad as sg
+from symgrad.backends import interpreter
 from tests.frontend.python.scipy.compare import assert_agrees
 
 _rng = np.random.default_rng(1)
@@ -162,3 +163,32 @@ def test_a_point_outside_the_knots_raises_as_in_scipy():
     assert slope(0.5) == pytest.approx(0.4 / 0.7)
     with pytest.raises(ValueError, match="range"):
         slope(4.5)
+
+
+def test_a_spline_of_numbers_is_scipys_own_for_other_uses_and_after_the_call():
+    kept = {}
+    assert (
+        sg.grad(lambda w, y: w * si.CubicSpline(K, y).roots()[1])(1.0, Y)
+        == si.CubicSpline(K, Y).roots()[1]
+    )
+
+    def code(y):
+        kept["spline"] = si.CubicSpline(K, y)
+        return kept["spline"](0.7)
+
+    np.testing.assert_allclose(sg.grad(code)(Y), np.eye(6)[1], atol=1e-15)
+    assert type(kept["spline"]) is si.CubicSpline and kept["spline"](0.7) == Y[1]
+    with pytest.raises(sg.UnsupportedError, match=r"\.roots"):
+        sg.grad(lambda y: si.CubicSpline(K, y).roots()[1])(Y)
+
+
+def test_sizes_may_be_names():
+    def code(X, t):
+        density = stats.multivariate_normal.logpdf(X, X[0], np.cov(X.T))
+        return signal.lfilter([1], [1, 0.5], distance.pdist(X)), density, SPLINE(t)
+
+    traced = sg.trace(code, X=("n", 2), t="m")._definition.program
+    for got, expected in zip(
+        interpreter.run(traced, (A[:, :2], K), {"n": 6, "m": 6}), code(A[:, :2], K)
+    ):
+        np.testing.assert_allclose(got, expected)
