@@ -319,5 +319,6 @@ op(lambda x, w: flat(*[np.convolve(x, w, mode) for mode in ("full", "same", "val
 op(lambda x, w: flat(*[np.correlate(w, x, mode) for mode in ("full", "same", "valid")]))
 op(lambda x: np.convolve(x, [1.0, -2.0, 1.0], "same"))
 op(lambda R: np.cov(R, rowvar=False) + np.corrcoef(R.T))
+op(lambda u, v: np.cov(u, u * v, fweights=[1, 3, 2], aweights=u))
 
 assert len({operation.name for operation in OPERATIONS}) == len(OPERATIONS)

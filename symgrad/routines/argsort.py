@@ -18,7 +18,6 @@ from symgrad.native.writer import F64, I8, I64, NULL, PTR, Value, literal
 
 #: Up to this fixed size, counting comparisons beats sorting.
 _MOST_COUNTED = 16
-_PAIR = "[2 x i64]"
 
 
 def precedes(a: Node, b: Node) -> Node:
@@ -63,7 +62,7 @@ class Argsort(g.Routine):
         return None if order is None else [order]
 
     def native(self, precision: np.dtype[Any]) -> Any:
-        return _merge_sort
+        return _radix_sort
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         [(dtype, shape)] = types
@@ -86,36 +85,40 @@ def rank_at(point: PointFunction, k: int, place: Value, is_real: bool) -> Value:
     return w.select(w.binary("fcmp uno", value, value), literal(2**63 - 1), signed)
 
 
-def _merge_sort(point: PointFunction) -> None:
-    """Of pairs of a rank and a place, from one half of a buffer to the other in turn."""
+def _radix_sort(point: PointFunction) -> None:
+    """Of pairs of a rank and a place, a byte at a time, between the two halves of a buffer."""
     w, [n] = point.w, point.shapes[0]
-    buffer = w.call("malloc", PTR, w.binary("add", w.binary("mul", n, 32), 32))
+    buffer = w.call("malloc", PTR, w.binary("add", w.binary("mul", n, 32), 1))
     point.return_if(w.binary("icmp eq", buffer, NULL), 1)
-    pair = lambda half, k: w.offset(half, _PAIR, k)
+    pair = lambda half, k: w.offset(half, "[2 x i64]", k)
+    counts, differing = w.slot("[256 x i64]"), w.slot_for(literal(0))
     with w.counting(0, n) as k:
-        w.store(rank_at(point, 0, k, point.dtypes[0].kind == "f"), pair(buffer, k))
+        rank = w.binary("xor", rank_at(point, 0, k, point.dtypes[0].kind == "f"), -(2**63))
+        w.store(rank, pair(buffer, k))
         w.store(k, w.offset(pair(buffer, k), I64, 1))
+        bits = w.binary("xor", rank, w.load(buffer, I64))
+        w.store(w.binary("or", w.load(differing, I64), bits), differing)
     halves = [w.slot_for(own) for own in (buffer, pair(buffer, n))]
-    with w.counting(0, 62, end="sorted") as level:
-        width = w.binary("shl", literal(1), level)
-        w.leave_if(w.binary("icmp sge", width, n), "sorted")
-        source, target = (w.load(half, PTR) for half in halves)
-        with w.counting(0, n, w.binary("shl", width, 1)) as start:
-            middle = w.intrinsic("smin", w.binary("add", start, width), n)
-            end = w.intrinsic("smin", w.binary("add", middle, width), n)
-            heads = [w.slot_for(start), w.slot_for(middle)]
-            # No branch depends on the data. A run that has ended is read one pair too far.
-            with w.counting(start, end) as k:
-                i, j = (w.load(head, I64) for head in heads)
-                is_less = w.binary("icmp slt", *[w.load(pair(source, own), I64) for own in (j, i)])
-                is_right = w.binary("and", is_less, w.binary("icmp slt", j, end))
-                is_right = w.binary("or", is_right, w.binary("icmp eq", i, middle))
-                w.store(w.load(pair(source, w.select(is_right, j, i)), I64, 2), pair(target, k))
-                step = w.cast("zext", is_right, I64)
-                w.store(w.binary("add", i, w.binary("xor", step, 1)), heads[0])
-                w.store(w.binary("add", j, step), heads[1])
-        w.store(target, halves[0])
-        w.store(source, halves[1])
+
+    def advanced(counter: Value, by: Value | int) -> Value:
+        w.store(w.binary("add", before := w.load(counter, I64), by), counter)
+        return before
+
+    with w.counting(0, 64, 8) as shift:
+        byte = lambda place: w.binary("and", w.binary("lshr", w.load(place, I64), shift), 255)
+        with w.when(w.binary("icmp ne", byte(differing), 0)):
+            source, target = (w.load(half, PTR) for half in halves)
+            w.fill(counts, 0, literal(256 * 8))
+            with w.counting(0, n) as k:
+                advanced(w.offset(counts, I64, byte(pair(source, k))), 1)
+            total = w.slot_for(literal(0))
+            with w.counting(0, 256) as k:
+                w.store(advanced(total, w.word(counts, k, I64)), w.offset(counts, I64, k))
+            with w.counting(0, n) as k:
+                place = advanced(w.offset(counts, I64, byte(pair(source, k))), 1)
+                w.store(w.load(pair(source, k), I64, 2), pair(target, place))
+            w.store(target, halves[0])
+            w.store(source, halves[1])
     source = w.load(halves[0], PTR)
     with w.counting(0, n) as k:
         w.store(w.word(pair(source, k), 1, I64), w.offset(point.arrays[1], I64, k))

@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.graph import Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
 from symgrad.native.point import PointFunction
-from symgrad.native.writer import I64, literal
+from symgrad.native.writer import I64
 from symgrad.routines.argsort import rank_at
 
 
@@ -42,27 +42,24 @@ class Searchsorted(g.Routine):
         return self._bisect
 
     def _bisect(self, point: PointFunction) -> None:
-        """The span that is left has the same size whichever half is kept, so nothing branches."""
+        """The span that is left has one size whichever half is kept, so all values step together.
+
+        Their reads then overlap, and nothing branches.
+        """
         w, [n] = point.w, point.shapes[0]
         is_real = "f" in (point.dtypes[0].kind, point.dtypes[1].kind)
         is_past = "icmp slt" if self.side == "left" else "icmp sle"
-        with w.counting(0, point.size(1)) as k:
-            value, first, span = (
-                rank_at(point, 1, k, is_real),
-                w.slot_for(literal(0)),
-                w.slot_for(n),
-            )
-            with w.counting(0, 64, end="found"):
-                low, size = w.load(first, I64), w.load(span, I64)
-                w.leave_if(w.binary("icmp eq", size, 0), "found", hint="")
-                half = w.binary("lshr", size, 1)
+        point.fill(2, 0)
+        with w.counting(0, 64) as level:
+            size = w.binary("lshr", n, level)
+            point.return_if(w.binary("icmp eq", size, 0), 0)
+            half = w.binary("lshr", size, 1)
+            with w.counting(0, point.size(1)) as k:
+                low = w.load(place := w.offset(point.arrays[2], I64, k), I64)
                 entry = rank_at(point, 0, w.binary("add", low, half), is_real)
-                moves = w.cast("sext", w.binary(is_past, entry, value), I64)
-                w.store(
-                    w.binary("add", low, w.binary("and", moves, w.binary("sub", size, half))), first
-                )
-                w.store(half, span)
-            w.store(w.load(first, I64), w.offset(point.arrays[2], I64, k))
+                moves = w.cast("sext", w.binary(is_past, entry, rank_at(point, 1, k, is_real)), I64)
+                step = w.binary("and", moves, w.binary("sub", size, half))
+                w.store(w.binary("add", low, step), place)
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         (_, table), (_, values) = types

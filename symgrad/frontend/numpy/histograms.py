@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.array import Array, asarray
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
+from symgrad.frontend.numpy.elementwise import elementwise
+from symgrad.functions import make
 from symgrad.graph.fitting import Fit
 
 
@@ -36,7 +39,10 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
             asarray, (np.min(asarray(a)), np.max(asarray(a))) if range is None else range
         )
         margin = np.where(low == high, 0.5, 0)
-        edges = np.linspace(low - margin, high + margin, bins + 1)
+        low, high, k = low - margin, high + margin, np.arange(bins + 1, like=margin)
+        # To NumPy's last bit, since data often lies on an edge.
+        steps = elementwise("np.histogram", partial(make, "rounded"), k * ((high - low) / bins))
+        edges = np.where(k == bins, high, Array(steps) + low)
     fit = Fit("np.histogram", as_node(edges))
     fit.need(as_node(np.all(edges[:-1] <= edges[1:])), "the edges must be numbers that increase")
     return Array(fit.checked(as_node(edges)))

@@ -239,14 +239,28 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Node:
 
 
 @implements(np.cov)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def _cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+) -> Any:
     parts = [asarray(part) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in parts):
         raise UnsupportedError("np.cov takes vectors and matrices. Use Function.batch for more.")
     rows = np.vstack([part if rowvar else part.T for part in parts])
-    centred = rows - rows.mean(axis=1, keepdims=True)
-    freedom = asarray(rows.shape[1]) - (int(not bias) if ddof is None else ddof)
-    return np.squeeze(centred @ centred.T / np.maximum(freedom, 0))
+    lost = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(axis=1, keepdims=True)
+        return np.squeeze(centred @ centred.T / np.maximum(asarray(rows.shape[1]) - lost, 0))
+    counts, trust = (asarray(1 if own is None else own) for own in (fweights, aweights))
+    weights = counts * trust
+    centred = rows - np.average(rows, axis=1, weights=weights)[:, None]
+    freedom = np.sum(weights) - lost * np.sum(weights * trust) / np.sum(weights)
+    return np.squeeze(centred * weights @ centred.T / np.maximum(freedom, 0))
 
 
 @implements(np.corrcoef)

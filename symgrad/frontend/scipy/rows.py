@@ -16,3 +16,8 @@ from symgrad.functions import make
 def applied(name: str, order: Any, x: Any) -> Any:
     run = lambda *values: Array(elementwise(name, functools.partial(make, name), *values))
     return acts_like(np.hypot, name)(run)(order, x)
+
+
+def is_complex(a: Any) -> bool:
+    """Read code that asks this itself would tie a parameter with no shape to being a scalar."""
+    return np.iscomplexobj(a)

@@ -87,6 +87,13 @@ def _cauchy_ppf(q: Any) -> Any:
     return np.where(abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), tail)
 
 
+def _student_logcdf(x: Any, df: Any) -> Any:
+    """From one tail, where the default would compute both."""
+    tail = sc.stdtr(df, np.where(x > 0, -x, x))
+    return np.where(x > 0, np.log1p(-tail), np.log(tail))
+
+
+_define("t", logcdf=_student_logcdf, logsf=lambda x, df: _student_logcdf(-x, df))
 _define("cauchy", ppf=_cauchy_ppf, isf=lambda q: -_cauchy_ppf(q))
 _define("laplace", logpdf=lambda x: -abs(x) - np.log(2))
 _define("erlang", argcheck=lambda a: a > 0)

@@ -26,10 +26,12 @@ def _padding(mode: str) -> str:
 
 def _delivered(value: Any, input: Any, output: Any) -> Any:
     """In the array or the dtype that is asked for, and by default in the input's."""
+    dtype = np.asarray(input).dtype if output is None else np.result_type(output)
+    # They would be truncated, so that the order of a sum could change them by 1.
+    refuse_given("scipy.ndimage", **{"integers and no output=float": dtype.kind not in "fc"})
     if isinstance(output, np.ndarray):
         output[...] = value
         return output
-    dtype = np.asarray(input).dtype if output is None else np.dtype(output)
     return value if np.iscomplexobj(value) else value.astype(dtype)
 
 
@@ -252,10 +254,7 @@ def _map_coordinates(
     value = spline_at(values - level, [x + margin for x in points], order, padding) + level
     for x, n in zip(points, a.shape if mode == "constant" else ()):
         value = np.where((x >= 0) & (x <= n - 1), value, cval)
-    dtype = a.dtype if output is None else np.result_type(output)
-    return _delivered(
-        np.trunc(value + np.sign(value) / 2) if dtype.kind in "iu" else value, a, output
-    )
+    return _delivered(value, a, output)
 
 
 @stands_for("scipy.ndimage.affine_transform")

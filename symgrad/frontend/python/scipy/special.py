@@ -12,15 +12,15 @@ from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.complex_library import has_arguments
 from symgrad.frontend.python.scipy_roots import is_unusual, refuse_given
 from symgrad.frontend.python.substitutes import stands_for
-from symgrad.frontend.scipy.rows import applied
+from symgrad.frontend.scipy.rows import applied, is_complex
 
 
 @stands_for("scipy.special.logsumexp")
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    if b is None and not return_sign and not np.iscomplexobj(a):
-        return activations.logsumexp(np.atleast_1d(a), axis, keepdims)
+    if b is None and not return_sign and not is_complex(np.asarray(a)):
+        return activations.logsumexp(np.asarray(a), axis, keepdims)
     a, b = np.broadcast_arrays(np.atleast_1d(a), np.asarray(1.0 if b is None else b))
     top = np.max(np.where(b == 0, -np.inf, a.real), axis, keepdims=True, initial=-np.inf)
     top = stop_gradient(np.where(np.isfinite(top), top, 0))

@@ -60,7 +60,9 @@ def _density(name: str, outside: float) -> None:
             value = value - np.log(scale) if outside else value / scale
             if isinstance(dist, stats.rv_discrete):
                 low, high = dist._get_support(*shapes)
-                is_inside = (z >= low) & (z <= high) & dist._nonzero(z, *shapes)
+                is_inside = (z >= low) & (z <= high)
+                if not hasattr(dist, "xk"):  # A sample's values need not be whole.
+                    is_inside = is_inside & dist._nonzero(z, *shapes)
             elif type(dist) in _EVERYWHERE:
                 return _checked(value, is_valid)
             else:
@@ -205,20 +207,23 @@ class _Frozen(StandIn):
     def rvs(self, size: Any = None, random_state: Any = None) -> Any:
         return self.dist.rvs(*self.args, size=size, random_state=random_state, **self.kwds)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        method = getattr(self.dist, name)
-        return lambda *args, **kwds: method(*args, *kwds.values(), *self.args, **self.kwds)
+    def expect(self, func: Any = None, lb: Any = None, ub: Any = None, **kwds: Any) -> Any:
+        shapes, loc, scale, _ = _parameters(self.dist, self.args, self.kwds)
+        scales = {"scale": scale} if isinstance(self.dist, stats.rv_continuous) else {}
+        return self.dist.expect(func, tuple(shapes), loc, lb=lb, ub=ub, **scales, **kwds)
 
 
 def _forward(name: str) -> None:
-    """For SciPy's own frozen distributions, whose parameters are numbers."""
+    """For SciPy's own frozen distributions too, whose parameters are numbers."""
 
     @stands_for(*[f"{_GENERIC}.rv_{kind}_frozen.{name}" for kind in ("continuous", "discrete")])
     def method(own: Any, *args: Any, **kwds: Any) -> Any:
         return getattr(own.dist, name)(*args, *kwds.values(), *own.args, **own.kwds)
 
+    setattr(_Frozen, name, method)
 
-for _name in "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf interval".split():  # noqa: SIM905
+
+_FORWARDED = """pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf interval
+mean var std median moment entropy support"""
+for _name in _FORWARDED.split():
     _forward(_name)

@@ -192,3 +192,10 @@ def test_sizes_may_be_names():
         interpreter.run(traced, (A[:, :2], K), {"n": 6, "m": 6}), code(A[:, :2], K)
     ):
         np.testing.assert_allclose(got, expected)
+
+
+def test_data_on_an_edge_falls_in_numpys_bin():
+    counts = sg.trace(lambda x: np.histogram(x, 30)[0], x="n")
+    for start in range(9):
+        x = np.arange(start, start + 31) / 10
+        assert counts(x).tolist() == np.histogram(x, 30)[0].tolist()
