@@ -11,7 +11,7 @@ from symgrad.frontend.array import asarray
 from symgrad.frontend.scan import scan
 
 
-def correlated(a: Any, weights: Any, widths: Any, mode: str = "constant", fill: Any = 0) -> Any:
+def correlated(a: Any, weights: Any, widths: Any, mode: Any = "constant", fill: Any = 0) -> Any:
     """The weighted sum of each window of the array, once that is padded as by `np.pad`."""
     a, weights = asarray(a) * 1, asarray(weights)
     a = a if a.dtype.kind != "i" or weights.dtype.kind == "i" else a.astype(float)

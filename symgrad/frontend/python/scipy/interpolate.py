@@ -366,7 +366,7 @@ class _Interp1d(StandIn):
             value = grids.rectilinear([knots], y, x[..., None], True)
         else:
             borders = {"previous": knots[1:], "zero": knots[1:], "next": knots[:-1]}
-            side = "left" if kind in ("nearest", "next") else "right"
+            side: Any = "left" if kind in ("nearest", "next") else "right"
             value = y[np.searchsorted(borders.get(kind, knots[1:] / 2 + knots[:-1] / 2), x, side)]
         is_below, is_above = _column(x < knots[0], y), _column(x > knots[-1], y)
         if self.bounds_error and np.any(is_below | is_above):
@@ -388,13 +388,14 @@ class _Grid(StandIn):
         fill_value: Any = np.nan,
     ) -> None:
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
-        self.values, self.grid = np.asarray(values) * 1.0, ()
+        self.values = np.asarray(values) * 1.0
+        self.grid: tuple[Any, ...] = ()
         for axis, knots in enumerate([np.asarray(own, float) for own in points]):
             if knots[0] > knots[-1]:
                 knots, self.values = knots[::-1], np.flip(self.values, axis)
             if len(knots) != self.values.shape[axis] or not np.all(np.diff(knots) > 0):
                 raise ValueError(f"The points of axis {axis} must be in order, one for each value.")
-            self.grid += (knots,)  # type: ignore[assignment]
+            self.grid += (knots,)
 
     @stands_for("scipy.interpolate.RegularGridInterpolator.__call__")
     def __call__(self, xi: Any, method: Any = None) -> Any:

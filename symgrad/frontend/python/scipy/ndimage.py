@@ -18,7 +18,7 @@ _MODES |= {"constant": "constant", "wrap": "wrap", "grid-mirror": "symmetric"}
 _MODES |= {"grid-constant": "constant", "grid-wrap": "wrap"}
 
 
-def _padding(mode: str) -> str:
+def _padding(mode: str) -> Any:
     if mode not in _MODES:
         raise RuntimeError("boundary mode not supported")
     return _MODES[mode]
