@@ -186,7 +186,8 @@ class _Pole:
         points = self.on | {self.x: self.on[self.x] + np.array([[1e-2], [1e-3], [1e-4]])}
         values = values_of([part for part, _ in parts], points)
         with np.errstate(all="ignore"):
-            rows = [np.broadcast_to(values[p] ** float(e), points[self.x].shape) for p, e in parts]
+            powers = [values[p] ** float(e) for p, e in parts]
+            rows = np.broadcast_arrays(points[self.x], *powers)[1:]
             far, near = np.abs(np.diff(rows, axis=1)).swapaxes(0, 1)
         return not np.all(near <= far)
 
