@@ -11,4 +11,5 @@ from symgrad.frontend.python import (  # noqa: F401
     scipy_odes,
     scipy_optima,
     scipy_roots,
+    standard,
 )

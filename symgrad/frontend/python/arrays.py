@@ -84,7 +84,7 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
         raise NoRuleError
     if isinstance(value, list) and any(type(item) is Rows for item in value):
         rows = [
-            _lifted(r, x.array) if type(x) is Rows else np.expand_dims(_lifted(r, x), 0)
+            _lifted_rows(r, x) if type(x) is Rows else np.expand_dims(_lifted(r, x), 0)
             for x in value
         ]
         return np.concatenate(rows) if rows[1:] else rows[0]
@@ -100,6 +100,13 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     if isinstance(value, native.Interpreted | StandIn):
         raise NoRuleError
     return value
+
+
+def _lifted_rows(r: Reading, rows: Rows) -> Any:
+    if rows.columns and rows.kind.keys is not None:
+        raise NoRuleError
+    columns = [_lifted_rows(r, column) for column in rows.columns]
+    return np.stack(columns, axis=1) if columns else _lifted(r, rows.array)
 
 
 def _as_array(node: Node, kind: Any, traits: Traits) -> Array:
@@ -233,10 +240,9 @@ def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 
 
 def nodes_in(r: Reading, value: Any) -> list[Node]:
-    parts: list[Any] = [
-        x.values if type(x) is Tagged else x.array if type(x) is Rows else x
-        for x in native.reachable(r, value)
-    ]
+    parts: list[Any] = []
+    for x in native.reachable(r, value):
+        parts += [x.values] if type(x) is Tagged else x.arrays if type(x) is Rows else [x]
     return [
         r.untied_contents(part) if isinstance(part, np.ndarray) else part.untied
         for part in parts
@@ -656,7 +662,8 @@ def copied(r: Reading, array: np.ndarray) -> np.ndarray:
 
 
 def is_writable_natively(r: Reading, array: np.ndarray) -> bool:
-    return not (r.guesses or r.heap.is_symbolic(array) or array in r.captured)
+    is_shared = array in r.captured or id(root_of(array)) in r.heap.aliases
+    return not (r.guesses or r.heap.is_symbolic(array) or is_shared)
 
 
 def store(r: Reading, target: np.ndarray, value: Any) -> None:

@@ -17,6 +17,7 @@ from symgrad.frontend.python import native
 from symgrad.frontend.python.captured import is_library, is_numeric
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.records import holder_of, taken_apart
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
@@ -236,7 +237,36 @@ class _Merge:
             items = [side.get(Location(x), x) for x, side in zip((a, b), self.sides)]
             if isinstance(merged := self.value(*map(tuple, items)), tuple):
                 return self.r.heap.born(list(merged))
+        elif merged := self._records(a, b):
+            return merged[0]
         return self._unknown("its sides leave values of different kinds or shapes")
+
+    def _records(self, a: Any, b: Any) -> list[Any]:
+        """One that stands for either of two dicts or objects, if they have the same form."""
+        own = [taken_apart(x) for x in (a, b)]
+        if not (
+            own[0] and own[1] and own[0][0].kind is own[1][0].kind and own[0][0].keys is not None
+        ):
+            return []
+        holders = [holder_of(x) for x in (a, b)]
+        sides = [
+            holder | {at.key: value for at, value in side.items() if at.holder is holder}
+            for holder, side in zip(holders, self.sides)
+        ]
+        parts = [(x, sides[1].get(key, MISSING)) for key, x in sides[0].items()]
+        is_flat = all(
+            x is y or not (taken_apart(x) or x is MISSING or y is MISSING) for x, y in parts
+        )
+        if (
+            list(sides[0]) != list(sides[1])
+            or not is_flat
+            or any(x in self.r.captured for x in (a, b))
+        ):
+            return []
+        for x in a, b:
+            self.r.keep_unchanged(x, self.site)
+        maker = own[0][0]._replace(keys=tuple(sides[0]))
+        return [self.r.rebuilt(maker, [self.value(*pair) for pair in parts], self.site)]
 
     def _is_new(self, thing: Any) -> bool:
         return self.r.heap.births.get(id(thing), -1) >= self.born

@@ -176,7 +176,7 @@ def call(
     if isinstance(function, functools._lru_cache_wrapper) and not is_library(function.__wrapped__):
         if not (is_symbolic or r.guesses or r.escapes) and is_plain((*args, *kwargs.values())):
             return _remembered(r, function, args, kwargs)
-        return r.call(function.__wrapped__, *args, **kwargs)
+        return library.remembering(r, function.__wrapped__, *args, **kwargs)
     if hasattr(function, "py_func"):  # Numba's dispatcher.
         return r.call(function.py_func, *args, **kwargs)
     if _only_shows(function):
@@ -195,6 +195,8 @@ def call(
             return operators.operate(r, operator.matmul, owner, *args)
         lift = sparse.changing if function.__name__ in sparse.CHANGING else sparse.current
         return r.call(r.attribute(lift(r, owner, args, kwargs), function.__name__), *args, **kwargs)
+    if module.startswith("pandas") and is_symbolic and _is_active(r, owner, args, kwargs):
+        r.refuse("pandas cannot hold this value; take its columns with .to_numpy()")
     if isinstance(plain, types.FunctionType) and (
         is_read or (is_symbolic and (is_formula(plain) or _is_active(r, owner, args, kwargs)))
     ):

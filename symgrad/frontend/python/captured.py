@@ -83,6 +83,11 @@ def is_plain(thing: Any) -> bool:
     return False
 
 
+def _are_plain_dicts(items: Any) -> bool:
+    is_long = len(items) > 16 and set(map(type, items)) == {dict}
+    return is_long and all(isinstance(x, _VALUES) for own in items for x in own.values())
+
+
 def _same_array(array: np.ndarray, numbers: bytes) -> bool:
     return array.tobytes() == numbers
 
@@ -214,7 +219,7 @@ class Captured:
                 self.untestable = "it uses a masked array"
         elif is_pandas(thing):
             self.require(f"{name}.equals({self.constant(thing.copy(deep=True))})")
-        elif type(thing) in (list, tuple) and is_plain(thing):
+        elif type(thing) in (list, tuple) and (is_plain(thing) or _are_plain_dicts(thing)):
             self.require(f"{name} == {self.constant(copy.deepcopy(thing))}")
             self._mark_lists(thing)
         elif isinstance(thing, set | frozenset):
@@ -260,7 +265,7 @@ class Captured:
 
     def _mark_lists(self, plain: Any) -> None:
         for part in plain:
-            if type(part) is list:
+            if type(part) in (list, dict):
                 self.names.setdefault(id(part), ("", ""))
             if type(part) in (list, tuple):
                 self._mark_lists(part)

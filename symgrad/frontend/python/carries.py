@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,12 @@ from symgrad import graph as g
 from symgrad.frontend.python.captured import is_numeric
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
+    Rows,
+    Spot,
     dtype_for,
     is_complex_kind,
     is_number,
@@ -28,8 +31,8 @@ from symgrad.frontend.python.values import (
 from symgrad.frontend.python.windows import has_window
 from symgrad.graph import Node
 
-#: ("number", type, traits), ("array", shape, dtype, traits), ("items", type, forms),
-#: ("unset", form), or ("same", object) for anything else, which a step must leave as it is.
+#: ("number", type, traits), ("array", shape, dtype, traits), ("items", maker, forms), ("unset",
+#: form), ("rows", type, form), or ("same", object) for the rest, which a step must leave as it is.
 Form: TypeAlias = tuple[Any, ...]
 
 
@@ -41,16 +44,36 @@ class _Same:
         return isinstance(other, _Same) and other.thing is self.thing
 
 
-def form_of(value: Any) -> Form:
+def form_of(value: Any, is_new: Callable[[Any], bool] = lambda _: True) -> Form:
+    """A dict or an object counts by its parts only if it is new."""
     if value is MISSING or type(value) is Conditional:
-        return "unset", None if value is MISSING else form_of(value.value)
+        return "unset", None if value is MISSING else form_of(value.value, is_new)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
         return "number", kind_of(value), traits_of(value)
     if is_numeric(value) and not has_window(value.shape):
         return "array", value.shape, value.dtype, traits_of(value)
-    if isinstance(value, tuple) or (type(value) is list and len(value) <= 64):
-        return "items", type(value), tuple(map(form_of, value))
+    if type(value) is Rows and value.kind and not value.columns:
+        return "rows", value.kind, form_of(value.array)
+    found = taken_apart(value)
+    if found and (found[0].keys is None or is_new(value)):
+        inner = lambda part: part is not value and is_new(part)  # It may hold itself.
+        return "items", found[0], tuple([form_of(part, inner) for part in found[1]])
     return "same", _Same(value)
+
+
+def _parts(value: Any, forms: Sequence[Form]) -> Iterator[tuple[Any, Form]]:
+    found = taken_apart(value)
+    return zip(found[1] if found else [MISSING] * len(forms), forms)
+
+
+def is_kept(thing: Any, form: Form) -> bool:
+    """Whether the form has that very object."""
+    inner = [x[1] if x[0] == "unset" and x[1] else x for x in leaves(form)]
+    return ("same", _Same(thing)) in inner
+
+
+def leaves(form: Form) -> list[Form]:
+    return [x for own in form[2] for x in leaves(own)] if form[0] == "items" else [form]
 
 
 def joined(a: Form | None, b: Form | None) -> Form | None:
@@ -65,10 +88,10 @@ def joined(a: Form | None, b: Form | None) -> Form | None:
         return "number", wider(a[1], b[1]), joined_traits(a[1:], b[1:])
     if a[0] == b[0] == "array" and a[1] == b[1]:
         return "array", a[1], np.result_type(a[2], b[2]), joined_traits(a[2:], b[2:])
-    if a[0] == b[0] == "items" and a[1] is b[1] and len(a[2]) == len(b[2]):
+    if a[0] == b[0] == "items" and a[1] == b[1] and len(a[2]) == len(b[2]):
         parts = tuple(map(joined, a[2], b[2]))
         return None if None in parts else ("items", a[1], parts)
-    return a if a[0] == b[0] == "same" and a[1] == b[1] else None
+    return a if a[0] == b[0] in ("same", "rows") and a == b else None
 
 
 def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
@@ -86,9 +109,10 @@ def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
             if value is MISSING:
                 return [_zeros(shape, dtype)]
             return [widened(value, r.untied_contents(value), dtype)]
+        case "rows", _, inner:
+            return nodes_of(r, value if value is MISSING else value.array, inner)
         case "items", _, forms:
-            values = [MISSING] * len(forms) if value is MISSING else value
-            return [node for x, own in zip(values, forms) for node in nodes_of(r, x, own)]
+            return [node for x, own in _parts(value, forms) for node in nodes_of(r, x, own)]
     return []
 
 
@@ -96,19 +120,42 @@ def _zeros(shape: tuple[Any, ...], kind: Any) -> Node:
     return g.build((*shape, 2) if is_complex_kind(kind) else shape, g.zero(dtype_for(kind)))
 
 
-def value_of(r: Reading, nodes: Iterator[Node], form: Form) -> Any:
+def value_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Any:
     match form:
         case "unset", inner:
-            is_set, value = next(nodes), value_of(r, nodes, inner)
+            is_set, value = next(nodes), value_of(r, nodes, inner, site)
             return value if is_set is g.TRUE else Conditional(value, is_set)
         case "number", kind, traits:
             return scalar(next(nodes), kind, traits)
         case "array", _, dtype, traits:
             return r.heap.array(next(nodes), dtype, traits)
-        case "items", kind, forms:
-            parts = [value_of(r, nodes, own) for own in forms]
-            return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+        case "rows", kind, inner:
+            return Rows(value_of(r, nodes, inner, site), kind)
+        case "items", maker, forms:
+            parts = [value_of(r, nodes, own, site) for own in forms]
+            return maker(parts) if maker.keys is None else r.rebuilt(maker, parts, site)
     return form[1].thing
+
+
+def rows_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Rows:
+    """Many items of one form, from an array for each of its leaves."""
+    if form[0] == "items":
+        columns = [rows_of(r, nodes, own, site) for own in form[2]]
+        return Rows(columns[0].array, form[1], columns, site)
+    like, traits = form[-2:]
+    traits.tie("a list")
+    array = r.heap.array(next(nodes), like, traits._replace(leading=None))
+    return Rows(array, like if form[0] == "number" else None)
+
+
+def keep_unchanged(r: Reading, value: Any, form: Form, site: Spot) -> None:
+    """For the records in a value whose parts have been copied."""
+    if form[0] == "unset" and form[1]:
+        keep_unchanged(r, value.value if type(value) is Conditional else value, form[1], site)
+    elif form[0] == "items" and value is not MISSING:
+        r.captured.freeze(value if form[1].keys is None else r.keep_unchanged(value, site))
+        for part, own in _parts(value, form[2]):
+            keep_unchanged(r, part, own, site)
 
 
 def roots_in(value: Any, form: Form) -> list[np.ndarray | None]:
@@ -119,6 +166,5 @@ def roots_in(value: Any, form: Form) -> list[np.ndarray | None]:
         case "array", *_:
             return [None if value is MISSING else root_of(value)]
         case "items", _, forms:
-            values = [MISSING] * len(forms) if value is MISSING else value
-            return [root for x, own in zip(values, forms) for root in roots_in(x, own)]
+            return [root for x, own in _parts(value, forms) for root in roots_in(x, own)]
     return []

@@ -20,10 +20,9 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, branches, lenses, native, operators, tagged
-from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.loops import Counted, counted
+from symgrad.frontend.python.captured import StandIn, is_numeric
+from symgrad.frontend.python.loops import Counted, PythonLoop, counted
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.python.values import (
     MISSING,
     Either,
@@ -312,21 +311,12 @@ def _as_vector(r: Reading, items: Any) -> Any:
 def _sum(r: Reading, items: Any, start: Any = 0) -> Any:
     if (vector := _as_vector(r, items)) is not None:
         items = [r.call(np.sum, vector, **{"axis": 0} if type(vector) is not Tagged else {})]
-    return functools.reduce(
-        functools.partial(operators.operate, r, operator.add), r.iterate(items), start
-    )
+    return r.call(functools.reduce, operator.add, items, start)
 
 
 @rule(math.prod)
 def _prod(r: Reading, items: Any, start: Any = 1) -> Any:
-    return functools.reduce(
-        functools.partial(operators.operate, r, operator.mul), r.iterate(items), start
-    )
-
-
-@stands_for("math.sumprod")
-def _sum_of_products(p: Any, q: Any) -> Any:
-    return sum(a * b for a, b in zip(p, q, strict=True))
+    return r.call(functools.reduce, operator.mul, items, start)
 
 
 def _extreme(function: Any, beats: Any, reduction: Any) -> None:
@@ -473,7 +463,11 @@ def _zip(r: Reading, *iterables: Any, strict: bool = False) -> Any:
     counts = [node_of(x.count) for x in own]
     if strict and len(set(counts)) > 1:
         list(zip(*[range(native.concrete(r, x.count, "zip")) for x in own], strict=True))
-    count = scalar(functools.reduce(g.imin, counts), int)
+    return _zipped(r, own)
+
+
+def _zipped(r: Reading, own: list[Counted]) -> Counted:
+    count = scalar(functools.reduce(g.imin, [node_of(x.count) for x in own]), int)
     return _iterator(
         r, count, lambda k: tuple([x.item(k) for x in own]), all(x.is_uniform for x in own)
     )
@@ -492,7 +486,9 @@ def _enumerate(r: Reading, iterable: Any, start: Any = 0) -> Any:
     )
 
 
-rule(np.ndenumerate)(lambda r, a: r.call(zip, np.ndindex(np.shape(sample(a))), r.call(np.ravel, a)))
+rule(np.ndenumerate)(
+    lambda r, a: r.call(zip, r.call(np.ndindex, r.call(np.shape, a)), r.call(np.ravel, a))
+)
 
 
 @rule(reversed, always=True)
@@ -510,6 +506,9 @@ def _reversed(r: Reading, items: Any) -> Any:
 @rule(map, always=True)
 def _map(r: Reading, function: Any, *iterables: Any, strict: bool = False) -> Any:
     rows = zip(*map(r.iterate, iterables), strict=strict)
+    if own := _sequences(r, iterables):
+        rows = _zipped(r, own)
+        return _iterator(r, rows.count, lambda k: r.call(function, *rows.item(k)), rows.is_uniform)
     return lazy(r, (r.call(function, *row) for row in rows))
 
 
@@ -523,7 +522,18 @@ def _filter(r: Reading, test: Any, items: Any) -> Any:
 
 @rule(functools.reduce, always=True)
 def _reduce(r: Reading, function: Any, items: Any, *start: Any, **named: Any) -> Any:
+    if start and isinstance(items, Counted | np.ndarray):
+        state = r.heap.born({"value": start[0]})
+        step = lambda x: r.put(state, "value", r.call(function, r.resolved(state["value"]), x))
+        _for_each(r, items, step)
+        return r.resolved(state["value"])
     return functools.reduce(functools.partial(r.call, function), r.iterate(items), *start, **named)
+
+
+def _for_each(r: Reading, items: Any, step: Callable[[Any], Any]) -> None:
+    """As a loop of the code's own, which is read once if it can be."""
+    flags = r.heap.born({"returned": False})
+    PythonLoop(r, r.site._replace(kind="for"), flags, lambda: None).over(items, step)
 
 
 @rule(itertools.accumulate, always=True)
@@ -543,17 +553,70 @@ def _rearranging(function: Any, count: int | None) -> None:
     rule(function)(apply)
 
 
-for _function in itertools.product, itertools.chain, itertools.zip_longest:
+for _function in itertools.chain, itertools.zip_longest:
     _rearranging(_function, None)
-for _function in (
-    itertools.combinations,
-    itertools.permutations,
-    itertools.pairwise,
-    itertools.islice,
-    iter,
-    getattr(itertools, "batched", iter),
-):
+for _function in itertools.pairwise, itertools.islice, iter:
     _rearranging(_function, 1)
+
+
+def _choosing(function: Any) -> None:
+    """Tuples of items, whose positions are a table."""
+
+    def choose(r: Reading, /, *args: Any, **kwargs: Any) -> Any:
+        pools = args if function is itertools.product else args[:1]
+        options, kwargs = native.concrete(r, (args[len(pools) :], kwargs), function.__name__)
+        own = [
+            x
+            for pool in pools
+            if (x := counted(r, pool if _is_at_hand(pool) else r.call(list, pool)))
+        ]
+        ranges = [range(native.concrete(r, x.count, function.__name__)) for x in own]
+        places = function(*ranges, *options, **kwargs)
+        table = list(itertools.islice(places, _MOST_CHOICES))
+        pick = lambda row: tuple([own[j % len(own)].item(k) for j, k in enumerate(row)])
+        if len(table) == _MOST_CHOICES or not (rows := counted(r, table)):
+            return lazy(r, map(pick, itertools.chain(table, places)))
+        is_uniform = rows.is_uniform and all(x.is_uniform for x in own)
+        return _iterator(r, len(table), lambda k: pick(rows.item(k)), is_uniform)
+
+    rule(function, always=True)(choose)
+
+
+def _is_at_hand(items: Any) -> bool:
+    return isinstance(items, range | tuple) or is_numeric(items)
+
+
+_MOST_CHOICES = 10**6
+for _name in "product", "combinations", "combinations_with_replacement", "permutations":
+    _choosing(getattr(itertools, _name))
+
+
+@rule(np.ndindex, always=True)
+def _ndindex(r: Reading, *shape: Any) -> Any:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return r.call(itertools.product, *map(range, native.concrete(r, lengths, "np.ndindex")))
+
+
+@rule(functools._lru_cache_wrapper)
+def _cached(r: Reading, function: Any, *_: Any) -> Any:
+    return native.Bound(functools.partial(remembering, r, function))
+
+
+def remembering(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The call of a function that has a cache, which may be all that keeps a recursion short."""
+    known = r.parts_of_object(function, _Cache)
+    key = tuple([untied(x) if type(x) is Scalar else x for x in (*args, *kwargs, *kwargs.values())])
+    if key in known:
+        return known[key]
+    value = r.call(function, *args, **kwargs)
+    if not r.guesses:
+        known[key] = value
+    return value
+
+
+class _Cache(dict[Any, Any]):
+    def __init__(self, _: Any) -> None:
+        pass
 
 
 @rule(next)
@@ -566,6 +629,10 @@ def _list(r: Reading, items: Any = ()) -> Any:
     if type(items) is list:
         r.captured.freeze(items)
         return r.heap.born(list(items))
+    if isinstance(items, Counted):
+        own = r.heap.born([])
+        _for_each(r, items, lambda item: r.method(own, "append", item))
+        return own
     return r.heap.born(list(r.iterate(items)))
 
 

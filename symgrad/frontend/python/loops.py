@@ -11,6 +11,7 @@ from symgrad import graph as g
 from symgrad.frontend.python import arrays, branches, native
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.rolling import Rolled
 from symgrad.frontend.python.values import (
     NUMBERS,
@@ -20,6 +21,7 @@ from symgrad.frontend.python.values import (
     Scalar,
     Spot,
     Tagged,
+    Unknown,
     as_number,
     entry,
     node_of,
@@ -87,29 +89,26 @@ def counted(r: Reading, items: Any) -> Counted | None:
         return Counted(r, rows.count, lambda k: native.row(r, rows, node_of(k)))
     own = native.expanded(r, items) if isinstance(items, list) else items
     table = _table(r, own) if len(own) > 1 else None
-    if table:
+
+    def item(k: Any) -> Any:
+        if type(k) is not Scalar or not table:
+            return r.subscript(own, k)
         r.captured.freeze(own)
-    return Counted(
-        r,
-        len(own),
-        lambda k: table(k.node) if type(k) is Scalar and table else r.subscript(own, k),
-        bool(table),
-    )
+        return table(k.node)
+
+    return Counted(r, len(own), item, bool(table))
 
 
 def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
-    """From a symbolic number to the item, if all are numbers of one type, or tuples of such."""
+    """From a symbolic number to the item, if all are numbers of one type, or records of such."""
     if any(traits_of(x).leading for x in items):
         return None
     kinds = {x.kind if type(x) is Scalar else type(x) for x in items}
     kind = kinds.pop()
     if kinds and {kind, *kinds} != {int, float}:
         return None
-    if kind in (tuple, list) and len({len(x) for x in items}) == 1:
-        columns = [_table(r, column) for column in zip(*items)]
-        return None if None in columns else lambda k: kind([own(k) for own in columns if own])
     if not issubclass(kind, NUMBERS):
-        return None
+        return _table_of_records(r, items)
     if kind is int and any(type(x) is int and abs(x) >= 2**62 for x in items):
         return None
     kind = float if kinds else kind
@@ -120,6 +119,28 @@ def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
         else table_of(np.array(items, kind))
     )
     return lambda k: scalar(entry(table, [k]), kind)
+
+
+def _table_of_records(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
+    """What is no number in them cannot be used."""
+    records = [own for own in map(taken_apart, items) if own]
+    if len(records) < len(items) or len({(maker, len(x)) for maker, x in records}) > 1:
+        return None
+    maker, is_whole = records[0][0], records[0][0].kind in (tuple, list)
+    is_nested = lambda column: not is_whole and taken_apart(column[0])
+    columns = [None if is_nested(x) else _table(r, x) for x in zip(*[x for _, x in records])]
+    if not any(columns) or (is_whole and None in columns):
+        return None
+
+    def item(k: Node) -> Any:
+        site = r.slots.get(next((x for x in g.walk([k]) if x in r.slots), k), r.site)
+        other = Unknown(site, "its items hold more than numbers")
+        parts = [own(k) if own else other for own in columns]
+        for own in items if maker.kind is not tuple else ():
+            r.keep_unchanged(own, site)
+        return r.rebuilt(maker, parts, site)
+
+    return item
 
 
 def iterate(r: Reading, items: Any) -> Iterator[Any]:

@@ -138,6 +138,8 @@ def has_symbols(r: Reading, value: Any) -> bool:
 
 
 def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
+    if rows.columns:
+        return r.rebuilt(rows.kind, [row(r, column, k) for column in rows.columns], rows.site)
     if rows.kind:
         return scalar(entry(r.node(rows.array), [k]), rows.kind)
     return r.subscript(rows.array, (scalar(g.constant(k), int), ...))

@@ -32,10 +32,13 @@ from symgrad.frontend.python.values import (
     is_number,
     kind_of,
     node_of,
+    plain_kind,
     sample,
     scalar,
+    table_of,
     traits_of,
     untied,
+    wider,
 )
 
 _NAMES = """Add add Sub sub Mult mul Div truediv FloorDiv floordiv Mod mod Pow pow MatMult matmul
@@ -321,6 +324,9 @@ def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
         if own and own.is_uniform:
             return own.item(scalar(arrays.position(r, index.node, node_of(own.count)), int))
     index = native.concrete(r, index, "an index into a list")
+    rows = items[0] if is_grown and len(items) == 1 else None
+    if type(rows) is Rows and type(index) is type(rows.count) is int:
+        return native.row(r, rows, range(rows.count)[index])
     if is_grown and type(index) is int and -len(items) <= index < 0:
         if not any(type(x) in (Rows, Unknown) for x in items[index:]):
             return items[index]
@@ -337,6 +343,28 @@ def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
     return r.heap.born(value) if isinstance(index, slice) else r.resolved(value)
 
 
+def _set_in_rows(r: Reading, items: list[Any], index: Any, value: Any) -> bool:
+    """A list of numbers that is written at a symbolic index is held as an array from then on."""
+    is_rows = len(items) == 1 and type(items[0]) is Rows and not items[0].columns
+    is_wanted = (type(index) is Scalar and r.guesses) or (is_rows and isinstance(index, int))
+    if not (is_wanted and is_number(value) and (own := counted(r, items)) and own.is_uniform):
+        return False
+    if not is_number(old := own.item(Scalar(g.placeholder(g.INT, ()), int))):
+        return False
+    kind = wider(kind_of(old), kind_of(value))
+    array = r.call(np.array, items, plain_kind(kind))
+    array = array if r.heap.is_symbolic(array) else r.heap.array(table_of(array), array.dtype)
+    is_untouched = all(at.holder is not items for at, _ in r.heap.journal)
+    if is_untouched and items not in r.captured and not r.has_slots(r.node(array)):
+        items[:] = [Rows(array, kind)]  # It means the same, so a loop may start from this.
+    elif not is_rows:
+        return False
+    arrays.set_item(r, array := arrays.copied(r, array), index, value)
+    r.changing(items)
+    items[:] = [Rows(array, kind)]
+    return True
+
+
 def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     thing = sparse.changing(r, thing, value)
     if special := _special(r, thing, "__setitem__"):
@@ -351,20 +379,8 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     elif isinstance(thing, dict):
         r.put(thing, native.concrete(r, index, "a key"), value)
     elif isinstance(thing, list):
-        if (
-            type(index) is Scalar
-            and r.guesses
-            and (own := counted(r, thing))
-            and own.is_uniform
-            and len(thing) <= 64
-            and is_number(value)
-        ):
-            at = arrays.position(r, index.node, len(thing))
-            chosen = [
-                arrays.apply(r, np.where, scalar(g.equal(at, k), np.bool_), value, x)
-                for k, x in enumerate(thing)
-            ]
-            index, value = slice(None), chosen
+        if _set_in_rows(r, thing, index, value):
+            return
         index = native.concrete(r, index, "an index into a list")
         r.changing(native.expanded(r, thing))
         thing[index] = list(r.iterate(value)) if isinstance(index, slice) else value

@@ -25,6 +25,7 @@ from symgrad.compile import evaluate
 from symgrad.frontend.array import Array
 from symgrad.frontend.python.captured import Captured, is_numeric
 from symgrad.frontend.python.memory import WHOLE, Delta, Heap, Location, certain, root_of
+from symgrad.frontend.python.records import Maker, holder_of
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
@@ -126,6 +127,7 @@ class Reading(ABC):
         self._gaps: dict[Spot, list[float]] = {}
         self._answers: dict[Spot, list[bool]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
+        self._unchanging: dict[int, Spot] = {}
         self._labels: dict[int, str] = {}
         self._numbers: dict[str, Node] = {}
         self._proxies: dict[int, np.ndarray] = {}
@@ -472,10 +474,21 @@ class Reading(ABC):
 
     def changing(self, thing: Any) -> None:
         """Before an object is changed."""
+        if id(thing) in self._unchanging:
+            reason = f"line {self.site.line} changes a {type(thing).__name__} that it has passed on"
+            raise Restart(reason, self._unchanging[id(thing)])
         if thing in self.captured:
             self.changing_outside(thing)
         if isinstance(thing, list | set) and (self.guesses or thing in self.captured):
             self.heap.note(Location(thing))
+
+    def rebuilt(self, maker: Maker, parts: Sequence[Any], site: Spot) -> Any:
+        """A record that stands for one of several. A change of it would not reach the others."""
+        return self.keep_unchanged(self.heap.born(maker(parts)), site)
+
+    def keep_unchanged(self, record: Any, site: Spot) -> Any:
+        self._unchanging[self.heap.keep(holder_of(record))] = site
+        return record
 
     def changing_outside(self, thing: Any) -> None:
         self.effect("it changes an object outside the function")
@@ -637,7 +650,8 @@ class Reading(ABC):
         if self.guesses and not self.is_abstract:  # This call may not get here.
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
-        raise Refusal(NoDerivativeError(f"At {self.place}: {cause}. {advice}"))
+        advice = "" if "to_numpy" in cause else f" {advice}"
+        raise Refusal(NoDerivativeError(f"At {self.place}: {cause}.{advice}"))
 
 
 def _part(value: Any, variable: str, part: str) -> tuple[Any, str]:

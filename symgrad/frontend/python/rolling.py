@@ -6,6 +6,7 @@ Those are the carry of a scan, and what it appends to lists are the `ys`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ from symgrad import graph as g
 from symgrad.frontend.python import arrays, carries, native
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
-from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain, root_of
+from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown, table_of
 from symgrad.graph import Node, Op
+from symgrad.rewrite.simplify import simplify
 
 _MOST_READINGS = 8
 #: A loop with no more steps is followed one by one, where that has its advantages.
@@ -55,12 +57,13 @@ class Rolled:
         self.r, self.site, self.step, self.count = r, site, step, count
         self.counter = g.placeholder(g.INT, ())
         self.carried: dict[Location, _Carried] = {}
+        self.oldest = len(r.heap.births)
         r.slots[self.counter] = site
         r.ranges[self.counter] = 0, np.inf if count is None else arrays.bounds(r, count)[1] - 1
 
     def run(self, first: Node = g.TRUE) -> bool:
         """False, and nothing is changed, if the loop involves nothing symbolic."""
-        heap, oldest = self.r.heap, len(self.r.heap.births)
+        heap, oldest = self.r.heap, self.oldest
         for _ in range(_MOST_READINGS):
             mark, before = len(heap.journal), len(heap.births)
             firsts = {own: self._first(own) for own in self.carried.values()}
@@ -87,7 +90,16 @@ class Rolled:
             self._widen(forms, ends)
         raise Restart("what its steps change does not keep its type and shape", self.site)
 
-    def _form(self, location: Location, value: Any) -> Form | None:
+    def _is_new(self, thing: Any) -> bool:
+        return self.r.heap.births.get(id(thing), -1) >= self.oldest
+
+    def _common(self, items: Sequence[Any]) -> Form | None:
+        forms = [carries.form_of(item, self._is_new) for item in items]
+        return functools.reduce(carries.joined, forms) if forms else None  # type: ignore[arg-type]
+
+    def _form(self, location: Location, value: Any, like: Form | None = None) -> Form | None:
+        """`like` is the form that it has after a step, if this is from before the loop."""
+        is_new = (lambda x: not carries.is_kept(x, like)) if like else self._is_new
         if type(value) is Unknown:
             return None
         if location.holder is self.r.heap.contents:
@@ -95,15 +107,15 @@ class Rolled:
         if isinstance(location.holder, set):
             raise Restart("it changes a set", self.site)
         if location.key is not WHOLE:
-            return carries.form_of(value)
+            return carries.form_of(value, is_new)
         own = self.carried.get(location)
         if own and own.added:
             if len(value) != len(own.start) + own.added or any(
                 a is not b for a, b in zip(value, own.start)
             ):
                 raise Restart("it changes a list in other ways than by appending", self.site)
-            return _common(value[1:])
-        return carries.form_of(tuple(value))
+            return self._common(value[1:])
+        return carries.form_of(tuple(value), is_new)
 
     def _fits(
         self, forms: dict[Location, Form | None], ends: dict[Location, Any], born: int
@@ -161,8 +173,12 @@ class Rolled:
             for own in self._variables()
             for root in carries.roots_in(self._held(own, ends[own.location]), own.form or ())
         ]
-        lists = [own for own in self.carried.values() if own.added and own.form[0] == "array"]  # type: ignore[index]
-        items = {own: [root_of(x) for x in ends[own.location][-own.added :]] for own in lists}
+
+        def roots_of(own: _Carried, items: Any) -> list[Any]:
+            return [root for x in items for root in carries.roots_in(x, own.form or ())]
+
+        lists = [own for own in self.carried.values() if own.added]
+        items = {own: roots_of(own, ends[own.location][-own.added :]) for own in lists}
         held += [id(root) for roots in items.values() for root in roots]
         for own, roots in items.items():
             keys = {
@@ -171,7 +187,7 @@ class Rolled:
             old = {key for key in keys if heap.births.get(key, -1) < born}
             own.is_shared = bool(old) or sum(map(held.count, keys)) > len(set(map(id, roots)))
             own.shared_with = [heap.objects[k] for k in old if heap.births.get(k, -1) < before]
-            is_last_changed = any(id(root_of(x)) in written for x in own.start[1:])
+            is_last_changed = any(id(x) in written for x in roots_of(own, own.start[1:]))
             if is_last_changed or old & written or (own.is_shared and carried):
                 raise Restart("it changes an array in place that is also in a list", self.site)
 
@@ -194,18 +210,17 @@ class Rolled:
             if own is None:
                 own = self.carried[location] = _Carried(
                     location,
-                    self._form(location, before)
+                    self._form(location, before, form)
                     if location.holder is not self.r.heap.contents
                     else form,
                 )
                 if location.key is WHOLE and (added := len(ends[location]) - len(before)):
-                    own.added, own.form = added, _common(ends[location][len(before) :])
-                    if added < 0 or own.form is None or own.form[0] not in ("number", "array"):
+                    own.added, own.form = added, self._common(ends[location][len(before) :])
+                    leaves = carries.leaves(own.form) if own.form and added > 0 else []
+                    if not leaves or any(x[0] not in ("number", "array") for x in leaves):
                         raise Restart("it changes the length of a list", self.site)
-                    if (
-                        own.form[-1].leading
-                        and ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
-                    ):
+                    is_short = ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
+                    if is_short and any(x[-1].leading for x in leaves):
                         raise Restart("its items may be arrays", self.site)
                     form = own.form
             if form is None or form == ("contents",):
@@ -241,8 +256,11 @@ class Rolled:
                 carries.joined(own.form, carries.form_of(x)) != own.form for x in last
             ):
                 last.pop(0)
-            return value, [carries.nodes_of(r, x, own.form)[0] for x in last]
+            for x in last:
+                carries.keep_unchanged(r, x, own.form, self.site)
+            return value, [node for x in last for node in carries.nodes_of(r, x, own.form)]
         value = MISSING if own.is_overwritten else value
+        carries.keep_unchanged(r, value, own.form, self.site)
         return value, carries.nodes_of(r, value, own.form)
 
     def _install(self, firsts: dict[_Carried, tuple[Any, list[Node]]]) -> None:
@@ -264,9 +282,9 @@ class Rolled:
             return Unknown(self.site, "a step leaves something that is no number or array")
         if own.form == ("contents",):
             return nodes[0]
-        if own.added:
-            return tuple([carries.value_of(self.r, iter([node]), own.form) for node in nodes])
-        return carries.value_of(self.r, iter(nodes), own.form)
+        rest, count = iter(nodes), len(nodes) // len(carries.leaves(own.form)) if own.added else 1
+        values = tuple([carries.value_of(self.r, rest, own.form, self.site) for _ in range(count)])
+        return values if own.added else values[0]
 
     def _link(
         self, values: dict[_Carried, Any], firsts: dict[_Carried, tuple[Any, list[Node]]]
@@ -289,9 +307,9 @@ class Rolled:
         for own in self.carried.values():
             value = ends[own.location]
             if own.added and own.form:
-                items = [carries.nodes_of(r, x, own.form)[0] for x in value[1:]]
-                rows.append(items[len(own.slots) :])
-                nexts += items[len(items) - len(own.slots) :]
+                items = [carries.nodes_of(r, x, own.form) for x in value[1:]]
+                rows += map(list, zip(*items[-own.added :]))
+                nexts += [node for item in items[own.added :] for node in item]
             elif own.form == ("contents",):
                 nexts.append(value)
             elif own.form:
@@ -335,25 +353,21 @@ class Rolled:
         nexts.append(g.any_of([flag, *(g.reduce("any", g.by_number(x.free), x) for x in large)]))
         if go_on is None and self.count is not None:
             results = counted_loop(self.count, self.counter, pairs, [*nexts, *ys])
-        elif ys:
-            raise Restart("the length of a list depends on when it ends", self.site)
         else:
             if first is (go_on or g.TRUE) is g.TRUE:
                 r.site = self.site
                 r.give_up(f"At {r.place}: nothing ends this loop. Give it a condition or a break.")
             go_on = (go_on or g.TRUE) & ~nexts[-1]
-            pairs.append((self.counter, g.integer(0)))
-            results = g.while_loop(first, pairs, go_on, [*nexts, self.counter + 1])
+            counted = [*pairs, (self.counter, g.integer(0))]
+            *results, count = g.while_loop(first, counted, go_on, [*nexts, self.counter + 1])
+            if ys:
+                results = self._with_lists(results, count, pairs, [*nexts, *ys])
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
             if own.added and own.form:
-                like, traits = own.form[-2:]
-                traits.tie("a list")
-                array = r.heap.array(
-                    _joined_rows(next(stacked)), like, traits._replace(leading=None)
-                )
-                values[own] = (*before, Rows(array, like if own.form[0] == "number" else None))
+                columns = map(_joined_rows, stacked)
+                values[own] = (*before, carries.rows_of(r, columns, own.form, self.site))
             else:
                 values[own] = self._value(own, nodes)
             r.changing(own.location.holder)
@@ -363,22 +377,26 @@ class Rolled:
             x for own in self._variables() for x in carries.roots_in(values[own], own.form or ())
         ]
         for own in self.carried.values():
-            if own.added and own.is_shared:
-                array = values[own][-1].array
-                r.heap.link(
-                    array, [*own.shared_with, *(x for x in kept if x is not None)], self.site
-                )
+            for array in values[own][-1].arrays if own.added and own.is_shared else ():
+                others = [*own.shared_with, *(x for x in kept if x is not None)]
+                r.heap.link(array, others, self.site)
                 r.heap.aliases[id(array)][id(array)] = self.site  # Its rows may be one array.
         r.assume(~next(found) if growing else g.TRUE)
         r.note("it is compiled as a loop", site=self.site)
         return True
 
-
-def _common(items: Sequence[Any]) -> Form | None:
-    form: Form | None = carries.form_of(items[0]) if items else None
-    for item in items[1:]:
-        form = carries.joined(form, carries.form_of(item))
-    return form
+    def _with_lists(
+        self, lasts: list[Node], count: Node, pairs: list[tuple[Node, Node]], outputs: list[Node]
+    ) -> list[Node]:
+        """The length of a list that a `while` appends to is this call's own."""
+        r, [count] = self.r, simplify([count])
+        if r.has_slots(count):
+            raise Restart("the length of a list depends on when it ends", self.site)
+        r.site = self.site
+        steps = g.integer(int(r.assumed(count, "the length of a list")))
+        results = counted_loop(steps, self.counter, pairs, outputs)
+        # Only as a `while` has it the derivatives of its limit.
+        return [*lasts, *results[len(pairs) :]] if r.moves(count) else results
 
 
 def _joined_rows(ys: Node) -> Node:

@@ -118,6 +118,8 @@ def attribute(r: Reading, value: Tagged, name: str) -> Any:
         return native.Bound(lambda ddof=1: apply(r, function, value, ddof=ddof))
     if function in _REDUCTIONS or name in ("abs", "copy", "round"):
         return native.Bound(lambda: apply(r, function, value))
+    if name == "clip":
+        return native.Bound(lambda lower=None, upper=None: apply(r, np.clip, value, lower, upper))
     if name in ("pow", "dot"):
         return native.Bound(
             lambda other: apply(r, np.power if name == "pow" else np.matmul, value, other)

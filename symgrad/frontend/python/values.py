@@ -12,6 +12,7 @@ from __future__ import annotations
 import numbers
 import os
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,11 +148,18 @@ class Conditional:
 
 
 class Rows:
-    """In a list, the items that a loop has appended: the rows of one array."""
+    """In a list, many items as the rows of one array: those that a loop has appended, or sets."""
 
-    def __init__(self, array: np.ndarray, kind: type | None) -> None:
-        #: Items that are numbers have a `kind`. Others are views of the array.
-        self.array, self.kind = array, kind
+    def __init__(
+        self, array: np.ndarray, kind: Any, columns: Sequence[Rows] = (), site: Any = None
+    ) -> None:
+        #: Items that are numbers have their type as the `kind`. Arrays have none, and are views.
+        #: Records have their `Maker`, and `columns`, of which the first has this array.
+        self.array, self.kind, self.columns, self.site = array, kind, columns, site
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [x for column in self.columns for x in column.arrays] or [self.array]
 
     @property
     def count(self) -> Any:
