@@ -252,6 +252,8 @@ class TensorAlgebra:
             if head in ("maximum", "minimum"):
                 return (a + b + (gap * sign).scaled(1 if head == "maximum" else -1)).scaled(_HALF)
             return {"less": above, "equal": tie, "abs": a * sign}.get(head, above + tie * b)
+        if head in (sp.sinh, sp.cosh, sp.tanh):
+            return self.by_formula(lambda x: head(x).rewrite(sp.exp), args)
         if head is sp.erfc:
             return ONE - self.apply(sp.erf, a)
         if head in NAMED_ROWS:

@@ -24,23 +24,45 @@ def facts_of(definition: Definition) -> dict[Node, Assumption]:
     return {node: own.assumption for node, own in zip(definition.program.inputs, definition.inputs)}
 
 
+def variables_of(definition: Definition) -> list[tuple[str, Node]]:
+    """The names and values of the variables of the user's code, in the Function's inputs."""
+    origins = definition.origins()
+    first = origins[-1].parent if origins else definition
+    code = first.written.code
+    if not code or not all(origin.wrt for origin in origins):
+        return []
+    own = dict.fromkeys([pair for pair in code.variables if pair[1].dtype == g.REAL])
+    values = g.replace([node for _, node in own], dict(zip(code.inputs, first.program.inputs)))
+    return [(label, node) for (label, _), node in zip(own, values)]
+
+
+def with_variables(definition: Definition, roots: Sequence[Node]) -> list[Node]:
+    """For index notation: with a name on each value that is computed for a variable."""
+    variables, order = variables_of(definition), dict.fromkeys(g.walk(roots))
+    if not variables or any(node.op is Op.SCAN for node in order):
+        return list(roots)
+    labels: dict[Node, str] = {}
+    for (label, _), node in zip(variables, unshifted(stabilise([n for _, n in variables]))):
+        body = node.args[0] if node.op is Op.BUILD else node
+        if body.op not in (Op.INPUT, Op.READ, Op.NAME, Op.DATA) and not body.plain:
+            labels.setdefault(node, label)
+    taken = {*roots, *(node.args[0] for node in order if node.op is Op.NAME)}
+    labels = {node: label for node, label in labels.items() if node not in taken}
+    return g.rewrite(roots, lambda old, new: g.name(new, labels[old]) if old in labels else None)
+
+
 def sheet_of(
     definition: Definition, roots: Sequence[Node], heads: Sequence[Head], names: Mapping[Node, str]
 ) -> MatrixSheet | None:
     """`roots` are the outputs without their guards."""
-    origins = definition.origins()
-    first = origins[-1].parent if origins else definition
-    code, written = first.written.code, first.original.outputs
-    has_same_inputs = all(origin.wrt for origin in origins)
-    variables = dict.fromkeys(code.variables if code and has_same_inputs else ())
-    if any(label.entries is not None for head in heads for label in (head.of, *head.by)):
-        return None
-    if not variables and not any(node.shape for node in names):
+    is_listed = any(label.entries is not None for head in heads for label in (head.of, *head.by))
+    if is_listed or not any(node.shape for node in names):
         return None
     if any(node.op is Op.SCAN for node in g.walk(roots)):
         return None
+    origins, variables = definition.origins(), variables_of(definition)
+    written: Sequence[Node] = (origins[-1].parent if origins else definition).original.outputs
     values = [node for _, node in variables]
-    values = g.replace(values, dict(zip(code.inputs, first.program.inputs))) if code else values
     if determinants := written_out_determinants(written):
         definition = _with(definition, determinants)
         values, written = g.replace(values, determinants), g.replace(written, determinants)
@@ -49,7 +71,7 @@ def sheet_of(
     paper = Paper(
         names,
         facts_of(definition),
-        forward[len(values) :] * has_same_inputs,
+        forward[len(values) :] * all(origin.wrt for origin in origins),
         [(label, node) for (label, _), node in zip(variables, forward)],
         _accents(definition, heads, names),
     )

@@ -83,6 +83,8 @@ def reads_are_in_range(roots: Sequence[Node], facts: Conditions) -> bool:
                 test, yes, no = node.args
                 pending += [(test, known), (yes, known.union(conditions_of(test)))]
                 pending.append((no, known.union(conditions_of(~test))))
+            elif node.op is Op.AND:
+                pending += [(arg, known.union(conditions_of(node))) for arg in node.args]
             elif node.op is Op.READ:
                 array, *at = node.args
                 for i, n in zip(at, array.shape):

@@ -37,6 +37,7 @@ SLICES = {
     "roll": lambda: _of_x(lambda x: np.sum(np.roll(x, 1) * np.sin(x))).grad(),
     "strides": programs.DERIVATIVES["strides"],
     "triangle": programs.DERIVATIVES["triangle"],
+    "sigmoid": lambda: _of_x(lambda x: np.sum(sg.sigmoid(x[1:] + x[0]) ** 2)).hvp(),
     "by a slice": lambda: _of_x(lambda x: np.sum(np.sin(x) * x[::-1])).vjp(),
     "grid": lambda: sg.trace(
         lambda u: np.sum(np.diff(u, axis=0) ** 2 * u[1:]), u=("m", "n")

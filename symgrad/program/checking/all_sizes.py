@@ -56,6 +56,7 @@ def doubts_of(definition: Definition, outputs: Sequence[Node]) -> list[Condition
         own, roots = roots[: len(inputs)], roots[len(inputs) :]
         if not reads_are_in_range(roots, case):
             raise BeyondAlgebraError
+        roots = decided(without_tests_for_infinity(roots), case)
         assumed = dict(zip(own, known.values()))
         # Symmetry holds at the point, and not along the way on which a derivative is taken.
         algebra = TensorAlgebra({k: v._replace(symmetric=False) for k, v in assumed.items()})
@@ -93,7 +94,7 @@ def _in_algebra(roots: Sequence[Node]) -> list[Node]:
     masks = {use for use in uses if not use[1]}
     if masks - {(-math.inf, False, True)} or (masks and (-math.inf, True, False) in uses):
         raise BeyondAlgebraError
-    return without_tests_for_infinity(roots)
+    return roots
 
 
 class _Reference:

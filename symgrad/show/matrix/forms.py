@@ -225,7 +225,8 @@ def add(terms: Iterable[Form]) -> Form:
         order = count if is_negative(term) else -count
         return is_negative(term), is_last, ops.isdisjoint(["matmul", "outer"]), order, term.look
 
-    flat = sorted([t for own in terms for t in (own.args if own.op == "add" else [own])], key=place)
+    flat = [term for own in terms for term in (own.args if own.op == "add" else [own])]
+    flat = sorted([term for term in flat if term is not number(0)], key=place)
     if len(flat) < 2:
         return flat[0] if flat else number(0)
     return form("add", flat, None, max([term.shape for term in flat], key=len))

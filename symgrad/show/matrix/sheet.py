@@ -93,6 +93,7 @@ class MatrixSheet:
             ]
         if any(form.op == "entry" for form in m.forms_in(itertools.chain(*self.calls.values()))):
             raise BeyondAlgebraError
+        self.results = _with_shared_products(self.results)
         self._give_names()
 
     def _shown(self, roots: Sequence[Node]) -> list[Node]:
@@ -125,7 +126,8 @@ class MatrixSheet:
             if not is_kept:
                 is_whole = form.op not in ("spread", "T", "entry") and not _has_entries(form)
                 size += 2 * (form.op == "softmax" or form.attr == "sigmoid")
-                is_long = size > 2.35 and (count - 1) * (size - 1) > 1.35
+                is_long = (size > 2.35 or count > 2) and (count - 1) * (size - 1) > 1.35
+                is_long &= form.op not in ("inv", "eye") or size > 2.35
                 is_kept = is_whole and is_long and not m.is_negative(form)
             if is_kept and count:
                 ways = (
@@ -240,6 +242,24 @@ def _rows(
         return [(text.text, "")]
     terms = notation.signed(form.args, form)
     return [(row, "") for row in notation.scalars.wrapped(terms, 88 if is_text else 320)]
+
+
+def _with_shared_products(roots: Sequence[Form]) -> list[Form]:
+    """`a*b*c` holds `a*b` as one factor, if that is used by itself too."""
+    order = m.forms_in(roots)
+    uses = [arg for form in order for arg in form.args]
+    shared = [f for f in order if f.op == "times" and f.attr == (1, (1, 1)) and uses.count(f) > 1]
+    new: dict[Form, Form] = {}
+    for form in order:
+        args, attr = [new[arg] for arg in form.args], form.attr
+        for part in shared if form.op == "times" and form.shape else ():
+            powers = list(zip(args, attr[1]))
+            if len(args) > 2 and part.shape and all((new.get(a), 1) in powers for a in part.args):
+                rest = [power for power in powers if power[0] not in map(new.get, part.args)]
+                whole = m.form("times", map(new.__getitem__, part.args), part.attr, part.shape)
+                args, attr = [whole, *[a for a, _ in rest]], (attr[0], (1, *[e for _, e in rest]))
+        new[form] = m.form(form.op, args, attr, form.shape)
+    return [new[root] for root in roots]
 
 
 def _as_meant(node: Node) -> Node:

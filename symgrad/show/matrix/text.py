@@ -160,9 +160,12 @@ class MatrixText(MatrixNotation):
             index = ["...", index[-1]]
         return self._indexed(value, index) if "None" in index else value
 
+    def _full(self, name: str, shape: Sequence[Node]) -> Text:
+        lengths = ", ".join([self.scalars.write(n).text for n in shape])
+        return self._applied(name, f"({lengths})" if shape[1:] else lengths)
+
     def _spread(self, form: Form) -> Text:
-        lengths = [self.scalars.write(n).text for n in form.shape]
-        ones = self._applied("ones", lengths[0] if len(lengths) == 1 else f"({', '.join(lengths)})")
+        ones = self._full("ones", form.shape)
         if not form.attr:
             return ones
         value = self.summand(form, m.form("eye", (), None, form.shape))
@@ -171,7 +174,7 @@ class MatrixText(MatrixNotation):
     def _times(self, form: Form, is_spread: bool = False) -> Text:
         c, factors = m.factors_of(form)
         if not c:
-            return Text("0")
+            return self._full("zeros", form.shape) if form.shape else Text("0")
         top, bottom = self.coefficient(c)
         arrays = [factor for factor, _ in factors if factor.shape]
         whole = m.form("eye", (), None, form.shape) if is_spread else form
@@ -180,9 +183,7 @@ class MatrixText(MatrixNotation):
                 inside = m.times([(factor.args[0], abs(e))])
                 factor, e = m.form("spread", [inside], factor.attr, factor.shape), e // abs(e)
             text = self.summand(factor, whole)
-            is_chain = (
-                factor.op in ("matmul", "outer") and " @ " in text.text and text.binding == MUL
-            )
+            is_chain = " @ " in text.text and text.binding == MUL
             if is_chain and (arrays != [factor] or e < 0) and len(factors) + (abs(c) != 1) > 1:
                 text = text._replace(binding=ADD)
             if m.is_mask(factor) and top and e == 1 and factor not in self.names:
