@@ -227,7 +227,7 @@ RESULTS = [
     Result("Feed-forward layer", feed_forward, _NETWORK, "vjp", ("W1", "b1", "W2"),
            "X.T @ U; sum(U, axis=0); H.T @ cotangent; H = tanh(X @ W1 + b1); "
            "U = (1 - H**2)*(cotangent @ W2.T)"),
-    Result("Neo-Hookean stress", neo_hookean, {"F": (3, 3)}, "grad", "F",
+    Result("Neo-Hookean stress", neo_hookean, _SOLID, "grad", "F",
            "mu*(F - inv(F).T) + lam*log(J)*inv(F).T; J = det(F)", True),
     Result("Neo-Hookean tangent", neo_hookean, _SOLID, "hessian", "F",
            "mu*eye(d)[i, k]*eye(d)[j, l] + lam*inv(F)[j, i]*inv(F)[l, k] "

@@ -29,6 +29,7 @@ from symgrad.algebra.polynomials import (
     checksum,
     formal,
     fresh,
+    magnitude,
     normal,
     placed,
     product,
@@ -158,7 +159,7 @@ class TensorAlgebra:
             return base
         (_, powers), c = base.only
         if exponent.denominator == 1:
-            if abs(exponent) > 1000:
+            if magnitude(exponent) > 1000:
                 raise BeyondAlgebraError
             scale = Fraction(c) ** int(exponent)
             return normal(scale, (), [(atom, at, e * exponent) for atom, at, e in powers])
@@ -170,7 +171,7 @@ class TensorAlgebra:
         else:
             inside = normal((1 if c > 0 else -1) if self.strict else c, (), rest)
             atom, at, _ = self.atom("group", "radicand", [inside])
-            known, c = [*known, (atom, at, 1)], abs(c) if self.strict else 1
+            known, c = [*known, (atom, at, 1)], magnitude(c) if self.strict else 1
         return self._root(c, exponent) * normal(
             1, (), [(a, at, e * exponent) for a, at, e in known]
         )
@@ -271,9 +272,10 @@ class TensorAlgebra:
             inside = definition(atom, at).scaled(c) if (atom.kind, exponent) == ("group", 1) else a
         parts, rest = [], {}
         for term, c in inside.ordered:
-            [(atom, at, exponent)] = term.powers if len(term.powers) == 1 else [(None, (), 0)]
-            if atom and atom.head == "log" and exponent == 1 and not term.bound:
-                parts.append(self.power(definition(atom, at), c))
+            is_log = [(own.head, e) for own, _, e in term.powers] == [("log", 1)] and not term.bound
+            # A loose one keeps `exp(log(weight) + z)` whole, as the term of a softmax that it is.
+            if is_log and (self.strict or len(inside) == 1 or c < 0):
+                parts.append(self.power(definition(*term.powers[0][:2]), c))
             else:
                 rest[term] = c
         others = [self.group(Polynomial(rest)) if parts else a] if rest else []
@@ -449,7 +451,9 @@ class TensorAlgebra:
         kind = atom.kind
         if kind == "input":
             places = dict(zip(long_axes(atom.head.shape), at))
-            return self.variable(atom.head, [places.get(k) for k in range(len(atom.head.shape))])
+            return self.variable(
+                atom.head, [places.get(k, g.integer(0)) for k in range(len(atom.head.shape))]
+            )
         if not atom.args:
             return self.constant(atom.head) if kind == "number" else atom(*at)
         inner, given = arguments(atom, at)
@@ -460,11 +464,10 @@ class TensorAlgebra:
             return self.extreme(kind, args[0], inner)
         if kind == "function":
             return self.apply(atom.head, *args)
-        return (
-            self.inverse(*args, *inner, *at[-2:])
-            if kind == "inv"
-            else self.determinant(*args, *inner)
-        )
+        row, column = inner
+        if kind == "det":
+            return self.determinant(args[0], row, column)
+        return self.inverse(args[0], row, column, *at[-2:])
 
 
 def long_axes(shape: Sequence[Node]) -> list[int]:
@@ -583,8 +586,8 @@ def _closed(
     ties = [list(own) for _, own in itertools.groupby(ranked, key=looks.__getitem__)]
     orders = itertools.islice(itertools.product(*map(itertools.permutations, ties)), 24)
     found = []
-    for order in orders:
-        at = tuple(itertools.chain(*order))
+    for runs in orders:
+        at = tuple(itertools.chain(*runs))
         names = {position: formal(k) for k, position in enumerate(at)}
         new = {p: bound + names[free] if free.free else p for p, (bound, free) in parts.items()}
         closed = tuple([_with_positions(arg, new) for arg in args])

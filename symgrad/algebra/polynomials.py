@@ -179,6 +179,10 @@ class Polynomial:
         return " + ".join(terms) or "0"
 
 
+def magnitude(value: Rational) -> Rational:
+    return value if value > 0 else -value
+
+
 def rational(value: Rational) -> Polynomial:
     return Polynomial({UNIT: value})
 
@@ -274,7 +278,7 @@ def normal(coefficient: Rational, bound: Sequence[Node], powers: Iterable[Power]
         place = atom, _least(atom, at)
         # Where these have an inverse, it is themselves. Elsewhere they are a mask, which must stay.
         is_mask = atom.idempotent or atom.head == "sign"
-        merged[place] = merged.get(place, 0) + (abs(exponent) if is_mask else exponent)
+        merged[place] = merged.get(place, 0) + (magnitude(exponent) if is_mask else exponent)
     own = []
     for (atom, at), exponent in merged.items():
         if atom.kind == "number" and isinstance(atom.head, int):

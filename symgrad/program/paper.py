@@ -101,4 +101,6 @@ def _accents(
         pairs = [*zip(added, outputs), *zip(results[::-1], targets[::-1])]
     else:
         pairs = [*zip(added, targets), *zip(results[::-1], outputs * (origin.method == "jvp"))]
-    return {name: ("bar" if origin.method == "vjp" else "dot", of) for name, of in pairs}
+    accents = {name: ("bar" if origin.method == "vjp" else "dot", of) for name, of in pairs}
+    is_product = origin.method == "hvp" and len(targets) == 1 and outputs
+    return accents | ({results[-1]: ("hvp", targets[0])} if is_product else {})

@@ -50,6 +50,8 @@ class Svd(Decomposition):
     full: bool = False
     driver: str = "gesdd"
     name = "svd"
+    #: Under NumPy's name, its third result would be read as the transpose of `v`.
+    label = "svd_u_s_v"
     tags = ("svd",)
     title = "np.linalg.svd"
 

@@ -44,7 +44,11 @@ SLICES = {
     ).grad(),
 }
 CASES = {result.title: result.derivative for result in RESULTS} | SLICES
-CASES |= {k: v for k, v in MODELS.items() if k not in ("per sample", "gelu", "isochoric", "block")}
+CASES |= {
+    k: v
+    for k, v in MODELS.items()
+    if k not in ("per sample", "gelu", "isochoric", "displaced", "block")
+}
 
 
 @pytest.mark.parametrize("name", CASES)

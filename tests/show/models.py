@@ -68,6 +68,12 @@ def isochoric(F, mu, kappa):
     return mu / 2 * (J ** (-2 / 3) * I1 - 3) + kappa / 2 * (J - 1) ** 2
 
 
+def displaced(H, mu, lam):
+    F = np.eye(3) + H
+    J = det(F)
+    return mu / 2 * (np.trace(F.T @ F) - 3) - mu * np.log(J) + lam / 2 * np.log(J) ** 2
+
+
 def samples(mu, S, X):
     R = X - mu
     return -0.5 * np.sum(R * solve(S, R.T).T) - 0.5 * len(X) * slogdet(S)[1]
@@ -150,6 +156,9 @@ MODELS = {
     ),
     "cross-entropy": lambda: sg.trace(cross_entropy, **_CLASSES).grad(("W", "b")),
     "isochoric": lambda: sg.trace(isochoric, F=(3, 3)).grad("F"),
+    "displaced": lambda: sg.trace(displaced, H=(3, 3)).grad("H"),
+    "nothing": lambda: sg.trace(lambda A, x: A.sum(), A=SQUARE, x="n").grad(),
+    "columns": lambda: sg.trace(lambda A: sg.logsumexp(A, axis=0) @ A, A=SQUARE).vjp(),
     "samples": lambda: sg.trace(samples, mu="d", S=_COVARIANCE, X=("n", "d")).grad(("mu", "S")),
     "kernel": lambda: sg.trace(kernel, D=_DISTANCES, y="n").grad("ell"),
     "gated": lambda: sg.trace(gated, x="d", W=("h", "d"), V=("h", "d")).jacobian("x"),

@@ -142,6 +142,10 @@ def test_the_page_of_results_is_current():
         ("Least squares", "df/dx = A.T @ (A @ x - b)"),
         ("Softmax: Jacobian", "df/dz = diag(p) - outer(p, p)\nwhere p = softmax(z)"),
         ("Gaussian graphical model", "df/dTheta = inv(Theta) - S"),
+        (
+            "displaced",
+            "df/dH = (lam*log(J) - mu)*inv(F).T + mu*F\nwhere F = H + eye(3)\n      J = det(F)",
+        ),
         ("sympy hessian", "d2f/(dx dx) = 2*A.T @ A"),
     ],
 )
@@ -154,6 +158,14 @@ def test_values_keep_the_names_of_the_users_variables():
     assert all(f"{name} = " in text for name in ("mu", "sigma", "xhat"))
     slope = sg.grad(standard_results.poisson).function(np.ones(2), np.ones((3, 2)), np.ones(3))
     assert str(slope.formula()).endswith("X.T @ (y - mu)\nwhere mu = exp(X @ w)")
+
+
+def test_index_notation_has_the_users_variables_too():
+    def length(x):
+        rise = x[1:] - x[:-1]
+        return np.sum(np.sqrt(1 + rise**2))
+
+    assert "rise[i] = x[i + 1] - x[i]" in str(sg.trace(length, x="n").grad().formula())
 
 
 def test_a_name_that_is_used_again_stands_for_one_value_in_the_formula():

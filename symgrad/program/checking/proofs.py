@@ -137,7 +137,7 @@ def _without_rounding(definition: Definition) -> Definition | None:
     return dataclasses.replace(definition, program=program)
 
 
-def _mirrored(trial: Trial) -> dict[Node, Node]:
+def _mirrored(trial: Trial) -> dict[Any, Any]:
     """For each variable above the diagonal of a symmetric matrix, the one below it."""
     return {
         variables[at]: variables[(*at[:-2], at[-1], at[-2])]

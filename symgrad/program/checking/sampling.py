@@ -122,7 +122,7 @@ def assumed(definition: Definition, k: int, values: np.ndarray, stretch: int = 1
         return values
     values = np.array(np.where(values == 0, 1, abs(values)) if own.positive else values)
     for place, low, high in own.within:
-        at = (..., *place, *[slice(None)] * (rank - len(place)))
+        at: Any = (..., *place, *[slice(None)] * (rank - len(place)))
         values[at] = _between(values[at], low, high, is_spread=stretch > 1)
     if own.symmetric:
         values = np.tril(values) + np.tril(values, -1).mT

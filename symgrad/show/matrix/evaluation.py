@@ -96,7 +96,8 @@ def agrees(
 
 
 def _is_close(wanted: np.ndarray, text: str, scope: dict[str, Any]) -> bool:
-    grid = {f"i{k}": index for k, index in enumerate(np.indices(wanted.shape, sparse=True))}
+    axes: Any = np.indices(wanted.shape, sparse=True)
+    grid = {f"i{k}": index for k, index in enumerate(axes)}
     got = np.asarray(eval(text, scope | grid))
     got = np.broadcast_to(got, wanted.shape) if wanted.ndim > 2 else np.squeeze(got)
     tolerance = 1e-8 * np.abs(wanted.astype(float)).max(initial=1e-4)

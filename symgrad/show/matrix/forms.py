@@ -149,8 +149,12 @@ def times(factors: Iterable[tuple[Form, Rational]], c: Rational = 1) -> Form:
     listed = sorted([item for item in powers.items() if item[1]], key=lambda item: _place(item[0]))
     if c == 1 and len(listed) == 1 and listed[0][1] == 1:
         return listed[0][0]
-    shape = max([factor.shape for factor, _ in listed], key=len, default=())
+    shape = _widest([factor for factor, _ in listed])
     return form("times", [f for f, _ in listed], (c, tuple([e for _, e in listed])), shape)
+
+
+def _widest(operands: Sequence[Form]) -> Shape:
+    return next((own.shape for own in operands if own.shape), ())
 
 
 def _place(factor: Form) -> Any:
@@ -158,6 +162,7 @@ def _place(factor: Form) -> Any:
     plain = factor.args[0] if factor.op == "T" else factor
     rank = {"constant": 0, "symbol": 1, "size": 2, "name": 3}.get(plain.op, 4)
     label = plain.attr[0] if plain.op == "name" else ""
+    rank, label = (5, str(plain.attr)) if plain.op == "entry" else (rank, label)
     return bool(factor.shape), is_mask(factor), factor.op == "spread", rank, label, plain.look
 
 
@@ -229,14 +234,14 @@ def add(terms: Iterable[Form]) -> Form:
     flat = sorted([term for term in flat if term is not number(0)], key=place)
     if len(flat) < 2:
         return flat[0] if flat else number(0)
-    return form("add", flat, None, max([term.shape for term in flat], key=len))
+    return form("add", flat, None, _widest(flat))
 
 
 def call(head: Any, args: Sequence[Form]) -> Form:
     [first, *_] = args
     if head == "log" and first.op == "reduce" and first.attr[0] == "sum" and _is_exp(first.args[0]):
         return reduced("logsumexp", first.args[0].args[0], first.attr[1])
-    return form("call", args, head, max([arg.shape for arg in args], key=len))
+    return form("call", args, head, _widest(args))
 
 
 def reduced(kind: str, value: Form, axes: Sequence[int]) -> Form:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad.algebra.polynomials import Rational
+from symgrad.algebra.polynomials import Rational, magnitude
 from symgrad.show.latex import Latex
 from symgrad.show.matrix import forms as m
 from symgrad.show.matrix.forms import Form
@@ -19,7 +19,7 @@ from symgrad.show.spelling import latex_name
 _HADAMARD = ADD + 1
 _ONES, _ROW_OF_ONES = Text(r"\mathbf{1}"), Text(r"\mathbf{1}^{\top}", POW)
 _WORDS = {"maximum": "max", "minimum": "min", "ndtr": r"\Phi", "log_ndtr": r"\log\Phi"}
-_WORDS |= {"digamma": r"\psi"}
+_WORDS |= {"digamma": r"\psi", "heaviside": "step"}
 
 
 class MatrixLatex(MatrixNotation):
@@ -32,7 +32,10 @@ class MatrixLatex(MatrixNotation):
 
     def spelled(self, name: str) -> Text:
         accent, name = self.accents.get(name, ("", name))
-        return Text(rf"\{accent}{{{latex_name(name)}}}" if accent else latex_name(name))
+        if accent == "hvp":
+            return Text(rf"\nabla^{{2}} f\,\dot{{{latex_name(name)}}}", MUL)
+        base, mark, below = latex_name(name).partition("_{")
+        return Text((rf"\{accent}{{{base}}}" if accent else base) + mark + below)
 
     def _operator(self, name: str, *args: Text, below: str = "") -> Text:
         inside = self.scalars.bracketed(", ".join([arg.text for arg in args]))
@@ -65,13 +68,11 @@ class MatrixLatex(MatrixNotation):
         )
 
     def summand(self, term: Form, form: Form) -> Text:
-        """A scalar that is added to an array is spread over it, unless it is a plain number."""
-        if (
-            form.op != "add"
-            or term.shape
-            or not self.core(form)
-            or not (term.args or term.op == "symbol")
-        ):
+        """A scalar that is added to an array is spread over it, but for the 1 of `1 - p`."""
+        ops = {factor.op for own in form.args for factor, _ in m.factors_of(own)[1]}
+        is_plain = term.op == "times" and not term.args
+        is_plain &= ops.isdisjoint(["matmul", "outer", "eye", "diag"])
+        if form.op != "add" or term.shape or not self.core(form) or is_plain:
             return self.write(term)
         return self.write(m.filled(term, form.shape))
 
@@ -100,7 +101,7 @@ class MatrixLatex(MatrixNotation):
                 text = self.write(factor)
                 is_chain = factor.op in ("matmul", "reduce") and text.binding == MUL
                 text = text._replace(binding=ADD) if is_chain and len(factors) > 1 else text
-                (top if e > 0 else bottom).append(self.power(text, abs(e)))
+                (top if e > 0 else bottom).append(self.power(text, magnitude(e)))
             elif factor.op == "spread" and len(core) == 2 and arrays[0][0].op != "spread":
                 kept = [k for k in core if k in factor.attr]
                 if len(kept) == 1:
@@ -125,7 +126,7 @@ class MatrixLatex(MatrixNotation):
                 return self.power(self.write(factor), e)
             return self.scalars.raised(self.write(factor), Text(rf"\odot {e}"))
 
-        top = [power(f, e) for f, e in factors if e > 0] or [Text("1")]
+        top = [power(f, e) for f, e in factors if e > 0] or [_ONES]
         bottom = [power(f, -e) for f, e in factors if e < 0]
         if len(top) == 1 and not bottom:
             return top[0]

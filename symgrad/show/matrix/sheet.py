@@ -142,22 +142,23 @@ class MatrixSheet:
         in_use = {*self.names.values(), *(size.size_name for size in g.sizes_in(list(self.names)))}
         in_use |= {head.of.name for head in self.heads}
         leaves = [node for node in dict.fromkeys(self._leaves()) if node.op is not Op.INPUT]
-        for key in sorted([*leaves, *own[::-1]], key=lambda key: key.op != "name"):
+        keys: list[Any] = [*leaves, *own[::-1]]
+        for key in sorted(keys, key=lambda key: key.op != "name"):
             self.names[key] = next(name for name in _candidates(key) if name not in in_use)
             in_use.add(self.names[key])
         self.letters = list(itertools.islice((n for n in index_names() if n not in in_use), 32))
         self.order: list[Any] = []
         for form in self.results:
-            self._put_in_order(form, set())
+            self._put_in_order(form)
 
-    def _put_in_order(self, root: Form, seen: set[Any]) -> None:
+    def _put_in_order(self, root: Form) -> None:
         """Each line after those that it uses."""
         for form in m.forms_in([root]):
-            key = form.attr[0] if form.op == "symbol" else form
+            key: Any = form.attr[0] if form.op == "symbol" else form
             key = m.transposed(form) if key not in self.names and len(form.shape) > 1 else key
             if key in self.names and key not in self.paper.names and key not in self.order:
                 for operand in self.calls[key.args[0]] if key.op is Op.RESULT else ():
-                    self._put_in_order(operand, seen)
+                    self._put_in_order(operand)
                 self.order.append(key)
 
     def is_right(self) -> bool:
@@ -263,9 +264,16 @@ def _with_shared_products(roots: Sequence[Form]) -> list[Form]:
 
 
 def _as_meant(node: Node) -> Node:
-    """Without `stop_gradient`, and with the exact number that a float was rounded from."""
+    """Without `stop_gradient`, and with `eye(3)` or `sqrt(2)` for what NumPy made of it."""
     if node.op is Op.STOP:
         return node.args[0]
+    if node.op is Op.DATA and node.dtype == g.REAL:
+        values = node.table.values
+        first = g.real(float(values.flat[0]))
+        if (values == first.value).all():
+            return g.build(node.shape, first)
+        if node.shape == node.shape[:1] * 2 and (values == first.value * np.eye(len(values))).all():
+            return g.tabulate(node.shape, lambda i, j: g.select(g.equal(i, j), first, g.ZERO))
     if node.op is not Op.CONST or node.dtype != g.REAL or node.exact is not None:
         return node
     value = node.value

@@ -9,7 +9,7 @@ from typing import Any
 import sympy as sp
 from sympy.printing.numpy import SciPyPrinter
 
-from symgrad.algebra.polynomials import BeyondAlgebraError, Rational
+from symgrad.algebra.polynomials import BeyondAlgebraError, Rational, magnitude
 from symgrad.graph import Node
 from symgrad.show.matrix import forms as m
 from symgrad.show.matrix.forms import Form
@@ -179,16 +179,16 @@ class MatrixText(MatrixNotation):
         arrays = [factor for factor, _ in factors if factor.shape]
         whole = m.form("eye", (), None, form.shape) if is_spread else form
         for factor, e in factors:
-            if factor.op == "spread" and abs(e) != 1:
-                inside = m.times([(factor.args[0], abs(e))])
-                factor, e = m.form("spread", [inside], factor.attr, factor.shape), e // abs(e)
+            if factor.op == "spread" and magnitude(e) != 1:
+                inside = m.times([(factor.args[0], magnitude(e))])
+                factor, e = m.form("spread", [inside], factor.attr, factor.shape), e // magnitude(e)
             text = self.summand(factor, whole)
             is_chain = " @ " in text.text and text.binding == MUL
             if is_chain and (arrays != [factor] or e < 0) and len(factors) + (abs(c) != 1) > 1:
                 text = text._replace(binding=ADD)
             if m.is_mask(factor) and top and e == 1 and factor not in self.names:
                 text = self.operands(factor)[0]
-            (top if e > 0 else bottom).append(self.power(text, abs(e)))
+            (top if e > 0 else bottom).append(self.power(text, magnitude(e)))
         return self.scalars.joined([(c < 0, self.scalars.fraction(top, bottom))])
 
     def _matmul(self, form: Form) -> Text:

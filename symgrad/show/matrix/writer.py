@@ -31,6 +31,7 @@ from symgrad.algebra.polynomials import (
     formal,
     fresh,
     indices_in,
+    magnitude,
     normal,
     placed,
     total,
@@ -220,8 +221,8 @@ class MatrixWriter:
             except NoMatrixFormError:
                 continue
         if len(value) > 1 and (content := _content(value)) != 1 and found:
-            inside = self._factored(value.scaled(1 / Fraction(content)), entries)
-            found.append(inside._replace(form=m.times([(inside.form, 1)], content)))
+            form, indices = self._factored(value.scaled(1 / Fraction(content)), entries)
+            found.append(Indexed(m.times([(form, 1)], content), indices))
         if not found:
             raise NoMatrixFormError
         return min(found, key=lambda own: m.cost(own.form))
@@ -247,7 +248,7 @@ class MatrixWriter:
                 return
             new = {p: fresh(p[1]) for p in look if isinstance(p, tuple)}
             places = tuple([new.get(p, p) for p in look])
-            exponent = min([e for _, _, e in uses.values()], key=abs)
+            exponent = min([e for _, _, e in uses.values()], key=magnitude)
             parts = []
             for term, (at, order, _) in uses.items():
                 names = {old: place for old, place in zip(order, places) if old is not place}
@@ -498,7 +499,7 @@ def _triangle(gap: Node) -> Indexed:
 
 
 def _content(value: Polynomial) -> Rational:
-    own = [abs(c) for c in value.terms.values()]
+    own = [magnitude(c) for c in value.terms.values()]
     common = Fraction(
         math.gcd(*[c.numerator for c in own]), math.lcm(*[c.denominator for c in own])
     )
