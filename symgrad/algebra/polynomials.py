@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ Power: TypeAlias = "tuple[Atom, Positions, Rational]"
 #: The extent of an index that stands for any position at all. Nothing may be deduced from it.
 ANY = g.size("~any")
 _MOST_TERMS = 3000
-_serials, _numbers = itertools.count(), itertools.count(1000)
+_serials = itertools.count()
 
 
 class BeyondAlgebraError(Exception):
@@ -204,8 +205,21 @@ def product(parts: Iterable[Polynomial]) -> Polynomial:
     return functools.reduce(Polynomial.__mul__, sorted(parts, key=len), ONE)
 
 
+class _Indices(threading.local):
+    last = 1000
+
+
+_indices = _Indices()
+
+
 def fresh(extent: Node) -> Node:
-    return g.index(next(_numbers), extent)
+    _indices.last += 1
+    return g.index(_indices.last, extent)
+
+
+def start_afresh() -> None:
+    """Before a formula or a proof. Indices break ties, which earlier work must not decide."""
+    _indices.last = _Indices.last
 
 
 @functools.cache

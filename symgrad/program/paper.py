@@ -31,7 +31,7 @@ def variables_of(definition: Definition) -> list[tuple[str, Node]]:
     code = first.written.code
     if not code or not all(origin.wrt for origin in origins):
         return []
-    own = dict.fromkeys([pair for pair in code.variables if pair[1].dtype == g.REAL])
+    own = dict.fromkeys([(k, v) for k, v in code.variables if v.dtype == g.REAL and not v.free])
     values = g.replace([node for _, node in own], dict(zip(code.inputs, first.program.inputs)))
     return [(label, node) for (label, _), node in zip(own, values)]
 

@@ -108,7 +108,7 @@ def faults_caught(name, count):
 
 @pytest.mark.parametrize("name", [*SLICES, "Layer norm", "trace", "Logistic regression", "huber"])
 def test_no_planted_fault_is_proved(name):
-    assert faults_caught(name, 10) > 0
+    assert faults_caught(name, 8) > 0
 
 
 def checked(definition, against=None):

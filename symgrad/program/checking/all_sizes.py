@@ -18,6 +18,7 @@ from symgrad.algebra.polynomials import (
     Positions,
     fresh,
     product,
+    start_afresh,
     total,
 )
 from symgrad.algebra.reading import PolynomialReader, without_tests_for_infinity
@@ -48,6 +49,7 @@ def doubts_of(definition: Definition, outputs: Sequence[Node]) -> list[Condition
     given = _in_algebra(outputs)
     if any(node.op is Op.CONST and node.value != node.value for node in g.walk(written)):
         raise BeyondAlgebraError
+    start_afresh()
     inputs = definition.program.inputs
     facts = nonempty(first.program.inputs)
     facts += [gap for failed, _ in first.program.checks for gap in conditions_of(~failed)]

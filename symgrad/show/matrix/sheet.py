@@ -14,7 +14,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.algebra.atoms import TensorAlgebra, long_axes
 from symgrad.algebra.bounds import decided, nonempty
-from symgrad.algebra.polynomials import BeyondAlgebraError
+from symgrad.algebra.polynomials import BeyondAlgebraError, start_afresh
 from symgrad.algebra.reading import PolynomialReader, without_tests_for_infinity
 from symgrad.base.assumptions import Assumption
 from symgrad.graph import Node, Op
@@ -61,6 +61,7 @@ class MatrixSheet:
         self.roots = self._shown(roots)
         order = g.walk(self.roots)
         self.batch = _batch([node for node in order if node.op is Op.INPUT])
+        start_afresh()
         algebra = TensorAlgebra(paper.facts)
         reader, writer = PolynomialReader(algebra), MatrixWriter(algebra, self.batch)
         given = [(node.label, node) for node in order if node.op is Op.NAME]
