@@ -22,6 +22,7 @@ from symgrad.frontend.solvers.odes.flow import Flow
 from symgrad.frontend.solvers.odes.matrices import narrow_band
 from symgrad.frontend.solvers.odes.system import END, STATE, TIME, System
 from symgrad.functions import make
+from symgrad.functions.marks import rarely
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit, spread
 from symgrad.rewrite.requirements import discharge
@@ -136,7 +137,7 @@ def problem_in(
     y0, rtol, atol, *lengths, stops = given
     slopes = _like_state(formulas[0], y.shape, "What the right-hand side returns")
     formulas, checks = discharge([slopes, *formulas[1:]])
-    failed = g.any_of([check.failed for check in checks])
+    failed = rarely(g.any_of([check.failed for check in checks])) if checks else g.FALSE
     formulas[0] = g.build(y.shape, g.select(failed, g.real(math.nan), g.element(formulas[0])))
     settings = [g.stop(x) for x in (over("min", g.element(rtol)), *lengths)]
     first = [
