@@ -50,8 +50,9 @@ class RowWriter:
             return text, (int(exact.p), int(exact.q)) if is_ratio else self._foreign(exact)
         if op is Op.SCAN:
             reverse, exits, size, guarded = attr.control
-            assert not guarded, "only a kernel has guards, and it is told apart without them"
             row = self.add(attr.inputs), self.add(attr.outputs), attr.carries, attr.xs, reverse
+            if guarded:  # In the loops of a solver, which are told apart but never stored.
+                return (*row, "guarded")
             return (*row, exits, size and size.size_name) if attr.control.is_dynamic else row
         if op is Op.CALL:
             return self._foreign(attr.routine), attr.rank, attr.leading

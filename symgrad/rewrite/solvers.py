@@ -35,7 +35,8 @@ def join_points(roots: Sequence[Node]) -> list[Node]:
         calls = [call for call in calls if call.args[0] not in later]
         if len(calls) < 2:
             continue
-        *starts, count = itertools.accumulate([c.args[0].shape[0] for c in calls], initial=0)
+        lengths = [call.args[0].shape[0] for call in calls]
+        *starts, count = itertools.accumulate([g.integer(0), *lengths])
         [k] = g.axes([count])
         point = g.read(calls[0].args[0], [k])
         for call, start in zip(calls[1:], starts[1:]):

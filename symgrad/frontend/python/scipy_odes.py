@@ -241,7 +241,7 @@ def _odeint(
     tolerances = [1.49012e-8 if own is None else own for own in (rtol, atol)]
     most = mxstep if 0 < mxstep < _MXSTEP else _MORE_STEPS * max(mxstep, _MXSTEP)
     limits = abs(h0), hmax if hmax > 0 else np.inf, most, np.asarray([] if tcrit is None else tcrit)
-    problem = "LSODA", slopes, None, t[0], t[-1], y0, *tolerances, *limits
+    problem: Any = "LSODA", slopes, None, t[0], t[-1], y0, *tolerances, *limits
     ivp = solutions.problem(*problem, hints=_hints(len(y0), ml, mu, None))
     found = solutions.solve(ivp, t, (), ())
     _probe(found, slopes)

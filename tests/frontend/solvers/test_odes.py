@@ -9,6 +9,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
+from scipy.optimize import brentq
 
 import symgrad as sg
 from tests.exported import load_python
@@ -188,7 +189,8 @@ def test_equations_in_sympy_are_solved_shown_and_checked():
 
 def test_check_allows_the_error_that_the_tolerance_does_and_no_more():
     def f(k):
-        return solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], rtol=1e-4).y[0, -1]
+        rate = lambda y: brentq(lambda r: r + k * y, -9, 9)  # A solver inside the other.
+        return solve_ivp(lambda t, y: rate(y[0]), (0, 2), [1.0], rtol=1e-4).y[0, -1]
 
     slope, k = sg.trace(f).grad(), sp.Symbol("k")
     assert slope.check(at=0.7).ok

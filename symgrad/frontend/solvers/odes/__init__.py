@@ -5,6 +5,7 @@ are solves again: of the sensitivity equations beside the equation itself, or of
 equation. So the error control sees them, and no step size is ever differentiated. Only when a
 kernel is made does a call turn into loops.
 
-`calls` is the way in, and `flow` has the routine. `stepping` takes the steps of `explicit` and
-`radau`, `switches` finds the jumps in a right-hand side, and `events` the roots along a solution.
+`solutions` is the way in, for SciPy's calls and for `equations`, which is `sg.odeint`. `flow` has
+the routines, and `showing` their formulas. `stepping` takes the steps of `explicit` and `radau`,
+`switches` finds the jumps in a right-hand side, and `events` the roots along a solution.
 """

@@ -38,7 +38,8 @@ def _both_ways(
         last = g.select(sign * end > farthest, end, sign * farthest)
         return (), tuple(side(is_own, order, _gathered(own, order), last))
 
-    return along(step, (), g.stack([g.ONE, -g.ONE]))[1]  # type: ignore[no-any-return]
+    nothing: Blocks = ()
+    return along(step, nothing, g.stack([g.ONE, -g.ONE]))[1]
 
 
 def _total(both: Node) -> Node:

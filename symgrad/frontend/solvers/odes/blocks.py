@@ -131,4 +131,5 @@ def first_time(is_past: Callable[[Node], Node], start: Node, end: Node, wanted: 
         past = is_past(middle := low + (high - low) / 2)
         return g.select(past, low, middle), g.select(past, middle, high), count + 1
 
-    return repeat(is_open, halved, (start, end, g.integer(0)))[1]
+    first: Blocks = start, end, g.integer(0)
+    return repeat(is_open, halved, first)[1]

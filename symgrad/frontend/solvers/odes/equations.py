@@ -71,7 +71,7 @@ def odeint(
         own = asarray(equations(y.reshape(y0.shape), t))
         return np.broadcast_to(own, y0.shape).ravel()
 
-    settings = rtol, atol, 0, math.inf, _MOST_STEPS, []
+    settings: Any = rtol, atol, 0, math.inf, _MOST_STEPS, []
     ivp = solutions.problem(method, slopes, None, times[0], times[0], y0.ravel(), *settings)
     return Array(ivp.anywhere(real_node(times))).reshape(*times.shape, *y0.shape)
 
@@ -90,7 +90,7 @@ def _of_equations(equations: Any, named: Sequence[Any], ics: Any, settings: sp.T
     derivatives = [d for d in residuals.atoms(sp.Derivative) if isinstance(d.expr, AppliedUndef)]
     found = sorted({d.expr for d in derivatives}, key=sp.default_sort_key)
     functions = _listed(named[0]) if named else found
-    times = {f.args if isinstance(f, AppliedUndef) else () for f in functions}
+    times: set[Any] = {f.args if isinstance(f, AppliedUndef) else () for f in functions}
     if len(times) != 1 or [x.is_Symbol for x in next(iter(times))] != [True]:
         raise InputError(f"The unknowns must be functions of one symbol, as y(t) is: {functions}.")
     [[t]] = times

@@ -75,7 +75,7 @@ class EventSearch(Solver):
         last = repeat(
             lambda own: g.equal(own.now.status, RUNNING) & (own.cause < 0),
             functools.partial(self._step, problem),
-            _Searching(now, g.integer(-1), now.t, now.y[0], system.events, *lists, times),  # type: ignore[call-arg]
+            _Searching(now, g.integer(-1), now.t, now.y[0], system.events, *lists, times),  # type: ignore[call-arg, arg-type]
         )
         status = g.select(last.cause < 0, g.imin(last.now.status, g.integer(0)), 0)
         events = [x for own in zip(last.counts, last.times, last.states) for x in own]

@@ -70,7 +70,8 @@ def attempt(name: str, problem: Problem, now: Progress, end: Node) -> Attempt:
         return (strays | problem.strays(*point, now), *earlier[1:], problem.slopes(*point))
 
     table = [[1 - own.c[k], *np.roll(own.a[k], -k)] for k in range(1, count)]
-    strays, *stages = in_turn(stage, (g.FALSE, *[now.f] * count), table, problem.is_large(count))
+    first: tuple[Any, ...] = g.FALSE, *[now.f] * count
+    strays, *stages = in_turn(stage, first, table, problem.is_large(count))
 
     y = moved(own.a[own.last], stages)
     units = scales(problem, now.y, y)

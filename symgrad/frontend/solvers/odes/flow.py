@@ -89,7 +89,7 @@ class Solver(g.Routine):
         return float(operands[1 + RTOL]), float(np.max(operands[1 + ATOL], initial=0))
 
     def reference(self, operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        times, *given = operands
+        times, given = operands[0], list[Any](operands[1:])
         share = min(_FINEST / max(given[RTOL], _FINEST), 1)
         given[RTOL], given[ATOL] = given[RTOL] * share, given[ATOL] * share
         given[MOST_STEPS] = _MOST_CHECKED
@@ -104,7 +104,7 @@ class Solver(g.Routine):
         is_size = [x.op is Op.SIZE for x in slots]
         shapes = [int(x.max(initial=0)) if flag else x.shape for flag, x in zip(is_size, operands)]
         pairs = [(x, own) for x, own in zip(slots, operands) if x.op is not Op.SIZE]
-        given = [np.array(own, g.NUMPY_DTYPES[x.dtype], order="C") for x, own in pairs]
+        given: list[Any] = [np.array(own, g.NUMPY_DTYPES[x.dtype], order="C") for x, own in pairs]
         given = [x if x.ndim else x.item() for x in given]
         return list(map(np.asarray, _kernel(self, batch, tuple(shapes))(*given)))
 
@@ -157,7 +157,7 @@ class Flow(Solver):
 
     @property
     def includes(self) -> g.Routine | None:
-        return self.system.parent and Flow(self.system.parent)
+        return Flow(self.system.parent) if self.system.parent else None
 
     def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
         states = [(g.REAL, (*shapes[0], *shapes[1 + k])) for k in self.system.places]
@@ -231,8 +231,7 @@ class Flow(Solver):
         sources = [operands[1 + k] for k in back]
         found = each(lambda x: x * valid, [*back.values()])
         found = each(lambda x, own: x + doubt(own), found, sources) if cotangents[3] else found
-        found = dict(zip(back, found))  # type: ignore[assignment]
-        return [found.get(k - 1) for k in range(len(operands))]
+        return [dict(zip(back, found)).get(k - 1) for k in range(len(operands))]
 
     has_pushforward = True
 
@@ -360,14 +359,15 @@ def _sensitivities(
     """For each of those operands the column of each entry, and the states' derivatives by all."""
 
     def numbered(nodes: Sequence[Node]) -> tuple[Node, dict[int, Node], dict[int, Node]]:
-        *starts, width = itertools.accumulate((g.volume(nodes[k].shape) for k in moved), initial=0)
+        sizes = [g.volume(nodes[k].shape) for k in moved]
+        *starts, width = itertools.accumulate([g.integer(0), *sizes])
         numbers, units = {}, {}
         for k, start in zip(moved, starts):
             shape = nodes[k].shape
             numbers[k] = g.build(shape, start + g.flat_position(g.axes(shape), shape))
-            column, *at = g.axes((g.integer(width), *shape))
+            column, *at = g.axes((width, *shape))
             units[k] = g.build((width, *shape), g.to_real(g.equal(column, g.read(numbers[k], at))))
-        return g.integer(width), numbers, units
+        return width, numbers, units
 
     given = operands[1:]
     (own_width, _, own), (width, numbers, units) = numbered(system.inputs), numbered(given)
@@ -409,7 +409,7 @@ def _tangents(system: System, operands: Sequence[Node], tangents: Mapping[int, N
         numbers, blocks = _sensitivities(system, operands, moved)
     else:
         sizes = each(
-            lambda v, x: v / _unit(x), [*map(tangents.get, moved)], [given[k] for k in moved]
+            lambda v, x: v / _unit(x), [tangents[k] for k in moved], [given[k] for k in moved]
         )
         scales = g.build([one], functools.reduce(g.add, map(largest, sizes)))
         directions = dict.fromkeys(k for k in moved if k not in system.places)

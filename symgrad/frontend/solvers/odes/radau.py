@@ -69,7 +69,7 @@ class _Newton(NamedTuple):
     #: The stages, less the state at the start.
     z: _Stages
     change: Node
-    count: Node
+    iterations: Node
     has_converged: Node
     has_failed: Node
 
@@ -102,7 +102,7 @@ def attempt(problem: Problem, now: Progress, end: Node) -> Attempt:
         units = scales(problem, now.y, each(g.add, now.y, z[2]))
         largest = each(lambda *x: make("maximum", *[make("abs", d) for d in x]), *changes)
         change = make("sqrt", squared_norm(largest, units, now.is_alone))
-        rate, count = change / last.change, last.count + 1
+        rate, count = change / last.change, last.iterations + 1
         is_near = (change <= tolerance) | ((rate < 1) & (rate * change <= (1 - rate) * tolerance))
         # Rounding errors may keep it from going lower.
         is_near |= (count > 2) & (change < 0.03) & (rate > 0.5)

@@ -69,6 +69,7 @@ class Equations:
             routine = call.site.routine
             if isinstance(routine, AdjointFlow):
                 return self._without_solves([routine.by_sensitivities(call.args)[node.number]])[0]
+            assert isinstance(routine, Flow)
             times, *given = call.args
             count = times.shape[0]
             if node.number < 4:  # On paper it never fails.
@@ -118,7 +119,7 @@ class Equations:
     def _variables(self, system: System, given: Sequence[Node]) -> list[Node]:
         given = given[: len(system.inputs)]
         atols = [k + 1 for k in system.places]
-        key = system.slopes, given[TIME], given[STATE]
+        key: tuple[object, ...] = system.slopes, given[TIME], given[STATE]
         key += tuple([x for k, x in enumerate(given) if k > ATOL and k not in atols])
         if key in self._states:
             return self._states[key]

@@ -206,7 +206,7 @@ class Solution:
         routine = EventSearch(self.ivp.system, self.directions, self.terminal)
         found = g.call(routine, [room, *self.ivp.operands])
         events = [found[k : k + 3] for k in range(6, len(found), 3)]
-        return _Search(*found[:6], events)  # type: ignore[call-arg]
+        return _Search._make([*found[:6], events])
 
     def may_raise(self) -> bool:
         return self.ivp.has_checks

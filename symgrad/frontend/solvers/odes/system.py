@@ -95,7 +95,7 @@ class System:
             # Where an unknown and its sensitivity stay at 0, an infinite slope does not count.
             careful = by_columns(self.slopes, wrt, tangents, width, is_masked=True)
             choose = lambda quick, other: g.select(rarely(g.isnan(quick)), other, quick)
-            slopes = each(choose, slopes, with_order_raised(careful, wrt, 1))
+            slopes = list(each(choose, slopes, with_order_raised(careful, wrt, 1)))
         return dataclasses.replace(
             self,
             inputs=tuple(inputs),
