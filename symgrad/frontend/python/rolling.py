@@ -83,10 +83,10 @@ class Rolled:
                 if is_settled:
                     self._check_appended(ends, heap.changes(inner), born, before)
                 nexts, rows = self._ends(ends) if is_settled else ([], [])
-                go_on = go_on and go_on & ~self.r.failed
+                failed = self.r.failed
             heap.undo(mark)
             if is_settled:
-                return self._close(firsts, nexts, rows, first, go_on)
+                return self._close(firsts, nexts, rows, first, go_on, failed)
             self._widen(forms, ends)
         raise Restart("what its steps change does not keep its type and shape", self.site)
 
@@ -323,13 +323,14 @@ class Rolled:
         rows: list[list[Node]],
         first: Node,
         go_on: Node | None,
+        failed: Node,
     ) -> bool:
         r = self.r
         pairs = [pair for own, (_, nodes) in firsts.items() for pair in zip(own.slots, nodes)]
         padded = r.windows.padded
         pairs = [(padded([slot])[0], padded([node])[0]) for slot, node in pairs]
         nexts, ys = padded(nexts), padded([g.stack(items) for items in rows])
-        first, go_on = padded([first & ~r.failed])[0], go_on and padded([go_on])[0]
+        first, go_on = padded([first])[0], go_on and padded([go_on])[0]
         inside = {self.counter, *(slot for slot, _ in pairs)}
         used = g.walk(
             [*nexts, *ys, *(node for _, node in pairs), *([first, go_on] if go_on else [])]
@@ -354,14 +355,7 @@ class Rolled:
         if go_on is None and self.count is not None:
             results = counted_loop(self.count, self.counter, pairs, [*nexts, *ys])
         else:
-            if first is (go_on or g.TRUE) is g.TRUE:
-                r.site = self.site
-                r.give_up(f"At {r.place}: nothing ends this loop. Give it a condition or a break.")
-            go_on = (go_on or g.TRUE) & ~nexts[-1]
-            counted = [*pairs, (self.counter, g.integer(0))]
-            *results, count = g.while_loop(first, counted, go_on, [*nexts, self.counter + 1])
-            if ys:
-                results = self._with_lists(results, count, pairs, [*nexts, *ys])
+            results = self._while(pairs, nexts, ys, (first, go_on or g.TRUE), failed)
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
@@ -385,16 +379,31 @@ class Rolled:
         r.note("it is compiled as a loop", site=self.site)
         return True
 
-    def _with_lists(
-        self, lasts: list[Node], count: Node, pairs: list[tuple[Node, Node]], outputs: list[Node]
+    def _while(
+        self,
+        pairs: list[tuple[Node, Node]],
+        nexts: list[Node],
+        ys: list[Node],
+        conditions: tuple[Node, Node],
+        failed: Node,
     ) -> list[Node]:
-        """The length of a list that a `while` appends to is this call's own."""
-        r, [count] = self.r, simplify([count])
+        """It ends too where an assumption fails. The length of a list is this call's own."""
+        r, (first, go_on) = self.r, conditions
+        before, after = r.windows.padded([r.failed, failed])
+        if first is go_on is g.TRUE and before is after:
+            r.site = self.site
+            r.give_up(f"At {r.place}: nothing ends this loop. Give it a condition or a break.")
+        counted, more = [*pairs, (self.counter, g.integer(0))], [*nexts, self.counter + 1]
+        *lasts, count = g.while_loop(first & ~before, counted, go_on & ~after & ~nexts[-1], more)
+        if not ys:
+            return lasts
+        [count, alone] = simplify([count, g.while_loop(first, counted, go_on, more)[-1]])
+        count = count if go_on is g.TRUE or r.moves(alone) else alone
         if r.has_slots(count):
             raise Restart("the length of a list depends on when it ends", self.site)
         r.site = self.site
         steps = g.integer(int(r.assumed(count, "the length of a list")))
-        results = counted_loop(steps, self.counter, pairs, outputs)
+        results = counted_loop(steps, self.counter, pairs, [*nexts, *ys])
         # Only as a `while` has it the derivatives of its limit.
         return [*lasts, *results[len(pairs) :]] if r.moves(count) else results
 

@@ -90,9 +90,15 @@ def _matching(code: types.CodeType, text: str) -> Syntax | None:
     return same[0] if same else None
 
 
+def _constant(value: object) -> object:
+    if isinstance(value, frozenset):  # Its order differs from one compilation to the next.
+        return sorted(map(repr, value))
+    return _meaning(value) if isinstance(value, types.CodeType) else repr(value)
+
+
 def _meaning(code: types.CodeType) -> tuple[object, ...]:
     """What it does. Not its instructions, which differ with what its module imports."""
-    constants = [_meaning(c) if isinstance(c, types.CodeType) else repr(c) for c in code.co_consts]
+    constants = list(map(_constant, code.co_consts))
     lookups = ("LOAD_ATTR", "LOAD_METHOD")
     ignored = (*lookups, "PUSH_NULL", "NOP", "EXTENDED_ARG")
     kept = [i for i in dis.get_instructions(code) if i.opname not in ignored]
