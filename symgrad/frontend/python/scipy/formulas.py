@@ -13,6 +13,7 @@ from scipy import special as sc
 from scipy import stats
 
 from symgrad.frontend.naming import stop_gradient
+from symgrad.frontend.python.scipy_roots import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy import quantiles
 
@@ -285,6 +286,21 @@ def _genextreme_logpdf(x: Any, c: Any) -> Any:
     )
 
 
+_POWERS = np.arange(20, 1, -1)
+#: Of `gammaln(1 - c)`, from the highest power of c down to the second.
+_LOG_GAMMA = sc.zeta(_POWERS) / _POWERS
+
+
+def _genextreme_stats(c: Any) -> Any:
+    """From the quotients of `gammaln(1 + c)` by c, and of its second difference by c**2."""
+    log, is_small = sc.gammaln(1 + c), abs(c) < 0.05
+    first = np.where(is_small, c * np.polyval(_LOG_GAMMA, -c) - np.euler_gamma, log / c)
+    series = np.polyval(_LOG_GAMMA * (2.0**_POWERS - 2), -c)
+    second = np.where(is_small, series, (sc.gammaln(1 + 2 * c) - 2 * log) / c**2)
+    mean, variance = -first * sc.exprel(log), np.exp(2 * log) * second * sc.exprel(second * c * c)
+    return np.where(c < -1, np.nan, mean), np.where(c < -0.5, np.nan, variance), None, None
+
+
 def _kappa4_logcdf(x: Any, h: Any, k: Any) -> Any:
     return _log_ratio(-np.exp(-_log_ratio(x, -k)), h)
 
@@ -316,6 +332,8 @@ _define(
 )
 _define(
     "genextreme",
+    stats=_genextreme_stats,
+    munp=lambda n, c: refuse_given("genextreme", **{"moments beyond the second": True}),
     logpdf=_genextreme_logpdf,
     logcdf=lambda x, c: -np.exp(-_log_ratio(x, -c)),
     ppf=lambda q, c: -sc.boxcox(-np.log(q), c),

@@ -73,6 +73,10 @@ def test_a_quantile_without_a_formula_is_searched_for():
     assert_agrees(code, [2.5, 0.7], is_compiled=True)
 
 
+def test_the_moments_of_extreme_values_have_slopes_at_shape_zero():
+    assert_agrees(lambda c: stats.genextreme.stats(c), [0.0, 0.04, -0.3], step=1e-4)
+
+
 def test_a_far_tail_is_right_where_scipy_underflows():
     def exact(df):
         x = df / (df + mp.mpf(1e80) ** 2)
