@@ -149,7 +149,7 @@ def running_product(rows: ComplexNode) -> ComplexNode:
     return ComplexNode(*g.scan(rows.shape[0], carries, list(zip(factor, rows)), list(following)))
 
 
-def _numbers(operands: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _numbers(operands: Sequence[np.ndarray]) -> tuple[np.ndarray, Any]:
     """The matrices, with zeros for those that are not finite, and which those are."""
     a = np.empty(operands[0].shape, np.result_type(operands[0], np.complex64))
     a.real, a.imag = operands

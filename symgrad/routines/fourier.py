@@ -116,7 +116,7 @@ def transposed_type(type: int) -> int:
 
 def at_ends(x: Node, transform: str, type: int, factor: Any) -> Node:
     """With a factor on the entries that this transform counts once, and not twice."""
-    ends = {("dct", 1): [0, x.shape[-1] - 1], ("dct", 3): [0], ("dst", 3): [x.shape[-1] - 1]}
+    ends: Any = {("dct", 1): [0, x.shape[-1] - 1], ("dct", 3): [0], ("dst", 3): [x.shape[-1] - 1]}
     own = ends.get((transform, type), [])
     return _weighted(x, lambda k: g.select(g.any_of([g.equal(k, e) for e in own]), factor, g.ONE))
 

@@ -177,7 +177,7 @@ REFUSED = [
     (lambda: x[x > 0], sg.UnsupportedError, "np.where"),
     (lambda: x[: i[0]], sg.UnsupportedError, "depend on the data"),
     (lambda: np.unique(x), sg.UnsupportedError, "np.unique"),
-    (lambda: np.fft.fft(x), sg.UnsupportedError, "np.fft.fft.*sg.custom"),
+    (lambda: np.packbits(x), sg.UnsupportedError, "np.packbits.*sg.custom"),
     (lambda: np.add.at(x, i, 1), sg.UnsupportedError, r"a.at\[index\]"),
     (lambda: np.sum(x, out=np.zeros(())), sg.UnsupportedError, "out="),
     (lambda: np.exp(x, where=x > 0), sg.UnsupportedError, "where="),

@@ -126,7 +126,7 @@ def joined(real: Any, imag: Any) -> ComplexArray:
         a, b = ((part._node.shape, part._leading, part._dtype) for part in (real, imag))
         if a == b:
             return ComplexArray(real, imag)
-    return elementwise("complex", ComplexNode, real, imag, is_operator=True)  # type: ignore[no-any-return]
+    return elementwise("complex", ComplexNode, real, imag, is_operator=True)
 
 
 def parts(value: Any) -> tuple[Any, Any]:

@@ -117,7 +117,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return x if b.ndim > 1 else x[:, 0], residuals, rank // 2, _svdvals(a)
 
 
-_SPECTRAL = {2: np.max, -2: np.min, "nuc": np.sum}
+_SPECTRAL: dict[Any, Any] = {2: np.max, -2: np.min, "nuc": np.sum}
 
 
 def _of_moduli(function: Any, is_matrix: Any) -> None:

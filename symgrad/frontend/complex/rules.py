@@ -98,10 +98,9 @@ def call(
 
 
 def _named(names: str) -> list[Any]:
-    found = [
-        functools.reduce(lambda x, k: getattr(x, k, None), n.split("."), np) for n in names.split()
-    ]
-    return [function for function in found if function]
+    """The newest are missing from the oldest NumPy."""
+    own = [name for name in names.split() if hasattr(np, name.partition(".")[0])]
+    return [operator.attrgetter(name)(np) for name in own]
 
 
 _MOVING = """copy transpose swapaxes matrix_transpose linalg.matrix_transpose moveaxis expand_dims

@@ -38,7 +38,7 @@ def _new(node: Node, dtype: Any) -> Array:
     """As in NumPy, an array of float64 makes what it meets float64."""
     array = Array(node)
     if is_complex(dtype):
-        return array.astype(dtype)  # type: ignore[no-any-return]
+        return array.astype(dtype)
     Operands().give(array, np.dtype(g.NUMPY_DTYPES[node.dtype] if dtype is None else dtype))
     return array
 

@@ -95,7 +95,6 @@ def _is_paired(context: Context, expr: sp.Expr) -> bool:
     return not context.leaves.complexity(expr) and id(expr) in context.leaves.complexity.paired
 
 
-@PAIRED.rule(sp.Add, sp.Mul)
 def _paired(context: Context, expr: sp.Expr, manner: Manner = VALUE) -> Steps:
     """The manner is that of its real parts."""
     join, is_complex = operator.add if expr.is_Add else operator.mul, context.leaves.complexity
@@ -104,6 +103,9 @@ def _paired(context: Context, expr: sp.Expr, manner: Manner = VALUE) -> Steps:
     others = expr.func(*[arg for arg in expr.args if not is_complex(arg)], evaluate=False)
     rest = yield Ask(manner, others, context)
     return join(rest if isinstance(rest, ComplexNode) else scalar(rest, expr), real)
+
+
+PAIRED.rule(sp.Add, sp.Mul)(_paired)
 
 
 @COMPLEX.rule(sp.Add)

@@ -87,7 +87,7 @@ class RandomPoint:
             return _joined(sp.Mul, list(map(self._exponential, sp.Add.make_args(expr.exp))))
         if kind.__name__ in _MIRRORED and is_sympys(kind):
             x, y = args[0]
-            key = kind, x, y * y % _PRIME
+            key: Any = kind, x, y * y % _PRIME
             return self._random(key), y * self._random(key, sp.I) % _PRIME
         own = (kind, *args) if args else expr
         is_cut = kind.__name__ in CUT

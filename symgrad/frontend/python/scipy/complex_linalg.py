@@ -83,7 +83,7 @@ def _eigh(
     subset_by_index: Any = None, overwrite_a: bool = False, overwrite_b: bool = False,
     check_finite: bool = True, driver: Any = None,
 ) -> Any:  # fmt: skip
-    a, first, last = asarray(a), *(subset_by_index or (0, None))
+    a, (first, last) = asarray(a), subset_by_index or (0, None)
     kept = slice(first, None if last is None else last + 1)
     if b is not None:
         inverse = np.linalg.inv(np.linalg.cholesky(_hermitian(asarray(b), lower)))
