@@ -71,14 +71,12 @@ def _quad(
         raise ValueError("Invalid 'limit' argument. There must be at least one subinterval")
     if points is not None and (np.isinf(a) or np.isinf(b)):
         raise ValueError("Infinity inputs cannot be used with break points.")
-    added = 0.0
     if weight is not None:
-        f, points, added = _weighted(f, a, b, weight, wvar)
+        f, a, b = _weighted(f, a, b, weight, wvar)
         limit = limit * (100 if weight in ("cos", "sin") else 1)
     value, error, failed, panels = integrals.integrate(
         f, (a, b), (epsabs, epsrel), points, _PANELS * int(settled(limit)), "quad"
     )
-    value = value if weight is None else value + added
     info = {"neval": 21 * panels, "last": (panels + 1) // 2}
     if not (full_output and can_warn()):
         return (_reported(value, failed), error, info)[: 3 if full_output else 2]
@@ -86,24 +84,25 @@ def _quad(
 
 
 def _weighted(f: Any, a: Any, b: Any, weight: str, wvar: Any) -> Any:
-    """The whole integrand, where to split it, and a term that has been taken out of it."""
+    """The whole integrand, and its limits."""
     if weight not in ("cos", "sin", "cauchy", "alg", "alg-loga", "alg-logb", "alg-log"):
         raise ValueError(f"{weight} not a recognized weighting function.")
     if is_unusual(np.isinf(a) or np.isinf(b)):
         roots.refuse("quad over an infinite range", "a weight")
     if weight in ("cos", "sin"):
-        return (lambda t: f(t) * getattr(np, weight)(wvar * t)), None, 0.0
+        return (lambda t: f(t) * getattr(np, weight)(wvar * t)), a, b
     if weight == "cauchy":
-        pole = f(wvar)
-        rest = pole * np.log(np.abs((b - wvar) / (a - wvar)))
-        return (lambda t: (f(t) - pole) / (t - wvar)), [wvar], rest
+        # By the distance from the pole, so that its two sides cancel.
+        inside = lambda t: np.where((t < a) != (t < b), f(t), 0.0) * np.sign(b - a)
+        reach = np.maximum(np.abs(a - wvar), np.abs(b - wvar))
+        return (lambda s: (inside(wvar + s) - inside(wvar - s)) / s), 0.0, reach
 
     def algebraic(t: Any) -> Any:
         value = f(t) * np.power(t - a, wvar[0]) * np.power(b - t, wvar[1])
         value = value * np.log(t - a) if weight in ("alg-loga", "alg-log") else value
         return value * np.log(b - t) if weight in ("alg-logb", "alg-log") else value
 
-    return algebraic, None, 0.0
+    return algebraic, a, b
 
 
 @stands_for("scipy.integrate.quad_vec")

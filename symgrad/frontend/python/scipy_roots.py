@@ -146,10 +146,11 @@ def _newton(
     if is_many:
         return _many(root, status, maxiter, full_output)
     status = np.sum(status)
+    if disp and status == FLAT:
+        raise RuntimeError(f"Derivative was zero. Failed to converge after {counts[0]} iterations.")
     if disp and status != CONVERGED:
-        cause = "Derivative was zero. " if status == FLAT else ""
-        raise RuntimeError(f"{cause}Failed to converge after {counts[0]} iterations.")
-    if is_unusual(status == FLAT):
+        raise RuntimeError(f"Failed to converge after {counts[0]} iterations.")
+    if can_warn() and is_unusual(status == FLAT):
         warnings.warn("Derivative was zero.", RuntimeWarning, stacklevel=2)
     method = "secant" if fprime is None else "newton" if fprime2 is None else "halley"
     return (root, _results(method, root, status, *counts)) if full_output else root
@@ -188,7 +189,9 @@ def _complex_newton(
 
 def _many(root: Any, status: Any, maxiter: Any, full_output: bool) -> Any:
     converged, is_flat = status == CONVERGED, status == FLAT
-    if is_unusual(not converged.all()):
+    if not can_warn():
+        root = root if full_output else root * np.where(converged, 1.0, np.nan)
+    elif is_unusual(not converged.all()):
         message = (
             f"{'some' if converged.any() else 'all'} failed to converge after {maxiter} iterations"
         )

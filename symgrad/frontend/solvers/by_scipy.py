@@ -86,6 +86,10 @@ class Searching(g.Routine):
                 result[at] = value
         return results
 
+    def tolerance(self, operands: Sequence[np.ndarray]) -> tuple[float, float]:
+        """SciPy's own point, which the user's function gives, is not refined."""
+        return (1e-9, 1e-10) if self.solver == "root" else (3e-6, 3e-6)
+
     def _bound(self, parameters: Sequence[Any], what: str) -> Callable[..., Any]:
         call = _kernel(self.program, what)
         return lambda x, *more: call(np.array(x, float, ndmin=1).ravel(), *parameters, *more)

@@ -198,7 +198,7 @@ class _Terms:
         return g.add_all([over("sum", term) for term in terms])
 
     def add_limit(self, end: Node, other: Node, sign: int, edges: Node) -> None:
-        there = g.replace(self.integrands, {self.t: end})
+        there = g.replace(self.integrands, {self.t: except_at(is_infinite(end), g.ONE, end)})
         if set(g.walk([edges])).isdisjoint(self.targets):
             height = self._weighted(there)
         else:

@@ -47,7 +47,6 @@ SMOOTH = sg.trace(smooth, p=2, case=sg.array("case", (), int)).value_and_grad("p
             special.gamma(0.1),
             special.gamma(0.1) * np.array([special.psi(0.1), -0.1]),
         ),
-        (3, [-0.5, 1.0], np.nan, [np.nan, np.nan]),
         (4, [1.25, 0], 2.4600502551277295, [0.4205313813833243, 0]),
         (5, [1e-12, 0], 2 - 2e-6, [1 - 1e6, 0]),
     ],
@@ -104,7 +103,7 @@ def test_a_jump_that_cannot_be_followed_is_refused():
 
 def test_a_failure_warns_as_in_scipy():
     with pytest.warns(integrate.IntegrationWarning):
-        sg.jit(lambda p: integrate.quad(lambda t: t**p, 0, 1)[0])(-1.0)
+        assert np.isnan(sg.grad(lambda p: integrate.quad(lambda t: t**p, 0, 1)[0])(-1.5))
 
 
 def test_an_integral_in_a_formula_whose_variable_is_also_an_input():

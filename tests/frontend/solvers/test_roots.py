@@ -67,6 +67,11 @@ def test_a_traced_root_is_batched_and_pickled():
     assert_allclose(pickle.loads(pickle.dumps(f))(a), -2 / 9 * a ** (-5 / 3), rtol=1e-9)
 
 
+def test_a_root_from_a_guess_is_traced():
+    f = sg.trace(lambda a: optimize.newton(lambda x: x**3 - a, 1.0), a=()).grad()
+    assert_allclose(f(8.0), 1 / 12)
+
+
 def test_failures_are_those_of_scipy():
     def caught(p):
         try:
