@@ -49,6 +49,12 @@ def tiled(nest: Nest, price: int, length: int, share: float, machine: Machine) -
     if not sharing:
         is_long = length >= 512 or (fills_two and nest.vector in kept)
         lanes = _lanes(nest, price, length, is_long, machine)
+        is_one_sum = (
+            len(nest.stores) == 1 and nest.stores[0].kind and nest.loops[-1].index not in kept
+        )
+        if is_one_sum and nest.vector in kept and price <= _CONTRACTION and length >= 32:
+            # Rows are added to one another, and each addition waits for the one before.
+            lanes = 4 * machine.lanes
         return _unrolled(dataclasses.replace(nest, lanes=lanes), price)
 
     if nest.vector in kept:
