@@ -169,8 +169,10 @@ class Transformed(Generic[P, R]):
         return derived.main.bind(captured) if captured else derived.main
 
     def _for_function(self, args: Any, kwargs: Any) -> tuple[Traced, Derived]:
+        # An argument must not be taken for the same array that the function also captures.
+        own = lambda leaf: leaf.copy("K") if type(leaf) is np.ndarray else leaf
         with self._lock:
-            traced = self._read(args, kwargs)
+            traced = self._read(tuple(map(own, args)), {k: own(x) for k, x in kwargs.items()})
         r, request = traced.reading, self._request
 
         def call(_: Any) -> Any:

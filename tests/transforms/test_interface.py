@@ -152,3 +152,9 @@ def test_the_dtype_of_the_gradient():
     assert_allclose(sg.grad(cubes)(np.arange(3)), 6 * DATA * np.arange(3) ** 2)
     with pytest.raises(sg.InputError, match="x is set"):
         sg.grad(cubes)({1.0})
+
+
+def test_an_argument_of_the_function_is_apart_from_the_same_array_captured():
+    f = sg.jit(lambda a: a @ DATA).function(DATA)
+    assert f(X) == X @ DATA
+    assert_allclose(f.grad()(X), DATA)
