@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import TextIO
 
 log = logging.getLogger("symgrad")
 
@@ -53,6 +54,11 @@ def stage(name: str) -> Iterator[None]:
     log.debug("%s took %.1f ms", name, 1e3 * (time.perf_counter() - start))
 
 
+def _is_watched(stream: TextIO) -> bool:
+    """Whether it is a terminal or a notebook's cell."""
+    return stream.isatty() or type(stream).__module__.startswith("ipykernel.")
+
+
 @contextlib.contextmanager
 def waiting(activity: str) -> Iterator[None]:
     """Says on a terminal, while the block still runs, that it is taking long."""
@@ -67,7 +73,7 @@ def waiting(activity: str) -> Iterator[None]:
     timer.daemon = True
     # There may be no stderr, a closed one, or no thread to be had.
     with contextlib.suppress(AttributeError, OSError, ValueError, RuntimeError):
-        if stream.isatty():
+        if _is_watched(stream):
             timer.start()
     try:
         yield
@@ -83,5 +89,5 @@ def say_once(text: str) -> None:
     """Tells a terminal, as `waiting` does, and the log."""
     log.info("%s", text)
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        if sys.stderr.isatty():
+        if _is_watched(sys.stderr):
             print(f"symgrad: {text}", file=sys.stderr)

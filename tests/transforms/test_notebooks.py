@@ -71,6 +71,16 @@ def test_cells_are_read_and_so_are_their_later_versions(cell):
         assert verdict.startswith("total is compiled.") and "compiled as a loop" in verdict
 
 
+def test_a_notebook_is_told_of_a_slow_path(cell):
+    text = """
+    from unittest import mock
+    import sys
+    with mock.patch.object(sys.stderr, "write") as write:
+        sg.grad(lambda x: print(x) or x * x)(1.0)
+    """
+    assert "takes a slow path" in cell(text, "str(write.mock_calls)")
+
+
 def test_a_gradient_takes_the_source_of_its_cells_to_a_worker(cell):
     pytest.importorskip("joblib")
     cell("""

@@ -17,4 +17,5 @@ precompile "$host" "$guest/Lib" symgrad
 rm -f "$guest/DLLs/_wmi.pyd"
 export OPENBLAS_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell
 export WINEPREFIX=$store/wine WINEDEBUG=-all WINEPATH=$guest/Library/bin
-exec "$wine" "$guest/python.exe" -m pytest "$@"
+# Under Wine, Python starts only if its streams are pipes or a terminal.
+: | "$wine" "$guest/python.exe" -m pytest "$@" 2>&1 | cat
