@@ -17,5 +17,7 @@ precompile "$host" "$guest/Lib" symgrad
 rm -f "$guest/DLLs/_wmi.pyd"
 export OPENBLAS_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell
 export WINEPREFIX=$store/wine WINEDEBUG=-all WINEPATH=$guest/Library/bin
+# Wine's own C library lacks complex functions that NumPy calls. conda-forge has the real one.
+export WINEDLLOVERRIDES=ucrtbase=n,b
 # Under Wine, Python starts only if its streams are pipes or a terminal.
 : | "$wine" "$guest/python.exe" -m pytest "$@" 2>&1 | cat
