@@ -22,6 +22,7 @@ from symgrad.frontend.python import (
     arrays,
     complex_library,  # noqa: F401
     fourier,  # noqa: F401
+    indexing,
     library,
     native,
     operators,
@@ -42,7 +43,7 @@ from symgrad.frontend.python.reading import NoDerivativeError, Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
 from symgrad.frontend.python.values import (
     MISSING,
-    Named,
+    Formal,
     Refusal,
     Restart,
     Rows,
@@ -337,7 +338,7 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     result = r.once(reason, lambda: function(*given, **named), mutable)
     for old, new in zip(args, given):
         if isinstance(old, np.ndarray) and old is not new and old.flags.writeable:
-            arrays.store(r, old, new) if not is_kept else None
+            indexing.store(r, old, new) if not is_kept else None
     return result
 
 
@@ -345,7 +346,9 @@ def _watched(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     """A library's function may write to its arguments. That is a store like any other."""
     arrays_given = [x for x in native.reachable(r, (function, args, kwargs)) if is_numeric(x)]
     shared = [
-        x for x in arrays_given if not (r.heap.is_symbolic(x) or arrays.is_writable_natively(r, x))
+        x
+        for x in arrays_given
+        if not (r.heap.is_symbolic(x) or indexing.is_writable_natively(r, x))
     ]
     outer, r.handed_over = r.handed_over, [(x, x, x.copy()) for x in shared]
     try:
@@ -355,7 +358,7 @@ def _watched(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     for array, given, before in handed_over:
         if given.tobytes() != before.tobytes():
             new, given[...] = given.copy(), before
-            arrays.store(r, array, new)
+            indexing.store(r, array, new)
         result = array if result is given else result
     return result
 
@@ -428,21 +431,21 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
                 else r.call(np.where, where, result, 0 if out is None else out)
             )
             if out is not None:
-                arrays.in_place(r, out, result)
+                indexing.in_place(r, out, result)
             return result if out is None else out
     if out is not None:
-        arrays.in_place(r, out, r.call(function, *args, **kwargs))
+        indexing.in_place(r, out, r.call(function, *args, **kwargs))
         return out
     first = function is np.einsum and len(args) == 2 and _only_moves(args[0])
     is_one = len(args) == 1 or function not in (np.einsum, np.broadcast_arrays, *_AT_LEAST)
     is_view = function in arrays.VIEWS or (function is np.imag and any(map(holds_complex, args)))
     if is_view and args and (first or is_one):
         array = (
-            arrays.viewed(r, args[first]) if isinstance(args[first], np.ndarray) else args[first]
+            indexing.viewed(r, args[first]) if isinstance(args[first], np.ndarray) else args[first]
         )
         take = functools.partial(np.einsum, args[0]) if first else function
         if (
-            found := arrays.view(r, take, array, *args[1 + first :], **({} if first else kwargs))
+            found := indexing.view(r, take, array, *args[1 + first :], **({} if first else kwargs))
         ) is not MISSING:
             return found
     if not native.has_symbols(r, (args, kwargs)):
@@ -599,20 +602,20 @@ def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: An
 
 
 def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if type(owner) is Named and name in ("std", "var") and "ddof" not in kwargs:
+    if type(owner) is Formal and name in ("std", "var") and "ddof" not in kwargs:
         r.pandas_uses.append((f".{name}()", r.untied_contents(owner)))
-    elif type(owner) is Named and owner.ndim == 2 and name in _BY_COLUMN and not (args or kwargs):
+    elif type(owner) is Formal and owner.ndim == 2 and name in _BY_COLUMN and not (args or kwargs):
         r.pandas_uses.append(("a reduction with no axis", r.untied_contents(owner)))
     if name == "fill":
-        return arrays.set_item(r, owner, ..., *args)
+        return indexing.set_item(r, owner, ..., *args)
     if name in ("sort", "partition"):
-        return arrays.set_item(r, owner, ..., r.call(getattr(np, name), owner, *args, **kwargs))
+        return indexing.set_item(r, owner, ..., r.call(getattr(np, name), owner, *args, **kwargs))
     if name == "put":
         return r.call(np.put, owner, *args)
     if (name.startswith("__i") and name != "__init__") or name == "__setitem__":
         return (
             native.run(r, getattr(owner, name), *args)
-            if arrays.is_writable_natively(r, owner) and not native.has_symbols(r, args)
+            if indexing.is_writable_natively(r, owner) and not native.has_symbols(r, args)
             else r.refuse(f"{name} is called by name")
         )
     if name in ("reshape", "transpose") and len(args) != 1:
@@ -634,7 +637,7 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
             return _of_array(r, owner, "item", (), {})
         if owner.ndim == 1 and owner.size != 0:
             return r.heap.born(
-                [Rows(arrays.copied(r, owner), type(np.zeros(1, owner.dtype).item()))]
+                [Rows(indexing.copied(r, owner), type(np.zeros(1, owner.dtype).item()))]
             )
         return r.heap.born([_of_array(r, row, name, (), {}) for row in r.iterate(owner)])
     if name == "flatten":
@@ -647,7 +650,7 @@ def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         return r.subscript(owner, ...)
     is_recast = name == "view" and type(owner) is np.ndarray and owner.size
     if is_recast and {owner.dtype.char, owner.view(*args, **kwargs).dtype.char} == {"d", "D"}:
-        return arrays.view(r, np.ndarray.view, owner, *args, **kwargs)
+        return indexing.view(r, np.ndarray.view, owner, *args, **kwargs)
     if name in ("conj", "conjugate") and holds_complex(owner):
         own = r.call(np.conjugate, owner)
         return scalar(untied(own), owner.kind, traits_of(own)) if type(owner) is Scalar else own

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.frontend.python.memory import root_of
-from symgrad.frontend.python.values import MISSING, NUMBERS, Named
+from symgrad.frontend.python.values import MISSING, NUMBERS, Formal
 
 #: Their functions have no effects and depend on their arguments alone, but for those in `calls`.
 _LIBRARIES = """abc builtins cmath collections contextlib copy dataclasses decimal enum fractions
@@ -63,7 +63,7 @@ def is_sparse(thing: Any) -> bool:
 
 def is_numeric(thing: Any) -> bool:
     return (
-        type(thing) in (np.ndarray, Named)
+        type(thing) in (np.ndarray, Formal)
         and thing.dtype.kind in "fiubc"
         and thing.dtype.itemsize <= (16 if thing.dtype.kind == "c" else 8)
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.frontend.complex.array import joined
-from symgrad.frontend.python import arrays, branches
+from symgrad.frontend.python import arrays, branches, indexing
 from symgrad.frontend.python.library import rule
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.substitutes import stands_for
@@ -37,7 +37,7 @@ _joined.natively = complex  # type: ignore[attr-defined]
 def _complex(r: Reading, real: Any = 0, imag: Any = None) -> Any:
     given = [x for x in (real, imag) if x is not None]
     complex(*map(sample, given))  # Python's own errors.
-    a, *b = [x if is_number(x) else arrays.item(r, x, (0,) * x.ndim) for x in given]
+    a, *b = [x if is_number(x) else indexing.item(r, x, (0,) * x.ndim) for x in given]
     x, y = r.attribute(a, "real"), r.attribute(a, "imag")
     if b:
         x = r.call(np.subtract, x, r.attribute(b[0], "imag")) if holds_complex(b[0]) else x

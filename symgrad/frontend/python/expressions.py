@@ -55,7 +55,7 @@ class CallFrame:
         self.first: Any = parent.first if parent else None
 
 
-class Evaluation(Reading):
+class ExpressionReading(Reading):
     frame: CallFrame
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Views of a `Named` array, which has no strides: how each is read, and written through."""
+"""Views of a `Formal` array, which has no strides: how each is read, and written through."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python.values import Named, is_number, is_whole
+from symgrad.frontend.python.values import Formal, is_number, is_whole
 from symgrad.functions.complex_numbers import ComplexNode, stacked, unstacked
 from symgrad.graph import Node
 
@@ -125,7 +125,7 @@ def is_basic(index: Any) -> bool:
 
 
 def attach(
-    view: Named, parent: Named, function: Any, take: Any, seen: tuple[Node, Node], options: Any
+    view: Formal, parent: Formal, function: Any, take: Any, seen: tuple[Node, Node], options: Any
 ) -> bool:
     """Makes one a view of the other. False if NumPy may make a copy, by how memory is laid out.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import arrays, branches, native
+from symgrad.frontend.python import branches, indexing, integers, native
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import taken_apart
@@ -75,7 +75,7 @@ def counted(r: Reading, items: Any) -> Counted | None:
     if isinstance(items, np.flatiter) and not items.index:
         items = r.call(np.ravel, items.base)
     elif type(items) is Tagged:
-        items = arrays.unmasked(r, items) if items.index is None else items.values
+        items = indexing.unmasked(r, items) if items.index is None else items.values
     elif is_pandas(items) and items.ndim == 1:
         items = native.run(r, list, items)
     if isinstance(items, np.ndarray) and is_numeric(items) and items.ndim:
@@ -282,8 +282,8 @@ class PythonLoop:
             with r.guessing(self.site):
                 self._step(lambda: bind(items.item(0)))
             skipped = 1
-        low = arrays.bounds(r, ends[0])[0] if ends else -np.inf
-        most = arrays.bounds(r, ends[1])[1] if ends else np.inf
+        low = integers.bounds(r, ends[0])[0] if ends else -np.inf
+        most = integers.bounds(r, ends[1])[1] if ends else np.inf
         stop = ends[1] if ends else count
         high = stop if stop.plain else g.integer(int(most)) if np.isfinite(most) else None
         is_masked = np.isfinite(low) and high is not None and not count.plain

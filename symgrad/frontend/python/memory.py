@@ -15,7 +15,7 @@ from symgrad import graph as g
 from symgrad.frontend.python.values import (
     MISSING,
     PLAIN,
-    Named,
+    Formal,
     Restart,
     Spot,
     Traits,
@@ -69,7 +69,7 @@ class Offset(NamedTuple):
 
 
 def root_of(array: np.ndarray) -> np.ndarray:
-    while type(array) is Named and array.parent is not None:
+    while type(array) is Formal and array.parent is not None:
         array = array.parent
     root, base = array, array.base
     while base is not None:
@@ -130,7 +130,7 @@ class Heap:
         dtype = dtype or g.NUMPY_DTYPES[node.dtype]
         lengths = node.shape[:-1] if is_complex_kind(dtype) else node.shape
         if traits != PLAIN or any(length.op is not g.Op.CONST for length in lengths):
-            root: np.ndarray = Named.of(lengths, dtype, traits)
+            root: np.ndarray = Formal.of(lengths, dtype, traits)
         else:
             shape = tuple([length.literal for length in lengths])
             is_alike = type(like) is np.ndarray and like.shape == shape
@@ -161,7 +161,7 @@ class Heap:
         root = root_of(view)
         if view is root:
             return whole
-        if type(view) is Named:
+        if type(view) is Formal:
             return view.lens.read(self.read(view.parent, whole))
         if not view.size:
             return g.build(_as_reals(view).shape, g.zero(whole.dtype))
@@ -173,7 +173,7 @@ class Heap:
         root = root_of(view)
         if view.size == 0:
             return
-        while type(view) is Named and view.parent is not None:
+        while type(view) is Formal and view.parent is not None:
             value = view.lens.written(self.read(view.parent, whole), value)
             view = view.parent
         if view is not root:

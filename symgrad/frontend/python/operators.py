@@ -14,7 +14,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, branches, native, sparse, tagged
+from symgrad.frontend.python import arrays, branches, indexing, integers, native, sparse, tagged
 from symgrad.frontend.python.captured import StandIn, is_library, is_numeric, is_pandas, is_sparse
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
@@ -22,7 +22,7 @@ from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
     Either,
-    Named,
+    Formal,
     Rows,
     Scalar,
     Tagged,
@@ -164,10 +164,10 @@ def _on_python_numbers(r: Reading, function: Any, operands: tuple[Any, ...]) -> 
             r.assume(is_complex)
             return operate(r, function, r.call(complex, values[0]), values[1])
         r.assume(~((base < 0) & ~is_whole) & ~(g.equal(base, 0) & (exponent < 0)))
-        if exponent.dtype == g.INT == base.dtype and arrays.bounds(r, exponent)[0] < 0:
+        if exponent.dtype == g.INT == base.dtype and integers.bounds(r, exponent)[0] < 0:
             values[0] = scalar(g.to_real(base), float)
     elif function in _DIVISIONS:
-        low, high = arrays.bounds(r, node_of(values[1])) if kind_of(values[1]) is int else (0, 0)
+        low, high = integers.bounds(r, node_of(values[1])) if kind_of(values[1]) is int else (0, 0)
         r.assume(g.boolean(low > 0 or high < 0) | ~g.equal(node_of(values[1]), 0))
     if not any(type(x) is Scalar for x in values):
         return function(*values)
@@ -187,7 +187,7 @@ def _within_64_bits(r: Reading, function: Any, values: Any) -> Any:
     if function in (operator.add, operator.sub) and (a.plain or b.plain or is_small):
         return values  # Counting never gets so far.
     most = [
-        2.0**31 if x.plain and x.op is not g.Op.CONST else max(map(abs, arrays.bounds(r, x)))
+        2.0**31 if x.plain and x.op is not g.Op.CONST else max(map(abs, integers.bounds(r, x)))
         for x in (a, b)
     ]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -212,9 +212,9 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
     if type(target) is list and name == "add":
         r.call(r.attribute(target, "extend"), other)
     elif isinstance(target, np.ndarray) and (
-        not arrays.is_writable_natively(r, target) or native.has_symbols(r, other)
+        not indexing.is_writable_natively(r, target) or native.has_symbols(r, other)
     ):
-        arrays.in_place(r, target, operate(r, function, target, other))
+        indexing.in_place(r, target, operate(r, function, target, other))
     elif (
         isinstance(target, np.ndarray | list | set | dict) or is_pandas(target) or is_sparse(target)
     ):
@@ -257,27 +257,27 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         return thing.item(index)
     if special := _special(r, thing, "__getitem__"):
         return r.call(special, index)
-    if type(thing) is arrays.Updater:
-        return arrays.Updater(r, thing.array, index)
+    if type(thing) is indexing.Updater:
+        return indexing.Updater(r, thing.array, index)
     if type(thing) is Tagged:
         if thing.index is None:
-            return subscript(r, arrays.unmasked(r, thing), index)
+            return subscript(r, indexing.unmasked(r, thing), index)
         if not (
             isinstance(mask := getattr(index, "values", index), np.ndarray) and mask.dtype == bool
         ):
             r.refuse("pandas would index by label; use .to_numpy() first")
         mask = native.run(r, np.array, mask)
         return Tagged(subscript(r, thing.values, mask), thing.index[mask])
-    if type(thing) is Named and not isinstance(index, tuple):
+    if type(thing) is Formal and not isinstance(index, tuple):
         use = "a slice" if isinstance(index, slice) else "an index"
         r.pandas_uses.append((use, r.untied_contents(thing)))
     if isinstance(thing, np.ndarray):
         is_view = (
             not native.has_symbols(r, index) and not isinstance(index, int | np.integer)
         ) or thing.ndim > 1
-        own = arrays.viewed(r, thing) if is_view else thing
+        own = indexing.viewed(r, thing) if is_view else thing
         if r.heap.is_symbolic(own) or native.has_symbols(r, index):
-            return arrays.item(r, own, index)
+            return indexing.item(r, own, index)
     elif type(thing) is Scalar and (issubclass(thing.kind, np.generic) or r.is_abstract):
         return arrays.apply(r, operator.getitem, thing, index)
     elif isinstance(thing, dict):
@@ -292,6 +292,8 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         return _item_of_sequence(r, thing, index)
     elif isinstance(thing, np.flatiter):
         return subscript(r, r.call(np.ravel, thing.base), index)
+    elif thing is np.s_ or thing is np.index_exp:
+        return thing[index]
     elif (thing is np.r_ or thing is np.c_) and native.has_symbols(r, index):
         return r.call(_joined, thing, index)
     return native.run(r, operator.getitem, thing, index)
@@ -322,7 +324,7 @@ def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
     if type(index) is Scalar:
         own = counted(r, items)
         if own and own.is_uniform:
-            return own.item(scalar(arrays.position(r, index.node, node_of(own.count)), int))
+            return own.item(scalar(integers.position(r, index.node, node_of(own.count)), int))
     index = native.concrete(r, index, "an index into a list")
     rows = items[0] if is_grown and len(items) == 1 else None
     if type(rows) is Rows and type(index) is type(rows.count) is int:
@@ -359,7 +361,7 @@ def _set_in_rows(r: Reading, items: list[Any], index: Any, value: Any) -> bool:
         items[:] = [Rows(array, kind)]  # It means the same, so a loop may start from this.
     elif not is_rows:
         return False
-    arrays.set_item(r, array := arrays.copied(r, array), index, value)
+    indexing.set_item(r, array := indexing.copied(r, array), index, value)
     r.changing(items)
     items[:] = [Rows(array, kind)]
     return True
@@ -371,7 +373,7 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
         r.call(special, index, value)
     elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):
         if is_numeric(thing):
-            arrays.set_item(r, thing, index, value)
+            indexing.set_item(r, thing, index, value)
         else:
             r.call(thing.__setitem__, index, value)
     elif isinstance(thing, np.ndarray) and thing.dtype == object and not r.guesses:
@@ -390,8 +392,8 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
             if not r.heap.is_symbolic(thing.base)
             else arrays.apply(r, np.ravel, thing.base)
         )
-        arrays.set_item(r, flat, index, value)
-        arrays.store(r, thing.base, r.call(np.reshape, flat, thing.base.shape))
+        indexing.set_item(r, flat, index, value)
+        indexing.store(r, thing.base, r.call(np.reshape, flat, thing.base.shape))
     else:
         r.call(thing.__setitem__, index, value)
 
@@ -465,15 +467,15 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
         return thing.attribute(name)
     is_symbolic = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
     if is_symbolic and name == "at":
-        return arrays.Updater(r, thing)
+        return indexing.Updater(r, thing)
     if is_symbolic and name in _DESCRIPTIONS:
         if name == "dtype" and traits_of(thing).follows is not None:
             return r.lifted(thing).dtype
         if name != "dtype":
             traits_of(thing).tie(f".{name}")
-        if type(thing) is Named and name in ("shape", "size"):
+        if type(thing) is Formal and name in ("shape", "size"):
             return as_number(thing.size) if name == "size" else tuple(map(as_number, thing.shape))
-        if type(thing) is Named and name not in ("ndim", "dtype", "itemsize", "device"):
+        if type(thing) is Formal and name not in ("ndim", "dtype", "itemsize", "device"):
             r.refuse(f"an array of named size has no {name}")
     if name in ("real", "imag") and (is_symbolic or is_numeric(thing)) and holds_complex(thing):
         part = r.call(getattr(np, name), thing)
@@ -496,9 +498,9 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
     if type(thing) is Tagged:
         return tagged.attribute(r, thing, name)
     if isinstance(thing, np.ndarray):
-        if name in _VIEWS and type(thing) in (np.ndarray, Named):
+        if name in _VIEWS and type(thing) in (np.ndarray, Formal):
             return r.call(_VIEWS[name], thing)
-        if name == "flat" and type(thing) is Named:
+        if name == "flat" and type(thing) is Formal:
             return r.call(np.ravel, thing)
         if name in _DESCRIPTIONS or name == "flat" or callable(getattr(type(thing), name, None)):
             return getattr(thing, name)

@@ -8,11 +8,11 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.frontend.python import branches, native, operators
-from symgrad.frontend.python.expressions import Evaluation
+from symgrad.frontend.python.expressions import ExpressionReading
 from symgrad.frontend.python.values import kind_of
 
 
-def matches(r: Evaluation, pattern: ast.pattern, value: Any) -> g.Node:
+def matches(r: ExpressionReading, pattern: ast.pattern, value: Any) -> g.Node:
     """The condition that it does. Its names are bound."""
     match pattern:
         case ast.MatchValue(own):
@@ -50,6 +50,6 @@ def matches(r: Evaluation, pattern: ast.pattern, value: Any) -> g.Node:
     return g.boolean(pairs is not None and all(_decided(r, *pair) is g.TRUE for pair in pairs))
 
 
-def _decided(r: Evaluation, pattern: ast.pattern, value: Any) -> g.Node:
+def _decided(r: ExpressionReading, pattern: ast.pattern, value: Any) -> g.Node:
     holds = matches(r, pattern, value)
     return holds if holds.op is g.Op.CONST else g.boolean(branches.decide(r, holds))

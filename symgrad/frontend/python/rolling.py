@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import arrays, carries, native
+from symgrad.frontend.python import carries, integers, native
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain
@@ -59,7 +59,7 @@ class Rolled:
         self.carried: dict[Location, _Carried] = {}
         self.oldest = len(r.heap.births)
         r.slots[self.counter] = site
-        r.ranges[self.counter] = 0, np.inf if count is None else arrays.bounds(r, count)[1] - 1
+        r.ranges[self.counter] = 0, np.inf if count is None else integers.bounds(r, count)[1] - 1
 
     def run(self, first: Node = g.TRUE) -> bool:
         """False, and nothing is changed, if the loop involves nothing symbolic."""

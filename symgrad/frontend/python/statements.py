@@ -26,7 +26,7 @@ from symgrad.frontend.python import (
     source,
 )
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.expressions import CallFrame, Evaluation
+from symgrad.frontend.python.expressions import CallFrame, ExpressionReading
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
 _MOST_YIELDS = 10_000
@@ -115,7 +115,7 @@ def _uses_type_parameter(node: Any) -> bool:
     return any(getattr(own, "id", "") in names for part in body for own in ast.walk(part))
 
 
-class Execution(Evaluation):
+class Execution(ExpressionReading):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, self._read, function, args, kwargs)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.base.trees import flatten, unflatten
-from symgrad.frontend.python import arrays, native
+from symgrad.frontend.python import arrays, indexing, native
 from symgrad.frontend.python.captured import is_pandas
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import Tagged, is_number, node_of
@@ -73,7 +73,7 @@ def untagged(r: Reading, value: Any) -> Any:
 
 def _column(r: Reading, value: Any) -> Any:
     if type(value) is Tagged:
-        return arrays.unmasked(r, value) if value.index is None else value.values
+        return indexing.unmasked(r, value) if value.index is None else value.values
     return native.run(r, np.asarray, value).copy()
 
 
@@ -91,7 +91,7 @@ def _on_selections(r: Reading, function: Any, is_elementwise: bool, args: Any, k
             return arrays.apply(r, function, values[0], where=masks[0], **kwargs)
 
     def plain(x: Any) -> Any:
-        return arrays.unmasked(r, x) if type(x) is Tagged else x
+        return indexing.unmasked(r, x) if type(x) is Tagged else x
 
     values = [type(x)(map(plain, x)) if type(x) in (list, tuple) else plain(x) for x in args]
     return arrays.apply(r, function, *values, **kwargs)
@@ -107,7 +107,7 @@ def attribute(r: Reading, value: Tagged, name: str) -> Any:
         if name in ("size", "shape"):
             count = arrays.apply(r, np.count_nonzero, value.mask)
             return count if name == "size" else (count,)
-        return r.attribute(arrays.unmasked(r, value), name)
+        return r.attribute(indexing.unmasked(r, value), name)
     if name in ("shape", "size", "index", "values"):
         return (
             getattr(value, name) if name in ("index", "values") else r.attribute(value.values, name)

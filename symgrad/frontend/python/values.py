@@ -1,7 +1,7 @@
 """What a variable may hold beside Python's own objects, and how a reading is cut short.
 
 A symbolic array is a NumPy array whose memory stands for a node. So its shape, its type and its
-views are NumPy's own: see `memory`. One whose sizes may be names is `Named`.
+views are NumPy's own: see `memory`. One whose sizes may be names is `Formal`.
 
 The node of a complex number or array is `stacked`: it has one more axis, for the two parts, as
 NumPy's memory has. Only `untied` and `untied_contents` give it: code for real values refuses it.
@@ -95,7 +95,7 @@ class Scalar:
     __hash__ = None  # type: ignore[assignment]
 
 
-class Named(np.ndarray):
+class Formal(np.ndarray):
     """A symbolic array with no memory, whose lengths may be nodes. See `lenses` for its views."""
 
     lengths: tuple[Any, ...]
@@ -107,8 +107,8 @@ class Named(np.ndarray):
     is_contiguous = True
 
     @staticmethod
-    def of(shape: g.Shape, dtype: Any, traits: Traits) -> Named:
-        own = np.ndarray.__new__(Named, (0,) * len(shape), dtype)
+    def of(shape: g.Shape, dtype: Any, traits: Traits) -> Formal:
+        own = np.ndarray.__new__(Formal, (0,) * len(shape), dtype)
         own.lengths, own.traits = tuple([_plain(n) for n in shape]), traits
         return own
 
@@ -284,7 +284,7 @@ def scalar(node: Node, kind: type, traits: Traits = PLAIN) -> Any:
 
 
 def traits_of(value: Any) -> Traits:
-    return value.traits if type(value) in (Scalar, Named) else PLAIN
+    return value.traits if type(value) in (Scalar, Formal) else PLAIN
 
 
 def joined_traits(*pairs: tuple[Any, Traits]) -> Traits:
@@ -317,7 +317,7 @@ def sample(value: Any) -> Any:
     traits_of(value).tie("a question about its type or shape")
     if type(value) is Tagged:
         return sample(value.values) if value.index is None else value.index.to_series()
-    if type(value) is Named:
+    if type(value) is Formal:
         shape = [2 if isinstance(n, Node) else n for n in value.shape]
         return np.broadcast_to(np.zeros((), value.dtype), shape)
     return plain_kind(value.kind)(1) if type(value) is Scalar else value
