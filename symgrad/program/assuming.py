@@ -86,7 +86,8 @@ def _is_known(fact: Any) -> bool:
 def _place(definition: Definition, key: Any) -> tuple[int, tuple[int, ...]]:
     """An input, and the entry of it if it was written as a list of symbols."""
     for k, own in enumerate(definition.inputs):
-        for at in np.ndindex(own.symbol.shape) if isinstance(own.symbol, sp.NDimArray) else ():
+        is_list = isinstance(own.symbol, sp.NDimArray)
+        for at in np.ndindex(*map(int, own.symbol.shape)) if is_list else ():
             if own_name(own.symbol[at]) == own_name(key) is not None:
                 return k, at
     return _position(definition, key, "ranges"), ()

@@ -18,6 +18,9 @@ from symgrad.show.formula import Head
 from symgrad.show.matrix.sheet import MatrixSheet, Paper, matrix_sheet
 from symgrad.show.unguarded import unguarded, unshifted
 
+#: The search for matrix notation recurses.
+_MOST_HEIGHT = 320
+
 
 def facts_of(definition: Definition) -> dict[Node, Assumption]:
     """By the node of each input."""
@@ -58,7 +61,7 @@ def sheet_of(
     is_listed = any(label.entries is not None for head in heads for label in (head.of, *head.by))
     if is_listed or not any(node.shape for node in names):
         return None
-    if any(node.op is Op.SCAN for node in g.walk(roots)):
+    if any(node.op is Op.SCAN or node.height > _MOST_HEIGHT for node in g.walk(roots)):
         return None
     origins, variables = definition.origins(), variables_of(definition)
     written: Sequence[Node] = (origins[-1].parent if origins else definition).original.outputs

@@ -165,6 +165,9 @@ def test_points_stay_within_their_ranges():
     assert not slope.check(against=1).ok
     assert slope.check(against=1, ranges={T: (200, 400)}).ok
     assert 200 <= slope.check(against=2, ranges={"T": (200, 400)}).point["T"] <= 400
+    k = sp.Symbol("k")
+    listed = sg.function({"p": [k, T]}, k * sp.Abs(T - 100)).grad(T)
+    assert listed.check(against=k, ranges={T: (200, 400)}).ok
     for ranges in ({"U": (0, 1)}, {T: (2, 1)}, {T: 3}, [1, 2]):
         with pytest.raises(sg.InputError, match="range"):
             slope.check(ranges=ranges)

@@ -309,7 +309,7 @@ def _candidates(key: Any) -> Iterator[str]:
         return itertools.chain([stem], (f"{stem}_{k}" for k in itertools.count(2)))
     is_probability = key.op == "softmax" or (key.op == "call" and key.attr == "sigmoid")
     letters = (
-        "cab" if key.op is Op.DATA else "pq" if is_probability else "uvwzr" if key.shape else "scab"
+        "cab" if key.op is Op.DATA else "pq" if is_probability else "uvgzr" if key.shape else "scab"
     )
     letters = letters.upper() if len(key.shape) > 1 and key.op is not Op.DATA else letters
     return itertools.chain(letters, (f"{letters[0]}{k}" for k in itertools.count(1)))
