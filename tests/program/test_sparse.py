@@ -308,7 +308,7 @@ def test_a_sparse_function_pickles():
 
 def test_the_formula_is_that_of_the_dense_derivative():
     f = sg.trace(lambda x: x**3, x="n")
-    assert str(f.jacobian(sparse=True).formula()).startswith("df[i]/dx[j] = 3*x[")
+    assert str(f.jacobian(sparse=True).formula()) == "df/dx = 3*diag(x**2)"
 
 
 def test_a_repeated_call_notices_new_indices_in_the_same_array_and_other_layouts():
