@@ -61,8 +61,8 @@ def _quad(
         rest = full_output, epsabs, epsrel, limit, points, weight, wvar
         real = _quad(lambda t: np.real(f(t)), a, b, (), *rest)
         imag = _quad(lambda t: np.imag(f(t)), a, b, (), *rest)
-        info = ({"real": real[2:], "imag": imag[2:]},) if full_output else ()
-        return real[0] + 1j * imag[0], real[1] + 1j * imag[1], *info
+        both = ({"real": real[2:], "imag": imag[2:]},) if full_output else ()
+        return real[0] + 1j * imag[0], real[1] + 1j * imag[1], *both
     if epsabs <= 0 and epsrel < 50 * 2.0**-52:
         raise ValueError(
             "If 'epsabs'<=0, 'epsrel' must be greater than both 5e-29 and 50*(machine epsilon)."

@@ -75,8 +75,8 @@ class Searching(g.Routine):
         return [*reals, (g.INT, x), (g.BOOL, constraints), *[(g.BOOL, ())] * 2, *[(g.INT, ())] * 4]
 
     def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        types = self.result_types([x.shape[len(batch) :] for x in operands])
-        results = [np.zeros((*batch, *shape), g.NUMPY_DTYPES[dtype]) for dtype, shape in types]  # type: ignore[arg-type]
+        types: list[Any] = self.result_types([x.shape[len(batch) :] for x in operands])
+        results = [np.zeros((*batch, *shape), g.NUMPY_DTYPES[dtype]) for dtype, shape in types]
         for at in np.ndindex(batch):
             *parameters, guess, lower, upper, zeros = [for_kernel(x[at]) for x in operands]
             function = functools.partial(self._bound, parameters)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
@@ -50,7 +51,7 @@ def root(equations: Any, *args: Any, bracket: Any = None) -> Any:
             "guess or bracket=(a, b)."
         )
     if not is_code:
-        *unknowns, start = *args, *([] if bracket is None else [tuple(bracket)])
+        *unknowns, start = args if bracket is None else (*args, tuple(bracket))
         return _of_equations(equations, unknowns, start)
     if bracket is not None:
         f = Residual(equations, (), "sg.root")
@@ -69,7 +70,7 @@ def _array(node: Node) -> Array:
 
 def _listed(value: Any) -> list[Any]:
     is_many = isinstance(value, list | tuple | sp.Tuple | sp.MatrixBase | sp.NDimArray)
-    return sp.flatten(value) if is_many or getattr(value, "ndim", 0) else [value]
+    return sp.flatten(value) if is_many or np.ndim(value) else [value]
 
 
 def _expression(value: Any, what: str) -> sp.Expr:

@@ -50,7 +50,8 @@ def integrate(
     breaks = None if points is None else real_node(points)
     if breaks and len(breaks.shape) != 1:
         raise ShapeError(f"The points of {name} must be a list or a vector.")
-    found = integral_node(t, integrand, a, b, *map(real_node, tolerances), breaks, panels, False)
+    absolute, relative = map(real_node, tolerances)
+    found = integral_node(t, integrand, a, b, absolute, relative, breaks, panels, False)
     return tuple(map(Array, (found.integrals[0], *found[1:])))
 
 

@@ -124,7 +124,9 @@ class SmoothIntegral(Integrating):
             span.rule, *span[2:4], loosest if self.is_lenient else g.ZERO, self.panels
         )
         found = adaptive(variable, integrands, span.a, span.b, span.is_wide, accuracy)
-        return [*found.integrals[:count], *found[1:]]
+        # A jump that has no mode may move, and its term would be missing.
+        failed = found.failed if original is g.ONE else found.failed | found.has_jump
+        return [*found.integrals[:count], found.error, failed, found.panels]
 
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any

@@ -58,6 +58,8 @@ class Quadrature(NamedTuple):
     error: Node
     failed: Node
     panels: Node
+    #: Whether the last integrand, a number, has a jump that halving has closed in on.
+    has_jump: Node
 
 
 def is_infinite(x: Node) -> Node:
@@ -210,7 +212,20 @@ def adaptive(
     ]
     noise = 50 * EPSILON * at(last.size)
     failed = over("any", ~((error <= accepted) & is_finite(total)))
-    return Quadrature(integrals, over("max", make("maximum", error, noise)), failed, last.panels)
+    error = over("max", make("maximum", error, noise))
+    has_jump = _has_jump(last, g.read(vector(aim), [width - 1]), low, high)
+    return Quadrature(integrals, error, failed, last.panels, has_jump)
+
+
+def _has_jump(s: State, aim: Node, a: Node, b: Node) -> Node:
+    """Around a jump a narrow panel, away from the ends, is as rough as a wide one, and matters."""
+    [row], k = g.axes(s.depths.shape), s.size.shape[0] - 1
+    low, high, _, direction = [g.read(s.bounds, [row, j]) for j in range(4)]
+    error, size, width = g.read(s.errors, [row, k]), g.read(s.sizes, [row, k]), high - low
+    is_narrow = (g.element(s.depths) >= 12) & (make("minimum", low - a, b - high) > 100 * width)
+    is_rough = (error > 1e-4 * size) & (error > aim / 100)
+    matters = size / width > 1e-3 * g.read(s.size, [k]) / (b - a)
+    return over("any", (row < s.count) & g.equal(direction, 0) & is_narrow & is_rough & matters)
 
 
 _TABLES = ("values", "errors", "sizes")

@@ -60,7 +60,7 @@ class BoundVariables:
         if call not in self._results:
             own = lambda given: rule(site.routine, given)
             self._results[call] = mapped(own, operands, site.leading, batch)
-        return self._results[call][node.number]  # type: ignore[no-any-return]
+        return self._results[call][node.number]
 
     def _opened(self, routine: Enclosing, formulas: Sequence[Node], values: Any) -> list[Node]:
         return g.transform(g.replace(formulas, dict(zip(routine.inputs, values))), self._written)

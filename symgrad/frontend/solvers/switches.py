@@ -7,11 +7,13 @@ of a floor. With the modes held, `where(t < p, a, b)` is `where(mode < 0, a, b)`
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
 from symgrad.derive.defined import parameters_of
 from symgrad.derive.forward import pushforward
 from symgrad.frontend.solvers.iterating import State, either, iterate, magnitude, over
@@ -135,7 +137,7 @@ class Held:
         if self.t in g.walk([slope]) and target not in self.targets:
             self.targets.append(target)
             self.modes.append(g.placeholder(g.REAL, slope.shape))
-            self.guards.append(g.build(slope.shape, g.real(float("nan"))))
+            self.guards.append(g.build(slope.shape, g.real(math.nan)))
 
     def _side(self, a: Node, b: Node) -> Node:
         """The mode that is the sign of `a - b`. All comparisons of the two share it."""
@@ -150,7 +152,8 @@ class Held:
         return g.select(side > 0, a, g.select(side < 0, b, (a + b) / 2))
 
     def _held(self, old: Node, new: Node) -> Node | None:
-        op, args = new.op, new.args
+        op: str = new.op
+        args = new.args
         if old not in self._moving or op != old.op or (_is_hidden(old) and op is not Op.CALL):
             return None
         if _compared(old) and self.t in g.walk(_compared(new)):
@@ -158,8 +161,22 @@ class Held:
             if op in (Op.LT, Op.LE):
                 return side < 0 if op is Op.LT else side <= 0
             return g.rebuild(new, [side if k == _SIGNS[op] else x for k, x in enumerate(args)])
+        if op in ("sqrt", "norm_root") and args[0].op is Op.POWI and args[0].exponent == 2:
+            op, args = "abs", args[0].args
         if op == "abs":
             return self._side(args[0], g.ZERO) * args[0]
+        if op == "atan2" and self.t in g.walk(args[:1]):
+            y, x = args
+            beyond = make("atan2", -y, -x) + math.pi * g.select(
+                self._side(y, g.ZERO) < 0, -1.0, 1.0
+            )
+            return g.select(x < 0, beyond, new)
+        if op == "atan" and args[0].op is Op.DIV and self.t in g.walk(args[0].args[1:]):
+            y, x = args[0].args
+            steep = math.pi / 2 * self._side(x, g.ZERO) * make("sign", y) - make("atan", x / y)
+            return g.select(magnitude(x) < magnitude(y), steep, new)
+        if op == "dirac":
+            raise UnsupportedError("An integrand has a DiracDelta. Call doit() on the integral.")
         if op in ("maximum", "minimum"):
             return functools.reduce(
                 functools.partial(self._extreme, 1 - 2 * (op == "minimum")), args

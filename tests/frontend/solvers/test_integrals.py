@@ -69,6 +69,8 @@ def jumping(p, case):
             1.0 * ((t - p[0]) ** 2 < p[1] ** 2),
             np.where(t % p[0] < p[1], 1.0, 0.0),
             abs(t - p[0]) ** -0.5,
+            np.arctan2(t - p[0], -1.0),
+            (t - p[0]) / np.sqrt((t - p[0]) ** 2),
         ]
 
     return integrate.quad(lambda t: np.array(f(t))[case], 0, 2, epsrel=1e-11, points=[p[0]])[0]
@@ -84,12 +86,14 @@ JUMPING = sg.trace(jumping, p=2, case=sg.array("case", (), int)).value_and_grad(
         (1, [0.75, 0.75], 3.0, [1, 3]),
         (2, [0.7, 1e-4], 2e-4, [0, 2]),
         (3, [0.9, 0.3], 0.8, [-2, 2]),
+        (5, [1.0, 9.0], 0, [-1.5 * np.pi, 0]),
+        (6, [0.7, 9.0], 0.6, [-2, 0]),
         (4, [0.56, 9.0], 2 * 0.56**0.5 + 2.4, [0.56**-0.5 - 1 / 1.2, 0]),
     ],
 )
 def test_a_jump_that_moves_adds_its_term(case, p, value, slopes):
     found = JUMPING(np.array(p), case)
-    assert_allclose(found[0], value, rtol=1e-9)
+    assert_allclose(found[0], value, rtol=1e-9, atol=1e-12)
     assert_allclose(found[1], slopes, rtol=1e-8, atol=1e-12)
 
 
@@ -101,9 +105,20 @@ def test_a_jump_that_cannot_be_followed_is_refused():
         sg.trace(f, p=()).grad()
 
 
-def test_a_failure_warns_as_in_scipy():
+def test_a_delta_that_no_node_would_meet_is_refused():
+    t, a = sp.symbols("t a")
+    with pytest.raises(sg.UnsupportedError, match="DiracDelta"):
+        sg.function([a], sp.Integral(sp.DiracDelta(t - a), (t, 0, 1)))
+
+
+def test_an_unseen_jump_and_a_divergence_have_no_derivative():
+    def f(p, power):
+        return integrate.quad(lambda t: t**power + (t - p) / np.hypot(t - p, 0 * p), 0, 1)[0]
+
+    slope = sg.grad(f)
+    assert np.isnan(slope(0.3, 1.0))
     with pytest.warns(integrate.IntegrationWarning):
-        assert np.isnan(sg.grad(lambda p: integrate.quad(lambda t: t**p, 0, 1)[0])(-1.5))
+        assert np.isnan(slope(3.0, -1.5))
 
 
 def test_an_integral_in_a_formula_whose_variable_is_also_an_input():
