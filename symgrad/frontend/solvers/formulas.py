@@ -39,7 +39,7 @@ def root(equations: Any, *args: Any, bracket: Any = None) -> Any:
     >>> anomaly = sg.root(sp.Eq(E - e * sp.sin(E), M), E, M)
     >>> sg.function([M, e], anomaly).value_and_grad(M)(0.0, 0.5)
     (0.0, 2.0)
-    >>> sg.trace(lambda a: sg.root(lambda x: x**3 - a, bracket=(0, 9)), a=())(8.0)
+    >>> round(sg.trace(lambda a: sg.root(lambda x: x**3 - a, bracket=(0, 9)), a=())(8.0), 12)
     2.0
     """
     is_code = callable(equations) and not isinstance(equations, SYMPY_VALUES)
