@@ -2,12 +2,14 @@
 
 Each tool is run in several ways, at tolerances from loose to tight. It is timed in the quickest way
 whose value and gradient are within the wanted error of SciPy's, which come from complex steps.
+The times are processor times, so run it on one thread, and with an empty cache for the first calls.
 """
 
 import functools
 import itertools
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,7 +17,6 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import symgrad as sg
-from benchmarks.process import time_per_call
 from benchmarks.report import duration
 
 WANTED = 1e-6
@@ -163,13 +164,19 @@ def casadi_ways(model: Model) -> Iterator[tuple[str, Callable]]:
         yield f"{name}, {mode.__name__}", functools.partial(make, mode, options)
 
 
+def processor_time(call: Callable) -> float:
+    timer = timeit.Timer(call, timer=time.process_time)
+    number = 1 + int(0.02 / max(timer.timeit(1), 1e-5))
+    return min(timer.repeat(9, number)) / number
+
+
 def quickest(ways: Iterator[tuple[str, Callable]], error: Callable) -> tuple[float, str]:
     found = []
     for name, make in ways:
         for rtol in (10 ** -np.arange(3, 13, 0.5)).tolist():
             try:
                 if error(*(call := make(rtol))()) <= WANTED:
-                    found.append((time_per_call(call, 0.5), f"{name}, rtol {rtol:.0e}"))
+                    found.append((processor_time(call), f"{name}, rtol {rtol:.0e}"))
                     break
             except RuntimeError:  # CVODES may fail at a loose tolerance.
                 continue
@@ -185,9 +192,9 @@ def row(maker: Callable[[], Model]) -> float:
         gaps = np.array([float(value), *(directions @ np.ravel(slope))]) - exact
         return max(abs(gaps[0] / exact[0]), np.linalg.norm(gaps[1:]) / np.linalg.norm(exact[1:]))
 
-    start = time.perf_counter()
+    start = time.process_time()
     next(symgrad_ways(model))[1](1e-6)()
-    first = time.perf_counter() - start
+    first = time.process_time() - start
     ours, theirs = (quickest(ways(model), error) for ways in (symgrad_ways, casadi_ways))
     cells = [f"{duration(seconds)} ({how})" for seconds, how in (ours, theirs)]
     cells = [f"{len(model.y0)}, {len(model.p)}", *cells, f"{theirs[0] / ours[0]:.1f}×"]
