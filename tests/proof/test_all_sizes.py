@@ -95,7 +95,9 @@ def differs(definition, outputs):
 
 def faults_caught(name, count):
     definition, generator, caught = CASES[name]()._definition, random.Random(name), 0
-    for _ in range(count):
+    for _ in range(200):
+        if caught == count:
+            break
         outputs = mutated(list(definition.program.outputs), generator)
         if differs(definition, outputs):
             caught += 1
@@ -108,7 +110,7 @@ def faults_caught(name, count):
 
 @pytest.mark.parametrize("name", [*SLICES, "Layer norm", "trace", "Logistic regression", "huber"])
 def test_no_planted_fault_is_proved(name):
-    assert faults_caught(name, 8) > 0
+    assert faults_caught(name, 5) == 5
 
 
 def checked(definition, against=None):
