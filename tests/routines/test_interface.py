@@ -85,7 +85,9 @@ def test_only_the_front_end_names_a_routine():
     outside = [m for m in MODULES if not m.startswith(inside)]
     assert {module: names for module in outside if (names := routines_used_by(module))} == {
         # It is the front end of black boxes.
-        "symgrad.program.custom": {"BoxCaller", "Forward", "Backward", "Jacobian"},
+        "symgrad.program.custom": {"BoxCaller", "Forward", "Backward", "Jacobian", "Tangent"},
+        # A black box ends a loop of the reference that would not end.
+        "symgrad.program.checking.loops": {"Forward"},
         # The stable form of log(det(a)) is slogdet.
         "symgrad.rewrite.stable.kinds": {"Determinant"},
     }
