@@ -1,7 +1,44 @@
-"""A Function as plain data. `docs/pickle.md` describes the format.
+"""A Function as plain data: format 1.
 
-The tags and the field names of `RECORDS` are stored data. To rename a field, add it to
-`_STORED_AS`. To change its meaning, raise `FORMAT` and convert the older form in `_Reader`.
+The pickle is one call, `symgrad.function._restore(1, state)`, and names nothing else in symgrad.
+Apart from the user's objects (SymPy symbols and constants, NumPy arrays, callables, named tuple
+classes), `state` is plain Python data:
+
+    nodes        the graph: a list of rows, each of which refers only to earlier rows
+    definitions  a `definition` record for each step of the history, such as `f`, `f.grad()` and
+                 `f.grad().batch("x")`; the last is the Function
+    layout       None, or a `layout` record if the Function returns sparse matrices
+
+A row is `(op, dtype, arguments, attribute)`. `graph/ops.py` lists the ops. `arguments` is a tuple
+of row numbers, and `dtype` is "real", "int", "bool", or "tuple" for a node with several results.
+The attribute is None or a value, except for these:
+
+    const  if real, `(float.hex(), exact)`, where `exact` is None, `(numerator, denominator)` or a
+           SymPy constant
+    data   a NumPy array
+    build  True for a partial result of a contraction whose order may be chosen again
+    size   `(name, whether it may be negative)`
+    poly   `((coefficient, positions of its factors among the arguments), ...)`
+    scan   `(rows of the step's inputs, rows of its outputs, carries, xs, reverse)`; then, if data
+           decides its steps, whether it is a `while`, and the size that it binds or None
+    call   `(routine record, rank of the batch, the batch axes of each operand)`
+
+Among values, a tuple holds values, a list is a tag and its contents, and the rest is itself:
+
+    ["node", row]                     that node
+    ["dict", pairs], ["list", items]  a dict, a list
+    ["dtype", name]                   a NumPy dtype
+    ["symbols", entries, shape]       a SymPy array of symbols
+    ["empty"]                         the default of an argument that has none
+    ["parent"]                        the previous entry of `definitions`
+    [tag, {field: value}]             a record of the class `RECORDS[tag]`; a routine has `tags`
+    ["definition", {field: value}]    a `Definition`, with the fields of its `arguments`, `results`
+                                      and `symbols` among its own, and without `written`
+
+The tags and the field names are stored data, and `tests/api/fixtures/format1.pickle` must not
+change. A new tag, or a new field with a default, needs no new format. To rename a field, add it to
+`_STORED_AS`. For any other change, raise `FORMAT`, convert the older form in `_Reader`, and add a
+fixture with `python -m tools.make_pickle_fixture`.
 """
 
 from __future__ import annotations

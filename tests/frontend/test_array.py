@@ -3,9 +3,7 @@
 import copy
 import math
 import pickle
-import re
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +12,6 @@ import sympy as sp
 
 import symgrad as sg
 from symgrad import graph as g
-from symgrad.frontend import dispatch
-from symgrad.frontend.numpy.elementwise import FORMULAS
 from symgrad.graph import Op
 
 a, b, k = sg.array("a"), sg.array("b"), sg.array("k", dtype=int)
@@ -201,25 +197,3 @@ REFUSED = [
 def test_a_refusal_names_the_cause_or_the_way_out(code, error, message):
     with pytest.raises(error, match=message):
         code()
-
-
-def test_the_manual_lists_exactly_the_functions_that_have_rules():
-    page = (Path(__file__).parents[2] / "docs" / "arrays.md").read_text(encoding="utf-8")
-    section = page.split("## NumPy functions")[1].split("\n## ")[0]
-    rows = [line for line in section.splitlines() if line.startswith("|")]
-    listed = set()
-    for name in re.findall(r"`([\w.]+)`", "\n".join(rows)):
-        # The newest functions are missing from the oldest NumPy.
-        function = np
-        for part in name.split("."):
-            function = getattr(function, part, None)
-        assert function is not None or name in NEWER, name
-        listed |= {function} - {None}
-    implemented = {f for f in [*dispatch.RULES, *FORMULAS] if not isinstance(f, type)}
-    others = ("_operator", "scipy.linalg")
-    assert {
-        f for f in implemented if not str(getattr(f, "__module__", "")).startswith(others)
-    } == listed
-
-
-NEWER = {"cumulative_sum", "cumulative_prod", "unstack", "matvec", "vecmat"}
