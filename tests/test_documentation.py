@@ -60,11 +60,18 @@ def test_the_python_blocks_of_a_page_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_the_links_of_a_page_lead_to_files(page):
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```|\]\(\S+\)", "", read(page)))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=name_of)
+def test_the_links_of_a_page_lead_to_files_and_headings(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", read(page))
-    links = re.findall(r"\]\((?!\w+:)([^)#\s]+)[^)]*\)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
 
 
 @pytest.mark.parametrize("path", MODULES, ids=name_of)
