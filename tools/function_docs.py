@@ -49,7 +49,7 @@ def by_module(paths):
 def lists():
     """By the label of a list in the page, the names of each module."""
     for package in substitutes._LATER:
-        importlib.import_module(f"{library.__package__}.{package}")
+        importlib.import_module(f"{substitutes.__package__}.{package}")
     rules = set(map(full_name, [*dispatch.RULES, *FORMULAS]))
     # Only NumPy hands its calls to an Array.
     anywhere = {path for path in rules if path.startswith("numpy.")}
