@@ -2,6 +2,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 store=${SYMGRAD_PLATFORMS:-${XDG_CACHE_HOME:-$HOME/.cache}/symgrad-platforms}
+export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}  # Some tests start Python in another folder.
 
 need() {  # program, where to get it
     command -v "$1" > /dev/null || { echo "$1 is missing: $2" >&2; exit 1; }

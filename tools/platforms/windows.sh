@@ -16,7 +16,7 @@ precompile "$host" "$guest/Lib" symgrad
 # Wine 8 hangs in WMI, and in OpenBLAS's threads and its choice of kernels.
 rm -f "$guest/DLLs/_wmi.pyd"
 export OPENBLAS_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell
-export WINEPREFIX=$store/wine WINEDEBUG=-all WINEPATH=$guest/Library/bin
+export PYTHONPATH=Z:$PWD WINEPREFIX=$store/wine WINEDEBUG=-all WINEPATH=$guest/Library/bin
 # Wine's own C library lacks complex functions that NumPy calls. conda-forge has the real one.
 export WINEDLLOVERRIDES=ucrtbase=n,b
 # Under Wine, Python starts only if its streams are pipes or a terminal.
