@@ -29,10 +29,10 @@ def cycling(x):
 
 
 def growing(x):
-    xs = [x]
-    while xs[-1] > 0:
-        xs.append(xs[-1] / 2 + 1)
-    return sum(xs)
+    seen = {}
+    while x > 0:
+        seen[str(len(seen))] = x = x / 2 + 1
+    return x
 
 
 def counting(x):

@@ -185,7 +185,7 @@ def _rearranging(function: Any, count: int | None) -> None:
 
 for _function in itertools.chain, itertools.zip_longest:
     _rearranging(_function, None)
-for _function in itertools.pairwise, itertools.islice, iter:
+for _function in itertools.pairwise, itertools.islice, iter, getattr(itertools, "batched", iter):
     _rearranging(_function, 1)
 
 

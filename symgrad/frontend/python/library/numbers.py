@@ -15,6 +15,7 @@ from symgrad.frontend.python import arrays, branches, indexing, native, operator
 from symgrad.frontend.python.library.table import Rule, rule
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.python.values import (
     MISSING,
     Either,
@@ -161,6 +162,11 @@ def _sum(r: Reading, items: Any, start: Any = 0) -> Any:
 @rule(math.prod)
 def _prod(r: Reading, items: Any, start: Any = 1) -> Any:
     return r.call(functools.reduce, operator.mul, items, start)
+
+
+@stands_for("math.sumprod")
+def _sum_of_products(p: Any, q: Any) -> Any:
+    return sum(a * b for a, b in zip(p, q, strict=True))
 
 
 def _extreme(function: Any, beats: Any, reduction: Any) -> None:
