@@ -210,10 +210,10 @@ def _kernel(
     return Kernel(code, links, tables, precision, bare, careful)
 
 
-def evaluate(constant: Node) -> Any:
-    """The numbers of a formula that has no inputs."""
-    program, _ = formula_program([], [constant])
-    return kernel_for(program, np.dtype(np.float64)).call()
+def evaluate(formula: Node, inputs: Sequence[Node] = (), numbers: Sequence[Any] = ()) -> Any:
+    """The value of a formula that has no inputs but these scalars."""
+    program, _ = formula_program(inputs, [formula])
+    return kernel_for(program, np.dtype(np.float64)).call(*numbers)
 
 
 def run_passes(passes: Sequence[Pass], roots: Sequence[Node]) -> list[Node]:

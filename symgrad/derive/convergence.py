@@ -29,10 +29,13 @@ from symgrad.functions.marks import order_in
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
+from symgrad.rewrite.changes import changed_carries
 from symgrad.rewrite.simplify import LIMITS
 
 #: A looser tolerance, beside a carry of order 1, is a rule of the model and no test of convergence.
 _LOOSEST = 1e-2
+#: Above this it may be either. Then steps that the loop has taken keep their own derivatives.
+_TIGHT, _FEW_STEPS = 1e-4, 2
 #: By this much rounding errors may take a converged residual above its tolerance again.
 _SLACK = 100
 _MOST_STEPS = 100_000
@@ -46,6 +49,8 @@ def with_limits(roots: Sequence[Node]) -> list[Node]:
     limits = functools.cache(_limits)
 
     def rule(_: Node, node: Node) -> Node | None:
+        if node.op is Op.SELECT and node.dtype == g.REAL:
+            return _unless_skipped(node)
         if node.op is not Op.RESULT or node.args[0].op is not Op.SCAN:
             return None
         return limits(node.args[0]).get(node.number)
@@ -53,6 +58,31 @@ def with_limits(roots: Sequence[Node]) -> list[Node]:
     # What is called in a formula has been through here, and what is stopped needs no derivative.
     enter = lambda node: node.op not in (*LIMITS, "derived", Op.STOP)
     return g.rewrite(roots, rule, enter=enter, steps=with_limits)
+
+
+def _unless_skipped(choice: Node) -> Node | None:
+    """`start if has_converged else loop(start)` has the derivatives of the loop on both sides."""
+    condition, *sides = choice.args
+    tests = [
+        (test, done)
+        for test in g.walk([condition], lambda node: node.dtype == g.BOOL)
+        for done in (g.TRUE, g.FALSE)
+        if test.op in (Op.LT, Op.LE)
+        and g.peek(test.args[done is g.FALSE]).op in _MAGNITUDES
+        and (tolerance := test.args[done is g.TRUE]).op is Op.CONST
+        and 0 < tolerance.value <= _TIGHT
+    ]
+    for test, done in tests:
+        taken = g.replace([condition], {test: done})[0]
+        start, looped = sides[:: 1 if taken is g.TRUE else -1]
+        inner = [node for node in g.walk([looped]) if node.op is Op.LIMIT]
+        if taken.op is Op.CONST and inner and set(inner).isdisjoint(g.walk([start, condition])):
+            is_same = make("abs", looped - start) <= _TIGHT * make("maximum", make("abs", start), 1)
+            verdict = g.select(test if done is g.TRUE else ~test, g.to_real(is_same), g.ZERO)
+            return g.intern(
+                Op.LIMIT, (choice, looped, g.stop(verdict), g.ZERO, g.FALSE), None, g.REAL
+            )
+    return None
 
 
 def _limits(scan: Node) -> dict[int, Node]:
@@ -89,14 +119,14 @@ class _Test(NamedTuple):
     node: Node
     done: Node
 
-    def is_near(self, scale: Node) -> Node:
+    def is_near(self, scale: Node, loosest: Node) -> Node:
         """Whether its residual is about as small as its tolerance, and that is small."""
         if self.node.op is Op.EQ:
             a, b = self.node.args
             return make("abs", a - b) <= by_precision(1e-12, 1e-4) * scale
         residual, tolerance = self.node.args[:: 1 if self.done is g.TRUE else -1]
         noise = by_precision(1e-14, 1e-6) * scale
-        is_small = (tolerance >= 0) & (tolerance <= _LOOSEST * scale)
+        is_small = (tolerance >= 0) & (tolerance <= loosest * scale)
         return is_small & (residual >= -noise) & (residual <= _SLACK * tolerance + noise)
 
 
@@ -107,6 +137,8 @@ class _Iteration:
         self.loop, self.slots = loop, [slot for slot, _ in loop.carries]
         going = _deciding(loop, tests, False)
         self.nexts = _assuming(self.slots, loop.outputs[: len(self.slots)], going)
+        #: What a last step leaves. Only that one sets the result of a `return`.
+        self.endings = _assuming(self.slots, loop.outputs[: len(self.slots)], dict(tests))
         self.tests = [
             _Test(
                 g.intern(node.op, tuple(_assuming(self.slots, node.args, going)), None, g.BOOL),
@@ -164,28 +196,45 @@ class _Iteration:
             or any(results[k].shape for k in self.states)
         ):
             return None
-        if any(node.op in (Op.SCAN, Op.CALL) and node in self._varying for node in order):
-            return None
         x, ends = self.slots[moving[0]], dict(zip(self.slots, results))
         starts = {slot: first for slot, first in self.loop.carries if slot is not x}
         nexts = g.replace(self.nexts, starts)
         step = nexts[moving[0]]
         [slope] = pushforward([step], [x], [g.ONE])
         scale = make("maximum", make("abs", x), 1)
-        converges = g.any_of([test.is_near(scale) for test in self.tests]) & (
-            make("abs", slope) < 1
-        )
+        is_near = g.any_of([test.is_near(scale, self._loosest(results)) for test in self.tests])
+        converges = is_near & (make("abs", slope) < 1)
         slope, closer, converges = g.replace([slope, x + (step - x) / (1 - slope), converges], ends)
         root = implicit(x, step - x, closer, g.real(math.inf))
         operands, source = self._sources()
         driven, limits = g.dependents(g.walk(nexts), [*operands, *starts.values()]), {}
         for k in self.states:
+            last, is_good = root, converges & g.boolean(step in driven)
+            if self.nexts[k] is self.slots[k]:
+                last, is_same = self._ending(k, ends | {x: root}, results)
+                is_good &= is_same
+            elif k != moving[0]:
+                [last] = g.replace([nexts[k]], {x: root})
             is_lost = g.isnan(slope) & self._has_not_moved(results)
-            verdict = g.select(converges & g.boolean(step in driven), g.ONE, -g.to_real(is_lost))
-            last = root if k == moving[0] else g.replace([nexts[k]], {x: root})[0]
+            verdict = g.select(is_good, g.ONE, -g.to_real(is_lost))
             parts = results[k], last, g.stop(verdict), source, g.FALSE
             limits[k] = g.intern(Op.LIMIT, parts, None, g.REAL)
         return limits
+
+    def _ending(
+        self, k: int, lasts: dict[Node, Node], results: Sequence[Node]
+    ) -> tuple[Node, Node]:
+        """An entry of a carry that only the last step sets, and whether it was that step."""
+        last, own = g.element(g.replace([self.endings[k]], lasts)[0]), g.element(results[k])
+        return last, make("abs", last - own) <= _LOOSEST * make("maximum", make("abs", own), 1)
+
+    def _loosest(self, results: Sequence[Node]) -> Node:
+        is_tight = [
+            x.op is Op.CONST and x.value <= _TIGHT for test in self.tests for x in test.node.args
+        ]
+        if sum(is_tight) == len(self.tests):
+            return g.real(_LOOSEST)
+        return g.select(self._steps_taken(results) <= _FEW_STEPS, _LOOSEST, _TIGHT)
 
     def _sources(self) -> tuple[list[Node], Node]:
         """The parameters of the step, and a formula in those and in the start."""
@@ -194,7 +243,7 @@ class _Iteration:
         return operands, g.add_all(_total(g.element(x)) for x in [*operands, *starts])
 
     def limits(self, results: Sequence[Node]) -> dict[int, Node]:
-        count, valid, probes = self._probe(results)
+        count, near, valid, probes = self._probe(results)
         operands, source = self._sources()
         ends = g.add_all(_total(g.element(results[k])) for k in self.states)
         order = g.to_int(order_in(source + ends))
@@ -209,7 +258,12 @@ class _Iteration:
         driven = g.dependents(
             g.walk(self.nexts), [*operands, *unchanged], zip(self.slots, self.nexts)
         )
-        limits = {}
+        changed, limits = changed_carries(self.slots, self.nexts), {}
+        histories = {
+            k
+            for k, places in changed.items()
+            if any(at and not at.plain for p in places for at in p)
+        }
         for k in self.states:
             own, first, last = map(g.element, (results[k], self.loop.carries[k][1], lasts[k]))
             # A limit that depends on nothing, as in reducing an argument, is not what is wanted.
@@ -217,10 +271,18 @@ class _Iteration:
                 make("abs", g.element(probes[k])) > 1e-6
             )
             is_good = _aligned(valid, own) & matters
+            if self.nexts[k] is self.slots[k]:
+                last, is_same = self._ending(k, dict(zip(self.slots, lasts)), results)
+                is_good &= is_same
             # A step may be 0/0 at the answer. If the loop started there, nothing tells the slope.
             is_lost = (
                 g.isnan(g.element(probes[k])) & g.equal(own, first) & self._has_not_moved(results)
             )
+            # Nor do a step or two, if a perturbation never settles or each step has its own entry.
+            is_good &= g.boolean(k not in histories)
+            if self.loop.control.exits:
+                is_open = ~_aligned(valid, own) | g.boolean(k in histories)
+                is_lost |= _aligned(near, own) & is_open & (results[1] <= _FEW_STEPS)
             verdict = g.select(is_good & ~g.isnan(last), g.ONE, -g.to_real(is_lost))
             limits[k] = g.build(
                 results[k].shape,
@@ -273,10 +335,11 @@ class _Iteration:
     def _is_parameter(self, node: Node) -> bool:
         return node not in self._varying and node.dtype == g.REAL and not node.plain
 
-    def _probe(self, results: Sequence[Node]) -> tuple[Node, Node, dict[int, Node]]:
+    def _probe(self, results: Sequence[Node]) -> tuple[Node, Node, Node, dict[int, Node]]:
         """Iterates a perturbation of the states until it no longer changes.
 
-        That gives the number of steps, where the loop has converged, and the last perturbations.
+        That gives the number of steps, where the test holds, where the perturbations have settled
+        too, and the last perturbations.
         """
         states = [self.slots[k] for k in self.states]
         probes = [g.placeholder(g.REAL, state.shape) for state in states]
@@ -288,7 +351,8 @@ class _Iteration:
         shape = states[0].shape if all(x.shape == states[0].shape for x in states) else ()
         near = g.placeholder(g.BOOL, shape)
         like = g.element(near)
-        tests = [_aligned_scalar(test.is_near(scale), like) for test in self.tests]
+        loosest = self._loosest(results)
+        tests = [_aligned_scalar(test.is_near(scale, loosest), like) for test in self.tests]
         is_near = like & g.any_of(tests)
         is_settled, is_moving = g.TRUE, g.FALSE
         for old, new in zip(map(g.element, probes), map(g.element, following)):
@@ -315,7 +379,12 @@ class _Iteration:
             g.TRUE, [*carries, *zip(self.slots, results)], go_on, nexts
         )
         valid = mapped(Node.__and__, near, settled)
-        return g.select(_anywhere(g.element(valid)), count, 0), valid, dict(zip(self.states, lasts))
+        return (
+            g.select(_anywhere(g.element(valid)), count, 0),
+            near,
+            valid,
+            dict(zip(self.states, lasts)),
+        )
 
 
 def _may_be_tolerance(node: Node, done: Node, moving: set[Node]) -> bool:

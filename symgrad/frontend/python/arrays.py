@@ -178,7 +178,11 @@ def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: A
     """The result of a function that takes `Array`s."""
     if r.is_literal:  # So that NumPy raises what it would.
         shown = native.concrete(r, (args, kwargs), "", is_shown=True)
-        quiet: Any = {key: "ignore" for key, how in np.geterr().items() if how != "raise"}
+        quiet: Any = {
+            key: "ignore"
+            for key, how in np.geterr().items()
+            if not (r.traps and how in ("raise", "warn"))
+        }
         with np.errstate(**quiet), r.own_errors():
             getattr(function, "natively", function)(*shown[0], **shown[1])
     try:
@@ -268,7 +272,10 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
         shown = native.concrete(r, (args, kwargs), name, is_shown=True)
         with r.own_errors(), np.errstate(all="ignore"):
             getattr(function, "natively", function)(*shown[0], **shown[1])
-    r.refuse(f"{name} has no derivative here" + (f" ({cause})" if isinstance(cause, Error) else ""))
+    if any(np.ma.isMaskedArray(x) or isinstance(x, np.matrix) for x in (*args, *kwargs.values())):
+        r.refuse("a masked array or np.matrix has no derivative here; use a plain array")
+    is_telling = isinstance(cause, Error) and "not supported on symbolic" not in str(cause)
+    r.refuse(f"{name} has no derivative here" + f" ({cause})" * is_telling)
 
 
 def _numpy_raises(r: Reading, function: Any, args: Any, kwargs: Any) -> bool:

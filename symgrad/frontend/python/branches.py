@@ -111,6 +111,8 @@ def branch(
     if r.failures(site):
         taken = decide(r, condition)
         r.explain_failure(site)
+        if "recursion" in r.lessons.failures.get(site, (0, ""))[1]:
+            r.refuse_early_end(condition, r.callers.count(r.callers[-1]))
         return yes() if taken else no()
     if site in r.guesses:
         raise Restart("it decides how deep a recursion goes", site)
@@ -196,10 +198,10 @@ class _Merge:
         return a if a is b else mapped(lambda x, y: g.select(self.condition, x, y), a, b)
 
     def _items(self, holder: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-        if isinstance(holder, list) and len(a) == len(b):
+        if not isinstance(holder, set) and len(a) == len(b):
             return tuple(map(self.value, a, b))
-        if isinstance(holder, set):
-            raise Restart("the members of a set depend on it", self.site)
+        if not isinstance(holder, list):
+            raise Restart(f"the members of a {type(holder).__name__} depend on it", self.site)
         return (self._unknown("the length of a list depends on it"),)
 
     def value(self, a: Any, b: Any) -> Any:

@@ -312,7 +312,10 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
         is_pure = module.partition(".")[0] in LIBRARIES and _hashable(function) not in _IMPURE
         is_pure &= name not in _IMPURE_NAMES
     changed = [
-        x for x in (owner, *args[:1]) if x is not None and (hasattr(x, "__next__") or is_random)
+        x
+        for x in (owner, *args[:1])
+        if hasattr(x, "__next__")
+        or (is_random and x is not None and (x is owner or name == "shuffle"))
     ]
     if name in _CHANGING or name == "__setattr__" or kwargs.get("inplace"):
         changed.append(owner)
@@ -472,7 +475,7 @@ def _numpy(r: Reading, read: Read, function: Any, args: Any, kwargs: Any) -> Any
         if is_smooth:
             return read(source, args, kwargs)
     result = tagged.apply(r, function, *args, **kwargs)
-    if function in dispatch.MAY_RAISE or "raise" in np.geterr().values():
+    if function in dispatch.MAY_RAISE or r.traps:
         r.unless_finite(result)
     return result
 
@@ -544,7 +547,7 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
         r.changing(owner)
         return getattr(owner, name)(*args, **kwargs)
     if isinstance(owner, collections.deque) and owner not in r.captured:
-        r.consuming(owner)
+        r.changing(owner)
         given = [list(r.iterate(x)) if name.startswith("extend") else x for x in args]
         is_compared = name in ("index", "count", "remove")
         return (

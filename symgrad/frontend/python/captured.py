@@ -119,6 +119,10 @@ class Captured:
             return True
         return isinstance(thing, np.ndarray) and id(root_of(thing)) in self.names
 
+    def found(self) -> list[Any]:
+        """All that has been fetched."""
+        return [value for value, _ in self._fetched.values()]
+
     def constant(self, thing: Any) -> str:
         self.scope[name := f"c{len(self.scope)}"] = thing
         return name

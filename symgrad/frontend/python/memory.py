@@ -49,7 +49,7 @@ class Location:
     def put(self, value: Any) -> None:
         if self.key is WHOLE:
             self.holder.clear()
-            (self.holder.extend if isinstance(self.holder, list) else self.holder.update)(value)
+            (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(value)
         elif value is MISSING:
             self.holder.pop(self.key, None)
         else:

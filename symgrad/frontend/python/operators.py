@@ -437,6 +437,13 @@ def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
         return
     if thing in r.captured or isinstance(thing, types.ModuleType):
         r.changing_outside(holder)
+    if (
+        r.guesses
+        and not is_slot
+        and name not in holder
+        and is_number(getattr(type(thing), name, None))
+    ):
+        holder[name] = attribute(r, thing, name)  # So that it has a value on the other side too.
     r.put(holder, name, value)
 
 

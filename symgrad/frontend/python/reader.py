@@ -23,6 +23,8 @@ from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import (
+    MISSING,
+    Conditional,
     NoPath,
     Raised,
     Refusal,
@@ -230,6 +232,8 @@ def _read(
         )
     ):
         raise Restart(FALSE_ASSUMPTION)
+    if r.lessons.keeps_state and wrt and not r.sizes:
+        r.refuse_cached()
     if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
         _compare(r, outputs, again())
     _finish_effects(r)
@@ -361,7 +365,10 @@ def _finish_effects(r: Reading) -> None:
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
     finished: dict[int, Any] = {}
     for location in written:
-        location.put(_with_numbers(r, location.get(), finished))
+        value = location.get()
+        if type(value) is Conditional:
+            value = value.value if r.value(value.is_set) else MISSING
+        location.put(_with_numbers(r, value, finished))
 
 
 def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -78,6 +79,9 @@ class Lessons:
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False
+    #: Whether the code has been seen to write outside itself, and the numbers that it found there.
+    keeps_state: bool = False
+    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: Whether to assume that no side of a branch is taken that has an effect or no derivative.
     avoids_sides: bool = True
     #: For the path of each array from outside, the shapes that it has had. None once the code has
@@ -128,6 +132,8 @@ class Reading(ABC):
         self._answers: dict[Spot, list[bool]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
         self._unchanging: dict[int, Spot] = {}
+        #: The conditions under which something outside is written to.
+        self._before_writing: set[Node] = set()
         self._labels: dict[int, str] = {}
         self._numbers: dict[str, Node] = {}
         self._proxies: dict[int, np.ndarray] = {}
@@ -239,6 +245,13 @@ class Reading(ABC):
         name = name if name.isidentifier() else "data"
         if isinstance(value, Array):
             return self.lowered(value)
+        is_state = self.lessons.keeps_state and isinstance(value, float)
+        if (
+            is_state
+            and len(seen := self.lessons.numbers) < 1000
+            and seen.setdefault(path, value) != value
+        ):
+            self.lessons.varying.add(path)
         if path in self.lessons.varying and isinstance(value, float | complex | np.inexact):
             if own not in self._numbers:
                 self._numbers[own] = self.input(value, own, name, path)
@@ -327,11 +340,19 @@ class Reading(ABC):
         """Whether a `try` has begun since the last guess."""
         return bool(self.handlers) and self.handlers[-1] == len(self.guesses)
 
+    @property
+    def traps(self) -> bool:
+        """Whether NumPy raises for NaN and infinity, by its own setting or as a warning."""
+        kinds = (
+            own[0] for own in warnings.filters if issubclass(RuntimeWarning, own[2]) and not own[1]
+        )
+        return "raise" in np.geterr().values() or bool(self.handlers and next(kinds, "") == "error")
+
     def unless_finite(self, result: Any) -> None:
         """The code raises where this is infinite or NaN."""
         self.may_raise = True
         parts = result if isinstance(result, tuple) else [result]
-        for part in parts if self.handlers or "raise" in np.geterr().values() else ():
+        for part in parts if self.handlers or self.traps else ():
             if type(part) is Scalar or is_numeric(part):
                 x = g.element(self.node(part))
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
@@ -404,8 +425,12 @@ class Reading(ABC):
                 if part.free:
                     del self.values[part]
             return found
-        given = {x: g.data(self.values[x]) for x in g.walk([node]) if x in self.inputs}
-        self.values[node] = np.asarray(evaluate(g.replace([node], given)[0]))
+        # Tables and inputs are no part of a kernel, so other numbers need no other.
+        inputs = [x for x in g.walk([node]) if x in self.inputs]
+        [formula] = g.replace([node], {x: g.data(self.values[x]) for x in inputs if x.shape})
+        scalars = [x for x in inputs if not x.shape]
+        numbers = [self.values[x].item() for x in scalars]
+        self.values[node] = np.asarray(evaluate(formula, scalars, numbers))
         return self.values[node]
 
     def fix_sizes(self) -> NoReturn:
@@ -479,7 +504,9 @@ class Reading(ABC):
             raise Restart(reason, self._unchanging[id(thing)])
         if thing in self.captured:
             self.changing_outside(thing)
-        if isinstance(thing, list | set) and (self.guesses or thing in self.captured):
+        if isinstance(thing, list | set | collections.deque) and (
+            self.guesses or thing in self.captured
+        ):
             self.heap.note(Location(thing))
 
     def rebuilt(self, maker: Maker, parts: Sequence[Any], site: Spot) -> Any:
@@ -491,13 +518,22 @@ class Reading(ABC):
         return record
 
     def changing_outside(self, thing: Any) -> None:
-        self.effect("it changes an object outside the function")
+        """It is in the journal, and gets its numbers at the end. So it may be on speculation."""
+        self.lessons.keeps_state = True
+        for own in self.boundaries:
+            self._before_writing.update([own.path, *(side[0] for side in own.exits)])
+        self._avoid_side()
+        guesses, self.guesses = self.guesses, self.guesses if self.is_abstract else []
+        try:
+            self.effect("it changes an object outside the function", is_last=bool(guesses))
+        finally:
+            self.guesses = guesses
         self.escapes[id(thing)] = thing
 
     def is_proxy(self, root: np.ndarray) -> bool:
         return any(root is proxy for proxy in self._proxies.values())
 
-    def effect(self, reason: str) -> None:
+    def effect(self, reason: str, is_last: bool = False) -> None:
         """Before something that must happen in each call, and only if the code gets there."""
         self._avoid_side()
         if self.guesses:
@@ -507,7 +543,7 @@ class Reading(ABC):
         if not self.lessons.has_effects:
             self.lessons.has_effects = True
             raise Restart("")
-        if self.failed is not g.FALSE and self.value(self.failed):
+        if self.failed is not g.FALSE and not is_last and self.value(self.failed):
             raise Restart(FALSE_ASSUMPTION)
         self.has_effects = True
         self.note(f"{reason}, so each call is read again", True)
@@ -575,11 +611,41 @@ class Reading(ABC):
                     np.max(np.abs(self.value(g.array_over(g.by_number(x.free), x))))
                     for x in test.args
                 ]
-                if 0 < max(sides) <= 1e-3:
-                    why = self.lessons.failures.get(self.site, (0, "of this call's arguments"))[1]
+                has_passed = not self.is_active(test.args[int(sides[0] <= sides[1])])
+                if 0 < max(sides) <= 1e-3 and (has_passed or all(map(self.is_active, test.args))):
+                    why = self.lessons.failures.get(self.site, (0, FALSE_ASSUMPTION))[1]
                     self.refuse(
                         f"this loop starts at its answer, and cannot be compiled to give the "
                         f"derivative of its limit, since {why}"
+                    )
+
+    def refuse_cached(self) -> None:
+        """A result that was stored for the very same argument has no derivative in it."""
+        stored = [x for x in self.captured.found() if isinstance(x, float) or is_numeric(x)]
+
+        def is_stored(node: Node) -> bool:
+            node = node.args[0] if node.op is Op.NEG else node
+            if node.op is Op.CONST:
+                return bool(node.value) and any(
+                    np.any(np.abs(x) == abs(node.value))
+                    for x in stored
+                    if not isinstance(x, np.ndarray) or x.dtype == float
+                )
+            return not self.moves(node) and not node.plain
+
+        conditions = [self.failed, *(x for x in self._before_writing if not self.has_slots(x))]
+        for test in g.walk(conditions, lambda node: node.dtype == g.BOOL):
+            sides: Sequence[Node] = test.args if test.op is Op.EQ else ()
+            if test.op in (Op.LT, Op.LE):
+                gaps = [g.peek(x.args[0]) for x in map(g.peek, test.args) if x.op == "abs"]
+                sides = next((x.args for x in gaps if x.op is Op.ADD), ())
+            if any(map(self.is_active, sides)) and any(map(is_stored, sides)):
+                gap = sides[0] - sides[1] if test.op is Op.EQ else sides[0] + sides[1]
+                if not np.any(self.value(g.array_over(g.by_number(gap.free), gap))):
+                    self.site = next(reversed(self.checks), self.site)
+                    self.refuse(
+                        "this finds its argument in a cache of its own, whose result has no "
+                        "derivative; clear that cache, or call the code behind it"
                     )
 
     def count_step(self, site: Spot, still_to_come: int = 0) -> None:
@@ -650,7 +716,7 @@ class Reading(ABC):
         if self.guesses and not self.is_abstract:  # This call may not get here.
             raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
-        advice = "" if "to_numpy" in cause else f" {advice}"
+        advice = "" if "; " in cause or "loop" in cause else f" {advice}"
         raise Refusal(NoDerivativeError(f"At {self.place}: {cause}.{advice}"))
 
 

@@ -79,7 +79,7 @@ class Rolled:
                 ends = {k: v for k, v in changed if not heap.is_newer(k, oldest)}
                 ends |= {k: k.get() for k in self.carried if k not in ends}
                 forms = {location: self._form(location, value) for location, value in ends.items()}
-                is_settled = self._fits(forms, ends, born)
+                is_settled = self._fits(forms, ends, born, before)
                 if is_settled:
                     self._check_appended(ends, heap.changes(inner), born, before)
                 nexts, rows = self._ends(ends) if is_settled else ([], [])
@@ -118,9 +118,9 @@ class Rolled:
         return carries.form_of(tuple(value), is_new)
 
     def _fits(
-        self, forms: dict[Location, Form | None], ends: dict[Location, Any], born: int
+        self, forms: dict[Location, Form | None], ends: dict[Location, Any], born: int, before: int
     ) -> bool:
-        is_settled = forms.keys() <= self.carried.keys()
+        heap, is_settled = self.r.heap, forms.keys() <= self.carried.keys()
         for location, own in self.carried.items():
             if own.form and own.form != ("contents",):
                 is_settled &= carries.joined(own.form, forms[location]) == own.form
@@ -148,17 +148,11 @@ class Rolled:
                 for o, j, other in pairs
                 if other is root and (o, j) != (own, k)
             }
-            for key in [id(root), *self.r.heap.aliases.get(id(root), ())]:
-                if (
-                    key not in starts
-                    and self.r.heap.births.get(key, -1) < born
-                    and key in self.r.heap.objects
-                ):
-                    found[key] = self.r.heap.objects[key]
-                elif (
-                    key == id(root) and key not in starts and self.r.heap.births.get(key, -1) < born
-                ):
-                    found[key] = root
+            for key in [heap.keep(root), *heap.aliases.get(id(root), ())]:
+                birth = heap.births.get(key, -1)
+                # What an earlier reading of the step has made is gone.
+                if key not in starts and (birth < self.oldest or before <= birth < born):
+                    found[key] = heap.objects[key]
             is_settled &= found.keys() <= known.keys()
             known |= found
         return is_settled
@@ -216,7 +210,11 @@ class Rolled:
                 )
                 if location.key is WHOLE and (added := len(ends[location]) - len(before)):
                     own.added, own.form = added, self._common(ends[location][len(before) :])
-                    leaves = carries.leaves(own.form) if own.form and added > 0 else []
+                    leaves = (
+                        carries.leaves(own.form)
+                        if own.form and added > 0 and type(location.holder) is list
+                        else []
+                    )
                     if not leaves or any(x[0] not in ("number", "array") for x in leaves):
                         raise Restart("it changes the length of a list", self.site)
                     is_short = ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
@@ -360,8 +358,11 @@ class Rolled:
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
             if own.added and own.form:
-                columns = map(_joined_rows, stacked)
-                values[own] = (*before, carries.rows_of(r, columns, own.form, self.site))
+                leaves = carries.leaves(own.form)
+                columns = [_joined_rows(next(stacked)) for _ in leaves]
+                if go_on and nodes:  # As a carry, the last item has the derivatives of the limit.
+                    columns = list(map(_with_last, columns, nodes[-len(leaves) :]))
+                values[own] = (*before, carries.rows_of(r, iter(columns), own.form, self.site))
             else:
                 values[own] = self._value(own, nodes)
             r.changing(own.location.holder)
@@ -412,6 +413,13 @@ def _joined_rows(ys: Node) -> Node:
     """Of shape (steps, items of a step, ...)."""
     steps, each, *rest = ys.shape
     return g.tabulate((steps * each, *rest), lambda k, *at: g.read(ys, [k // each, k % each, *at]))
+
+
+def _with_last(rows: Node, last: Node) -> Node:
+    k, *at = g.axes(rows.shape)
+    return g.build(
+        rows.shape, g.select(g.equal(k, rows.shape[0] - 1), g.read(last, at), g.element(rows))
+    )
 
 
 def _may_grow(slot: Node, new: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -33,3 +34,9 @@ _statistic("median", np.median)
 for _ddof, _prefix in enumerate(["p", ""]):
     _statistic(f"{_prefix}variance", np.var, ddof=_ddof)
     _statistic(f"{_prefix}stdev", np.std, ddof=_ddof)
+
+
+@stands_for("math.isclose")
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    is_near = abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol)
+    return bool(a == b or (is_near and math.isfinite(a - b)))

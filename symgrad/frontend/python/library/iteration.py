@@ -249,7 +249,7 @@ def _tuple(r: Reading, items: Any = ()) -> Any:
     return items if type(items) is tuple else tuple(r.iterate(items))
 
 
-rule(collections.deque)(
+rule(collections.deque, always=True)(
     lambda r, items=(), maxlen=None: r.heap.born(collections.deque(r.iterate(items), maxlen))
 )
 for _kind in set, frozenset:
