@@ -228,7 +228,7 @@ class Captured:
             self._mark_lists(thing)
         elif isinstance(thing, set | frozenset):
             self.require(f"{name} == {self.constant(set(thing))}")
-        elif isinstance(thing, (list, tuple, *_MAPPINGS)):
+        elif issubclass(type(thing), (list, tuple, *_MAPPINGS)):
             self.outline(thing)
             for key, value in thing.items() if isinstance(thing, _MAPPINGS) else enumerate(thing):
                 self._part(self.item(thing, key, value), value, depth)

@@ -135,11 +135,11 @@ def _reversed(r: Reading, items: Any) -> Any:
 
 @rule(map, always=True)
 def _map(r: Reading, function: Any, *iterables: Any, strict: bool = False) -> Any:
-    rows = zip(*map(r.iterate, iterables), strict=strict)
-    if own := _sequences(r, iterables):
+    if own := not strict and _sequences(r, iterables):
         rows = _zipped(r, own)
         return _iterator(r, rows.count, lambda k: r.call(function, *rows.item(k)), rows.is_uniform)
-    return lazy(r, (r.call(function, *row) for row in rows))
+    together = zip(*map(r.iterate, iterables), strict=strict)
+    return lazy(r, (r.call(function, *row) for row in together))
 
 
 @rule(filter, always=True)

@@ -129,6 +129,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:`(distance_matrix|minkowski_distance.*)` is deprecated")
 def test_a_function_agrees_with_its_library(name):
     code = CASES[name].__code__
     names = [own for own in code.co_varnames[: code.co_argcount] if own in VALUES]
