@@ -55,6 +55,7 @@ _NONNEGATIVE = CONDITIONS | {"exp", "sigmoid", "softplus", "abs", "heaviside", "
 _BY_SYMPY = {sp.exp: "exp", sp.log: "log", sp.sign: "sign", sp.Abs: "abs"}
 _BY_SYMPY |= {sp.Heaviside: "heaviside", sp.Max: "maximum", sp.Min: "minimum"}
 _HALF = Fraction(1, 2)
+_MOST_OPENED = 24
 
 
 class TensorAlgebra:
@@ -386,7 +387,7 @@ class TensorAlgebra:
         )
         rank = len(batch)
         if kind == "inv":
-            is_symmetric = matrix == turned
+            is_symmetric = matrix == turned or (not self.strict and _is_symmetric(atom, rank))
             atom.symmetries = other.symmetries = ((*range(rank), rank + 1, rank),) * is_symmetric
         elif matrix.only and matrix.only[1] > 0 and len(powers := matrix.only[0].powers) == 1:
             [(own, at, exponent)] = powers
@@ -521,6 +522,23 @@ def is_nonnegative(value: Polynomial) -> bool:
         c > 0 and all(atom.nonnegative or e.numerator % 2 == 0 for atom, _, e in term.powers)
         for term, c in value.terms.items()
     )
+
+
+def _is_symmetric(inverse: Atom, rank: int) -> bool:
+    """Whether its matrix is seen to be once a few brackets are opened, as `(W.T @ S) @ W` is."""
+    (row, column), [matrix] = arguments(inverse, tuple(map(formal, range(rank))))
+    steps = itertools.count()
+
+    def opened(bound: list[Node], powers: list[Power]) -> Polynomial | None:
+        for k, (atom, at, exponent) in enumerate(powers):
+            is_matrix = atom.kind == "group" and exponent == 1 and len(at) > 1
+            if is_matrix and next(steps) < _MOST_OPENED:
+                rest = normal(1, (), [*powers[:k], *powers[k + 1 :]])
+                return (definition(atom, at) * rest).summed(bound)
+        return None
+
+    matrix = rewritten(matrix, opened)
+    return matrix == matrix.substituted({row: column, column: row})
 
 
 def _is_total(power: Power) -> bool:

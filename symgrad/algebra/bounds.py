@@ -80,6 +80,11 @@ def decided(roots: Sequence[Node], facts: Sequence[Node]) -> list[Node]:
                 return value if node.op is Op.POS else g.TRUE
             if implies(facts, -1 - value):
                 return g.integer(0) if node.op is Op.POS else g.FALSE
+        if node.op is Op.SELECT and node.dtype == g.INT and node.plain and not node.free:
+            # `n - 1 if n >= 2 else 0` is n - 1: where the test fails, both sides are 0.
+            test, yes, no = node.args
+            failing = [*facts, -1 - test.args[0]] if test.op is Op.GE0 else facts
+            return yes if implies(failing, yes - no) and implies(failing, no - yes) else node
         if node.op is Op.REDUCE and node.kind == "any" and node.args[0].plain:
             body, *over = node.args
             choices = [

@@ -24,7 +24,7 @@ from symgrad.program.definition import Definition, Target, unused_name
 from symgrad.program.inlining import inlined
 from symgrad.program.inputs import leaf_names, own_name, whole_name
 from symgrad.program.matching import listed, short_text
-from symgrad.program.paper import sheet_of, with_variables
+from symgrad.program.paper import facts_of, sheet_of, with_variables
 from symgrad.program.stepwise import by_steps, has_limit
 from symgrad.program.targets import is_whole
 from symgrad.rewrite.simplify import simplify
@@ -189,7 +189,7 @@ def formula(definition: Definition, style: str = "matrix") -> Formula:
     is_plain = style == "matrix" and not (mapping or shown.names)
     sheet = sheet_of(definition, roots, heads(definition), names) if is_plain else None
     if sheet:
-        return Formula(sheet, notes)
+        return Formula(sheet, notes, [(names[k], v) for k, v in facts_of(definition).items()])
     roots = g.replace(with_variables(definition, roots), mapping)
     return Formula(Sheet(roots, heads(definition), names), notes)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.assumptions import Assumption, by_word, in_words
 from symgrad.graph import Node, Op
 from symgrad.show.expression import index_names
 from symgrad.show.integers import extremum, without_wrapping
@@ -16,6 +17,7 @@ from symgrad.show.latex import Latex
 from symgrad.show.naming import Hint, case_indices, instances, readable
 from symgrad.show.notation import Case, Notation
 from symgrad.show.ranges import extents_in, without_empty_cases
+from symgrad.show.spelling import latex_name, printable
 from symgrad.show.terms import Summand, is_banded, product, summands
 from symgrad.show.text import PlainText
 from symgrad.show.unfolding import is_inline, rows_of, unfold
@@ -50,11 +52,15 @@ class Lined(Protocol):
 class Formula:
     """A closed form. It prints as text, renders in a notebook, and has `latex()`."""
 
-    __slots__ = ("_notes", "_sheet", "_text")
+    __slots__ = ("_assumed", "_notes", "_sheet", "_text")
 
-    def __init__(self, sheet: Lined, notes: Sequence[str] = ()) -> None:
-        self._sheet, self._notes = sheet, notes
-        self._text = PlainText.page(*sheet.lines(PlainText), notes)
+    def __init__(
+        self, sheet: Lined, notes: Sequence[str] = (), inputs: Iterable[tuple[str, Assumption]] = ()
+    ) -> None:
+        """`inputs` has the assumptions that the sheet was simplified by."""
+        self._sheet, self._notes, self._assumed = sheet, notes, by_word(inputs)
+        last = [printable("for " + " and ".join(in_words(self._assumed)))] if self._assumed else []
+        self._text = PlainText.page(*sheet.lines(PlainText), [*notes, *last])
 
     def latex(self) -> str:
         r"""An `aligned` environment, for math mode with amsmath.
@@ -65,7 +71,12 @@ class Formula:
         \frac{\partial f}{\partial x} &= 3\,x^{2}
         \end{aligned}
         """
-        return Latex.page(*self._sheet.lines(Latex), self._notes)
+        notes = [rf"\text{{{note}}}" for note in self._notes]
+        parts = [
+            rf"\text{{{' and' if k else 'for'} {word} }}" + ", ".join(map(latex_name, names))
+            for k, (word, names) in enumerate(self._assumed.items())
+        ]
+        return Latex.page(*self._sheet.lines(Latex), notes + ["".join(parts)] * bool(parts))
 
     def __repr__(self) -> str:
         return self._text

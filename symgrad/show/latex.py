@@ -132,7 +132,7 @@ class Latex(Notation):
             margin = r"\text{where}\quad " if k == len(results) else ""
             lines.append(f"{margin}{left} &= {rows[0][0]}")
             lines += [rf"&\quad {text}" for text, _ in rows[1:]]
-        lines += [rf"&\text{{{note}}}" for note in notes]
+        lines += [f"&{note}" for note in notes]
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 

@@ -216,11 +216,22 @@ def _without_point_tests(roots: Sequence[Node]) -> list[Node]:
     """A smooth value equals a constant almost nowhere."""
     has_kink = Holding(_is_kink, lambda part: part.dtype == g.REAL)
 
+    def is_smooth(value: Node) -> bool:
+        if not has_kink(value):
+            return True
+        return not value.plain and not has_kink(g.transform([value], _without_count)[0])
+
     def rule(node: Node) -> Node:
-        is_point = node.op is Op.EQ and node.args[0].op is Op.CONST and not has_kink(node.args[1])
+        is_point = node.op is Op.EQ and node.args[0].op is Op.CONST and is_smooth(node.args[1])
         return g.FALSE if is_point else node
 
     return g.transform(roots, rule)
+
+
+def _without_count(node: Node) -> Node:
+    """To divide by a size, as a mean does, makes no kink."""
+    is_mean = node.op is Op.DIV and node.args[1].op is Op.TO_REAL and node.args[1].plain
+    return node.args[0] / 3 if is_mean and not node.args[1].free else node
 
 
 def _is_kink(node: Node) -> bool:

@@ -14,6 +14,7 @@ from symgrad.algebra.polynomials import BeyondAlgebraError
 from symgrad.backends import interpreter
 from symgrad.functions import make
 from symgrad.graph import Op
+from symgrad.program.assuming import with_ranges
 from symgrad.program.checking import check
 from symgrad.program.checking.all_sizes import doubts_of
 from symgrad.program.checking.trial import last_rewrite
@@ -159,6 +160,49 @@ def test_the_textbooks_gradient_in_a_covariance_is_right_only_if_that_is_symmetr
         slope = pickle.loads(pickle.dumps(f.grad("Sigma")))
         report = checked(slope._definition, against=textbook)
         assert (report.ok, "for all sizes" in str(report)) == (is_right, is_right)
+
+
+def test_the_report_ends_with_what_was_assumed():
+    x, A = sg.array("x", "n"), sg.array("A", ("n", "n"), assume="symmetric")
+    slope = sg.function([x, A], x @ A @ x).grad(x)._definition
+    assert str(checked(slope, 2 * A @ x)).endswith("\nChecked only for symmetric A.")
+    within = checked(with_ranges(slope, {"x": (1, 2)}))
+    assert str(within).endswith(" for symmetric A and x from 1.0 to 2.0.")
+
+
+@pytest.mark.parametrize("outer", [np.square, np.abs])
+def test_an_inverse_is_no_kink(outer):
+    def model(A, x):
+        return np.linalg.slogdet(A)[1] + np.sum(outer(np.linalg.solve(A, x)))
+
+    text = str(checked(sg.trace(model, A=(2, 2), x=2).grad("x")._definition))
+    assert "where matrices are invertible" in text and ("kinks" in text) == (outer is np.abs)
+
+
+def test_a_derivation_is_read_as_a_trace_is():
+    def in_place(x):
+        slope, d = np.zeros(len(x)), np.diff(x)
+        slope[1:] += d
+        slope[:-1] -= d
+        return slope
+
+    assert checked(
+        _of_x(lambda x: x @ x / 2).hessian()._definition, lambda x: np.eye(len(x))
+    ).proved
+    slope = _of_x(lambda x: np.sum(np.diff(x) ** 2) / 2).grad()._definition
+    assert checked(slope, in_place).proved
+
+
+def padded(x):
+    return -np.diff(np.pad(np.diff(x), 1))
+
+
+def test_a_derivation_needs_the_right_shape_only_where_no_input_is_empty():
+    slope = _of_x(lambda x: np.sum(np.diff(x) ** 2) / 2).grad()._definition
+    assert "Proved for all sizes" in str(checked(slope, padded))
+    assert not checked(slope, lambda x: -padded(x)).ok
+    with pytest.raises(sg.ShapeError, match="against has shape"):
+        checked(slope, lambda x: np.pad(np.diff(x, 2), 1))
 
 
 def test_points_stay_within_their_ranges():

@@ -47,6 +47,7 @@ def point(f):
 
 def assert_says_what_it_computes(f, text):
     scope, wanted = point(f)
+    text = text.partition("\nfor ")[0]
     results, _, definitions = re.sub(r"\n +(?=[+-] )", " ", text).partition("\nwhere ")
     scope = WORDS | scope
     exec(re.sub(r"\n +", "\n", definitions), scope)
@@ -70,7 +71,9 @@ def test_a_standard_result_is_about_as_short_as_the_textbooks(result):
     def length(text):
         return len(re.findall(r"\w+|\*\*|[-+*/@]", text))
 
-    sides = re.sub(r"(?m)^(df|d2f|vjp|jvp|hvp).*? = |where ", "", str(made(result.title)[1]))
+    sides = re.sub(
+        r"(?m)^(df|d2f|vjp|jvp|hvp).*? = |where |^for .*", "", str(made(result.title)[1])
+    )
     assert length(sides) <= 1.5 * length(result.textbook)
 
 
@@ -141,7 +144,7 @@ def test_the_page_of_results_is_current():
     [
         ("Least squares", "df/dx = A.T @ (A @ x - b)"),
         ("Softmax: Jacobian", "df/dz = diag(p) - outer(p, p)\nwhere p = softmax(z)"),
-        ("Gaussian graphical model", "df/dTheta = inv(Theta) - S"),
+        ("Gaussian graphical model", "df/dTheta = inv(Theta) - S\nfor positive definite Theta, S"),
         (
             "displaced",
             "df/dH = (lam*log(J) - mu)*inv(F).T + mu*F\nwhere F = H + eye(3)\n      J = det(F)",
@@ -186,8 +189,35 @@ def test_a_transpose_stays_unless_the_matrix_is_symmetric():
     assert str(sg.function([S], value).grad().formula()) == "df/dS = inv(S).T"
     with sp.assuming(sp.Q.symmetric(S)):
         within = sg.function([S], value)
-    for f in (within, sg.function([S], value, assume=sp.Q.positive_definite(S))):
-        assert str(f.grad().formula()) == "df/dS = inv(S)"
+    definite = sg.function([S], value, assume=sp.Q.positive_definite(S))
+    for f, word in ((within, "symmetric"), (definite, "positive definite")):
+        assert str(f.grad().formula()) == f"df/dS = inv(S)\nfor {word} S"
+
+
+def test_a_formula_ends_with_its_assumptions():
+    A, mu = sg.array("A", ("n", "n"), assume="symmetric"), sg.array("mu", "n", assume="positive")
+    formula = sg.function([A, mu], mu @ A @ mu).grad(mu).formula()
+    assert str(formula) == "df/dmu = 2*A @ mu\nfor symmetric A and positive mu"
+    assert formula.latex().split("\n")[-2] == r"&\text{for symmetric }A\text{ and positive }\mu"
+
+
+@pytest.mark.parametrize(
+    ("assume", "text"), [("symmetric", "df/dW = 2*S @ W @ inv(W.T @ S @ W)\n"), ((), "S.T")]
+)
+def test_a_product_is_symmetric_if_its_middle_is(assume, text):
+    S, W = sg.array("S", ("n", "n"), assume=assume), sg.array("W", ("n", "k"))
+    f = sg.function([W, S], np.linalg.slogdet(W.T @ S @ W)[1]).grad(W)
+    assert text in str(f.formula())
+
+
+@pytest.mark.parametrize(
+    ("ddof", "text"), [(0, "u/(n*sqrt(mean(u**2)))"), (1, "u/((n - 1)*sqrt(sum(u**2)/(n - 1)))")]
+)
+def test_the_gradient_of_a_standard_deviation_has_no_guards(ddof, text):
+    x = sg.array("x", "n")
+    f = sg.function([x], np.std(x, ddof=ddof)).grad(x)
+    assert str(f.formula()) == f"df/dx = {text}\nwhere u = x - mean(x)"
+    assert_says_what_it_computes(f, str(f.formula()))
 
 
 def test_stencils_and_gathers_keep_their_indices():

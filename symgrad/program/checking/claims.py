@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import math
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.algebra.bounds import decided, nonempty
 from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import flatten, tree_text, unflatten
 from symgrad.derive.convergence import with_limits
 from symgrad.frontend.array import Array, as_node
+from symgrad.frontend.python.reader import read_symbolic
 from symgrad.graph import Node, Op
 from symgrad.program.definition import Definition
 from symgrad.program.inputs import as_matrix
@@ -48,7 +52,8 @@ def claimed(definition: Definition, against: Any) -> g.Program:
             f"against has {len(nodes)} part{'s' * (len(nodes) != 1)}, but the Function returns "
             f"{len(outputs)}, as {tree_text(definition.results.tree)}."
         )
-    program = program_of(definition.program.inputs, list(map(_shaped, nodes, outputs)))
+    inputs = definition.program.inputs
+    program = program_of(inputs, [_shaped(*pair, nonempty(inputs)) for pair in zip(nodes, outputs)])
     return dataclasses.replace(program, outputs=tuple(with_limits(program.outputs)))
 
 
@@ -60,7 +65,17 @@ def _called(definition: Definition, code: Any) -> Any:
     """What NumPy-style code, or a Function, makes of the inputs."""
     inputs = definition.program.inputs
     parameters = definition.arguments.parameters
-    return code(*[unflatten(p.tree, [Array(inputs[k]) for k in p.slots]) for p in parameters])
+
+    def arguments() -> list[Any]:
+        return [unflatten(p.tree, [Array(inputs[k]) for k in p.slots]) for p in parameters]
+
+    try:
+        return read_symbolic([], [], code, *arguments())
+    except Exception:
+        # Code that is written for sg.Arrays, and not for NumPy's, can only be run.
+        with contextlib.suppress(Exception):
+            return code(*arguments())
+        raise
 
 
 def _refuse_copies_of_data(definition: Definition, nodes: list[Node]) -> None:
@@ -81,17 +96,19 @@ def _real(node: Node) -> Node:
     return g.build(node.shape, g.to_real(g.element(node)))
 
 
-def _shaped(node: Node, output: Node) -> Node:
+def _shaped(node: Node, output: Node, facts: list[Node]) -> Node:
     """Axes of length 1 make no difference: a row of SymPy's will do for a vector."""
     own, wanted = ([n for n in a.shape if g.fixed(n) != 1] for a in (node, output))
-    if own != wanted:
+    if decided(own, facts) != decided(wanted, facts):
         raise ShapeError(
             f"against has shape {g.shape_text(node.shape)}, but the Function returns shape "
             f"{g.shape_text(output.shape)}. For named sizes, write it with the sg.array inputs."
         )
     axes = iter([i for i in g.axes(output.shape) if i.op is Op.INDEX])
     at = [g.integer(0) if g.fixed(length) == 1 else next(axes) for length in node.shape]
-    return g.build(output.shape, g.to_real(g.read(node, at)))
+    # The lengths may differ where an input is empty, as max(n - 1, 0) + 1 and n do.
+    fits = g.all_of(map(g.equal, own, wanted))
+    return g.build(output.shape, g.select(fits, g.to_real(g.read(node, at)), math.nan))
 
 
 def _in_inputs(definition: Definition, roots: list[Node]) -> list[Node]:

@@ -7,12 +7,16 @@ import math
 import mpmath
 import numpy as np
 
-from symgrad.graph import Op
+from symgrad import graph as g
+from symgrad.base.assumptions import by_word, in_words
+from symgrad.graph import Node, Op
 from symgrad.program.checking.report import Report
 from symgrad.program.checking.tally import Difference, Tally
-from symgrad.program.checking.trial import Trial
-from symgrad.program.reading import entry_name, input_name
+from symgrad.program.checking.trial import Trial, is_branch
+from symgrad.program.definition import Definition
+from symgrad.program.reading import entry_name, entry_names, first_of, input_name
 from symgrad.show.spelling import printable
+from symgrad.show.unfolding import is_inline, unfold
 
 _VERDICTS = {
     "claim": ("your formula gives", ""),
@@ -52,10 +56,21 @@ def report(
         proof = _proof(trial, checked_derivatives, tally.is_general) if proved and trial else None
         lines = [proof, agreement] if proof else [agreement, f"Not proved: {unproved}."]
         lines += [_CUT_SHORT] * tally.is_cut_short
-    text = "\n".join(map(printable, dict.fromkeys([*lines, *tally.notes])))
+    assumed = _assumed(trial.definition) if trial and not (wrong or cause) else []
+    text = "\n".join(map(printable, dict.fromkeys([*lines, *tally.notes, *assumed])))
     if wrong:
         return Report(False, proved, wrong.error, wrong.entry, wrong.point, _summary=text)
     return Report(not cause, proved, math.nan if cause else tally.worst, _summary=text)
+
+
+def _assumed(definition: Definition) -> list[str]:
+    inputs = [(input_name(definition, k), x.assumption) for k, x in enumerate(definition.inputs)]
+    parts = in_words(by_word(inputs))
+    for k, (name, own) in enumerate(inputs):
+        for at, low, high in own.within:
+            entries = entry_names(definition, k) if at else None
+            parts.append(f"{name if entries is None else entries[at]} from {low!r} to {high!r}")
+    return [f"Checked only for {' and '.join(parts)}."] if parts else []
 
 
 def _why_unchecked(tally: Tally) -> str | None:
@@ -81,12 +96,30 @@ def _proof(trial: Trial, checked_derivatives: bool, is_general: bool) -> str:
     integers = [k for k in trial.numeric if definition.program.inputs[k].op is not Op.SIZE]
     limits += [f"one choice of {input_name(definition, k)}" for k in integers]
     where = f" for {', '.join(limits)}" if limits else ""
-    kinks = ", away from kinks and jumps" if trial.has_branches else ""
+    kinks = _exceptions(trial)
     kinks += ", under your assumptions" * any(any(own.assumption) for own in definition.inputs)
     if is_general:
         where = " for all sizes" * bool(trial.sizes)
         return f"Proved{where}: {subject} the reference in index algebra{kinks}."
     return f"Proved: {subject} SymPy's{where}{kinks}."
+
+
+def _exceptions(trial: Trial) -> str:
+    """The branches within a factorisation are no kinks, and |det| has one only where it is 0."""
+    roots = [*first_of(trial.definition).original.outputs, *trial.claimed]
+    order, has_kinks = g.walk_steps(roots), trial.has_branches
+    inverts = any(node.op is Op.CALL and "lu" in node.site.routine.tags for node in order)
+    if inverts and not any(node.op is Op.SCAN for node in order):
+        has_kinks = any(
+            is_branch(node) and not (node.op in ("abs", "sign") and _is_determinant(node.args[0]))
+            for node in g.walk(unfold(roots)[0])
+        )
+    return ", away from kinks and jumps" * has_kinks + ", where matrices are invertible" * inverts
+
+
+def _is_determinant(node: Node) -> bool:
+    node = node.args[0] if node.op is Op.READ else node
+    return is_inline(node) and node.args[0].site.name == "det"
 
 
 def _wrong(wrong: Difference) -> list[str]:

@@ -71,7 +71,7 @@ class Trial:
         order = g.walk_steps(
             [*first_of(definition).original.outputs, *(claims.outputs if claims else ())]
         )
-        self.has_branches = any(node.op in _BRANCHES and not node.plain for node in order)
+        self.has_branches = any(map(is_branch, order))
 
     @property
     def claimed(self) -> Sequence[Node]:
@@ -182,6 +182,10 @@ class Trial:
         for k, variables in enumerate(self.variables):
             found |= zip(variables.flat, values[k].ravel().tolist())
         return found
+
+
+def is_branch(node: Node) -> bool:
+    return node.op in _BRANCHES and not node.plain
 
 
 def last_rewrite(outputs: Sequence[Node]) -> list[Node]:

@@ -126,6 +126,7 @@ class MatrixSheet:
             count, size, is_kept = uses[form], m.cost(form), form.op == "name"
             if not is_kept:
                 is_whole = form.op not in ("spread", "T", "entry") and not _has_entries(form)
+                is_whole &= not _is_count(form)
                 size += 2 * (form.op == "softmax" or form.attr == "sigmoid")
                 is_long = (size > 2.35 or count > 2) and (count - 1) * (size - 1) > 1.35
                 is_long &= form.op not in ("inv", "eye") or size > 2.35
@@ -291,6 +292,12 @@ def _as_meant(node: Node) -> Node:
 
 def _has_entries(form: Form) -> bool:
     return any(own.op == "entry" for own in m.forms_in([form], lambda own: not own.shape))
+
+
+def _is_count(form: Form) -> bool:
+    """Such as `n - 1`, which a name would only hide."""
+    ops = {own.op for own in form.args if not own.args}
+    return form.op == "add" and ops == {"size", "times"} and len(form.args) == 2
 
 
 def _batch(inputs: Sequence[Node]) -> list[Node]:

@@ -153,7 +153,7 @@ class MatrixWriter:
             yield value
             powers = [p for term, _ in self._named(value, names).ordered for p in term.powers]
             closed = [a for a, _, e in powers if a.kind == "group" and e in (1, 2)]
-            if not closed:
+            if not closed or _is_sum_of_squares(value):
                 return
             last = max(closed, key=lambda atom: atom.serial)
             value = rewritten(value, lambda bound, own: _opened(last, bound, own))  # noqa: B023
@@ -505,6 +505,12 @@ def _content(value: Polynomial) -> Rational:
     )
     sign = -1 if all(c < 0 for c in value.terms.values()) else 1
     return sign * (common if common in own else 1)
+
+
+def _is_sum_of_squares(value: Polynomial) -> bool:
+    """Of one bracket, which stays: `sum(u**2)` is plainer than the shorter `x @ u`."""
+    powers = [p for p in value.only[0].powers if p[1]] if value.only and value.only[0].bound else []
+    return [(a.kind, e) for a, _, e in powers] == [("group", 2)] and len(powers[0][0].args[0]) > 1
 
 
 def _opened(group: Atom, bound: list[Node], powers: list[Power]) -> Polynomial | None:
