@@ -168,6 +168,9 @@ def test_the_report_ends_with_what_was_assumed():
     assert str(checked(slope, 2 * A @ x)).endswith("\nChecked only for symmetric A.")
     within = checked(with_ranges(slope, {"x": (1, 2)}))
     assert str(within).endswith(" for symmetric A and x from 1.0 to 2.0.")
+    a, b = sp.Symbol("a", positive=True), sp.Symbol("b", negative=True)
+    listed = sg.function({"p": [a, b]}, a * b).grad()._definition
+    assert str(checked(listed)).endswith(" for positive a and negative b.")
 
 
 @pytest.mark.parametrize("outer", [np.square, np.abs])

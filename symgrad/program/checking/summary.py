@@ -6,6 +6,7 @@ import math
 
 import mpmath
 import numpy as np
+import sympy as sp
 
 from symgrad import graph as g
 from symgrad.base.assumptions import by_word, in_words
@@ -33,6 +34,7 @@ _VERDICTS = {
         "np.isscalar, try and except, pandas objects and updates in place.",
     ),
 }
+_SIGNS = ("positive", "negative", "nonnegative", "nonpositive")
 _CUT_SHORT = "Time ran out before every scale, branch and size was compared."
 _SOLVER = "If a black box iterates to a tolerance, the error may be its own: tighten that."
 
@@ -65,7 +67,16 @@ def report(
 
 def _assumed(definition: Definition) -> list[str]:
     inputs = [(input_name(definition, k), x.assumption) for k, x in enumerate(definition.inputs)]
-    parts = in_words(by_word(inputs))
+    words = by_word(inputs)
+    for k, given in enumerate(definition.inputs):
+        entries = entry_names(definition, k)
+        names = [inputs[k][0]] if entries is None else entries.flat
+        symbols = [given.symbol] if entries is None else sp.flatten(given.symbol.tolist())
+        for name, symbol in zip(names, symbols) if not given.assumption.positive else ():
+            known = getattr(getattr(symbol, "label", symbol), "assumptions0", {})
+            if sign := next(filter(known.get, _SIGNS), None):
+                words.setdefault(sign, []).append(name)
+    parts = in_words(words)
     for k, (name, own) in enumerate(inputs):
         for at, low, high in own.within:
             entries = entry_names(definition, k) if at else None
