@@ -169,3 +169,32 @@ def test_the_edges_of_a_kink_are_those_that_were_written():
 def test_kinks_cancel_in_a_difference_from_zero():
     softplus = sg.trace(lambda u: np.maximum(0 - u, 0) + np.log1p(np.exp(-abs(0 - u))))
     assert softplus.hessian()(0.0) == 0.25
+
+
+@pytest.mark.parametrize("size", [2, "n"])
+def test_the_extremes_of_an_array_cancel_at_a_tie(size):
+    product = sg.trace(lambda p: p.max() * p.min(), p=size)
+    assert_allclose(product.hessian()([1, 1]), [[0, 1], [1, 0]])
+    total = sg.trace(lambda p: p.max() + np.log1p(np.exp(p.min() - p.max())), p=size)
+    assert_allclose(total.hessian()([0, 0]), [[0.25, -0.25], [-0.25, 0.25]])
+
+
+def test_they_do_in_each_row_and_where_three_tie():
+    def products(a):
+        high, low = a.max(1), a.min(1)
+        return np.sum(high * low * (a.sum(1) - high - low))
+
+    a = np.array([[2.0, 2, 2], [1, 3, 1], [5, 4, 5], [1, 2, 3]])
+    hessian = sg.trace(products, a=("m", "n")).hessian()(a)
+    for k, (p, q, r) in enumerate(a):
+        assert_allclose(hessian[k, :, k], [[0, r, q], [r, 0, p], [q, p, 0]], atol=1e-14)
+
+
+def test_a_maximum_that_cancels_across_a_sum_leaves_no_curvature_of_its_own():
+    f = sg.trace(lambda p: np.sum((p - p.max()) * np.exp(p.max())) / np.exp(p.max()), p=2)
+    assert_allclose(f.hessian()([1, 1]), 0, atol=1e-14)
+
+
+def test_the_kink_of_a_table_cancels_against_another():
+    f = sg.trace(lambda u: np.interp(u, [-9, 0, 9], [0, 0, 9]) + _TAIL(u))
+    assert f.grad()(0.0) == 0.5 and f.hessian()(0.0) == 0.25

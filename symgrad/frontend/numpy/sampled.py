@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from symgrad.frontend.numpy.rearranging import flip
 from symgrad.frontend.numpy.reductions import total
 from symgrad.frontend.numpy.shaping import broadcast_to, expand_dims, ravel, with_rank
 from symgrad.functions import make
+from symgrad.functions.marks import order_in, rarely
 from symgrad.graph import Node, Op
 from symgrad.graph.fitting import Fit, spread
 from symgrad.graph.shapes import fixed_int, parse_axes, parse_axis, replaced
@@ -152,6 +154,13 @@ def _interp(
         # A knot keeps its value on a segment with no width, and an infinite one spreads.
         is_lost = g.isnan(line) & (g.equal(t, start) | (isinf(f0 + f1) & (t < x1)))
         inside = g.select(is_lost, height, line)
+        # At an inner knot, the slope is the mean of those on its two sides.
+        before = g.pos(j - 1)
+        left_slope = (f0 - g.read(values, [before])) / (x0 - g.read(knots, [before]))
+        turn = (left_slope - (f1 - f0) / (x1 - x0)) / 2
+        is_knot = (j > 0) & g.equal(t, x0) & (order_in(t - x0) > 0)
+        kink = g.select(make("abs", turn) < math.inf, (t - x0) * turn, g.ZERO)
+        inside = g.select(rarely(is_knot), inside + kink, inside)
         is_below, is_above = t < g.read(knots, [0]), t > g.read(knots, [count - 1])
         return g.select(is_below, below, g.select(is_above, above, inside))
 

@@ -19,11 +19,12 @@ from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.gaps import LEVELLING, gap
 from symgrad.rewrite.stable.kinds import LENGTHS
-from symgrad.rewrite.stable.kinks import KINKS, averaged, in_kinks, with_steepness
+from symgrad.rewrite.stable.kinks import KINKS, averaged, in_kinks, is_max_or_min, with_steepness
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import in_base, lambert_of_exponential, logarithm
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
 from symgrad.rewrite.stable.origins import even_at_zero
+from symgrad.rewrite.stable.patches import through_patches
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_logarithm, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
@@ -87,11 +88,13 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     result = list(roots)
     if not ops.isdisjoint(_HIDDEN_KINKS):
         result = _rewrite(patterns, result, _HIDDEN_KINKS)
-    if result != list(roots) or not ops.isdisjoint(KINKS):
+    if result != list(roots) or not ops.isdisjoint(KINKS) or any(map(is_max_or_min, nodes)):
         result = averaged(Patterns(len(nodes)), result)
     if divides or not ops.isdisjoint(CALLS):
         with decimal.localcontext(DIGITS):
             result = _rewrite(Patterns(len(nodes)), result, _SERIES)
+    if Op.SELECT in ops and not ops.isdisjoint(KINKS):
+        result = through_patches(result)
     # One form can uncover another, as the square of a length of lengths does.
     for _ in range(0 if ops.isdisjoint(_TRIGGERS) else _MOST_ROUNDS):
         before, result = result, _rewrite(patterns, result, _FORMS)

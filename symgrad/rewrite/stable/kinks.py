@@ -6,6 +6,7 @@ not linear in the kinks gets a second branch, for the points at which one of the
     log1p(exp(-abs(x)))   becomes, at x = 0,   (log1p(exp(-x)) + log1p(exp(x)))/2
 
 A `where` whose tests all put the point on one side has a one-sided derivative already, and stays.
+The sides of a tie in the `max` or `min` of an array are those on which its entries rise or fall.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
-from symgrad.functions.reals import HALF, by_precision
+from symgrad.functions.reals import HALF, NAN, by_precision
 from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
@@ -30,7 +31,7 @@ from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.regions import Region, Side, at, nearest, opened
 
 KINKS = frozenset(["abs", "sign", "heaviside", "maximum", "minimum", "lt", "le", "eq", "copysign"])
-_CONTINUOUS = ("abs", "maximum", "minimum")
+_CONTINUOUS = ("abs", "maximum", "minimum", Op.REDUCE)
 #: Whether each of three groups of kinks is approached from above. Any two meet in all four ways.
 _SIDES = [g.variable(Side(k), g.BOOL) for k in range(3)]
 _WAYS = [(True, True, True), (False, True, False), (True, False, False), (False, False, True)]
@@ -51,7 +52,7 @@ class _Kink(NamedTuple):
     has_one_side: bool
 
 
-def _compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
+def compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
     if op in ("abs", "sign", "heaviside", "copysign"):
         return args[op == "copysign"], g.ZERO
     return args[0], args[1]
@@ -60,7 +61,7 @@ def _compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
 def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     if node.op not in KINKS or node.plain or len(node.args) > 2:
         return None
-    a, b = _compared(node.op, node.args)
+    a, b = compared(node.op, node.args)
     ends = [(side, sign) for side, sign in ((a, 1.0), (b, -1.0)) if not g.is_value(side, 0)]
     while len(ends) == 1 and _keeps_sign(head(ends[0][0])):
         ends = [(patterns.peek(ends[0][0]).args[0], ends[0][1])]
@@ -102,6 +103,34 @@ def _ambiguous(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
     return {n: k for n, k in kinks.items() if k.owner is None or len(owners[k.surface]) > 1}
 
 
+def is_max_or_min(node: Node) -> bool:
+    """Whether it is the largest or the smallest of some reals."""
+    return node.op is Op.REDUCE and node.kind in ("max", "min") and node.dtype == g.REAL
+
+
+def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
+    """The extremes whose whole formula can be averaged: no function takes a sum that holds them.
+
+    The others keep equal shares, which cancel exactly in a log-sum-exp.
+    """
+    extremes = [n for n in order if is_max_or_min(n) and len(n.args) == 2 and not n.plain]
+    moving = g.dependents(order, extremes)
+    curved = [
+        n
+        for n in order
+        if n in moving
+        and n.op is not Op.REDUCE
+        and not is_linear(n, [frozenset([arg] * (arg in moving)) for arg in n.args])
+    ]
+    sums = [n for n in g.walk(curved) if n.op is Op.REDUCE or n.dtype == g.TUPLE]
+    hidden = set(differentiated([arg for n in sums for arg in n.args], moving.__contains__))
+    return {
+        n: _Kink(Op.REDUCE, n.kind == "max", None, False)
+        for n in extremes
+        if n not in hidden and head(n.args[0]).op is not Op.SELECT
+    }
+
+
 def _is_step(node: Node) -> bool:
     """Whether it is constant on each side, and has no slope of its own to correct."""
     node = head(node)
@@ -123,7 +152,7 @@ def in_kinks(patterns: Patterns, node: Node) -> Node | None:
 def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
     # The branches of a stable form hold no kink of the user's.
     order = differentiated(roots, lambda node: not is_patched(node))
-    kinks = _ambiguous(patterns, order)
+    kinks = _ambiguous(patterns, order) | _ties(order)
 
     def surfaces(cone: frozenset[Node]) -> set[Hashable]:
         return {kinks[node].surface for node in cone if node in kinks}
@@ -176,9 +205,11 @@ class _Exit:
         kink, new = self.kinks.get(old), g.rebuild(old, args)
         if kink is None:
             return new
-        a, b = _compared(old.op, args)
         side = g.TRUE if kink.has_one_side else self.sides[kink.surface]
         above = side if kink.rises else ~side
+        if old.op is Op.REDUCE:
+            return self._sided_extreme(old, above)
+        a, b = compared(old.op, args)
         is_above, op = g.select(above, b <= a, b < a), old.op
         if op == "abs":
             value = make("abs_from", a, g.select(above, g.ONE, -g.ONE))
@@ -191,6 +222,21 @@ class _Exit:
             step = g.select(above, g.ONE, g.ZERO if op == "heaviside" else -g.ONE)
             value = g.select(g.equal(a, 0), step, new)
         return g.intern(Op.SIDED, (new, value, a, b), None, new.dtype)
+
+    def _sided_extreme(self, node: Node, is_last: Node) -> Node:
+        body, i = g.stored(node.args[0]), node.args[1]
+        is_best, place = g.equal(body, g.stored(node)), g.to_real(i)
+        places = [
+            g.stored(g.reduce(kind, [i], g.select(is_best, place, g.identity(kind, g.REAL))))
+            for kind in ("max", "min")
+        ]
+        ends = [g.reduce("sum", [i], g.select(g.equal(place, k), body, g.ZERO)) for k in places]
+        # More than two share equally, unless they may cancel against the other extreme.
+        count = g.reduce("sum", [i], g.to_real(is_best))
+        is_paired = any(n.op is Op.REDUCE and n.kind != node.kind for n in self.kinks)
+        is_tied = count > 1 if is_paired else g.equal(count, 2)
+        value = g.select(is_tied, g.select(is_last, *ends), node)
+        return g.intern(Op.SIDED, (node, value, node, g.select(is_tied, node, NAN)), None, g.REAL)
 
     def _formula(self, way: Sequence[bool] | None) -> Node:
         """On one side of each kink; or, with None, as it was written."""
@@ -224,8 +270,8 @@ class _Exit:
         it was written: two branches may meet at one point by chance.
         """
         leaves = self.region.leaves
-        compared = set().union(*[_sources(leaves[n]) for n in g.walk(ends) if n in leaves])
-        moving = [v for v, n in leaves.items() if v.dtype == g.REAL and _overlap(n, compared)]
+        tested = set().union(*[sources(leaves[n]) for n in g.walk(ends) if n in leaves])
+        moving = [v for v, n in leaves.items() if v.dtype == g.REAL and overlap(n, tested)]
         held = {variable: g.stop(variable) for variable in moving}
         is_halfway = _is_close(_mean(sides), written)
         fitting = [
@@ -247,7 +293,7 @@ def _is_close(a: Node, b: Node) -> Node:
     return make("abs", a - b) <= slack * (make("abs", b) + 1e-3)
 
 
-def _sources(node: Node) -> set[tuple[Node, Node | None]]:
+def sources(node: Node) -> set[tuple[Node, Node | None]]:
     """The inputs that a value comes from, each with its read if that is of one fixed entry."""
 
     def is_entry(n: Node) -> bool:
@@ -259,12 +305,12 @@ def _sources(node: Node) -> set[tuple[Node, Node | None]]:
     }
 
 
-def _overlap(node: Node, sources: set[tuple[Node, Node | None]]) -> bool:
-    wholes = {array for array, entry in sources if entry is None}
-    arrays = {array for array, _ in sources}
+def overlap(node: Node, others: set[tuple[Node, Node | None]]) -> bool:
+    wholes = {array for array, entry in others if entry is None}
+    arrays = {array for array, _ in others}
     return any(
-        array in wholes or (array, entry) in sources or (entry is None and array in arrays)
-        for array, entry in _sources(node)
+        array in wholes or (array, entry) in others or (entry is None and array in arrays)
+        for array, entry in sources(node)
     )
 
 

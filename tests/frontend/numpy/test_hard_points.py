@@ -188,8 +188,8 @@ def cumsum_takes_a_negative_axis_or_none(x):
     return np.sum(np.cumsum(x, axis=-2) ** 2) + np.sum(np.cumsum(x) * np.arange(6.0))
 
 
-@case([0, 1, 2, 3], 41, [10, 20, 20, 0])
-def interp_on_a_knot_has_the_slope_of_a_segment(x):
+@case([0, 1, 2, 3], 41, [10, 15, 20, 0])
+def interp_on_a_knot_has_the_mean_slope_of_its_segments(x):
     return np.sum(np.interp(x, [0, 1, 2], [-9, 1, 21])) + 7
 
 

@@ -180,10 +180,32 @@ def _counts(mean: Any, ratio: Any) -> Any:
     )
 
 
+# Below this a probability is a plain power, whose slopes at 0 its logarithm does not have. The
+# power is 0 long before the highest count, and the factor beside it stays finite.
+_TINY, _HIGHEST_COUNT = 1e-30, 16
+
+
+def _binomial(k: Any, n: Any, p: Any) -> Any:
+    is_high = p > 0.5
+    count, chance = (
+        np.minimum(np.where(is_high, n - k, k), _HIGHEST_COUNT),
+        np.where(is_high, 1 - p, p),
+    )
+    at_an_end = sc.binom(n, count) * chance**count * (1 - chance) ** (n - count)
+    return np.where(chance < _TINY, at_an_end, np.exp(stats.binom._logpmf(k, n, p)))
+
+
+def _poisson(k: Any, mu: Any) -> Any:
+    count = np.minimum(k, _HIGHEST_COUNT)
+    at_zero = mu**count * np.exp(-mu - sc.gammaln(k + 1))
+    return np.where(mu < _TINY, at_zero, np.exp(stats.poisson._logpmf(k, mu)))
+
+
+_define("poisson", pmf=_poisson)
 _define(
     "binom",
     stats=lambda n, p, moments="": _counts(n * p, 1 - p),
-    pmf=lambda k, n, p: np.exp(stats.binom._logpmf(k, n, p)),
+    pmf=_binomial,
     cdf=lambda k, n, p: sc.betaincc(np.floor(k) + 1, n - np.floor(k), p),
     sf=lambda k, n, p: sc.betainc(np.floor(k) + 1, n - np.floor(k), p),
 )

@@ -12,8 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import special as sc
 from scipy import stats
 
+from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.scipy import formulas, multivariate  # noqa: F401
 from symgrad.frontend.python.scipy_roots import refuse_given
@@ -227,3 +229,18 @@ _FORWARDED = """pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf interval
 mean var std median moment entropy support"""
 for _name in _FORWARDED.split():
     _forward(_name)
+
+
+@stands_for("scipy.stats.boxcox_llf")
+def _boxcox_llf(
+    lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
+) -> Any:
+    """SciPy's is a difference of two logarithms that are infinite at 0."""
+    refuse_given("boxcox_llf", nan_policy=None if nan_policy == "propagate" else nan_policy)
+    logs = np.log(np.asarray(data))
+    # Any scale comes out of the variance. With this one no power overflows.
+    ends = np.max(logs, axis, keepdims=True), np.min(logs, axis, keepdims=True)
+    scale = stop_gradient(np.where(lmb > 0, *ends))
+    spread = np.var((logs - scale) * sc.exprel(lmb * (logs - scale)), axis, keepdims=True)
+    terms = lmb * (logs - scale) - logs - np.log(spread) / 2
+    return np.sum(terms, axis, keepdims=keepdims)

@@ -1,0 +1,118 @@
+"""A patched point has the derivatives of the formula around it, or NaN: never the patch's."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import symgrad as sg
+
+Z = np.array([1.0, 2, 5])
+P, LOGS = Z / Z.sum(), np.log(Z)
+
+
+def beside(f, x, h=0.01):
+    """The slope and the curvature of a polynomial through points on both sides."""
+    steps = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
+    _, slope, half, *_ = np.polynomial.polynomial.polyfit(steps, [f(x + h * k) for k in steps], 7)
+    return slope / h, 2 * half / h**2
+
+
+def pareto(x):
+    return Z.sum() if x == 0 else (1 + 1 / x) * np.log1p(Z * x).sum()
+
+
+def with_a_tolerance(x):
+    return 2.0 if abs(x) < 1e-8 else np.log1p(2 * x) / x
+
+
+def power_mean(x):
+    return np.exp(LOGS.mean()) if np.isclose(x, 0) else np.mean(Z**x) ** (1 / x)
+
+
+def renyi_entropy(x):
+    if x != 1:
+        total = np.sum(P**x)
+        return np.log(total) / (1 - x)
+    return -P @ np.log(P)
+
+
+def double_pole(x):
+    return np.log(np.var(LOGS) if x == 0 else np.var(Z**x) / x**2)
+
+
+def by_columns(x):
+    rates, a = x * np.array([1.0, 0.5]), np.outer(Z, [1, 0.3])
+    return np.sum(np.where(rates == 0, a.sum(0), np.expm1(a * rates).sum(0) / rates) ** 2)
+
+
+def with_a_safe_divisor(x):
+    safe = np.where(x == 0, 1, x)
+    return np.where(x == 0, Z.sum(), np.expm1(Z * abs(safe)).sum() / abs(safe)) + x
+
+
+def box_cox(x):
+    return stats.boxcox_llf(x, Z)
+
+
+def yeo_johnson(x):
+    return np.sum(stats.yeojohnson(Z - 1.5, x))
+
+
+@pytest.mark.parametrize(
+    ("f", "point"),
+    [
+        *[(f, 0.0) for f in (pareto, with_a_tolerance, power_mean, double_pole, by_columns)],
+        *[(box_cox, 0.0), (yeo_johnson, 0.0), (yeo_johnson, 2.0), (renyi_entropy, 1.0)],
+    ],
+)
+def test_a_patched_point_has_the_derivatives_of_the_limit(f, point):
+    (value, slope), curvature = sg.value_and_grad(f)(point), sg.hessian(f)(point)
+    with np.errstate(all="ignore"):
+        assert_allclose([value, slope, curvature], [f(point), *beside(f, point)], 1e-6)
+
+
+def test_a_kink_at_the_patch_has_the_mean_slope():
+    assert_allclose(sg.grad(with_a_safe_divisor)(0.0), 1)
+
+
+def test_mixed_derivatives_at_a_patched_entry_of_a_vector():
+    def f(p, z):
+        return np.sum(z * p[0]) if p[1] == 0 else np.log1p(z * p[0] * p[1]).sum() / p[1]
+
+    traced, s, (a, b, c) = sg.trace(f, p=2, z="n"), 3.0, [np.sum(Z**k) for k in (1, 2, 3)]
+    assert_allclose(traced.grad("p")([s, 0], Z), [a, -(s**2) * b / 2])
+    assert_allclose(traced.hessian("p")([s, 0], Z), [[0, -s * b], [-s * b, 2 * s**3 * c / 3]])
+    assert traced.grad("p").check()
+
+
+def test_a_limit_that_is_not_found_is_nan_by_what_is_tested():
+    def f(x, y):
+        return y * Z.sum() if x == 0 else y * (np.prod(1 + Z * x) - 1) / x
+
+    value, (by_x, by_y) = sg.trace(f).value_and_grad()(0.0, 2.0)
+    assert value == 16 and np.isnan(by_x) and by_y == 8
+    assert np.isnan(sg.trace(f).hessian("x")(0.0, 2.0))
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: 3 + 2 * x if x == 0 else np.log1p(Z * x).sum() / x, 2),
+        (lambda x: 2 * x if x == 0 else np.exp(Z * x).sum() / x, 2),
+        (lambda x: np.sum(np.where(x == 0, 0, x * Z * np.log(x * Z))), 0),
+        (lambda x: 0 if abs(x) < 1e-12 else np.log(abs(x)), 0),
+        (lambda x: np.sum(0 if (r := np.linalg.norm(x * Z)) == 0 else x * Z * np.exp(-r) / r), 0),
+    ],
+)
+def test_a_guard_against_a_jump_or_a_pole_keeps_its_slope(f, slope):
+    assert sg.grad(f)(0.0) == slope
+
+
+def test_a_count_has_its_slopes_where_its_parameter_is_at_an_end():
+    k = np.array([0, 1, 2, 400])
+    poisson = lambda mu: stats.poisson.pmf(k, mu)
+    assert_allclose(sg.jacobian(poisson)(0.0), [-1, 1, 0, 0])
+    binomial = lambda p: stats.binom.pmf(k, 400, p)
+    assert_allclose(sg.jacobian(binomial)(0.0), [-400, 400, 0, 0])
+    assert_allclose(sg.jacobian(binomial)(1.0), [0, 0, 0, 400])
