@@ -198,3 +198,22 @@ def test_a_maximum_that_cancels_across_a_sum_leaves_no_curvature_of_its_own():
 def test_the_kink_of_a_table_cancels_against_another():
     f = sg.trace(lambda u: np.interp(u, [-9, 0, 9], [0, 0, 9]) + _TAIL(u))
     assert f.grad()(0.0) == 0.5 and f.hessian()(0.0) == 0.25
+
+
+def _running_total(p):
+    def step(carry, x):
+        m = np.maximum(carry[0], x)
+        return (m, carry[1] * np.exp(carry[0] - m) + np.exp(x - m)), None
+
+    (m, total), _ = sg.scan(step, (p[0], 1.0), p[1:])
+    return m + np.log(total)
+
+
+def _shifted_total(p):
+    m = np.maximum(np.maximum(p[0], p[1]), p[2])
+    return m + np.log(np.sum(np.exp(p - m)))
+
+
+@pytest.mark.parametrize("total", [_running_total, _shifted_total])
+def test_a_shift_of_exponentials_cancels_across_a_loop_or_a_sum(total):
+    assert_allclose(sg.trace(total, p=3).hessian()(np.zeros(3)), np.eye(3) / 3 - 1 / 9)

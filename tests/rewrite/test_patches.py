@@ -11,7 +11,7 @@ Z = np.array([1.0, 2, 5])
 P, LOGS = Z / Z.sum(), np.log(Z)
 
 
-def beside(f, x, h=0.01):
+def beside(f, x, h=0.004):
     """The slope and the curvature of a polynomial through points on both sides."""
     steps = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
     _, slope, half, *_ = np.polynomial.polynomial.polyfit(steps, [f(x + h * k) for k in steps], 7)
@@ -52,7 +52,7 @@ def with_a_safe_divisor(x):
 
 
 def box_cox(x):
-    return stats.boxcox_llf(x, Z)
+    return stats.boxcox_llf(x, Z) + stats.boxcox_llf(x, [3, np.nan, 4, 9], nan_policy="omit")
 
 
 def yeo_johnson(x):

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -103,6 +104,25 @@ def _ambiguous(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
     return {n: k for n, k in kinks.items() if k.owner is None or len(owners[k.surface]) > 1}
 
 
+def _shifts(patterns: Patterns, order: Sequence[Node], kinks: dict[Node, _Kink]) -> set[Node]:
+    """The maxima that are taken out of several exponentials, and meet no other kink.
+
+    The whole does not depend on them, so any slope cancels: across a sum or a loop too, where an
+    average of the parts would not.
+    """
+    alone = Counter(kink.surface for kink in kinks.values())
+    maxima = {n for n, kink in kinks.items() if n.op == "maximum" and alone[kink.surface] == 1}
+    uses: Counter[Node] = Counter()
+    for node in order if maxima else ():
+        for term in patterns.sum(node.args[0]).terms if node.op == "exp" else ():
+            product = patterns.product(term)
+            if product.scale == -1 and [e for _, e in product.factors] == [1]:
+                [(factor, _)] = product.factors
+                uses[head(factor)] += 1 if factor.free == node.free else 2
+    found = [node for node, count in uses.items() if count > 1]
+    return maxima.intersection(g.walk(found, lambda n: n in maxima or n.op in (Op.READ, Op.BUILD)))
+
+
 def is_max_or_min(node: Node) -> bool:
     """Whether it is the largest or the smallest of some reals."""
     return node.op is Op.REDUCE and node.kind in ("max", "min") and node.dtype == g.REAL
@@ -153,6 +173,8 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
     # The branches of a stable form hold no kink of the user's.
     order = differentiated(roots, lambda node: not is_patched(node))
     kinks = _ambiguous(patterns, order) | _ties(order)
+    for shift in _shifts(patterns, order, kinks):
+        del kinks[shift]
 
     def surfaces(cone: frozenset[Node]) -> set[Hashable]:
         return {kinks[node].surface for node in cone if node in kinks}

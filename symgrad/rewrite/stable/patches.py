@@ -193,7 +193,8 @@ class _Patch:
         poles = self.above.poles(other)
         # x may be hidden there, in a loop or as the factors of a product. A patch of 0 is a guard.
         is_hidden = self.x.op in g.PRODUCT_OPS or any(n.op is Op.RESULT for n in g.walk(poles))
-        if is_hidden and any(map(self._is_tested, poles)) and self._patch(other) is not g.ZERO:
+        is_zero = g.is_value(head(self._patch(other)), 0)
+        if is_hidden and any(map(self._is_tested, poles)) and not is_zero:
             raise NoSeriesError
         if any(not has_sum(pole) or self._is_guard(pole) for pole in poles):
             return None

@@ -236,11 +236,20 @@ def _boxcox_llf(
     lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
     """SciPy's is a difference of two logarithms that are infinite at 0."""
-    refuse_given("boxcox_llf", nan_policy=None if nan_policy == "propagate" else nan_policy)
-    logs = np.log(np.asarray(data))
+    data = np.asarray(data)
+    if nan_policy not in ("propagate", "omit") and np.any(np.isnan(data)):
+        raise ValueError("The input contains nan values")
+    used = ~np.isnan(data) if nan_policy == "omit" else np.ones_like(data, bool)
+    logs = np.log(np.where(used, data, 1))
+
+    def mean(values: Any) -> Any:
+        total = np.sum(np.where(used, values, 0), axis, keepdims=True)
+        return total / np.sum(used, axis, keepdims=True)
+
     # Any scale comes out of the variance. With this one no power overflows.
-    ends = np.max(logs, axis, keepdims=True), np.min(logs, axis, keepdims=True)
-    scale = stop_gradient(np.where(lmb > 0, *ends))
-    spread = np.var((logs - scale) * sc.exprel(lmb * (logs - scale)), axis, keepdims=True)
-    terms = lmb * (logs - scale) - logs - np.log(spread) / 2
-    return np.sum(terms, axis, keepdims=keepdims)
+    sign = np.where(lmb > 0, 1, -1)
+    scale = sign * np.max(np.where(used, sign * logs, -np.inf), axis, keepdims=True)
+    offsets = logs - stop_gradient(scale)
+    powers = offsets * sc.exprel(lmb * offsets)
+    terms = lmb * offsets - logs - np.log(mean((powers - mean(powers)) ** 2)) / 2
+    return np.sum(np.where(used, terms, 0), axis, keepdims=keepdims)
