@@ -169,7 +169,10 @@ class Derived:
                     raise
                 raise AssumptionError from error
             if may_raise and not _is_finite(result[0] if request.has_value else result):
-                raise AssumptionError
+                # A derivative that is not known stands for none, and a literal reading has lost it.
+                nodes = g.walk_steps(self.value._definition.program.outputs)
+                if all(n.op != "unknown" for n in nodes) or not _is_finite(self.value(*values)):
+                    raise AssumptionError
             return result if is_plain else self.nested(flatten(result)[0])
 
         return run

@@ -116,3 +116,10 @@ def test_a_count_has_its_slopes_where_its_parameter_is_at_an_end():
     binomial = lambda p: stats.binom.pmf(k, 400, p)
     assert_allclose(sg.jacobian(binomial)(0.0), [-400, 400, 0, 0])
     assert_allclose(sg.jacobian(binomial)(1.0), [0, 0, 0, 400])
+
+
+def test_an_unknown_limit_is_nan_in_code_that_may_raise():
+    def f(x):
+        return -Z.sum() if x == 0 else (np.linalg.inv(np.eye(3) + x * np.diag(Z)).sum() - 3) / x
+
+    assert np.isnan(sg.grad(f)(0.0))

@@ -158,9 +158,9 @@ def _interp(
         before = g.pos(j - 1)
         left_slope = (f0 - g.read(values, [before])) / (x0 - g.read(knots, [before]))
         turn = (left_slope - (f1 - f0) / (x1 - x0)) / 2
-        is_knot = (j > 0) & g.equal(t, x0) & (order_in(t - x0) > 0)
-        kink = g.select(make("abs", turn) < math.inf, (t - x0) * turn, g.ZERO)
-        inside = g.select(rarely(is_knot), inside + kink, inside)
+        is_knot = (j > 0) & g.equal(t, x0)
+        kink = g.select(is_knot & (make("abs", turn) < math.inf), (t - x0) * turn, g.ZERO)
+        inside = g.select(rarely(is_knot & (order_in(t - x0) > 0)), inside + kink, inside)
         is_below, is_above = t < g.read(knots, [0]), t > g.read(knots, [count - 1])
         return g.select(is_below, below, g.select(is_above, above, inside))
 
