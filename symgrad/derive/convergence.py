@@ -100,7 +100,8 @@ def _limits(scan: Node) -> dict[int, Node]:
     # A step that has no derivative will say so when one is asked for.
     with contextlib.suppress(DerivativeError, UnsupportedError):
         if iteration := _Iteration.of(loop):
-            return iteration.fixed_point(results) or iteration.limits(results)
+            quick = iteration.fixed_point(results) if step.control.exits else None
+            return quick or iteration.limits(results)
     return {}
 
 

@@ -101,6 +101,7 @@ def _hashable(function: Any) -> Any:
 def call(
     r: Reading, read: Read, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    function = r.callbacks.get(id(function), function)
     if isinstance(function, native.Interpreted):
         return function(*args, **kwargs)  # type: ignore[operator]
     if isinstance(function, functools.partial):

@@ -244,6 +244,8 @@ def _callback(r: Reading, function: Any, what: str) -> Callable[..., Any]:
     def callback(*args: Any, **kwargs: Any) -> Any:
         return concrete(r, r.call(function, *args, **kwargs), what)
 
+    r.callbacks[r.heap.keep(callback)] = function
+
     return (
         functools.update_wrapper(callback, function, updated=())
         if not isinstance(function, Interpreted)

@@ -151,6 +151,8 @@ class Reading(ABC):
         #: How many guesses there were when the innermost side of a branch began.
         self.side_depth = -1
         self.has_avoided = False
+        #: By id, what a library was given in place of the user's functions. It may hand those back.
+        self.callbacks: dict[int, Any] = {}
         #: The sites of the open calls, outermost first.
         self.callers: list[Spot] = []
         #: Whether the code has caught an error that it might not meet when it runs by itself.
