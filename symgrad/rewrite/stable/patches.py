@@ -91,7 +91,7 @@ def _solved(sides: list[tuple[Node, float]]) -> tuple[Node, Node] | None:
 
 def _tests(condition: Node) -> list[Node]:
     """The comparisons that a condition is made of."""
-    found, waiting = [], [condition]
+    found, waiting = list[Node](), [condition]
     while waiting and len(found) < _MOST_TESTS:
         node = g.peek(waiting.pop())
         if node.op in _LOGIC:
