@@ -1,6 +1,6 @@
 """Thirty standard derivatives, each printed by `formula()` and proved by `check()`.
 
-python -m tools.standard_results          writes the best dozen to docs/results.md
+python -m tools.standard_results          writes the best dozen to docs/closed-forms.md
 python -m tools.standard_results --all    prints all thirty, beside the textbook's formulas
 """
 
@@ -16,7 +16,7 @@ from scipy.special import gammaln
 
 import symgrad as sg
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "closed-forms.md"
 
 
 class Result(NamedTuple):
@@ -240,15 +240,15 @@ RESULTS = [
 # fmt: on
 
 _OPENING = """\
-# Standard results
+## Standard results
 
 Each formula below is what `formula().latex()` gives for the code above it, unedited, and `check()`
 proves it for all sizes. Covariances and kernels are declared
-[positive definite](closed-forms.md#assumptions).
+[positive definite](#assumptions).
 
 Functions act on each entry, ⊙ is the product of entries, and **1** is a column of ones. A bar marks
-an adjoint. `python -m tools.standard_results` writes this page, and with `--all` it prints thirty
-results beside the textbook's.
+an adjoint. `python -m tools.standard_results` writes this section, and with `--all` it prints
+thirty results beside the textbook's.
 """
 
 
@@ -257,10 +257,12 @@ def _call(result: Result) -> str:
 
 
 def page() -> str:
-    parts, seen = [_OPENING], None
+    """The page, with its last section written anew."""
+    before = PAGE.read_text(encoding="utf-8").partition(_OPENING.splitlines()[0])[0]
+    parts, seen = [before + _OPENING], None
     for result in [own for own in RESULTS if own.is_shown]:
         source = inspect.getsource(result.model)
-        parts += [f"## {result.title}\n", *[f"```py\n{source}```\n"] * (result.model is not seen)]
+        parts += [f"### {result.title}\n", *[f"```py\n{source}```\n"] * (result.model is not seen)]
         parts.append(f"```math\n{result.derivative().formula().latex()}\n```\n")
         seen = result.model
     return "\n".join(parts)
