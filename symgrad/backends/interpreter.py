@@ -62,7 +62,7 @@ def evaluate(
         for length, actual in zip(node.shape, np.shape(value)):
             if length.op is Op.SIZE:
                 sizes.setdefault(length.size_name, actual)
-    values = {n: np.asarray(v, g.NUMPY_DTYPES[n.dtype]) for n, v in inputs.items()}
+    values: Values = {n: np.asarray(v, g.NUMPY_DTYPES[n.dtype]) for n, v in inputs.items()}
     return extend(values, roots, sizes)
 
 
@@ -120,7 +120,7 @@ def _value(node: Node, values: Values, sizes: dict[str, int]) -> Any:
     if op is Op.NAME and node.shape:
         return values[args[0]]
     if op is Op.BUILD:
-        shape = [int(values[n]) for n in node.shape]
+        shape = tuple([int(values[n]) for n in node.shape])
         return np.broadcast_to(_spread(args[0], g.axes(node.shape), values), shape).copy()
     if op is Op.REDUCE:
         shape = grid + tuple(len(values[i]) for i in args[1:])
@@ -161,7 +161,7 @@ def _scan(node: Node, values: Values, sizes: dict[str, int]) -> list[Any]:
     length, *operands = (values[arg] for arg in node.args)
     carries, xs = operands[: step.carries], operands[step.carries : step.carries + step.xs]
     constants = operands[step.carries + step.xs :]
-    ys = [
+    ys: list[np.ndarray] = [
         np.zeros([int(n) for n in evaluate(shape, {}, sizes)], g.NUMPY_DTYPES[dtype])
         for dtype, shape in g.result_types(node)[step.carries :]
     ]

@@ -26,8 +26,8 @@ DEEPEST_SCAN = 32
 MOST_AXES = 64
 
 USE_SCAN = (
-    "A Python loop is written out step by step. Use sg.scan for a recurrence, and operations on "
-    "whole arrays in place of a loop over entries."
+    "A loop that cannot be compiled as one is written out step by step. Use sg.scan for a "
+    "recurrence, and operations on whole arrays in place of a loop over entries."
 )
 USE_PRODUCTS = (
     "Use vjp, jvp or hvp in place of a whole Jacobian or Hessian, or sparse=True if it is mostly "

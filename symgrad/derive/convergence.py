@@ -43,10 +43,11 @@ _MOST_TESTS = 8
 _MAGNITUDES = {"abs", "sqrt", "norm_root", "hypot", Op.POWI, Op.REDUCE}
 
 
-def with_limits(roots: Sequence[Node]) -> list[Node]:
+def with_limits(roots: Sequence[Node], by_iterating: bool = False) -> list[Node]:
+    """`by_iterating` leaves the implicit function theorem out, for a reference that is apart."""
     if all(node.op is not Op.SCAN for node in g.walk(roots)):
         return list(roots)
-    limits = functools.cache(_limits)
+    limits = functools.cache(lambda scan: _limits(scan, by_iterating))
 
     def rule(_: Node, node: Node) -> Node | None:
         if node.op is Op.SELECT and node.dtype == g.REAL:
@@ -57,7 +58,7 @@ def with_limits(roots: Sequence[Node]) -> list[Node]:
 
     # What is called in a formula has been through here, and what is stopped needs no derivative.
     enter = lambda node: node.op not in (*LIMITS, "derived", Op.STOP)
-    return g.rewrite(roots, rule, enter=enter, steps=with_limits)
+    return g.rewrite(roots, rule, enter=enter, steps=lambda own: with_limits(own, by_iterating))
 
 
 def _unless_skipped(choice: Node) -> Node | None:
@@ -85,7 +86,7 @@ def _unless_skipped(choice: Node) -> Node | None:
     return None
 
 
-def _limits(scan: Node) -> dict[int, Node]:
+def _limits(scan: Node, by_iterating: bool) -> dict[int, Node]:
     """By position, what is to stand for some of its results."""
     step, results = scan.step, g.results(scan)
     if not step.carries and not step.control.is_dynamic:
@@ -100,7 +101,9 @@ def _limits(scan: Node) -> dict[int, Node]:
     # A step that has no derivative will say so when one is asked for.
     with contextlib.suppress(DerivativeError, UnsupportedError):
         if iteration := _Iteration.of(loop):
-            quick = iteration.fixed_point(results) if step.control.exits else None
+            quick = (
+                iteration.fixed_point(results) if step.control.exits and not by_iterating else None
+            )
             return quick or iteration.limits(results)
     return {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -95,7 +96,7 @@ alias("chdtri", "sc.chdtri", lambda v, p: 2 * make("gammainccinv", v / 2, p))
 
 def _fisher(own: str, other: str) -> Callable[..., Node]:
     def tail(n: Node, m: Node, x: Node) -> Node:
-        odds = n * unless_negative(x) / m
+        odds = g.select((n > 0) & (m > 0), n * unless_negative(x) / m, math.nan)
         left = make(own, n / 2, m / 2, odds / (1 + odds))
         return g.select(odds > 1, make(other, m / 2, n / 2, 1 / (1 + odds)), left)
 

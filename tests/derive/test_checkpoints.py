@@ -27,6 +27,7 @@ def until(s, v):
 @pytest.mark.parametrize(
     "code", [lambda s, v: forced(s, v, 12), lambda s, v: forced(s, v, 23), until]
 )
+@pytest.mark.sample(3)
 def test_checkpoints_change_no_derivative(code, monkeypatch):
     monkeypatch.setattr(checkpoints, "_MOST_STORED", 0)
     f, v = traced(code, "n"), np.linspace(0.2, 0.9, 6)

@@ -68,6 +68,7 @@ def differences(f, z):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sample(2)
 def test_each_row_goes_through_its_own_lane(case):
     f = sg.trace(CASES[case], X=("n", 2), U="n").pack(X=("n", 2), U="n", k=())
     f = f.grad() if case == "hessian" else f

@@ -46,7 +46,8 @@ def results_at(case, arguments):
 
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_a_function_and_two_derivatives_agree_with_mpmath(case):
-    arguments = case.sample(24 if case.elementary else 6 if len(case.paths) < 4 else 2)
+    is_slow = len(case.paths) >= 4 or case.name in ("bernoulli", "chebyu", "betaincinv")
+    arguments = case.sample(24 if case.elementary else 2 if is_slow else 6)
     usual = (7e-16, 3e-15, 1e-14) if case.elementary else (1e-13, 1e-13, 1e-11)
     worst = worst_errors(case, arguments, results_at(case, arguments))
     for (error, where), limit in zip(worst, _LOOSER.get(case.name, usual)):

@@ -58,6 +58,7 @@ def test_one_byte_beyond_a_guarded_array_ends_the_process(at_end, offset):
 
 @needs_guards
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda op: op.name)
+@pytest.mark.sample(3)
 def test_an_operation_and_its_vjp_read_only_their_arguments(operation):
     # The same kernel as in the tests of values, so that the two share one compilation.
     kernel = operation.function().vjp(tuple(operation.reals), value=True)

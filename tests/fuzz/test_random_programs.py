@@ -17,6 +17,7 @@ LOOPS = [FIRST_SEED + k for k in (31, 32, 48, 59, 71, 73, 85, 88, 90, 97)]
 
 
 @pytest.mark.parametrize("seed", [*range(44), *LOOPS])
+@pytest.mark.sample(3)
 def test_a_random_program_agrees_with_its_oracles(seed):
     extras = ("python",) * (seed % 5 == 0) + tuning_for(seed) + detours.detour_for(seed)
     check(generate(seed), seed=seed, extras=extras)

@@ -76,6 +76,10 @@ def test_a_mask_is_not_taken_for_indices():
 
 def test_pandas_frames_work_and_missing_values_are_named():
     pandas = pytest.importorskip("pandas")
-    assert_array_equal(f(pandas.DataFrame(DATA), pandas.Series(AT, dtype="Int64")), f(DATA, AT))
+    at = sg.array("at", "k", int)
+    rows = sg.trace(lambda data, at: np.take(data * 1, at, axis=0), data=("m", "n"), at=at)
+    assert_array_equal(rows(pandas.DataFrame(DATA), pandas.Series(AT, dtype="Int64")), DATA[AT])
+    with pytest.raises(sg.InputError, match="an index means something else"):
+        f(pandas.DataFrame(DATA), AT)
     with pytest.raises(sg.InputError, match="data"):
-        f(pandas.DataFrame({"a": [1.0, 2.0, pandas.NA], "b": 1.0}), AT)
+        rows(pandas.DataFrame({"a": [1.0, 2.0, pandas.NA], "b": 1.0}), AT)

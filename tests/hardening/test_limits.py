@@ -33,7 +33,8 @@ def test_long_python_loop_is_refused(monkeypatch):
 
 
 def test_too_many_nodes_are_refused_and_nothing_is_left_behind(monkeypatch):
-    f = sg.trace(lambda u: [np.cos(k * sum(np.sin(u))) for k in range(70)], u=70)
+    u = sg.array("u", 70)
+    f = sg.function([u], [np.cos(k * sum(np.sin(u))) for k in range(70)])
     monkeypatch.setattr(limits, "MOST_NODES", 2000)
     with pytest.raises(sg.UnsupportedError, match=r"sg\.scan"):
         sg.trace(lambda u: [u * k for k in itertools.count()])

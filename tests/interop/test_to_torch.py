@@ -163,7 +163,8 @@ def test_contiguous_tensors_are_not_copied_and_results_are_fresh(monkeypatch):
     )
     assert f(x).data_ptr() != x.data_ptr()
     operation, [array] = seen[0]
-    monkeypatch.setattr(operation._kernel, "call", lambda x: seen.append(x) or x.copy())
+    call = lambda x: seen.append(x) or x.copy()
+    monkeypatch.setattr(operation, "_call", call)
     f(x)
     assert array.ctypes.data == seen[-1].ctypes.data == x.data_ptr()
     monkeypatch.undo()

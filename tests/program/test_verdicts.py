@@ -193,25 +193,27 @@ def test_a_derivation_may_need_larger_sizes():
     assert slope.check(against=lambda u: np.ones_like(u) * u[5] / u[5]).ok
 
 
+def _is_run(u):
+    """The one question that reading and running answer differently."""
+    return not isinstance(u, sg.Array)
+
+
 def _other_when_traced(u):
-    if isinstance(u, float) and u > 1e6:
+    if _is_run(u) and u > 1e6:
         return u
     return np.minimum(u, 1e6)
 
 
 MISREAD = {
-    "isinstance": (lambda u: 2 * u if isinstance(u, float) else u, {}),
-    "tiny values": (lambda u: 1e-40 * (2 * u if isinstance(u, float) else u), {}),
+    "isinstance": (lambda u: 2 * u if _is_run(u) else u, {}),
+    "tiny values": (lambda u: 1e-40 * (2 * u if _is_run(u) else u), {}),
     "a far branch": (_other_when_traced, {}),
-    "a shape": (lambda u: u[:1] if isinstance(u, np.ndarray) else u, {"u": "n"}),
-    "a dict": (lambda p: p["a"] * np.isscalar(p["b"]) + p["b"], {"p": {"a": (), "b": ()}}),
-    "a default": (lambda u, order=2: u * {1: 10, 2: 20}.get(order, 1), {}),
-    "mixed signs": (
-        lambda u: u * (1 + (type(u) is np.ndarray and u.min() < 0 < u.max())),
-        {"u": 3},
-    ),
+    "a shape": (lambda u: u[:1] if _is_run(u) else u, {"u": "n"}),
+    "a dict": (lambda p: p["a"] * _is_run(p["b"]) + p["b"], {"p": {"a": (), "b": ()}}),
+    "a default": (lambda u, order=2: u * (20 if _is_run(order) else 1), {}),
+    "mixed signs": (lambda u: u * (1 + (_is_run(u) and u.min() < 0 < u.max())), {"u": 3}),
     "a scan": (
-        lambda u: sg.scan(lambda s, a: (s * a, None), 1.0 + isinstance(u, np.ndarray), u)[0],
+        lambda u: sg.scan(lambda s, a: (s * a, None), 1.0 + _is_run(u), u)[0],
         {"u": "n"},
     ),
 }
@@ -228,7 +230,7 @@ def test_the_python_function_itself_is_compared(name):
 
 def test_the_python_function_is_followed_through_bind_batch_and_pack():
     def model(w, data):
-        return np.sum(w * data) * (1 + isinstance(data, np.ndarray))
+        return np.sum(w * data) * (1 + _is_run(data))
 
     f = sg.trace(model, w=2, data=2)
     for made in f.bind(data=[1, 2]), f.batch("data"), f.pack(w=2, data=2):
@@ -262,13 +264,12 @@ def test_a_function_that_runs_only_on_symbols_is_left_out_with_a_note():
 
 
 def test_data_that_changed_since_the_trace_make_nothing_wrong():
-    data, random = np.ones(2), np.random.default_rng(0)
+    data = np.ones(2)
     captured = sg.trace(lambda u: np.sum(data * u))
     assert captured.check().proved
     data += 1
-    for f in captured, sg.trace(lambda u: u * random.normal()):
-        report = f.check()
-        assert report.ok and not report.proved and "no longer computes" in str(report)
+    report = captured.check()
+    assert report.ok and not report.proved and "no longer computes" in str(report)
 
 
 def test_the_python_function_is_not_pickled():

@@ -114,7 +114,7 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
             return name == "ne"
         return r.heap.born(native.run(r, function, *operands))
     kinds = set(map(kind_of, operands))
-    is_whole = kinds <= {int, bool, *[np.int64, np.bool_] * (not r.is_abstract)}
+    is_whole = kinds <= {int, bool, np.int64, np.bool_} and not r.is_abstract
     if function in _GROWING and is_whole and not kinds <= {bool, np.bool_}:
         operands = _within_64_bits(r, function, operands)
         if Scalar not in map(type, operands):

@@ -19,6 +19,7 @@ from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, native, structures, tagged
 from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
+from symgrad.frontend.python.memory import certain, root_of
 from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
@@ -359,10 +360,17 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
 
 def _finish_effects(r: Reading) -> None:
     """What the code has put outside itself gets this call's numbers."""
-    for thing in list(r.escapes.values()):
-        if isinstance(thing, np.ndarray) and (stored := r.heap.contents.get(id(thing))) is not None:
-            thing[...] = numbers_as(r.value(r.resolved(stored)), thing.dtype)
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
+    # What may start the reading again comes before anything is written.
+    for thing in native.reachable(r, [location.get() for location in written]):
+        part = certain(thing.value if type(thing) is Conditional else thing)
+        if is_numeric(part):
+            certain(r.heap.stored(root_of(part)))
+    roots = [
+        x for x in r.escapes.values() if isinstance(x, np.ndarray) and id(x) in r.heap.contents
+    ]
+    for root, numbers in [(x, r.value(certain(r.heap.contents[id(x)]))) for x in roots]:
+        root[...] = numbers_as(numbers, root.dtype)
     finished: dict[int, Any] = {}
     for location in written:
         value = location.get()

@@ -348,7 +348,8 @@ class Reading(ABC):
         kinds = (
             own[0] for own in warnings.filters if issubclass(RuntimeWarning, own[2]) and not own[1]
         )
-        return "raise" in np.geterr().values() or bool(self.handlers and next(kinds, "") == "error")
+        is_caught = bool(self.handlers) and self.site.is_users
+        return "raise" in np.geterr().values() or (is_caught and next(kinds, "") == "error")
 
     def unless_finite(self, result: Any) -> None:
         """The code raises where this is infinite or NaN."""

@@ -301,7 +301,7 @@ class Rolled:
 
     def _ends(self, ends: dict[Location, Any]) -> tuple[list[Node], list[list[Node]]]:
         """The next carries, and for each list what is appended."""
-        r, nexts, rows = self.r, [], []
+        r, nexts, rows = self.r, list[Node](), list[list[Node]]()
         for own in self.carried.values():
             value = ends[own.location]
             if own.added and own.form:

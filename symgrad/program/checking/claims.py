@@ -54,7 +54,9 @@ def claimed(definition: Definition, against: Any) -> g.Program:
         )
     inputs = definition.program.inputs
     program = program_of(inputs, [_shaped(*pair, nonempty(inputs)) for pair in zip(nodes, outputs)])
-    return dataclasses.replace(program, outputs=tuple(with_limits(program.outputs)))
+    return dataclasses.replace(
+        program, outputs=tuple(with_limits(program.outputs, by_iterating=True))
+    )
 
 
 def _is_code(value: Any) -> bool:

@@ -30,7 +30,7 @@ Position: TypeAlias = tuple[int, ...]
 MOST_STEPS = 250_000
 
 # Which loops converge is part of what a derivative means, so that much is shared with the compiler.
-_with_limits = functools.lru_cache(2)(with_limits)
+_with_limits = functools.lru_cache(2)(functools.partial(with_limits, by_iterating=True))
 
 
 class LazyArray(NamedTuple):

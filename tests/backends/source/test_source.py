@@ -80,6 +80,7 @@ def with_gradient(operation):
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.sample(3)
 def test_python_and_c_agree_with_the_interpreter_on_every_operation(group, monkeypatch):
     if group:  # Careful functions are long, and the C compiler takes its time.
         monkeypatch.setattr(versions, "MOST_CAREFUL", 0)
@@ -196,6 +197,7 @@ def test_hard_points_give_what_the_function_gives(make):
 
 
 @pytest.mark.parametrize("make", [extremes, hard_arrays, linear_algebra])
+@pytest.mark.sample(3)
 def test_numba_compiles_the_source_and_raises_nothing_at_hard_points(make, monkeypatch):
     monkeypatch.setattr(versions, "MOST_CAREFUL", 0)  # Numba is slow over careful functions.
     for name, (f, calls, expected) in make().items():

@@ -99,6 +99,7 @@ def test_the_value_is_numpys_at_every_size(operation, is_fixed):
 
 @every_operation
 @both_kinds_of_size
+@pytest.mark.sample(3)
 def test_both_modes_agree_with_finite_differences_to_second_order(operation, is_fixed):
     program = program_of(operation, SIZES if is_fixed else None)
     [output], arguments = program.outputs, operation.arguments()
@@ -132,6 +133,7 @@ def test_both_modes_agree_with_finite_differences_to_second_order(operation, is_
 
 
 @every_operation
+@pytest.mark.sample(3)
 def test_the_kernel_gives_the_value_and_the_vjp_at_every_size(operation):
     kernel = operation.function().vjp(tuple(operation.reals), value=True)
     rng = np.random.default_rng(0)

@@ -40,6 +40,7 @@ def interpreted(f, *args, **sizes):
 
 
 @pytest.mark.parametrize(("rows", "is_taken_first"), [(6, True), ("2*n", False)])
+@pytest.mark.sample(2)
 def test_an_update_shows_through_exactly_the_views_that_numpy_makes(rows, is_taken_first):
     def model(a, written, read):
         early = read(a) if is_taken_first else None

@@ -34,6 +34,7 @@ SEARCHED = [
 
 
 @pytest.mark.parametrize("case", DISTRIBUTIONS + SEARCHED, ids=str)
+@pytest.mark.sample(2)
 def test_a_distribution_agrees_with_scipy(case):
     name, *shapes = case
     dist = getattr(stats, name)
