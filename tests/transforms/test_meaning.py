@@ -221,3 +221,33 @@ def test_explain_names_the_slow_line():
     assert f"{__file__}:{loss.__code__.co_firstlineno + 2} call: slow" in slope.explain(X)
     assert_agrees(loss, X, is_compiled=False)
     assert_agrees(loss, -X, is_compiled=False)
+
+
+def test_a_return_after_a_loop_whose_test_has_a_branch():
+    def f(x):
+        y, k = np.zeros(5), 0
+        while True:
+            if k >= 15:
+                break
+            k += 1
+            if x[0] > 0.9:
+                y = y.copy()
+            else:
+                y[1] += x[2]
+        if np.any(y > 1):
+            return 100 * y.sum()
+        return y.sum()
+
+    assert_agrees(f, X)
+
+
+def test_a_reading_that_starts_again_changes_an_array_once():
+    state, log = np.zeros(2), []
+
+    def f(x):
+        state[:] += 1
+        if x[0] > 0:
+            log.append(x[0])
+        return x[0] * state[0]
+
+    assert [sg.grad(f)(X)[0] for _ in range(2)] == [1, 2] and log == [0.5, 0.5]

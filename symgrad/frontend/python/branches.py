@@ -117,7 +117,8 @@ def branch(
     if site in r.guesses:
         raise Restart("it decides how deep a recursion goes", site)
     boundary: Boundary = r.boundaries[-1]
-    if boundary.mark is None:
+    # An earlier branch may have been in a loop's test, which has been undone since.
+    if boundary.mark is None or boundary.mark > len(r.heap.journal):
         boundary.mark = len(r.heap.journal)
     result = r.heap.born({"value": MISSING})
     outer, mark, count, born = (
