@@ -19,13 +19,11 @@ from symgrad.derive.forward import pushforward
 from symgrad.frontend.solvers.iterating import State, either, iterate, magnitude, over
 from symgrad.frontend.solvers.looped import Looped
 from symgrad.frontend.solvers.quadrature import EPSILON, is_finite, is_infinite
+from symgrad.frontend.solvers.steps import STEPPING, at_step
 from symgrad.functions import make
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.routine import Cotangents
-from symgrad.routines.searchsorted import Searchsorted
 
-_ROUNDINGS = ("floor", "ceil", "trunc", "rint", Op.TO_INT)
-_QUOTIENTS = ("mod", "fmod", "floor_divide")
 #: The argument whose sign matters.
 _SIGNS = {"sign": 0, "heaviside": 0, "copysign": 1}
 #: What is under these is a matter of floating point, or has a rule for its derivatives.
@@ -46,10 +44,6 @@ def _compared(node: Node) -> tuple[Node, ...]:
         return ()
     is_idle = any(x.op == "shift" or is_infinite(x) is g.TRUE for x in node.args)
     return () if is_idle else node.args
-
-
-def _is_search(node: Node) -> bool:
-    return node.op is Op.CALL and isinstance(node.site.routine, Searchsorted) and not node.site.rank
 
 
 def hidden_jumps(formula: Node, t: Node, in_loops: bool) -> Node:
@@ -86,9 +80,7 @@ def _jumping_operands(scan: Node, timed: Sequence[Node], in_loops: bool) -> list
         if node.op is Op.SCAN:
             slots = [slot for slot, x in zip(node.step.inputs, node.args[1:]) if x in moving]
             jumps += _jumping_operands(node, slots, in_loops)
-        elif _is_hidden(node) or (
-            in_loops and (_compared(node) or node.op in _ROUNDINGS + _QUOTIENTS)
-        ):
+        elif _is_hidden(node) or (in_loops and (_compared(node) or node.op in STEPPING)):
             jumps.append(node)
     placing = set(g.walk(jumps))
     while more := [new for slot, new in carries if slot in placing and new not in placing]:
@@ -181,25 +173,7 @@ class Held:
             return functools.reduce(
                 functools.partial(self._extreme, 1 - 2 * (op == "minimum")), args
             )
-        finite = lambda x: g.select(is_finite(x), x, 0.0)
-        if op in _ROUNDINGS:
-            whole = make("trunc", args[0]) if op is Op.TO_INT else new
-            return g.convert(self._mode(finite(whole), args[0]), new.dtype)
-        if op in _QUOTIENTS:
-            a, b = args
-            whole = make("rint", (a - new) / b) if op == "fmod" else make("floor_divide", a, b)
-            mode = self._mode(finite(whole), a / b)
-            return mode if op == "floor_divide" else a - b * mode
-        if op is Op.RESULT and _is_search(args[0]):
-            knots, value = args[0].args[0], g.element(args[0].args[1])
-
-            def guard(mode: Node) -> Node:
-                k = g.to_int(mode)
-                is_above = (k < knots.shape[0]) & (value >= g.read(knots, [k]))
-                return value - g.read(knots, [g.select(is_above, k, k - 1)])
-
-            return g.build(new.shape, g.to_int(self._mode(g.to_real(g.element(new)), guard)))
-        return None
+        return at_step(new, self._mode)
 
     def at(self, t: Node) -> list[Node]:
         """The modes at a point."""

@@ -16,16 +16,14 @@ from collections.abc import Callable, Collection, Sequence
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
 from symgrad.derive.forward import pushforward
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, finite, like, over, repeat, zeros
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, like, over, repeat, zeros
 from symgrad.frontend.solvers.odes.system import System, by_columns
+from symgrad.frontend.solvers.steps import STEPPING, at_step, is_search
 from symgrad.functions import make
 from symgrad.graph import Node, Op
 from symgrad.graph.batching import repeated
 from symgrad.routines.matrices import poison
-from symgrad.routines.searchsorted import Searchsorted
 
-_ROUNDINGS = ("floor", "ceil", "trunc", "rint", Op.TO_INT)
-_QUOTIENTS = ("mod", "fmod", "floor_divide")
 #: The argument whose sign matters.
 _SIGNS = {"sign": 0, "heaviside": 0, "copysign": 1}
 #: What is under these is a matter of floating point, or has a rule for its derivatives.
@@ -59,10 +57,6 @@ def _finds_extremum(node: Node) -> bool:
     return False
 
 
-def _is_search(node: Node) -> bool:
-    return node.op is Op.CALL and isinstance(node.site.routine, Searchsorted) and not node.site.rank
-
-
 def refuse_hidden(system: System, moved: Collection[int]) -> None:
     """Raises if a switch that moves with these inputs, or with the state, cannot be followed."""
 
@@ -80,9 +74,9 @@ def refuse_hidden(system: System, moved: Collection[int]) -> None:
             elif _finds_extremum(node):
                 _refuse("by which of several values is the largest or smallest")
             elif node.op is Op.CALL and node.site.routine.only_compares:
-                if step or not _is_search(node):
+                if step or not is_search(node):
                     _refuse(f"by np.{node.site.name}")
-            elif step and (_compared(node) or node.op in _ROUNDINGS + _QUOTIENTS):
+            elif step and (_compared(node) or node.op in STEPPING):
                 _refuse("inside a loop")
 
     active = [*system.states, *(system.inputs[k] for k in moved)]
@@ -152,24 +146,7 @@ class Switches:
             if op in (Op.LT, Op.LE):
                 return side < 0 if op is Op.LT else side <= 0
             return g.rebuild(new, [side if k == _SIGNS[op] else x for k, x in enumerate(args)])
-        if op in _ROUNDINGS:
-            whole = make("trunc", args[0]) if op is Op.TO_INT else new
-            return g.convert(self._mode(finite(whole), args[0]), new.dtype)
-        if op in _QUOTIENTS:
-            a, b = args
-            whole = make("rint", (a - new) / b) if op == "fmod" else make("floor_divide", a, b)
-            mode = self._mode(finite(whole), a / b)
-            return mode if op == "floor_divide" else a - b * mode
-        if op is Op.RESULT and _is_search(args[0]):
-            knots, value = args[0].args[0], g.element(args[0].args[1])
-
-            def guard(mode: Node) -> Node:
-                k = g.to_int(mode)
-                is_above = (k < knots.shape[0]) & (value >= g.read(knots, [k]))
-                return value - g.read(knots, [g.select(is_above, k, k - 1)])
-
-            return g.build(new.shape, g.to_int(self._mode(g.to_real(g.element(new)), guard)))
-        return None
+        return at_step(new, self._mode)
 
     def at(self, t: Node, states: Blocks) -> Blocks:
         return self.system.at(self._live, t, states)
