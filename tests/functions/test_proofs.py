@@ -166,7 +166,8 @@ def test_a_slope_without_a_reason_is_refused():
         dataclasses.replace(FUNCTIONS["exp"], slopes={0: lambda f, x: f}).own_slope(0)
 
 
-@pytest.mark.parametrize(("name", "k"), list(slopes("no formula")))
+# "unknown" is no function but a mark, whose slope is NaN on purpose.
+@pytest.mark.parametrize(("name", "k"), [s for s in slopes("no formula") if s.id != "unknown-0"])
 def test_sympy_has_no_formula_where_a_row_says_so(name, k):
     # The formula of a series exists only for given numbers.
     with pytest.raises(TypeError if name in _CONSTANTS else sg.UnsupportedError):

@@ -29,7 +29,10 @@ A, B = normal(4, 4), normal(4, 2)
         (lambda a, b: la.expm(1j * a.real) + la.sqrtm(a) + la.toeplitz(b[:, 0]), "jit"),
         (lambda a, b: la.solve(a, b, assume_a="her") + la.solve_triangular(a, b, "C"), "jit"),
         (lambda a, b: la.cho_solve(la.cho_factor(a + 9 * np.eye(4)), b), "jit"),
-        (lambda a, b: la.eigh(a)[1] + abs(la.eigh(a, a + 9 * np.eye(4), lower=False)[1]), "jit"),
+        (
+            lambda a, b: abs(la.eigh(a)[1]) + abs(la.eigh(a, a + 9 * np.eye(4), lower=False)[1]),
+            "jit",
+        ),
         (lambda a, b: la.solve_banded((1, 2), a, b), "jit"),
         (lambda a, b: la.solve_continuous_lyapunov(a, b @ b.T), "jit"),
     ],

@@ -118,7 +118,7 @@ def test_code_that_needs_real_arguments(code):
 
 def test_steps_that_only_add_or_fill_are_no_loop():
     def code(x):
-        total, field, each = 0, np.zeros(3, complex), np.empty(20, complex)
+        total, field, each = 0, np.zeros(3, complex), np.empty(50, complex)
         for k, pole in enumerate(DATA):
             each[k] = pole / x[0]
             field += np.exp(pole * x)
