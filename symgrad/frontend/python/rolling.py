@@ -354,6 +354,8 @@ class Rolled:
             results = counted_loop(self.count, self.counter, pairs, [*nexts, *ys])
         else:
             results = self._while(pairs, nexts, ys, (first, go_on or g.TRUE), failed)
+        # The flag may be a carry, whose result knows nothing of an assumed length.
+        assumed = ~r.failed if go_on and ys else g.TRUE
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
@@ -376,7 +378,7 @@ class Rolled:
                 others = [*own.shared_with, *(x for x in kept if x is not None)]
                 r.heap.link(array, others, self.site)
                 r.heap.aliases[id(array)][id(array)] = self.site  # Its rows may be one array.
-        r.assume(~next(found) if growing else g.TRUE)
+        r.assume(assumed & (~next(found) if growing else g.TRUE))
         r.note("it is compiled as a loop", site=self.site)
         return True
 

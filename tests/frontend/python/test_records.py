@@ -186,3 +186,16 @@ def test_a_change_of_a_row_is_seen():
     before = slope(POINT)
     ROWS[30]["y"] += 1
     assert slope(POINT) - before == pytest.approx([-2, 0, 0])
+
+
+def test_a_list_has_each_calls_own_length():
+    def f(p):
+        x, history = 0.0, [p[0]]
+        while x < 1:
+            x += p[0]
+            history.append(math.sqrt(x))
+        return np.sum(history)
+
+    compiled = sg.jit(f)
+    for step in 0.3, 0.3, 0.3, 0.45, 0.15, 2.0:
+        assert compiled([step]) == pytest.approx(f([step]))
