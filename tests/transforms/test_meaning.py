@@ -251,3 +251,17 @@ def test_a_reading_that_starts_again_changes_an_array_once():
         return x[0] * state[0]
 
     assert [sg.grad(f)(X)[0] for _ in range(2)] == [1, 2] and log == [0.5, 0.5]
+
+
+def test_a_write_reaches_an_array_from_outside_that_a_branch_has_chosen():
+    state = np.zeros(6)
+
+    def f(x):
+        chosen = state[:] if x[0] > 0 else x * 1
+        chosen[1] = 7
+        return x[0]
+
+    sg.grad(f)(-X)
+    assert not state.any()
+    sg.grad(f)(X)
+    assert state[1] == 7

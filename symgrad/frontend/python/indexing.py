@@ -37,6 +37,7 @@ from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
     Formal,
+    Restart,
     Scalar,
     Tagged,
     Traits,
@@ -326,6 +327,10 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
         raise ValueError("assignment destination is read-only")
     if target in r.captured or r.is_proxy(root_of(target)):
         r.changing_outside(root_of(target))
+    for key, site in r.heap.aliases.get(id(root_of(target)), {}).items():
+        other = r.heap.objects[key]
+        if not r.is_abstract and (other in r.captured or r.is_proxy(other)):
+            raise Restart("an array that is changed in place may be one from outside", site)
     if not is_numeric(target) or not is_numeric(root_of(target)):
         r.refuse(f"a symbolic value is put into an array of {target.dtype}")
     value = value.values if type(value) is Tagged and value.index is not None else value
