@@ -232,7 +232,7 @@ def _next(r: Reading, items: Any, *default: Any) -> Any:
     return next(iter(items), *default)
 
 
-@rule(list, tuple, always=True)
+@rule(list, always=True)
 def _list(r: Reading, items: Any = ()) -> Any:
     if type(items) is list:
         r.captured.freeze(items)

@@ -26,16 +26,7 @@ from symgrad.frontend.python.values import (
 _function: Any
 
 
-@rule(
-    np.asarray,
-    np.asanyarray,
-    np.ascontiguousarray,
-    np.asarray_chkfinite,
-    np.array,
-    np.copy,
-    np.astype,
-    np.require,
-)
+@rule(np.asarray, np.asanyarray, np.asarray_chkfinite, np.require)
 def _asarray(
     r: Reading,
     value: Any,

@@ -164,7 +164,7 @@ def _vars(r: Reading, thing: Any) -> Any:
     )
 
 
-@rule(copy.copy, copy.deepcopy)
+@rule(copy.copy)
 def _copy(r: Reading, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return r.call(np.copy, value)
