@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.derive.marking import with_order_raised
 from symgrad.derive.reverse import pullback
+from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes.blocks import (
     EPSILON,
     TINY,
@@ -22,7 +23,6 @@ from symgrad.frontend.solvers.odes.blocks import (
     each,
     largest,
     like,
-    over,
     repeat,
     rows,
     when,

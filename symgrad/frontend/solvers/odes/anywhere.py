@@ -10,7 +10,8 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.solvers.odes.blocks import Blocks, along, each, over
+from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.odes.blocks import Blocks, along, each
 from symgrad.frontend.solvers.odes.system import END, System
 from symgrad.graph import Node
 from symgrad.routines.matrices import poison

@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.trees import flatten, unflatten
+from symgrad.frontend.solvers.iterating import over
 from symgrad.functions import make
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
@@ -49,11 +50,6 @@ def row(array: Node, k: Node | int) -> Node:
 
 def rows(blocks: Sequence[Node], k: Node | int) -> Blocks:
     return tuple([row(block, k) for block in blocks])
-
-
-def over(kind: str, scalar: Node) -> Node:
-    """The reduction over all its indices."""
-    return g.reduce(kind, g.by_number(scalar.free), scalar)
 
 
 def largest(array: Node) -> Node:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, in_turn, over, weighted
+from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, in_turn, weighted
 from symgrad.frontend.solvers.odes.steps import (
     Attempt,
     Problem,

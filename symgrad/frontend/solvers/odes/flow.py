@@ -16,6 +16,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.compile import kernel_for
 from symgrad.derive.reverse import pullback
+from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes.adjoint import adjoints
 from symgrad.frontend.solvers.odes.anywhere import adjoints_anywhere, states_anywhere
 from symgrad.frontend.solvers.odes.blocks import (
@@ -27,7 +28,6 @@ from symgrad.frontend.solvers.odes.blocks import (
     each,
     largest,
     like,
-    over,
     zeros,
 )
 from symgrad.frontend.solvers.odes.stepping import advanced, problem_of, started

@@ -16,7 +16,8 @@ from symgrad.base.errors import ShapeError
 from symgrad.derive.defined import closure, stopped
 from symgrad.frontend.array import Array
 from symgrad.frontend.solvers.implicit import prepared, real_node, root_node
-from symgrad.frontend.solvers.odes.blocks import over, row
+from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.odes.blocks import row
 from symgrad.frontend.solvers.odes.events import EventSearch, Found
 from symgrad.frontend.solvers.odes.flow import Flow
 from symgrad.frontend.solvers.odes.matrices import narrow_band

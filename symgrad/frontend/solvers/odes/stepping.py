@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from symgrad import graph as g
+from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes import explicit, radau
 from symgrad.frontend.solvers.odes.blocks import (
     EPSILON,
@@ -17,7 +18,6 @@ from symgrad.frontend.solvers.odes.blocks import (
     each,
     finite,
     first_time,
-    over,
     repeat,
     when,
     zeros,

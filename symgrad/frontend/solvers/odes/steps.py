@@ -10,7 +10,8 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, over, weighted
+from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, weighted
 from symgrad.frontend.solvers.odes.switches import Switches
 from symgrad.functions import make
 from symgrad.graph import Node

@@ -16,7 +16,8 @@ from collections.abc import Callable, Collection, Sequence
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
 from symgrad.derive.forward import pushforward
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, like, over, repeat, zeros
+from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, like, repeat, zeros
 from symgrad.frontend.solvers.odes.system import System, by_columns
 from symgrad.frontend.solvers.steps import STEPPING, at_step, is_search
 from symgrad.functions import make
