@@ -209,7 +209,7 @@ class Function:
         >>> trace(lambda x: np.sum(x**3), x="n").grad().to_sympy(n=2).T
         Matrix([[3*x[0]**2, 3*x[1]**2]])
         """
-        from symgrad.program.reading import to_sympy
+        from symgrad.program.showing import to_sympy
 
         return to_sympy(self._definition, sizes)
 
@@ -225,7 +225,7 @@ class Function:
         >>> trace(lambda x, c: c * np.sum(x**3), x="n").grad("x").formula(style="index")
         df/dx[i] = 3*c*x[i]**2
         """
-        from symgrad.program.reading import formula
+        from symgrad.program.showing import formula
 
         return formula(self._definition, style)
 

@@ -313,3 +313,10 @@ def refuse_unbound(inputs: tuple[Node, ...], sizes: list[Node]) -> None:
             "Use each in the shape of an input, alone or as in 2*n + 1, or add an integer "
             "scalar input of that name."
         )
+
+
+def first_of(definition: Definition) -> Definition:
+    """The Function that the user wrote, from which this one was made."""
+    while definition.origin:
+        definition = definition.origin.parent
+    return definition

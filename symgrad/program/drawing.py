@@ -17,8 +17,8 @@ from symgrad.graph import Node, Op, Program
 from symgrad.program.arguments import SymbolicArgumentError
 from symgrad.program.calling import Caller
 from symgrad.program.definition import Definition
+from symgrad.program.labels import entry_names, heads, input_name, output_name
 from symgrad.program.matching import by_position, by_slot
-from symgrad.program.reading import entry_names, heads, input_name, output_name
 from symgrad.show.diagram import Diagram, Edge
 from symgrad.show.spelling import printable
 

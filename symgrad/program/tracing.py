@@ -21,7 +21,7 @@ from symgrad.base.trees import Tree, flatten, unflatten
 from symgrad.frontend import dtypes
 from symgrad.frontend.array import Array, asarray, with_complex_lifted
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.reader import read_symbolic
+from symgrad.frontend.python.driver import read_symbolic
 from symgrad.frontend.tracking import released
 from symgrad.frontend.unshaped import Leading, Unshaped, passed_on
 from symgrad.graph import Op

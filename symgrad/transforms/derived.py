@@ -15,7 +15,7 @@ from symgrad.base.errors import DerivativeError, ShapeError
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
-from symgrad.frontend.python.reader import Argument
+from symgrad.frontend.python.driver import Argument
 from symgrad.frontend.python.reading import ASSUMED, is_dear
 from symgrad.frontend.python.structures import Hole
 from symgrad.function import Function, function

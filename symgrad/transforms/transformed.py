@@ -23,8 +23,9 @@ from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import structures
-from symgrad.frontend.python.reader import Argument, Traced, leaf_nodes, output, read_call
-from symgrad.frontend.python.reading import Lessons, Reading
+from symgrad.frontend.python.driver import Argument, Traced, leaf_nodes, output, read_call
+from symgrad.frontend.python.inputs import Lessons
+from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import Refusal, Scalar, holds_complex, is_number, widened
 from symgrad.function import Function

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import symgrad as sg
 from symgrad.base import limits
-from symgrad.frontend.python import reader
+from symgrad.frontend.python import driver
 
 
 def no_exit(x):
@@ -84,7 +84,7 @@ def test_endless_recursion_has_a_short_traceback(monkeypatch):
     def endless(x):
         return endless(x + 1)
 
-    monkeypatch.setattr(reader, "_DEEPEST", 50)
+    monkeypatch.setattr(driver, "_DEEPEST", 50)
     limit = sys.getrecursionlimit()
     with pytest.raises(RecursionError, match=r"test_reading.py:\d+: .* too deep") as caught:
         sg.grad(endless)(1.5)

@@ -5,11 +5,5 @@ merged, and a loop is read once. Where that cannot be done, the reading starts a
 value that this call's arguments give, and assumes it: see `reading`.
 """
 
-from symgrad.frontend.python import (  # noqa: F401
-    polynomials,
-    scipy_integrals,
-    scipy_odes,
-    scipy_optima,
-    scipy_roots,
-    standard,
-)
+from symgrad.frontend.python import polynomials, standard  # noqa: F401
+from symgrad.frontend.python.scipy import integrals, odes, optima, roots  # noqa: F401

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import native
+from symgrad.frontend.python import false_slopes, native
 from symgrad.frontend.python.captured import is_library, is_numeric
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
 from symgrad.frontend.python.reading import Reading
@@ -97,7 +97,7 @@ def _apply(r: Reading, delta: Delta) -> None:
 
 def decide(r: Reading, condition: Node) -> bool:
     """This call's own answer, which is then assumed."""
-    r.watch(condition)
+    false_slopes.refuse_bisection(r, condition)
     return bool(r.assumed(condition, "a condition"))
 
 
@@ -112,7 +112,7 @@ def branch(
         taken = decide(r, condition)
         r.explain_failure(site)
         if "recursion" in r.lessons.failures.get(site, (0, ""))[1]:
-            r.refuse_early_end(condition, r.callers.count(r.callers[-1]))
+            false_slopes.refuse_early_end(r, condition, r.callers.count(r.callers[-1]))
         return yes() if taken else no()
     if site in r.guesses:
         raise Restart("it decides how deep a recursion goes", site)

@@ -17,10 +17,10 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.python import (
     arrays,
     branches,
-    calls,
     deferred,
     library,
     loops,
+    methods,
     native,
     operators,
 )
@@ -77,7 +77,7 @@ class ExpressionReading(Reading):
         return loops.iterate(self, items)
 
     def method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return calls.method(self, owner, name, *args, **kwargs)
+        return methods.method(self, owner, name, *args, **kwargs)
 
     def spot(self, node: Any, kind: str) -> Spot:
         return Spot(self.frame.function.__code__.co_filename, node.lineno, node.col_offset, kind)

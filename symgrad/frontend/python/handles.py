@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, library, native, operators
+from symgrad.frontend.python import branches, false_slopes, library, native, operators
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
 
@@ -160,7 +160,7 @@ class _Run:
         taken = branches.decide(r, condition)
         r.explain_failure(r.site)
         if self.has_loops:
-            r.refuse_early_end(condition, self.decisions[r.site])
+            false_slopes.refuse_early_end(r, condition, self.decisions[r.site])
         self.decisions[r.site] += 1
         return taken
 

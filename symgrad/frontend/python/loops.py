@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, indexing, integers, native
+from symgrad.frontend.python import branches, false_slopes, indexing, integers, native
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import taken_apart
@@ -214,7 +214,7 @@ class PythonLoop:
             raise Restart("")
         r.site = self.site
         if not branches.decide(r, condition):
-            r.refuse_early_end(condition, steps)
+            false_slopes.refuse_early_end(r, condition, steps)
             return False
         r.explain_failure(self.site)
         return True

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 
 stands_for("numpy.polynomial.polyutils.trimseq")(lambda seq: seq)

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -23,30 +22,22 @@ from symgrad.base import limits
 from symgrad.base.errors import DerivativeError, UnsupportedError
 from symgrad.base.progress import say_once
 from symgrad.compile import evaluate
-from symgrad.frontend.array import Array
-from symgrad.frontend.python.captured import Captured, is_numeric
-from symgrad.frontend.python.memory import WHOLE, Delta, Heap, Location, certain, root_of
+from symgrad.frontend.python.captured import is_numeric
+from symgrad.frontend.python.inputs import InputReading, Lessons
+from symgrad.frontend.python.memory import WHOLE, Location, certain
 from symgrad.frontend.python.records import Maker, holder_of
 from symgrad.frontend.python.values import (
-    MISSING,
     Conditional,
     Raised,
     Refusal,
     Restart,
     Scalar,
     Spot,
-    complex_refusal,
-    dtype_for,
-    holds_complex,
     node_of,
     numbers_as,
     scalar,
-    table_of,
-    traits_of,
-    untied,
 )
 from symgrad.frontend.python.windows import Windows
-from symgrad.functions.complex_numbers import ComplexNode, stacked
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import points
 
@@ -66,29 +57,6 @@ _WAY_OUT = (
 )
 
 
-@dataclasses.dataclass
-class Lessons:
-    """What readings of one function have learned about it."""
-
-    #: For each site that cannot be read in the best way: how many ways have failed, and why.
-    failures: dict[Spot, tuple[int, str]] = dataclasses.field(default_factory=dict)
-    #: The loops that may end by a symbolic value, and so are never written out by choice.
-    rolled: set[Spot] = dataclasses.field(default_factory=set)
-    #: The loops whose steps hold a solver, and so take too long to compile if they are written out.
-    long: set[Spot] = dataclasses.field(default_factory=set)
-    #: The paths of the captured numbers that have changed between calls.
-    varying: set[str] = dataclasses.field(default_factory=set)
-    has_effects: bool = False
-    #: Whether the code has been seen to write outside itself, and the numbers that it found there.
-    keeps_state: bool = False
-    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
-    #: Whether to assume that no side of a branch is taken that has an effect or no derivative.
-    avoids_sides: bool = True
-    #: For the path of each array from outside, the shapes that it has had. None once the code has
-    #: needed the value of a size, which is then never a name.
-    shapes: dict[str, set[tuple[int, ...]]] | None = dataclasses.field(default_factory=dict)
-
-
 class NoDerivativeError(DerivativeError, UnsupportedError):
     """The code does something that no derivative can go through."""
 
@@ -99,49 +67,32 @@ class ValueNeededError(UnsupportedError, TypeError):
     inputs: frozenset[Node] = frozenset()
 
 
-class Reading(ABC):
+class Reading(InputReading):
     def __init__(
         self, lessons: Lessons, effects: dict[Any, Any], is_literal: bool, is_abstract: bool = False
     ) -> None:
-        #: Whether the reading is for no call, as in `sg.trace`. Then what is captured is copied in.
-        self.is_abstract = is_abstract
+        super().__init__(lessons, is_literal, is_abstract)
         #: Whether NumPy would have used float64 anywhere, even for float32 arguments.
         self.met_double = False
         #: The arrays that have been used in a way that means something else in pandas, by that use.
         self.pandas_uses: list[tuple[str, Node]] = []
         #: For formulas: the first values that the user's code has given names to.
         self.assigned: list[tuple[str, Node]] = []
-        #: The name of each length that is read as one, and the sites at which the code may raise.
-        self.sizes: dict[int, Node] = {}
+        #: The sites at which the code may raise.
         self.checks: dict[Spot, None] = {}
-        self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
-        #: Whether every decision and error is this call's own, with nothing read on speculation.
-        self.is_literal = is_literal
         #: Whether the code is the step of `sg.scan` or the function of a solver.
         self.is_in_step = False
         #: The results of the effects that earlier readings of this call have had.
         self._effects, self._effects_had = effects, collections.Counter[Spot]()
-        #: Each input, with its variable in `Captured.test`; and the values of this call.
-        self.inputs: dict[Node, str] = {}
-        self.values: dict[Node, Any] = {}
-        #: The inputs that are arguments, or that have been seen to change.
-        self.changing_inputs: set[Node] = set()
-        #: The inputs that are the parts of one complex value: by the real part, the other.
-        self.pairs: dict[Node, Node] = {}
-        self._gaps: dict[Spot, list[float]] = {}
-        self._answers: dict[Spot, list[bool]] = {}
+        #: For each comparison that was decided by its numbers: the gaps, and the answers.
+        self.comparisons: dict[Spot, tuple[list[float], list[bool]]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
         self._unchanging: dict[int, Spot] = {}
         #: The conditions under which something outside is written to.
-        self._before_writing: set[Node] = set()
-        self._labels: dict[int, str] = {}
-        self._numbers: dict[str, Node] = {}
-        self._proxies: dict[int, np.ndarray] = {}
-        self._active: dict[Node, bool] = {}
+        self.before_writing: set[Node] = set()
         #: The sites under which the code runs on speculation, outermost first.
         self.guesses: list[Spot] = []
-        #: For the counter of each loop that is read once: that loop, and its least and most value.
-        self.slots: dict[Node, Spot] = {}
+        #: The least and the most value of each loop's counter.
         self.ranges: dict[Node, tuple[float, float]] = {}
         self.windows = Windows()
         self._flags: dict[str, Any] = {"failed": False}
@@ -180,9 +131,6 @@ class Reading(ABC):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @abstractmethod
-    def lowered(self, array: Array) -> Any: ...
-
-    @abstractmethod
     def lifted(self, value: Any) -> Any: ...
 
     @abstractmethod
@@ -197,127 +145,7 @@ class Reading(ABC):
     @abstractmethod
     def method(self, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
 
-    # Inputs
-
-    def shape_for(self, array: np.ndarray, path: str) -> tuple[Any, ...]:
-        """A length that has had three values is a name, so that a fourth needs no compiling."""
-        known = self.lessons.shapes
-        if known is None or not path or self.is_literal or self.lessons.has_effects:
-            return array.shape
-        known.setdefault(path, set()).add(array.shape)
-        shapes = [shape for shape in known[path] if len(shape) == array.ndim]
-        return tuple(
-            [
-                self.sizes.setdefault(n, g.size("n" + "_" * len(self.sizes)))
-                if n > 1 and array.flags.c_contiguous and len({own[k] for own in shapes}) > 2
-                else n
-                for k, n in enumerate(array.shape)
-            ]
-        )
-
-    def input(
-        self, value: Any, variable: str, name: str, path: str, is_active: bool = False
-    ) -> Node:
-        if holds_complex(value):
-            real, imag = (
-                self.input(*_part(value, variable, part), f"{name}_{part}", path, is_active)
-                for part in ("real", "imag")
-            )
-            self.pairs[real] = imag
-            return stacked(ComplexNode(real, imag))
-        dtype = g.REAL if is_active else dtype_for(np.result_type(value))
-        taken = {node.identity for node in self.inputs}
-        name = next(
-            n for k in range(len(taken) + 1) if (n := f"{name}_{k + 1}" if k else name) not in taken
-        )
-        shape = self.shape_for(value, path) if type(value) is np.ndarray else ()
-        node = g.variable(name, dtype, shape)
-        is_narrow = dtype == g.REAL and (
-            np.result_type(value) != np.float64 or (type(value) is np.ndarray and not value.ndim)
-        )
-        wide = f"asarray({variable}, float)[()]"
-        self.changing_inputs.update([node] * (is_active or path in self.lessons.varying))
-        self.inputs[node] = wide if is_narrow else variable
-        self.values[node], self._active[node] = np.array(value, g.NUMPY_DTYPES[dtype]), is_active
-        return node
-
-    def fetched(self, value: Any, variable: tuple[str, str], name: str) -> Any:
-        """A value from outside. Numbers that are known to change are symbolic."""
-        own, path = variable
-        name = name if name.isidentifier() else "data"
-        if isinstance(value, Array):
-            return self.lowered(value)
-        is_state = self.lessons.keeps_state and isinstance(value, float)
-        if (
-            is_state
-            and len(seen := self.lessons.numbers) < 1000
-            and seen.setdefault(path, value) != value
-        ):
-            self.lessons.varying.add(path)
-        if path in self.lessons.varying and isinstance(value, float | complex | np.inexact):
-            if own not in self._numbers:
-                self._numbers[own] = self.input(value, own, name, path)
-            return Scalar(self._numbers[own], type(value))
-        if is_numeric(value):
-            self._labels.setdefault(id(value), name)
-            return self.proxy(value) if path in self.lessons.varying else value
-        return value
-
-    def proxy(self, array: np.ndarray) -> np.ndarray:
-        """A symbolic array for one from outside, whose numbers are then an input."""
-        variable, path = self.captured.names.get(id(array), ("", ""))
-        if not variable or self.lessons.has_effects or self.is_abstract:  # It may be written to.
-            return array
-        if id(array) not in self._proxies:
-            # If the code has had the array itself, it may have asked for its shape.
-            path = path if path in self.lessons.varying else ""
-            node = self.input(array, variable, self._labels.get(id(array), "data"), path)
-            self._proxies[id(array)] = self.heap.array(node, array.dtype, like=array)
-            if any(named := [n.op is not Op.CONST for n in node.shape[: array.ndim]]):
-                self.captured.loosen(array, named)
-        return self._proxies[id(array)]
-
-    def contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
-        """The node of a real array, symbolic or not."""
-        if array.dtype.kind == "c":
-            raise complex_refusal()
-        traits_of(array).tie()
-        return self.untied_contents(array, delta)
-
-    def node(self, value: Any) -> Node:
-        """Of any number or array."""
-        traits_of(value).tie()
-        return self.untied_contents(value) if isinstance(value, np.ndarray) else untied(value)
-
-    def untied_contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
-        if not is_numeric(array):
-            raise TypeError(f"{type(array).__name__} of {array.dtype} is no array of real numbers.")
-        array = self.proxy(array)
-        stored = certain(self.heap.stored(root_of(array), delta))
-        return table_of(array) if stored is MISSING else self.heap.read(array, stored)
-
     # Values
-
-    def is_active(self, node: Node) -> bool:
-        """Whether it changes smoothly with what the derivative is by."""
-        known = self._active
-        for part in g.walk([node], done=known):
-            is_smooth = part.dtype in (g.REAL, g.TUPLE) and part.op is not Op.STOP
-            is_free = part in self.slots or (part.op is Op.INPUT and self.is_abstract)
-            known[part] = is_smooth and (is_free or any(known[a] for a in part.args))
-        return known[node]
-
-    def moves(self, node: Node) -> bool:
-        """Whether it depends on what the derivative is by, if only in steps."""
-        return any(self._active.get(part) for part in g.walk([node]) if part in self.inputs)
-
-    def make_active(self, node: Node) -> None:
-        self._active[node] = True
-
-    def has_slots(self, node: Node) -> bool:
-        return bool(self.slots) and any(
-            part in self.slots for part in g.walk([node], done=self.values)
-        )
 
     def stopped(self, number: Any) -> Any:
         return Scalar(g.stop(number.node), number.kind) if type(number) is Scalar else number
@@ -524,7 +352,7 @@ class Reading(ABC):
         """It is in the journal, and gets its numbers at the end. So it may be on speculation."""
         self.lessons.keeps_state = True
         for own in self.boundaries:
-            self._before_writing.update([own.path, *(side[0] for side in own.exits)])
+            self.before_writing.update([own.path, *(side[0] for side in own.exits)])
         self._avoid_side()
         guesses, self.guesses = self.guesses, self.guesses if self.is_abstract else []
         try:
@@ -532,9 +360,6 @@ class Reading(ABC):
         finally:
             self.guesses = guesses
         self.escapes[id(thing)] = thing
-
-    def is_proxy(self, root: np.ndarray) -> bool:
-        return any(root is proxy for proxy in self._proxies.values())
 
     def effect(self, reason: str, is_last: bool = False) -> None:
         """Before something that must happen in each call, and only if the code gets there."""
@@ -606,51 +431,6 @@ class Reading(ABC):
                 f"line {self.site.line} changes a {type(thing).__name__}", self.guesses[-1]
             )
 
-    def refuse_early_end(self, condition: Node, steps: int) -> None:
-        """A few steps that are followed one by one do not have the derivatives of their limit."""
-        for test in g.walk([condition], lambda node: node.dtype == g.BOOL) if steps < 3 else ():
-            if test.op in (Op.LT, Op.LE) and self.is_active(test.args[0] - test.args[1]):
-                sides = [
-                    np.max(np.abs(self.value(g.array_over(g.by_number(x.free), x))))
-                    for x in test.args
-                ]
-                has_passed = not self.is_active(test.args[int(sides[0] <= sides[1])])
-                if 0 < max(sides) <= 1e-3 and (has_passed or all(map(self.is_active, test.args))):
-                    why = self.lessons.failures.get(self.site, (0, FALSE_ASSUMPTION))[1]
-                    self.refuse(
-                        f"this loop starts at its answer, and cannot be compiled to give the "
-                        f"derivative of its limit, since {why}"
-                    )
-
-    def refuse_cached(self) -> None:
-        """A result that was stored for the very same argument has no derivative in it."""
-        stored = [x for x in self.captured.found() if isinstance(x, float) or is_numeric(x)]
-
-        def is_stored(node: Node) -> bool:
-            node = node.args[0] if node.op is Op.NEG else node
-            if node.op is Op.CONST:
-                return bool(node.value) and any(
-                    np.any(np.abs(x) == abs(node.value))
-                    for x in stored
-                    if not isinstance(x, np.ndarray) or x.dtype == float
-                )
-            return not self.moves(node) and not node.plain
-
-        conditions = [self.failed, *(x for x in self._before_writing if not self.has_slots(x))]
-        for test in g.walk(conditions, lambda node: node.dtype == g.BOOL):
-            sides: Sequence[Node] = test.args if test.op is Op.EQ else ()
-            if test.op in (Op.LT, Op.LE):
-                gaps = [g.peek(x.args[0]) for x in map(g.peek, test.args) if x.op == "abs"]
-                sides = next((x.args for x in gaps if x.op is Op.ADD), ())
-            if any(map(self.is_active, sides)) and any(map(is_stored, sides)):
-                gap = sides[0] - sides[1] if test.op is Op.EQ else sides[0] + sides[1]
-                if not np.any(self.value(g.array_over(g.by_number(gap.free), gap))):
-                    self.site = next(reversed(self.checks), self.site)
-                    self.refuse(
-                        "this finds its argument in a cache of its own, whose result has no "
-                        "derivative; clear that cache, or call the code behind it"
-                    )
-
     def count_step(self, site: Spot, still_to_come: int = 0) -> None:
         """Each is remembered, so a reading that did not end would fill the memory."""
         self.steps += 1
@@ -678,27 +458,6 @@ class Reading(ABC):
                 site,
             )
 
-    def watch(self, condition: Node) -> None:
-        """Refuses a bisection that is followed step by step: its result would have slope 0."""
-        self.value(condition, "a condition")
-        tests = g.walk([condition], lambda node: node.dtype == g.BOOL)
-        for test in tests:
-            if (
-                test.op in (Op.LT, Op.LE)
-                and not test.free
-                and self.is_active(test.args[0] - test.args[1])
-            ):
-                gaps = self._gaps.setdefault(self.site, [])
-                gaps.append(abs(float(self.value(test.args[0] - test.args[1]))))
-                answers = self._answers.setdefault(self.site, [])
-                answers.append(bool(self.value(test)))
-                turns = sum(a != b for a, b in zip(answers[-20:], answers[-19:]))
-                if len(gaps) >= 20 and turns > 2 and max(gaps[-4:]) < 1e-3 * max(gaps[-20:-16]):
-                    self.refuse(
-                        "this closes in on its answer by comparisons alone, as bisection does, "
-                        "in a loop that cannot be compiled"
-                    )
-
     @property
     def place(self) -> str:
         """The user's line, and the library's if that has led into one."""
@@ -721,14 +480,6 @@ class Reading(ABC):
         advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
         advice = "" if "; " in cause or "loop" in cause else f" {advice}"
         raise Refusal(NoDerivativeError(f"At {self.place}: {cause}.{advice}"))
-
-
-def _part(value: Any, variable: str, part: str) -> tuple[Any, str]:
-    """A part of a complex input, which is contiguous if the whole is, and the text for it."""
-    own = getattr(value, part)
-    if not np.ndim(value):
-        return own, f"{variable}.{part}"
-    return own.copy() if value.flags.c_contiguous else own, f"{variable}.{part}.copy()"
 
 
 def is_dear(order: Sequence[Node]) -> bool:

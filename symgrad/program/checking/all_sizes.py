@@ -10,6 +10,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.algebra.atoms import TensorAlgebra, long_axes
 from symgrad.algebra.bounds import decided, nonempty
+from symgrad.algebra.from_graph import PolynomialReader, without_tests_for_infinity
 from symgrad.algebra.polynomials import (
     DELTA,
     Atom,
@@ -21,11 +22,9 @@ from symgrad.algebra.polynomials import (
     start_afresh,
     total,
 )
-from symgrad.algebra.reading import PolynomialReader, without_tests_for_infinity
 from symgrad.graph import Node, Op
-from symgrad.program.definition import Definition, Origin, Target
+from symgrad.program.definition import Definition, Origin, Target, first_of
 from symgrad.program.paper import facts_of
-from symgrad.program.reading import first_of
 from symgrad.proof.all_sizes import Conditions, Judge, cases_of, conditions_of, reads_are_in_range
 from symgrad.proof.differentials import Differential
 from symgrad.show.unfolding import unfold

@@ -13,7 +13,7 @@ from symgrad.base.errors import InputError, ShapeError
 from symgrad.base.trees import flatten, tree_text, unflatten
 from symgrad.derive.convergence import with_limits
 from symgrad.frontend.array import Array, as_node
-from symgrad.frontend.python.reader import read_symbolic
+from symgrad.frontend.python.driver import read_symbolic
 from symgrad.graph import Node, Op
 from symgrad.program.definition import Definition
 from symgrad.program.inputs import as_matrix

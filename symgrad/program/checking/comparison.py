@@ -19,7 +19,7 @@ from symgrad.program.checking.floats import evaluate
 from symgrad.program.checking.loops import UNSETTLED
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Trial, Values, by_name
-from symgrad.program.reading import entry_name
+from symgrad.program.labels import entry_name
 from symgrad.show.precise import Jitter, Point, has_scale, is_rounded, is_rounded_constant
 
 #: A point is the user's, one near 1, or one that a search for other scales and branches led to.

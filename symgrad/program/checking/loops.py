@@ -18,8 +18,7 @@ from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.program.calling import Caller
 from symgrad.program.checking.tally import Run
-from symgrad.program.definition import Definition
-from symgrad.program.reading import first_of
+from symgrad.program.definition import Definition, first_of
 from symgrad.routines.blackbox import Forward
 from symgrad.routines.blackbox.callback import Box
 from symgrad.routines.blackbox.signature import parse_signature

@@ -20,7 +20,7 @@ from symgrad.program.checking.reference import LazyArray, as_written
 from symgrad.program.checking.tally import Tally
 from symgrad.program.checking.trial import Trial, last_rewrite
 from symgrad.program.definition import Definition
-from symgrad.program.reading import entry_name
+from symgrad.program.labels import entry_name
 from symgrad.proof.all_sizes import Conditions
 from symgrad.proof.translation import Translator
 from symgrad.rewrite.stable import stabilise

@@ -12,8 +12,7 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.program.checking.sizes import LONG
-from symgrad.program.definition import Definition
-from symgrad.program.reading import first_of
+from symgrad.program.definition import Definition, first_of
 
 #: Ranges of magnitude to try, with the chance of a minus. The first few are tried in order.
 _SPREADS = [

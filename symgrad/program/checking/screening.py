@@ -24,7 +24,7 @@ from symgrad.program.checking.loops import bounded
 from symgrad.program.checking.tally import Difference, Run, Tally
 from symgrad.program.checking.trial import Place, Values, by_name
 from symgrad.program.definition import Definition
-from symgrad.program.reading import entry_name
+from symgrad.program.labels import entry_name
 from symgrad.program.targets import is_whole
 
 _SUSPECTS = 3

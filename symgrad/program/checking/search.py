@@ -27,9 +27,8 @@ from symgrad.program.checking.screening import Screen
 from symgrad.program.checking.sizes import LONG, fits, past_bounds, size_choices, work
 from symgrad.program.checking.tally import SLOW, Run, Tally
 from symgrad.program.checking.trial import MOST_COMPARED, Trial, Values
-from symgrad.program.definition import Definition
+from symgrad.program.definition import Definition, first_of
 from symgrad.program.plan import plan_for
-from symgrad.program.reading import first_of
 from symgrad.rewrite.solvers import has_solver
 from symgrad.routines.blackbox.meter import SlowCodeError
 from symgrad.show.scalars import TooLargeError

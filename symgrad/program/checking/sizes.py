@@ -13,8 +13,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.program.checking.floats import evaluate, margins
-from symgrad.program.definition import Definition
-from symgrad.program.reading import first_of
+from symgrad.program.definition import Definition, first_of
 
 #: Two blocks of vector lanes and a tail.
 LONG = 19

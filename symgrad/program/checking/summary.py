@@ -14,8 +14,8 @@ from symgrad.graph import Node, Op
 from symgrad.program.checking.report import Report
 from symgrad.program.checking.tally import Difference, Tally
 from symgrad.program.checking.trial import Trial, is_branch
-from symgrad.program.definition import Definition
-from symgrad.program.reading import entry_name, entry_names, first_of, input_name
+from symgrad.program.definition import Definition, first_of
+from symgrad.program.labels import entry_name, entry_names, input_name
 from symgrad.show.spelling import printable
 from symgrad.show.unfolding import is_inline, unfold
 

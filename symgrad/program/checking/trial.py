@@ -22,8 +22,8 @@ from symgrad.program.checking.reference import (
     written_out,
 )
 from symgrad.program.checking.sampling import indexes_by_data
-from symgrad.program.definition import Definition
-from symgrad.program.reading import edges_of, entry_names, first_of, input_name
+from symgrad.program.definition import Definition, first_of
+from symgrad.program.labels import edges_of, entry_names, input_name
 from symgrad.rewrite.simplify import simplify
 from symgrad.show.precise import FLAT, as_variables, is_inexact
 from symgrad.show.scalars import TooLargeError

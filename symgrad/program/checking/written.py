@@ -23,8 +23,8 @@ from symgrad.program.checking.reference import MOST_STEPS
 from symgrad.program.checking.search import PointSearch
 from symgrad.program.checking.tally import Difference, Tally
 from symgrad.program.checking.trial import Place, Trial, Values, by_name
-from symgrad.program.definition import Definition
-from symgrad.program.reading import entry_name, first_of
+from symgrad.program.definition import Definition, first_of
+from symgrad.program.labels import entry_name
 from symgrad.routines.blackbox.meter import Meter, metered
 from symgrad.show.precise import Jitter, Point, is_rounded
 from symgrad.show.scalars import fixed_shape

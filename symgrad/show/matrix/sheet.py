@@ -14,8 +14,8 @@ import sympy as sp
 from symgrad import graph as g
 from symgrad.algebra.atoms import TensorAlgebra, long_axes
 from symgrad.algebra.bounds import decided, nonempty
+from symgrad.algebra.from_graph import PolynomialReader, without_tests_for_infinity
 from symgrad.algebra.polynomials import BeyondAlgebraError, start_afresh
-from symgrad.algebra.reading import PolynomialReader, without_tests_for_infinity
 from symgrad.base.assumptions import Assumption
 from symgrad.graph import Node, Op
 from symgrad.show.expression import index_names

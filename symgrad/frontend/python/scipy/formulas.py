@@ -13,7 +13,7 @@ from scipy import special as sc
 from scipy import stats
 
 from symgrad.frontend.naming import stop_gradient
-from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy import quantiles
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import interpolate, linalg
 
 from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy import grids
 

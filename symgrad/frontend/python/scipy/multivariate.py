@@ -11,7 +11,7 @@ from scipy import stats
 from symgrad.frontend.complex.fft import is_fixed
 from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.scipy_roots import is_unusual
+from symgrad.frontend.python.options import is_unusual
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.covariance import is_regular, whitened
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from symgrad.frontend.python.scipy_roots import refuse_given
+from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.filters import correlated, recurrence
 

@@ -10,7 +10,7 @@ from scipy import special as sc
 from symgrad.frontend import activations
 from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.complex_library import has_arguments
-from symgrad.frontend.python.scipy_roots import is_unusual, refuse_given
+from symgrad.frontend.python.options import is_unusual, refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.rows import applied, is_complex
 

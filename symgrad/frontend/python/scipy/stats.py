@@ -17,8 +17,8 @@ from scipy import stats
 
 from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
+from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.scipy import formulas, multivariate  # noqa: F401
-from symgrad.frontend.python.scipy_roots import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 
 _GENERIC = "scipy.stats._distn_infrastructure"

@@ -10,7 +10,7 @@ from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.python.reader import read_symbolic
+from symgrad.frontend.python.driver import read_symbolic
 
 
 def flat(value):

@@ -8,54 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad.frontend.naming import stop_gradient
-from symgrad.frontend.python import native
+from symgrad.frontend.python.options import can_warn, is_unusual, refuse_given, with_args
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers import roots
 from symgrad.frontend.solvers.bracketing import CONVERGED, FLAT, NOT_A_NUMBER, SAME_SIGN
 
 _XTOL, _RTOL = 2e-12, 4 * 2.0**-52
-
-
-class _UnusualError(Exception):
-    pass
-
-
-def is_unusual(condition: Any) -> bool:
-    """The condition. A kernel assumes that it is false, so what follows may have effects."""
-    try:
-        if condition:
-            raise _UnusualError
-    except _UnusualError:
-        return True
-    return False
-
-
-class _AskingTheReader:
-    def __init__(self, answer: Any) -> None:
-        self.answer = answer
-
-    def __call__(self, *args: Any) -> Any:
-        raise TypeError("Only code that is being read can call this.")
-
-    def _in_reading(self, r: Any, args: Any, _: Any) -> Any:
-        return self.answer(r, *args)
-
-
-#: Whether a call can be read again with its numbers, and so can have an effect here.
-can_warn = _AskingTheReader(lambda r: not (r.is_abstract or r.is_in_step))
-#: The options with this call's numbers, which the kernel then assumes.
-settled = _AskingTheReader(lambda r, value: native.concrete(r, value, "an option of a solver"))
-
-
-def refuse_given(function: str, **arguments: Any) -> None:
-    names = [name for name, value in arguments.items() if value is not None and value is not False]
-    if names:
-        roots.refuse(function, *names)
-
-
-def with_args(function: Any, args: Any) -> Any:
-    given = args if isinstance(args, tuple) else (args,)
-    return (lambda x: function(x, *given)) if callable(function) else function
 
 
 def _results(method: str, root: Any, status: Any, iterations: Any, calls: Any) -> Any:

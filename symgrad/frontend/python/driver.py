@@ -17,10 +17,11 @@ from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
 from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, native, structures, tagged
+from symgrad.frontend.python import arrays, false_slopes, native, structures, tagged
 from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
+from symgrad.frontend.python.inputs import Lessons
 from symgrad.frontend.python.memory import certain, root_of
-from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Lessons, Reading
+from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import (
@@ -234,7 +235,7 @@ def _read(
     ):
         raise Restart(FALSE_ASSUMPTION)
     if r.lessons.keeps_state and wrt and not r.sizes:
-        r.refuse_cached()
+        false_slopes.refuse_cached(r)
     if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
         _compare(r, outputs, again())
     _finish_effects(r)

@@ -8,13 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python.scipy_roots import (
-    can_warn,
-    is_unusual,
-    refuse_given,
-    settled,
-    with_args,
-)
+from symgrad.frontend.python.options import can_warn, is_unusual, refuse_given, settled, with_args
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers import integrals, roots
 
