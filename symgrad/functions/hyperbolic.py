@@ -100,13 +100,10 @@ declare("acosh", sp.acosh, "sp.acosh np.arccosh", compute=_acosh)
 declare("atanh", sp.atanh, "sp.atanh np.arctanh", compute=_atanh, in_terms_of="one_minus_square")
 row = declare("acoth", sp.acoth, "sp.acoth", compute=_acoth)
 row.slopes[0] = unsafe("its slope underflows at 1e100", lambda f, x: (1 / (1 - x)) * (1 / (1 + x)))
-declare(
-    "asech",
-    sp.asech,
-    "sp.asech",
-    compute=lambda x: _inverse_area(x, (1 - x + cathetus(x)) / x),
-    in_terms_of="one_minus_square",
+row = declare(
+    "asech", sp.asech, "sp.asech", compute=lambda x: _inverse_area(x, (1 - x + cathetus(x)) / x)
 )
+row.slopes[0] = unsafe("its slope is inf - inf at 1e-200", lambda f, x: -(1 / x) / cathetus(x))
 
 
 def _acsch(x: Node) -> Node:

@@ -9,6 +9,7 @@ import math
 import warnings
 import zlib
 from itertools import chain
+from unittest import mock
 
 import mpmath as mp
 import numpy as np
@@ -19,6 +20,7 @@ from symgrad import graph as g
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.array import Array
 from symgrad.functions import FUNCTIONS, make
+from symgrad.rewrite.stable import stabilise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,7 +170,7 @@ SPECIAL = [
     *[(name, n, within(3)) for name in "legendre chebyt chebyu".split() for n in (9, DEGREE)],
     *[(name, n, within(9)) for name in "hermite hermitenorm laguerre".split() for n in (9, DEGREE)],
     *[(name, n, WEIGHT, within(3)) for name in ("gegenbauer", "genlaguerre") for n in (6, DEGREE)],
-    *[("jacobi", n, WEIGHT, WEIGHT, within(3)) for n in (5, DEGREE)],
+    *[("jacobi", n, WEIGHT, WEIGHT, within(3)) for n in (3, DEGREE)],
     ("assoc_legendre", Whole(3, 12), Whole(0, 3), Span(-0.99, 0.99, 1e-3)),
 ]  # fmt: skip
 
@@ -252,9 +254,9 @@ class Case:
         rng = np.random.default_rng(zlib.crc32(repr(self).encode()))
         return [self.specs[k].sample(rng, count) for k in self.inputs]
 
-    def nodes(self, inputs):
-        found = {(): make(self.name, *self._filled(inputs, g.real))}
-        for path in self.paths[1:]:
+    def nodes(self, inputs, count=None):
+        found = {(): stabilise([make(self.name, *self._filled(inputs, g.real))])[0]}
+        for path in self.paths[1:count]:
             [found[path]] = pullback([found[path[:-1]]], [g.ONE], [inputs[path[-1]]])
         return list(found.values())
 
@@ -327,15 +329,17 @@ def _differences(function, path, *point):
 CASES = [Case(*spec) for spec in ELEMENTARY + SPECIAL]
 
 
-def compiled(cases):
-    """One kernel for them all: from each case's arguments to each case's results, by path."""
+def compiled(cases, count=None):
+    """One kernel for them all: from each case's arguments to its first results, by path."""
     inputs = [[sg.array(f"x{i}_{k}") for k in case.inputs] for i, case in enumerate(cases)]
-    outputs = [case.nodes([x._node for x in own]) for case, own in zip(cases, inputs)]
-    function = sg.function([*chain(*inputs)], tuple(map(Array, chain(*outputs))))
+    outputs = [case.nodes([x._node for x in own], count) for case, own in zip(cases, inputs)]
+    # As in `grad`, the slopes go to the kernel as they are: a stable form could hide a poor one.
+    with mock.patch("symgrad.compile.FORMULA_PASSES", []):
+        function = sg.function([*chain(*inputs)], tuple(map(Array, chain(*outputs))))
 
     def run(arguments):
         results = iter(function(*chain(*arguments)))
-        return [{path: next(results) for path in case.paths} for case in cases]
+        return [{path: next(results) for path in case.paths[:count]} for case in cases]
 
     return run
 

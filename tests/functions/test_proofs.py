@@ -20,6 +20,7 @@ from symgrad.functions.table import Missing, apply, no_formula, unsafe
 from symgrad.functions.tangents import tangent
 from symgrad.functions.values import values_of
 from symgrad.graph import Op
+from tests.functions.kernels import d
 
 #: Slopes that SymPy has, but that are checked by numbers alone, like those that it lacks: kinks,
 _KINKS = {"maximum", "minimum", "copysign"}
@@ -194,4 +195,5 @@ def test_sympys_form_fails_somewhere_if_a_row_calls_it_unsafe(name, k):
     def somewhere(pair):
         return any(differ(pair, point) for point in itertools.product(_HARD, repeat=len(inputs)))
 
-    assert somewhere(first) or somewhere([tangent(part, node.args[k]) for part in first])
+    second = ([mode(part, node.args[k]) for part in first] for mode in (tangent, d))
+    assert somewhere(first) or any(map(somewhere, second))

@@ -29,19 +29,29 @@ _LOOSER = {
 
 
 @functools.cache
-def _kernel(group):
-    return compiled(CASES[group * _TOGETHER :][:_TOGETHER])
+def _own_kernel(case):
+    return compiled([case])
 
 
 def results_at(case, arguments):
-    """The case's results from the kernel that it shares. Its neighbours get NaN, which is quick."""
+    """From a kernel of its own, since a neighbour's NaN would call up the careful program."""
+    return _own_kernel(case)([arguments])[0]
+
+
+@functools.cache
+def _shared_kernel(group):
+    return compiled(CASES[group * _TOGETHER :][:_TOGETHER], 1)
+
+
+def value_at(case, arguments):
+    """Its neighbours in the kernel get NaN, which is quick."""
     group, place = divmod(CASES.index(case), _TOGETHER)
     given = [
         [np.full(len(arguments[0]), np.nan)] * len(c.inputs)
         for c in CASES[group * _TOGETHER :][:_TOGETHER]
     ]
     given[place] = list(arguments)
-    return _kernel(group)(given)[place]
+    return _shared_kernel(group)(given)[place][()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)
@@ -59,7 +69,7 @@ def test_nan_in_any_argument_reaches_the_value(case):
     arguments = case.sample(len(case.inputs))
     for k, argument in enumerate(arguments):
         argument[k] = np.nan
-    assert np.isnan(results_at(case, arguments)[()]).all()
+    assert np.isnan(value_at(case, arguments)).all()
 
 
 _EXTREMES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-300, -1e-300, 1e300, -1e300, 1.0, -1.0, -2.0]
@@ -82,7 +92,7 @@ def test_extreme_arguments_give_what_numpy_and_scipy_give(case):
     if case.name == "lgamma":
         # At -inf SciPy has -inf, and C has +inf.
         expected[np.isinf(expected)] = np.inf
-    assert_allclose(results_at(case, arguments)[()], expected, rtol=1e-13)
+    assert_allclose(value_at(case, arguments), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize(
@@ -102,13 +112,13 @@ def test_slopes_at_zero_and_infinity_are_the_limits(case):
     near = {
         end: x for end, x in ends.items() if not np.isinf(end) or spec.high > 1e3 or spec.low < -1e3
     }
-    got = results_at(case, [np.array([*near, np.nan])])
+    got = results_at(case, [np.array([*near], float)])
     for k, x in enumerate(near.values()):
         for path in case.paths[:2]:
             limit = float(case.reference(path, [x]))
             if abs(limit) < 100:
                 assert got[path][k] == pytest.approx(limit, rel=1e-14, abs=1e-20), (path, x)
-    assert np.isnan([got[path][-1] for path in case.paths]).all()
+    assert np.isnan([*results_at(case, [np.array([np.nan])]).values()]).all()
 
 
 def test_every_smooth_row_is_in_the_sweep_or_is_the_slope_of_one():
