@@ -44,8 +44,9 @@ def main() -> int:
         sys.exit(f"symgrad needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
     if command == ["example"]:
         return subprocess.call([environment(""), ROOT / "examples" / "fit.py", *options])
-    workers = str(min(os.cpu_count() or 1, 4))
-    return subprocess.call([environment("test"), "-m", "pytest", "-n", workers, *options], cwd=ROOT)
+    # Neighbouring tests share kernels, and this way of dealing them out keeps them together.
+    workers = ["-n", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal"]
+    return subprocess.call([environment("test"), "-m", "pytest", *workers, *options], cwd=ROOT)
 
 
 if __name__ == "__main__":

@@ -217,18 +217,24 @@ def evaluate(formula: Node, inputs: Sequence[Node] = (), numbers: Sequence[Any] 
 
 
 def run_passes(passes: Sequence[Pass], roots: Sequence[Node]) -> list[Node]:
+    verified: set[Node] = set()  # The levels of a list only rise.
     for name, run, level in passes:
         roots = run(roots)
-        _observe(name, roots, level)
+        _observe(name, roots, level, verified)
     return list(roots)
 
 
-def _observe(name: str, roots: Sequence[Node], level: Level = Level.PROGRAM) -> None:
+def _observe(
+    name: str,
+    roots: Sequence[Node],
+    level: Level = Level.PROGRAM,
+    verified: set[Node] | None = None,
+) -> None:
     if _is_printing():
         _print(name, g.listing(roots))
     if is_verifying():
         try:
-            g.verify(roots, level)
+            g.verify(roots, level, verified)
         except AssertionError as error:
             error.add_note(f"It was found after the pass {name!r}.")
             raise

@@ -1,6 +1,7 @@
 """Samples the long sweeps, keeps kernels out of the user's own cache, and verifies each pass."""
 
 import collections
+import gc
 import tempfile
 
 import pytest
@@ -20,7 +21,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # The libraries and the cases live to the end, and need not be searched for cycles.
+
+
 def pytest_configure(config):
+    gc.set_threshold(20_000)
     config.addinivalue_line("markers", "sample(n): without --all, only every nth case is run")
     # A hook rather than a fixture, since a test module may compile while it is imported.
     folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-", ignore_cleanup_errors=True)

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 import subprocess
 import sys
@@ -31,9 +32,9 @@ MODULES = {
 }
 
 
-def imports(source, package):
+def imports(tree, package):
     """(line, module, whether only a type checker follows it) for each import from symgrad."""
-    found, stack = [], [(ast.parse(source), False)]
+    found, stack = [], [(tree, False)]
     while stack:
         node, for_types = stack.pop()
         names = []
@@ -47,14 +48,17 @@ def imports(source, package):
                 module = name if name in MODULES else name.rpartition(".")[0]
                 found.append((node.lineno, module, for_types))
         for_types |= isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
-        stack += [(child, for_types) for child in ast.iter_child_nodes(node)]
+        stack += [(x, for_types) for x in ast.iter_child_nodes(node) if not isinstance(x, ast.expr)]
     return sorted(found)
 
 
-def imports_of(module):
+@functools.cache
+def outline(module):
+    """Its imports, and the names of its classes."""
     path = MODULES[module]
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
-    return imports(path.read_text(encoding="utf-8"), package)
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    return imports(tree, package), [x.name for x in tree.body if isinstance(x, ast.ClassDef)]
 
 
 def height(module):
@@ -67,7 +71,7 @@ def test_every_spelling_of_an_import_is_seen():
         "from ..compile import Pass\ndef f():\n import symgrad\n"
         "if TYPE_CHECKING:\n import symgrad.interop"
     )
-    assert imports(source, "symgrad.derive") == [
+    assert imports(ast.parse(source), "symgrad.derive") == [
         (1, "symgrad.lower.loops", False),
         (2, "symgrad.graph", False),
         (3, "symgrad.compile", False),
@@ -80,23 +84,23 @@ def test_no_folder_imports_from_a_later_one_in_any_way():
     backwards = [
         f"{module}:{line} imports {imported}"
         for module in MODULES
-        for line, imported, _ in imports_of(module)
+        for line, imported, _ in outline(module)[0]
         if height(imported) > height(module)
     ]
     assert backwards == []
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    needs = {m: {n for _, n, for_types in imports_of(m) if not for_types} for m in MODULES}
+    needs = {m: {n for _, n, for_types in outline(m)[0] if not for_types} for m in MODULES}
     assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(MODULES)
 
 
 def test_no_two_classes_share_a_name():
     homes = collections.defaultdict(list)
-    for module, path in MODULES.items():
-        for node in ast.parse(path.read_text(encoding="utf-8")).body:
-            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-                homes[node.name].append(module)
+    for module in MODULES:
+        for name in outline(module)[1]:
+            if not name.startswith("_"):
+                homes[name].append(module)
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 

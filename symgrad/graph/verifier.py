@@ -28,11 +28,19 @@ class MalformedGraphError(AssertionError):
     """A bug in a pass."""
 
 
-def verify(roots: Sequence[Node], level: Level = Level.PROGRAM) -> None:
-    """Raises unless the roots are closed, and each node is as its operation is declared."""
-    for node in walk_steps(roots):
-        for fault in _faults(node, level):
-            raise MalformedGraphError(f"{node.op} {fault}: {_shown(node)}")
+def verify(
+    roots: Sequence[Node], level: Level = Level.PROGRAM, verified: set[Node] | None = None
+) -> None:
+    """Raises unless the roots are closed, and each node is as its operation is declared.
+
+    The nodes in `verified` are passed over, and the others are added to it.
+    """
+    verified = set() if verified is None else verified
+    for node in walk_steps(roots) if not verified.issuperset(roots) else ():
+        if node not in verified:
+            for fault in _faults(node, level):
+                raise MalformedGraphError(f"{node.op} {fault}: {_shown(node)}")
+            verified.add(node)
     for root in roots:
         if root.free:
             raise MalformedGraphError(f"a root has free indices: {_shown(root)}")

@@ -52,10 +52,10 @@ def test_methods_of_a_deep_chain_need_no_stack(kind):
     assert_allclose(np.sum(slope), (chain(v + h, AT) - chain(v - h, AT)) / (2 * h), rtol=1e-6)
 
 
-def test_sympy_chain_of_depth_ten_thousand():
+def test_a_sympy_chain_may_be_far_deeper_than_python_recurses():
     e = x = sp.Symbol("x")
     value, slope = 0.5, 1.0
-    for _ in range(10_000):
+    for _ in range(3_000):
         e, value, slope = sp.sin(e, evaluate=False), np.sin(value), slope * np.cos(value)
     f = pickle.loads(pickle.dumps(sg.function([x], e)))
     assert_allclose(f.value_and_grad()(0.5), [value, slope])

@@ -133,9 +133,10 @@ def test_guards_that_fail_at_every_call_keep_nothing():
     def objects_after(calls):
         for k in calls:
             assert_allclose(slope(k % 10 + 1.5, str(k)), k)
-        for own in gc.get_objects():  # These fill up for a while, and then stay as they are.
+        modules = [x for name, x in sys.modules.items() if name.startswith("symgrad.graph")]
+        for own in [x for module in modules for x in vars(module).values()]:
             if type(own) is functools._lru_cache_wrapper and own.cache_info().maxsize:
-                own.cache_clear() if own.__module__.startswith("symgrad.graph") else None
+                own.cache_clear()  # These fill up for a while, and then stay as they are.
         gc.collect()
         return len(gc.get_objects())
 
