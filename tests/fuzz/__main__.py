@@ -1,6 +1,7 @@
 """`python -m tests.fuzz START COUNT`. A child process does the work, so a crash loses one seed.
 
-Programs from seed 1000000 on are mostly loops.
+Each million of seeds has its own kind of program: arrays, loops, short ones, complex numbers,
+large graphs, and from 5000000 formulas at special values.
 
 For other processors set `NUMBA_CPU_NAME=generic`, or `NUMBA_CPU_NAME=haswell` with
 `NUMBA_CPU_FEATURES=+avx2,+fma`.
@@ -9,22 +10,25 @@ For other processors set `NUMBA_CPU_NAME=generic`, or `NUMBA_CPU_NAME=haswell` w
 import argparse
 import collections
 import faulthandler
+import gc
+import hashlib
 import multiprocessing
 import os
 import signal
 import sys
 import textwrap
+import time
 import traceback
 
 import symgrad as sg
-from symgrad import graph as g
-from tests.fuzz.checking import MismatchError, check
+from tests.fuzz.cases import takes
+from tests.fuzz.checking import MismatchError, check, check_quickly, is_compared
 from tests.fuzz.detours import detour_for
 from tests.fuzz.generator import generate
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
-#: One seed in so many also meets each of the slow oracles.
+#: One compiled seed in so many also meets each of the slow oracles.
 _EXTRAS = {"jax": 29, "python": 1, "c": 13}
 
 
@@ -34,34 +38,33 @@ def _signature(error):
     return type(error), traceback.extract_tb(error.__traceback__)[-1].name
 
 
-def _size(case):
-    f = case.function()
-    definition = f._sparse.carrier if "sparse" in case.mode else f._definition
-    return len(g.walk_steps(definition.program.roots))
-
-
-def attempt(seed, options):
-    """What happened, as counts. A failure is printed as a test."""
-    extras = tuple(
-        name for name, period in _EXTRAS.items() if options.thorough or seed % period == 0
+def attempt(seed, case, options):
+    """What happened, as labels. A failure is printed as a test."""
+    is_compiled = bool(options.compile) and seed % options.compile == 0
+    run, extras = check if is_compiled else check_quickly, tuning_for(seed)
+    extras += detour_for(seed) if is_compiled or seed % 5 == 0 else ()
+    extras += tuple(
+        name for name, n in _EXTRAS.items() if is_compiled and (options.thorough or seed % n == 0)
     )
-    extras += tuning_for(seed) + detour_for(seed)
-    case = generate(seed)
     try:
-        if options.nodes and _size(case) > options.nodes:
-            return ["passed over"]
-        return ["passed", *tuning_for(seed), *check(case, None, seed, extras)]
+        used = run(case, None, seed, extras)
+        if not is_compared(case, used):
+            return ["not compared"]
+        way = "compiled" if is_compiled else "interpreted"
+        return ["passed", way, f"order {len(takes(case.mode))}", *used]
     except Exception as error:
         first = error
     sizes = getattr(first, "sizes", None)
     if sizes is None and isinstance(first, sg.ShapeError) and case.fixed:
         return ["refused"]
+    stop = time.process_time() + options.shrink
 
     def fails(option):
         nonlocal first
         signal.setitimer(signal.ITIMER_VIRTUAL, options.seconds)
         try:
-            check(option, sizes, seed, extras)
+            if time.process_time() < stop:
+                run(option, sizes, seed, extras)
         except Exception as error:
             if _signature(error) == _signature(first):
                 first = error
@@ -72,56 +75,69 @@ def attempt(seed, options):
     where = traceback.extract_tb(first.__traceback__)[-1]
     print(f"\n# {first!r}"[:300], f"in {os.path.basename(where.filename)}:{where.lineno}")
     print(f"def test_seed_{seed}():\n{textwrap.indent(f'case = {case!r}', '    ')}")
-    print(f"    check(case, {sizes}, {seed}, {extras})\n", flush=True)
+    print(f"    {run.__name__}(case, {sizes}, {seed}, {extras})\n", flush=True)
     return ["failed"]
 
 
-def work(seeds, options, pipe):
+def work(seeds, options, seen, pipe):
     faulthandler.enable()
     sg.set_num_threads(1)
+    gc.freeze()
+    gc.set_threshold(50_000)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_VIRTUAL, options.seconds)
-        pipe.send(attempt(seed, options))
+        case, started = generate(seed), time.process_time()
+        digest = hashlib.sha1(repr(case).encode()).hexdigest()[:12]
+        labels = ["repeated"] if digest in seen else attempt(seed, case, options)
+        seen.add(digest)
+        pipe.send((digest, labels, time.process_time() - started))
+
+
+def _options():
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    add = parser.add_argument
+    add("start", type=int)
+    add("count", type=int)
+    add("--compile", type=int, default=1, metavar="N", help="compile every Nth, interpret the rest")
+    add("--thorough", action="store_true", help="also JAX, and C under AddressSanitizer, for each")
+    add("--seconds", type=float, default=60, help="processor time after which a seed fails")
+    add("--shrink", type=float, default=30, metavar="SECONDS", help="time to shrink a failure")
+    add("--log", type=argparse.FileType("a", 1), help="a file that gets a line for each seed")
+    return parser.parse_args()
 
 
 def main():
+    options = _options()
     os.environ["SYMGRAD_VERIFY_PASSES"] = "1"
-    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
-    parser.add_argument("start", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument(
-        "--thorough",
-        action="store_true",
-        help="compare every seed with JAX, exported Python, and exported C under AddressSanitizer",
-    )
-    parser.add_argument(
-        "--seconds", type=float, default=60, help="processor time after which a seed is given up"
-    )
-    parser.add_argument(
-        "--nodes", type=int, help="pass over larger graphs, which take most of the time to compile"
-    )
-    options = parser.parse_args()
     # No folder can be made there, so that nothing is cached.
     os.environ["SYMGRAD_CACHE_DIR"] = os.path.join(os.devnull, "cache")
-    seed, stop, totals = options.start, options.start + options.count, collections.Counter()
+    seed, stop = options.start, options.start + options.count
+    totals, seen = collections.Counter(), set()
+
+    def note(digest, labels, seconds):
+        nonlocal seed
+        totals.update(labels)
+        seen.add(digest)
+        if options.log:
+            print(seed, digest, f"{seconds:.3f}", *labels, sep="\t", file=options.log)
+        seed += 1
+
     while seed < stop:
         ours, theirs = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
-            target=work, args=(range(seed, stop), options, theirs)
+            target=work, args=(range(seed, stop), options, seen, theirs)
         )
         child.start()
         theirs.close()
         try:
             while True:
-                totals.update(ours.recv())
-                seed += 1
+                note(*ours.recv())
         except EOFError:
             child.join()
         if seed < stop:
             outcome = "timed out" if child.exitcode == -signal.SIGVTALRM else "crashed"
             print(f"\n# Seed {seed} {outcome} ({child.exitcode}).\n{generate(seed)}", flush=True)
-            totals[outcome] += 1
-            seed += 1
+            note("", [outcome], options.seconds)
     print(f"Seeds {options.start} to {stop - 1}: {dict(totals)}", flush=True)
     return 1 if totals["failed"] or totals["crashed"] or totals["timed out"] else 0
 

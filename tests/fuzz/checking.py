@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import random
 import warnings
 from dataclasses import replace
 
@@ -19,11 +20,13 @@ from tests import exported
 from tests.fuzz.cases import INDICES, takes
 from tests.fuzz.detours import DETOURS, by_detour
 from tests.fuzz.guards import guarded
+from tests.fuzz.interpreting import interpreting
 from tests.fuzz.references import Targets, by_jax, by_numpy
 from tests.fuzz.tunings import tuned
 
 _SMALL = [0, 1, 1, 2, 2, 3, 4, 5]
 _AROUND_VECTORS = [5, 6, 7, 8, 9, 15, 16, 17, 23, 31, 32, 33]
+_QUICK = [0, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5, 6], [3, 4, 5], [5, 6, 7]
 #: Elements that NumPy may make in one run, and that the interpreter may.
 _NUMPY_BUDGET, _INTERPRETER_BUDGET = 150_000, 400_000
 #: What central differences of each order are good for.
@@ -53,7 +56,36 @@ def check(case, sizes=None, seed=0, extras=()):
                 raise
         if "c" in extras and passed and passed[0].exports:
             _against_c(f, passed)
-    return used
+    return used + _size_of(case, f)
+
+
+def _size_of(case, f):
+    definition = f._sparse.carrier if "sparse" in case.mode else f._definition
+    nodes = len(g.walk_steps(definition.program.roots))
+    return collections.Counter({f"over {n} nodes": int(nodes > n) for n in (150, 1000)})
+
+
+def check_quickly(case, sizes=None, seed=0, extras=()):
+    """Likewise, with no kernel, and at the first small sizes at which an oracle has its say."""
+    case = replace(case, single=False)
+    with warnings.catch_warnings(), np.errstate(all="ignore"), tuned(extras), interpreting():
+        warnings.simplefilter("ignore")
+        f, rng, used = case.function(), random.Random(seed), collections.Counter()
+        drawn = ({n: rng.choice(pool) for n in case.named_sizes} for pool in _QUICK)
+        for own in [sizes] if sizes else drawn:
+            trial = _Trial(case, f, dict.fromkeys("nmkeb", 5) | own | case.fixed, seed, used)
+            try:
+                trial.run(extras, is_compiled=False)
+            except Exception as error:
+                error.sizes = own
+                raise
+            if not own or (is_compared(case, used) and min(own.values()) > 1):
+                break
+    return used + _size_of(case, f)
+
+
+def is_compared(case, used):
+    return bool(used["numpy" if case.mode == "value" else "differences"])
 
 
 def _against_c(f, trials):
@@ -130,7 +162,7 @@ class _Trial:
             or "box" in case.text
         )
 
-    def run(self, extras):
+    def run(self, extras, is_compiled=True):
         """Whether there was a result to check."""
         case = self.case
         try:
@@ -150,8 +182,9 @@ class _Trial:
             if min(self.sizes.values()) > 4 and not self.numpy_refuses_a_row():
                 raise
             return False
-        self.same_bits(result)
-        self.against_interpreter(self.arguments, result)
+        if is_compiled:
+            self.same_bits(result)
+            self.against_interpreter(self.arguments, result)
         rows = {0, self.sizes["b"] // 2, self.sizes["b"] - 1} if self.is_mapped else [None]
         for row in sorted(rows):
             self.against_references(result, row, "jax" in extras and not row)
@@ -159,7 +192,8 @@ class _Trial:
             self.against_own("python", exported.run_python(self.f, *self.passed(self.arguments)))
         for detour in set(extras) & set(DETOURS):
             self.against_own(detour, by_detour(detour, case, self.passed(self.arguments), self.rng))
-        self.with_bad_data()
+        if is_compiled:
+            self.with_bad_data()
         return True
 
     def survives(self, outputs):

@@ -9,6 +9,7 @@ import numpy as np
 from tests.fuzz import boxes, formulas, loops
 from tests.fuzz.cases import CHAINS, INDICES, SECOND_ORDER, Case, draw, needs_a_scalar, takes
 from tests.fuzz.libraries import NumPy
+from tests.fuzz.seeds import kind_of
 from tests.fuzz.shrinking import tidied, words
 
 # $a, $b and $c are values, $k and $l axes of $a, and $s, $t slices. $d is a small shift.
@@ -96,16 +97,34 @@ xp.tied('abs', xp.steps($a)) + $a; xp.tied('clip', xp.steps($a), -1.0, 0.0) + $a
 xp.box('$r', $a, $b)[0]; xp.box('$r', $a, $b)[1]; xp.box('$r', $a, $b.reshape(-1))[0]
 xp.box('$r', $a, $b[$d])[0] * xp.box('$r', $a, $b[$d])[1][..., None]; xp.box('$r', $A.T, $A[0])[1]
 """
-FAMILIES = [
+# $z is a value that is made complex. The shifts keep what is real or imaginary off the cuts.
+COMPLEX = """
+$a + 1j * $b; $a * (0.6 - 0.8j); xp.exp(1j * $a); $z * $b; $z / (2.1 + 0.3j + xp.conj($b)); $a * $a.conj()
+xp.abs($z); xp.angle($z); xp.conj($z); xp.real($a) * xp.imag($z); xp.exp($z); xp.log($z); xp.sqrt($z)
+$z**3; $z**-2; $z**0.3; $z ** xp.sin($b); 2**$z; (0.3 + 1j) ** $a; 1 / $z; xp.abs($z) ** 2; $z / xp.abs($z)
+xp.sin($z); xp.cosh($z); xp.tanh($z); xp.tan($z); xp.expm1($z); xp.log1p($z); xp.arctan($z); xp.arcsin($z)
+xp.arccos($z); xp.arcsinh($z); xp.arccosh($z); xp.arctanh($z); xp.sign($z); xp.sinc($z); xp.log10($z)
+xp.fft.fft($a, axis=$k); xp.fft.ifft($z, axis=$k); xp.fft.rfft(xp.real($a)); xp.fft.irfft($z); xp.fft.fft2($A)
+xp.fft.fft($a, 4, norm='ortho'); xp.fft.ifft(xp.fft.fft($a) * $b); xp.fft.irfft($a, 5, $k); xp.fft.hfft($z)
+xp.fft.fftshift($z); xp.vdot($z, $b); xp.vecdot($z, $b); xp.correlate($b, $z, 'full'); $A.conj().T @ $z
+xp.prod($z, $k); xp.cumprod($z, $k); xp.std($z); xp.linalg.norm($z); xp.linalg.solve($H, $z); xp.linalg.inv($H)
+"""
+*FAMILIES, COMPLEX = (
     re.split(r"; |\n", text.strip())
-    for text in (ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES, MARKED)
-]
+    for text in (
+        *(ELEMENTWISE, MASKS, SLICES, GATHERS, UPDATES, REDUCTIONS, PRODUCTS, SHAPES, MARKED),
+        COMPLEX,
+    )
+)
+# These take no complex numbers, or would meet a cut.
+_REAL_ONLY = re.compile(r"soft|clip|tied|box|\$[PK]|log|sqrt|\*\* xp|np\.(nan|inf)")
 # Its diagonal is a kink, so the masks of its derivatives depend on the data.
 _KERNEL_MATRIX = (
     "xp.eye($A.shape[0]) + xp.exp(-xp.linalg.norm(($A[:, None] - $A[None]) * $b, axis=-1))"
 )
 _SLICES = "1: :-1 ::2 1::2 ::-1 ::-2 2:-1 :2 -2: 1::3 -2::-3 3:1 : 1:-1 :1 4:0:-1".split()  # noqa: SIM905
 _CARRIES = ["0.5 * $c + 0.3 * xp.sin($y)", "$c + 0.1 * xp.tanh($y)", "0.9 * xp.tanh($y) + 0 * $c"]
+_SHIFTS = ["($a + 0.13 + 0.31j)", "($a - 0.17 - 0.43j)", "($a + 0.11 + 1j * ($c + 0.07))"]
 _INPUTS = [
     *[(), ("n",), ("n",), ("n",), ("m",), ("e",), (3,), (2,), (1,), ("n", "m"), ("n", "m")],
     *[("m", "k"), ("n", "n"), ("m", "m"), ("n", 3), ("e", 2), (3, 3), ("n", 1), (4, "n"), ("m", 5)],
@@ -113,11 +132,19 @@ _INPUTS = [
 ]
 _PROBES = [{"n": 11, "m": 7, "k": 5, "e": 13}, {"n": 9, "m": 14, "k": 17, "e": 6}]
 _FIXED = [0, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 65, 70]
+#: How many statements are tried. High orders take the first few of these.
+_LENGTHS = {
+    "arrays": [2, 3, 4, 5, 6, 8, 11],
+    "loops": [1, 1, 2, 2, 2, 3, 3],
+    "short": [1, 2, 2, 2, 3, 3, 4],
+    "complex": [1, 1, 2, 2, 2, 3, 4],
+    "large": [10, 10, 15, 15, 20, 30, 80],
+}
 _MODES = ["value", "grad", "grad", "vjp", "vjp", "jvp", "jacobian", "jacobian", "sparse jacobian"]
 
 
 class _Writer:
-    def __init__(self, rng, scopes, names, order, is_looping):
+    def __init__(self, rng, scopes, names, order, kind):
         self.rng, self.scopes, self.names = rng, scopes, names
         self.lines, self.count = [], 0
         # Each program has a few favourite families, so that rare pairs of operations meet often.
@@ -125,8 +152,14 @@ class _Writer:
         self.weights[0] += 1
         self.formulas, self.naming = rng.choice([0, 0, 0.1, 0.5]), rng.choice([0, 0, 0.5])
         self.order, self.rules = order, boxes.RULES[: 1 if order > 1 else None]
-        self.families, self.loops = FAMILIES, loops.LoopWriter(self) if is_looping else None
-        if is_looping:
+        self.families, self.loops, self.kind = FAMILIES, None, kind
+        if kind in ("short", "complex"):
+            self.formulas = 0
+        if kind == "complex":
+            either = [[text for text in own if not _REAL_ONLY.search(text)] for own in FAMILIES]
+            self.families, self.weights = [*either, COMPLEX], [*self.weights, sum(self.weights)]
+        if kind == "loops":
+            self.loops = loops.LoopWriter(self)
             self.rules += boxes.FORWARD_RULES[: 1 if order > 1 else None]
             self.families, self.weights = [*FAMILIES, loops.LAZY], [*self.weights, 3]
             self.formulas = 0
@@ -164,6 +197,10 @@ class _Writer:
                 continue
             template = template.replace("$P", "xp.eye($A.shape[-1]) + $A.mT @ $A / 9")
             template = template.replace("$K", _KERNEL_MATRIX)
+            template = template.replace(
+                "$H", "xp.eye($A.shape[-1]) + $A.conj().mT @ $A * (0.1 + 0.1j)"
+            )
+            template = template.replace("$z", rng.choice(_SHIFTS) if "$z" in template else "")
             for _ in range(4):
                 holes = {c: self.pick(2 if c.isupper() else rng.random() < 0.8) for c in "abcABC"}
                 if rng.random() < 0.5:
@@ -181,7 +218,7 @@ class _Writer:
                     return
 
     def assigns(self, name, text):
-        if self.rng.random() < self.naming + 0.02:
+        if self.rng.random() < self.naming + 0.02 and self.kind != "complex":
             text = f"xp.name({text}, '{name}')"
         return self.accepts([f"{name} = {text}"], [name])
 
@@ -251,7 +288,8 @@ class _Writer:
 
     def _keeps_shape(self, text, carry):
         try:
-            return all(np.shape(eval(text, s)) == np.shape(s[carry]) for s in self.scopes)
+            form = lambda x: (np.shape(x), np.iscomplexobj(x))
+            return all(form(eval(text, s)) == form(s[carry]) for s in self.scopes)
         except ValueError:
             return False
 
@@ -274,29 +312,41 @@ class _Writer:
 def generate(seed):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return _generate(random.Random(seed), np.random.default_rng(seed), seed >= loops.FIRST_SEED)
+        return _generate(random.Random(seed), np.random.default_rng(seed), kind_of(seed))
 
 
-def _generate(rng, numbers, is_looping):
+def _generate(rng, numbers, kind):
     mode = rng.choice(CHAINS if rng.random() < 0.15 else [*_MODES, *SECOND_ORDER])
+    if kind == "large":
+        mode = rng.choice(["value", "grad", "grad", "vjp", "vjp", "jvp", "hvp"])
     inputs = {name: rng.choice(_INPUTS) for name in "xyzw"[: rng.choice([1, 2, 2, 3, 3, 4])]}
     inputs |= {"x": ()} if mode == "grad grad grad" else {}
     reals = list(inputs)
     inputs |= {name: shape for name, (shape, _) in INDICES.items()}
     share = rng.choice([0, 0, 0.4, 1])
     fixed = {n: rng.choice(_FIXED) for n in "nmke" if rng.random() < share}
-    fixed = {name: min(n, 12) for name, n in fixed.items()} if is_looping else fixed
+    fixed = {name: min(n, 12) for name, n in fixed.items()} if kind != "arrays" else fixed
     scopes = [
         {name: draw(name, shape, sizes | fixed, numbers) for name, shape in inputs.items()}
         | {"xp": NumPy(), "np": np}
         for sizes in _PROBES
     ]
     order = len(takes(mode))
-    writer = _Writer(rng, scopes, list(reals), order, is_looping)
-    lengths = [1, 1, 2, 2, 2, 3, 3] if is_looping else [2, 3, 4, 5, 6, 8, 11]
-    writer.block(rng.choice(lengths[: {2: 5, 3: 2}.get(order)]))
+    writer = _Writer(rng, scopes, list(reals), order, kind)
+    writer.block(rng.choice(_LENGTHS[kind][: {2: 5, 3: 2}.get(order)]))
 
     outputs = [writer.names[-1], *[writer.pick() for _ in range(rng.choice([0, 0, 1, 2]))]]
+    if kind == "large":
+        unused = [
+            v
+            for v in writer.names
+            if not any(v in words(x.partition(" = ")[2]) for x in writer.lines)
+        ]
+        writer.lines += ["total = " + " + ".join(f"xp.sum(xp.sin({v}))" for v in unused)]
+        outputs[0] = "total"
+    if kind == "complex":
+        parts = ["xp.real({0})", "xp.real({0}) - 0.7 * xp.imag({0})", "xp.abs({0} + 0.19)"]
+        outputs = [f"({rng.choice(parts).format(v)})" for v in outputs]
     if needs_a_scalar(mode):
         forms = ["xp.sum({}**2)", "xp.sum(xp.sin({}))", "xp.sum({})"]
         writer.lines += ["loss = " + " + ".join(rng.choice(forms).format(v) for v in outputs)]
@@ -306,8 +356,8 @@ def _generate(rng, numbers, is_looping):
     case = tidied(Case(inputs, text, fixed=fixed))
 
     reals = [name for name in reals if name in case.inputs]
-    if not reals:
-        return _generate(rng, numbers, is_looping)
+    if not reals or (kind == "complex" and not re.search(r"\dj|fft", case.text)):
+        return _generate(rng, numbers, kind)
     scalars = tuple(name for name in reals if not inputs[name])
     mapped, mapping = (), "batch"
     if rng.random() < 0.25 and "sparse" not in mode:

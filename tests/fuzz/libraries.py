@@ -163,7 +163,7 @@ class WideLinalg(Library):
         """One step of Newton's method gives the digits that LAPACK lacks."""
         if a.shape[-1] > 200:
             raise MemoryError
-        rough = np.linalg.inv(a.astype(float))
+        rough = np.linalg.inv(a.astype(complex if np.iscomplexobj(a) else float))
         return 2 * rough - rough @ (a @ rough)
 
     def solve(self, a, b):
@@ -194,13 +194,18 @@ class NumPy(Reference):
         self.work += np.size(a) * np.size(v) // 10
         return np.convolve(a, v, *mode)
 
+    def writable(self, array, value):
+        if np.iscomplexobj(value) > np.iscomplexobj(array):
+            raise TypeError("NumPy would drop the imaginary part.")
+        return np.array(array, np.result_type(array, value))
+
     def set(self, array, index, value):
-        copy = np.array(array, np.result_type(array, value))
+        copy = self.writable(array, value)
         copy[index] = value
         return copy
 
     def add(self, array, index, value):
-        copy = np.array(array, np.result_type(array, value))
+        copy = self.writable(array, value)
         np.add.at(copy, index, value)
         return copy
 

@@ -4,9 +4,6 @@ import re
 
 import numpy as np
 
-#: From this seed on, programs are mostly loops.
-FIRST_SEED = 1_000_000
-
 # Each ends whatever the data. $k counts the steps, $u is the carry, and $i an outer counter.
 CONDITIONS = """
 $k < xp.sum($a > 0.23) % 4; ($k < 4) & (xp.sum(xp.sin($u)) < 0.83); $k < p % 5; $k <= $i % 4

@@ -9,11 +9,11 @@ from tests.fuzz.cases import Case
 from tests.fuzz.checking import MismatchError, check
 from tests.fuzz.generator import generate
 from tests.fuzz.libraries import Symgrad
-from tests.fuzz.loops import FIRST_SEED
+from tests.fuzz.seeds import first_seed
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
-LOOPS = [FIRST_SEED + k for k in (31, 32, 48, 59, 71, 73, 85, 88, 90, 97)]
+LOOPS = [first_seed("loops") + k for k in (31, 32, 48, 59, 71, 73, 85, 88, 90, 97)]
 
 
 @pytest.mark.parametrize("seed", [*range(44), *LOOPS])

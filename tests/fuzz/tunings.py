@@ -8,7 +8,7 @@ import sys
 from unittest import mock
 
 from symgrad.lower.recompute import recomputed
-from tests.fuzz.loops import FIRST_SEED
+from tests.fuzz.seeds import kind_of
 
 TUNINGS = {
     "chunks": {
@@ -42,7 +42,7 @@ _COMPILER = tuple(f"symgrad.{part}" for part in _PARTS)
 
 def tuning_for(seed):
     usual = [(), ("chunks",), (), ("chunks",), ("pieces",), ("chunks", "pieces")][seed % 6]
-    if seed >= FIRST_SEED:
+    if kind_of(seed) == "loops":
         usual = [(), ("chunks",), ("blocks",), ("crowded",), ("pieces",)][seed % 5]
         usual += ("writes",) * (seed % 4 > 0)
     return usual + ("sizes",) * (seed % 7 == 3)
