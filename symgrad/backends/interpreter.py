@@ -88,6 +88,9 @@ def run(
 
 def _spread(node: Node, over: Sequence[Node], values: Values) -> Any:
     """The node's value with one axis for each index of `over`, of length 1 where it has none."""
+    if not node.free or len(over) == 1:
+        value = np.asarray(values[node])
+        return value if len(over) == value.ndim else value.reshape([1] * len(over))
     own = g.by_number(node.free)
     value = np.transpose(values[node], [own.index(i) for i in over if i in node.free])
     lengths = iter(value.shape)
@@ -96,10 +99,12 @@ def _spread(node: Node, over: Sequence[Node], values: Values) -> Any:
 
 def _value(node: Node, values: Values, sizes: dict[str, int]) -> Any:
     op, args, attr = node.op, node.args, node.attr
-    over = g.by_number(node.free)
-    grid = tuple(int(values[i.args[0]]) for i in over)
     if op is Op.CONST:
         return np.asarray(node.value)
+    over = g.by_number(node.free) if node.free else []
+    grid = tuple([int(values[i.args[0]]) for i in over])
+    if op in _ELEMENTWISE and not (over or node.shape or op is Op.GE0):
+        return np.asarray(_ELEMENTWISE[op](*[values[x] for x in args]), g.NUMPY_DTYPES[node.dtype])
     if op is Op.SIZE:
         return np.asarray(sizes[attr[0]], np.int64)
     if op is Op.INDEX:
@@ -130,8 +135,9 @@ def _value(node: Node, values: Values, sizes: dict[str, int]) -> Any:
         return np.asarray(_REDUCE[attr](body, axis=inner, **start))
     if op is Op.READ:
         return _read(values[args[0]], [_spread(i, over, values) for i in args[1:]], grid)
-    result = _elementwise(node, [_spread(arg, over, values) for arg in args])
-    return np.broadcast_to(np.asarray(result, g.NUMPY_DTYPES[node.dtype]), grid)
+    operands = [_spread(arg, over, values) for arg in args]
+    result = np.asarray(_elementwise(node, operands), g.NUMPY_DTYPES[node.dtype])
+    return result if result.shape == grid else np.broadcast_to(result, grid)
 
 
 def _elementwise(node: Node, args: Sequence[Any]) -> Any:

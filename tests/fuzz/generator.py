@@ -99,15 +99,17 @@ xp.box('$r', $a, $b[$d])[0] * xp.box('$r', $a, $b[$d])[1][..., None]; xp.box('$r
 """
 # $z is a value that is made complex. The shifts keep what is real or imaginary off the cuts.
 COMPLEX = """
-$a + 1j * $b; $a * (0.6 - 0.8j); xp.exp(1j * $a); $z * $b; $z / (2.1 + 0.3j + xp.conj($b)); $a * $a.conj()
-xp.abs($z); xp.angle($z); xp.conj($z); xp.real($a) * xp.imag($z); xp.exp($z); xp.log($z); xp.sqrt($z)
-$z**3; $z**-2; $z**0.3; $z ** xp.sin($b); 2**$z; (0.3 + 1j) ** $a; 1 / $z; xp.abs($z) ** 2; $z / xp.abs($z)
-xp.sin($z); xp.cosh($z); xp.tanh($z); xp.tan($z); xp.expm1($z); xp.log1p($z); xp.arctan($z); xp.arcsin($z)
-xp.arccos($z); xp.arcsinh($z); xp.arccosh($z); xp.arctanh($z); xp.sign($z); xp.sinc($z); xp.log10($z)
-xp.fft.fft($a, axis=$k); xp.fft.ifft($z, axis=$k); xp.fft.rfft(xp.real($a)); xp.fft.irfft($z); xp.fft.fft2($A)
-xp.fft.fft($a, 4, norm='ortho'); xp.fft.ifft(xp.fft.fft($a) * $b); xp.fft.irfft($a, 5, $k); xp.fft.hfft($z)
-xp.fft.fftshift($z); xp.vdot($z, $b); xp.vecdot($z, $b); xp.correlate($b, $z, 'full'); $A.conj().T @ $z
-xp.prod($z, $k); xp.cumprod($z, $k); xp.std($z); xp.linalg.norm($z); xp.linalg.solve($H, $z); xp.linalg.inv($H)
+$a + 1j * $b; $a * (0.6 - 0.8j); xp.exp(1j * $a); $z * $b; $z / (2.1 + 0.3j + xp.conj($b))
+$a * $a.conj(); xp.abs($z); xp.angle($z); xp.conj($z); xp.real($a) * xp.imag($z); xp.exp($z)
+xp.log($z); xp.sqrt($z); $z**3; $z**-2; $z**0.3; $z ** xp.sin($b); 2**$z; (0.3 + 1j) ** $a; 1 / $z
+xp.abs($z) ** 2; $z / xp.abs($z); xp.sin($z); xp.cosh($z); xp.tanh($z); xp.tan($z); xp.expm1($z)
+xp.log1p($z); xp.arctan($z); xp.arcsin($z); xp.arccos($z); xp.arcsinh($z); xp.arccosh($z)
+xp.arctanh($z); xp.sign($z); xp.sinc($z); xp.log10($z); xp.fft.fft($a, axis=$k)
+xp.fft.ifft($z, axis=$k); xp.fft.rfft(xp.real($a)); xp.fft.irfft($z); xp.fft.fft2($A)
+xp.fft.fft($a, 4, norm='ortho'); xp.fft.ifft(xp.fft.fft($a) * $b); xp.fft.irfft($a, 5, $k)
+xp.fft.hfft($z); xp.fft.fftshift($z); xp.vdot($z, $b); xp.vecdot($z, $b)
+xp.correlate($b, $z, 'full'); $A.conj().T @ $z; xp.prod($z, $k); xp.cumprod($z, $k); xp.std($z)
+xp.linalg.norm($z); xp.linalg.solve($H, $z); xp.linalg.inv($H)
 """
 *FAMILIES, COMPLEX = (
     re.split(r"; |\n", text.strip())
@@ -193,7 +195,7 @@ class _Writer:
         for _ in range(20):
             template = rng.choice(rng.choices(self.families, self.weights)[0])
             # The oracles take a tie as linear, which its second derivative is not.
-            if self.order > 1 and re.search("tied.'(maximum|minimum|abs|clip)", template):
+            if self.order > 1 and "tied" in template:
                 continue
             template = template.replace("$P", "xp.eye($A.shape[-1]) + $A.mT @ $A / 9")
             template = template.replace("$K", _KERNEL_MATRIX)

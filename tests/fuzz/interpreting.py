@@ -7,7 +7,6 @@ from unittest import mock
 import numpy as np
 
 from symgrad import compile as compiler
-from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.function import Caller
 from symgrad.rewrite.careful import with_care
