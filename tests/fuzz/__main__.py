@@ -21,10 +21,12 @@ import time
 import traceback
 
 import symgrad as sg
+from tests.fuzz import generator, special
 from tests.fuzz.cases import takes
 from tests.fuzz.checking import MismatchError, check, check_quickly, is_compared
 from tests.fuzz.detours import detour_for
-from tests.fuzz.generator import generate
+from tests.fuzz.precise import check_formula
+from tests.fuzz.seeds import kind_of
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
 
@@ -38,9 +40,25 @@ def _signature(error):
     return type(error), traceback.extract_tb(error.__traceback__)[-1].name
 
 
-def attempt(seed, case, options):
-    """What happened, as labels. A failure is printed as a test."""
-    is_compiled = bool(options.compile) and seed % options.compile == 0
+def _print_as_test(seed, case, error, call):
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    print(f"\n# {error!r}"[:300], f"in {os.path.basename(where.filename)}:{where.lineno}")
+    print(f"def test_seed_{seed}():\n{textwrap.indent(f'case = {case!r}', '    ')}")
+    print(f"    {call}\n", flush=True)
+
+
+def _attempt_formula(seed, formula, is_compiled):
+    try:
+        used = check_formula(formula, None, seed, is_compiled)
+    except Exception as error:
+        point = getattr(error, "point", None)
+        _print_as_test(seed, formula, error, f"check_formula(case, {point}, {seed}, {is_compiled})")
+        return ["failed"]
+    is_right = any(verdict.endswith("derivative right") for verdict in used)
+    return ["passed", *formula.topics, *used] if is_right else ["not compared"]
+
+
+def _attempt_case(seed, case, is_compiled, options):
     run, extras = check if is_compiled else check_quickly, tuning_for(seed)
     extras += detour_for(seed) if is_compiled or seed % 5 == 0 else ()
     extras += tuple(
@@ -48,10 +66,7 @@ def attempt(seed, case, options):
     )
     try:
         used = run(case, None, seed, extras)
-        if not is_compared(case, used):
-            return ["not compared"]
-        way = "compiled" if is_compiled else "interpreted"
-        return ["passed", way, f"order {len(takes(case.mode))}", *used]
+        return ["passed", *used] if is_compared(case, used) else ["not compared"]
     except Exception as error:
         first = error
     sizes = getattr(first, "sizes", None)
@@ -72,11 +87,23 @@ def attempt(seed, case, options):
         return False
 
     case = shrunk(case, fails)
-    where = traceback.extract_tb(first.__traceback__)[-1]
-    print(f"\n# {first!r}"[:300], f"in {os.path.basename(where.filename)}:{where.lineno}")
-    print(f"def test_seed_{seed}():\n{textwrap.indent(f'case = {case!r}', '    ')}")
-    print(f"    {run.__name__}(case, {sizes}, {seed}, {extras})\n", flush=True)
+    _print_as_test(seed, case, first, f"{run.__name__}(case, {sizes}, {seed}, {extras})")
     return ["failed"]
+
+
+def generate(seed):
+    return (special if kind_of(seed) == "formulas" else generator).generate(seed)
+
+
+def attempt(seed, case, options):
+    """What happened, as labels. A failure is printed as a test."""
+    is_compiled = bool(options.compile) and seed % options.compile == 0
+    if kind_of(seed) == "formulas":
+        labels = _attempt_formula(seed, case, is_compiled)
+    else:
+        labels = _attempt_case(seed, case, is_compiled, options)
+    kinds = ["compiled" if is_compiled else "interpreted", f"order {len(takes(case.mode))}"]
+    return labels + kinds * ("passed" in labels)
 
 
 def work(seeds, options, seen, pipe):
