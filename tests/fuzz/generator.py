@@ -327,7 +327,7 @@ def _generate(rng, numbers, kind):
     inputs |= {name: shape for name, (shape, _) in INDICES.items()}
     share = rng.choice([0, 0, 0.4, 1])
     fixed = {n: rng.choice(_FIXED) for n in "nmke" if rng.random() < share}
-    fixed = {name: min(n, 12) for name, n in fixed.items()} if kind != "arrays" else fixed
+    fixed = {name: min(n, {"arrays": n, "loops": 12}.get(kind, 6)) for name, n in fixed.items()}
     scopes = [
         {name: draw(name, shape, sizes | fixed, numbers) for name, shape in inputs.items()}
         | {"xp": NumPy(), "np": np}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from unittest import mock
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from symgrad import compile as compiler
 from symgrad.backends import interpreter
 from symgrad.function import Caller
+from symgrad.graph import Op
+from symgrad.program.sparse import finding
+from symgrad.program.specialising import Specialiser
 from symgrad.rewrite.careful import with_care
 
 
@@ -36,12 +40,26 @@ def _run(prepared, program, values, sizes, care=0):
 def interpreting():
     prepared = functools.cache(_prepared)
 
-    def launch(caller, values, mode, plan):
-        plan.sizes()
-        route = caller.route(mode, tuple(plan.leads))
-        sizes = {size.size_name: n for size, n in route.sizes_of(values).items()}
-        outputs = _run(prepared, route.program, values, sizes)
-        return [np.array(x) if np.ndim(x) else x.item() for x in outputs]
+    def call(program, sizes, *values):
+        named = sizes | {x: n for x, n in zip(program.inputs, values) if x.op is Op.SIZE}
+        outputs = _run(prepared, program, values, {x.size_name: n for x, n in named.items()})
+        outputs = [np.array(x) if np.ndim(x) else x.item() for x in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    with mock.patch.object(Caller, "launch", launch):
+    def call_for(route, definition, sizes, validate=lambda: None):
+        validate()
+        return lambda *values: call(route.program, route.sizes_of(values), *values)
+
+    def kernel_for(program, _):
+        return types.SimpleNamespace(call=functools.partial(call, program, {}))
+
+    # No call is kept, since only a kernel can tell which arguments it takes.
+    def uncompiled(caller, route, values, mode, plan):
+        return route.call_for(caller.definition, {}, plan.sizes)
+
+    with (
+        mock.patch.object(Specialiser, "call_for", call_for),
+        mock.patch.object(Caller, "compile", uncompiled),
+        mock.patch.object(finding, "kernel_for", kernel_for),
+    ):
         yield
