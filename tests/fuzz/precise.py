@@ -46,6 +46,9 @@ _STEEP |= {
     "arcsinh": 1,
     "ellipe": 1,
 }
+#: These differ from a constant by about `exp(-abs(x)**p)`.
+_LEVELLING = {"tanh": 1, "expit": 1, "expm1": 1, "log_expit": 1, "logaddexp": 1, "gammainc": 1}
+_LEVELLING |= {"erf": 2, "erfc": 2, "ndtr": 2}
 _ROUNDING, _TOLERANCE, _RANGE = 1e-15, 1e-9, 1000
 
 
@@ -168,7 +171,10 @@ class Evaluation:
             is_singular |= abs(values[0]) == _STEEP[name]
         is_singular = (is_singular and varies) or any(x.is_singular for x in args)
         value = value if self.seed is None else self.off(value)
-        return Number(self, value, varies, max(x.bits for x in args), is_singular)
+        bits = [x.bits for x in args]
+        if name in _LEVELLING and _is_finite(values[-1]):
+            bits.append(int(3 * min(abs(values[-1]), 1e4) ** _LEVELLING[name]))
+        return Number(self, value, varies, max(bits), is_singular)
 
     def at(self, point):
         self.rng, self.uses = random.Random(self.seed), itertools.count()
@@ -246,11 +252,14 @@ class _Point:
             expected = self.exact.slope(self.point, directions, mp.ldexp(1, -bits - 40))
         if _is_close(got, expected):
             return "right"
+        if centre.bits > bits and not (expected and _is_finite(expected)):
+            raise UndecidedError
         limits = [self.limit(directions[:k]) for k in range(order + 1)]
         if None in limits:
             if order:
                 return "not smooth"
-            if mp.isnan(expected) and not self.must_be_nan:
+            # SymPy knows no side of a cut.
+            if not self.must_be_nan if mp.isnan(expected) else self.formula.is_sympy:
                 return "undefined"
             limits = [(expected, 0)]
         expected, error = limits[-1]
@@ -261,7 +270,9 @@ class _Point:
         is_in_range = centre.bits * (order + 1) < _RANGE
         if not math.isfinite(got) and centre.is_singular:
             return "singular"
-        if not math.isfinite(got) and not is_in_range:
+        # A factor of the chain rule may underflow, as the square in `x / x**2` does.
+        is_lost = order and abs(got - expected) < 2.0 ** (-min(bits, _RANGE) / 2)
+        if not is_in_range and (is_lost or not math.isfinite(got)):
             return "out of range"
         if _is_finite(centre.value):
             if _is_close(got, expected, slack := self.rounding(directions, expected)):

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from symgrad import graph as g
 from tests.exported import run_c, run_python
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import check
 from tests.fuzz.guards import guarded
+from tests.fuzz.precise import check_formula
+from tests.fuzz.special import Formula
 
 
 def test_a_read_under_a_condition_on_sizes_stays_inside_an_empty_array():
@@ -138,3 +141,31 @@ def test_exported_code_skips_the_derivative_of_a_while_without_leaving_the_loop_
     slope, v = sg.trace(code, v="n").grad(), np.array([1.7, 0.2, 1.8])
     assert np.allclose(run_python(slope, v), [3.4, 1, 3.6])
     assert np.allclose(run_c(slope, v), [3.4, 1, 3.6])
+
+
+def verdicts(text, mode="grad", wrt="x", is_sympy=False, **point):
+    found = check_formula(Formula(text, is_sympy, tuple(wrt), mode), point)
+    return {verdict.partition(": ")[2] for verdict in found}
+
+
+def is_right(*args, **point):
+    return "derivative right" in verdicts(*args, **point)
+
+
+def test_a_mean_slope_does_not_reach_outside_the_domain():
+    assert verdicts("log(x + y) - log(x)", x=-5.0, y=1e-3) == {"NaN as in NumPy"}
+
+
+def test_a_quotient_of_two_zeros_does_not_nest_their_mean_slopes():
+    x, y = sg.array("x"), sg.array("y")
+    f = sg.function([x, y], (np.hypot(x, y) - y) / np.log(np.hypot(x, y) / y))
+    assert len(g.walk(f._definition.program.roots)) < 500
+
+
+def test_a_huge_exponent_does_not_swallow_a_modest_one():
+    assert is_right("log(1 + x**y)", "jvp", "y", x=0.665, y=-1e200)
+    assert is_right("100 * x * sinh(y) / (3 + sinh(y) + cosh(y))", x=7.0, y=1e30)
+
+
+def test_the_modulus_of_a_power_is_real_as_sympy_expands_it():
+    assert is_right("abs(x + 0.5j + 2**(x + 1j * y))", is_sympy=True, x=0.3, y=0.4)

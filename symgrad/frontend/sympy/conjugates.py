@@ -83,8 +83,9 @@ class RandomPoint:
             return _power(args[0], int(expr.exp))
         if kind is sp.conjugate:
             return args[0][0], -args[0][1] % _PRIME
-        if kind is sp.exp:
-            return _joined(sp.Mul, list(map(self._exponential, sp.Add.make_args(expr.exp))))
+        if kind is sp.exp or (kind is sp.Pow and is_positive(expr.base)):
+            terms = sp.Add.make_args(expr.exp)
+            return _joined(sp.Mul, [self._exponential(expr.base, term) for term in terms])
         if kind.__name__ in _MIRRORED and is_sympys(kind):
             x, y = args[0]
             key: Any = kind, x, y * y % _PRIME
@@ -96,13 +97,13 @@ class RandomPoint:
         is_complex &= kind not in (sp.re, sp.im, sp.Abs, sp.arg)
         return self._random(own), self._random(own, sp.I) * is_complex
 
-    def _exponential(self, term: Any) -> _Value:
+    def _exponential(self, of: Any, term: Any) -> _Value:
         """So that `exp(2*I*x)` is the square of `exp(I*x)`, whose conjugate is its inverse."""
         coefficient, rest = term.as_coeff_Mul(rational=True)
         count, result = coefficient * _UNITS, (1, 0)
         for is_turn, x in enumerate(self._value(rest if count.is_Integer else term)):
             least = min(x, _PRIME - x)
-            base = self._random(sp.exp, least, is_turn), is_turn
+            base = self._random(sp.exp, of, least, is_turn), is_turn
             base = _product(base, _power((base[0], -1), -1)) if is_turn else base
             sign = 0 if not x else 1 if x == least else -1
             result = _product(

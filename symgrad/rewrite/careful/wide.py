@@ -34,10 +34,19 @@ def widened(roots: Sequence[Node], in_carries: bool) -> list[Node]:
 
 
 def _normal(pair: Pair) -> Pair:
-    """The same number, with a value between 1 and 2."""
+    """The same number, with a value between 1 and 2, unless the exponent is too large to change."""
     value, exponent = pair
-    own = make("exponent", value)
-    return Pair(make("scaled", value, -own), g.select(g.equal(value, 0), _NONE, exponent + own))
+    total = exponent + make("exponent", value)
+    value = make("scaled", value, exponent - total)
+    return Pair(value, g.select(g.equal(value, 0), _NONE, total))
+
+
+def _product(value: Node, j: Node, k: Node) -> Pair:
+    """`value * 2**j * 2**k`. The value keeps what a huge exponent rounds off a modest one."""
+    total = j + k
+    lost = (j - (total - (total - j))) + (k - (total - j))
+    kept = g.select(make("abs", lost) < by_precision(1000.0, 120.0), lost, ZERO)
+    return _normal(Pair(make("scaled", value, kept), total))
 
 
 def _aligned(pairs: Sequence[Pair]) -> tuple[list[Node], Node]:
@@ -136,7 +145,7 @@ class _Wide(Accompanying):
         pairs = [self._operand(arg) for arg in args]
         (a, j), (b, k) = pairs[0], pairs[-1]
         if op in (Op.MUL, Op.DIV):
-            return _normal(Pair(a * b, j + k) if op is Op.MUL else Pair(a / b, j - k))
+            return _product(a * b, j, k) if op is Op.MUL else _product(a / b, j, -k)
         if op is Op.POWI:
             return _normal(Pair(g.powi(a, node.exponent), j * node.exponent))
         if op in ("sqrt", "norm_root"):

@@ -239,8 +239,10 @@ class _Pole:
         if node.op in (Op.MUL, Op.NEG):
             return (a * b, j + k) if node.op is Op.MUL else (-a, j)
         if node.op is Op.DIV:
-            b, k = self._without_zero(b, k)
-            return a / b, j - k
+            divisor, k = self._without_zero(b, k)
+            # A mean slope of a formula that holds one would have the square of its size.
+            a, j = (a, j) if divisor is b else self._without_zero(a, j)
+            return a / divisor, j - k
         if node.op is Op.POWI:
             a, j = self._without_zero(a, j) if node.exponent < 0 else (a, j)
             return g.powi(a, node.exponent), j * node.exponent

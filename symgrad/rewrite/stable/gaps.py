@@ -77,7 +77,8 @@ def _pair(patterns: Patterns, a: Node, b: Node) -> tuple[Node, Node] | None:
                 )
                 # Nearer to 0, the gamma function has poles.
                 size = argument if "gamma" in value.function.op else make("abs", argument)
-                is_near = make("abs", step) < SHORT / 4 * size
+                # A slope may exist outside the domain, as that of a logarithm does.
+                is_near = (make("abs", step) < SHORT / 4 * size) & ~g.isnan(a)
                 return rarely(where & is_near), value.others.node() * step * slope
     return None
 
