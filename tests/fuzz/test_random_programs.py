@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from tests.fuzz import boxes, cases, detours
+from tests.fuzz import boxes, cases, detours, special, spellings
 from tests.fuzz.cases import Case
-from tests.fuzz.checking import MismatchError, check
+from tests.fuzz.checking import MismatchError, check, check_quickly
 from tests.fuzz.generator import generate
 from tests.fuzz.libraries import Symgrad
+from tests.fuzz.precise import check_formula
 from tests.fuzz.seeds import first_seed
 from tests.fuzz.shrinking import shrunk
 from tests.fuzz.tunings import tuning_for
@@ -23,12 +24,23 @@ def test_a_random_program_agrees_with_its_oracles(seed):
     check(generate(seed), seed=seed, extras=extras)
 
 
+@pytest.mark.parametrize("kind", ["short", "complex"])
+def test_interpreted_programs_agree_with_their_oracles(kind):
+    for seed in range(first_seed(kind), first_seed(kind) + 10):
+        assert check_quickly(generate(seed), seed=seed)
+
+
+def test_random_formulas_agree_with_mpmath():
+    for seed in range(first_seed("formulas"), first_seed("formulas") + 25):
+        assert check_formula(special.generate(seed), seed=seed)
+
+
 def test_a_seed_gives_one_program_that_prints_as_itself():
     case = generate(3)
     assert repr(generate(3)) == repr(case) == repr(eval(repr(case)))
 
 
-def noticed(case, monkeypatch, *fault, extras=()):
+def noticed(case, monkeypatch, *fault, extras=(), check=check_quickly):
     """The oracle that objects to a planted fault, in a case that passes without it."""
     assert check(case, {"n": 9}, extras=extras)
     monkeypatch.setattr(*fault, raising=False)
@@ -42,7 +54,8 @@ def test_a_small_error_is_noticed_in_every_mode(mode, monkeypatch):
     case = Case(
         {"x": ("n",) * (mode != "grad grad grad")}, "return (xp.sum(xp.sin(x)),)", mode, ("x",)
     )
-    oracle = noticed(case, monkeypatch, Symgrad, "sin", lambda _, x: 1.01 * np.sin(x))
+    way = check if mode in ("value", "grad", "sparse hessian") else check_quickly
+    oracle = noticed(case, monkeypatch, Symgrad, "sin", lambda _, x: 1.01 * np.sin(x), check=way)
     assert oracle == ("numpy" if mode == "value" else "differences")
 
 
@@ -72,6 +85,17 @@ _name, _sympy = Symgrad.name, Symgrad.sympy
 def test_a_wrong_slope_of_a_right_value_is_noticed(text, fields, method, wrong, monkeypatch):
     case = Case({"x": ("n",)}, f"v1 = {text}\nreturn (v1,)", "vjp", **{"wrt": ("x",)} | fields)
     assert noticed(case, monkeypatch, Symgrad, method, wrong) == "differences"
+
+
+@pytest.mark.parametrize("mode", ["grad", "jvp", "hessian", "hvp", "grad grad grad"])
+@pytest.mark.parametrize("x", [0.0, 0.7])
+def test_a_slope_that_is_wrong_in_its_seventh_digit_is_noticed(mode, x, monkeypatch):
+    formula = special.Formula("exp(x) + sin(x) / x", False, ("x",), mode)
+    assert check_formula(formula, {"x": x})["given: derivative right"]
+    off = lambda a: a + (a - sg.stop_gradient(a)) * 1e-6 if isinstance(a, sg.Array) else a
+    monkeypatch.setitem(spellings.IN_NUMPY, "exp", lambda a: np.exp(off(a)))
+    with pytest.raises(MismatchError):
+        check_formula(formula, {"x": x})
 
 
 def test_a_wrong_rule_of_a_black_box_is_noticed(monkeypatch):
