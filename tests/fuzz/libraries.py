@@ -173,10 +173,19 @@ class WideLinalg(Library):
         return np.prod(np.diagonal(self.cholesky(a), 0, -2, -1), -1) ** 2
 
 
+class SafeFft(Library):
+    module = np.fft
+
+    def irfft(self, a, *options):
+        if not np.size(a):
+            raise ValueError("NumPy would return memory that it has not set.")
+        return np.fft.irfft(a, *options)
+
+
 class NumPy(Reference):
     """`stop` keeps its values on a tape. Given the tape of another run, it gives those instead."""
 
-    linalg = WideLinalg()
+    linalg, fft = WideLinalg(), SafeFft()
 
     def __init__(self, shifts=(), stopped=(), replay=()):
         super().__init__(shifts, stopped)

@@ -271,7 +271,7 @@ class _Point:
         if not math.isfinite(got) and centre.is_singular:
             return "singular"
         # A factor of the chain rule may underflow, as the square in `x / x**2` does.
-        is_lost = order and abs(got - expected) < 2.0 ** (-min(bits, _RANGE) / 2)
+        is_lost = order and abs(got - expected) < 1e-20
         if not is_in_range and (is_lost or not math.isfinite(got)):
             return "out of range"
         if _is_finite(centre.value):

@@ -101,7 +101,10 @@ class Formula:
         return eval(self.text, scope | point)
 
     def by_numpy(self, point):
-        return float(self.value(IN_NUMPY, {n: np.array(x)[()] for n, x in point.items()}))
+        try:
+            return float(self.value(IN_NUMPY, {n: np.array(x)[()] for n, x in point.items()}))
+        except ArithmeticError:  # `1j * x` is a number of Python's.
+            return math.nan
 
 
 def _written(rng, size, kind, families):
