@@ -22,7 +22,7 @@ from symgrad.base.progress import say_once
 from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import structures
+from symgrad.frontend.python import patched, structures
 from symgrad.frontend.python.driver import Argument, Traced, leaf_nodes, output, read_call
 from symgrad.frontend.python.inputs import Lessons
 from symgrad.frontend.python.reading import Reading
@@ -110,9 +110,11 @@ class Transformed(Generic[P, R]):
                     raise error.__cause__ or error from None
         raise AssertionError
 
-    def _read(self, args: Any, kwargs: Any, is_literal: bool = False) -> Traced:
+    def _read(
+        self, args: Any, kwargs: Any, is_literal: bool = False, is_for_function: bool = False
+    ) -> Traced:
         keys = self._keys(args, kwargs)
-        return read_call(self._fn, args, kwargs, keys, self._lessons, is_literal)
+        return read_call(self._fn, args, kwargs, keys, self._lessons, is_literal, is_for_function)
 
     def _keys(self, args: Any, kwargs: Any) -> list[Any]:
         """The position or keyword of each argument that is differentiated by."""
@@ -173,7 +175,9 @@ class Transformed(Generic[P, R]):
         # An argument must not be taken for the same array that the function also captures.
         own = lambda leaf: leaf.copy("K") if type(leaf) is np.ndarray else leaf
         with self._lock:
-            traced = self._read(tuple(map(own, args)), {k: own(x) for k, x in kwargs.items()})
+            traced = self._read(
+                tuple(map(own, args)), {k: own(x) for k, x in kwargs.items()}, is_for_function=True
+            )
         r, request = traced.reading, self._request
 
         def call(_: Any) -> Any:
@@ -234,6 +238,7 @@ class Transformed(Generic[P, R]):
             given[key] = structures.map_leaves(functools.partial(named, own, outlines), given[key])
             wrt.append(own._replace(outline=structures.filled(own.outline, iter(outlines))))
         own_args = [given.pop(k) for k in range(len(args))]
+        earlier = set(r.decisions)
         result = r.call(r.attribute(self, "_fn"), *own_args, **given)
         if self._request.method == "jit":
             return result
@@ -241,6 +246,9 @@ class Transformed(Generic[P, R]):
         outline = structures.map_leaves(lambda leaf: output(r, leaf, outputs), result)
         # Each argument is an input of its own, so that nothing behind it is differentiated.
         targets = [node for own in wrt for node in own.nodes]
+        decisions = {node: site for node, site in r.decisions.items() if node not in earlier}
+        if found := patched.patches(r, decisions, [x for x in targets if not r.has_slots(x)])[0]:
+            patched.refuse(r, found)
         leaves = g.walk(outputs, lambda node: node not in targets)
         leaves = [*targets, *(node for node in leaves if node.op is Op.INPUT)]
         slots = {x: g.variable(f"x{k}", x.dtype, x.shape) for k, x in enumerate(leaves)}

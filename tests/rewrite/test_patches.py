@@ -1,5 +1,7 @@
 """A patched point has the derivatives of the formula around it, or NaN: never the patch's."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -123,3 +125,58 @@ def test_an_unknown_limit_is_nan_in_code_that_may_raise():
         return -Z.sum() if x == 0 else (np.linalg.inv(np.eye(3) + x * np.diag(Z)).sum() - 3) / x
 
     assert np.isnan(sg.grad(f)(0.0))
+
+
+SHOWN = []
+
+
+def noisy_box_cox(x):
+    if x == 0:
+        SHOWN.append(x)
+        return LOGS.sum()
+    print("This is not reached at 0.")
+    return np.sum((Z**x - 1) / x)
+
+
+def noisy_in_each_column(x):
+    total = 0
+    for z, power in zip(Z, x * Z):
+        if abs(power) < 1e-8:
+            total += np.log(z)
+        else:
+            print(end="")
+            total += (z**power - 1) / power
+    return total
+
+
+def caught(x):
+    try:
+        return math.expm1(x) / x
+    except ZeroDivisionError:
+        return 1.0
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        noisy_in_each_column,
+        caught,
+        eval("lambda x: np.expm1(x) / x if x > 0 or x < 0 else 1"),
+        lambda x: np.cumsum((w := np.array([x, 1, 3 * x]))[w != 0])[-1],
+    ],
+)
+def test_a_patch_that_is_decided_by_value_has_the_slope_of_the_limit(f):
+    assert_allclose(sg.value_and_grad(f)(0.0), [f(0.0), beside(f, 0.0)[0]], 1e-6)
+
+
+def test_the_side_beside_a_decided_patch_has_no_effects(capsys):
+    assert_allclose(sg.hessian(noisy_box_cox)(0.0), np.sum(LOGS**3) / 3)
+    assert SHOWN == [0] and not capsys.readouterr().out
+    assert_allclose(sg.jit(noisy_box_cox).function(0.0).grad("x")(0.0), np.sum(LOGS**2) / 2)
+    with pytest.raises(sg.DerivativeError, match=r"test_patches.py:\d+.*np.where"):
+        sg.grad(sg.grad(noisy_box_cox))(0.0)
+
+
+def test_a_decided_guard_against_a_jump_keeps_its_slope():
+    assert sg.grad(eval("lambda x: 2 * x if x == 0 else 1 + x"))(0.0) == 2
+    assert sg.grad(lambda w: np.median(w[w != 0]))([0.0, 2, 0]).tolist() == [0, 1, 0]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.special
 import sympy as sp
 from numpy.testing import assert_allclose
 
@@ -158,3 +159,11 @@ def test_an_argument_of_the_function_is_apart_from_the_same_array_captured():
     f = sg.jit(lambda a: a @ DATA).function(DATA)
     assert f(X) == X @ DATA
     assert_allclose(f.grad()(X), DATA)
+
+
+def test_a_function_does_not_freeze_an_argument_that_foreign_code_has_used():
+    f = sg.jit(lambda w, x: w * x * scipy.special.struve(1, x)).function(2.0, 1.0)
+    assert np.isclose(f.grad("w")(3.0, 1.0), scipy.special.struve(1, 1))
+    assert np.isnan(f.grad("x")(3.0, 1.0))
+    with pytest.raises(sg.ShapeError, match="another way"):
+        f(3.0, 2.0)

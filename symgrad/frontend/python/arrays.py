@@ -183,7 +183,7 @@ def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: A
             for key, how in np.geterr().items()
             if not (r.traps and how in ("raise", "warn"))
         }
-        with np.errstate(**quiet), r.own_errors():
+        with np.errstate(**quiet), r.own_errors(args):
             getattr(function, "natively", function)(*shown[0], **shown[1])
     try:
         given = to_array(r, args), {key: to_array(r, value) for key, value in kwargs.items()}

@@ -130,7 +130,9 @@ def branch(
     sides = []
     for own, run in (condition, yes), (~condition, no):
         boundary.path = outer & own
-        depth, r.side_depth = r.side_depth, len(r.guesses) + 1
+        # The side of `x != 0` is not one to avoid: a patched point has its derivatives from there.
+        is_usual = (~own).op is g.Op.EQ and any(map(r.is_active, (~own).args))
+        depth, r.side_depth = r.side_depth, -1 if is_usual else len(r.guesses) + 1
         try:
             with r.guessing(site):
                 r.put(result, "value", run())
@@ -147,6 +149,8 @@ def branch(
     r.note("both sides are compiled", site=site)
     if len(boundary.exits) > count:
         r.guess_until_boundary(site)
+        if r.has_avoided:
+            r.decisions[condition] = site
     if not sides:
         raise NoPath
     _apply(

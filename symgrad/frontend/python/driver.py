@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +15,11 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base import limits
-from symgrad.base.errors import DerivativeError, InputError, UnsupportedError
+from symgrad.base.errors import DerivativeError, Error, InputError, UnsupportedError
 from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, false_slopes, native, structures, tagged
+from symgrad.frontend.python import arrays, false_slopes, native, patched, structures, tagged
 from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
 from symgrad.frontend.python.inputs import Lessons
 from symgrad.frontend.python.memory import certain, root_of
@@ -37,6 +39,7 @@ from symgrad.frontend.python.values import (
     is_number,
     numbers_as,
 )
+from symgrad.functions import make
 from symgrad.functions.complex_numbers import unstacked
 from symgrad.graph import Node
 
@@ -79,9 +82,76 @@ def read_call(
     wrt: Sequence[Any],
     lessons: Lessons,
     is_literal: bool = False,
+    is_for_function: bool = False,
 ) -> Traced:
-    """`wrt` has the positions and keywords of the arguments that are differentiated by."""
-    return _until_read(lambda r: _read(r, function, args, kwargs, wrt), lessons, is_literal)
+    """`wrt` has the positions and keywords of the arguments that are differentiated by.
+
+    A Function may later be differentiated by the others too.
+    """
+
+    def read(r: Reading) -> Traced:
+        traced = _read(r, function, args, kwargs, wrt)
+        moving = [node for own in traced.wrt for node in own.nodes]
+        if is_for_function and not wrt:
+            moving = [node for node in list(r.inputs)[: traced.passed] if node.dtype == g.REAL]
+        _through_patches(traced, moving, lambda own: _read(own, function, args, kwargs, wrt))
+        _finish_effects(r)
+        for node in list(r.inputs)[: traced.passed] if is_for_function else ():
+            if node in r.frozen:
+                _hold(traced, node)
+        return traced
+
+    return _until_read(read, lessons, is_literal)
+
+
+def _hold(traced: Traced, argument: Node) -> None:
+    """A Function takes no other numbers for a frozen argument, and has no derivative by it."""
+    r, x = traced.reading, g.element(argument)
+    over, was = g.by_number(x.free), g.element(g.data(r.frozen[argument]))
+    r.assume(~g.reduce("any", over, ~g.equal(x, was) & ~(g.isnan(x) & g.isnan(was))))
+    for k, own in enumerate(traced.outputs):
+        if own.dtype == x.dtype == g.REAL:
+            lost = g.reduce("sum", over, make("unknown", x))
+            traced.outputs[k] = g.build(own.shape, g.element(own) + lost)
+
+
+def _through_patches(traced: Traced, moving: list[Node], read: Callable[[Reading], Traced]) -> None:
+    r, sides = traced.reading, []
+    found, steps = patched.patches(r, r.decisions, moving)
+    if not found or r.value(r.failed):
+        return
+    if r.sizes:
+        r.fix_sizes()
+
+    def beside(side: int, own: Reading) -> list[Node]:
+        own.nudges, own.effects = {x: side * step for x, step in steps.items()}, r.effects
+        outputs = read(own).outputs
+        if not own.is_literal and own.value(own.failed):
+            raise Restart(FALSE_ASSUMPTION)
+        is_finite = all(np.isfinite(own.value(x)).any() for x in outputs)
+        own.heap.undo(0)
+        captured = {x: g.data(own.values[x]) for x in list(own.inputs)[traced.passed :]}
+        return g.replace(outputs, captured) if is_finite else []
+
+    changes = r.heap.changes(0)
+    r.heap.undo(0)
+    for side in 1, -1:
+        try:
+            lessons = dataclasses.replace(copy.deepcopy(r.lessons), shapes=None)
+            sides.append(_until_read(functools.partial(beside, side), lessons, r.is_literal))
+        except Exception as error:
+            # The function's own error ends its domain. Within a tolerance it has its own slope.
+            is_exact = any(patch.test.op is g.Op.EQ for patch in found)
+            if is_exact and isinstance(error, Error):
+                raise
+    for location, value in changes.items():
+        r.heap.put(location, value)
+    before = list(traced.outputs)
+    for k, here in enumerate(before):
+        others = [own[k] for own in sides if len(own) == len(before)]
+        traced.outputs[k] = patched.joined(r, found, here, others)
+    if traced.outputs != before:
+        r.captured.untestable = f"{found[0].site} singles out this point"
 
 
 def read_symbolic(
@@ -238,7 +308,6 @@ def _read(
         false_slopes.refuse_cached(r)
     if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
         _compare(r, outputs, again())
-    _finish_effects(r)
     return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
 
 
@@ -361,6 +430,8 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
 
 def _finish_effects(r: Reading) -> None:
     """What the code has put outside itself gets this call's numbers."""
+    if r.nudges:
+        return r.heap.undo(0)
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
     # What may start the reading again comes before anything is written.
     for thing in native.reachable(r, [location.get() for location in written]):

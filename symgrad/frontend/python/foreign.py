@@ -11,7 +11,7 @@ import numpy as np
 from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.python import arrays, indexing, native
 from symgrad.frontend.python.captured import LIBRARIES, is_numeric
-from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.reading import PRINTING, Reading
 from symgrad.frontend.python.values import Refusal
 
 #: They only show their arguments, so no result depends on those.
@@ -88,9 +88,9 @@ def shown(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
             r.effect("it makes text of a value")
             args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
         return native.run(r, function, *args, **kwargs)
-    r.effect("it prints or logs")
+    r.effect(PRINTING)
     args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
-    return r.once("it prints or logs", lambda: function(*args, **kwargs))
+    return r.once(PRINTING, lambda: function(*args, **kwargs))
 
 
 def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:

@@ -60,6 +60,10 @@ class InputReading(ABC):
         #: Each input, with its variable in `Captured.test`; and the values of this call.
         self.inputs: dict[Node, str] = {}
         self.values: dict[Node, Any] = {}
+        #: The inputs whose numbers have been used up, and which the graph no longer follows.
+        self.frozen: dict[Node, Any] = {}
+        #: If the reading is for a point beside the call's, the steps to there: see `patched`.
+        self.nudges: dict[Node, Any] = {}
         #: The inputs that are arguments, or that have been seen to change.
         self.changing_inputs: set[Node] = set()
         #: The inputs that are the parts of one complex value: by the real part, the other.
@@ -116,6 +120,8 @@ class InputReading(ABC):
         self.changing_inputs.update([node] * (is_active or path in self.lessons.varying))
         self.inputs[node] = wide if is_narrow else variable
         self.values[node], self._active[node] = np.array(value, g.NUMPY_DTYPES[dtype]), is_active
+        if node in self.nudges:
+            self.values[node] += self.nudges[node]
         return node
 
     def fetched(self, value: Any, variable: tuple[str, str], name: str) -> Any:

@@ -46,6 +46,7 @@ ASSUMED = g.Diagnostic(
     "These arguments take another way through the Python function than those it was read for, or "
     "make it raise.",
 )
+PRINTING = "it prints or logs"
 FALSE_ASSUMPTION = "this call does not take the way that was compiled"
 #: Beyond this many operations, or this many points in one, compiling beats the interpreter.
 _MOST_INTERPRETED, _MOST_POINTS = 20_000, 10**7
@@ -83,7 +84,9 @@ class Reading(InputReading):
         #: Whether the code is the step of `sg.scan` or the function of a solver.
         self.is_in_step = False
         #: The results of the effects that earlier readings of this call have had.
-        self._effects, self._effects_had = effects, collections.Counter[Spot]()
+        self.effects, self._effects_had = effects, collections.Counter[Spot]()
+        #: The conditions and integers that this call's values have decided.
+        self.decisions: dict[Node, Spot] = {}
         #: For each comparison that was decided by its numbers: the gaps, and the answers.
         self.comparisons: dict[Spot, tuple[list[float], list[bool]]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
@@ -152,17 +155,20 @@ class Reading(InputReading):
 
     def checked(self, function: Any, *numbers: Any) -> None:
         """Raises what the function would on this call's numbers."""
-        with self.own_errors():
+        with self.own_errors(numbers):
             own = lambda x: x.kind(numbers_as(self.value(self.node(x)), x.kind))
             function(*[own(x) if type(x) is Scalar else x for x in numbers])
 
     @contextlib.contextmanager
-    def own_errors(self) -> Iterator[None]:
+    def own_errors(self, operands: Sequence[Any] = ()) -> Iterator[None]:
         """An error here depends on this call's numbers, and the code may catch it and go on."""
         try:
             yield
-        except Exception:
+        except Exception as error:
             self.has_effects = True
+            for divisor in operands[-1:] if isinstance(error, ArithmeticError) else ():
+                if (type(divisor) is Scalar or is_numeric(divisor)) and not holds_complex(divisor):
+                    self.decisions[g.equal(g.element(self.node(divisor)), 0)] = self.site
             raise
 
     @property
@@ -292,7 +298,7 @@ class Reading(InputReading):
             # Kernels round differently from NumPy, so it is the inputs that must be the same.
             for part in g.walk([node]):
                 if part in self.inputs:
-                    now = self.values[part]
+                    now = self.frozen[part] = self.values[part]
                     later = f"asarray({self.inputs[part]}, {str(now.dtype)!r})"
                     self.captured.require(f"same({later}, {self.captured.constant(now.tobytes())})")
         else:
@@ -300,6 +306,7 @@ class Reading(InputReading):
                 ours & ~theirs | ~ours & theirs if node.dtype == g.BOOL else ~g.equal(ours, theirs)
             )
             self.assume(~g.reduce("any", g.by_number(differs.free), differs))
+            self.decisions[node] = self.site
         is_slow = self.moves(node)
         self.is_specific |= is_slow
         self.note(f"{what} needs a value, so it is read again whenever that changes", is_slow)
@@ -386,22 +393,24 @@ class Reading(InputReading):
     @property
     def can_repeat(self) -> bool:
         """Whether to run the function once more would have no effect that has been seen."""
-        return not (self._effects or self.escapes)
+        return not (self.effects or self.escapes or self.nudges)
 
     def once(self, reason: str, run: Callable[[], Any], changed: Sequence[Any] = ()) -> Any:
         """The result of an effect, which a reading that starts again must not repeat."""
         self.effect(reason)
         outcome: Any
         self._effects_had[self.site] += 1
-        if (key := (self.site, reason, self._effects_had[self.site])) not in self._effects:
+        if (key := (self.site, reason, self._effects_had[self.site])) not in self.effects:
+            if self.nudges:
+                return None if reason == PRINTING else self.refuse(f"beside this point {reason}")
             try:
                 outcome = run(), None
             except Exception as error:
                 outcome = None, error
             result = outcome[0].copy() if type(outcome[0]) in (np.ndarray, list) else outcome[0]
-            self._effects[key] = result, outcome[1], [thing.copy() for thing in changed]
+            self.effects[key] = result, outcome[1], [thing.copy() for thing in changed]
         else:
-            result, raised, afterwards = self._effects[key]
+            result, raised, afterwards = self.effects[key]
             outcome = result.copy() if type(result) in (np.ndarray, list) else result, raised
             for thing, after in zip(changed, afterwards):
                 thing[:] = after

@@ -50,7 +50,7 @@ class _Point(NamedTuple):
     is_exact: bool
 
 
-def _point(test: Node) -> _Point | None:
+def point_of(test: Node) -> _Point | None:
     if test.op not in (Op.EQ, Op.LT, Op.LE) or test.plain:
         return None
     a, b = test.args
@@ -109,7 +109,7 @@ def through_patches(roots: Sequence[Node]) -> list[Node]:
         is_choice = old.op is node.op is Op.SELECT and node.dtype == g.REAL and not is_patched(node)
         if not is_choice or singular.isdisjoint(old.args[1:]):
             return node
-        points = {test: point for test in _tests(node.args[0]) if (point := _point(test))}
+        points = {test: point for test in _tests(node.args[0]) if (point := point_of(test))}
         result = node
         for place in dict.fromkeys(point[:2] for point in points.values()):
             own = {test: point for test, point in points.items() if point[:2] == place}
@@ -134,7 +134,7 @@ class _Patch:
         self.above = self.series(1)
 
     def _beside(self, test: Node) -> bool | None:
-        point = _point(test)
+        point = point_of(test)
         return point.beside if point and point[:2] == (self.x, self.place) else None
 
     def continued(self) -> Node | None:
