@@ -286,6 +286,9 @@ class Array(Symbolic, CantSympify):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         caller = sys._getframe().f_back
+        if caller and caller.f_globals.get("__name__", "").startswith("scipy.special"):
+            advice = "Use SciPy's ufuncs, or SymPy's functions."
+            return np.array(self._value(f"SciPy's {caller.f_code.co_name}", advice), dtype)
         # What NumPy then does with its array of objects cannot be seen.
         unshaped.tie(self, "np.asarray, np.array or a NumPy function of a list")
         # A sparse matrix leaves `@` to `__rmatmul__` only for an object that is no array.

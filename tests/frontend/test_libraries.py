@@ -20,6 +20,7 @@ DENSE = np.array([[0, 2.0, 0], [0, 0, 0], [-1, 0, 3], [4, 0, 0]])
         lambda x: scipy.linalg.solve(2 * np.eye(3), x),
         lambda x: scipy.stats.norm.logpdf(x),
         lambda x: scipy.special.logsumexp(x),
+        lambda x: scipy.special.polygamma(1, x[0]),
         lambda x: np.r_[0, x],
         lambda x: np.polynomial.polynomial.polyval(2, x),
         lambda x: np.vectorize(abs)(x),

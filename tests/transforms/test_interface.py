@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.special
 import sympy as sp
@@ -167,3 +168,8 @@ def test_a_function_does_not_freeze_an_argument_that_foreign_code_has_used():
     assert np.isnan(f.grad("x")(3.0, 1.0))
     with pytest.raises(sg.ShapeError, match="another way"):
         f(3.0, 2.0)
+
+
+def test_a_complex_root_of_a_real_matrix_is_refused():
+    with pytest.raises(sg.DerivativeError, match=r"test_interface.py:\d+.*negative real axis"):
+        sg.jit(lambda a: scipy.linalg.sqrtm(a))(np.diag([-1.0, 2]))

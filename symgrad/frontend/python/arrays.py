@@ -176,6 +176,7 @@ def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = N
 
 def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The result of a function that takes `Array`s."""
+    theirs = None
     if r.is_literal:  # So that NumPy raises what it would.
         shown = native.concrete(r, (args, kwargs), "", is_shown=True)
         quiet: Any = {
@@ -184,7 +185,7 @@ def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: A
             if not (r.traps and how in ("raise", "warn"))
         }
         with np.errstate(**quiet), r.own_errors(args):
-            getattr(function, "natively", function)(*shown[0], **shown[1])
+            theirs = getattr(function, "natively", function)(*shown[0], **shown[1])
     try:
         given = to_array(r, args), {key: to_array(r, value) for key, value in kwargs.items()}
         if (
@@ -199,6 +200,12 @@ def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: A
             result = function(*given[0], **given[1])
         is_operator = getattr(function, "__module__", "") == "_operator"
         own = from_array(r, result, is_operator, _layout(function, is_operator, args))
+        if (
+            getattr(function, "__name__", "") in _BRANCHED
+            and np.iscomplexobj(theirs)
+            and np.isnan(r.value(r.node(own))).any()
+        ):
+            r.refuse("this matrix has an eigenvalue on the negative real axis; use np.linalg.eig")
         if type(own) is Formal and own.ndim > 1:
             operands = [x for x in args if isinstance(x, np.ndarray) and x.ndim > 1]
             own.is_contiguous = all(
@@ -222,6 +229,8 @@ def _layout(function: Any, is_operator: bool, args: Any) -> np.ndarray | None:
     return None
 
 
+#: Their rules give NaN where a real matrix would have a complex result.
+_BRANCHED = ("sqrtm", "logm", "fractional_matrix_power")
 _PRODUCTS = (operator.matmul, np.matmul, np.vecdot, operator.getitem)
 
 

@@ -123,7 +123,9 @@ class SmoothIntegral(Integrating):
         accuracy = Accuracy(
             span.rule, *span[2:4], loosest if self.is_lenient else g.ZERO, self.panels
         )
-        found = adaptive(variable, integrands, span.a, span.b, span.is_wide, accuracy)
+        moving = g.dependents(g.walk([original]), [variable])
+        may_jump = any(map(_is_opaque, moving))
+        found = adaptive(variable, integrands, span.a, span.b, span.is_wide, accuracy, may_jump)
         # A jump that has no mode may move, and its term would be missing.
         failed = found.failed if original is g.ONE else found.failed | found.has_jump
         return [*found.integrals[:count], found.error, failed, found.panels]
@@ -170,6 +172,11 @@ class SmoothIntegral(Integrating):
         scaled = [mapped(lambda x: x * factor, total) for total in totals.values()]
         back = dict(zip(totals, g.replace(scaled, dict(zip(slots, operands)))))
         return [*map(back.get, slots), *[None] * len(own.integrals)]
+
+
+def _is_opaque(node: Node) -> bool:
+    """Whether it runs the user's own code."""
+    return node.op == "user" or (node.op is Op.CALL and bool(node.site.routine.users_code))
 
 
 _HIDDEN = (

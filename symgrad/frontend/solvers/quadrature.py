@@ -39,6 +39,8 @@ _HALF = [
 ]
 #: It is passed around as a node, since a kernel has its tables before it has these loops.
 RULE = np.array([(-x, *weights) for x, *weights in _HALF[:0:-1]] + _HALF).T
+#: The weights of the polynomial through a panel's samples, at its upper end.
+_AT_END = [math.prod([(1 - y) / (x - y) for y in RULE[0] if y != x]) for x in RULE[0]]
 #: The columns of the epsilon table. Two remove one power of the distance from a singular end.
 _COLUMNS = 15
 EPSILON = by_precision(2.0**-52, 2.0**-23)
@@ -115,12 +117,21 @@ class _FirstPanels:
 
 
 def adaptive(
-    t: Node, integrands: Sequence[Node], a: Node, b: Node, is_wide: Node, accuracy: Accuracy
+    t: Node,
+    integrands: Sequence[Node],
+    a: Node,
+    b: Node,
+    is_wide: Node,
+    accuracy: Accuracy,
+    may_jump: bool,
 ) -> Quadrature:
-    """The integrals from a to b of formulas in the placeholder t. They may be arrays."""
+    """The integrals from a to b of formulas in the placeholder t. They may be arrays.
+
+    If the last `may_jump`, that is looked for between the panels and in infinite tails too.
+    """
     is_reversed = b < a
     low, high = either(is_reversed, (b, a), (a, b))
-    first = _FirstPanels(low, high, is_wide)
+    first, ends = _FirstPanels(low, high, is_wide), (low, high)
     width = sum([g.volume(f.shape) for f in integrands], g.integer(0))
     rows = g.integer(accuracy.panels + 8)
     k, i = g.axes([width, rows])
@@ -148,6 +159,10 @@ def adaptive(
         depth = g.select(is_split, g.read(s.depths, [worst]) + 1, s.depth)
         place, count = g.select(is_split, worst, s.count), s.count + g.to_int(~is_split)
         panel = _panel(accuracy.rule, t, integrands, width, *bounds)
+        if may_jump:
+            misfit = _misfit(accuracy.rule, t, integrands[-1], ends, *bounds)
+            misfit = g.select(g.equal(k, width - 1) & (misfit > 1e-4 * at(panel[2])), misfit, 0.0)
+            panel = panel[0], vector(at(panel[1]) + misfit), panel[2]
 
         def summed(table: Node, own: Node, keep: Node = g.TRUE, has: Node = g.TRUE) -> Node:
             others = g.select(~g.equal(i, place) & keep, g.read(table, [i, k]), 0.0)
@@ -213,19 +228,22 @@ def adaptive(
     noise = 50 * EPSILON * at(last.size)
     failed = over("any", ~((error <= accepted) & is_finite(total)))
     error = over("max", make("maximum", error, noise))
-    has_jump = _has_jump(last, g.read(vector(aim), [width - 1]), low, high)
+    has_jump = _has_jump(last, g.read(vector(aim), [width - 1]), low, high, may_jump)
     return Quadrature(integrals, error, failed, last.panels, has_jump)
 
 
-def _has_jump(s: State, aim: Node, a: Node, b: Node) -> Node:
+def _has_jump(s: State, aim: Node, a: Node, b: Node, in_tails: bool) -> Node:
     """Around a jump a narrow panel, away from the ends, is as rough as a wide one, and matters."""
     [row], k = g.axes(s.depths.shape), s.size.shape[0] - 1
     low, high, _, direction = [g.read(s.bounds, [row, j]) for j in range(4)]
     error, size, width = g.read(s.errors, [row, k]), g.read(s.sizes, [row, k]), high - low
-    is_narrow = (g.element(s.depths) >= 12) & (make("minimum", low - a, b - high) > 100 * width)
+    margin = g.select(
+        g.equal(direction, 0), make("minimum", low - a, b - high), low if in_tails else 0.0
+    )
+    is_narrow = (g.element(s.depths) >= 12) & (margin > 100 * width)
     is_rough = (error > 1e-4 * size) & (error > aim / 100)
     matters = size / width > 1e-3 * g.read(s.size, [k]) / (b - a)
-    return over("any", (row < s.count) & g.equal(direction, 0) & is_narrow & is_rough & matters)
+    return over("any", (row < s.count) & is_narrow & is_rough & matters)
 
 
 _TABLES = ("values", "errors", "sizes")
@@ -252,15 +270,46 @@ def _chosen(condition: Node, yes: Node, no: Node) -> Node:
     return g.build(yes.shape, g.select(condition, g.element(yes), g.element(no)))
 
 
+def _nodes(rule: Node) -> Node:
+    return g.tabulate(rule.shape[1:], lambda j: g.read(rule, [0, j]))
+
+
+def _places(nodes: Node, low: Node, high: Node, anchor: Node, direction: Node) -> list[Node]:
+    """The t for each of some numbers from -1 to 1, and the root of its slope in x."""
+    half = high / 2 - low / 2
+    x, is_plain = low + half + half * g.element(nodes), g.equal(direction, 0)
+    pairs = (x, anchor + direction / x), (1.0, 1 / x)
+    return [g.build(nodes.shape, g.select(is_plain, *pair)) for pair in pairs]
+
+
+def _misfit(rule: Node, t: Node, integrand: Node, span: Sequence[Node], *bounds: Node) -> Node:
+    """What a jump beyond the outermost samples may add: how far those miss the panel's ends."""
+    count, [side] = rule.shape[1], g.axes([2])
+    half = bounds[1] / 2 - bounds[0] / 2
+
+    def sampled(nodes: Node) -> Node:
+        points, stretch = _places(nodes, *bounds)
+        [values] = g.batch([integrand], {t: points}, nodes.shape[0])
+        return g.build(nodes.shape, g.element(values) * g.powi(g.element(stretch), 2) * half)
+
+    # The integrand is never called at a limit, where it may be singular.
+    sign = 2 * g.to_real(side) - 1
+    place = g.element(_places(g.build([2], sign), *bounds)[0])
+    is_inner = make("minimum", place - span[0], span[1] - place) > half / 2
+    ends = g.element(sampled(g.build([2], g.select(is_inner, sign, 0.0))))
+    inside, weights = sampled(_nodes(rule)), g.stack([g.real(w) for w in _AT_END])
+    [j] = g.fresh([count], side)
+    terms = g.read(weights, [j]) * g.read(inside, [g.select(side > 0, j, count - 1 - j)])
+    gap = magnitude(ends - g.reduce("sum", [j], terms))
+    return over("max", g.select(is_inner & is_finite(gap), gap, 0.0))
+
+
 def _panel(
     rule: Node, t: Node, integrands: Sequence[Node], width: Node, *bounds: Node
 ) -> tuple[Node, Node, Node]:
     """Over one panel, the vectors of the integrals, their errors, and those of the magnitudes."""
-    low, high, anchor, direction = bounds
-    half, count = high / 2 - low / 2, rule.shape[1]
-    x, is_plain = low + half + half * g.read(rule, [0, *g.axes([count])]), g.equal(direction, 0)
-    points = g.build([count], g.select(is_plain, x, anchor + direction / x))
-    stretch = g.build([count], g.select(is_plain, 1.0, 1 / x))
+    half, count = bounds[1] / 2 - bounds[0] / 2, rule.shape[1]
+    points, stretch = _places(_nodes(rule), *bounds)
     values = g.batch(integrands, {t: points}, count)
     k, j = g.axes([width, count])
     samples = flattened(values, k, j) * g.read(stretch, [j]) * (g.read(stretch, [j]) * half)

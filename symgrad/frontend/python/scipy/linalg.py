@@ -352,11 +352,11 @@ def _norm(
 # Functions of a matrix
 
 implements(la.expm)(lambda A: expm(with_rank(A, 2)))
-implements(la.logm)(lambda A: logm(with_rank(A, 2)))
-implements(la.sqrtm)(lambda A: real_power(with_rank(A, 2), g.real(0.5)))
+_raising(la.logm)(lambda A: logm(with_rank(A, 2)))
+_raising(la.sqrtm)(lambda A: real_power(with_rank(A, 2), g.real(0.5)))
 
 
-@implements(la.fractional_matrix_power)
+@_raising(la.fractional_matrix_power)
 def _fractional_power(A: Any, t: Any) -> Node:
     a, exponent = square("fractional_matrix_power", as_node(A)), g.to_real(as_node(t))
     if exponent.shape:

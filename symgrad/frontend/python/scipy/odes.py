@@ -153,7 +153,7 @@ def _result(
     r.solves += 1
     status = found.status()._node
     status = g.select(status < 0, -1, status)
-    steps = found.outputs if has_times else found.steps
+    steps = found.outputs if has_times else functools.partial(found.steps, r.place)
     result = r.heap.born(OdeResult(sol=None, t_events=None, y_events=None))
     for k, name in enumerate("ty"):
         result[name] = _rows(r, f"sol.{name}", steps, k, is_complex, axis=k)

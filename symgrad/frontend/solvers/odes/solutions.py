@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from symgrad import graph as g
 from symgrad.base import limits
-from symgrad.base.errors import ShapeError
+from symgrad.base.errors import ShapeError, UnsupportedError
 from symgrad.derive.defined import closure, stopped
 from symgrad.frontend.array import Array
 from symgrad.frontend.solvers.implicit import prepared, real_node, root_node
@@ -137,6 +137,11 @@ def problem_in(
     """`problem`, for slopes and events that are formulas in two placeholders."""
     y0, rtol, atol, *lengths, stops = given
     slopes = _like_state(formulas[0], y.shape, "What the right-hand side returns")
+    if any(node.op == "dirac" for node in g.walk([slopes])):
+        raise UnsupportedError(
+            "A differential equation has a DiracDelta. Solve up to the impulse, and start again "
+            "from the state after it."
+        )
     formulas, checks = discharge([slopes, *formulas[1:]])
     failed = rarely(g.any_of([check.failed for check in checks])) if checks else g.FALSE
     formulas[0] = g.build(y.shape, g.select(failed, g.real(math.nan), g.element(formulas[0])))
@@ -172,6 +177,43 @@ def solve(
 ) -> Solution:
     own = g.build([0], g.ZERO) if times is None else real_node(times)
     return Solution(ivp, own, tuple(directions), tuple(terminal))
+
+
+@dataclass(frozen=True)
+class AtSteps(g.Routine):
+    """The times and states at the ends of the steps, given those and their count.
+
+    How the inner steps move is not known. That makes no difference to a curve that is integrated or
+    interpolated, but it does to its times or its states alone.
+    """
+
+    place: str
+    name = "steps"
+    tags = ("odeint.steps",)
+
+    def result_types(self, shapes: Sequence[g.Shape]) -> list[g.Type]:
+        return [(g.REAL, shape) for shape in shapes[:2]]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[Any]) -> Sequence[Any]:
+        return operands[:2]
+
+    def unrolled(self, operands: Sequence[Node], batch: g.Shape) -> Sequence[Node]:
+        return operands[:2]
+
+    def pullback(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        if all(cotangents):
+            return [*cotangents, None]
+        refusal = g.Diagnostic(
+            "derivative",
+            f"At {self.place}: the result depends on where solve_ivp happens to end its steps, "
+            "which has no derivative. Give it t_eval, or use dense_output or an event.",
+        )
+        (times, states), (k, _) = cotangents, g.axes(operands[1].shape)
+        own = g.element(times or states)
+        # In forward mode the cotangent is a stand-in, and the tangent gets NaN.
+        lost = g.require(~(make("abs", own) > 0), make("unknown", own), refusal)
+        lost = g.select((k > 0) & (k < operands[2] - 1), lost, 0.0)
+        return [times, g.build(operands[1].shape, own + lost if states else lost), None]
 
 
 class _Search(NamedTuple):
@@ -287,8 +329,7 @@ class Solution:
 
         return count, first, last
 
-    def steps(self) -> Points:
-        """Where the steps end is not differentiated, but for the last."""
+    def steps(self, place: str) -> Points:
         count = g.imax(g.read(self._search().counts, [0]), g.integer(1)) + 1
 
         def first(n: int) -> tuple[Array, Array]:
@@ -299,6 +340,7 @@ class Solution:
             states = self.ivp.flow(times)[-1]
             last = g.read(y._node, g.axes(states.shape)[1:])
             states = g.build(states.shape, g.select(k < count - 1, g.element(states), last))
+            times, states = g.call(AtSteps(place), [times, states, count])
             return Array(times), Array(states)
 
         return count, first, lambda: self._last

@@ -154,3 +154,18 @@ def test_the_rule_is_exact_for_polynomials():
     for weights, degree in (kronrod, 30), (gauss, 18):
         powers = np.arange(0, degree + 1, 2)
         assert_allclose(nodes ** powers[:, None] @ weights, 2 / (powers + 1), rtol=1e-14)
+
+
+def test_a_jump_in_a_black_box_is_met_between_panels_and_in_a_tail():
+    def density(t, place, height):
+        return np.exp(-t) * (1 + height * (t < place))
+
+    box = sg.custom("(),(),()->()", density, vjp=lambda *_: (0, 0, 0))
+    slope = sg.grad(lambda p, h: integrate.quad(lambda t: p * box(t, p, h), 0, INF)[0])
+    assert np.isnan([slope(place, 1.0) for place in (0.5, 0.501, 1.0, 2.7)]).all()
+    assert_allclose(slope(0.5, 0.0), 1)
+
+
+def test_a_triple_integral():
+    volume = lambda a: integrate.tplquad(lambda z, y, x: 1, 0, a, 0, lambda x: x, 0, lambda x, y: y)
+    assert_allclose(sg.jit(volume)(3.0)[0], 4.5)

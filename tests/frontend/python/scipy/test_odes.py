@@ -206,3 +206,29 @@ def test_a_solution_that_slides_along_a_switch_has_no_derivative():
     slope = sg.grad(f)
     assert_allclose(slope(0.5), 1.3)
     assert math.isnan(slope(0.2))
+
+
+def test_the_inner_steps_have_derivatives_only_as_a_curve():
+    def f(k, weight):
+        sol = solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], "RK23", max_step=0.05)
+        return np.trapezoid(sol.y[0], sol.t) if weight is None else weight * sol.y[0, 3]
+
+    assert_allclose(sg.grad(f)(1.0, None), 3 * np.exp(-2) - 1, 1e-3)
+    with pytest.raises(sg.DerivativeError, match=r"test_odes.py:\d+.*t_eval"):
+        sg.grad(f)(1.0, 1.0)
+
+
+def test_an_impulse_is_refused():
+    t, y = sp.Symbol("t"), sp.Function("y")
+    kicked = sp.Eq(y(t).diff(t), sp.DiracDelta(t - 1))
+    with pytest.raises(sg.UnsupportedError, match="DiracDelta"):
+        sg.function([t], sg.odeint(kicked, y(t), ics={y(0): 0}))
+
+
+def test_a_pattern_for_the_jacobian():
+    a = np.eye(24, k=1) + np.eye(24, k=-1) - 2 * np.eye(24)
+
+    def f(k):
+        return solve_ivp(lambda t, y: k * a @ y, (0, 1), a[0], "BDF", jac_sparsity=a != 0).y[:, -1]
+
+    assert_allclose(sg.jit(f)(2.0), expm(2 * a) @ a[0], atol=1e-4)

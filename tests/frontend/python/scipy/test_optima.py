@@ -86,3 +86,8 @@ def test_fits_inside_an_objective():
 
     expected = -2 * 0.5 * (t @ data) / (t @ t + 0.25) ** 2 + 2
     assert_allclose(sg.grad(f)(0.5), expected, rtol=1e-11)
+
+
+def test_a_minimum_between_bounds():
+    least = lambda p: optimize.fminbound(lambda u, p: np.exp(u) - p * u, -1, 3, args=(p,))
+    assert_allclose(sg.value_and_grad(least)(2.0), [np.log(2), 0.5])
