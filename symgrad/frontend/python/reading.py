@@ -33,6 +33,7 @@ from symgrad.frontend.python.values import (
     Restart,
     Scalar,
     Spot,
+    holds_complex,
     node_of,
     numbers_as,
     scalar,
