@@ -1,8 +1,31 @@
 """The errors that symgrad raises."""
 
+import pkgutil
+from typing import Any
+
+_PUBLIC = ("Error", "ShapeError", "DerivativeError", "InputError", "UnsupportedError")
+
 
 class Error(Exception):
     """The base of every error that symgrad raises."""
+
+    __module__, _path = "symgrad", "symgrad:Error"
+
+    def __init_subclass__(cls) -> None:
+        """A traceback shows a name that users can look up and catch."""
+        cls._path = f"{cls.__module__}:{cls.__qualname__}"
+        if cls.__module__.startswith("symgrad."):
+            name = next(own.__name__ for own in cls.__mro__ if own.__name__ in _PUBLIC)
+            cls.__module__, cls.__name__, cls.__qualname__ = "symgrad", name, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind, *rest = super().__reduce__()
+        is_renamed = type(self).__module__ == "symgrad"
+        return (_restored, (self._path, *self.args), *rest[1:]) if is_renamed else (kind, *rest)
+
+
+def _restored(path: str, *args: Any) -> Error:
+    return pkgutil.resolve_name(path)(*args)
 
 
 class ShapeError(Error, ValueError):

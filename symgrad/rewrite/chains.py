@@ -53,10 +53,10 @@ def collapse_updates(roots: Sequence[Node]) -> list[Node]:
             values[chain[last]], [i for i, at in zip(position, place or ()) if at is None]
         )
 
-    def rule(old: Node, new: Node) -> Node | None:
+    def rule(old: Node, _: Node) -> Node | None:
         if old.op is Op.READ and old.args[0] in home:
             is_fixed = _fixed_like(links[old.args[0]].place, old.args[1:])
-            return entry(old.args[0], new.args[1:]) if is_fixed else None
+            return entry(old.args[0], [done[i] for i in old.args[1:]]) if is_fixed else None
         if old not in home:
             return None
         (chain, k), (base, place), axes = home[old], links[old], g.axes(old.shape)

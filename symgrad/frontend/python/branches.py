@@ -7,14 +7,16 @@ are merged in at the next *boundary*: the end of the function, or of the loop's 
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import false_slopes, native
+from symgrad.frontend.python import choices, false_slopes, native
 from symgrad.frontend.python.captured import is_library, is_numeric
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import holder_of, taken_apart
@@ -25,6 +27,7 @@ from symgrad.frontend.python.values import (
     NoPath,
     Raised,
     Restart,
+    Rows,
     Scalar,
     Spot,
     Traits,
@@ -33,6 +36,7 @@ from symgrad.frontend.python.values import (
     is_number,
     joined_traits,
     kind_of,
+    node_of,
     scalar,
     table_of,
     traits_of,
@@ -53,6 +57,8 @@ class Boundary:
     #: The first whose condition holds is taken. One that raises has no changes. The last
     #: field is the number of objects that had been made when its branch began.
     exits: list[tuple[Node, Delta | None, Spot, int]] = dataclasses.field(default_factory=list)
+    #: The conditions whose answers are known, by the open sides and the exits.
+    facts: dict[Node, bool] = dataclasses.field(default_factory=dict)
 
 
 def to_boundary(r: Reading, run: Callable[[], Any]) -> None:
@@ -110,6 +116,8 @@ def branch(
     r.site = site
     if r.failures(site):
         taken = decide(r, condition)
+        for own in r.boundaries[-1:]:
+            own.facts |= choices.implied(condition, taken)
         r.explain_failure(site)
         if "recursion" in r.lessons.failures.get(site, (0, ""))[1]:
             false_slopes.refuse_early_end(r, condition, r.callers.count(r.callers[-1]))
@@ -127,9 +135,9 @@ def branch(
         len(boundary.exits),
         len(r.heap.births),
     )
-    sides = []
+    sides, facts, left = [], boundary.facts, {}
     for own, run in (condition, yes), (~condition, no):
-        boundary.path = outer & own
+        boundary.path, boundary.facts = outer & own, facts | choices.implied(own)
         # The side of `x != 0` is not one to avoid: a patched point has its derivatives from there.
         is_usual = (~own).op is g.Op.EQ and any(map(r.is_active, (~own).args))
         depth, r.side_depth = r.side_depth, -1 if is_usual else len(r.guesses) + 1
@@ -137,6 +145,7 @@ def branch(
             with r.guessing(site):
                 r.put(result, "value", run())
             sides.append(r.heap.changes(mark))
+            left = boundary.facts
         except Jump:
             boundary.exits.append((boundary.path, r.heap.changes(boundary.mark), site, born))
         except (Exception, Raised):
@@ -145,7 +154,7 @@ def branch(
             pass
         r.side_depth = depth
         r.heap.undo(mark)
-    boundary.path = outer
+    boundary.path, boundary.facts = outer, facts if sides[1:] else left
     r.note("both sides are compiled", site=site)
     if len(boundary.exits) > count:
         r.guess_until_boundary(site)
@@ -159,6 +168,23 @@ def branch(
     value = result["value"]
     r.heap.put(Location(result, "value"), MISSING)
     return r.resolved(value)
+
+
+def each(r: Reading, value: Choice, use: Callable[[Any], Any]) -> Any:
+    """What the use gives, as if the code branched on the options."""
+    site, options = r.site, value.possible
+
+    def rest(k: int) -> Any:
+        def used() -> Any:
+            r.site = site
+            return use(options[k][1])
+
+        if k + 1 == len(options):
+            return used()
+        own = site._replace(column=site.column + 1000 * (k + 1))  # No other site has this.
+        return branch(r, own, options[k][0], used, lambda: rest(k + 1))
+
+    return rest(0)
 
 
 class _Merge:
@@ -224,6 +250,26 @@ class _Merge:
             )
         if type(a) is Unknown or type(b) is Unknown:
             return a if type(a) is Unknown else b
+        if type(a) is Rows or type(b) is Rows:
+            return self._unknown(choices.UNLIKE)
+        # Each option of one side joins the first of the other that is like it.
+        others, options = list(choices.options_of(b)), []
+        for test, x in choices.options_of(a):
+            alike = ((k, self._alike(x, y)) for k, (_, y) in enumerate(others))
+            k, both = next(((k, own) for k, own in alike if own is not MISSING), (-1, x))
+            otherwise = others.pop(k)[0] if k >= 0 else g.FALSE
+            options.append((self.condition & test | ~self.condition & otherwise, both))
+        options += [(~self.condition & test, y) for test, y in others]
+        if choices.are_too_many(options):
+            return self._unknown(choices.UNLIKE)
+        return choices.choice(self.r, options, self.site)
+
+    def _alike(self, a: Any, b: Any) -> Any:
+        """One value for either. MISSING if there is none."""
+        if choices.are_same(a, b):
+            return a
+        if isinstance(a, enum.Enum) or isinstance(b, enum.Enum):
+            return MISSING
         if is_number(a) and is_number(b):
             kind = wider(kind_of(a), kind_of(b))
             if not any(type(x) is int and abs(x) >= 2**62 for x in (a, b)):
@@ -238,15 +284,13 @@ class _Merge:
             parts = list(map(self.value, a, b))
             if all(type(part) is not Unknown for part in parts):
                 return type(a)(*parts) if hasattr(a, "_fields") else tuple(parts)
-        elif type(a) is type(b) is str and a == b:
-            return a
         elif type(a) is type(b) is list and all(self._is_new(x) for x in (a, b)):
             items = [side.get(Location(x), x) for x, side in zip((a, b), self.sides)]
-            if isinstance(merged := self.value(*map(tuple, items)), tuple):
+            if isinstance(merged := self._alike(*map(tuple, items)), tuple):
                 return self.r.heap.born(list(merged))
         elif merged := self._records(a, b):
             return merged[0]
-        return self._unknown("its sides leave values of different kinds or shapes")
+        return MISSING
 
     def _records(self, a: Any, b: Any) -> list[Any]:
         """One that stands for either of two dicts or objects, if they have the same form."""
@@ -288,6 +332,11 @@ def _traits(a: Any, b: Any) -> Traits:
 
 
 def truth(r: Reading, value: Any) -> bool | Node:
+    if type(value) is Choice:
+        is_simple = lambda x: choices.is_label(x) or is_number(x) or type(x) is tuple
+        if all(is_simple(x) for _, x in value.options):
+            return choices.where(value, lambda x: truth(r, x))
+        return node_of(each(r, value, lambda x: scalar(g.constant(truth(r, x)), bool)))
     if holds_complex(value) and native.is_symbolic(r, value):
         value = r.call(np.not_equal, value, 0)
     if isinstance(value, np.ndarray) and r.heap.is_symbolic(value):
@@ -304,6 +353,7 @@ def truth(r: Reading, value: Any) -> bool | Node:
     if value is None or isinstance(value, bool | int | float | str | native.Interpreted):
         return bool(value)
     if not is_library(value) and not isinstance(value, type):
-        methods = [name for name in ("__bool__", "__len__") if hasattr(type(value), name)]
+        names = {name for kind in type(value).__mro__ for name in vars(kind)}  # Not a metaclass's.
+        methods = [name for name in ("__bool__", "__len__") if name in names]
         return truth(r, r.call(r.attribute(value, methods[0]))) if methods else True
     return bool(native.run(r, bool, value))

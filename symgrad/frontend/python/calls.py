@@ -33,6 +33,7 @@ from symgrad.frontend.python.captured import (
     is_plain,
     is_sparse,
 )
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.foreign import (
     any_active,
     as_it_is,
@@ -55,6 +56,10 @@ def call(
     r: Reading, read: Read, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     function = r.callbacks.get(id(function), function)
+    parts, count = (function, *args, *kwargs.values()), len(args)
+    if Choice in map(type, parts) and not _takes_choices(function):
+        again = lambda own, *rest: r.call(own, *rest[:count], **dict(zip(kwargs, rest[count:])))
+        return operators.for_each_option(r, again, *parts)
     if isinstance(function, native.Interpreted):
         return function(*args, **kwargs)  # type: ignore[operator]
     if isinstance(function, functools.partial):
@@ -164,6 +169,16 @@ def call(
     ):
         return r.call(types.MethodType(type(function).__call__, function), *args, **kwargs)
     return as_it_is(r, function, args, kwargs)
+
+
+def _takes_choices(function: Any) -> bool:
+    """Whether it is the user's code, or only stores its arguments."""
+    if type(getattr(function, "__self__", None)) is list:
+        return bool(function.__name__ == "append")
+    own = function.__func__ if isinstance(function, types.MethodType) else function
+    if isinstance(own, types.FunctionType | type):
+        return own is dict or not is_library(own)
+    return isinstance(own, native.Interpreted) and hasattr(own, "tree")
 
 
 def _remembered(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:

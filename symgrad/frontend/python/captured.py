@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import enum
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -245,6 +246,13 @@ class Captured:
         elif not is_library(thing) or isinstance(thing, np.ndarray) or hasattr(thing, "__next__"):
             self.untestable = f"it uses a {type(thing).__name__} from outside"
 
+    def apart(self, a: Any, b: Any) -> None:
+        """Tests that they are still two objects."""
+        names = tuple([self.names.get(id(x), ("", ""))[0] for x in (a, b)])
+        if all(names) and names not in self._required:
+            self._required.add(names)
+            self.require(" is not ".join(names))
+
     def is_long_and_plain(self, items: Any) -> bool:
         if id(items) not in self._plain:
             self._plain[id(items)] = len(items) > 16 and is_plain(items)
@@ -293,4 +301,4 @@ def _has_parts(thing: Any) -> bool:
         thing
     ):
         return True
-    return hasattr(thing, "__dict__") and not is_library(thing)
+    return hasattr(thing, "__dict__") and not (is_library(thing) or isinstance(thing, enum.Enum))

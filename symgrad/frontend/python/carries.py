@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.frontend.python import choices
 from symgrad.frontend.python.captured import is_numeric
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
+    Restart,
     Rows,
     Spot,
     dtype_for,
@@ -32,7 +36,8 @@ from symgrad.frontend.python.windows import has_window
 from symgrad.graph import Node
 
 #: ("number", type, traits), ("array", shape, dtype, traits), ("items", maker, forms), ("unset",
-#: form), ("rows", type, form), or ("same", object) for the rest, which a step must leave as it is.
+#: form), ("rows", type, form), ("choice", forms), or ("same", object) for the rest, which a step
+#: must leave as it is.
 Form: TypeAlias = tuple[Any, ...]
 
 
@@ -41,13 +46,18 @@ class _Same:
         self.thing = thing
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.thing is self.thing
+        return isinstance(other, _Same) and choices.are_same(other.thing, self.thing)
 
 
 def form_of(value: Any, is_new: Callable[[Any], bool] = lambda _: True) -> Form:
     """A dict or an object counts by its parts only if it is new."""
     if value is MISSING or type(value) is Conditional:
         return "unset", None if value is MISSING else form_of(value.value, is_new)
+    if type(value) is Choice:
+        forms = [("choice", (form_of(x, is_new),)) for _, x in value.options]
+        return functools.reduce(joined, forms) or ("same", _Same(value))  # type: ignore[arg-type]
+    if choices.is_label(value):
+        return "same", _Same(value)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
         return "number", kind_of(value), traits_of(value)
     if is_numeric(value) and not has_window(value.shape):
@@ -69,7 +79,41 @@ def _parts(value: Any, forms: Sequence[Form]) -> Iterator[tuple[Any, Form]]:
 def is_kept(thing: Any, form: Form) -> bool:
     """Whether the form has that very object."""
     inner = [x[1] if x[0] == "unset" and x[1] else x for x in leaves(form)]
-    return ("same", _Same(thing)) in inner
+    return any(("same", _Same(thing)) in _options(x) for x in inner)
+
+
+def _options(form: Form) -> tuple[Form, ...]:
+    return form[1] if form[0] == "choice" else (form,)
+
+
+def _is_label(form: Form) -> bool:
+    return form[0] == "same" and choices.is_label(form[1].thing)
+
+
+def _either(a: Form, b: Form) -> Form | None:
+    """Any number of labels, and one form beside them."""
+    options = list(_options(a))
+    for new in _options(b):
+        if _is_label(new):
+            options += [new] * (new not in options)
+        elif (k := next((k for k, x in enumerate(options) if not _is_label(x)), None)) is None:
+            options.append(new)
+        elif both := joined(options[k], new):
+            options[k] = both
+        else:
+            return None
+    return "choice", tuple(options)
+
+
+def _chosen(value: Any, form: Form) -> choices.Option:
+    """The option that has this form, which is one of a choice's."""
+    own = [] if value is MISSING else choices.options_of(value)
+    if _is_label(form):
+        return g.any_of([t for t, x in own if choices.are_same(x, form[1].thing)]), form[1].thing
+    found = [(t, x) for t, x in own if not choices.is_label(x)]
+    if found[1:]:
+        raise Restart(choices.UNLIKE, value.site)
+    return found[0] if found else (g.FALSE, MISSING)
 
 
 def leaves(form: Form) -> list[Form]:
@@ -84,6 +128,8 @@ def joined(a: Form | None, b: Form | None) -> Form | None:
         x, y = (own[1] if own[0] == "unset" else own for own in (a, b))
         inner = x or y if x is None or y is None else joined(x, y)
         return inner and ("unset", inner)
+    if "choice" in (a[0], b[0]) or (_is_label(a) and _is_label(b) and a != b):
+        return _either(a, b)
     if a[0] == b[0] == "number":
         return "number", wider(a[1], b[1]), joined_traits(a[1:], b[1:])
     if a[0] == b[0] == "array" and a[1] == b[1]:
@@ -103,6 +149,9 @@ def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
                 is_set,
                 *nodes_of(r, value.value if type(value) is Conditional else value, inner),
             ]
+        case "choice", forms:
+            options = [(_chosen(value, own), own) for own in forms]
+            return [x for (test, part), own in options for x in (test, *nodes_of(r, part, own))]
         case "number", kind, _:
             return [_zeros((), kind) if value is MISSING else widened(value, untied(value), kind)]
         case "array", shape, dtype, _:
@@ -125,6 +174,9 @@ def value_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Any:
         case "unset", inner:
             is_set, value = next(nodes), value_of(r, nodes, inner, site)
             return value if is_set is g.TRUE else Conditional(value, is_set)
+        case "choice", forms:
+            options = [(next(nodes), value_of(r, nodes, own, site)) for own in forms]
+            return choices.choice(r, options, site)
         case "number", kind, traits:
             return scalar(next(nodes), kind, traits)
         case "array", _, dtype, traits:
@@ -152,6 +204,9 @@ def keep_unchanged(r: Reading, value: Any, form: Form, site: Spot) -> None:
     """For the records in a value whose parts have been copied."""
     if form[0] == "unset" and form[1]:
         keep_unchanged(r, value.value if type(value) is Conditional else value, form[1], site)
+    elif form[0] == "choice":
+        for own in form[1]:
+            keep_unchanged(r, _chosen(value, own)[1], own, site)
     elif form[0] == "items" and value is not MISSING:
         r.captured.freeze(value if form[1].keys is None else r.keep_unchanged(value, site))
         for part, own in _parts(value, form[2]):
@@ -163,6 +218,8 @@ def roots_in(value: Any, form: Form) -> list[np.ndarray | None]:
     match form:
         case "unset", inner:
             return roots_in(value.value if type(value) is Conditional else value, inner)
+        case "choice", forms:
+            return [root for own in forms for root in roots_in(_chosen(value, own)[1], own)]
         case "array", *_:
             return [None if value is MISSING else root_of(value)]
         case "items", _, forms:

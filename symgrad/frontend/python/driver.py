@@ -21,6 +21,7 @@ from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, false_slopes, native, patched, structures, tagged
 from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.inputs import Lessons
 from symgrad.frontend.python.memory import certain, root_of
 from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Reading
@@ -277,7 +278,7 @@ def _read(
             function, *[given[k] for k in range(len(args))], **{k: given[k] for k in kwargs}
         )
         outputs: list[Node] = []
-        outline = structures.map_leaves(lambda leaf: output(r, leaf, outputs), result)
+        outline = structures.map_leaves(lambda leaf: output(r, leaf, outputs), _only(result))
     except (NoPath, Raised):
         raise Restart(FALSE_ASSUMPTION) from None
     except Exception as error:
@@ -309,6 +310,12 @@ def _read(
     if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
         _compare(r, outputs, again())
     return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
+
+
+def _only(result: Any) -> Any:
+    """With no `Choice`, which might be of tuples."""
+    own = lambda leaf: _only(leaf.whole()) if type(leaf) is Choice else leaf
+    return structures.map_leaves(own, result)
 
 
 def _private(argument: Any) -> Any:

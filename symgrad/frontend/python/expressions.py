@@ -17,6 +17,7 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.python import (
     arrays,
     branches,
+    choices,
     deferred,
     library,
     loops,
@@ -25,6 +26,7 @@ from symgrad.frontend.python import (
     operators,
 )
 from symgrad.frontend.python.captured import LIBRARIES, is_library, is_numeric
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Scalar, Spot, scalar
 
@@ -141,7 +143,8 @@ class ExpressionReading(Reading):
         self.put(holder, "cell_contents" if home else name, value)
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        value = value if isinstance(target, ast.Name | ast.Tuple) else native.forced(value)
+        is_kept = isinstance(target, ast.Name | ast.Tuple) or type(value) is Choice
+        value = value if is_kept else native.forced(value)
         match target:
             case ast.Name(name):
                 self.store(name, value)
@@ -177,6 +180,11 @@ class ExpressionReading(Reading):
     def evaluate(self, node: ast.expr) -> Any:
         return native.forced(getattr(self, type(node).__name__)(node))
 
+    def chosen(self, node: ast.expr) -> Any:
+        """For a use that takes a `Choice`."""
+        value = getattr(self, type(node).__name__)(node)
+        return choices.narrowed(value) if type(value) is Choice else native.forced(value)
+
     def lazily(self, node: ast.expr) -> Any:
         """For a value that is only named, indexed or measured."""
         return deferred.kept(getattr(self, type(node).__name__)(node))
@@ -187,7 +195,7 @@ class ExpressionReading(Reading):
             return branches.truth(
                 self, self._connected(node, 0, lambda own: scalar(g.constant(self.test(own)), bool))
             )
-        return branches.truth(self, self.evaluate(node))
+        return branches.truth(self, self.chosen(node))
 
     def _all(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
@@ -195,7 +203,7 @@ class ExpressionReading(Reading):
             values += (
                 self.iterate(self.evaluate(node.value))
                 if isinstance(node, ast.Starred)
-                else [self.evaluate(node)]
+                else [self.chosen(node)]
             )
         return values
 
@@ -218,7 +226,7 @@ class ExpressionReading(Reading):
         pairs: list[Any] = []
         for key, value in zip(node.keys, node.values):
             pairs += (
-                [(self.evaluate(key), self.evaluate(value))]
+                [(self.evaluate(key), self.chosen(value))]
                 if key
                 else self.call(dict, self.evaluate(value)).items()
             )
@@ -239,12 +247,12 @@ class ExpressionReading(Reading):
         return self.subscript(thing, index)
 
     def index_of(self, thing: Any, node: ast.expr) -> Any:
-        return self.lazily(node) if is_numeric(thing) else self.evaluate(node)
+        return self.lazily(node) if is_numeric(thing) else self.chosen(node)
 
     def BinOp(self, node: ast.BinOp) -> Any:
         a, b, self.site = (
-            self.evaluate(node.left),
-            self.evaluate(node.right),
+            self.chosen(node.left),
+            self.chosen(node.right),
             self.spot(node, "operator"),
         )
         return operators.operate(self, operators.OPERATORS[type(node.op)], a, b)
@@ -257,7 +265,7 @@ class ExpressionReading(Reading):
         )
 
     def BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._connected(node, 0, self.evaluate)
+        return self._connected(node, 0, self.chosen)
 
     def _connected(self, node: ast.BoolOp, k: int, value_of: Callable[[ast.expr], Any]) -> Any:
         value = value_of(node.values[k])
@@ -265,22 +273,20 @@ class ExpressionReading(Reading):
             return value
         is_and = isinstance(node.op, ast.And)
         kept = (not is_and) if type(value) is Scalar and value.untied.dtype == g.BOOL else value
-        sides = [lambda: self._connected(node, k + 1, value_of), lambda: kept]
+        sides = [lambda: self._connected(node, k + 1, value_of), lambda: choices.narrowed(kept)]
         site = self.spot(node.values[k + 1], "and" if is_and else "or")
         return branches.branch(
             self, site, branches.truth(self, value), *sides[:: 1 if is_and else -1]
         )
 
     def Compare(self, node: ast.Compare) -> Any:
-        return self._compared(node, 0, self.evaluate(node.left))
+        return self._compared(node, 0, self.chosen(node.left))
 
     def _compared(self, node: ast.Compare, k: int, left: Any) -> Any:
-        kind, right = type(node.ops[k]), self.evaluate(node.comparators[k])
+        kind, right = type(node.ops[k]), self.chosen(node.comparators[k])
         self.site = self.spot(node.comparators[k], "comparison")
         if kind in (ast.Is, ast.IsNot):
-            flags = [x for x in (left, right) if type(x) is Scalar and x.kind is bool]
-            is_flag = flags and any(type(x) is bool for x in (left, right))
-            result = operators.operate(self, operator.eq, left, right) if is_flag else left is right
+            result = operators.is_same(self, left, right)
         elif kind in (ast.In, ast.NotIn):
             result = operators.contains(self, right, left)
         else:
@@ -299,11 +305,11 @@ class ExpressionReading(Reading):
         )
 
     def IfExp(self, node: ast.IfExp) -> Any:
-        sides = (lambda: self.evaluate(node.body)), (lambda: self.evaluate(node.orelse))
+        sides = (lambda: self.chosen(node.body)), (lambda: self.chosen(node.orelse))
         return branches.branch(self, self.spot(node, "if"), self.test(node.test), *sides)
 
     def NamedExpr(self, node: ast.NamedExpr) -> Any:
-        self.assign(node.target, value := self.evaluate(node.value))
+        self.assign(node.target, value := self.chosen(node.value))
         return value
 
     def Lambda(self, node: ast.Lambda) -> Any:
@@ -319,7 +325,7 @@ class ExpressionReading(Reading):
         return self.call(format, value, self.evaluate(node.format_spec) if node.format_spec else "")
 
     def Call(self, node: ast.Call) -> Any:
-        function = self.evaluate(node.func)
+        function = self.chosen(node.func)
         if function is super and not node.args:
             return super(self.load("__class__"), self.frame.first)
         first = node.args[0] if node.args else None
@@ -348,9 +354,10 @@ class ExpressionReading(Reading):
         )
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
+            value = self.chosen(keyword.value) if keyword.arg else self.evaluate(keyword.value)
             kwargs |= {keyword.arg: value} if keyword.arg else self.call(dict, value)
         self.site = self.spot(node, "call")
+        self.called[self.site] = node.func
         return self.call(function, *args, **kwargs)
 
     def _inner_frame(self, node: Any) -> CallFrame:
@@ -392,7 +399,7 @@ class ExpressionReading(Reading):
 
     def ListComp(self, node: Any) -> Any:
         items = self.heap.born([])
-        self._comprehend(node, lambda: self.method(items, "append", self.evaluate(node.elt)))
+        self._comprehend(node, lambda: self.method(items, "append", self.chosen(node.elt)))
         return items
 
     def SetComp(self, node: ast.SetComp) -> Any:

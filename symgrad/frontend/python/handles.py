@@ -21,6 +21,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.python import branches, false_slopes, library, native, operators
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
 
@@ -58,6 +59,7 @@ class _Run:
         self.twins: dict[int, tuple[Any, Any]] = {}
 
     def wrap(self, value: Any) -> Any:
+        value = value.whole() if type(value) is Choice else value  # A handle is never None.
         is_error = isinstance(value, type) and issubclass(value, BaseException)
         if isinstance(value, _AS_THEY_ARE) or is_error or type(value) is Handle:
             return value

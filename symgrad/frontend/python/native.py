@@ -60,6 +60,10 @@ class Deferred(Interpreted):
     def __init__(self, r: Reading, make: Callable[[], Any]) -> None:
         self.r, self.whole = r, make
 
+    def shown(self) -> Any:
+        """What it is in this call, where no result depends on that."""
+        return self.whole()
+
     def item(self, index: Any) -> Any:
         return self.r.subscript(self.whole(), index)
 
@@ -172,7 +176,8 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         return r.value(node) if is_shown else r.assumed(node, what)
 
     def convert(thing: Any) -> Any:
-        thing = forced(r.resolved(thing))
+        thing = r.resolved(thing)
+        thing = thing.shown() if is_shown and isinstance(thing, Deferred) else forced(thing)
         thing = vars(thing).get(STAND_IN, thing) if is_sparse(thing) else thing
         if hasattr(type(thing), "_with_numbers"):
             return thing._with_numbers(r, convert)

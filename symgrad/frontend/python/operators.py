@@ -8,14 +8,25 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, branches, indexing, integers, native, sparse, tagged
+from symgrad.frontend.python import (
+    arrays,
+    branches,
+    choices,
+    indexing,
+    integers,
+    native,
+    sparse,
+    tagged,
+)
 from symgrad.frontend.python.captured import StandIn, is_library, is_numeric, is_pandas, is_sparse
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
@@ -77,6 +88,8 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
     if all(type(x) in (int, float, bool) for x in operands):
         return function(*operands)
     name = function.__name__.strip("_")
+    if Choice in map(type, operands):
+        return for_each_option(r, functools.partial(operate, r, function), *operands)
     if any(map(is_sparse, operands)) and not (name == "matmul" and _is_plain_product(r, operands)):
         operands = tuple([sparse.current(r, x, operands) for x in operands])
     for own, others, method in (
@@ -139,6 +152,23 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
             ]
         )
     return tagged.apply(r, function, *operands)
+
+
+def for_each_option(r: Reading, use: Callable[..., Any], *operands: Any) -> Any:
+    """Of the first operand that is a `Choice`."""
+    k = [type(x) for x in operands].index(Choice)
+    return branches.each(r, operands[k], lambda x: use(*operands[:k], x, *operands[k + 1 :]))
+
+
+def is_same(r: Reading, a: Any, b: Any) -> Any:
+    """`a is b`."""
+    if Choice in (type(a), type(b)):
+        a, b = (a, b) if type(a) is Choice else (b, a)
+        return scalar(choices.where(a, lambda x: node_of(is_same(r, x, b))), bool)
+    if a is not b and a in r.captured and b in r.captured:
+        r.captured.apart(a, b)
+    is_flag = any(type(x) is Scalar and x.kind is bool for x in (a, b))
+    return operate(r, operator.eq, a, b) if is_flag and bool in (type(a), type(b)) else a is b
 
 
 def _is_plain_product(r: Reading, operands: tuple[Any, ...]) -> bool:
@@ -231,6 +261,8 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
 
 
 def contains(r: Reading, container: Any, item: Any) -> Any:
+    if Choice in (type(container), type(item)):
+        return for_each_option(r, functools.partial(contains, r), container, item)
     if special := _special(r, container, "__contains__"):
         return r.call(special, item)
     if isinstance(container, dict):
@@ -252,6 +284,8 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
 
 
 def subscript(r: Reading, thing: Any, index: Any) -> Any:
+    if Choice in (type(thing), type(index)):
+        return for_each_option(r, functools.partial(subscript, r), thing, index)
     thing = sparse.current(r, thing)
     if isinstance(thing, native.Deferred):
         return thing.item(index)
@@ -368,6 +402,9 @@ def _set_in_rows(r: Reading, items: list[Any], index: Any, value: Any) -> bool:
 
 
 def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
+    if Choice in (type(thing), type(index)):
+        return for_each_option(r, lambda *at: set_item(r, *at, value), thing, index)
+    value = value if type(thing) in (dict, list) else native.forced(value)
     thing = sparse.changing(r, thing, value)
     if special := _special(r, thing, "__setitem__"):
         r.call(special, index, value)
@@ -448,6 +485,7 @@ def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
+    value = value if is_users(thing) else native.forced(value)
     thing = sparse.changing(r, thing, value)
     found = inspect.getattr_static(type(thing), name, None)
     if special := _special(r, thing, "__setattr__"):
@@ -469,6 +507,8 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
 
 
 def attribute(r: Reading, thing: Any, name: str) -> Any:
+    if type(thing) is Choice:
+        return branches.each(r, thing, lambda x: attribute(r, x, name))
     thing = (sparse.changing if name in sparse.CHANGING else sparse.current)(r, thing)
     if isinstance(thing, native.Deferred):
         return thing.attribute(name)

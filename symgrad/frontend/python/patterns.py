@@ -7,13 +7,17 @@ import operator
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, native, operators
+from symgrad.frontend.python import branches, choices, native, operators
+from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.expressions import ExpressionReading
 from symgrad.frontend.python.values import kind_of
 
 
 def matches(r: ExpressionReading, pattern: ast.pattern, value: Any) -> g.Node:
     """The condition that it does. Its names are bound."""
+    if type(value) is Choice and _only_compares(pattern):
+        return choices.where(value, lambda option: matches(r, pattern, option))
+    value = native.forced(value)
     match pattern:
         case ast.MatchValue(own):
             equal = operators.operate(r, operator.eq, value, r.evaluate(own))
@@ -48,6 +52,13 @@ def matches(r: ExpressionReading, pattern: ast.pattern, value: Any) -> g.Node:
             ]
             pairs = zip([*parts, *named], items)
     return g.boolean(pairs is not None and all(_decided(r, *pair) is g.TRUE for pair in pairs))
+
+
+def _only_compares(pattern: ast.pattern) -> bool:
+    if isinstance(pattern, ast.MatchOr):
+        return all(map(_only_compares, pattern.patterns))
+    is_any = isinstance(pattern, ast.MatchAs) and pattern.name is None
+    return is_any or isinstance(pattern, ast.MatchValue | ast.MatchSingleton)
 
 
 def _decided(r: ExpressionReading, pattern: ast.pattern, value: Any) -> g.Node:

@@ -7,6 +7,7 @@ and if one fails the function is read again.
 
 from __future__ import annotations
 
+import ast
 import collections
 import contextlib
 import warnings
@@ -56,6 +57,10 @@ _MANY_STEPS = 20_000
 _WAY_OUT = (
     "Check that it ends. A loop is compiled if its steps change only numbers, and arrays of fixed "
     "shapes. Or use operations on whole arrays, or sg.scan."
+)
+_OTHER_WAYS = (
+    "Write it with other functions, wrap it with sg.custom, or pass it sg.stop_gradient(...) if no "
+    "derivative should go through it."
 )
 
 
@@ -110,6 +115,8 @@ class Reading(InputReading):
         self.callbacks: dict[int, Any] = {}
         #: The sites of the open calls, outermost first.
         self.callers: list[Spot] = []
+        #: How the code spells the function of each call.
+        self.called: dict[Spot, ast.expr] = {}
         #: Whether the code has caught an error that it might not meet when it runs by itself.
         self.has_caught = False
         #: For `explain`: how each site was read, and whether that is slow.
@@ -249,9 +256,7 @@ class Reading(InputReading):
         """The numbers of a node in this call."""
         order = g.walk([node], done=self.values)
         if sites := [self.slots[part] for part in order if part in self.slots]:
-            raise Restart(
-                f"line {self.site.line} needs a value that differs from step to step", *sites[:1]
-            )
+            raise Restart(f"{self.line} needs a value that differs from step to step", *sites[:1])
         leaves = {part for part in order if part.op in (Op.INPUT, Op.SIZE)}
         if leaves and self.sizes:
             self.fix_sizes()
@@ -310,6 +315,7 @@ class Reading(InputReading):
             self.decisions[node] = self.site
         is_slow = self.moves(node)
         self.is_specific |= is_slow
+        what = "an operation" if self._library_call(self.site) else what
         self.note(f"{what} needs a value, so it is read again whenever that changes", is_slow)
         return found
 
@@ -334,12 +340,14 @@ class Reading(InputReading):
 
     def put(self, holder: Any, key: Any, value: Any) -> None:
         self.changing(holder)
-        self.heap.put(Location(holder, key), value)
+        # A loop would carry it, and then not know which array it is.
+        if not (isinstance(value, np.ndarray) and holder.get(key, None) is value):
+            self.heap.put(Location(holder, key), value)
 
     def changing(self, thing: Any) -> None:
         """Before an object is changed."""
         if id(thing) in self._unchanging:
-            reason = f"line {self.site.line} changes a {type(thing).__name__} that it has passed on"
+            reason = f"{self.line} changes a {type(thing).__name__} that it has passed on"
             raise Restart(reason, self._unchanging[id(thing)])
         if thing in self.captured:
             self.changing_outside(thing)
@@ -373,7 +381,7 @@ class Reading(InputReading):
         """Before something that must happen in each call, and only if the code gets there."""
         self._avoid_side()
         if self.guesses:
-            raise Restart(f"at line {self.site.line} {reason}", *self.guesses)
+            raise Restart(f"at {self.line} {reason}", *self.guesses)
         if self.is_abstract:
             return
         if not self.lessons.has_effects:
@@ -437,9 +445,7 @@ class Reading(InputReading):
     def consuming(self, thing: Any) -> None:
         """Before a change that cannot be undone, such as taking an iterator's next item."""
         if self.guesses and self.heap.births.get(id(thing), -1) < self._guessed_at:
-            raise Restart(
-                f"line {self.site.line} changes a {type(thing).__name__}", self.guesses[-1]
-            )
+            raise Restart(f"{self.line} changes a {type(thing).__name__}", self.guesses[-1])
 
     def count_step(self, site: Spot, still_to_come: int = 0) -> None:
         """Each is remembered, so a reading that did not end would fill the memory."""
@@ -453,7 +459,7 @@ class Reading(InputReading):
 
     def give_up(self, message: str) -> NoReturn:
         if self.guesses and not self.is_abstract:  # This call may not get here.
-            raise Restart(f"line {self.site.line} does not seem to end", self.guesses[-1])
+            raise Restart(f"{self.line} does not seem to end", self.guesses[-1])
         raise Refusal(limits.LimitError(message))
 
     def failures(self, site: Spot) -> int:
@@ -469,27 +475,46 @@ class Reading(InputReading):
             )
 
     @property
+    def line(self) -> str:
+        return f"line {self._users(self.site).line}"
+
+    def _users(self, site: Spot) -> Spot:
+        """Inside a library, the site in the user's code that has led there."""
+        return next((x for x in [site, *self.callers[::-1]] if x.is_users), site)
+
+    def _library_call(self, site: Spot) -> str:
+        """For a site in a library, what the user has called."""
+        if (own := self._users(site)) is site:
+            return ""
+        return ast.unparse(self.called[own]) if own in self.called else f"this {own.kind}"
+
+    @property
     def place(self) -> str:
-        """The user's line, and the library's if that has led into one."""
-        own = next((x for x in [self.site, *self.callers[::-1]] if x.is_users), self.site)
-        return str(own) if own is self.site else f"{own} (in {self.site})"
+        name = self._library_call(self.site)
+        return f"{self._users(self.site)}{f', in {name}' * bool(name)}"
 
     def note(self, text: str, is_slow: bool = False, site: Spot | None = None) -> None:
         site = site or self.site
-        if own := not site.is_users and next((x for x in self.callers[::-1] if x.is_users), None):
-            site, text = own, f"in {site}, {text}"
+        if name := self._library_call(site):
+            site, text = self._users(site), f"in {name}, {text}" if is_slow else "it is compiled"
         if is_slow or site not in self.notes:
             self.notes[site] = text, is_slow
 
     def refuse(self, cause: str) -> NoReturn:
+        """A way out follows a semicolon."""
         if self.sizes:
             self.fix_sizes()
         self._avoid_side()
+        place, detail, name = self.place, f"At {self.site}: {cause}.", self._library_call(self.site)
+        if name and ("no derivative here" in cause or "loop" in cause):  # Not the user's to mend.
+            place, cause = str(self._users(self.site)), f"{name} has no derivative here"
         if self.guesses and not self.is_abstract:  # This call may not get here.
-            raise Restart(f"at line {self.site.line} {cause}", self.guesses[-1])
-        advice = "Write it with NumPy's functions, or wrap it with sg.custom or sg.stop_gradient."
-        advice = "" if "; " in cause or "loop" in cause else f" {advice}"
-        raise Refusal(NoDerivativeError(f"At {self.place}: {cause}.{advice}"))
+            raise Restart(f"at {self.line} {cause}", self.guesses[-1])
+        advice = "" if "; " in cause or "loop" in cause else f" {_OTHER_WAYS}"
+        error = NoDerivativeError(f"At {place}: {cause}.{advice}")
+        if name:
+            error.add_note(detail)
+        raise Refusal(error)
 
 
 def is_dear(order: Sequence[Node]) -> bool:

@@ -22,7 +22,7 @@ from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot,
 from symgrad.graph import Node, Op
 from symgrad.rewrite.simplify import simplify
 
-_MOST_READINGS = 8
+_MOST_READINGS = 12
 #: A loop with no more steps is followed one by one, where that has its advantages.
 _MOST_FOLLOWED = 1000
 #: A growing list shows a step this many of its last items.

@@ -169,7 +169,7 @@ class Execution(ExpressionReading):
             self.put(
                 frame.flags,
                 "result",
-                None if isinstance(tree.body, list) else self.evaluate(tree.body),
+                None if isinstance(tree.body, list) else self.chosen(tree.body),
             )
 
         self.count_step(self.site)
@@ -215,7 +215,7 @@ class Execution(ExpressionReading):
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
-            self.assign(node.target, self.evaluate(node.value))
+            self.assign(node.target, self.chosen(node.value))
 
     def AugAssign(self, node: ast.AugAssign) -> None:
         def updated(old: Any) -> Any:
@@ -272,7 +272,7 @@ class Execution(ExpressionReading):
             self.store(alias.asname or alias.name, self.attribute(module, alias.name))
 
     def Return(self, node: ast.Return) -> None:
-        self.put(self.frame.flags, "result", node.value and self.evaluate(node.value))
+        self.put(self.frame.flags, "result", node.value and self.chosen(node.value))
         self.put(self.frame.flags, "returned", True)
         raise Jump
 
@@ -288,7 +288,7 @@ class Execution(ExpressionReading):
         branches.branch(self, self.spot(node, "if"), self.test(node.test), *sides)
 
     def Match(self, node: ast.Match) -> None:
-        subject = self.evaluate(node.subject)
+        subject = self.chosen(node.subject)
 
         def cases(k: int) -> None:
             if k < len(node.cases):

@@ -9,6 +9,7 @@ import pytest
 
 import symgrad as sg
 from symgrad.backends import interpreter
+from tests.frontend.python.checks import assert_right
 
 VIEWS = [
     lambda a: a,
@@ -164,3 +165,14 @@ def test_a_huge_array_takes_no_memory():
         return a[0, 0]
 
     assert "1" in str(sg.trace(model, a=(10**6, 10**6)).formula())
+
+
+def test_an_entry_of_a_long_chain_of_writes(without_compiling):
+    def f(x):
+        v = np.zeros(4)
+        for i in range(4):
+            v[i] += x[2]
+            v[0], v[-1] = v[-1], v[0]
+        return v[0]
+
+    assert_right(f)
