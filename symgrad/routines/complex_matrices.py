@@ -18,9 +18,9 @@ from symgrad.graph.companions import mapped
 from symgrad.graph.fitting import Fit
 from symgrad.graph.routine import Cotangents
 from symgrad.routines import matrices
-from symgrad.routines.eigh import OverGaps
+from symgrad.routines.eigh import Resolvent, basis_in
 from symgrad.routines.solve import solve as solve_real
-from symgrad.routines.ties import guarded, is_tied
+from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied, relative_gap
 
 
 def embedded(a: ComplexNode) -> Node:
@@ -133,11 +133,7 @@ def slogdet(a: ComplexNode) -> tuple[ComplexNode, Node]:
 def eigh(a: ComplexNode, upper: bool = False, driver: str = "") -> tuple[Node, ComplexNode]:
     a = hermitian(_square("eigh", a), upper)
     values, real, imag, _ = g.call(HermitianEigh(upper, driver), list(a), a.shape[:-2])
-    return values, _guarded(values, ComplexNode(real, imag), 0)
-
-
-def _guarded(values: Node, vectors: ComplexNode, earlier: int) -> ComplexNode:
-    return vectors.map(lambda part: guarded(part, is_tied(values, earlier)))
+    return values, ComplexNode(real, imag)
 
 
 def running_product(rows: ComplexNode) -> ComplexNode:
@@ -185,7 +181,7 @@ class ComplexDeterminant(g.Routine):
 
 
 @dataclass(frozen=True)
-class HermitianEigh(g.Routine):
+class HermitianEigh(Decomposition):
     """Of a whole Hermitian matrix: as `Eigh`, with two parts for the vectors.
 
     LAPACK makes the first entry of each vector real, or from the upper triangle the last.
@@ -217,26 +213,43 @@ class HermitianEigh(g.Routine):
         resolution = 8 * np.finfo(a.dtype).eps * np.abs(values).max(axis=-1, initial=0)
         return values, vectors.real, vectors.imag, resolution
 
+    def basis(self, operands: Sequence[Node], results: Sequence[Node]) -> Basis:
+        def frames(frame: Node) -> dict[Node, Node]:
+            *at, i, k = g.axes(shape := (*results[0].shape, frame.shape[-1]))
+            return {
+                results[1 + p]: g.build(shape, g.read(frame, [*at, 2 * i + p, k])) for p in (0, 1)
+            }
+
+        a, vectors = embedded(ComplexNode(*operands)), embedded(ComplexNode(*results[1:3]))
+        return basis_in(a, _twice(results[0]), vectors, frames)._replace(copies=2)
+
+    def guards(self, results: Sequence[Node], earlier: int = 0) -> dict[Node, Node]:
+        return {part: guarded(part, is_tied(results[0], earlier)) for part in results[1:3]}
+
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
-        values, resolution = results[0], results[3]
-        vectors = _guarded(values, ComplexNode(*results[1:3]), 1)
-        shape = vectors.shape
-        i, j = g.axes(shape)
-        middle = ComplexNode.of(g.read(cotangents[0], [i]) if cotangents[0] else g.ZERO)
-        others = ComplexNode.of(0)
+        values, vectors, of_vectors = results[0], ComplexNode(*results[1:3]), None
+        if not self.is_guarded:
+            vectors = ComplexNode(*self.guards(results, 1).values())
         if any(cotangents[1:3]):
-            given = ComplexNode(*[part or g.build(shape, g.ZERO) for part in cotangents[1:3]])
-            turns = matmul(adjoint(vectors), given)
-            # Each vector also turns by the phase that keeps its real entry real.
+            i, j = g.axes(shape := vectors.shape)
+            x, y = (g.element(part) if part else g.ZERO for part in cotangents[1:3])
+            # Each vector also turns by the phase that keeps its real entry real. An entry close to
+            # 0 would magnify the rounding of a formula in which that phase cancels.
             row = shape[0] - 1 if self.upper else g.integer(0)
-            pivot = vectors.at(row, j).real
-            phase = g.select(g.equal(pivot, 0), 0, turns.at(j, j).imag / pivot)
-            turn = turns.at(i, j) - vectors.at(row, i).conjugate().scaled(phase).times_i()
-            gap = g.read(values, [j]) - g.read(values, [i])
-            gaps = g.build(shape, g.select(make("abs", gap) <= resolution, g.ZERO, gap))
-            tops = c.select(g.equal(i, j), g.ZERO, turn).map(functools.partial(g.build, shape))
-            others = tops.map(lambda top: g.call(OverGaps(), [top, gaps])[0]).at(i, j)
-        inner = c.select(g.equal(i, j), middle, others).map(functools.partial(g.build, shape))
-        return list(matmul(matmul(vectors, inner), adjoint(vectors)))
+            own, pivot = vectors.at(i, j), vectors.at(row, j).real
+            turn = g.stored(g.reduce("sum", [i], own.real * y - own.imag * x))
+            is_loose = make("abs", pivot) <= relative_gap(g.read(values, [0]), 1)
+            y -= g.select(g.equal(i, row) & ~is_loose, turn / pivot, g.ZERO)
+            of_vectors = embedded(ComplexNode(g.build(shape, x), g.build(shape, y)))
+        pairs = embedded(ComplexNode(*operands)), _twice(values), embedded(vectors), results[3]
+        of_values = cotangents[0] and _twice(cotangents[0])
+        return list(
+            extracted(Resolvent(2, self.is_guarded).of_matrix(pairs, of_values, of_vectors))
+        )
+
+
+def _twice(values: Node) -> Node:
+    *at, k = g.axes(shape := (*values.shape[:-1], 2 * values.shape[-1]))
+    return g.build(shape, g.read(values, [*at, k // 2]))

@@ -1,29 +1,27 @@
-"""`np.linalg.eigh`, and the division by the gaps between eigenvalues that its derivative needs."""
+"""`np.linalg.eigh`, and the reduced resolvent that its derivatives need."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.functions import make
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, RoutineSource
 from symgrad.routines.matrices import (
     folded,
     matmul,
     of_finite,
-    off_diagonal,
     square,
-    stopped,
     symmetric,
     transposed,
 )
-from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied
+from symgrad.routines.redirect import held
+from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied, shared
 
 
 def eigh(a: Node, upper: bool = False, driver: str = "") -> tuple[Node, Node]:
@@ -68,10 +66,9 @@ class Eigh(Decomposition):
             values[at], vectors[at] = eigh(a[at], lower=not self.upper, driver=self.driver)
         return values, vectors
 
-    def basis(self, a: Node, results: Sequence[Node]) -> Basis:
-        frame = stopped(results[1])
-        middle = matmul(transposed(frame), matmul(symmetric(a), frame))
-        return Basis(results[0], {results[1]: frame}, middle, g.build(results[0].shape, g.ONE))
+    def basis(self, operands: Sequence[Node], results: Sequence[Node]) -> Basis:
+        values, vectors, _ = results
+        return basis_in(symmetric(operands[0]), values, vectors, lambda frame: {vectors: frame})
 
     def guards(self, results: Sequence[Node], earlier: int = 0) -> dict[Node, Node]:
         return {results[1]: guarded(results[1], is_tied(results[0], earlier))}
@@ -79,22 +76,85 @@ class Eigh(Decomposition):
     def pullback(
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
-        (values, vectors, resolution), (of_values, of_vectors, _) = results, cotangents
-        vectors = self.guards(results, 1)[vectors]
-        i, j = g.axes(vectors.shape)
-        left = g.ZERO
-        if of_values is not None:
-            left += g.element(vectors) * g.read(of_values, [j])
-        if of_vectors is not None:
-            gap = g.read(values, [j]) - g.read(values, [i])
-            gap = g.select(make("abs", gap) <= resolution, g.ZERO, gap)
-            turns = off_diagonal(matmul(transposed(vectors), of_vectors))
-            [turns] = g.call(OverGaps(), [turns, g.build(vectors.shape, gap)])
-            left += g.element(matmul(vectors, off_diagonal(turns)))
-        return [folded(matmul(g.build(vectors.shape, left), transposed(vectors)))]
+        values, vectors, resolution = results
+        if not self.is_guarded:
+            vectors = self.guards(results, 1)[vectors]
+        pairs = symmetric(operands[0]), values, vectors, resolution
+        return [folded(Resolvent(1, self.is_guarded).of_matrix(pairs, *cotangents[:2]))]
 
     def exported(self, types: Sequence[g.Type]) -> RoutineSource:
         return RoutineSource(_PYTHON, types[0][1][:1])
+
+
+def basis_in(
+    a: Node, values: Node, vectors: Node, frames: Callable[[Node], dict[Node, Node]]
+) -> Basis:
+    """That of a symmetric matrix, whose frames do not move."""
+    frame = held(vectors, len(a.shape) - 2)
+    middle = matmul(transposed(frame), matmul(a, frame))
+    return Basis(values, frames(frame), middle, g.build(values.shape, g.ONE))
+
+
+@dataclass(frozen=True)
+class Resolvent(g.Routine):
+    """Given a symmetric `a`, the results of its `Eigh` and `b`: each `pinv(w[j] - a) @ b[:, j]`.
+
+    The derivative of a column needs no vector but its own, so the other values may tie.
+    """
+
+    #: As in a `Basis`.
+    copies: int = 1
+    #: If so, the columns of tied values do not count. If not, they are NaN, unless they are 0.
+    is_guarded: bool = False
+    name = "resolvent"
+    tags = ("eigh.resolvent",)
+    title = "The derivative of np.linalg.eigh"
+
+    def of_matrix(
+        self, pairs: Sequence[Node], of_values: Node | None, of_vectors: Node | None
+    ) -> Node:
+        """Its cotangent, given the first four operands and the cotangents of the pairs."""
+        _, values, vectors, _ = pairs
+        left, (_, j) = g.ZERO, g.axes(vectors.shape)
+        if of_values is not None:
+            left += g.element(vectors) * g.read(shared(of_values, values), [j])
+        if of_vectors is not None:
+            left += g.element(g.call(self, [*pairs, of_vectors])[0])
+        return matmul(g.build(vectors.shape, left), transposed(vectors))
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
+        return [(g.REAL, shapes[4])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        _, values, vectors, resolution, b = operands
+        k = np.arange(b.shape[-1]) // self.copies
+        with np.errstate(all="ignore"):
+            gaps = values[..., None, :] - values[..., :, None]
+            parts = np.where(k[:, None] == k, 0, vectors.mT @ b)
+            is_tie = np.abs(gaps) <= resolution[..., None, None]
+            quotients = parts / np.where(is_tie, np.inf if self.is_guarded else np.nan, gaps)
+            return [vectors @ np.where(parts == 0, parts, quotients)]
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
+    ) -> Cotangents:
+        vectors, b, [x], [given] = operands[2], operands[4], results, cotangents
+        [y], [n] = g.call(self, [*operands[:4], given]), operands[1].shape
+        (i, j), of_vectors = g.axes([n, n]), g.ZERO
+
+        def dot(p: Node, q: Node, column: Node) -> Node:
+            return g.stored(g.reduce("sum", [i], g.read(p, [i, column]) * g.read(q, [i, j])))
+
+        for copy in range(self.copies):
+            k = j // self.copies * self.copies + copy
+            for moved, side in (y, b), (x, given):
+                of_vectors -= g.read(moved, [i, k]) * dot(side, vectors, k)
+        of_values = g.tabulate([n], lambda k: g.substitute(-dot(x, y, j), {j: k}))
+        return [matmul(y, transposed(x)), of_values, g.build([n, n], of_vectors), None, y]
+
+    def exported(self, types: Sequence[g.Type]) -> RoutineSource:
+        options = g.integer(self.copies), g.integer(self.is_guarded)
+        return RoutineSource(_RESOLVENT, (*types[1][1], *options))
 
 
 @dataclass(frozen=True)
@@ -127,6 +187,21 @@ class OverGaps(g.Routine):
         return [g.select(g.equal(top, 0.0), top, top / g.select(g.equal(gap, 0.0), math.nan, gap))]
 
 
+_RESOLVENT = """
+@jit
+def _resolvent(n, copies, is_guarded, a, values, vectors, resolution, b, x):
+    turned = vectors[:n*n].copy().reshape(n, n)
+    parts = turned.T @ b[:n*n].copy().reshape(n, n)
+    for i in range(n):
+        for j in range(n):
+            if i//copies == j//copies or parts[i, j] == 0:
+                parts[i, j] = 0.0
+            elif abs(values[j] - values[i]) > resolution[0]:
+                parts[i, j] /= values[j] - values[i]
+            else:
+                parts[i, j] *= 0.0 if is_guarded else np.nan
+    x[:n*n] = (turned @ parts).ravel()
+"""
 _PYTHON = '''
 @jit
 def _eigh(n, a, values, vectors, resolution):

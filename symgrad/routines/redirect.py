@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
+from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Shape
 from symgrad.graph.routine import Cotangents, Leading
 from symgrad.routines.matrices import stopped
@@ -17,6 +19,27 @@ from symgrad.routines.matrices import stopped
 def with_derivatives_of(formula: Node, value: Node, rank: int = 0) -> Node:
     """The value. The formula has its shape, and is not computed. The first axes are a batch."""
     return g.call(Redirect(), [stopped(value), formula], value.shape[:rank])[0]
+
+
+def redirected(value: Node, formula: Node) -> Node:
+    """A scalar with the derivatives of another, which has no other free indices."""
+    indices = g.by_number(value.free)
+    new, old = (g.array_over(indices, own) for own in (formula, value))
+    # With all of them as a batch, it keeps the masks and the sparsity of an adjoint.
+    return g.read(with_derivatives_of(new, old, len(indices)), indices)
+
+
+def held(value: Node, rank: int) -> Node:
+    """With no derivative. Unlike a stopped value it is no constant, whose zeros would annul NaN."""
+    return with_derivatives_of(g.build(value.shape, g.ZERO), value, rank)
+
+
+def known_to(order: int, x: Node) -> Node:
+    """It is 0, and so are its derivatives by this scalar up to that order. Higher ones are NaN."""
+    indices = g.by_number(x.free)
+    array = g.array_over(indices, x)
+    [zeros] = g.call(KnownTo(order), [g.build(array.shape, g.ZERO), array], array.shape)
+    return g.read(zeros, indices)
 
 
 @dataclass(frozen=True)
@@ -47,3 +70,31 @@ class Redirect(Passing):
         self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
     ) -> Cotangents:
         return [None, cotangents[0]]
+
+
+@dataclass(frozen=True)
+class KnownTo(Passing):
+    order: int
+    name = "known_to"
+    tags = ("known_to",)
+
+    def pullback(
+        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
+    ) -> Cotangents:
+        slope = known_to(self.order - 1, operands[1]) if self.order else (1 + results[0]) * math.nan
+        return [None, cotangents[0] * slope]
+
+
+@dataclass(frozen=True)
+class OfValues(Passing):
+    """Only stored Functions have it."""
+
+    formula: Node
+    order: int = 0
+    name = "of_eigenvalues"
+    tags = ("of_eigenvalues",)
+
+    def pullback(self, *_: Any) -> Cotangents:
+        raise UnsupportedError(
+            "To differentiate this stored Function, make it again from its code."
+        )

@@ -24,8 +24,8 @@ from symgrad.graph import Node
 from symgrad.graph.companions import mapped
 from symgrad.graph.routine import Cotangents
 from symgrad.routines.matrices import diagonal_matrix, stopped, summed, transposed
-from symgrad.routines.redirect import Passing
-from symgrad.routines.ties import TIES, largest
+from symgrad.routines.redirect import Passing, with_derivatives_of
+from symgrad.routines.ties import TIES, largest, shared
 
 #: The variable of a `Spectral`'s formula. Its parameters are the next ones.
 EIGENVALUE = g.variable(0)
@@ -71,8 +71,10 @@ class Spectral(Passing):
             return g.reduce("sum", g.axes(value.shape), g.element(value) * g.element(cotangent))
 
         if wanted[1] and self.order < 0:
-            slopes = Spectral(derivative(self.formula, EIGENVALUE))(own, [], given)
-            found[1] = mapped(lambda x: x * cotangent, slopes)
+            slopes = Spectral(derivative(self.formula, EIGENVALUE))
+            evened = own._replace(weights=shared(own.weights, own.values))
+            both = with_derivatives_of(slopes(own, [], given), slopes(evened, [], given))
+            found[1] = mapped(lambda x: x * cotangent, both)
         elif wanted[1]:
             higher = dataclasses.replace(self, order=self.order + 1)
             terms = [higher(own, ring[k:] + ring[:k], given) for k in range(len(ring))]
@@ -111,11 +113,6 @@ def rounding_error(formula: Node, variables: Sequence[Node]) -> Node:
         if terms:
             errors[node] = g.add_all([make("abs", node), *terms])
     return ROUNDING * errors.get(formula, make("abs", formula))
-
-
-def closest(quotient: Node, error: Node, series: Node, is_tie: Node) -> Node:
-    """The condition that the series is the better one: it is within the quotient's rounding."""
-    return is_tie | (make("abs", series - quotient) < error)
 
 
 class _Differences:
@@ -173,7 +170,8 @@ class _Differences:
         series = (g.add_all(read(self.derivative(order))) / len(at) - bend) / math.factorial(order)
 
         is_even = g.all_of([_are_equal(weights[0], weight) for weight in weights[1:]])
-        is_series = is_even & closest(quotient, error, series, g.equal(gap, 0.0))
+        # The series is the better one if it is within the quotient's rounding.
+        is_series = is_even & (g.equal(gap, 0.0) | (make("abs", series - quotient) < error))
         is_jump = ~is_even & (make("abs", gap) <= TIES[0] * largest(self.own.values))
         value = g.select(is_series, series, g.select(is_jump, math.nan, quotient))
         return value, g.select(is_series, g.add_all(read(self.derivative(order, True))), error)

@@ -25,7 +25,7 @@ from symgrad.routines.matrices import (
     summed,
     transposed,
 )
-from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied, largest, tolerance
+from symgrad.routines.ties import Basis, Decomposition, guarded, is_tied, largest, shared, tolerance
 
 
 def svd(a: Node, full: bool = False, driver: str = "gesdd") -> tuple[Node, Node, Node]:
@@ -74,8 +74,8 @@ class Svd(Decomposition):
         each = [svd(a[at], self.full, lapack_driver=self.driver) for at in np.ndindex(batch)]
         return [np.reshape(parts, batch + parts[0].shape) for parts in zip(*each)]
 
-    def basis(self, a: Node, results: Sequence[Node]) -> Basis:
-        (u, values, v), (m, n) = results[:3], a.shape[-2:]
+    def basis(self, operands: Sequence[Node], results: Sequence[Node]) -> Basis:
+        [a], (u, values, v), (m, n) = operands, results[:3], operands[0].shape[-2:]
         left, right, middle = g.call(Frames(), [a, *map(stopped, results[:3])], a.shape[:-2])
         *at, k = g.axes(values.shape)
         # A square matrix has smooth frames with one value that is 0, but not with two.
@@ -107,7 +107,7 @@ class Svd(Decomposition):
         of_u, of_values, of_v, *of_rest = cotangents
         middle = diagonal_matrix(values)
         i, j = g.axes(middle.shape)
-        inner = [diagonal_matrix(of_values)] if of_values else []
+        inner = [diagonal_matrix(shared(of_values, values))] if of_values else []
         if of_u or of_v:
             left, right = turn(u, of_u), turn(v, of_v)
             first, second = g.read(values, [i]), g.read(values, [j])

@@ -1,7 +1,7 @@
 """What `eigh` and `svd` share: vectors that have no derivative where their values tie.
 
-A formula that treats tied vectors alike is smooth there all the same. `rewrite.spectra` finds such
-formulas, and differentiates them in a `Basis`. Any other use of the vectors is `guarded`.
+A formula that treats tied vectors alike is smooth there all the same. `derive.spectra` finds such
+formulas, and differentiates them in a `Basis`. Any other use of the results is `guarded`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symgrad import graph as g
@@ -16,11 +17,13 @@ from symgrad.functions import make
 from symgrad.functions.marks import order_in
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
-from symgrad.routines.redirect import with_derivatives_of
+from symgrad.routines.redirect import known_to, redirected, with_derivatives_of
 
 #: Gaps, relative to the largest value. The k-th derivative of a vector has an error of about
 #: ε/gap**k, so below these it would have fewer than 5 digits, or 3 in single precision.
 TIES = by_precision(2e-9, 1e-4), by_precision(1e-5, 1e-2), by_precision(3e-4, 5e-2)
+#: How far rounding moves the values, relative to the largest.
+_NOISE = by_precision(2.0**-46, 2.0**-19)
 
 
 class Basis(NamedTuple):
@@ -33,13 +36,19 @@ class Basis(NamedTuple):
     middle: Node
     #: For each value, how far the frames are from being singular, relative to the largest.
     margins: Node
+    #: How often it has each value in a row. A complex matrix is a real one of twice the size.
+    copies: int = 1
 
 
+@dataclass(frozen=True)
 class Decomposition(g.Routine):
     """Of one matrix. In these methods, the arrays may lead with a batch."""
 
+    #: Whether `derive.spectra` has guarded all that the formula does with its results.
+    is_guarded: bool = field(default=False, kw_only=True)
+
     @abstractmethod
-    def basis(self, a: Node, results: Sequence[Node]) -> Basis: ...
+    def basis(self, operands: Sequence[Node], results: Sequence[Node]) -> Basis: ...
 
     @abstractmethod
     def guards(self, results: Sequence[Node], earlier: int = 0) -> dict[Node, Node]:
@@ -67,10 +76,30 @@ def tolerance(values: Node, earlier: int) -> Node:
 def is_tied(values: Node, earlier: int) -> Node:
     """Whether each of the sorted values is too close to a neighbour."""
     *at, k = g.axes(values.shape)
-    gap = lambda j: make("abs", g.read(values, [*at, j]) - g.element(values))
+    gap = lambda j: make("abs", g.stop(g.read(values, [*at, j]) - g.element(values)))
     limit, last = tolerance(values, earlier), values.shape[-1] - 1
     before, after = gap(g.imax(k - 1, 0)) <= limit, gap(g.imin(k + 1, last)) <= limit
     return g.build(values.shape, ((k > 0) & before) | ((k < last) & after))
+
+
+def are_tied(a: Node, b: Node, scale: Node) -> Node:
+    """Whether only rounding parts two values. The small ones of a graded matrix may be exact."""
+    return make("abs", a - b) <= make("minimum", _NOISE * scale, TIES[0] * make("abs", a))
+
+
+def shared(weights: Node, values: Node) -> Node:
+    """A weight for each value, shared equally among tied ones, as the slope of `max` is."""
+    i, j = g.axes(values.shape * 2)
+    is_tie = g.equal(i, j) | are_tied(g.read(values, [i]), g.read(values, [j]), largest(values))
+    total = lambda x: g.reduce("sum", [j], g.select(is_tie, x, g.ZERO))
+    return g.build(values.shape, total(g.read(weights, [j])) / total(g.ONE))
+
+
+def guarded_values(values: Node) -> Node:
+    """The same values. Tied ones have NaN for a second derivative, wherever they are used."""
+    value, is_lost = g.element(values), g.element(is_tied(values, 1))
+    formula = value + g.select(is_lost, known_to(1, value), g.ZERO)
+    return g.build(values.shape, redirected(value, formula))
 
 
 def guarded(vectors: Node, is_lost: Node) -> Node:

@@ -1,10 +1,10 @@
-"""Second derivatives of a formula in the single values of a small matrix, such as a strain energy.
+"""Second derivatives of a formula in a few single values, such as a strain energy or a gap.
 
 If the matrix moves by `e` in the basis of its vectors, then to second order
 
-    f(w)   becomes   f(w + diag(e)) + sum(i < j) e[i, j]**2 * (f_i - f_j)/(w[i] - w[j])
+    f(w)   becomes   f(w + diag(e)) + sum(i < j) abs(e[i, j])**2 * (f_i - f_j)/(w[i] - w[j])
 
-for the slopes `f_i`. Where `f` treats two values alike, their quotient has a limit at a tie.
+for the slopes `f_i`. Where tied values have the same slope, their quotient has a limit.
 """
 
 from __future__ import annotations
@@ -14,29 +14,23 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from symgrad import graph as g
-from symgrad.derive.reverse import pullback
 from symgrad.derive.spectra.places import (
     Decomposed,
     UnmatchedError,
     basis_of,
     closed,
     differentiated,
-    for_each,
+    is_values,
     opened,
 )
 from symgrad.functions import make
+from symgrad.functions.marks import order_in
 from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
-from symgrad.graph.routine import Cotangents
-from symgrad.routines.eigh import eigh
-from symgrad.routines.matrices import diagonal_matrix, matmul, poison, stopped, transposed
-from symgrad.routines.redirect import Passing
-from symgrad.routines.spectral import closest, derivative, rounding_error
-from symgrad.routines.ties import TIES, guarded, is_tied, largest
+from symgrad.routines.redirect import known_to, redirected, with_derivatives_of
+from symgrad.routines.spectral import derivative, rounding_error
+from symgrad.routines.ties import TIES, are_tied
 
 #: The most values, the most terms of a sum that is written out, and the most operations.
 _MOST_VALUES, _MOST_TERMS, _MOST_STEPS = 4, 16, 300
@@ -66,24 +60,22 @@ def with_curvature(roots: Sequence[Node]) -> list[Node]:
 
 
 def _reads(node: Node, known: dict[Node, bool]) -> bool:
-    """Whether it is a formula in the values of a small matrix, with no call or loop between."""
+    """Whether it is a formula in the values of a matrix, with no call or loop between."""
     enter = lambda own: own.dtype == g.REAL and own.op not in (Op.STOP, Op.RESULT)
     for own in g.walk([node], enter, known):
-        place = Decomposed.of(own)
-        if place and len(own.args) == len(place.batch) + 2:
-            known[own] = 1 < (g.fixed(own.args[0].shape[-1]) or 0) <= _MOST_VALUES
-        else:
-            known[own] = enter(own) and any(known[arg] for arg in own.args)
+        is_value = bool(Decomposed.of(own)) and is_values(own.args[0])
+        known[own] = is_value or (enter(own) and any(known[arg] for arg in own.args))
     return known[node]
 
 
 class _Formula:
-    """A scalar as a formula in placeholders for the values of one matrix."""
+    """A scalar as a formula in placeholders for some values of one matrix."""
 
     def __init__(self, node: Node, reads: dict[Node, bool]) -> None:
         self.reads, self.steps = reads, 0
         self.place: Decomposed | None = None
-        self.values = [g.placeholder(g.REAL, ()) for _ in range(_MOST_VALUES)]
+        #: By the read of each.
+        self.values: dict[Node, Node] = {}
         self.written = functools.cache(self._written)
         self.formula = self.written(node)
         if self.place is None:
@@ -97,10 +89,14 @@ class _Formula:
         if self.steps > _MOST_STEPS:
             raise UnmatchedError
         if place := Decomposed.of(node):
-            k, self.place = g.fixed(opened(node.args[-1])), self.place or place
-            if k is None or place != self.place or not 0 <= k < _MOST_VALUES:
+            k, self.place = opened(node.args[-1]), self.place or place
+            # Their positions must differ for certain.
+            is_unsure = any(g.fixed(k - other.args[-1]) is None for other in self.values)
+            read = g.read(node.args[0], [*place.batch, k])
+            self.values.setdefault(read, g.placeholder(g.REAL, ()))
+            if k.free or is_unsure or place != self.place or len(self.values) > _MOST_VALUES:
                 raise UnmatchedError
-            return self.values[k]
+            return self.values[read]
         if node.op is Op.REDUCE:
             indices = node.args[1:]
             counts = [g.fixed(g.extent(i)) or 0 for i in indices]
@@ -114,109 +110,62 @@ class _Formula:
         return g.rebuild(node, [self.written(arg) for arg in node.args])
 
     def rewritten(self, node: Node) -> Node:
+        order = order_in(next(iter(self.values)))
+        is_second = (order > 1) & (order < 3)
+        return redirected(node, g.select(is_second, self._expansion(node), node))
+
+    def _expansion(self, node: Node) -> Node:
+        """Tied values move by their mean, as at a kink. What parts them counts by pairs."""
         assert self.place
-        basis, batch = basis_of(self.place.call), self.place.batch
-        n = basis.values.shape[-1]
-        formula, parameters = closed(self.formula, self.values[: n.literal])
-        i, j = g.fresh([n, n], node)
-        operands = [
-            (g.stop(node), []),
-            (g.read(basis.middle, [*batch, i, j]), [i, j]),
-            (g.stop(g.read(basis.values, [*batch, i])), [i]),
-            (g.read(basis.margins, [*batch, i]), [i]),
-            *[(parameter, []) for parameter in parameters],
-        ]
-        return g.read(*for_each(lambda x: g.call(OfValues(formula), x), operands))
+        basis, batch, reads = basis_of(self.place.call), self.place.batch, list(self.values)
+        at, n, copies = [x.args[-1] for x in reads], reads[0].args[0].shape[-1], basis.copies
+        [j] = g.fresh([n], node)
+        moved = with_derivatives_of(basis.middle, g.build(basis.middle.shape, g.ZERO), len(batch))
+        e = lambda p, q, part=0: g.read(moved, [*batch, copies * p + part, copies * q])
+        value = lambda k: g.stop(g.read(reads[0].args[0], [*batch, k]))
+        largest = make("maximum", make("abs", value(0)), make("abs", value(n - 1)))
+        is_tie = lambda p, q: g.equal(p, q) | are_tied(value(p), value(q), largest)
+        total = lambda mask, x: g.reduce("sum", [j], g.select(mask, x, g.ZERO))
+        of_j = lambda items: g.add_all(g.select(g.equal(j, p), x, 0.0) for p, x in zip(at, items))
 
-
-@dataclass(frozen=True)
-class OfValues(Passing):
-    """Given itself, a matrix, values and margins as in a `Spectrum`, and the formula's parameters.
-
-    Its order is 0 for the formula and 1 for the gradient. With 2 it is the derivative of that, in
-    a direction that is the last operand.
-    """
-
-    formula: Node
-    order: int = 0
-    name = "of_eigenvalues"
-    tags = ("of_eigenvalues",)
-
-    def __call__(self, operands: Sequence[Node]) -> Node:
-        """The result, given the other operands."""
-        _, values, margins, *given = operands
-        if self.order == 2:
+        slopes, errors, bends = self._derivatives()
+        bend = of_j([row[k] for k, row in enumerate(bends)])
+        share = g.select(g.any_of(g.equal(j, p) for p in at), 0.5, g.ONE)
+        means, terms = [], []
+        for k, p in enumerate(at):
+            count = total(is_tie(p, j), g.ONE)
+            means.append(value(p) + total(is_tie(p, j), e(j, j)) / count)
+            gap, step = value(p) - value(j), slopes[k] - of_j(slopes)
+            limit = (bends[k][k] + bend) / 2 - of_j(bends[k])
+            # Two tied values are alike if the formula is averaged over both sides. More must be so.
+            scale = g.select(largest > 0, make("abs", slopes[k]) / largest, g.ZERO)
+            scale = TIES[0] * (scale + g.add_all(make("abs", x) for x in bends[k]))
+            is_uneven = g.any_of(
+                is_tie(p, q)
+                & ~g.equal(j, q)
+                & (make("abs", bends[k][m] - (bend if m == k else of_j(bends[m]))) > scale)
+                for m, q in enumerate(at)
+            )
+            is_limit = make("abs", step - limit * gap) <= errors[k] + of_j(errors)
+            is_limit &= ~(is_uneven & is_tie(p, j) & (count > 2))
+            is_kink = make("abs", gap) <= TIES[0] * largest
+            factor = g.select(is_limit, limit, g.select(is_kink, math.nan, step / gap))
+            spread = g.select(is_tie(p, j), g.powi(e(p, p) - e(j, j), 2) / (2 * count), g.ZERO)
+            spread += g.add_all(g.powi(e(j, p, part), 2) for part in range(copies))
             # A singular value that is 0 may have no frame.
-            is_lost = g.reduce("any", g.axes(margins.shape), g.equal(g.element(margins), 0.0))
-            value = mapped(lambda x: x * poison(is_lost), self._turned(values, given, True))
-        elif self.order == 1:
-            slopes = [self._at(own, values, given) for own in self._slopes(values)]
-            value = diagonal_matrix(g.stack(slopes))
-        else:
-            value = self._at(self.formula, values, given)
-        return g.call(self, [stopped(value), *operands])[0]
+            is_lost = g.equal(g.read(basis.margins, [*batch, copies * p]), 0.0)
+            terms.append(total(~g.equal(j, p), share * factor * spread))
+            terms.append(g.select(is_lost, known_to(1, e(p, p)), known_to(2, e(p, p))))
+        [formula] = g.rewrite([self.formula], done=dict(zip(self.values.values(), means)))
+        return formula + g.add_all(terms)
 
-    def pullback(
-        self, operands: Sequence[Node], results: Sequence[Node], cotangents: Any, wanted: Any
-    ) -> Cotangents:
-        own, [cotangent] = operands[1:], cotangents
-        found: list[Node | None] = [None] * len(operands)
-        if wanted[1] and self.order == 0:
-            found[1] = mapped(lambda x: x * cotangent, OfValues(self.formula, 1)(own))
-        elif wanted[1] and self.order == 1:
-            found[1] = OfValues(self.formula, 2)([*own, cotangent])
-        elif wanted[1]:
-            found[1] = self._third(own, cotangent)
-        if self.order == 2 and wanted[-1]:
-            found[-1] = self([*own[:-1], cotangent])
-        for k in range(4, len(operands) - (self.order == 2)):
-            x = g.variable(own[1].shape[0].literal + k - 4)
-            if wanted[k] and (by := derivative(self.formula, x)) is not g.ZERO:
-                product = g.element(OfValues(by, self.order)(own)) * g.element(cotangent)
-                found[k] = g.reduce("sum", g.axes(cotangent.shape), product)
-        return found
-
-    def _slopes(self, values: Node) -> list[Node]:
-        return [derivative(self.formula, g.variable(k)) for k in range(values.shape[0].literal)]
-
-    def _at(self, formula: Node, values: Node, given: Sequence[Node]) -> Node:
-        point = [*(g.read(values, [k]) for k in range(values.shape[0].literal)), *given]
-        return g.replace([formula], {g.variable(k): x for k, x in enumerate(point)})[0]
-
-    def _turned(self, values: Node, given: Sequence[Node], has_limits: bool) -> Node:
-        """The derivative of the gradient in the direction that is given last."""
-        slopes, at = self._slopes(values), lambda own: self._at(own, values, given[:-1])
-        x, n = [g.variable(k) for k in range(len(slopes))], range(len(slopes))
-        bends = {(i, j): at(derivative(slopes[i], x[j])) for i in n for j in n[i:]}
-        errors = [at(rounding_error(own, x)) for own in slopes]
-        rows = [[g.read(given[-1], [i, j]) for j in n] for i in n]
-        along = [g.add_all(bends[min(i, j), max(i, j)] * rows[j][j] for j in n) for i in n]
-        for i, j in itertools.combinations(n, 2):
-            gap, step = at(x[i] - x[j]), at(slopes[i] - slopes[j])
-            quotient, error = step / gap, errors[i] + errors[j]
-            if slopes[i] is g.ZERO is slopes[j]:
-                quotient = g.ZERO
-            elif has_limits:
-                series = (bends[i, i] + bends[j, j]) / 2 - bends[i, j]
-                is_tie = g.equal(gap, 0.0) & (make("abs", step) <= error)
-                is_series = closest(quotient, error / make("abs", gap), series, is_tie)
-                is_kink = make("abs", gap) <= TIES[0] * largest(values)
-                quotient = g.select(is_series, series, g.select(is_kink, math.nan, quotient))
-            rows[i][j], rows[j][i] = rows[i][j] * quotient, rows[j][i] * quotient
-        return g.stack([g.stack([along[i] if i == j else rows[i][j] for j in n]) for i in n])
-
-    def _third(self, operands: Sequence[Node], cotangent: Node) -> Node:
-        """By the vectors of the matrix, so not at a tie."""
-        slots = [g.placeholder(g.REAL, x.shape) for x in (*operands, cotangent)]
-        matrix, fixed, _, *given, direction, weights = slots
-        [n], [k] = fixed.shape, g.axes(fixed.shape)
-        # Singular values decrease, and `eigh` gives those of the negated matrix in that order.
-        sign = g.select(g.read(fixed, [0]) > g.read(fixed, [n - 1]), -g.ONE, g.ONE)
-        values, vectors = eigh(mapped(lambda x: sign * x, matrix))
-        vectors = guarded(vectors, is_tied(values, -1))
-        direction = matmul(transposed(vectors), matmul(direction, vectors))
-        inner = self._turned(g.build([n], sign * g.read(values, [k])), [*given, direction], False)
-        [back] = pullback(
-            [matmul(vectors, matmul(inner, transposed(vectors)))], [weights], [matrix]
-        )
-        return g.replace([back], dict(zip(slots, [*operands, cotangent])))[0]
+    def _derivatives(self) -> tuple[list[Node], list[Node], list[list[Node]]]:
+        """By the values: the slopes, their rounding errors and the second derivatives."""
+        formula, parameters = closed(self.formula, list(self.values.values()))
+        point = {g.variable(k): g.stop(x) for k, x in enumerate([*self.values, *parameters])}
+        x, n = list(point)[: len(self.values)], range(len(self.values))
+        slopes = [derivative(formula, own) for own in x]
+        bends = [[derivative(slopes[min(i, j)], x[max(i, j)]) for j in n] for i in n]
+        errors = [rounding_error(own, x) for own in slopes]
+        slopes, errors, *bends = (g.replace(row, point) for row in (slopes, errors, *bends))
+        return slopes, errors, bends

@@ -17,11 +17,19 @@ class UnmatchedError(Exception):
 
 
 def is_decomposition(node: Node) -> bool:
-    return node.op is Op.CALL and isinstance(node.site.routine, Decomposition)
+    routine = node.site.routine if node.op is Op.CALL else None
+    return isinstance(routine, Decomposition) and not routine.is_guarded
+
+
+def is_values(node: Node) -> bool:
+    is_result = node.op is Op.RESULT and is_decomposition(node.args[0])
+    return is_result and len(node.shape) == node.args[0].site.rank + 1
 
 
 def basis_of(call: Node) -> Basis:
-    return cast(Decomposition, call.site.routine).basis(call.args[-1], g.results(call))
+    return cast(Decomposition, call.site.routine).basis(
+        call.args[call.site.rank :], g.results(call)
+    )
 
 
 class Decomposed(NamedTuple):
@@ -34,7 +42,7 @@ class Decomposed(NamedTuple):
         if read.op is not Op.READ or read.args[0].op is not Op.RESULT:
             return None
         call = read.args[0].args[0]
-        if not is_decomposition(call) or len(call.site.leading[0]) < call.site.rank:
+        if not is_decomposition(call) or min(map(len, call.site.leading)) < call.site.rank:
             return None
         return Decomposed(call, read.args[1 : 1 + call.site.rank])
 

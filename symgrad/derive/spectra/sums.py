@@ -4,6 +4,7 @@
     sum(k) x[k] * h(w[k]) * y[k]  is x @ h(m) @ y, if x and y are linear in the vectors
 
 The factors may be spread over several arrays and products, and the sum may leave out some k.
+A complex vector has two parts. Its terms count together, if they are the same for `1j` times it.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,14 +25,15 @@ from symgrad.derive.spectra.places import (
     differentiated,
     for_each,
     is_decomposition,
+    is_values,
     opened,
 )
 from symgrad.graph import Node, Op
-from symgrad.routines.redirect import Redirect, with_derivatives_of
+from symgrad.routines.redirect import Redirect, redirected
 from symgrad.routines.spectral import Spectral, Spectrum
 
 #: The operations that are looked at for one sum, and the terms that it may have.
-_MOST_STEPS, _MOST_TERMS = 200, 16
+_MOST_STEPS, _MOST_TERMS = 400, 32
 _FLAT = {Op.STOP, "sign", "floor", "ceil", "rint", "trunc"}
 _NOT_ELEMENTWISE = {Op.INDEX, Op.READ, Op.REDUCE, Op.CHOOSE, Op.STOP, Op.NAME, Op.LIMIT, "user"}
 
@@ -41,14 +44,41 @@ def with_matrix_functions(roots: Sequence[Node]) -> list[Node]:
     first = 1 + max([node.number for node in order if node.op is Op.INDEX], default=0)
     numbers, flat = itertools.count(first), dict[Node, bool]()
 
+    complex_calls = [x for x in order if is_decomposition(x) and basis_of(x).copies > 1]
+    in_parts = g.dependents(order, complex_calls)
+
     def rule(old: Node, node: Node) -> Node | None:
-        if node.op is Op.REDUCE and node.kind == "sum" and old in touched and old in live:
-            for k in node.args[1:] if node.dtype == g.REAL else ():
-                with contextlib.suppress(UnmatchedError):
-                    return _redirected(node, _Sum(k, numbers, flat).rewritten(node))
+        is_sum = (node.op is Op.ADD and old in in_parts) or node.op is Op.REDUCE
+        if is_sum and old in touched and old in live and node.dtype == g.REAL:
+            with contextlib.suppress(UnmatchedError):
+                body, indices = _as_one_sum(node, numbers)
+                for k in indices:
+                    with contextlib.suppress(UnmatchedError):
+                        return redirected(node, _Sum(k, numbers, flat).rewritten(body, indices))
         return None
 
     return g.rewrite(roots, rule)
+
+
+def _as_one_sum(node: Node, numbers: Iterator[int]) -> tuple[Node, Sequence[Node]]:
+    """The body and indices of a sum, or of a few alike that are added, as in a complex product."""
+    if node.op is Op.REDUCE and node.kind == "sum":
+        return node.args[0], node.args[1:]
+    indices: list[Node] = []
+
+    def body(own: Node, depth: int) -> Node:
+        own = opened(own)
+        if own.op in (Op.ADD, Op.NEG) and depth:
+            return g.rebuild(own, [body(arg, depth - 1) for arg in own.args])
+        if own.op is not Op.REDUCE or own.kind != "sum":
+            raise UnmatchedError
+        lengths = list(map(g.extent, own.args[1:]))
+        indices[:] = indices or [g.index(next(numbers), n) for n in lengths]
+        if lengths != list(map(g.extent, indices)):
+            raise UnmatchedError
+        return g.substitute(own.args[0], dict(zip(own.args[1:], indices)))
+
+    return body(node, 8), indices
 
 
 class _Term(NamedTuple):
@@ -58,7 +88,7 @@ class _Term(NamedTuple):
     function: Node = g.ONE
     #: Of k in any other way.
     weight: Node = g.ONE
-    #: Each is linear in one vector, for which it has a column of the frame.
+    #: Each is linear in one vector, for which it has a column of a placeholder for its frame.
     vectors: tuple[Node, ...] = ()
     #: These do not depend on k.
     factor: Node = g.ONE
@@ -83,20 +113,43 @@ class _Sum:
 
     def __init__(self, k: Node, numbers: Iterator[int], flat: dict[Node, bool]) -> None:
         self.k, self.numbers, self.flat, self.steps = k, numbers, flat, 0
-        self.value = g.placeholder(g.REAL, ())
+        self.value, self.first = g.placeholder(g.REAL, ()), next(numbers)
         #: The matrix, and which of its values belongs to k.
         self.found: tuple[Decomposed, Node] | None = None
         self.function, self.terms = functools.cache(self._function), functools.cache(self._terms)
 
-    def rewritten(self, node: Node) -> Node:
-        terms = self.terms(node.args[0])
+    def rewritten(self, body: Node, indices: Sequence[Node]) -> Node:
+        terms = self.terms(body)
         if self.found is None or any(len(term.vectors) == 1 for term in terms):
             raise UnmatchedError
-        others = [i for i in node.args[1:] if i is not self.k]
-        return g.add_all(
+        if self.basis.copies > 1:
+            terms = [t for t in terms if not t.vectors] + self.paired(
+                [t for t in terms if t.vectors]
+            )
+        others = [i for i in indices if i is not self.k]
+        total = g.add_all(
             g.reduce("sum", [*others, *t.over], g.select(t.mask, t.factor * self.total(t), g.ZERO))
             for t in terms
         )
+        return g.replace([total], {self.slots[x]: own for x, own in self.basis.frames.items()})[0]
+
+    def paired(self, terms: Sequence[_Term]) -> list[_Term]:
+        """One of each two that `1j` exchanges. It stands for both: the frames have both vectors."""
+        (x, y), waiting, kept = self.slots.values(), Counter[tuple[Node, bool]](), []
+        for t in terms:
+            product = t.factor * t.function * t.weight * (t.vectors[0] * t.vectors[1])
+            is_negative = product.op is Op.NEG
+            whole = g.select(t.mask, -product if is_negative else product, g.ZERO)
+            own = g.reduce("sum", t.over, whole), is_negative
+            if waiting[own]:
+                waiting[own] -= 1
+                continue
+            is_mixed = (y in g.walk(t.vectors[:1])) != (y in g.walk(t.vectors[1:]))
+            waiting[g.replace([own[0]], {x: y, y: x})[0], is_negative != is_mixed] += 1
+            kept.append(t)
+        if waiting.total():
+            raise UnmatchedError
+        return kept
 
     def fresh(self, length: Node) -> Node:
         return g.index(next(self.numbers), length)
@@ -111,7 +164,10 @@ class _Sum:
         """All reads must be of one value and its vectors."""
         if self.found is None:
             self.found, self.basis = (place, read.args[-1]), basis_of(place.call)
-            self.column = self.fresh(self.basis.values.shape[-1])
+            self.column = g.index(self.first, self.basis.values.shape[-1])
+            self.slots = {
+                x: g.placeholder(g.REAL, own.shape) for x, own in self.basis.frames.items()
+            }
         is_elsewhere = any(self.k in i.free for i in read.args[1:-1])
         if is_elsewhere or self.found != (place, read.args[-1]) or self.column.op is not Op.INDEX:
             raise UnmatchedError
@@ -149,6 +205,8 @@ class _Sum:
         if self.k not in node.free:
             return [] if g.is_value(node, 0) else [_Term(factor=node)]
         op, args = node.op, node.args
+        if op == "shift":
+            return []
         # A product is taken apart first, so that the function has as few parameters as may be.
         is_product = op in (Op.MUL, Op.NEG)
         if not is_product and (function := self.function(node)) is not None:
@@ -157,17 +215,18 @@ class _Sum:
             return [_Term(weight=node)]
         if place := Decomposed.of(node):
             self.locate(place, node)
-            if args[0] in self.basis.frames:
-                frame = self.basis.frames[args[0]]
+            if frame := self.slots.get(args[0]):
                 return [_Term(vectors=(g.read(frame, [*args[1:-1], self.column]),))]
         elif op is Op.CHOOSE and all(self.k not in item.free for item in args[1:]):
             # Factors that are listed, as in `np.diag([1, 1, det])`. They must not hide the values.
-            if not any(map(_is_values, g.walk(args[1:], _is_elementary))):
+            if not any(map(is_values, g.walk(args[1:], _is_elementary))):
                 return [_Term(weight=node)]
         elif op is Op.ADD:
             return self.terms(args[0]) + self.terms(args[1])
         elif op is Op.NEG:
             return [term._replace(factor=-term.factor) for term in self.terms(args[0])]
+        elif op is Op.POWI and node.exponent == 2 and (root := opened(args[0])).op == "hypot":
+            return self.terms(g.powi(root.args[0], 2) + g.powi(root.args[1], 2))
         elif op is Op.MUL or (op is Op.POWI and node.exponent == 2):
             return _products(self.terms(args[0]), self.terms(args[-1]))
         elif op is Op.DIV and args[0] is not g.ONE:
@@ -203,8 +262,10 @@ class _Sum:
             outer = [t.function, t.weight, *(self.found[0].batch if self.found else ())]
             is_linear = len(t.vectors) == 1 and not t.over
             if is_linear and all(own.free.isdisjoint(indices) for own in outer):
-                vector = g.reduce("sum", indices, g.select(t.mask, t.factor * t.vectors[0], g.ZERO))
-                terms.append(_Term(t.function, t.weight, (g.stored(vector),)))
+                product = t.factor * t.vectors[0]
+                sign = -g.ONE if product.op is Op.NEG else g.ONE
+                vector = g.reduce("sum", indices, g.select(t.mask, sign * product, g.ZERO))
+                terms.append(_Term(t.function, t.weight, (g.stored(vector),), sign))
             else:
                 terms.append(t._replace(over=(*t.over, *indices)))
         return terms
@@ -228,11 +289,13 @@ class _Sum:
         """The sum over k, but for the term's factor."""
         assert self.found
         (place, position), basis, i = self.found, self.basis, self.column
-        j = self.fresh(g.extent(i))
-        if position is self.k and g.extent(position) is g.extent(i):
-            weight = g.substitute(term.weight, {position: i})
+        j, own = self.fresh(g.extent(i)), i // basis.copies
+        if position is self.k and g.extent(position) * basis.copies is g.extent(i):
+            weight = g.substitute(term.weight, {position: own})
         else:
-            weight = g.reduce("sum", [self.k], g.select(g.equal(position, i), term.weight, g.ZERO))
+            weight = g.reduce(
+                "sum", [self.k], g.select(g.equal(position, own), term.weight, g.ZERO)
+            )
         formula, parameters = closed(term.function, [self.value])
         operands = [
             (g.read(basis.middle, [*place.batch, i, j]), [i, j]),
@@ -244,47 +307,15 @@ class _Sum:
         routine = Spectral(formula, 0 if term.vectors else -1)
         array, outer = for_each(lambda x: [routine(Spectrum(*x[:4]), [], x[4:])], operands)
         if not term.vectors:
-            return g.read(array, outer)
+            return g.read(array, outer) / basis.copies
         near, far = sorted(term.vectors, key=lambda vector: len(vector.free))
         half = g.reduce("sum", [j], g.read(array, [*outer, i, j]) * g.substitute(near, {i: j}))
         return g.reduce("sum", [i], far * g.stored(half))
 
 
-def with_single_values(roots: Sequence[Node]) -> list[Node]:
-    """One value is a sum too, and so has all its derivatives however the others tie."""
-    live = differentiated(roots)
-
-    def rule(old: Node, node: Node) -> Node | None:
-        is_value = old in live and Decomposed.of(node) and _is_values(node.args[0])
-        if not is_value or node.args[-1].free:
-            return None
-        *batch, position = node.args[1:]
-        [k] = g.fresh(node.args[0].shape[-1:], node)
-        if k.op is not Op.INDEX:
-            return None
-        found = _Sum(k, itertools.count(k.number + 1), {})
-        [term] = found.where(g.equal(k, position), g.read(node.args[0], [*batch, k]))
-        return found.total(term)
-
-    return g.rewrite(roots, rule)
-
-
-def _redirected(value: Node, formula: Node) -> Node:
-    """A scalar with the derivatives of another, which has no other free indices."""
-    indices = g.by_number(value.free)
-    new, old = (g.array_over(indices, own) for own in (formula, value))
-    # With all of them as a batch, it keeps the masks and the sparsity of an adjoint.
-    return g.read(with_derivatives_of(new, old, len(indices)), indices)
-
-
 def _is_elementary(node: Node) -> bool:
     """Whether it is no sum that has been found already, which treats tied values alike."""
     return node.op is not Op.CALL or not isinstance(node.site.routine, Redirect)
-
-
-def _is_values(node: Node) -> bool:
-    is_result = node.op is Op.RESULT and is_decomposition(node.args[0])
-    return is_result and len(node.shape) == node.args[0].site.rank + 1
 
 
 def _products(left: Sequence[_Term], right: Sequence[_Term]) -> list[_Term]:
