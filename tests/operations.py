@@ -302,6 +302,8 @@ op(lambda x, y: x[np.argsort(y)])
 op(lambda A: A * np.argmax(A, axis=0) + A.argmin() + A.argmin(1, keepdims=True))
 op(lambda x, z: z * np.searchsorted(np.sort(x), z))
 op(lambda A: np.median(A) * np.median(A, axis=1))
+op(lambda A: np.nanmedian(np.where(A.max(0) > A, A, np.nan), axis=0) * np.nanpercentile(A, 45))
+op(lambda A: np.nanquantile(np.where(A.max() > A, A, np.nan), [0, 0.3, 1], axis=1))
 op(lambda A: np.quantile(A, [0, 0.3, 1], axis=0) * np.percentile(A, 45, keepdims=True))
 
 # Sampled data

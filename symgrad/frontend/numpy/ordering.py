@@ -11,8 +11,8 @@ from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.dispatch import implements
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.numpy.elementwise import astype
-from symgrad.frontend.numpy.reductions import Reduction, materialised
+from symgrad.frontend.numpy.elementwise import astype, elementwise
+from symgrad.frontend.numpy.reductions import Reduction, materialised, total
 from symgrad.frontend.numpy.shaping import expand_dims, flat_or_along, moveaxis, reshape
 from symgrad.functions.reals import is_whole
 from symgrad.graph import Node, Op
@@ -90,10 +90,7 @@ def searchsorted(a: Any, v: Any, side: Literal["left", "right"] = "left") -> Nod
     return g.tabulate(values.shape, bisect)
 
 
-@implements(np.quantile)
-def quantile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Node:
+def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Node:
     if method != "linear":
         raise UnsupportedError(
             f"Quantiles do not take method={method!r}. Use 'linear', or np.sort."
@@ -101,8 +98,10 @@ def quantile(
     array, share = as_node(a), astype(q, float)
     axes = sorted(parse_axes(axis, len(array.shape)))
     kept = [n for k, n in enumerate(array.shape) if k not in axes]
-    count = g.volume([array.shape[k] for k in axes])
-    ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, count]))
+    length = g.volume([array.shape[k] for k in axes])
+    ranked = sort(reshape(moveaxis(array, axes, range(-len(axes), 0)), [*kept, length]))
+    skips_nan &= array.dtype == g.REAL
+    counts = total(elementwise("", lambda x: ~g.isnan(x), ranked), -1) if skips_nan else None
     diagnostic = g.Diagnostic(
         "shape", "A quantile must be between 0 and 1, a percentile 0 and 100."
     )
@@ -111,6 +110,7 @@ def quantile(
 
     def element(*at: Node) -> Node:
         p, rest = g.read(share, at[: len(share.shape)]), at[len(share.shape) :]
+        count = length if counts is None else g.read(counts, rest)  # NaN is sorted last.
         exact = p * (count - 1)
         low = (count - 1) // 2 if g.is_value(p, 0.5) else g.to_int(exact)
         # A share that can move needs a neighbour even where it falls on a value, for its slope.
@@ -130,15 +130,24 @@ def quantile(
     return expand_dims(result, [len(share.shape) + k for k in axes]) if keepdims else result
 
 
-@implements(np.percentile)
-def _percentile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-) -> Node:
-    share = as_node(q)
-    share = g.build(share.shape, g.element(share) / 100)
-    return quantile(a, share, axis, method=method, keepdims=keepdims)
+def _quantiles(quantile: Any, percentile: Any, median: Any, skips_nan: bool) -> None:
+    @implements(quantile)
+    def by_share(
+        a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Node:
+        return _quantile(a, q, axis, method, keepdims, skips_nan)
+
+    @implements(percentile)
+    def by_percent(
+        a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Node:
+        share = g.build(as_node(q).shape, g.element(as_node(q)) / 100)
+        return _quantile(a, share, axis, method, keepdims, skips_nan)
+
+    implements(median)(
+        lambda a, axis=None, *, keepdims=False: by_share(a, 0.5, axis, keepdims=keepdims)
+    )
 
 
-implements(np.median)(
-    lambda a, axis=None, *, keepdims=False: quantile(a, 0.5, axis, keepdims=keepdims)
-)
+_quantiles(np.quantile, np.percentile, np.median, False)
+_quantiles(np.nanquantile, np.nanpercentile, np.nanmedian, True)

@@ -29,7 +29,6 @@ from symgrad.frontend.python.captured import (
     FRAMEWORKS,
     StandIn,
     is_library,
-    is_pandas,
     is_plain,
     is_sparse,
 )
@@ -44,6 +43,7 @@ from symgrad.frontend.python.foreign import (
 )
 from symgrad.frontend.python.methods import method
 from symgrad.frontend.python.numpy_calls import Read, call_numpy
+from symgrad.frontend.python.pandas import methods as pandas
 from symgrad.frontend.python.reading import NoDerivativeError, Reading
 from symgrad.frontend.python.substitutes import is_formula, substitute_for
 from symgrad.frontend.python.values import MISSING, Refusal, Restart, is_number
@@ -86,6 +86,10 @@ def call(
         and any_active(r, args, kwargs)
     ):
         r.refuse(f"the functions of {package} cannot be read")
+    if module_of(function).partition(".")[0] == "pandas" and pandas.applies(
+        r, function, args, kwargs
+    ):
+        return pandas.call(r, function, args, kwargs)
     # A function among the arguments may use what is symbolic.
     if (is_symbolic or any(map(callable, (*args, *kwargs.values())))) and (
         found := _substituted(r, function, args)
@@ -148,15 +152,11 @@ def call(
         else False
     )
     is_symbolic |= native.has_symbols(r, (owner, function))
-    if is_pandas(owner) and is_symbolic and function.__name__ == "dot":
-        return operators.operate(r, operator.matmul, owner, *args)
     if is_sparse(owner) and is_symbolic:
         if function.__name__ == "dot" and not is_number(args[0]):
             return operators.operate(r, operator.matmul, owner, *args)
         lift = sparse.changing if function.__name__ in sparse.CHANGING else sparse.current
         return r.call(r.attribute(lift(r, owner, args, kwargs), function.__name__), *args, **kwargs)
-    if module.startswith("pandas") and is_symbolic and any_active(r, owner, args, kwargs):
-        r.refuse("pandas cannot hold this value; take its columns with .to_numpy()")
     if isinstance(plain, types.FunctionType) and (
         is_read or (is_symbolic and (is_formula(plain) or any_active(r, owner, args, kwargs)))
     ):

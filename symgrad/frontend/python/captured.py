@@ -54,8 +54,13 @@ def is_library(thing: Any) -> bool:
     return str(name).partition(".")[0] in LIBRARIES
 
 
+def is_of_pandas(thing: Any) -> bool:
+    """Its groups, windows and indexers too."""
+    return str(type(thing).__module__).partition(".")[0] == "pandas"
+
+
 def is_pandas(thing: Any) -> bool:
-    return type(thing).__module__.startswith("pandas") and hasattr(thing, "equals")
+    return is_of_pandas(thing) and hasattr(thing, "equals")
 
 
 def is_sparse(thing: Any) -> bool:
@@ -91,6 +96,11 @@ def _are_plain_dicts(items: Any) -> bool:
 
 def _same_array(array: np.ndarray, numbers: bytes) -> bool:
     return array.tobytes() == numbers
+
+
+def _names(table: Any) -> list[Any]:
+    own = [list(axis.names) for axis in getattr(table, "axes", [table]) if hasattr(axis, "names")]
+    return [*own, getattr(table, "name", None) if table.ndim == 1 else None]
 
 
 class Captured:
@@ -224,6 +234,7 @@ class Captured:
                 self.untestable = "it uses a masked array"
         elif is_pandas(thing):
             self.require(f"{name}.equals({self.constant(thing.copy(deep=True))})")
+            self.same_names(name, thing)
         elif type(thing) in (list, tuple) and (is_plain(thing) or _are_plain_dicts(thing)):
             self.require(f"{name} == {self.constant(copy.deepcopy(thing))}")
             self._mark_lists(thing)
@@ -241,6 +252,7 @@ class Captured:
             for key, value in list(vars(thing).items()):
                 # A library's object holds its parameters, beside much that never changes.
                 is_data = isinstance(value, np.ndarray | tuple | list | dict | float | int)
+                is_data |= is_pandas(value)
                 if not is_library(thing) or (is_data and depth < 3):
                     self._part(self.attribute(thing, key, value), value, depth)
         elif not is_library(thing) or isinstance(thing, np.ndarray) or hasattr(thing, "__next__"):
@@ -252,6 +264,10 @@ class Captured:
         if all(names) and names not in self._required:
             self._required.add(names)
             self.require(" is not ".join(names))
+
+    def same_names(self, name: str, table: Any) -> None:
+        """pandas' `equals` does not look at names."""
+        self.require(f"{self.constant(_names)}({name}) == {self.constant(_names(table))}")
 
     def is_long_and_plain(self, items: Any) -> bool:
         if id(items) not in self._plain:

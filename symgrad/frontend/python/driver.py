@@ -390,7 +390,9 @@ def _active(
         )
     dtype = np.result_type(numbers) if np.result_type(numbers).kind in "fc" else np.dtype(float)
     if numbers is not value:
-        require(f"{source}.index.equals({constant(value.index)})" if is_column else "True")
+        if is_column:
+            require(f"{source}.index.equals({constant(value.index)})")
+            r.captured.same_names(source, value)
         source = f"asarray({source})"
     node = r.input(numbers, source, str(name), f"argument {name}", is_active=True)
     if isinstance(numbers, np.ndarray):
@@ -405,7 +407,7 @@ def _active(
         kind = dtype.type if isinstance(value, np.generic) else type(dtype.type(0).item())
         return Scalar(node, kind), outline
     array = r.heap.array(node, dtype, like=numbers)
-    return Tagged(array, value.index) if is_column else array, outline
+    return r.heap.born(Tagged(array, value.index, name=value.name)) if is_column else array, outline
 
 
 def leaf_nodes(value: Any, node: Node) -> tuple[list[Node], Any]:

@@ -76,7 +76,7 @@ def counted(r: Reading, items: Any) -> Counted | None:
         items = r.call(np.ravel, items.base)
     elif type(items) is Tagged:
         items = indexing.unmasked(r, items) if items.index is None else items.values
-    elif is_pandas(items) and items.ndim == 1:
+    elif is_pandas(items) and items.ndim == 1 and not native.holds_codes(r, items):
         items = native.run(r, list, items)
     if isinstance(items, np.ndarray) and is_numeric(items) and items.ndim:
         array = items
@@ -149,6 +149,8 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
         return _live(r, items)
     if own := counted(r, items):
         return iter(own)
+    if native.holds_codes(r, items):
+        return iterate(r, r.call(r.attribute(items, "__iter__")))
     if isinstance(items, native.Interpreted):
         return iter(items)  # type: ignore[call-overload]
     if isinstance(items, dict):

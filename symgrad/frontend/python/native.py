@@ -18,6 +18,7 @@ from symgrad.frontend.python.captured import (
     StandIn,
     is_library,
     is_numeric,
+    is_of_pandas,
     is_pandas,
     is_plain,
     is_sparse,
@@ -128,13 +129,30 @@ def reachable(r: Reading, value: Any) -> Iterator[Any]:
             seen.add(id(thing))
             yield thing
             if not isinstance(thing, _SYMBOLIC) and (r.escapes or thing not in r.captured):
-                waiting += parts_of(thing, id(thing) in r.heap.births and not is_pandas(thing))
+                waiting += parts_of(thing, id(thing) in r.heap.births and not is_of_pandas(thing))
+            waiting += [r.stand_ins[id(thing)]] if id(thing) in r.stand_ins else []
 
 
 def is_symbolic(r: Reading, thing: Any) -> bool:
     if isinstance(thing, np.ndarray):
         return r.heap.is_symbolic(thing)
+    if r.stand_ins and is_of_pandas(thing):
+        return id(thing) in r.stand_ins or id(table_behind(thing)) in r.stand_ins
     return isinstance(thing, _SYMBOLIC)
+
+
+def table_behind(thing: Any) -> Any:
+    """The Series or DataFrame that one of pandas' groups, windows or indexers is of."""
+    if is_pandas(thing):
+        return thing
+    return getattr(thing, "obj", None) if hasattr(type(thing), "__getitem__") else None
+
+
+def holds_codes(r: Reading, thing: Any) -> bool:
+    """Whether it is one of pandas' objects, with symbolic values in it."""
+    if type(thing) is Tagged:
+        return thing.index is not None
+    return is_of_pandas(thing) and is_symbolic(r, thing)
 
 
 def has_symbols(r: Reading, value: Any) -> bool:
@@ -179,6 +197,9 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
         thing = r.resolved(thing)
         thing = thing.shown() if is_shown and isinstance(thing, Deferred) else forced(thing)
         thing = vars(thing).get(STAND_IN, thing) if is_sparse(thing) else thing
+        thing = r.stand_ins.get(id(thing), thing)
+        if is_of_pandas(thing) and is_symbolic(r, thing):
+            r.refuse("this was taken from a DataFrame before that changed; take it afterwards")
         if hasattr(type(thing), "_with_numbers"):
             return thing._with_numbers(r, convert)
         is_value = type(thing) is Scalar or (is_numeric(thing) and r.heap.is_symbolic(thing))
@@ -195,7 +216,7 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
             values = convert(thing.values)
             if thing.index is None:
                 return values[convert(thing.mask)]
-            return thing.index.to_series().pipe(lambda own: type(own)(values, own.index))
+            return type(thing.index.to_series())(values, thing.index, name=thing.name)
         is_users = isinstance(thing, types.FunctionType | types.MethodType)
         if (isinstance(thing, Interpreted) and callable(thing)) or (
             is_users and not is_library(getattr(thing, "__func__", thing))

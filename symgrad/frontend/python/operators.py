@@ -25,10 +25,19 @@ from symgrad.frontend.python import (
     sparse,
     tagged,
 )
-from symgrad.frontend.python.captured import StandIn, is_library, is_numeric, is_pandas, is_sparse
+from symgrad.frontend.python.captured import (
+    StandIn,
+    is_library,
+    is_numeric,
+    is_of_pandas,
+    is_pandas,
+    is_sparse,
+)
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
+from symgrad.frontend.python.pandas import cells
+from symgrad.frontend.python.pandas import methods as pandas
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
@@ -79,6 +88,7 @@ def is_users(thing: Any) -> bool:
 def _special(r: Reading, thing: Any, name: str) -> Any:
     """The special method of one of the user's objects, or of another that holds symbols."""
     is_made = id(thing) in r.heap.births and type(thing).__new__ is object.__new__
+    is_made = is_made and not is_of_pandas(thing)
     is_made = is_made and not isinstance(thing, native.Interpreted) and native.has_symbols(r, thing)
     found = inspect.getattr_static(type(thing), name, None) if is_made or is_users(thing) else None
     return r.attribute(thing, name) if isinstance(found, types.FunctionType) else None
@@ -245,11 +255,9 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
         not indexing.is_writable_natively(r, target) or native.has_symbols(r, other)
     ):
         indexing.in_place(r, target, operate(r, function, target, other))
-    elif (
-        isinstance(target, np.ndarray | list | set | dict) or is_pandas(target) or is_sparse(target)
-    ):
-        if native.has_symbols(r, other) and is_pandas(target) and target not in r.captured:
-            return operate(r, function, target, other)
+    elif native.holds_codes(r, target) or (is_pandas(target) and native.has_symbols(r, other)):
+        return pandas.changed(r, target, operate(r, function, target, other))
+    elif isinstance(target, np.ndarray | list | set | dict) or is_pandas(target):
         return r.call(getattr(target, f"__i{name}__"), other)
     else:
         result = operate(r, function, target, other)
@@ -265,6 +273,8 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
         return for_each_option(r, functools.partial(contains, r), container, item)
     if special := _special(r, container, "__contains__"):
         return r.call(special, item)
+    if native.holds_codes(r, container):
+        return pandas.method(r, container, "__contains__", item)
     if isinstance(container, dict):
         r.captured.outline(container)
         return native.concrete(r, item, "a key") in container
@@ -293,15 +303,10 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         return r.call(special, index)
     if type(thing) is indexing.Updater:
         return indexing.Updater(r, thing.array, index)
+    if native.holds_codes(r, thing):
+        return pandas.method(r, thing, "__getitem__", index)
     if type(thing) is Tagged:
-        if thing.index is None:
-            return subscript(r, indexing.unmasked(r, thing), index)
-        if not (
-            isinstance(mask := getattr(index, "values", index), np.ndarray) and mask.dtype == bool
-        ):
-            r.refuse("pandas would index by label; use .to_numpy() first")
-        mask = native.run(r, np.array, mask)
-        return Tagged(subscript(r, thing.values, mask), thing.index[mask])
+        return subscript(r, indexing.unmasked(r, thing), index)
     if type(thing) is Formal and not isinstance(index, tuple):
         use = "a slice" if isinstance(index, slice) else "an index"
         r.pandas_uses.append((use, r.untied_contents(thing)))
@@ -408,6 +413,8 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     thing = sparse.changing(r, thing, value)
     if special := _special(r, thing, "__setitem__"):
         r.call(special, index, value)
+    elif native.holds_codes(r, thing):
+        cells.set_column(r, thing, index, value)
     elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):
         if is_numeric(thing):
             indexing.set_item(r, thing, index, value)
@@ -490,6 +497,8 @@ def set_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
     found = inspect.getattr_static(type(thing), name, None)
     if special := _special(r, thing, "__setattr__"):
         r.call(special, name, value)
+    elif native.holds_codes(r, thing):
+        pandas.method(r, thing, "__setattr__", name, value)
     elif isinstance(found, property) and found.fset:
         r.call(found.fset, thing, value)
     elif isinstance(thing, np.ndarray) and name == "flat":
@@ -542,6 +551,8 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
             if name in ("real", "T")
             else native.Bound(functools.partial(r.method, thing, name))
         )
+    if native.holds_codes(r, thing):
+        return pandas.attribute(r, thing, name)
     if type(thing) is Tagged:
         return tagged.attribute(r, thing, name)
     if isinstance(thing, np.ndarray):

@@ -83,6 +83,10 @@ class Reading(InputReading):
         self.met_double = False
         #: The arrays that have been used in a way that means something else in pandas, by that use.
         self.pandas_uses: list[tuple[str, Node]] = []
+        #: By id, what stands in for each of pandas' objects that holds symbols; and the codes
+        #: that a node has in those, with its values. See `pandas.cells`.
+        self.stand_ins: dict[int, Any] = {}
+        self.cells: dict[Node, tuple[int, int, Any]] = {}
         #: For formulas: the first values that the user's code has given names to.
         self.assigned: list[tuple[str, Node]] = []
         #: The sites at which the code may raise.

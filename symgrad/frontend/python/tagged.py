@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -10,21 +11,20 @@ import numpy as np
 from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend.python import arrays, indexing, native
 from symgrad.frontend.python.captured import is_pandas
+from symgrad.frontend.python.foreign import any_active
+from symgrad.frontend.python.pandas import cells, computing, methods
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import Tagged, is_number, node_of
 
 _ELEMENTWISE = {np.where, np.clip, np.round, np.nan_to_num, np.copy}
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min}
-#: pandas leaves NaN out of these.
-_SKIPPING: dict[Any, Any] = {
-    np.sum: np.nansum,
-    np.prod: np.nanprod,
-    np.mean: np.nanmean,
-    np.var: np.nanvar,
-}
-_SKIPPING |= {np.std: np.nanstd, np.max: np.nanmax, np.min: np.nanmin}
+#: These take pandas' objects as arrays, and so does all of `np.linalg`.
 _BY_POSITION = {np.asarray, np.array, np.dot, np.concatenate, np.stack, np.column_stack, np.average}
-_BY_POSITION |= {np.vstack, np.hstack, np.outer, np.linalg.norm, np.diff, np.where, np.einsum}
+_BY_POSITION |= {np.vstack, np.hstack, np.outer, np.diff, np.where, np.einsum, np.sort, np.interp}
+_BY_POSITION |= {np.median, np.quantile, np.percentile, np.cov, np.corrcoef, np.bincount}
+_BY_POSITION |= {np.nansum, np.nanmean, np.nanmedian, np.convolve, np.inner, np.diag, np.append}
+#: These call the method of their name. It takes the arguments that follow.
+_BY_METHOD = {**dict.fromkeys([*_REDUCTIONS, np.cumsum, np.cumprod], "axis"), np.round: "decimals"}
 
 
 def is_tagged(value: Any) -> bool:
@@ -44,37 +44,31 @@ def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     if all(type(x) is Tagged and x.index is None for x in tagged):
         return _on_selections(r, function, is_elementwise or function in _ELEMENTWISE, args, kwargs)
-    values = [_column(r, x) if is_tagged(x) else x for x in args]
-    values = [
-        [_column(r, y) if is_tagged(y) else y for y in x] if type(x) in (list, tuple) else x
-        for x in values
-    ]
-    is_product = function in (operator.matmul, np.matmul)
-    labels = [x.index for x in tagged if getattr(x, "ndim", 1) == 1 and x.index is not None]
-    if function in _BY_POSITION:
-        return arrays.apply(r, function, *values, **kwargs)
-    if any(not own.equals(labels[0]) for own in labels):
-        r.refuse("pandas would align columns whose labels differ; use .align or .to_numpy()")
-    if is_product and (len(labels) == len(tagged) or (not labels and args[0] is tagged[0])):
-        result = arrays.apply(r, function, *values)
-        return Tagged(result, args[0].index) if not labels and np.ndim(result) == 1 else result
-    if len(labels) == len(tagged) and (is_elementwise or function in (np.clip, np.round, np.copy)):
-        return Tagged(arrays.apply(r, function, *values, **kwargs), labels[0])
-    if len(labels) == len(tagged) and function in _REDUCTIONS:
-        return arrays.apply(r, _SKIPPING.get(function, function), *values, **kwargs)
-    r.refuse(f"pandas has its own meaning of {function.__name__}; use .to_numpy() first")
+    name = getattr(function, "__name__", "this")
+    if function in _BY_POSITION or getattr(function, "__module__", "") == "numpy.linalg":
+        return arrays.apply(r, function, *untagged(r, tuple(args)), **untagged(r, kwargs))
+    if function in (operator.matmul, np.matmul):
+        return computing.product(r, function, *args)
+    if is_elementwise and not kwargs and getattr(function, "nout", 1) == 1:
+        like = computing.on_dummies(r, function, args, {})
+        return computing.elementwise(r, functools.partial(arrays.apply, r, function), args, like)
+    if function is np.clip and computing.is_labelled(args[0]) and not kwargs:
+        return methods.method(r, args[0], "clip", *args[1:])
+    if function in _BY_METHOD and computing.is_labelled(args[0]) and len(args) < 3:
+        given = {"ddof": 0} if function in (np.var, np.std) else {}
+        given |= {
+            _BY_METHOD[function]: args[1] if args[1:] else 0 if function is np.round else None
+        }
+        return methods.method(r, args[0], name, **given | kwargs)
+    if any_active(r, args, kwargs):
+        r.refuse(f"pandas has its own meaning of {name}; use .to_numpy() first")
+    return native.run(r, function, *args, **kwargs)
 
 
 def untagged(r: Reading, value: Any) -> Any:
     """With plain arrays, in tuples and dicts too."""
     leaves, tree = flatten(value)
-    return unflatten(tree, [_column(r, x) if is_tagged(x) else x for x in leaves])
-
-
-def _column(r: Reading, value: Any) -> Any:
-    if type(value) is Tagged:
-        return indexing.unmasked(r, value) if value.index is None else value.values
-    return native.run(r, np.asarray, value).copy()
+    return unflatten(tree, [cells.numbers(r, x) if is_tagged(x) else x for x in leaves])
 
 
 def _on_selections(r: Reading, function: Any, is_elementwise: bool, args: Any, kwargs: Any) -> Any:
@@ -98,30 +92,12 @@ def _on_selections(r: Reading, function: Any, is_elementwise: bool, args: Any, k
 
 
 def attribute(r: Reading, value: Tagged, name: str) -> Any:
-    function = getattr(np, name, None)
+    """Of the entries that a mask selects."""
     if name in ("ndim", "dtype"):
         return 1 if name == "ndim" else value.values.dtype
-    if value.index is None:
-        if function in _REDUCTIONS or name == "copy":
-            return native.Bound(lambda **kwargs: apply(r, function, value, **kwargs))
-        if name in ("size", "shape"):
-            count = arrays.apply(r, np.count_nonzero, value.mask)
-            return count if name == "size" else (count,)
-        return r.attribute(indexing.unmasked(r, value), name)
-    if name in ("shape", "size", "index", "values"):
-        return (
-            getattr(value, name) if name in ("index", "values") else r.attribute(value.values, name)
-        )
-    if name == "to_numpy":
-        return native.Bound(lambda *_, **__: value.values)
-    if name in ("std", "var"):
-        return native.Bound(lambda ddof=1: apply(r, function, value, ddof=ddof))
-    if function in _REDUCTIONS or name in ("abs", "copy", "round"):
-        return native.Bound(lambda: apply(r, function, value))
-    if name == "clip":
-        return native.Bound(lambda lower=None, upper=None: apply(r, np.clip, value, lower, upper))
-    if name in ("pow", "dot"):
-        return native.Bound(
-            lambda other: apply(r, np.power if name == "pow" else np.matmul, value, other)
-        )
-    r.refuse(f"pandas has its own meaning of {name}; use .to_numpy() first")
+    if (function := getattr(np, name, None)) in _REDUCTIONS or name == "copy":
+        return native.Bound(lambda **kwargs: apply(r, function, value, **kwargs))
+    if name in ("size", "shape"):
+        count = arrays.apply(r, np.count_nonzero, value.mask)
+        return count if name == "size" else (count,)
+    return r.attribute(indexing.unmasked(r, value), name)

@@ -169,8 +169,8 @@ class Rows:
 class Tagged:
     """A vector with a meaning of its own: a pandas column, or the entries that a mask selects."""
 
-    def __init__(self, values: Any, index: Any = None, mask: Any = None) -> None:
-        self.values, self.index, self.mask = values, index, mask
+    def __init__(self, values: Any, index: Any = None, mask: Any = None, name: Any = None) -> None:
+        self.values, self.index, self.mask, self.name = values, index, mask, name
 
 
 class Interruption(BaseException):

@@ -13,7 +13,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.python import branches, native
-from symgrad.frontend.python.captured import is_numeric
+from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted, PythonLoop, counted
 from symgrad.frontend.python.reading import Reading
@@ -265,6 +265,8 @@ def _dict(r: Reading, items: Any = (), /, **more: Any) -> Any:
     pairs = (
         [(key, r.subscript(items, key)) for key in r.iterate(items)]
         if isinstance(items, dict)
+        else [(key, r.subscript(items, key)) for key in r.call(r.attribute(items, "keys"))]
+        if is_pandas(items) or native.holds_codes(r, items)
         else map(tuple, map(r.iterate, r.iterate(items)))
     )
     return r.heap.born({native.concrete(r, key, "a key"): value for key, value in pairs} | more)

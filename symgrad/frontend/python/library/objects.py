@@ -38,7 +38,8 @@ def _describing(function: Any) -> None:
         first = (
             r.call(np.asarray, args[0]) if is_nested and function is not np.isscalar else args[0]
         )
-        if function in (np.shape, np.size) and type(first) in (Tagged, Formal):
+        is_own = type(first) in (Tagged, Formal) or native.holds_codes(r, first)
+        if function in (np.shape, np.size) and is_own:
             axis = kwargs.get("axis", args[1] if args[1:] else None)
             shape = r.attribute(first, "shape")
             return r.attribute(first, function.__name__) if axis is None else shape[axis]
@@ -79,7 +80,8 @@ def _type(r: Reading, *args: Any) -> Any:
 def _len(r: Reading, items: Any) -> Any:
     if isinstance(items, native.Deferred):
         return items.length()
-    if operators.is_users(items) and not isinstance(items, list | tuple | dict):
+    is_users = operators.is_users(items) and not isinstance(items, list | tuple | dict)
+    if is_users or native.holds_codes(r, items):
         return r.call(r.attribute(items, "__len__"))
     if type(items) is Tagged:
         size = r.attribute(items, "size")
@@ -168,6 +170,8 @@ def _vars(r: Reading, thing: Any) -> Any:
 def _copy(r: Reading, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return r.call(np.copy, value)
+    if native.holds_codes(r, value):
+        return r.call(r.attribute(value, "copy"))
     r.captured.freeze(value)
     return value if type(value) is Scalar else r.heap.born(copy.copy(value))
 
@@ -178,7 +182,7 @@ def _deepcopy(r: Reading, value: Any) -> Any:
     for thing in things:
         r.captured.freeze(thing)
     known = {
-        id(x): r.call(np.copy, x) if isinstance(x, np.ndarray) else x
+        id(x): _copy(r, x) if isinstance(x, np.ndarray) or native.holds_codes(r, x) else x
         for x in things
         if native.is_symbolic(r, x)
     }

@@ -1,0 +1,226 @@
+"""Symbolic numbers in pandas' own objects, each as a *code*: a float that names its position.
+
+pandas selects, aligns and joins codes as it would any floats, and what comes out is a gather. So
+for `s = b * df.x`, `s.shift()` runs on `[c0, c1, c2]` and gives `[nan, c0, c1]`.
+
+A Series of numbers is `Tagged` between such calls. Any other object keeps its codes, and has an
+entry in `Reading.stand_ins`, so that no code gets at it without `native.concrete`.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from symgrad import graph as g
+from symgrad.frontend.python import indexing, native
+from symgrad.frontend.python.captured import is_numeric, is_of_pandas, is_pandas
+from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.values import Scalar, Tagged, node_of
+
+#: Codes are the 2**32 floats that follow 1.57009e137.
+_FIRST = 0x5C6B_0085 << 32
+
+
+def codes_at(positions: Any) -> Any:
+    return np.asarray(np.add(positions, _FIRST)).view(float)
+
+
+def positions_of(numbers: Any) -> Any:
+    """-1 for what is no code."""
+    bits = np.asarray(numbers, float).view(np.int64)
+    return np.where(bits >> 32 == _FIRST >> 32, bits & 0xFFFF_FFFF, -1)
+
+
+def has_codes(thing: Any) -> bool:
+    if isinstance(thing, dict) or (is_pandas(thing) and thing.ndim == 2):
+        return any(has_codes(part) for _, part in thing.items())
+    if isinstance(thing, list | tuple):
+        return any(has_codes(part) for part in thing if type(part) is not str)
+    if not (isinstance(thing, float | complex | np.ndarray) or is_pandas(thing)):
+        return False
+    if (cells := np.asarray(thing)).dtype == object:
+        return has_codes(cells.ravel().tolist())
+    return cells.dtype.kind in "fc" and bool((positions_of(cells.real) >= 0).any())
+
+
+def codes_for(r: Reading, value: Any) -> Any:
+    """Of a number or an array. One that no derivative goes through gives its numbers."""
+    node = r.node(value)
+    if r.sizes:
+        r.fix_sizes()
+    dtype = value.dtype if is_numeric(value) else np.dtype(value.kind)
+    if dtype != np.float64 or not (r.is_active(node) or r.moves(node) or r.is_abstract):
+        return native.concrete(r, value, "pandas")
+    shape = native.concrete(r, r.call(np.shape, value), "pandas")
+    if node not in r.cells:
+        start = next(reversed(r.cells.values()), (0, 0, None))[1]
+        own = r.call(np.ravel, indexing.copied(r, value)) if is_numeric(value) else [value]
+        r.cells[node] = start, start + int(np.prod(shape)), own
+    return codes_at(np.arange(*r.cells[node][:2]).reshape(shape))[()]
+
+
+def values_of(r: Reading, numbers: np.ndarray) -> Any:
+    """The array that floats stand for, of which some may be codes."""
+    at = positions_of(numbers)
+    if not (is_code := at >= 0).any():
+        return numbers.copy()
+    starts, ends, sources = zip(*r.cells.values())
+    used, which = np.unique(np.searchsorted(ends, at[is_code], "right"), return_inverse=True)
+    lengths = np.subtract(ends, starts)[used]
+    index = np.zeros(at.shape, int)
+    index[is_code] = at[is_code] - (np.take(ends, used) - np.cumsum(lengths))[which]
+    whole = r.call(np.concatenate, [sources[k] for k in used])
+    first = int(index.flat[0])
+    if np.array_equal(index.ravel(), np.arange(first, first + index.size)):
+        found = r.call(np.reshape, r.subscript(whole, slice(first, first + at.size)), at.shape)
+    else:
+        found = r.subscript(whole, index)
+    rest = np.nan if np.isnan(numbers[~is_code]).all() else np.where(is_code, 0, numbers)
+    return found if is_code.all() else r.call(np.where, is_code, found, rest)
+
+
+class Coded(native.Interpreted):
+    """The entry in `stand_ins` for an object. `own` has the codes."""
+
+    def __init__(self, own: Any) -> None:
+        self.own = own
+
+    def _with_numbers(self, r: Reading, convert: Callable[[Any], Any]) -> Any:
+        if not is_pandas(self.own):
+            r.refuse(f"a {type(self.own).__name__} is used as a value; reduce it first")
+        if self.own.ndim == 1:
+            return self.own.map(lambda cell: convert(decoded(r, cell)))
+        plain = self.own.copy()
+        for k, (_, column) in enumerate(self.own.items()):
+            if has_codes(column):
+                plain.isetitem(k, convert(decoded(r, column)).array)
+        return plain
+
+
+def current(r: Reading, thing: Any) -> Any:
+    """A `Tagged`, or the object that has the codes, in place of one that has been changed."""
+    if id(thing) not in r.stand_ins and is_of_pandas(thing) and native.is_symbolic(r, thing):
+        native.concrete(r, thing, "pandas")  # It was taken before the change, and is refused.
+    own = r.stand_ins.get(id(thing), thing)
+    r.captured.freeze(own)
+    return own.own if type(own) is Coded else own
+
+
+def encoded(r: Reading, value: Any) -> Any:
+    """Data for pandas, in lists, tuples and dicts too."""
+    value = current(r, native.forced(r.resolved(value)))
+    if type(value) is Tagged and value.index is not None:
+        values = encoded(r, value.values)
+        return sys.modules["pandas"].Series(values, value.index, name=value.name)
+    if type(value) is Tagged:
+        return encoded(r, indexing.unmasked(r, value))
+    if type(value) is Scalar or (is_numeric(value) and r.heap.is_symbolic(value)):
+        return codes_for(r, value)
+    if type(value) is dict:
+        return {key: encoded(r, r.subscript(value, key)) for key in value}
+    if type(value) in (list, tuple):
+        return type(value)([encoded(r, part) for part in r.iterate(value)])
+    return value if is_of_pandas(value) else native.concrete(r, value, "pandas")
+
+
+def decoded(r: Reading, thing: Any) -> Any:
+    """What pandas has made of codes, as a value of the reader."""
+    if isinstance(thing, float) and positions_of(thing) >= 0:
+        return Scalar(node_of(r.subscript(values_of(r, np.array([thing])), 0)), type(thing))
+    if isinstance(thing, np.ndarray) and has_codes(thing):
+        if thing.dtype != float:
+            r.refuse("pandas gives an array of objects here; select the numeric columns first")
+        return values_of(r, thing)
+    if isinstance(thing, dict):
+        return r.heap.born({key: decoded(r, part) for key, part in thing.items()})
+    if isinstance(thing, Iterator):
+        return r.call(iter, decoded(r, list(thing)))
+    if isinstance(thing, list | tuple):
+        parts = [decoded(r, part) for part in thing]
+        return r.heap.born(getattr(thing, "_make", type(thing))(parts))
+    if not is_of_pandas(thing) or id(thing) in r.stand_ins:
+        return thing
+    holder = native.table_behind(thing)
+    for axis in getattr(holder, "axes", ()):
+        if any(has_codes(axis.get_level_values(k)) for k in range(axis.nlevels)):
+            r.refuse("a label depends on a parameter; keep that in a column")
+    if holder is not None and has_codes(holder):
+        if thing is holder and thing.ndim == 1 and thing.dtype == np.float64:
+            return labelled(r, values_of(r, thing.to_numpy()), thing)
+        r.stand_ins[id(r.heap.born(thing))] = Coded(thing)
+    return thing
+
+
+def labelled(r: Reading, values: Any, like: Any) -> Any:
+    """The values with the labels of pandas' own result, if that has any."""
+    if not is_pandas(like) or isinstance(like, sys.modules["pandas"].Index):
+        return values
+    if not hasattr(like, "axes"):
+        r.refuse(f"a {type(like).__name__} has no derivative here; use .to_numpy() first")
+    if like.ndim == 1 and native.has_symbols(r, values):
+        return r.heap.born(Tagged(values, like.index, name=like.name))
+    named = {"name": like.name} if like.ndim == 1 else {"columns": like.columns}
+    return decoded(r, type(like)(encoded(r, values), like.index, **named))
+
+
+def numbers(r: Reading, value: Any) -> Any:
+    """The plain array of a Series or DataFrame."""
+    if type(value := current(r, value)) is Tagged:
+        return indexing.unmasked(r, value) if value.index is None else value.values
+    own = np.asarray(value)
+    if own.dtype == object and all(isinstance(x, int | float) for x in own.flat):
+        own = own.astype(float)  # Such as a row that has a Boolean.
+    return decoded(r, own.copy())
+
+
+def with_gaps(r: Reading, thing: Any, is_gap: Any) -> Any:
+    """For what looks for NaN: with that in place of the codes that are gaps in this call."""
+    if thing.ndim == 2:
+        thing = thing.copy()
+        for k, (_, column) in enumerate(thing.items()):
+            thing.isetitem(k, with_gaps(r, column, is_gap).array)
+    elif has_codes(thing):
+        gaps = r.call(is_gap, numbers(r, thing))
+        found = np.array(r.value(r.node(gaps), "pandas"))
+        r.assume(g.constant(node_of(r.call(np.all, r.call(operator.eq, gaps, found)))))
+        return thing.mask(found)
+    return thing
+
+
+class _Columns(dict[str, Any]):
+    """Hands the columns that the code has set on to a DataFrame from outside, as numbers."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.names: list[Any] = []
+
+    def __setitem__(self, key: str, twin: Any) -> None:
+        super().__setitem__(key, twin)
+        for name in self.names if twin is not self.setdefault("twin", twin) else ():
+            self.frame[name] = twin[name]
+
+
+def set_column(r: Reading, frame: Any, key: Any, value: Any) -> None:
+    """A DataFrame that had no codes never gets any: a twin stands in for it from then on."""
+    key, own = native.concrete(r, key, "a label"), current(r, frame)
+    names = key if isinstance(key, list) else [key]
+    is_frame = is_pandas(own) and own.ndim == 2
+    if not (is_frame and all(type(name) in (str, int, tuple) for name in names)):
+        r.refuse("pandas takes this value only as a whole column; use .where, .mask or an array")
+    r.consuming(frame)
+    value = encoded(r, value)
+    if id(frame) not in r.stand_ins:
+        own = r.heap.born(own.copy())
+        r.stand_ins[r.heap.keep(frame)] = r.stand_ins[id(own)] = Coded(own)
+    own[key] = value
+    if frame in r.captured:
+        if r.is_abstract:
+            r.refuse("a value is put into a DataFrame from outside; copy that first")
+        r.changing_outside(columns := r.parts_of_object(frame, _Columns))
+        columns.names += names
+        r.put(columns, "frame", own)
