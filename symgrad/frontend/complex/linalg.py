@@ -84,9 +84,8 @@ def _embedded(a: Any) -> Any:
 
 def through_reals(function: Any, *arrays: Any, **options: Any) -> Any:
     """For a function of matrices that is made of sums, products, adjoints and inverses."""
-    return on_nodes(
-        "A matrix", matrices.extracted, real_call(function, *map(_embedded, arrays), **options)
-    )
+    reals = [None if a is None else _embedded(a) for a in arrays]
+    return on_nodes("A matrix", matrices.extracted, real_call(function, *reals, **options))
 
 
 on_complex(np.linalg.pinv)(

@@ -9,10 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python.options import refuse_given
+from symgrad.frontend.naming import stop_gradient
+from symgrad.frontend.python.options import is_unusual, refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 
 stands_for("numpy.polynomial.polyutils.trimseq")(lambda seq: seq)
+#: The largest matrix whose characteristic polynomial is taken from its 2**n minors.
+_LARGEST_EXPANDED = 10
+_by_roots = np.poly.__wrapped__  # type: ignore[attr-defined]
 
 
 @stands_for("numpy.poly1d.__init__")
@@ -40,6 +44,54 @@ def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     for j in range(m):
         found = np.append(found / np.arange(len(found), 0, -1), constants[j * (len(constants) > 1)])
     return _like(found, p)
+
+
+@stands_for("numpy.poly")
+def _poly(seq_of_zeros: Any) -> Any:
+    """By principal minors: unlike eigenvalues, they are smooth at a repeated root."""
+    a = np.asarray(seq_of_zeros)
+    if a.ndim != 2 or a.dtype.kind == "c" or not 0 < a.shape[0] == a.shape[1] <= _LARGEST_EXPANDED:
+        return _by_roots(a)
+    n = len(a)
+    is_in = (np.arange(2**n)[:, None] >> np.arange(n)) % 2 == 1
+    minors = np.linalg.det(
+        np.where(is_in[:, None] & is_in[:, :, None], -1.0 * a, np.eye(n, dtype=bool))
+    )
+    return np.sum(np.where(is_in.sum(axis=1) == np.arange(n + 1)[:, None], minors, 0), axis=1)
+
+
+@stands_for("numpy.roots")
+def _roots(p: Any) -> Any:
+    whole = _coefficients(p) * 1.0
+    if whole.ndim != 1:
+        raise ValueError("np.roots takes one vector of coefficients.")
+    own = whole
+    while len(own) > 1 and is_unusual(stop_gradient(own[0]) == 0):
+        own = own[1:]
+    if 1 < len(own) < len(whole):
+        # Leading zeros have slopes too. Each remainder makes one more order right, and no more.
+        high, low = whole[: -len(own)], own
+        for _ in range(2):
+            rest = np.concatenate([high, np.zeros_like(low)])
+            for _ in range(len(high)):
+                rest = rest[1:] - rest[0] / own[0] * np.pad(own[1:], (0, len(rest) - len(own)))
+            own = low + rest
+        own = own + np.sum(high.real**2.5)
+    found, short = _of_companion(own), own
+    while len(short) > 1 and is_unusual(stop_gradient(short[-1]) == 0):
+        short = short[:-1]
+    if len(short) == len(own):
+        return found
+    # So have trailing ones. The roots get the order that NumPy finds without them.
+    model = np.concatenate([_of_companion(short), np.zeros(len(own) - len(short))])
+    order = lambda z: np.argsort(z.real + z.imag / np.pi)
+    return found[order(found)][np.argsort(order(model))]
+
+
+def _of_companion(p: Any) -> Any:
+    if len(p) < 2:
+        return np.zeros(0)
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=bool)]))
 
 
 def _fitted(design: Any, y: Any, w: Any, rcond: Any) -> tuple[Any, Any]:

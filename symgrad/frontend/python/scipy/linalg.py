@@ -14,6 +14,7 @@ import scipy.linalg as la
 from symgrad import graph as g
 from symgrad.base.errors import InputError, UnsupportedError
 from symgrad.frontend.array import Array, asarray
+from symgrad.frontend.complex.linalg import through_reals
 from symgrad.frontend.complex.rules import on_complex
 from symgrad.frontend.dispatch import MAY_RAISE, implements
 from symgrad.frontend.lifting import as_node
@@ -22,7 +23,7 @@ from symgrad.frontend.numpy.linalg import EPSILON, Truncated, least_squares
 from symgrad.frontend.numpy.norms import norm
 from symgrad.frontend.numpy.products import matmul
 from symgrad.frontend.numpy.shaping import with_rank
-from symgrad.frontend.python.scipy import complex_linalg  # noqa: F401
+from symgrad.frontend.python.scipy import banded_eigenvalues, complex_linalg  # noqa: F401
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import fixed_int
@@ -42,6 +43,7 @@ from symgrad.routines.matrices import (
     transposed,
 )
 from symgrad.routines.qr import qr
+from symgrad.routines.riccati import Riccati, riccati
 from symgrad.routines.solve import matrix_power, solve
 from symgrad.routines.solve_banded import solve_banded
 from symgrad.routines.solve_triangular import SolveTriangular
@@ -242,6 +244,32 @@ def _lyapunov(a: Any, q: Any) -> Node:
 @_raising(la.solve_discrete_lyapunov)
 def _discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Node:
     return stein(with_rank(a, 2), with_rank(q, 2))
+
+
+def _riccati(function: Any) -> None:
+    @_raising(function)
+    def real(
+        a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    ) -> Node:
+        a, b, q, r = (with_rank(x, 2) for x in (a, b, q, r))
+        routine = Riccati(function is la.solve_discrete_are, bool(balanced))
+        s = None if s is None else with_rank(s, 2)
+        if e is None:
+            return riccati(routine, a, b, q, r, s)
+        # It is an equation without `e` for `e.T @ x @ e`.
+        e = with_rank(e, 2)
+        x = riccati(routine, solve(e, a), solve(e, b), q, r, s)
+        return solve(transposed(e), transposed(solve(transposed(e), x)))
+
+    @on_complex(function)
+    def in_parts(
+        a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    ) -> Any:
+        return through_reals(function, a, b, q, r, e, s, balanced=balanced)
+
+
+_riccati(la.solve_continuous_are)
+_riccati(la.solve_discrete_are)
 
 
 # Decompositions

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.linalg as la
 import scipy.sparse as sp
 
 from symgrad.frontend.array import Array
@@ -624,6 +625,30 @@ def _spsolve_triangular(
     k = int(unit_diagonal)
     a = sp.tril(A, -k) if lower else sp.triu(A, k)
     return SparseFactors(a + sp.identity(A.shape[0]) if k else a, "NATURAL", 0.0).solve(b)
+
+
+@stands_for("scipy.sparse.linalg.eigsh")
+def _eigsh(
+    A: Any, k: int = 6, M: Any = None, sigma: Any = None, which: str = "LM", v0: Any = None,
+    ncv: Any = None, maxiter: Any = None, tol: Any = 0, return_eigenvectors: bool = True,
+    Minv: Any = None, OPinv: Any = None, mode: str = "normal", rng: Any = None,
+) -> Any:  # fmt: skip
+    """From all eigenvalues of the dense matrix, which its derivatives need."""
+    given = [A] if M is None else [A, M]
+    if not all([_is_matrix(x) or isinstance(x, np.ndarray) for x in given]) or A.shape[0] > 4000:
+        _refuse("eigsh takes only matrices here, of up to 4000 rows, which it makes dense")
+    if mode != "normal" or which not in ("LM", "SM", "LA", "SA") or not 0 < k < A.shape[0]:
+        _refuse('eigsh takes 0 < k < n, mode="normal" and which="LM", "SM", "LA" or "SA" here')
+    w, v = la.eigh(*[x.toarray() if _is_matrix(x) else x for x in given])
+    if k > 1 and np.iscomplexobj(v):
+        _refuse("eigsh lists the values of a complex matrix in no set order, so use eigh")
+    rank = w if sigma is None else 1 / (w - sigma)
+    order = np.arange(len(w))
+    if sigma is not None or which[1] == "M":
+        order = np.argsort(abs(rank) if which[1] == "M" else rank)
+    kept = order[:k][::-1] if which[0] == "S" else order[-k:]
+    kept = np.sort(kept) if return_eigenvectors or sigma is not None else kept
+    return (w[kept], v[:, kept]) if return_eigenvectors else w[kept]
 
 
 def solve_with(lu: Any, rhs: Any, trans: str = "N") -> Any:
