@@ -121,3 +121,31 @@ FOUND += [heat_at_several_times, sorted_projector, clipped, generalised, ogden, 
 FOUND += [largest, kabsch, tall, stretches, least_squares, term_by_term, by_the_inverse]
 #: These are smooth too, but not in a way that is recognised.
 OTHERS = [lyapunov, listed]
+
+STATE = np.exp(1j * np.arange(5.0) ** 2)
+
+
+def free_energy(a):
+    return np.log(np.sum(np.exp(-eigvalsh(a))))
+
+
+def splitting(a):
+    w = eigvalsh(a)
+    return (w[2] - w[1]) ** 2 + w[0]
+
+
+def ground_state(a):
+    return abs(eigh(a)[1][:, 0] @ STATE) ** 2
+
+
+def evolution(a):
+    w, v = eigh(a)
+    return (v @ np.diag(np.exp(-1j * w)) @ v.conj().T)[0, 1].imag
+
+
+def local_density(a):
+    w, v = eigh(a)
+    return np.sum(abs(v.conj().T @ STATE) ** 2 / (1 + w**2))
+
+
+HERMITIAN = [free_energy, splitting, ground_state, evolution, local_density]

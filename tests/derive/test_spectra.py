@@ -86,3 +86,43 @@ def test_a_singular_value_of_zero_is_harmless_or_nan():
     )
     assert_allclose(gradient(lambda a: np.sum(tall(a)[1] ** 2)), 4 * flat, atol=1e-14)
     assert np.isnan(gradient(lambda a: np.sum((tall(a)[0] * tall(a)[1]) @ tall(a)[2]))).any()
+
+
+def along(code, start, direction):
+    """The first two derivatives on a line, at its start."""
+    f = sg.trace(lambda t: code(start + t * direction), t=())
+    return interpreted(f.grad())(0.0), interpreted(f.hessian())(0.0)
+
+
+@pytest.mark.parametrize("code", spectra.HERMITIAN, ids=lambda code: code.__name__)
+def test_a_complex_matrix_has_its_derivatives_at_a_tie(code):
+    rng, h = np.random.default_rng(1), 2e-4
+    turn, e = rng.normal(size=(2, 5, 5)) + 1j * rng.normal(size=(2, 5, 5))
+    turn, e = np.linalg.qr(turn)[0], (e + e.T.conj()) / 4
+    a = turn * [0, 1, 1, 2, 3] @ turn.T.conj()
+    before, here, after = (code(a + t * e) for t in (-h, 0, h))
+    expected = (after - before) / (2 * h), (after + before - 2 * here) / h**2
+    assert_allclose(along(code, a, e), expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (lambda a: (eigvalsh(a)[1] - eigvalsh(a)[0]) ** 2, (0, 10)),
+        # The mean of (3 - sqrt(5))/2 on one side and (3 + sqrt(5))/2 on the other, times 2.
+        (lambda a: eigvalsh(a)[0] ** 2, (0, 3)),
+        (lambda a: eigh(a)[1][3, 4] ** 2, (0, 2)),
+        (lambda a: eigvalsh(a)[0], (0.5, np.nan)),
+        (lambda a: np.sum(np.exp(eigvalsh(a)[:1])), (0.5, np.nan)),
+        (lambda a: np.prod(eigvalsh(a)), (0, np.nan)),
+        (lambda a: np.sum(eigh(a + 0j)[1][:2].real ** 2 * np.arange(5)), (np.nan, np.nan)),
+    ],
+)
+def test_a_tie_in_a_large_matrix_shares_its_slope_and_has_no_false_curvature(code, expected):
+    e = np.eye(5, k=1) + np.eye(5, k=-1) + np.diag([1, 0, 0, 0, 0])
+    assert_allclose(along(code, np.diag([0.0, 0, 1, 2, 3]), e), expected, atol=1e-13)
+
+
+def test_the_small_values_of_a_graded_matrix_are_not_tied():
+    gradient = interpreted(sg.trace(lambda a: eigvalsh(a)[0], a=(3, 3)).grad())
+    assert_allclose(gradient(np.diag([1e-20, 2e-20, 1])), np.diag([1, 0, 0]))

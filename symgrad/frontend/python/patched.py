@@ -45,7 +45,9 @@ def _met(r: Reading, decisions: Mapping[Node, Spot]) -> list[dict[Node, Spot]]:
     groups: dict[frozenset[Node], dict[Node, Spot]] = {}
     for decision, site in decisions.items():
         for test in g.walk([decision], lambda node: node.dtype != g.REAL):
-            if test.op in (Op.LT, Op.LE, Op.EQ) and not (test.plain or r.has_slots(test)):
+            # A test of stopped values asks for no derivative beside its point.
+            is_held = all(x.plain or g.peek(x).op is Op.STOP for x in test.args)
+            if test.op in (Op.LT, Op.LE, Op.EQ) and not (is_held or r.has_slots(test)):
                 has_nan = g.isnan(test.args[0]) if test.op is Op.EQ else g.FALSE
                 if np.any(r.value(_array(_at_point(test) | has_nan))):
                     groups.setdefault(frozenset(test.args), {})[test] = site

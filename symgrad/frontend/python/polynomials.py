@@ -55,7 +55,7 @@ def _poly(seq_of_zeros: Any) -> Any:
     n = len(a)
     is_in = (np.arange(2**n)[:, None] >> np.arange(n)) % 2 == 1
     minors = np.linalg.det(
-        np.where(is_in[:, None] & is_in[:, :, None], -1.0 * a, np.eye(n, dtype=bool))
+        np.where(is_in[:, None] & is_in[:, :, None], -1.0 * a, np.eye(n, dtype="f"))
     )
     return np.sum(np.where(is_in.sum(axis=1) == np.arange(n + 1)[:, None], minors, 0), axis=1)
 
@@ -91,7 +91,7 @@ def _roots(p: Any) -> Any:
 def _of_companion(p: Any) -> Any:
     if len(p) < 2:
         return np.zeros(0)
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=bool)]))
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype="f")]))
 
 
 def _fitted(design: Any, y: Any, w: Any, rcond: Any) -> tuple[Any, Any]:

@@ -259,13 +259,14 @@ def _riccati(function: Any) -> None:
         # It is an equation without `e` for `e.T @ x @ e`.
         e = with_rank(e, 2)
         x = riccati(routine, solve(e, a), solve(e, b), q, r, s)
-        return solve(transposed(e), transposed(solve(transposed(e), x)))
+        return symmetric(solve(transposed(e), transposed(solve(transposed(e), x))))
 
     @on_complex(function)
     def in_parts(
         a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
     ) -> Any:
-        return through_reals(function, a, b, q, r, e, s, balanced=balanced)
+        x = through_reals(function, a, b, q, r, e, s, balanced=balanced)
+        return (x + x.mT.conj()) / 2
 
 
 _riccati(la.solve_continuous_are)
