@@ -50,7 +50,7 @@ CASES = {
     "failing_guards": repeated(lambda x, k: x[0] ** 3 * float(str(k)), 2000, 1200),
     **{f.__name__: once(f) for f in (endless.no_exit, endless.huge, endless.cycling)},
     **{f.__name__: once(f) for f in (endless.growing, endless.counting, endless.branching)},
-    **{f.__name__: once(f) for f in (recursion, newton)},
+    **{f.__name__: once(f) for f in (endless.climbing, recursion, newton)},
     "fsolve": once(lambda a: optimize.fsolve(lambda y: y * y + a, [1.0])[0]),
     "minimize": once(lambda a: optimize.minimize(lambda y: a * y[0], [1.0]).x[0]),
     "quad": once(lambda a: integrate.quad(lambda t: a / t, 0, 1)[0]),

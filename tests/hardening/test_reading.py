@@ -52,7 +52,120 @@ def branching(x, n=40):
     return x if n < 2 else branching(x, n - 1) + branching(x, n - 2)
 
 
-@pytest.mark.parametrize("f", [cycling, growing, counting, branching])
+def climbing(x):
+    k = 0
+    while k >= 0:
+        k += 1
+    return x
+
+
+def logging(x):
+    y, steps, log = np.array([x, 1.0]), 0, {}
+    while np.sum(y**2) > 1e-9:
+        y = -y[::-1]
+        steps = steps + 1
+        log[str(len(log))] = y
+    return y[0]
+
+
+@pytest.mark.parametrize("f", [cycling, growing, counting, logging])
+def test_a_loop_that_comes_back_to_a_state_is_refused_early(f, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
+    with pytest.raises(sg.UnsupportedError, match=r"test_reading.py:\d+: this loop never ends"):
+        sg.grad(f)(1.5)
+
+
+def by_an_alias(x):
+    same = log = []
+    while len(same) < 200:
+        log.append(0)
+    return x * len(log)
+
+
+def by_a_closure(x):
+    k, is_done = 0, lambda: k == 200
+    while not is_done():
+        k += 1
+    return x * k
+
+
+def by_a_view(x):
+    counts = np.zeros(2)
+    first = counts[:1]
+    while first[0] < 200:
+        counts += 1
+    return x * counts[1]
+
+
+def by_an_iterator(x):
+    items = iter([1] * 199 + [0])
+    while next(items):
+        pass
+    return x * 200
+
+
+def by_an_error(x):
+    log = [0] * 200
+    rest = []
+    try:
+        while True:
+            rest.append(log.pop())
+    except IndexError:
+        return x * len(rest)
+
+
+def by_the_count(x):
+    for k in itertools.count():
+        if k == 200:
+            return x * k
+
+
+def counter():
+    class Unread:
+        k = 0
+
+    k = 0
+
+    def count(x):
+        nonlocal k
+        while k < 300:
+            k += 1
+        while Unread.k < 500:
+            Unread.k += 1
+        return x * (Unread.k - k)
+
+    return count
+
+
+def by_a_cell(x):
+    return counter()(x)
+
+
+def by_a_list_outside(x, waiting=[]):  # noqa: B006
+    waiting.extend([0] * 200)
+    while waiting:
+        waiting.pop()
+    return x * 200
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        by_an_alias,
+        by_a_closure,
+        by_a_view,
+        by_an_iterator,
+        by_an_error,
+        by_the_count,
+        by_a_cell,
+        by_a_list_outside,
+    ],
+)
+def test_a_loop_whose_progress_is_out_of_sight_is_followed_to_its_end(f):
+    assert sg.grad(f)(1.5) == 200
+
+
+@pytest.mark.parametrize("f", [climbing, branching])
 def test_what_is_followed_step_by_step_ends_at_a_limit(f, monkeypatch):
     monkeypatch.setattr(limits, "MOST_STEPS", 100)
     with pytest.raises(sg.UnsupportedError, match=r"test_reading.py:\d+: .* more than 100 steps"):
@@ -65,7 +178,7 @@ def test_what_cannot_end_in_time_is_refused_at_once(f, text):
         sg.jit(f)(1.5)
 
 
-@pytest.mark.parametrize("f", [no_exit, huge])
+@pytest.mark.parametrize("f", [no_exit, huge, cycling])
 def test_an_endless_side_that_is_not_taken_does_no_harm(f):
     assert sg.grad(lambda x: f(x) if x < 0 else x * x)(1.5) == 3
 

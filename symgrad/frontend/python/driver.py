@@ -202,6 +202,7 @@ def _until_read(
     with _deep_stack():
         for _ in range(_MOST_RESTARTS):
             r = Execution(lessons, effects, is_literal, is_abstract)
+            r.deepest = _limits[0]
             try:
                 with limits.budget(limits.MOST_NODES, "This function", limits.USE_SCAN):
                     return read(r)

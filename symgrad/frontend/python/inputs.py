@@ -26,6 +26,8 @@ from symgrad.frontend.python.values import (
 from symgrad.functions.complex_numbers import ComplexNode, stacked
 from symgrad.graph import Node, Op
 
+_ON_INPUTS, _ON_ACTIVE = 1, 2
+
 
 @dataclasses.dataclass
 class Lessons:
@@ -72,6 +74,7 @@ class InputReading(ABC):
         self._numbers: dict[str, Node] = {}
         self._proxies: dict[int, np.ndarray] = {}
         self._active: dict[Node, bool] = {}
+        self._dependences: dict[Node, int] = {}
         #: The name of each length that is read as one.
         self.sizes: dict[int, Node] = {}
         #: What differs from step to step of a loop that is read once, with that loop.
@@ -190,7 +193,18 @@ class InputReading(ABC):
 
     def moves(self, node: Node) -> bool:
         """Whether it depends on what the derivative is by, if only in steps."""
-        return any(self._active.get(part) for part in g.walk([node]) if part in self.inputs)
+        return self._dependence(node) == _ON_ACTIVE
+
+    def has_inputs(self, node: Node) -> bool:
+        return self._dependence(node) >= _ON_INPUTS
+
+    def _dependence(self, node: Node) -> int:
+        """It is remembered, since a loop that is followed step by step asks at each."""
+        known = self._dependences
+        for part in g.walk([node], done=known):
+            own = (_ON_ACTIVE if self._active[part] else _ON_INPUTS) if part in self.inputs else 0
+            known[part] = max([own, *[known[arg] for arg in part.args]])
+        return known[node]
 
     def make_active(self, node: Node) -> None:
         self._active[node] = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.python import branches, false_slopes, indexing, integers, native
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
+from symgrad.frontend.python.endless import CycleFinder
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.rolling import Rolled
@@ -186,9 +188,14 @@ class PythonLoop:
     """`body()` runs up to a jump. The frame's `flags` say whether the function returns."""
 
     def __init__(
-        self, r: Reading, site: Spot, flags: dict[str, Any], body: Callable[[], None]
+        self,
+        r: Reading,
+        site: Spot,
+        flags: dict[str, Any],
+        body: Callable[[], None],
+        cycles: CycleFinder | None = None,
     ) -> None:
-        self.r, self.site, self.flags, self.body = r, site, flags, body
+        self.r, self.site, self.flags, self.body, self.cycles = r, site, flags, body, cycles
         self.own: dict[str, Any] = r.heap.born({"broke": False})
 
     def _ended(self) -> Node:
@@ -218,6 +225,9 @@ class PythonLoop:
         if not branches.decide(r, condition):
             false_slopes.refuse_early_end(r, condition, steps)
             return False
+        # Else each later test would hold all the earlier ones.
+        r.put(self.own, "broke", False)
+        r.put(self.flags, "returned", False)
         r.explain_failure(self.site)
         return True
 
@@ -268,6 +278,8 @@ class PythonLoop:
                     raise Restart("")
                 if not self._goes_on(~self._ended(), k):
                     break
+                if self.cycles and type(items) is itertools.count:
+                    self.cycles.after(k)
         finally:
             r.copies = copies
 
@@ -356,5 +368,7 @@ class PythonLoop:
                 may_roll = False
             if not self._goes_on(go_on, steps):
                 return
+            if self.cycles:
+                self.cycles.after(steps)
             self._step()
             steps += 1

@@ -299,7 +299,7 @@ class Reading(InputReading):
     def assumed(self, node: Node, what: str) -> Any:
         """The numbers of a node, which the graph then takes for granted."""
         found = self.value(node, what)
-        if not any(part in self.inputs for part in g.walk([node])):
+        if not self.has_inputs(node):
             return found
         if self.is_active(node):
             self.refuse(f"{what} needs the numbers of a value that the derivative depends on")

@@ -26,6 +26,7 @@ from symgrad.frontend.python import (
     source,
 )
 from symgrad.frontend.python.captured import is_library
+from symgrad.frontend.python.endless import CycleFinder
 from symgrad.frontend.python.expressions import CallFrame, ExpressionReading
 from symgrad.frontend.python.values import MISSING, Conditional, Jump, Raised, Restart
 
@@ -116,6 +117,9 @@ def _uses_type_parameter(node: Any) -> bool:
 
 
 class Execution(ExpressionReading):
+    #: How deep Python itself would let the calls go.
+    deepest: int
+
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, self._read, function, args, kwargs)
 
@@ -173,6 +177,8 @@ class Execution(ExpressionReading):
             )
 
         self.count_step(self.site)
+        if len(self.callers) > self.deepest:
+            raise RecursionError
         site, open_loops, self.loops = self.site, self.loops, []
         self.callers.append(site)
         try:
@@ -305,18 +311,23 @@ class Execution(ExpressionReading):
 
         cases(0)
 
+    def _loop(self, node: ast.For | ast.While, kind: str) -> loops.PythonLoop:
+        site, flags, frames = self.spot(node, kind), self.frame.flags, [self.frame]
+        while parent := frames[-1].parent:
+            frames.append(parent)
+        scopes = [frame.variables for frame in frames]
+        # A generator's loop may well be endless.
+        cycles = None if "yielded" in flags else CycleFinder(self, site, node, scopes)
+        return loops.PythonLoop(self, site, flags, lambda: self.execute(node.body), cycles)
+
     def For(self, node: ast.For) -> None:
-        loop = loops.PythonLoop(
-            self, self.spot(node, "for"), self.frame.flags, lambda: self.execute(node.body)
-        )
+        loop = self._loop(node, "for")
         bind = lambda item: self.assign(node.target, item)
         loop.over(self.evaluate(node.iter), bind, source.is_innermost(node), source.may_leave(node))
         loop.finish((lambda: self.execute(node.orelse)) if node.orelse else None)
 
     def While(self, node: ast.While) -> None:
-        loop = loops.PythonLoop(
-            self, self.spot(node, "while"), self.frame.flags, lambda: self.execute(node.body)
-        )
+        loop = self._loop(node, "while")
         loop.while_true(lambda: self.test(node.test))
         loop.finish((lambda: self.execute(node.orelse)) if node.orelse else None)
 
