@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sympy import Abs, Eq, Heaviside, Max, Min, Piecewise, cos, exp, log, sign, sin, sqrt
 
 import symgrad as sg
+from tests.fuzz.python.checking import interpreting
 from tests.rewrite.exact import assert_right
 
 x, y, z = sp.symbols("x y z")
@@ -217,3 +218,36 @@ def _shifted_total(p):
 @pytest.mark.parametrize("total", [_running_total, _shifted_total])
 def test_a_shift_of_exponentials_cancels_across_a_loop_or_a_sum(total):
     assert_allclose(sg.trace(total, p=3).hessian()(np.zeros(3)), np.eye(3) / 3 - 1 / 9)
+
+
+C = np.linspace(1, 2, 20)
+
+
+def _iterated(u):
+    for _ in range(30):
+        u = 1.1 * np.sin(u)
+    return u
+
+
+@pytest.mark.parametrize(
+    ("f", "slope", "curvature"),
+    [
+        (lambda u: np.sign(u) * np.sum(np.sin(C * abs(u))), 30, 0),
+        (lambda u: np.copysign(_iterated(abs(u)), u), 1.1**30, 0),
+        (lambda u: (1 if u > 0 else -1) * np.interp(abs(u / C[-1]), [0, 1, 2], [0, 4, 5]), 2, 0),
+        (lambda u: (2 * (u > 0) - 1) * np.sin(abs(u)), 1, 0),
+        (lambda u: np.copysign(1 - np.exp(-abs(u)), u), 1, 0),
+        (lambda u: np.cos(_iterated(abs(u))), 0, -(1.1**60)),
+        (lambda u: np.sum(abs((C - 1.4) * u)) ** 2, 0, 2 * abs(C - 1.4).sum() ** 2),
+        (lambda u: np.log1p(np.sum(np.ptp(np.outer(C, [u, -u]), axis=1) ** 2)), 0, 8 * C @ C),
+    ],
+)
+def test_kinks_cancel_across_sums_loops_integers_and_other_kinks(f, slope, curvature):
+    with interpreting():
+        assert_allclose([sg.grad(f)(0.0), sg.hessian(f)(0.0)], [slope, curvature], atol=1e-12)
+
+
+def test_kinks_cancel_across_a_long_chain_and_a_factor_of_either_sign():
+    u, k = sg.array("u"), sg.array("k")
+    slope = sg.function([u, k], np.sign(u) * _iterated(_iterated(abs(k * u)))).grad(u)
+    assert_allclose(slope(0.0, [2.0, -2.0]), 2 * 1.1**60)

@@ -19,7 +19,14 @@ from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.gaps import LEVELLING, gap
 from symgrad.rewrite.stable.kinds import LENGTHS
-from symgrad.rewrite.stable.kinks import KINKS, averaged, in_kinks, is_max_or_min, with_steepness
+from symgrad.rewrite.stable.kinks import (
+    KINKS,
+    averaged,
+    in_kinks,
+    is_max_or_min,
+    real_step,
+    with_steepness,
+)
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import in_base, lambert_of_exponential, logarithm
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
@@ -88,6 +95,8 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     result = list(roots)
     if not ops.isdisjoint(_HIDDEN_KINKS):
         result = _rewrite(patterns, result, _HIDDEN_KINKS)
+    if Op.TO_REAL in ops and not ops.isdisjoint(["abs", "maximum", "minimum"]):
+        result = _rewrite(patterns, result, {Op.TO_REAL: [real_step]})
     if result != list(roots) or not ops.isdisjoint(KINKS) or any(map(is_max_or_min, nodes)):
         result = averaged(Patterns(len(nodes)), result)
     if divides or not ops.isdisjoint(CALLS):

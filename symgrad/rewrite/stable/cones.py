@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
+from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
@@ -11,58 +12,75 @@ from symgrad.rewrite.stable.regions import operands
 #: The most operations between a kink and the place where it is resolved; less if there are many.
 _MOST, _FEWEST, _IN_ALL = 64, 8, 4000
 _NO_CONE: frozenset[Node] = frozenset()
-_NOT_DIFFERENTIATED = ("derived", "shift", Op.STOP, "order")
+NOT_DIFFERENTIATED = ("derived", "shift", Op.STOP, "order")
 _FREE = (Op.READ, Op.BUILD, Op.NAME)
 _LINEAR = {*_FREE, Op.ADD, Op.NEG, Op.SELECT, Op.CHOOSE, Op.REQUIRE, "rounded", "maximum"}
 _LINEAR |= {"minimum", "abs", "sign", "heaviside", "floor", "ceil", "trunc", "rint"}
 
 
+Children: TypeAlias = Callable[[Node], Sequence[Node]]
+
+
+class Cones(NamedTuple):
+    #: For each operation, those between it and the kinks that it is followed from.
+    of: dict[Node, frozenset[Node]]
+    #: What goes into a sum, a loop or a routine, or is too far from its kinks to be followed on.
+    cut: set[Node]
+
+
 def differentiated(roots: Sequence[Node], enters: Callable[[Node], bool]) -> list[Node]:
     """The nodes that a derivative passes. One in the formula has its kinks resolved."""
-    return g.walk(roots, lambda node: node.op not in _NOT_DIFFERENTIATED and enters(node))
+    return g.walk(roots, lambda node: node.op not in NOT_DIFFERENTIATED and enters(node))
+
+
+def cones_of(
+    order: Sequence[Node], kinks: Collection[Node], children: Children = operands
+) -> Cones:
+    most = max(min(_MOST, _IN_ALL // max(len(kinks), 1)), _FEWEST)
+    cones, cut = dict[Node, frozenset[Node]](), set[Node]()
+    for node in order if kinks else ():
+        parts = children(node)
+        cone = _NO_CONE.union(*[cones.get(part, _NO_CONE) for part in parts])
+        if len(cone) > most and sum(n.op not in _FREE for n in cone) > most:
+            cut.update(parts)
+            cone = _NO_CONE
+        cut.update(arg for arg in node.args if arg not in operands(node))
+        is_test = node.dtype == g.BOOL and node.op in (Op.LT, Op.LE, Op.EQ)
+        if node in kinks or (cone and not is_test):
+            cones[node] = cone | {node}
+    return Cones(cones, cut)
 
 
 def exits(
     roots: Sequence[Node],
     order: Sequence[Node],
-    kinks: Container[Node],
-    count: int,
+    cones: Cones,
     is_curved: Callable[[Node, Sequence[frozenset[Node]]], bool],
-    children: Callable[[Node], Sequence[Node]] = operands,
+    children: Children = operands,
+    forced: Container[Node] = (),
 ) -> dict[Node, frozenset[Node]]:
     """The last operations that are not linear in some kinks, each with all that lies between.
 
     Beyond them an average of parts is the average of the whole. `is_curved` gets a node and the
-    cones of its operands.
+    cones of its operands, and need not be asked about those that are `forced`.
     """
-    most = max(min(_MOST, _IN_ALL // count), _FEWEST)
-    cones: dict[Node, frozenset[Node]] = {}
-    curved: set[Node] = set()
-    exposed = set(roots)
-    for node in order:
-        parts = children(node)
-        below = [cones.get(part, _NO_CONE) for part in parts]
-        cone = _NO_CONE.union(*below)
-        if len(cone) > most and sum(n.op not in _FREE for n in cone) > most:
-            exposed.update(parts)
-            cone = _NO_CONE
-        exposed.update(arg for arg in node.args if arg not in operands(node))
-        if node.dtype == g.BOOL and node.op in (Op.LT, Op.LE, Op.EQ) and node not in kinks:
-            continue
-        if cone or node in kinks:
-            cones[node] = cone | {node}
-            if cone and node.dtype == g.REAL and is_curved(node, below):
-                curved.add(node)
+
+    def is_exit(node: Node) -> bool:
+        below = [cones.of.get(part, _NO_CONE) for part in children(node)]
+        is_reached = len(cones.of[node]) > 1 and node.dtype == g.REAL
+        return node in forced or (is_reached and is_curved(node, below))
+
+    exposed = {*roots, *cones.cut}
     found = {}
-    for node in reversed(order):
-        if node in exposed and node in curved:
-            found[node] = cones[node]
+    for node in reversed(order) if cones.of else ():
+        if node in exposed and node in cones.of and is_exit(node):
+            found[node] = cones.of[node]
         elif node in exposed:
             exposed.update(children(node))
     return found
 
 
-def is_linear(node: Node, below: Sequence[frozenset[Node]]) -> bool:
+def is_linear(node: Node, below: Sequence[object]) -> bool:
     """Whether it is linear in the operands that have a cone, or made of linear pieces."""
     if node.op is Op.MUL:
         return not all(below)

@@ -7,6 +7,9 @@ not linear in the kinks gets a second branch, for the points at which one of the
 
 A `where` whose tests all put the point on one side has a one-sided derivative already, and stays.
 The sides of a tie in the `max` or `min` of an array are those on which its entries rise or fall.
+
+A sum or a loop is not copied for each side. A kink that may cancel beyond one, as in
+`sign(x)*sum(sin(c*abs(x)))`, is approached from one side only, which does for a smooth function.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
@@ -24,7 +27,15 @@ from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.reals import HALF, NAN, by_precision
 from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
+from symgrad.rewrite.stable.cones import (
+    NOT_DIFFERENTIATED,
+    Cones,
+    cones_of,
+    differentiated,
+    exits,
+    is_linear,
+    with_exits,
+)
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.lengths import is_squares, root
@@ -37,6 +48,8 @@ _CONTINUOUS = ("abs", "maximum", "minimum", Op.REDUCE)
 _SIDES = [g.variable(Side(k), g.BOOL) for k in range(3)]
 _WAYS = [(True, True, True), (False, True, False), (True, False, False), (False, False, True)]
 _MOST_OPENED = 48
+#: Whether a kink that has a fixed side is on it.
+_IS_FIXED = g.variable(Side(3), g.BOOL)
 _ODD = {"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "expm1", "log1p"}
 
 
@@ -51,6 +64,8 @@ class _Kink(NamedTuple):
     owner: bool | None
     #: Whether it patches a single point, or the quantity is never negative.
     has_one_side: bool
+    #: If the quantity is a product, its factors. Each that is negative turns it round.
+    factors: tuple[Node, ...] = ()
 
 
 def compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
@@ -71,9 +86,7 @@ def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     terms = linear(patterns, ends)
     if not terms or not all(map(math.isfinite, terms.values())):
         return None
-    lead = terms[max(terms, key=lambda key: (bool(key), sum(f.key * e for f, e in key)))]
-    surface = frozenset((key, c / lead) for key, c in terms.items())
-    rises = lead > 0
+    surface, rises = _surface(terms)
     (size, sign), *others = ends
     if not others and (head(size).op in LENGTHS or _is_length(patterns, size)):
         return _Kink(surface, sign > 0, None, True)
@@ -82,7 +95,15 @@ def _kink(patterns: Patterns, node: Node) -> _Kink | None:
     at_zero = node.args[1] if node.op == "heaviside" else HALF
     if node.op == "copysign" or g.is_value(at_zero, 0) or g.is_value(at_zero, 1):
         return _Kink(surface, rises, rises != g.is_value(at_zero, 0), False)
-    return _Kink(surface, rises, None, node.op is Op.EQ)
+    product = () if others or node.op is Op.EQ else patterns.product(size).factors
+    factors = tuple([factor for factor, e in product if e % 2 == 1 and len(product) > 1])
+    return _Kink(surface, rises, None, node.op is Op.EQ, factors)
+
+
+def _surface(terms: dict[Any, float]) -> tuple[Hashable, bool]:
+    """Where a sum is 0, and whether it rises with the quantity that stands for that."""
+    lead = terms[max(terms, key=lambda key: (bool(key), sum(f.key * e for f, e in key)))]
+    return frozenset((key, c / lead) for key, c in terms.items()), lead > 0
 
 
 def _keeps_sign(node: Node) -> bool:
@@ -98,6 +119,13 @@ def _is_length(patterns: Patterns, node: Node) -> bool:
 def _ambiguous(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
     """The kinks, without those that agree on the side to which their point belongs."""
     kinks = {node: kink for node in order if (kink := _kink(patterns, node))}
+    surfaces = {kink.surface for kink in kinks.values()}
+    for node, kink in kinks.items():
+        # `abs(k*x)` switches with `sign(x)`.
+        for terms in filter(None, [linear(patterns, [(factor, 1.0)]) for factor in kink.factors]):
+            surface, rises = _surface(terms)
+            if surface in surfaces:
+                kinks[node] = kink._replace(surface=surface, rises=rises == kink.rises)
     owners: dict[Hashable, set[bool | None]] = {}
     for kink in kinks.values():
         owners.setdefault(kink.surface, set()).add(kink.owner)
@@ -129,7 +157,7 @@ def is_max_or_min(node: Node) -> bool:
 
 
 def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
-    """The extremes whose whole formula can be averaged: no function takes a sum that holds them.
+    """The extremes that can be averaged: no function takes a sum whose terms share one of them.
 
     The others keep equal shares, which cancel exactly in a log-sum-exp.
     """
@@ -143,7 +171,11 @@ def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
         and not is_linear(n, [frozenset([arg] * (arg in moving)) for arg in n.args])
     ]
     sums = [n for n in g.walk(curved) if n.op is Op.REDUCE or n.dtype == g.TUPLE]
-    hidden = set(differentiated([arg for n in sums for arg in n.args], moving.__contains__))
+    hidden = set[Node]()
+    for rank in {len(n.free) for n in extremes}:
+        wider = [n for n in sums if n.dtype == g.TUPLE or len(n.args[0].free) > rank]
+        below = differentiated([arg for n in wider for arg in n.args], moving.__contains__)
+        hidden.update(n for n in below if len(n.free) == rank)
     return {
         n: _Kink(Op.REDUCE, n.kind == "max", None, False)
         for n in extremes
@@ -167,6 +199,62 @@ def in_kinks(patterns: Patterns, node: Node) -> Node | None:
             return math.copysign(1, sign.value) * size
         return size * make("copysign", 1, sign)
     return root(patterns, node) if node.op == "sqrt" and head(node.args[0]).op is Op.POWI else None
+
+
+def real_step(patterns: Patterns, node: Node) -> Node | None:
+    """An integer that only tests decide, such as `-1 if x < 0 else 1`, as a formula in reals."""
+
+    def real(own: Node, depth: int) -> Node | None:
+        own = g.peek(own)
+        if own.op is Op.CONST:
+            return g.to_real(own) if abs(own.literal) < 100 else None
+        if not depth or own.op not in (Op.SELECT, Op.GROUP, Op.POLY):
+            return None
+        args = [x if x.dtype == g.BOOL else real(x, depth - 1) for x in own.args]
+        if not all(args) or own.op is Op.GROUP:
+            return args[0] if all(args) else None
+        if own.op is Op.SELECT:
+            return g.select(*args)
+        return g.add_all(
+            [math.prod([args[k] for k in at], start=g.real(c)) for c, at in own.monomials]
+        )
+
+    return None if node.plain else real(node.args[0], 5)
+
+
+def _far_apart(
+    roots: Sequence[Node], kinks: dict[Node, _Kink], cones: Cones
+) -> tuple[dict[Hashable, int], set[Node]]:
+    """The surfaces whose kinks may cancel beyond their cones, and the nodes that must be exits.
+
+    Each comes with the order up to which its averages are right all the same: 0 if a step on it
+    meets a far kink, and 1 if a function takes a far `abs`. Sets of surfaces are bits here.
+    """
+    steps = {k.surface for n, k in kinks.items() if n.op not in _CONTINUOUS and not k.has_one_side}
+    sizes = {k.surface for n, k in kinks.items() if n.op == "abs" and not k.has_one_side}
+    bits = {surface: 1 << k for k, surface in enumerate(steps | sizes)}
+    near, stepped, far = (Counter[Node]() for _ in range(3))
+    met, curved, meetings = 0, 0, set()
+    for node in differentiated(roots, lambda _: True) if bits else ():
+        own = near if node.op in _CONTINUOUS else stepped
+        own[node] = bits.get(kinks[node].surface, 0) if node in kinks else 0
+        for arg in node.args if node.op not in NOT_DIFFERENTIATED else ():
+            is_followed = arg in cones.of.get(node, ())
+            if is_followed:
+                near[node] |= near[arg]
+                stepped[node] |= stepped[arg]
+            if node.dtype in (g.REAL, g.TUPLE):
+                far[node] |= far[arg] | (0 if is_followed else near[arg])
+        if node.op in (Op.MUL, Op.DIV, Op.SELECT) and far[node] & stepped[node]:
+            met |= far[node] & stepped[node]
+            meetings.add(node)
+        if far[node] and not (node.op is Op.REDUCE and node.kind != "prod"):
+            curved |= 0 if is_linear(node, [far[a] | near[a] for a in node.args]) else far[node]
+    orders = {surface: 1 for surface in sizes if bits[surface] & curved}
+    orders |= {surface: 0 for surface in steps if bits[surface] & met}
+    return orders, meetings | {
+        n for n, k in kinks.items() if k.surface in orders and n.op in _CONTINUOUS
+    }
 
 
 def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
@@ -197,7 +285,14 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
             return is_elementwise and not is_scaling and any(map(is_partial, node.args, below))
         return not is_linear(node, below)
 
-    found = exits(roots, order, kinks, len(kinks), is_curved) if kinks else {}
+    cones = cones_of(order, kinks)
+    orders, forced = _far_apart(roots, kinks, cones)
+    # The side is that of the test which owns the point, if there is one.
+    owners = {kink.surface: kink.owner for kink in kinks.values() if kink.owner is not None}
+    fixed = {surface: (k, owners.get(surface, True)) for surface, k in orders.items()}
+    for node in {*differentiated(roots, lambda _: True)}.difference(order) if forced else ():
+        cones.cut.update(node.args)
+    found = exits(roots, order, cones, is_curved, forced=forced)
     if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
 
@@ -208,7 +303,9 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
         inside = set(cone)
         if jumps:
             inside |= nearest(node, _MOST_OPENED, lambda n: n in cone or n not in found)
-        return _Exit(node, inside, own).resolved(jumps)
+        steps = {k.surface for n, k in own.items() if n.op not in _CONTINUOUS}
+        sizes = {n for n, k in kinks.items() if n.op == "abs" and k.surface in steps}
+        return _Exit(node, inside, own, fixed, sizes).resolved(jumps)
 
     return with_exits(roots, found, resolved, lambda step: averaged(patterns, step))
 
@@ -216,10 +313,23 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
 class _Exit:
     """The formula of one exit, with a variable for the side from which each kink is approached."""
 
-    def __init__(self, node: Node, inside: set[Node], kinks: dict[Node, _Kink]) -> None:
-        self.kinks = kinks
+    def __init__(
+        self,
+        node: Node,
+        inside: set[Node],
+        kinks: dict[Node, _Kink],
+        fixed: dict[Hashable, tuple[int, bool]],
+        sizes: set[Node],
+    ) -> None:
+        """`fixed` has, for some surfaces, an order and the only side that is taken beyond it.
+
+        `sizes` are the `abs` that switch with a step among the kinks, however far they are.
+        """
+        self.kinks, self.fixed, self.sizes = kinks, fixed, sizes
+        self.is_first = any(fixed.get(kink.surface, [1])[0] == 0 for kink in kinks.values())
         free = dict.fromkeys(kink.surface for kink in kinks.values() if not kink.has_one_side)
         self.sides = {surface: _SIDES[k % 3] for k, surface in enumerate(free)}
+        self.ways = _WAYS[: 2 ** min(len(free), 2)]
         self.region = Region(*opened(node, inside, self._sided))
 
     def _sided(self, old: Node, args: Sequence[Node]) -> Node:
@@ -228,7 +338,16 @@ class _Exit:
         if kink is None:
             return new
         side = g.TRUE if kink.has_one_side else self.sides[kink.surface]
+        if kink.surface in self.fixed and not kink.has_one_side:
+            order, only = self.fixed[kink.surface]
+            is_beyond = order_in(g.sub(*compared(old.op, old.args))) > order
+            side = g.select(is_beyond & _IS_FIXED, g.boolean(only), side)
         above = side if kink.rises else ~side
+        if kink.factors:
+            turns = math.prod([g.select(factor < 0, -1.0, 1.0) for factor in kink.factors])
+            above = g.select(make("shift", turns) < 0, ~above, above)
+        if old.op in _CONTINUOUS[:3] and (gap := self._beside(old)):
+            above = g.select(g.equal(gap, 0), above, gap > 0)
         if old.op is Op.REDUCE:
             return self._sided_extreme(old, above)
         a, b = compared(old.op, args)
@@ -245,6 +364,19 @@ class _Exit:
             value = g.select(g.equal(a, 0), step, new)
         return g.intern(Op.SIDED, (new, value, a, b), None, new.dtype)
 
+    def _beside(self, node: Node) -> Node | None:
+        """What it compares, once each `abs` of a step has left 0, as in `max(abs(x) - y, 0)`."""
+        gap, step = g.sub(*compared(node.op, node.args)), by_precision(1e-9, 1e-4)
+        lowest = min([n.height for n in self.sizes], default=math.inf)
+        if self.sizes.isdisjoint(g.walk([gap], lambda n: n.height > lowest)):
+            return None
+
+        def rule(old: Node, new: Node) -> Node:
+            new = new.args[-1] if old.op in (Op.NAME, Op.REQUIRE) and old.height > lowest else new
+            return g.select(g.equal(new, 0), step, new) if old in self.sizes else new
+
+        return make("shift", *g.rewrite([gap], rule, enter=lambda n: n.height > lowest))
+
     def _sided_extreme(self, node: Node, is_last: Node) -> Node:
         body, i = g.stored(node.args[0]), node.args[1]
         is_best, place = g.equal(body, g.stored(node)), g.to_real(i)
@@ -260,25 +392,26 @@ class _Exit:
         value = g.select(is_tied, g.select(is_last, *ends), node)
         return g.intern(Op.SIDED, (node, value, node, g.select(is_tied, node, NAN)), None, g.REAL)
 
-    def _formula(self, way: Sequence[bool] | None) -> Node:
+    def _formula(self, way: Sequence[bool] | None, is_fixed: bool = True) -> Node:
         """On one side of each kink; or, with None, as it was written."""
-        sides = dict(zip(_SIDES, map(g.boolean, way or _WAYS[0])))
+        sides = dict(zip(_SIDES, map(g.boolean, way or _WAYS[0]))) | {
+            _IS_FIXED: g.boolean(is_fixed)
+        }
         [formula] = g.transform(
             [self.region.formula], lambda n: n.args[way is not None] if n.op is Op.SIDED else n
         )
         return at(formula, sides)
 
     def resolved(self, jumps: bool) -> tuple[Node, Node]:
-        count = len(self.sides)
         written = self._formula(None)
-        sides = [self._formula(way) for way in _WAYS[: 2 ** min(count, 2)]]
+        sides = [self._formula(way) for way in self.ways]
         sided = [node for node in g.walk([self.region.formula]) if node.op is Op.SIDED]
         ends = g.transform(
             [end for node in sided for end in node.args[2:]],
             lambda n: n.args[0] if n.op is Op.SIDED else n,
         )
         met = [
-            g.equal(a, b) & (order_in(a - b) > (0 if jumps else 1))
+            g.equal(a, b) & (order_in(a - b) > (0 if jumps or self.is_first else 1))
             for a, b in zip(ends[::2], ends[1::2])
         ]
         value = self._across_jumps(written, sides, ends) if jumps else _mean(sides)
@@ -295,7 +428,7 @@ class _Exit:
         tested = set().union(*[sources(leaves[n]) for n in g.walk(ends) if n in leaves])
         moving = [v for v, n in leaves.items() if v.dtype == g.REAL and overlap(n, tested)]
         held = {variable: g.stop(variable) for variable in moving}
-        is_halfway = _is_close(_mean(sides), written)
+        is_halfway = _is_close(_mean([self._formula(way, False) for way in self.ways]), written)
         fitting = [
             (is_halfway | _is_close(side, written))
             & (make("abs", g.intern(Op.STEEPNESS, (side, *moving), None, g.REAL)) < math.inf)

@@ -15,7 +15,7 @@ from symgrad.functions import make
 from symgrad.functions.marks import is_rare, order_in, rarely
 from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
+from symgrad.rewrite.stable.cones import cones_of, differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
 
@@ -42,7 +42,7 @@ def even_at_zero(roots: Sequence[Node]) -> list[Node]:
     def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
         return not is_linear(node, below)
 
-    found = exits(roots, order, lengths, len(lengths), is_curved, _children) if lengths else {}
+    found = exits(roots, order, cones_of(order, lengths, _children), is_curved, _children)
     if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
     return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_zero)
