@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.functions import make
-from symgrad.functions.marks import order_in, rarely
+from symgrad.functions.marks import detour, order_in, rarely
 from symgrad.functions.reals import HALF, NAN, by_precision
 from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
@@ -157,7 +157,7 @@ def is_max_or_min(node: Node) -> bool:
 
 
 def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
-    """The extremes that can be averaged: no function takes a sum whose terms share one of them.
+    """The extremes whose whole formula can be averaged: no function takes a sum that holds them.
 
     The others keep equal shares, which cancel exactly in a log-sum-exp.
     """
@@ -171,11 +171,14 @@ def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
         and not is_linear(n, [frozenset([arg] * (arg in moving)) for arg in n.args])
     ]
     sums = [n for n in g.walk(curved) if n.op is Op.REDUCE or n.dtype == g.TUPLE]
-    hidden = set[Node]()
-    for rank in {len(n.free) for n in extremes}:
-        wider = [n for n in sums if n.dtype == g.TUPLE or len(n.args[0].free) > rank]
-        below = differentiated([arg for n in wider for arg in n.args], moving.__contains__)
-        hidden.update(n for n in below if len(n.free) == rank)
+    below = lambda nodes: differentiated([a for n in nodes for a in n.args], moving.__contains__)
+    hidden = set(below(sums))
+    # The two ends of each row may cancel before a sum over the rows.
+    for body in {n.args[0] for n in extremes if n in hidden}:
+        ends = {n for n in extremes if n.args[0] is body}
+        if len(ends) > 1:
+            wider = [n for n in sums if n.dtype == g.TUPLE or len(n.args[0].free) >= len(body.free)]
+            hidden -= ends if ends.isdisjoint(below(wider)) else set()
     return {
         n: _Kink(Op.REDUCE, n.kind == "max", None, False)
         for n in extremes
@@ -305,7 +308,8 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
             inside |= nearest(node, _MOST_OPENED, lambda n: n in cone or n not in found)
         steps = {k.surface for n, k in own.items() if n.op not in _CONTINUOUS}
         sizes = {n for n, k in kinks.items() if n.op == "abs" and k.surface in steps}
-        return _Exit(node, inside, own, fixed, sizes).resolved(jumps)
+        exit = _Exit(node, inside, own, fixed, sizes)
+        return exit.alone(node) if inside == {node} and node in own else exit.resolved(jumps)
 
     return with_exits(roots, found, resolved, lambda step: averaged(patterns, step))
 
@@ -401,6 +405,12 @@ class _Exit:
             [self.region.formula], lambda n: n.args[way is not None] if n.op is Op.SIDED else n
         )
         return at(formula, sides)
+
+    def alone(self, kink: Node) -> tuple[Node, Node]:
+        """A kink on its fixed side costs less than a branch for the points that meet it."""
+        order, _ = self.fixed[self.kinks[kink].surface]
+        margin = order_in(g.sub(*compared(kink.op, kink.args))) - order
+        return detour(margin), *self.region.restored(self._formula(self.ways[0]))
 
     def resolved(self, jumps: bool) -> tuple[Node, Node]:
         written = self._formula(None)
