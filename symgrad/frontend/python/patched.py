@@ -91,7 +91,7 @@ def joined(r: Reading, found: Sequence[Patch], here: Node, sides: Sequence[Node]
     count, test = sum(patch.entries for patch in found), found[0].test
     if count == len(found) == 1 and not test.free:
         return mapped(lambda a, b: g.select(test, a, b), here, beside)
-    value, limit = r.value(here), r.value(*stabilise([beside]))
+    value, limit = r.value(here), r.value(stabilise([beside])[0])
     if count and np.any(np.isnan(limit) & ~np.isnan(value)):
         refuse(r, found)
     fits = np.isclose(limit, value, 1e-7, 1e-12 * np.max(abs(value), initial=0))

@@ -284,7 +284,7 @@ def _places(nodes: Node, low: Node, high: Node, anchor: Node, direction: Node) -
 
 def _misfit(rule: Node, t: Node, integrand: Node, span: Sequence[Node], *bounds: Node) -> Node:
     """What a jump beyond the outermost samples may add: how far those miss the panel's ends."""
-    count, [side] = rule.shape[1], g.axes([2])
+    count, [side] = rule.shape[1], g.axes([g.integer(2)])
     half = bounds[1] / 2 - bounds[0] / 2
 
     def sampled(nodes: Node) -> Node:

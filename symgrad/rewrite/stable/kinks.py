@@ -213,7 +213,7 @@ def real_step(patterns: Patterns, node: Node) -> Node | None:
             return g.to_real(own) if abs(own.literal) < 100 else None
         if not depth or own.op not in (Op.SELECT, Op.GROUP, Op.POLY):
             return None
-        args = [x if x.dtype == g.BOOL else real(x, depth - 1) for x in own.args]
+        args: list[Any] = [x if x.dtype == g.BOOL else real(x, depth - 1) for x in own.args]
         if not all(args) or own.op is Op.GROUP:
             return args[0] if all(args) else None
         if own.op is Op.SELECT:
@@ -410,7 +410,7 @@ class _Exit:
         """A kink on its fixed side costs less than a branch for the points that meet it."""
         order, _ = self.fixed[self.kinks[kink].surface]
         margin = order_in(g.sub(*compared(kink.op, kink.args))) - order
-        return detour(margin), *self.region.restored(self._formula(self.ways[0]))
+        return detour(margin), self.region.restored(self._formula(self.ways[0]))[0]
 
     def resolved(self, jumps: bool) -> tuple[Node, Node]:
         written = self._formula(None)
