@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -78,7 +79,7 @@ def _pair(patterns: Patterns, a: Node, b: Node) -> tuple[Node, Node] | None:
                 # Nearer to 0, the gamma function has poles.
                 size = argument if "gamma" in value.function.op else make("abs", argument)
                 # A slope may exist outside the domain, as that of a logarithm does.
-                is_near = (make("abs", step) < SHORT / 4 * size) & ~g.isnan(a)
+                is_near = (make("abs", step) < SHORT / 4 * size) & (a <= math.inf)
                 return rarely(where & is_near), value.others.node() * step * slope
     return None
 
