@@ -5,9 +5,7 @@ A result may be as far off as rounding each operation could take it, and no fart
 
 import collections
 import contextlib
-import itertools
 import math
-import operator
 import random
 import warnings
 
@@ -18,194 +16,23 @@ import sympy as sp
 import symgrad as sg
 from tests.fuzz.cases import takes
 from tests.fuzz.checking import MismatchError
+from tests.fuzz.exact import Evaluation, UndecidedError, is_finite, moved
 from tests.fuzz.interpreting import interpreting
 from tests.fuzz.special import points
-from tests.fuzz.spellings import ELEMENTARY, IN_MPMATH, IN_NUMPY, IN_SYMPY
+from tests.fuzz.spellings import IN_NUMPY, IN_SYMPY
 
-_OPERATORS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow")}
-_CHEAP = {
-    *_OPERATORS,
-    *ELEMENTARY,
-    "abs",
-    "sign",
-    "floor",
-    "heaviside",
-    "real",
-    "imag",
-    "conj",
-    "angle",
-}
-#: The size of the first argument at which a function is finite, and its slope may not be.
-_STEEP = dict.fromkeys(["pow", "sqrt", "cbrt", "arctan2", "angle", "xlogy", "xlog1py", "entr"], 0)
-_STEEP |= {
-    "rel_entr": 0,
-    "boxcox": 0,
-    "arcsin": 1,
-    "arccos": 1,
-    "arccosh": 1,
-    "arcsinh": 1,
-    "ellipe": 1,
-}
-#: These differ from a constant by about `exp(-abs(x)**p)`.
-_LEVELLING = {"tanh": 1, "expit": 1, "expm1": 1, "log_expit": 1, "logaddexp": 1, "gammainc": 1}
-_LEVELLING |= {"erf": 2, "erfc": 2, "ndtr": 2}
-_ROUNDING, _TOLERANCE, _RANGE = 1e-15, 1e-9, 1000
-
-
-class UndecidedError(Exception):
-    """mpmath would take too long."""
-
-
-def _is_finite(x):
-    """Several times as quick as mpmath's."""
-    parts = (x._mpf_,) if type(x) is mp.mpf else x._mpc_
-    return all(mantissa or not exponent for _, mantissa, exponent, _ in parts)
-
-
-def _bits(x):
-    if type(x) is mp.mpc:
-        return max(_bits(x.real), _bits(x.imag), key=abs)
-    _, mantissa, exponent, length = x._mpf_
-    return exponent + length if mantissa else 0
-
-
-class Number:
-    """`bits` is the greatest binary exponent on the way to it, without its sign."""
-
-    def __init__(self, run, value, varies=False, bits=0, is_singular=False):
-        self.run, self.value, self.varies, self.is_singular = run, value, varies, is_singular
-        self.bits = max(bits, abs(_bits(value)))
-
-    def __neg__(self):
-        return self * -1
-
-
-def _give_operators():
-    def method(apply):
-        return lambda a, b: NotImplemented if isinstance(b, np.ndarray) else apply(a, b)
-
-    for name in _OPERATORS:
-        setattr(Number, f"__{name}__", method(lambda a, b, f=name: a.run.apply(f, a, b)))
-        setattr(Number, f"__r{name}__", method(lambda a, b, f=name: a.run.apply(f, b, a)))
-    for name in "lt", "le", "gt", "ge", "eq":
-        test = lambda a, b, f=name: getattr(operator, f)(a.value, getattr(b, "value", b))
-        setattr(Number, f"__{name}__", method(test))
-
-
-_give_operators()
-
-
-def _computed(name, values):
-    """As in floating point where that has no number, and otherwise by mpmath."""
-    is_complex = any(isinstance(x, mp.mpc) for x in values)
-    sizes = [_bits(x) for x in values]
-    if name not in _CHEAP and (mp.mp.prec > 800 or max(map(abs, sizes)) > 120):
-        raise UndecidedError
-    if name not in ("add", "sub", "mul", "truediv", "log") and max(sizes) > 1100:
-        raise UndecidedError
-    if name in ("add", "sub", "logaddexp") or all(map(_is_finite, values)):
-        with contextlib.suppress(ZeroDivisionError, ValueError):
-            found = (_OPERATORS.get(name) or IN_MPMATH[name])(*values)
-            if _is_finite(found):
-                return found if is_complex else mp.nan if found.imag else found.real
-    floats = [np.complex128(x) if isinstance(x, mp.mpc) else np.float64(x) for x in values]
-    return mp.mpmathify(np.asarray((_OPERATORS.get(name) or IN_NUMPY[name])(*floats)).item())
-
-
-class Evaluation:
-    """With a seed, each result is a little off, and so is the slope along each use of one.
-
-    The first point is then the centre from which slopes are taken.
-    """
-
-    def __init__(self, formula, seed=None):
-        self.formula, self.seed, self.centre = formula, seed, []
-        #: Whether some function has been given a number outside its domain.
-        self.is_outside = False
-        each = lambda f: lambda *args: np.frompyfunc(f, len(args), 1)(*args)
-        by_name = lambda name: each(lambda *args: self.apply(name, *args))
-        pick = lambda f: each(lambda a, b: self.picked(f, a, b))
-        self.scope = scope = IN_NUMPY | {name: by_name(name) for name in IN_MPMATH}
-        scope |= {"maximum": pick(max), "minimum": pick(min)}
-        scope |= {
-            "equal": each(operator.eq),
-            "where": each(lambda test, a, b: self.lifted(a if test else b)),
-            "clip": lambda a, low, high: scope["minimum"](scope["maximum"](a, low), high),
-            "max": lambda a: scope["maximum"](scope["maximum"](*a[:2]), a[2]),
-            "min": lambda a: scope["minimum"](scope["minimum"](*a[:2]), a[2]),
-            "mean": lambda a: np.sum(a) / len(a),
-            "var": lambda a: scope["mean"]((a - scope["mean"](a)) ** 2),
-            "std": lambda a: scope["sqrt"](scope["var"](a)),
-            "norm": lambda a: scope["sqrt"](a @ a),
-            "sort": lambda a: np.array(sorted(a, key=lambda x: (mp.isnan(x.value), x.value))),
-        }
-
-    def lifted(self, x):
-        return x if isinstance(x, Number) else Number(self, mp.mpmathify(x))
-
-    def picked(self, choose, *args):
-        args = [self.lifted(x) for x in args]
-        return next((x for x in args if mp.isnan(x.value)), choose(args))
-
-    def off(self, value):
-        errors = [1 + _ROUNDING * mp.mpf(self.rng.uniform(-1, 1)) for _ in range(2)]
-        if isinstance(value, mp.mpc):
-            return mp.mpc(value.real * errors[0], value.imag * errors[1])
-        return value * errors[0]
-
-    def used(self, value):
-        if (k := next(self.uses)) == len(self.centre):
-            self.centre.append(value)
-        centre = self.centre[k]
-        change = self.off(value - centre)
-        return centre + change if _is_finite(change) else value
-
-    def apply(self, name, *args):
-        args = [self.lifted(x) for x in args]
-        values = [x.value if self.seed is None else self.used(x.value) for x in args]
-        value = _computed(name, values)
-        self.is_outside |= mp.isnan(value) and all(x and _is_finite(x) for x in values)
-        varies = any(x.varies for x in args)
-        is_singular = not all(map(_is_finite, [value, *values]))
-        if name in _STEEP and (name != "pow" or args[1].varies or not mp.isint(values[1])):
-            is_singular |= abs(values[0]) == _STEEP[name]
-        is_singular = (is_singular and varies) or any(x.is_singular for x in args)
-        value = value if self.seed is None else self.off(value)
-        bits = [x.bits for x in args]
-        if name in _LEVELLING and _is_finite(values[-1]):
-            bits.append(int(3 * min(abs(values[-1]), 1e4) ** _LEVELLING[name]))
-        return Number(self, value, varies, max(bits), is_singular)
-
-    def at(self, point):
-        self.rng, self.uses = random.Random(self.seed), itertools.count()
-        number = lambda name: np.frompyfunc(
-            lambda x: Number(self, x, name in self.formula.wrt), 1, 1
-        )
-        return self.lifted(
-            self.formula.value(self.scope, {n: number(n)(x) for n, x in point.items()})
-        )
-
-    def slope(self, point, directions, step):
-        if not directions:
-            return self.at(point).value
-        ahead, behind = (
-            self.slope(_moved(point, directions[0], h), directions[1:], step) for h in (step, -step)
-        )
-        return (ahead - behind) / (2 * step)
-
-
-def _moved(point, direction, step):
-    return {n: x + direction[n] * step if n in direction else x for n, x in point.items()}
+_TOLERANCE = 1e-9
+#: The binary exponents that floats have, with a margin.
+_RANGE = 1000
 
 
 def _is_close(a, b, slack=0):
     return a == b or (mp.isfinite(b) and abs(a - b) <= _TOLERANCE * abs(b) + slack + 1e-290)
 
 
-class _Point:
-    def __init__(self, formula, point, rng):
-        self.formula, self.rng, self.exact = formula, rng, Evaluation(formula)
-        self.floats = point
+class _Reference:
+    def __init__(self, formula, point):
+        self.formula, self.exact = formula, Evaluation(formula)
         self.point = {n: np.frompyfunc(mp.mpf, 1, 1)(x) for n, x in point.items()}
         with mp.workprec(120):
             self.centre = self.exact.at(self.point)
@@ -216,7 +43,7 @@ class _Point:
         """A derivative a little to one side, where no kink or pole is in the way."""
         distance += self.bits
         with mp.workprec((len(directions) + 2) * (distance + 40) + self.bits):
-            point = _moved(self.point, side, mp.ldexp(1, -distance))
+            point = moved(self.point, side, mp.ldexp(1, -distance))
             run = self.exact if seed is None else Evaluation(self.formula, seed)
             if seed is not None:
                 run.at(point)
@@ -224,7 +51,7 @@ class _Point:
 
     def limit(self, directions):
         """A derivative as a limit from all sides, and its error. None if there is no such limit."""
-        wrt = {name: np.shape(self.floats[name]) for name in self.formula.wrt}
+        wrt = {name: np.shape(self.point[name]) for name in self.formula.wrt}
         normal = np.random.default_rng(0).normal
         sides = [{n: normal(size=s).astype(object)[()] for n, s in wrt.items()} for _ in range(2)]
         far, near = (
@@ -234,7 +61,7 @@ class _Point:
             ]
             for distance, side in zip((45, 75), sides)
         )
-        if not all(map(_is_finite, far + near)):
+        if not all(map(is_finite, far + near)):
             return None
         error = max(abs(x - near[0]) for x in far + near)
         is_vanishing = max(map(abs, near)) <= 1e-3 * max(map(abs, far))
@@ -243,7 +70,7 @@ class _Point:
     def rounding(self, directions, exact):
         """How far rounding can move a derivative."""
         found = [self.nearby(directions, 30, {}, seed) for seed in range(4)]
-        return 100 * max(abs(x - exact) if _is_finite(x) else mp.inf for x in found)
+        return 100 * max(abs(x - exact) if is_finite(x) else mp.inf for x in found)
 
     def verdict(self, got, directions):
         """Why this derivative can stand. That of no directions is the value."""
@@ -252,7 +79,7 @@ class _Point:
             expected = self.exact.slope(self.point, directions, mp.ldexp(1, -bits - 40))
         if _is_close(got, expected):
             return "right"
-        if centre.bits > bits and not (expected and _is_finite(expected)):
+        if centre.bits > bits and not (expected and is_finite(expected)):
             raise UndecidedError
         limits = [self.limit(directions[:k]) for k in range(order + 1)]
         if None in limits:
@@ -274,7 +101,7 @@ class _Point:
         is_lost = order and abs(got - expected) < 1e-20
         if not is_in_range and (is_lost or not math.isfinite(got)):
             return "out of range"
-        if _is_finite(centre.value):
+        if is_finite(centre.value):
             if _is_close(got, expected, slack := self.rounding(directions, expected)):
                 return "right" if slack < 1e-3 * abs(expected) else "ill-conditioned"
             if not math.isfinite(got) and self.rounding([], centre.value) > abs(centre.value):
@@ -286,25 +113,23 @@ class _Point:
         )
 
 
+def _in_sympy(formula):
+    """None if SymPy refuses it, or finds it infinite or complex everywhere."""
+    inputs = {name: sp.Symbol(name, real=True) for name in formula.inputs}
+    with contextlib.suppress(TypeError, ValueError):
+        output = sp.sympify(formula.value(IN_SYMPY, inputs))
+        if not output.has(sp.nan, sp.zoo, sp.oo, -sp.oo, *[sp.I] * (not formula.is_complex)):
+            return inputs, output
+    return None
+
+
 def _functions(formula):
-    if formula.is_sympy:
-        inputs = {name: sp.Symbol(name, real=True) for name in formula.inputs}
-        try:
-            output = sp.sympify(formula.value(IN_SYMPY, inputs))
-        except (TypeError, ValueError):
-            output = sp.nan
-    if (
-        not formula.is_sympy
-        or output.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
-        or (output.has(sp.I) and "j" not in formula.text)
-    ):
-        inputs = {name: sg.array(name, (3,) * (name in "ab")) for name in formula.inputs}
-        output = formula.value(IN_NUMPY, inputs)
-    f = derivative = sg.function(inputs, output)
+    inputs = {name: sg.array(name, (3,) * (name in "ab")) for name in formula.inputs}
+    given = (formula.is_sympy and _in_sympy(formula)) or (inputs, formula.value(IN_NUMPY, inputs))
+    f = derivative = sg.function(*given)
+    wrt = formula.wrt[0] if "grad grad" in formula.mode else formula.wrt
     for method in formula.mode.split():
-        derivative = getattr(derivative, method)(
-            formula.wrt[0] if "grad grad" in formula.mode else formula.wrt
-        )
+        derivative = getattr(derivative, method)(wrt)
     return f, derivative
 
 
@@ -357,9 +182,9 @@ def _at(formula, f, derivative, point, seed):
         return
     if agrees := _is_close(value, usual):
         yield "value as in NumPy"
-    reference = _Point(formula, point, rng)
+    reference = _Reference(formula, point)
     if not agrees:
-        if formula.is_sympy and not _is_finite(reference.centre.value):
+        if formula.is_sympy and not is_finite(reference.centre.value):
             return  # SymPy simplifies, as `exp(log(x))`.
         yield f"value {reference.verdict(value, [])}"
     if math.isfinite(value):

@@ -92,10 +92,13 @@ class Formula:
         return sorted(set(re.findall(r"\b[abxyz]\b", self.text)))
 
     @property
+    def is_complex(self):
+        return bool(re.search(r"\dj", self.text))
+
+    @property
     def topics(self):
-        patterns = {"with complex numbers": r"\dj", "with vectors": r"\b[ab]\b"}
-        found = [topic for topic, pattern in patterns.items() if re.search(pattern, self.text)]
-        return found + ["in SymPy"] * self.is_sympy
+        found = {"with complex numbers": self.is_complex, "with vectors": self.inputs[0] in "ab"}
+        return [topic for topic, holds in (found | {"in SymPy": self.is_sympy}).items() if holds]
 
     def value(self, scope, point):
         return eval(self.text, scope | point)

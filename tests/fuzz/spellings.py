@@ -10,13 +10,14 @@ from sympy.codegen import cfunctions
 
 _COMMON = "sin cos tan exp sinh cosh tanh arctan arcsinh expm1 log1p erf sqrt log".split()
 _OTHER = "arcsin arccos arccosh arctanh log2 log10 exp2 cbrt sinc sec expit logit".split()
-ELEMENTARY = {*_COMMON, *_OTHER, "arctan2", "hypot", "logaddexp", "xlogy"} - {"erf"}
 _SPECIAL = """erfc erfcx erfi dawsn ndtr log_ndtr erfinv gamma gammaln rgamma digamma lambertw j0 j1
 i0 i1 i0e exprel log_expit entr expi ellipk ellipe""".split()
 #: Groups that are chosen equally often.
 OF_ONE = [_COMMON, _COMMON, _OTHER, _SPECIAL]
 OF_TWO = "arctan2 hypot logaddexp xlogy arctan2 hypot xlog1py rel_entr boxcox beta betaln".split()
 _REST = "abs sign floor heaviside maximum minimum clip where real imag conj angle".split()
+#: These are quick in mpmath at any precision.
+ELEMENTARY = {*_COMMON, *_OTHER, *_REST, "arctan2", "hypot", "logaddexp", "xlogy"} - {"erf"}
 _OF_VECTORS = "sum prod max min mean var std cumsum cumprod sort".split()
 _NAMES = [*_COMMON, *_OTHER, *_SPECIAL, *OF_TWO, *_REST, "gammainc", "equal"]
 
