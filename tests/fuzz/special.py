@@ -26,6 +26,7 @@ $u / (1 - exp(-$u / $c)); tan($u) - sin($u); (1 + $v * $u) ** (-1 / $v); $u - lo
 sqrt($u**2 + 1) - $u; $f($u + $v) - $f($u); ($f($u + $v) - $f($u)) / $v; $f($u) - $f($v)
 $u / ($v + $u); $u**$k / ($v**$k + $u**$k); $u**$w / ($c + $u**$w); $u / sqrt(1 + $u**2)
 ($u - 1) / log($u); (sqrt(1 + $u) - 1) / $u; $u * exp($v) / ($u - $w) - $w * exp($v) / ($u - $w)
+($g($u, $w) - $g($v, $w)) / ($u - $v); ($u + $v) ** $w - $u**$w; ($f($u) - $f($c)) / ($u - $c)
 """
 FORMS = """
 log(1 + $u); exp($u) - 1; 1 - exp($u); 1 + tanh($u); 1 - tanh($u); 1 - tanh($u) ** 2; 1 - erf($u)
@@ -73,7 +74,7 @@ _ANALYTIC = "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arc
 _LONGEST = 90
 _CONSTANTS = [0.5, 1, 2, 3, -1, -2, 1.5, -0.5, 0.3, 10, 2.5]
 _EXACT = [0.0, 0.0, 0.0, -0.0, 1.0, 1.0, -1.0, 2.0, 0.5, -2.0]
-_CLOSE = [1e-3, 1e-5, 1e-9, 1e-17, 0.03, 0.2]
+_CLOSE = [1e-3, 1e-5, 1e-9, 1e-17, 0.01, 0.03, 0.1]
 _FAR = [20.0, 45.0, 200.0, 800.0, 1e5, 1e30]
 _EXTREME = [1e200, 1e-200, math.inf, math.inf, math.nan]
 
@@ -165,7 +166,7 @@ def points(formula, rng):
         "far": [ordinary, *[lambda _: signed(_FAR)] * 2, lambda last: last],
         "extreme": [ordinary, lambda _: rng.choice(_EXACT), *[lambda _: signed(_EXTREME)] * 2],
     }
-    for label in "ordinary", "exact", rng.choice(["close", "far", "extreme"]):
+    for label in "ordinary", "exact", rng.choice(["close", "close", "far", "extreme"]):
         ways = kinds[label]
         for _ in range(8 if label == "ordinary" else rng.choice([1, 4])):
             last, point = rng.choice([1.0, ordinary(0)]), {}

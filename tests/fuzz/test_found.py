@@ -152,8 +152,22 @@ def is_right(*args, **point):
     return "derivative right" in verdicts(*args, **point)
 
 
-def test_a_mean_slope_does_not_reach_outside_the_domain():
-    assert verdicts("log(x + y) - log(x)", x=-5.0, y=1e-3) == {"NaN as in NumPy"}
+@pytest.mark.parametrize("text", ["log(x + y) - log(x)", "(arctanh(x + y) - arctanh(x)) / y"])
+def test_a_mean_slope_does_not_reach_outside_the_domain(text):
+    assert verdicts(text, x=-5.0, y=1e-3) == {"NaN as in NumPy"}
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "y"),
+    [
+        ("(arctan2(x, -2) - arctan2(y, -2)) / (x - y)", -0.01, 0.01),
+        ("(gammaln(x) - gammaln(y)) / (x - y)", -20.5, -22.45),
+        ("arccosh(x + y) - arccosh(x)", 1.0001, 0.02),
+        ("(x + y)**200.5 - x**200.5", 1.0, 0.03),
+    ],
+)
+def test_a_mean_slope_is_not_taken_over_a_jump_a_pole_or_a_steep_bend(text, x, y):
+    assert is_right(text, x=x, y=y)
 
 
 def test_a_quotient_of_two_zeros_does_not_nest_their_mean_slopes():

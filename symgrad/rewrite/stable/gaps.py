@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,7 +17,6 @@ from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.patterns import Patterns, Product, product_of, signature, step_between
 from symgrad.rewrite.stable.quadrature import SHORT, remainder
-from symgrad.rewrite.stable.regions import at
 
 #: Functions that change over distances like their argument, so that they level off far out.
 LEVELLING = {"sqrt", "hypot", "cbrt", "pow", "log", "log2", "log10", "atan", "asinh", "acosh"}
@@ -73,14 +71,13 @@ def _pair(patterns: Patterns, a: Node, b: Node) -> tuple[Node, Node] | None:
     for value in _values(patterns, a):
         for argument, where in _partners(patterns, value, b):
             if step := step_between(patterns, value.argument, argument):
-                slope = at(
-                    remainder(value.function, _X, _STEP)[0], {_X: value.argument, _STEP: step}
-                )
+                found = remainder(value.function, _X, _STEP)
+                slope, is_short = g.replace(found, {_X: value.argument, _STEP: step})
                 # Nearer to 0, the gamma function has poles.
                 size = argument if "gamma" in value.function.op else make("abs", argument)
-                # A slope may exist outside the domain, as that of a logarithm does.
-                is_near = (make("abs", step) < SHORT / 4 * size) & (a <= math.inf)
-                return rarely(where & is_near), value.others.node() * step * slope
+                is_near = make("abs", step) < SHORT / 4 * size
+                total = g.select(is_short, value.others.node() * step * slope, a + b)
+                return rarely(where & is_near), total
     return None
 
 
