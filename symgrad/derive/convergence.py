@@ -244,7 +244,9 @@ class _Iteration:
         """The parameters of the step, and a formula in those and in the start."""
         operands = [*filter(self._is_parameter, g.walk(self.nexts, self._varying.__contains__))]
         starts = [first for _, first in self.loop.carries if first.dtype == g.REAL]
-        return operands, g.add_all(_total(g.element(x)) for x in [*operands, *starts])
+        # The marks keep stable forms from looking for what cancels in it.
+        totals = [make("rounded", _total(g.element(x))) for x in [*operands, *starts]]
+        return operands, g.add_all(totals)
 
     def limits(self, results: Sequence[Node]) -> dict[int, Node]:
         count, near, valid, probes = self._probe(results)

@@ -40,6 +40,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "softplus": lambda mp, x: mp.log1p(mp.exp(x)),
     "sigmoid": lambda mp, x: 1 / (1 + mp.exp(-x)),
     "logaddexp": lambda mp, a, b: mp.log(mp.exp(a) + mp.exp(b)),
+    "log_ndtr": lambda mp, x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)),
     "log1p": lambda mp, x: mp.log1p(x),
     "norm_root": lambda mp, x: mp.sqrt(x),
 }

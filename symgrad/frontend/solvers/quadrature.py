@@ -43,6 +43,8 @@ RULE = np.array([(-x, *weights) for x, *weights in _HALF[:0:-1]] + _HALF).T
 _AT_END = [math.prod([(1 - y) / (x - y) for y in RULE[0] if y != x]) for x in RULE[0]]
 #: The columns of the epsilon table. Two remove one power of the distance from a singular end.
 _COLUMNS = 15
+#: Over this length, the first points may all lie where the integrand has underflowed.
+_LONG = 1e3
 EPSILON = by_precision(2.0**-52, 2.0**-23)
 
 
@@ -131,7 +133,6 @@ def adaptive(
     """
     is_reversed = b < a
     low, high = either(is_reversed, (b, a), (a, b))
-    first, ends = _FirstPanels(low, high, is_wide), (low, high)
     width = sum([g.volume(f.shape) for f in integrands], g.integer(0))
     rows = g.integer(accuracy.panels + 8)
     k, i = g.axes([width, rows])
@@ -148,19 +149,20 @@ def adaptive(
         return aim, make("maximum", asked, noise, accuracy.loosest * at(size))
 
     def step(s: State) -> dict[str, Any]:
+        first = _FirstPanels(low, high, s.is_wide)
         is_first = s.count < first.count
         is_split = ~is_first & ~s.is_pending
         worst = _worst(s, is_split)
-        low, high, anchor, direction = [g.read(s.bounds, [worst, j]) for j in range(4)]
-        middle = low / 2 + high / 2
-        right = g.stack([middle, high, anchor, direction])
-        halved = either(is_split, (low, middle, anchor, direction), _entries(s.right, 4))
+        start, end, anchor, direction = [g.read(s.bounds, [worst, j]) for j in range(4)]
+        middle = start / 2 + end / 2
+        right = g.stack([middle, end, anchor, direction])
+        halved = either(is_split, (start, middle, anchor, direction), _entries(s.right, 4))
         bounds = either(is_first, tuple(first[s.count]), tuple(halved))
         depth = g.select(is_split, g.read(s.depths, [worst]) + 1, s.depth)
         place, count = g.select(is_split, worst, s.count), s.count + g.to_int(~is_split)
         panel = _panel(accuracy.rule, t, integrands, width, *bounds)
         if may_jump:
-            misfit = _misfit(accuracy.rule, t, integrands[-1], ends, *bounds)
+            misfit = _misfit(accuracy.rule, t, integrands[-1], (low, high), *bounds)
             misfit = g.select(g.equal(k, width - 1) & (misfit > 1e-4 * at(panel[2])), misfit, 0.0)
             panel = panel[0], vector(at(panel[1]) + misfit), panel[2]
 
@@ -184,6 +186,9 @@ def adaptive(
         reach = make("maximum", magnitude(bounds[0]), magnitude(bounds[1]), 1e-290)
         is_stuck = (count >= rows) | ((depth > 0) & (bounds[1] - bounds[0] < 200 * EPSILON * reach))
         is_open = over("any", at(error) > aim) & ~is_stuck
+        # If a long range shows nothing, it starts again as a wide one, with its ends and 0.
+        is_blank = ~s.is_wide & (high - low > _LONG) & ~over("any", ~g.equal(at(size), 0))
+        is_blank &= is_first
         estimate = {"total": total, "error": error, "size": size}
         return {
             **{key: _chosen(is_new, new, getattr(s, key)) for key, new in estimate.items()},
@@ -191,13 +196,14 @@ def adaptive(
             **dict(zip(_TABLES, map(stored, (s.values, s.errors, s.sizes), panel))),
             "bounds": stored(s.bounds, g.stack(bounds)),
             "depths": stored(s.depths, depth),
-            "goes_on": ~is_lost & (~is_whole | is_open),
-            "level": s.level + g.to_int(is_deeper),
+            "goes_on": ~is_lost & (~is_whole | is_open | is_blank),
+            "level": s.level + g.to_int(is_deeper & ~is_blank),
+            "is_wide": s.is_wide | is_blank,
             "aim": vector(aim),
             "right": right,
             "is_pending": is_split,
             "depth": depth,
-            "count": count,
+            "count": g.select(is_blank, 0, count),
             "panels": s.panels + 1,
         }
 
@@ -213,7 +219,8 @@ def adaptive(
         depths=g.build([rows], g.integer(0)),
         right=g.build([4], g.ZERO),
         is_pending=False,
-        goes_on=first.count > 0,
+        is_wide=is_wide,
+        goes_on=_FirstPanels(low, high, is_wide).count > 0,
     )
     aim, accepted = tolerances(last.total, last.size)
     doubt = at(last.doubt) * at(last.size)

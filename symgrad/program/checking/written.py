@@ -84,13 +84,16 @@ class _Reading(Comparison):
     tolerance: float
 
     def _point(self, numbers: Mapping[Node, Any], finer: bool = False, jitter: Any = None) -> Point:
-        return Point(numbers, 200, inexact=self.trial.inexact, jitter=jitter)
+        # The finer one holds any float beside 1, as the logarithm of a probability needs.
+        return Point(numbers, 1200 if finer else 200, inexact=self.trial.inexact, jitter=jitter)
 
     def weigh(self, place: Place, wanted: float, bits: int = 52) -> bool | None:
         scalar = self.trial.wanted[place[0]].at(place[1])
         read = self.point.value(scalar)
         if not (math.isfinite(wanted) and math.isfinite(read)):
             return None
+        if gap(read, wanted) > self.tolerance * max(abs(wanted), LEAST):
+            read = self._point(self.numbers, finer=True).value(scalar)
         if (miss := gap(read, wanted)) > self.tolerance * max(abs(wanted), LEAST):
             jitters = [Jitter(is_rounded, seed, 2.0**-bits) for seed in range(4)]
             others = [

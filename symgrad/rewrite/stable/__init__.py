@@ -13,7 +13,14 @@ from typing import TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import PRODUCT_OPS, Node, Op
-from symgrad.rewrite.stable.coincidences import poles_of_product, poles_of_sum
+from symgrad.rewrite.stable.angles import ANGLES, even_at_ends, without_ties
+from symgrad.rewrite.stable.coincidences import (
+    poles_of_power,
+    poles_of_product,
+    poles_of_sum,
+    poles_of_total,
+    poles_under_log,
+)
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
@@ -28,10 +35,15 @@ from symgrad.rewrite.stable.kinks import (
     with_steepness,
 )
 from symgrad.rewrite.stable.lengths import root, squared, variable_power
-from symgrad.rewrite.stable.logarithms import in_base, lambert_of_exponential, logarithm
+from symgrad.rewrite.stable.logarithms import (
+    in_base,
+    lambert_of_exponential,
+    logarithm,
+    weighted_logarithm,
+)
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
 from symgrad.rewrite.stable.origins import even_at_zero
-from symgrad.rewrite.stable.patches import through_patches
+from symgrad.rewrite.stable.patches import has_stable_form, through_patches
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.plateaus import power_of_logarithm, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
@@ -42,12 +54,18 @@ from symgrad.rewrite.stable.series import DIGITS
 #: A rule gives the better form of a node, or None.
 Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 
-_HIDDEN_KINKS: Mapping[str, Sequence[Rule]] = {"sqrt": [in_kinks], "copysign": [in_kinks]}
+_HIDDEN_KINKS: Mapping[str, Sequence[Rule]] = {
+    "sqrt": [in_kinks],
+    "copysign": [in_kinks],
+    **{op: [without_ties] for op in ANGLES},
+}
 # First, while the formulas are as they were written. They stay, as the branch away from 0.
 _SERIES: Mapping[str, Sequence[Rule]] = {
     Op.ADD: [cancelling_sum, poles_of_sum],
-    **{op: [removable, poles_of_product] for op in PRODUCT_OPS},
+    **{op: [removable, poles_of_product, poles_of_total] for op in PRODUCT_OPS},
     "exp": [power_of_logarithm],
+    "pow": [poles_of_power],
+    "log": [poles_under_log],
     **{op: [removable] for op in ("cos", "sec", "cosh", "sech", "sinc", "jv", "iv")},
 }
 _FORMS: Mapping[str, Sequence[Rule]] = {
@@ -58,6 +76,8 @@ _FORMS: Mapping[str, Sequence[Rule]] = {
     Op.POWI: [squared, quotient],
     "log": [logarithm],
     "log1p": [logarithm],
+    "xlogy": [weighted_logarithm],
+    "xlog1py": [weighted_logarithm],
     "log2": [in_base],
     "log10": [in_base],
     "sqrt": [root],
@@ -83,7 +103,7 @@ _CHAINS: Mapping[Rule, tuple[str, ...]] = {
         [removable, squared, quotient, balanced, switched_off, gamma_ratio, saturation], PRODUCT_OPS
     ),
     **dict.fromkeys([gap, poles_of_sum], (Op.ADD,)),
-    poles_of_product: PRODUCT_OPS,
+    **dict.fromkeys([poles_of_product, poles_of_total], PRODUCT_OPS),
 }
 
 
@@ -111,9 +131,10 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
             break
     if divides or not ops.isdisjoint(_TRIGGERS | LEVELLING):
         result = _rewrite(patterns, result, _RANGES)
-    if result == list(roots) and ops.isdisjoint(LENGTHS):
+    if result == list(roots) and ops.isdisjoint(LENGTHS | ANGLES):
         return result
-    return even_at_zero(g.transform(result, with_steepness))
+    result = g.transform(result, with_steepness)
+    return even_at_zero(result if ops.isdisjoint(ANGLES) else even_at_ends(result))
 
 
 def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
@@ -121,7 +142,7 @@ def _without_series(patterns: Patterns, order: Sequence[Node]) -> set[Node]:
     logged = [node.args[0] for node in order if node.op in ("log", "log2", "log10")]
     parts = g.walk(logged, lambda node: node.op in (Op.READ, Op.BUILD, *PRODUCT_OPS))
     products = [node for node in parts if node.op in PRODUCT_OPS]
-    return {node.args[2] for node in order if is_patched(node)}.union(
+    return {node.args[2] for node in order if has_stable_form(node)}.union(
         node for node in products if "exp" in patterns.kinds(node).factors
     )
 
@@ -137,12 +158,22 @@ def _rewrite(
     finished = _without_series(patterns, order) if rules is _SERIES else set()
     # A derivative that is called in a formula has its stable forms.
     finished |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
+    # The branch at a kink has a copy of its formula that takes a sum as a whole. They must agree.
+    copied = set(g.walk([node.args[1] for node in order if rules is _SERIES and is_patched(node)]))
 
     def improved(node: Node, new: Node) -> Node:
         op = new.op
         for rule in () if node in finished else rules.get(op, ()):
+            if rule is poles_of_total and node in copied:
+                continue
             if op not in _CHAINS.get(rule, ()) or node in ends[_CHAINS[rule]]:
                 new = rule(patterns, new) or new
         return new
 
-    return g.rewrite(roots, improved, steps=lambda step: _rewrite(patterns, step, rules))
+    def in_step(step: Sequence[Node]) -> list[Node]:
+        was_in_step, patterns.is_in_step = patterns.is_in_step, True
+        result = _rewrite(patterns, step, rules)
+        patterns.is_in_step = was_in_step
+        return result
+
+    return g.rewrite(roots, improved, steps=in_step)

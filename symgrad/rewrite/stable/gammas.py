@@ -12,15 +12,18 @@ from symgrad.graph import Node
 from symgrad.rewrite.stable.patterns import Patterns, step_between
 
 #: From here on, three terms of Stirling's series are enough, at half the argument too.
-_ASYMPTOTIC = by_precision(200.0, 15.0)
+ASYMPTOTIC = by_precision(200.0, 15.0)
 _MOST_PAIRED = 6
+
+
+def stirling_tail(n: Node) -> Node:
+    return horner(g.powi(n, -2), [1 / 12, -1 / 360, 1 / 1260]) / n
 
 
 def _log_ratio(a: Node, b: Node, step: Node) -> Node:
     """`loggamma(a) - loggamma(b)` for large `a = b + step`, without the terms that cancel."""
-    tails = [horner(g.powi(end, -2), [1 / 12, -1 / 360, 1 / 1260]) / end for end in (a, b)]
     near = (b - 0.5) * make("rounded", make("log1p", step / b)) - step
-    return step * make("log", make("rounded", a)) + near + (tails[0] - tails[1])
+    return step * make("log", make("rounded", a)) + near + (stirling_tail(a) - stirling_tail(b))
 
 
 def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
@@ -48,7 +51,7 @@ def gamma_ratio(patterns: Patterns, node: Node) -> Node | None:
     for top, bottom in itertools.permutations(gammas, 2) if is_few else ():
         a, b = patterns.argument(top[0]), patterns.argument(bottom[0])
         if top[1] == -bottom[1] > 0 and (step := step_between(patterns, a, b)):
-            close = detour(make("minimum", b - _ASYMPTOTIC, b / 2 - make("abs", step)))
+            close = detour(make("minimum", b - ASYMPTOTIC, b / 2 - make("abs", step)))
             close &= ~paired[top] & ~paired[bottom]
             paired[top] |= close
             paired[bottom] |= close

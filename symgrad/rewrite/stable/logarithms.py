@@ -163,6 +163,19 @@ def logarithm(patterns: Patterns, node: Node) -> Node | None:
     return result
 
 
+def weighted_logarithm(patterns: Patterns, node: Node) -> Node | None:
+    """An `xlogy` or an `xlog1py`, by the better form of its logarithm."""
+    if node.op not in ("xlogy", "xlog1py") or not patterns.kinds(node.args[1]).factors:
+        return None
+    weight, argument = node.args
+    log = logarithm(patterns, make("log" if node.op == "xlogy" else "log1p", argument))
+    if log is None:
+        return None
+    is_finite = make("abs", log) < math.inf
+    as_written = make(node.op, weight, make("rounded", argument))
+    return g.select(rarely(~is_finite), as_written, weight * log)
+
+
 def in_base(patterns: Patterns, node: Node) -> Node | None:
     """A `log2` or `log10`, which stays as it is in its middle range: whole powers are exact."""
     better = logarithm(patterns, make("log", node.args[0]))

@@ -31,12 +31,12 @@ def _children(node: Node) -> Sequence[Node]:
     return () if has_series or node.op in ROOTS else operands(node)
 
 
-def _is_resolved(node: Node) -> bool:
+def is_resolved(node: Node) -> bool:
     return node.op is Op.SELECT and node.args[1].op == "rounded" and is_rare(node.args[0])
 
 
 def even_at_zero(roots: Sequence[Node]) -> list[Node]:
-    order = differentiated(roots, lambda node: not _is_resolved(node))
+    order = differentiated(roots, lambda node: not is_resolved(node))
     lengths = {node for node in order if node.op in ROOTS and not node.plain}
 
     def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:

@@ -19,6 +19,7 @@ from symgrad.base.errors import Error
 from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.reals import by_precision
+from symgrad.functions.tangents import OPAQUE, scalar_nodes
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.cones import differentiated
 from symgrad.rewrite.stable.expansions import is_patched
@@ -32,8 +33,8 @@ from symgrad.rewrite.stable.laurent import (
     has_sum,
 )
 
-#: A tolerance up to that of `np.isclose(x, 1)` stands for a point.
-_WIDEST = 2e-5
+#: A tolerance up to this stands for a point.
+_WIDEST = 1e-3
 _HIGHEST_ORDER, _MOST_TERMS, _MOST_TESTS = 4, 8, 16
 _LOGIC = (Op.NOT, Op.AND, Op.OR)
 _MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
@@ -167,7 +168,7 @@ class _Patch:
             if entry in seen or node.dtype != g.REAL or node.shape or not series.depth(node):
                 continue
             seen.add(entry)
-            if self.is_exact and _has_stable_form(node):
+            if self.is_exact and has_stable_form(node):
                 continue
             below = node.args[0] if is_term and node.op in LOGARITHMS else g.divisor_of(node)
             with contextlib.suppress(*_FAILURES, TruePoleError):
@@ -216,8 +217,8 @@ class _Patch:
     def _side(self, series: Laurent, other: Node) -> tuple[Node, Node, Node]:
         """Whether the series meets the patch, whether that is unknown, and its change from here."""
         limit, *terms = [series.term(other, k) for k in range(_HIGHEST_ORDER + 1)]
-        # Beside the point, a derivative needs one term more.
-        order = order_in(self.step) + (not self.is_exact)
+        # Beside the point, a derivative needs more terms.
+        order = order_in(self.step) + (0 if self.is_exact else 2)
         powers = [
             g.select(order >= k, term * g.powi(self.step, k), g.ZERO)
             for k, term in enumerate(terms, 1)
@@ -225,10 +226,14 @@ class _Patch:
         ]
         rest, is_free = g.add_all(powers), ~series.has_pole(other)
         change = rest - g.stop(rest)
-        if self._is_tested(limit):
-            change += limit - g.stop(limit)
         steepness = make("abs", terms[0])
         slack = by_precision(1e-10, 1e-4) * (make("abs", limit) + 1e-3)
+        if self._is_tested(limit):
+            change += limit - g.stop(limit)
+            # It moves with x, as `v/2` does with the length of v, at a rate that is not known.
+            leaves = [n for n in scalar_nodes([limit]) if n.op is Op.INPUT or n.op in OPAQUE]
+            rate = g.intern(Op.STEEPNESS, (limit, *filter(self._is_tested, leaves)), None, g.REAL)
+            slack += rate * make("sqrt", make("abs", self.step))
         slack += steepness * (2 * make("abs", self.step) + by_precision(1e-13, 1e-6))
         is_close = make("abs", limit - self._patch(other)) <= slack
         is_lost = is_free & g.isnan(limit + steepness)
@@ -243,7 +248,7 @@ class _Patch:
         return value + g.select(is_lost, make("unknown", self.step + mixed), g.ZERO)
 
 
-def _has_stable_form(node: Node) -> bool:
+def has_stable_form(node: Node) -> bool:
     """Whether it has a second branch that is not for derivatives alone, as that of a kink is."""
     if not is_patched(node):
         return False

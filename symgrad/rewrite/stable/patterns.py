@@ -62,6 +62,8 @@ class Patterns:
     """What one pass has found out about a graph."""
 
     def __init__(self, size: int) -> None:
+        #: Whether the formulas are those of the step of a loop.
+        self.is_in_step = False
         self._kinds: dict[Node, Kinds] = {}
         self._peeked: dict[Node, Node] = {}
         self._sums: dict[Node, g.Sum] = {}
@@ -75,6 +77,9 @@ class Patterns:
         self.splits: dict[tuple[Node, frozenset[Node]], tuple[Node, Node] | None] = {}
         # Each of many sums may hold all the earlier ones. This keeps the pass linear even then.
         self._allowance = 6 * size + 10_000
+        #: The searches for poles that cancel, and the nodes that they may yet evaluate or make.
+        self.searches: dict[tuple[Node, float], Any] = {}
+        self.search_allowance = 12 * size + 8_000
 
     def spend(self, steps: int) -> None:
         self._allowance -= steps

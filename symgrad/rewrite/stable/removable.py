@@ -75,6 +75,8 @@ def _polynomial(group: _Group, terms: Sequence[Decimal]) -> tuple[Node, Node] | 
     ratios = [float(term / terms[0]) for term in terms[:_TERMS]]
     if len(ratios) < _TERMS or max(map(abs, ratios[:20])) > 1e30:
         return None
+    # A parity that cancels on paper leaves the rounding errors of `DIGITS`.
+    ratios = [r if abs(r) > 1e-30 * abs(last) else 0.0 for last, r in zip([0, *ratios], ratios)]
     # Where the terms grow quickly, the later ones leave the range.
     ratios = list(itertools.takewhile(lambda ratio: abs(ratio) < 1e200, ratios))
     square, order = _square(group), order_in(group.argument)

@@ -94,13 +94,16 @@ def _of_product(patterns: Patterns, node: Node, depth: int) -> Exponentials | No
     product = patterns.product(node)
     exps, rest = patterns.pick("exp", product.factors)
     if exps:
-        exponent = exponent_of(patterns, exps)
+        exponent, weight = exponent_of(patterns, exps), product.node(rest)
+        # The scale of an array, as in `data/exp(s)`, is not worth an exponential for each element.
+        if exponent.free < weight.free:
+            return None
         part = Exponentials(
             make("rounded", exponent),
             functools.partial(shifted_exp, exponent),
             decays=is_squares(patterns, -exponent),
         )
-        return _weighted(product.node(rest), part)
+        return _weighted(weight, part)
     for k, (factor, power) in enumerate(rest):
         is_sum = power == 1 and patterns.kind(factor) in SUMS
         if is_sum and (inner := exponentials(patterns, factor, depth - 1)):
@@ -176,6 +179,9 @@ def split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | 
 def _split(patterns: Patterns, factor: Node, whole: Node) -> tuple[Node, Node] | None:
     found = exponentials(patterns, factor) if patterns.kind(factor) in SUMS else None
     if found is None or (found.decays and found.offset):
+        return None
+    # It would lengthen each step of a loop. If it is needed, the careful program does as well.
+    if patterns.is_in_step and not found.pure:
         return None
     m = _shift(found.level, found.pure, whole)
     if patterns.kind(factor) == "expm1":
