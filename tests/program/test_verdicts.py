@@ -414,3 +414,8 @@ def test_a_debugger_goes_on_tracing():
     finally:
         sys.settrace(before)
     assert "first_unequal" in names
+
+
+def test_a_probability_that_is_1_to_a_hundred_digits_is_not_called_wrong():
+    assert sg.trace(lambda x: special.log_ndtr(x)).grad().check(at=(23.0,))
+    assert sg.trace(lambda x: np.log1p(-special.expit(-x))).grad().check(at=(300.0,))

@@ -5,10 +5,15 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
+from scipy import stats
 from sympy import LambertW, erf, exp, log, loggamma, sin, sqrt
 
 import symgrad as sg
-from tests.rewrite.exact import assert_right
+from symgrad import graph as g
+from symgrad.backends.interpreter import evaluate
+from symgrad.functions.table import apply
+from symgrad.rewrite.stable import stabilise
+from tests.rewrite.exact import assert_right, beside
 
 a, b, c, t, x = sp.symbols("a b c t x")
 _GAPS = [0, 1e-10, -1e-3, 0.05, 0.3]
@@ -49,6 +54,81 @@ def test_a_divided_difference_is_right_where_its_points_meet(formula):
 )
 def test_so_is_a_quotient_whose_zeros_meet_at_a_number(formula, place):
     assert_right(formula, [x, a], [(place + gap, 3.5) for gap in _GAPS], rtol=2e-9, atol=1e-14)
+
+
+def _negative_binomial(size, p):
+    return loggamma(size + 3) - loggamma(size) + size * log(p) + 3 * log(1 - p)
+
+
+_FRANK = (1 - exp(-x)) - (1 - exp(-x * a)) * (1 - exp(-x / 4))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        (1 + x * a) ** (-1 / x - 1),
+        (2 + 1 / x) * log(a**-x + 4**x - 1),
+        log(x * (1 - exp(-x)) * exp(-a * x) / _FRANK**2) + 1,
+        log(x) - log(exp(a * x) - 1),
+        _negative_binomial(1 / x, 1 / (1 + a * x)),
+        ((a + x) ** 3 - a**3) / x,
+    ],
+    ids=str,
+)
+def test_a_family_is_right_close_to_its_limiting_member(formula):
+    exact, points = sp.lambdify([x, a], formula, "mpmath"), [0, 1e-9, 1e-6, 1e-3, 0.02]
+    f = sg.function([x, a], formula)
+    for order in range(3):
+        program = f._definition.program
+        found = [evaluate(program.outputs, dict(zip(program.inputs, (p, 0.75))))[0] for p in points]
+        expected = [beside(exact, (point, 0.75), (order, 0)) for point in points]
+        assert_allclose(found, expected, rtol=1e-8)
+        f = f.grad(x)
+
+
+def test_so_are_scipys_negative_binomial_and_a_sum_over_data():
+    counts, z = np.array([0.0, 1, 3, 3, 7]), np.array([0.3, 1.5, 0.7, 2.2, 0.1])
+
+    def ours(t):
+        spread = stats.nbinom.logpmf(counts, 1 / t, 1 / (1 + 2 * t))
+        return np.sum(spread) + (1 + 1 / t) * np.sum(np.log1p(t * z))
+
+    def exact(t):
+        tails = [mp.loggamma(1 / t + k) - mp.loggamma(1 / t) + k * mp.log(2 * t) for k in counts]
+        spread = mp.fsum(tails) - (5 / t + counts.sum()) * mp.log1p(2 * t)
+        return spread + (1 + 1 / t) * mp.fsum(mp.log1p(t * own) for own in z)
+
+    second = sg.hessian(ours)
+    for point in 1e-10, 1e-6, 0.1:
+        assert second(point) == pytest.approx(beside(exact, [point], [2]), rel=1e-9)
+
+
+def test_a_series_is_kept_behind_a_kink():
+    assert_right(sin(sp.Min(x, 1)) / sp.Min(x, 1), [x], [(1e-7,)])
+
+
+def _kalman(steps):
+    mean, variance, total = g.ZERO, g.ONE, g.ZERO
+    for k in range(steps):
+        variance += g.variable("q")
+        miss, spread = np.sin(k).item() - mean, variance + g.variable("r")
+        mean += variance / spread * miss
+        variance -= variance * variance / spread
+        total += apply("log", spread) + miss * miss / spread
+    return total
+
+
+def _doubling(steps):
+    total = product = 1 / (g.variable("q") - g.variable("r"))
+    for _ in range(steps):
+        total, product = total + total, product * product
+    return (total + product) * apply("sin", g.variable("q") - g.variable("r"))
+
+
+@pytest.mark.parametrize("recursion", [_kalman, _doubling])
+def test_a_recursion_that_is_written_out_stays_small(recursion):
+    formula = recursion(25)
+    assert len(g.walk(stabilise([formula]))) < 4 * len(g.walk([formula]))
 
 
 def test_any_two_of_three_rates_may_agree():

@@ -180,3 +180,21 @@ def test_the_side_beside_a_decided_patch_has_no_effects(capsys):
 def test_a_decided_guard_against_a_jump_keeps_its_slope():
     assert sg.grad(eval("lambda x: 2 * x if x == 0 else 1 + x"))(0.0) == 2
     assert sg.grad(lambda w: np.median(w[w != 0]))([0.0, 2, 0]).tolist() == [0, 1, 0]
+
+
+def test_all_of_a_small_angle_guard_has_the_derivatives_of_the_limit():
+    def quaternion(v):
+        angle = np.linalg.norm(v)
+        if angle < 1e-4:
+            return np.array([1.0, 0, 0, 0])
+        return np.r_[np.cos(angle / 2), np.sin(angle / 2) * v / angle]
+
+    jacobian = sg.jacobian(quaternion)
+    for v in np.array([[0, 0, 0], [1e-9, 0, 0], [1e-5, 2e-5, 3e-5]]):
+        assert_allclose(jacobian(v), [-v / 4, *np.eye(3) / 2], atol=1e-9)
+
+
+def test_a_guard_may_be_as_wide_as_a_thousandth():
+    slope = sg.grad(lambda w: (1 - np.cos(w)) / w if abs(w) > 1e-3 else 0.0)
+    for w in 0.0, 9e-4:
+        assert slope(w) == pytest.approx(1 / 2 - w * w / 8, rel=1e-12)

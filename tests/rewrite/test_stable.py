@@ -276,3 +276,21 @@ def test_every_entry_of_a_wide_softmax_is_shifted():
     [stable] = stabilise([from_sympy([exp(a) / total for a in logits])])
     [found] = evaluate([stable], {leaf(a): 1000 + k for k, a in enumerate(logits)})
     assert_allclose(found, sc.softmax(np.arange(300.0)), rtol=1e-13)
+
+
+def test_a_weighted_logarithm_gets_the_forms_of_the_logarithm():
+    f = sg.trace(lambda k, e: sc.xlogy(k, sc.expit(e)) + sc.xlog1py(1 - k, -sc.expit(e)))
+    k, e = np.array([0, 0, 1, 1, 0]), np.array([40, 800, 40, INF, -INF])
+    value, slope = f.value_and_grad("e")(k, e)
+    assert_allclose(value, [-40, -800, -np.exp(-40), 0, 0], rtol=1e-14)
+    assert_allclose(slope, [-1, -1, np.exp(-40), 0, 0], rtol=1e-14)
+
+
+def test_weighted_sums_that_are_not_shifted_are_right_out_of_range():
+    def loss(s, w):
+        total, _ = sg.scan(lambda t, own: (t + np.log(own * np.exp(s) + np.exp(-s)), t), 0.0, w)
+        return total + np.sum(np.log1p(w / np.exp(-s)))
+
+    w = np.arange(1.0, 7)
+    found = sg.trace(loss, s=(), w="n").value_and_grad("s")(800.0, w)
+    assert_allclose(found, [2 * np.sum(800 + np.log(w)), 12], rtol=1e-13)

@@ -19,7 +19,7 @@ from symgrad.frontend.python.values import Spot
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.rewrite.stable import stabilise
-from symgrad.rewrite.stable.patches import point_of
+from symgrad.rewrite.stable.patches import WIDEST, point_of
 
 
 class Patch(NamedTuple):
@@ -61,7 +61,7 @@ def patches(
     groups = _met(r, decisions) if moving else []
     tests = {test: _array(test) for group in groups for test in group}
     # The second step is wider than any tolerance that stands for a point.
-    for share, least in ((1e-7, 0), (1e-4, 1)) if tests else ():
+    for share, least in ((1e-7, 0), (2 * WIDEST, 1)) if tests else ():
         rng, steps, changes, found = np.random.default_rng(0), {}, [], []
         for x in moving:
             size = np.maximum(abs(np.nan_to_num(r.value(x), posinf=0, neginf=0)), least)

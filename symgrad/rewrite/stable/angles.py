@@ -18,9 +18,8 @@ from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.reals import by_precision, horner
 from symgrad.functions.tangents import tangent
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import differentiated, exits, is_linear, with_exits
 from symgrad.rewrite.stable.kinds import head
-from symgrad.rewrite.stable.origins import is_resolved
+from symgrad.rewrite.stable.origins import with_even_parts
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
 
@@ -66,19 +65,8 @@ def without_ties(patterns: Patterns, node: Node) -> Node | None:
 
 
 def even_at_ends(roots: Sequence[Node]) -> list[Node]:
-    order = differentiated(roots, lambda node: not is_resolved(node))
-    angles = {node for node in order if node.op in ANGLES and not node.plain}
-
-    def children(node: Node) -> Sequence[Node]:
-        return () if node.op in ANGLES else operands(node)
-
-    def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
-        return not is_linear(node, below)
-
-    found = exits(roots, order, angles, len(angles), is_curved, children) if angles else {}
-    if not found and all(node.op is not Op.SCAN for node in order):
-        return list(roots)
-    return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_ends)
+    children = lambda node: () if node.op in ANGLES else operands(node)
+    return with_even_parts(ANGLES, children, _resolved, roots)
 
 
 def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
@@ -111,4 +99,4 @@ def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
     if not conditions:
         return None
     where, value = region.restored(g.any_of(conditions), formula)
-    return rarely(where), make("rounded", value)
+    return rarely(where), make("rounded", make("rounded", value))

@@ -20,7 +20,7 @@ from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import fold, head
 from symgrad.rewrite.stable.kinks import KINKS
 from symgrad.rewrite.stable.patterns import Patterns
-from symgrad.rewrite.stable.poles import GAMMAS, LOGS, Search
+from symgrad.rewrite.stable.poles import GAMMAS, LOGS, PoleSearch
 from symgrad.rewrite.stable.quadrature import SHORT
 from symgrad.rewrite.stable.regions import Region, nearest, opened, operands
 
@@ -154,7 +154,7 @@ def _patched(
     patterns.search_allowance -= 2 * len(inside)
     # The terms of a model are often one formula in different values.
     if (key := (region.formula, reach)) not in patterns.searches:
-        patterns.searches[key] = Search(region.formula, list(region.leaves), reach)
+        patterns.searches[key] = PoleSearch(region.formula, list(region.leaves), reach)
         patterns.search_allowance -= patterns.searches[key].cost
     search, result = patterns.searches[key], node
     if not search.branches:

@@ -7,8 +7,9 @@ That is the average of the one-sided derivatives along any line through the poin
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
 from symgrad.functions import make
@@ -31,21 +32,35 @@ def _children(node: Node) -> Sequence[Node]:
     return () if has_series or node.op in ROOTS else operands(node)
 
 
-def is_resolved(node: Node) -> bool:
-    return node.op is Op.SELECT and node.args[1].op == "rounded" and is_rare(node.args[0])
+def _is_resolved(node: Node, ops: frozenset[str]) -> bool:
+    """The branch for a length is marked once and that for an angle twice: a node may need both."""
+    if node.op is not Op.SELECT or node.args[1].op != "rounded" or not is_rare(node.args[0]):
+        return False
+    return (node.args[1].args[0].op != "rounded") == (ops is ROOTS)
 
 
 def even_at_zero(roots: Sequence[Node]) -> list[Node]:
-    order = differentiated(roots, lambda node: not is_resolved(node))
-    lengths = {node for node in order if node.op in ROOTS and not node.plain}
+    return with_even_parts(ROOTS, _children, _resolved, roots)
+
+
+def with_even_parts(
+    ops: frozenset[str],
+    children: Callable[[Node], Sequence[Node]],
+    resolved: Callable[[Node, frozenset[Node]], tuple[Node, Node] | None],
+    roots: Sequence[Node],
+) -> list[Node]:
+    """The roots with a branch at each last operation that is not linear in one of these ops."""
+    order = differentiated(roots, lambda node: not _is_resolved(node, ops))
+    lengths = {node for node in order if node.op in ops and not node.plain}
 
     def is_curved(node: Node, below: Sequence[frozenset[Node]]) -> bool:
         return not is_linear(node, below)
 
-    found = exits(roots, order, cones_of(order, lengths, _children), is_curved, _children)
+    found = exits(roots, order, cones_of(order, lengths, children), is_curved, children)
     if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
-    return with_exits(roots, found, lambda node: _resolved(node, found[node]), even_at_zero)
+    in_step = functools.partial(with_even_parts, ops, children, resolved)
+    return with_exits(roots, found, lambda node: resolved(node, found[node]), in_step)
 
 
 def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:

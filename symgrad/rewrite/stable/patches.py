@@ -33,8 +33,9 @@ from symgrad.rewrite.stable.laurent import (
     has_sum,
 )
 
-#: A tolerance up to this stands for a point.
-_WIDEST = 1e-3
+#: A tolerance up to the first stands for a point. Above the second, that of `np.isclose(x, 1)`,
+#: a patch that varies is taken for the user's own series if ours is not found.
+WIDEST, _NARROW = 1e-3, 2e-5
 _HIGHEST_ORDER, _MOST_TERMS, _MOST_TESTS = 4, 8, 16
 _LOGIC = (Op.NOT, Op.AND, Op.OR)
 _MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
@@ -48,7 +49,7 @@ class _Point(NamedTuple):
     place: Node
     #: The test's value beside the point.
     beside: bool
-    is_exact: bool
+    width: float
 
 
 def point_of(test: Node) -> _Point | None:
@@ -57,12 +58,12 @@ def point_of(test: Node) -> _Point | None:
     a, b = test.args
     if test.op is Op.EQ:
         line = _solved([(a, 1.0), (b, -1.0)])
-        return line and _Point(*line, False, True)
+        return line and _Point(*line, False, 0.0)
     for size, width, beside in (a, b, False), (b, a, True):
         is_size = head(size).op in ("abs", *LENGTHS)
-        if is_size and head(width).op is Op.CONST and 0 <= head(width).value <= _WIDEST:
+        if is_size and head(width).op is Op.CONST and 0 <= head(width).value <= WIDEST:
             line = _solved([(size, 1.0)])
-            return line and _Point(*line, beside, g.is_value(head(width), 0))
+            return line and _Point(*line, beside, head(width).value)
     return None
 
 
@@ -130,7 +131,7 @@ class _Patch:
         self.node = node
         self.x, self.place, *_ = next(iter(points.values()))
         self.step = self.x - self.place
-        self.is_exact = all(point.is_exact for point in points.values())
+        self.width = max(point.width for point in points.values())
         self.series = functools.partial(Laurent, node, self.x, self.place, self._beside)
         self.above = self.series(1)
 
@@ -152,7 +153,8 @@ class _Patch:
         except TruePoleError:
             return None
         except _FAILURES:
-            if self._is_guard(other):
+            is_series = self.width > _NARROW and self._is_tested(self._patch(other))
+            if is_series or self._is_guard(other):
                 return None
             # An infinite value is a jump, unless it may be a sum's rounding error over 0.
             is_lost = g.isnan(other)
@@ -168,7 +170,7 @@ class _Patch:
             if entry in seen or node.dtype != g.REAL or node.shape or not series.depth(node):
                 continue
             seen.add(entry)
-            if self.is_exact and has_stable_form(node):
+            if not self.width and has_stable_form(node):
                 continue
             below = node.args[0] if is_term and node.op in LOGARITHMS else g.divisor_of(node)
             with contextlib.suppress(*_FAILURES, TruePoleError):
@@ -218,7 +220,7 @@ class _Patch:
         """Whether the series meets the patch, whether that is unknown, and its change from here."""
         limit, *terms = [series.term(other, k) for k in range(_HIGHEST_ORDER + 1)]
         # Beside the point, a derivative needs more terms.
-        order = order_in(self.step) + (0 if self.is_exact else 2)
+        order = order_in(self.step) + (2 if self.width else 0)
         powers = [
             g.select(order >= k, term * g.powi(self.step, k), g.ZERO)
             for k, term in enumerate(terms, 1)

@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     power: int = 0
 
 
-class Search:
+class PoleSearch:
     def __init__(self, formula: Node, leaves: Sequence[Node], reach: float) -> None:
         #: Where a pole is near, where the other formula is accurate, and that formula.
         self.branches: list[tuple[Node, Node, Node]] = []
@@ -160,8 +160,9 @@ class _Pole:
         return np.abs(near - middle) <= np.abs(middle - far) / 2 + 1e-6 * np.abs(far)
 
     def may_cancel(self) -> bool:
-        """Whether it has a limit, though a term or a factor has none."""
-        if not self._settles(self.formula).any():
+        """Whether it has a limit, though a term or a factor has none; and is not just `x/x`."""
+        beside = self._at(self.formula)[1:]
+        if np.ptp(beside) <= 1e-12 * np.abs(beside).max() or not self._settles(self.formula).any():
             return False
         parts = g.as_product(self.formula, _once())[1]
         if len(parts) == 1:

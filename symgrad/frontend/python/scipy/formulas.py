@@ -381,8 +381,9 @@ def _apply_where(
     cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Any:
     own = args if isinstance(args, tuple) else (args,)
-    zeros = np.zeros_like(sum(own, cond * 1.0))
-    return np.where(np.logical_or(cond, zeros), f1(*own), f2(*own) if f2 else fill_value)
+    # The condition is not broadcast first: one that is a constant then leaves a single branch.
+    chosen = np.where(cond, f1(*own), f2(*own) if f2 else fill_value)
+    return np.array(np.broadcast_to(chosen, np.shape(sum(own, cond * 1.0))))
 
 
 @stands_for("scipy._lib._util._lazywhere")

@@ -128,6 +128,12 @@ def test_an_integral_in_a_formula_whose_variable_is_also_an_input():
     assert_allclose(slopes, [0.7681448378073263, -0.16637262071808206], rtol=1e-12)
 
 
+def test_a_long_range_is_searched_at_its_ends():
+    x, u = sp.symbols("x u", positive=True)
+    debye = sg.function([u], sp.Integral(x**3 / (sp.exp(x) - 1), (x, 0, u)))
+    assert_allclose(debye([1e3, 1e6, 1e12]), np.pi**4 / 15, rtol=1e-12)
+
+
 def test_nested_integrals_are_shown_by_the_rule_of_leibniz():
     x, y, a = sp.symbols("x y a", real=True)
     whole = sp.Integral(a**2 * x * y + sp.cos(y), (y, 0, a * x), (x, 1, a))
