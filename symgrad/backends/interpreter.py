@@ -5,7 +5,6 @@ A scalar with free indices is held as an array with one axis for each, in a fixe
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.functions import row_of
-from symgrad.functions.values import row_values
+from symgrad.functions.values import NUMPY_OPERATIONS, row_values
 from symgrad.graph import Node, Op
 
 Values: TypeAlias = dict[Node, Any]
@@ -28,23 +27,11 @@ _REDUCE: dict[str, Any] = {
     "any": np.any,
 }
 _ELEMENTWISE: dict[str, Any] = {
-    Op.ADD: np.add,
-    Op.MUL: np.multiply,
-    Op.DIV: np.divide,
-    Op.NEG: np.negative,
+    **NUMPY_OPERATIONS,
     Op.FLOORDIV: np.floor_divide,
     Op.POS: lambda a: np.maximum(a, 0),
     Op.GE0: lambda a: a >= 0,
     Op.EQ0: lambda a: a == 0,
-    Op.LT: np.less,
-    Op.LE: np.less_equal,
-    Op.EQ: np.equal,
-    Op.NOT: np.logical_not,
-    Op.AND: lambda *parts: functools.reduce(np.logical_and, parts),
-    Op.OR: lambda *parts: functools.reduce(np.logical_or, parts),
-    Op.TO_REAL: lambda a: a.astype(float),
-    Op.TO_INT: lambda a: np.where(np.abs(a) < 2.0**63, a, -(2.0**63)).astype(np.int64),
-    Op.SELECT: np.where,
     Op.GROUP: lambda a: a,
     Op.STOP: lambda a: a,
     **dict.fromkeys([Op.LIMIT, Op.BISECTED], lambda a, *_: a),

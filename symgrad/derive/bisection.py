@@ -101,7 +101,7 @@ class _Search:
         outside = g.walk(self.nexts.values(), lambda n: n in varying or bool(n.free))
         sources = [n for n in outside if n not in varying and not n.free and not n.plain]
         scalars = [g.element(x) for x in [*sources, *self.firsts.values()] if x.dtype == g.REAL]
-        decided_by = g.add_all(g.reduce("sum", g.by_number(x.free), x) for x in scalars)
+        decided_by = g.add_all(g.reduce_all("sum", x) for x in scalars)
         refuse = lambda x: g.intern(Op.BISECTED, (x, decided_by), None, g.REAL)
         for k, (new, result) in enumerate(zip(self.outputs, self.results)):
             if result.dtype == g.REAL and new in self._moved:

@@ -474,15 +474,11 @@ def _uneven(shape: g.Shape, seed: int) -> Node:
     return g.tabulate(shape, element)
 
 
-def _over(kind: str, scalar: Node) -> Node:
-    return g.reduce(kind, g.by_number(scalar.free), scalar)
-
-
-_anywhere, _total = functools.partial(_over, "any"), functools.partial(_over, "sum")
+_anywhere, _total = functools.partial(g.reduce_all, "any"), functools.partial(g.reduce_all, "sum")
 
 
 def _largest(x: Node) -> Node:
-    return _over("max", g.select(g.isnan(x), g.ZERO, make("abs", x)))
+    return g.reduce_all("max", g.select(g.isnan(x), g.ZERO, make("abs", x)))
 
 
 def _aligned_scalar(condition: Node, like: Node) -> Node:

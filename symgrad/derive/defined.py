@@ -9,14 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.functions.marks import is_rare
-from symgrad.graph import Node, Op, Shape
-from symgrad.graph.companions import mapped
+from symgrad.graph import Node, Op
+from symgrad.graph.routine import Through
 
 JUMPS = {Op.LT, Op.LE, Op.EQ, Op.TO_INT, "sign", "copysign", "heaviside", "floor", "ceil", "trunc"}
 JUMPS |= {"rint", "mod", "fmod", "floor_divide"}
@@ -65,10 +63,6 @@ def _jumps(node: Node) -> bool:
     return any(part.op in JUMPS for part in parts)
 
 
-def stopped(value: Node) -> Node:
-    return mapped(g.stop, value)
-
-
 @dataclass(frozen=True)
 class Enclosing(g.Routine):
     """It holds the formulas of an `Enclosed`, whose parameters are among its operands."""
@@ -90,13 +84,5 @@ class Enclosing(g.Routine):
 
 
 @dataclass(frozen=True)
-class Defined(Enclosing):
+class Defined(Enclosing, Through):
     """Its result is its first operand. Its last operands are the parameters."""
-
-    passes_through = True
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.REAL, shapes[0])]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        return [operands[0]]

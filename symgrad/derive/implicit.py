@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.derive.defined import Defined, closure, jumps_in, stopped
+from symgrad.derive.defined import Defined, closure, jumps_in
 from symgrad.derive.jacobian import jacobian, streams
 from symgrad.derive.reverse import pullback
 from symgrad.functions import make
 from symgrad.functions.marks import except_at
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
+from symgrad.graph.companions import stopped
 from symgrad.graph.routine import Cotangents
 from symgrad.rewrite.stable import stabilise
 from symgrad.routines.solve import solve_rows
@@ -55,7 +56,7 @@ class Implicit(Defined):
         found = g.replace(found, {weights: g.build(x.shape, solved * sign)})
         # No slope leads to what places a jump. This is 0, unless the point is no root.
         doubt = (sign + 1) * g.element(cotangent)
-        doubt = g.reduce("sum", g.by_number(doubt.free), doubt)
+        doubt = g.reduce_all("sum", doubt)
         placing = set(g.walk(jumps_in(residual, x)))
         found = [
             g.build(own.shape, g.element(own) + doubt) if p in placing else own
@@ -124,4 +125,4 @@ def _by_matrix(residual: Node, x: Node, radius: Node, cotangent: Node) -> tuple[
     rounding = g.tabulate(shape, lambda *at: g.read(rounding, [g.flat_position(at, shape)]))
     is_near = make("abs", solved(residual, False)) <= g.element(radius)
     is_near &= make("abs", solved(rounding, False)) <= 1e-2 * g.element(sizes) + g.element(radius)
-    return solved(cotangent, True), ~g.reduce("any", g.by_number(is_near.free), ~is_near)
+    return solved(cotangent, True), ~g.reduce_all("any", ~is_near)

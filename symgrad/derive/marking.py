@@ -33,7 +33,7 @@ class Marker:
 def _probe(node: Node) -> Node:
     """A scalar that depends on all of the node, whatever is put in its place."""
     body = g.to_real(g.element(node))
-    return g.reduce("sum", g.by_number(body.free), body)
+    return g.reduce_all("sum", body)
 
 
 def with_order_raised(roots: Sequence[Node], wrt: Sequence[Target], by: int) -> list[Node]:

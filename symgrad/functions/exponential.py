@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad import graph as g
-from symgrad.functions.reals import INF, by_precision, horner, on_reals
+from symgrad.functions.reals import EPSILON, INF, horner, on_reals
 from symgrad.functions.table import alias, declare, derivative, make, slower, unsafe
 from symgrad.graph import Node
 
@@ -32,7 +32,7 @@ def _in_base(base: int, exp_spelled: str) -> None:
         y = make("log", x) * (1 / math.log(base))
         k = make("rint", y)
         power = make("pow", base, k)
-        slack = 0 if base == 2 else by_precision(2.0**-52, 2.0**-23) * power
+        slack = 0 if base == 2 else EPSILON * power
         close = (make("abs", x - power) <= slack) & (power < INF) & ~g.equal(k, 0)
         return g.select(close, k, y)
 

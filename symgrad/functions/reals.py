@@ -54,3 +54,7 @@ def is_whole(x: Node) -> Node:
 def truncated(n: Node) -> Node:
     """An order that SciPy turns into an integer. A fixed one stays a constant."""
     return g.real(int(n.value)) if n.op is Op.CONST and abs(n.value) < 2**53 else make("trunc", n)
+
+
+#: The distance from 1 to the next float.
+EPSILON = by_precision(2.0**-52, 2.0**-23)

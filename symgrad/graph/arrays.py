@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.graph.integers import FALSE, extent, fixed, index, integer
+from symgrad.graph.integers import FALSE, extent, fixed, index, integer, volume
 from symgrad.graph.logic import all_of, any_of, conjuncts
 from symgrad.graph.node import Node, Shape, intern, rebuild, walk
 from symgrad.graph.ops import BOOL, INT, REAL, DType, Op
@@ -145,6 +145,15 @@ def element(array: Node) -> Node:
     return read(array, axes(array.shape))
 
 
+def row(array: Node, k: Node | int) -> Node:
+    """`array[k]`."""
+    return tabulate(array.shape[1:], lambda *at: read(array, [k, *at]))
+
+
+def ravel(array: Node) -> Node:
+    return tabulate([volume(array.shape)], lambda k: read(array, unravelled(k, array.shape)))
+
+
 def stack(items: Sequence[Node]) -> Node:
     """Scalars, or arrays of one shape, along a new first axis."""
     shape = items[0].shape
@@ -240,6 +249,12 @@ def reduce(kind: str, indices: Iterable[Node], body: Node) -> Node:
     if own != over:
         return reduce(kind, own, substitute(body, dict(zip(over, own))))
     return intern(Op.REDUCE, (body, *own), kind, body.dtype, binds=own)
+
+
+def reduce_all(kind: str, node: Node) -> Node:
+    """Over all the entries of an array, or all the free indices of a scalar."""
+    scalar = element(node) if node.shape else node
+    return reduce(kind, by_number(scalar.free), scalar)
 
 
 def _binders(over: Sequence[Node], free: Iterable[Node]) -> list[Node]:

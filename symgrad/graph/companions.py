@@ -10,6 +10,7 @@ from symgrad.graph.arrays import build, element, read
 from symgrad.graph.node import Node, rebuild, walk
 from symgrad.graph.opaque import placeholder, results, scan
 from symgrad.graph.ops import Op
+from symgrad.graph.scalar import select, stop
 
 
 class Pair(NamedTuple):
@@ -23,6 +24,16 @@ def mapped(function: Callable[..., Node], *nodes: Node) -> Node:
     """A function of scalars, on scalars or on each element of arrays of one shape."""
     value = function(*map(element, nodes))
     return build(nodes[0].shape, value) if nodes[0].shape else value
+
+
+def stopped(node: Node) -> Node:
+    """A scalar or an array, with no derivative."""
+    return mapped(stop, node)
+
+
+def selected(condition: Node, yes: Node, no: Node) -> Node:
+    """One of two scalars, or of two arrays of one shape."""
+    return mapped(lambda a, b: select(condition, a, b), yes, no)
 
 
 class Accompanying(ABC):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgrad.graph.node import Node, Shape
-from symgrad.graph.ops import DType
+from symgrad.graph.ops import REAL, DType
 
 Type: TypeAlias = tuple[DType, Shape]
 #: None stands for zero.
@@ -171,3 +172,16 @@ class Routine(ABC):
     def has_users_vjp(self) -> bool:
         """Whether its pullback is the user's, and so may fail to be linear in the cotangents."""
         return False
+
+
+@dataclass(frozen=True)
+class Through(Routine):
+    """Its result is its first operand. It has a rule of its own for derivatives."""
+
+    passes_through = True
+
+    def result_types(self, shapes: Sequence[Shape]) -> list[Type]:
+        return [(REAL, shapes[0])]
+
+    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
+        return [operands[0]]

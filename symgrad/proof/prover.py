@@ -20,7 +20,7 @@ from symgrad.proof.algebra import (
     scaled,
     total,
 )
-from symgrad.proof.real_functions import Choice, Frozen, Largest, RealAbs, Relation, indicator
+from symgrad.proof.real_functions import Chosen, Frozen, Largest, RealAbs, Relation, indicator
 
 
 def _in_terms_of(target: Any) -> Callable[[Any], Any]:
@@ -50,7 +50,9 @@ _DEFINITIONS: dict[Any, Callable[[Any], Any]] = {
     sp.Min: lambda e: -Largest(*[-arg for arg in e.args]),
     sp.Abs: lambda e: RealAbs(*e.args),
     sp.Piecewise: lambda e: functools.reduce(
-        lambda rest, piece: Choice(indicator(piece.cond), piece.expr, rest), e.args[::-1], sp.nan
+        lambda rest, piece: Chosen(indicator(piece.cond), piece.expr, rest),
+        e.args[::-1],
+        sp.nan,
     ),
     sp.tan: _ratio(sp.sin, sp.cos),
     sp.cot: _ratio(sp.cos, sp.sin),
@@ -168,9 +170,9 @@ class _Attempt:
             return self._value(rule(e))
         if head is sp.DiracDelta:
             return {}
-        if self._by_cases and (head in (Choice, *_STEPS) or (head is Largest and self._thorough)):
+        if self._by_cases and (head in (Chosen, *_STEPS) or (head is Largest and self._thorough)):
             return self._in_case(e)
-        if head is Choice:
+        if head is Chosen:
             yes, no = map(self._value, e.args[1:])
             return (
                 yes if algebra.equal(yes, no) else algebra.atom(e.args[0], [yes, no], discrete=True)
@@ -180,7 +182,7 @@ class _Attempt:
         return self._applied(e, [self._value(arg) for arg in e.args])
 
     def _in_case(self, e: Any) -> Value:
-        if e.func is Choice:
+        if e.func is Chosen:
             return self._value(e.args[1 if self._compare(e.args[0], sp.S.Zero, False) else 2])
         if e.func is Relation:
             sign, a, b = e.args

@@ -38,7 +38,7 @@ class Relation(_Flat):
         return sp.Integer(int(sign == 1)) if a is sp.oo or b is -sp.oo else None
 
 
-class Choice(sp.Function):
+class Chosen(sp.Function):
     """The second argument where the first is not 0, and else the third."""
 
     @classmethod
@@ -49,7 +49,7 @@ class Choice(sp.Function):
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         condition, yes, no = self.args
-        return Choice(condition, yes.diff(symbol), no.diff(symbol))
+        return Chosen(condition, yes.diff(symbol), no.diff(symbol))
 
 
 class RealAbs(sp.Function):
@@ -72,7 +72,7 @@ class Largest(sp.Function):
             gap = self.args[argindex - 1] - self.args[2 - argindex]
             return Frozen(sp.Heaviside(gap, evaluate=False))
         below = [Relation(-1, value, self) for value in self.args]
-        return Choice(below[argindex - 1], 0, 1 / (len(below) - sp.Add(*below)))
+        return Chosen(below[argindex - 1], 0, 1 / (len(below) - sp.Add(*below)))
 
 
 def indicator(condition: Any) -> Any:
@@ -87,9 +87,9 @@ def indicator(condition: Any) -> Any:
         raise UndecidedError
     first, *others = map(indicator, args)
     if head in (sp.Not, sp.ITE):
-        return Choice(first, *others) if others else 1 - first
+        return Chosen(first, *others) if others else 1 - first
     for other in others:
-        first = Choice(first, other, 0) if head is sp.And else Choice(first, 1, other)
+        first = Chosen(first, other, 0) if head is sp.And else Chosen(first, 1, other)
     return first
 
 

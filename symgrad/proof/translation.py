@@ -12,7 +12,7 @@ from symgrad import graph as g
 from symgrad.functions import FUNCTIONS, row_of
 from symgrad.graph import Node, Op
 from symgrad.proof.prover import Prover
-from symgrad.proof.real_functions import Choice, Frozen, Largest, RealAbs, Relation
+from symgrad.proof.real_functions import Chosen, Frozen, Largest, RealAbs, Relation
 from symgrad.show.expression import scalars_to_sympy
 from symgrad.show.precise import FLAT
 
@@ -63,7 +63,7 @@ class Translator:
             if op is Op.CHOOSE:
                 value = args[-1]
                 for k in reversed(range(len(args) - 2)):
-                    value = Choice(Relation(1, args[0], k), value, args[1 + k])
+                    value = Chosen(Relation(1, args[0], k), value, args[1 + k])
                 return value
             if op == "shift":
                 # What cancels whatever its value needs no cases for the maximum that it is.
@@ -105,15 +105,15 @@ _REAL_FORMS: dict[str, Any] = {
     "maximum": Largest,
     "minimum": lambda *args: -Largest(*[-arg for arg in args]),
     Op.POS: lambda a: Largest(a, 0),
-    Op.SELECT: Choice,
+    Op.SELECT: Chosen,
     Op.LT: _less,
     Op.LE: lambda a, b: 1 - _less(b, a),
     Op.EQ: lambda a, b: Relation(0, a, b),
     Op.GE0: _not_negative,
     Op.EQ0: lambda a: Relation(0, a, 0),
     Op.NOT: lambda a: 1 - a,
-    Op.AND: lambda *parts: functools.reduce(lambda a, b: Choice(a, b, 0), parts),
-    Op.OR: lambda *parts: functools.reduce(lambda a, b: Choice(a, 1, b), parts),
+    Op.AND: lambda *parts: functools.reduce(lambda a, b: Chosen(a, b, 0), parts),
+    Op.OR: lambda *parts: functools.reduce(lambda a, b: Chosen(a, 1, b), parts),
 }
 #: SymPy would differentiate these as functions of a complex number.
 _THROUGH_ABS = frozenset({"copysign", "cbrt", "lgamma", "gammasgn", "betaln"})

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import selected
 from symgrad.graph.cost import guess
 from symgrad.rewrite.changes import changed_carries, changes_in, is_small, part, with_parts
 from symgrad.rewrite.inline import inline_views
@@ -58,10 +58,6 @@ def _is_worth_joining(inner: Node) -> bool:
     )
 
 
-def _choice(condition: Node, yes: Node, no: Node) -> Node:
-    return mapped(lambda a, b: g.select(condition, a, b), yes, no)
-
-
 def _row(rows: Node, loop: g.OpenScan, counter: Node) -> Node:
     # Nothing is known of a carry. This lets the prover drop the wrapping of negative indices.
     counter = g.pos(counter)
@@ -96,7 +92,7 @@ class _Nest:
         outputs = g.replace(self.outputs, dict(zip(g.results(self.node), after)))
         between = {home: after[k] for k, home in homes.items()}
         for slot, new in zip(self.slots, outputs):
-            self.nexts[slot] = _choice(is_last, new, between.get(slot, slot))
+            self.nexts[slot] = selected(is_last, new, between.get(slot, slot))
         self.nexts[self.i] = self.i + g.to_int(is_last)
         self.nexts[self.j] = g.select(is_last, 0, self.j + 1)
         # The outer `ys` become arrays that are written row by row.
@@ -104,7 +100,7 @@ class _Nest:
             rows = g.placeholder(y.dtype, (outer.length, *y.shape))
             self.carries.append((rows, g.build(rows.shape, g.zero(y.dtype))))
             at = outer.length - 1 - self.i if outer.control.reverse else self.i
-            self.nexts[rows] = _choice(
+            self.nexts[rows] = selected(
                 is_last, with_parts(rows, [((at, *[None] * len(y.shape)), y)]), rows
             )
 
@@ -189,12 +185,12 @@ class _Nest:
             homes.get(k) or g.placeholder(s.dtype, s.shape)
             for k, (s, _) in enumerate(inner.carries)
         ]
-        now = [_choice(self.first, start, slot) for (_, start), slot in zip(inner.carries, own)]
+        now = [selected(self.first, start, slot) for (_, start), slot in zip(inner.carries, own)]
         given = dict(zip([slot for slot, _ in inner.carries], now))
         given |= {x: _row(xs, inner, self.j) for x, xs in inner.xs}
         # An inner loop without steps still takes one, which changes nothing.
         runs = now[0] if inner.control.exits else inner.length > 0
-        after = [_choice(runs, new, old) for new, old in zip(g.replace(inner.outputs, given), now)]
+        after = [selected(runs, new, old) for new, old in zip(g.replace(inner.outputs, given), now)]
         for k, (slot, new) in enumerate(zip(own, after)):
             if k not in homes:
                 self.carries.append((slot, g.build(slot.shape, g.zero(slot.dtype))))

@@ -262,7 +262,7 @@ def _is_zero_or_nan(node: Node) -> bool:
 
 def _outside(condition: Node, lost: Node) -> _Part:
     """The NaN of 0 times what is not finite. Its loop is empty if there is none anywhere."""
-    anywhere = g.reduce("any", g.by_number(lost.free), lost)
+    anywhere = g.reduce_all("any", lost)
     return _Part(anywhere & ~condition & lost, NAN)
 
 

@@ -29,7 +29,7 @@ def discharge(outputs: Sequence[Node]) -> tuple[list[Node], list[Check]]:
     propagation = _Propagation(outputs, _uses(outputs), {})
     for output in outputs:
         for diagnostic, where in propagation.poison.get(output, _NONE).items():
-            propagation.fail(diagnostic, _anywhere(where))
+            propagation.fail(diagnostic, g.reduce_all("any", where))
     return [propagation.clean[output] for output in outputs], propagation.checks()
 
 
@@ -47,11 +47,6 @@ def impose(checks: Sequence[Check], outputs: Sequence[Node]) -> list[Node]:
     for failed, diagnostic in checks:
         result = [g.require(~failed, output, diagnostic) for output in result]
     return result
-
-
-def _anywhere(where: Node) -> Node:
-    scalar = g.element(where)
-    return g.reduce("any", g.by_number(scalar.free), scalar)
 
 
 def _uses(roots: Sequence[Node]) -> dict[Node, Node]:
@@ -163,7 +158,7 @@ class _Propagation:
             self.results[node] = self.through_scan(node, args, parts)
             return _NONE
         if op is Op.REQUIRE and node in self.used:
-            self.fail(node.diagnostic, _anywhere(~args[0]), self.used[node])
+            self.fail(node.diagnostic, g.reduce_all("any", ~args[0]), self.used[node])
         elif op is Op.REQUIRE:
             parts.append(_each({node.diagnostic: args[0]}, g.negate))
         if not any(parts):

@@ -69,12 +69,8 @@ def _unrolled(scan: Node) -> list[Node]:
     moving = step.carries + step.xs
     carries, rows = operands[: step.carries], {}
     for t in range(length.literal)[:: -1 if step.reverse else 1]:
-        xs = [_row(array, t) for array in operands[step.carries : moving]]
+        xs = [g.row(array, t) for array in operands[step.carries : moving]]
         given = dict(zip(step.inputs, [*carries, *xs, *operands[moving:]]))
         outputs = g.rewrite(step.outputs, done=given)
         carries, rows[t] = outputs[: step.carries], outputs[step.carries :]
     return [*carries, *map(g.stack, zip(*[rows[t] for t in sorted(rows)]))]
-
-
-def _row(array: Node, t: int) -> Node:
-    return g.tabulate(array.shape[1:], lambda *at: g.read(array, [t, *at]))

@@ -16,14 +16,13 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, stopped
 from symgrad.graph.routine import Cotangents, Leading
 from symgrad.routines.matrices import (
     diagonal_matrix,
     matmul,
     negated,
     off_diagonal,
-    stopped,
     summed,
     transposed,
 )

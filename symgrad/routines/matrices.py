@@ -85,10 +85,6 @@ def summed(arrays: Sequence[Node]) -> Node:
     return mapped(lambda *terms: g.add_all(terms), *arrays)
 
 
-def stopped(a: Node) -> Node:
-    return mapped(g.stop, a)
-
-
 def diagonal_matrix(values: Node) -> Node:
     *at, i, j = g.axes(shape := (*values.shape, values.shape[-1]))
     return g.build(shape, g.select(g.equal(i, j), g.read(values, [*at, i]), g.ZERO))

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.graph import Node, Shape
-from symgrad.graph.routine import Cotangents, Leading
-from symgrad.routines.matrices import stopped
+from symgrad.graph.companions import stopped
+from symgrad.graph.routine import Cotangents, Leading, Through
 
 
 def with_derivatives_of(formula: Node, value: Node, rank: int = 0) -> Node:
@@ -43,16 +41,8 @@ def known_to(order: int, x: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Passing(g.Routine):
-    """Its result is its first operand, which a formula has computed. It has a rule of its own."""
-
-    passes_through = True
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.REAL, shapes[0])]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        return [operands[0]]
+class Passing(Through):
+    """A formula has computed its first operand, and is shown in its place."""
 
     def shown(self, operands: Sequence[Node], batch: Shape, leading: Leading) -> Sequence[Node]:
         shape = (*batch, *operands[0].shape[len(leading[0]) :])

@@ -10,11 +10,12 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
+from symgrad.graph.companions import stopped
 from symgrad.graph.fitting import Fit
 from symgrad.graph.routine import Cotangents, RoutineSource
 from symgrad.routines.banded import FactoriseBand
 from symgrad.routines.lapack import Lapack, from_scipy
-from symgrad.routines.matrices import broadcast_call, by_rows, part, poison, stopped
+from symgrad.routines.matrices import broadcast_call, by_rows, part, poison
 
 
 def solve_banded(fit: Fit, entry: Callable[..., Node], shape: Shape, half: int, b: Node) -> Node:

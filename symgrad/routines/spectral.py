@@ -21,9 +21,9 @@ from symgrad.functions.slopes import slope
 from symgrad.functions.table import apply
 from symgrad.functions.tangents import OPAQUE, scalar_nodes, tangent
 from symgrad.graph import Node
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, stopped
 from symgrad.graph.routine import Cotangents
-from symgrad.routines.matrices import diagonal_matrix, stopped, summed, transposed
+from symgrad.routines.matrices import diagonal_matrix, summed, transposed
 from symgrad.routines.redirect import Passing, with_derivatives_of
 from symgrad.routines.ties import TIES, largest, shared
 

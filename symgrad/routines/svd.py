@@ -10,7 +10,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.graph import Node, Shape
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, stopped
 from symgrad.graph.routine import Cotangents, RoutineSource
 from symgrad.routines.eigh import OverGaps
 from symgrad.routines.frames import Frames, outside, turn
@@ -21,7 +21,6 @@ from symgrad.routines.matrices import (
     negated,
     of_finite,
     off_diagonal,
-    stopped,
     summed,
     transposed,
 )

@@ -56,7 +56,7 @@ def _endless(loop: g.OpenScan) -> list[Node]:
     [t] = g.axes([ENDLESS])
     ended = g.select(g.read(results[-1], [t]), g.identity("min", g.INT), t)
     steps = g.name(g.reduce("min", [t], ended), "N")
-    return [g.FALSE, steps, *[_row(rows, steps) for rows in results[count + 2 : -1]]]
+    return [g.FALSE, steps, *[g.row(rows, steps) for rows in results[count + 2 : -1]]]
 
 
 def _condition(loop: g.OpenScan) -> Node:
@@ -72,10 +72,6 @@ def _condition(loop: g.OpenScan) -> Node:
     [guess] = g.replace(loop.outputs[:1], earlier)
     asked = [g.replace([guess], dict(own))[0] for own in (carries, zip(slots, nexts))]
     return guess if asked == [first, loop.outputs[0]] else flag
-
-
-def _row(rows: Node, at: Node) -> Node:
-    return g.tabulate(rows.shape[1:], lambda *rest: g.read(rows, [at, *rest]))
 
 
 def _with_rows(rows: Node, length: Node) -> Node:
@@ -94,7 +90,7 @@ def _over_steps_taken(loop: g.OpenScan, counts: dict[Node, Node] | None) -> list
             "This formula calls a derivative of nested loops that are too large to store, which "
             "cannot be shown. Show the Function that was called instead."
         )
-    given = dict(loop.carries) | {slot: _row(rows, g.integer(0)) for slot, rows in loop.xs}
+    given = dict(loop.carries) | {slot: g.row(rows, g.integer(0)) for slot, rows in loop.xs}
     outputs = g.replace(_up_to(loop.outputs, size, count), given | {size: bound})
     ys = outputs[len(loop.carries) :]
     rows = [g.build((g.integer(1), *y.shape), g.read(y, g.axes(y.shape, 1))) for y in ys]
@@ -134,5 +130,5 @@ def _scan_up_to(loop: g.OpenScan, size: Node, count: Node) -> list[Node]:
         return g.scan(size, loop.carries, xs, outputs, loop.control)
     xs = [(slot, _with_rows(rows, ENDLESS)) for slot, rows in loop.xs]
     results = g.scan(ENDLESS, loop.carries, xs, [*outputs, *slots])
-    lasts = [_row(rows, count) for rows in results[len(outputs) :]]
+    lasts = [g.row(rows, count) for rows in results[len(outputs) :]]
     return [*lasts, *[_with_rows(rows, size) for rows in results[len(slots) : len(outputs)]]]

@@ -13,7 +13,7 @@ from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.norms import norm
 from symgrad.frontend.numpy.products import matmul
 from symgrad.frontend.numpy.shaping import moveaxis, ravel, reshape
-from symgrad.functions.reals import by_precision
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 from symgrad.graph.companions import mapped
 from symgrad.graph.fitting import Fit
@@ -26,7 +26,6 @@ from symgrad.routines.qr import qr
 from symgrad.routines.solve import inv, matrix_power, solve
 from symgrad.routines.svd import svd
 
-EPSILON = by_precision(2.0**-52, 2.0**-23)
 _RAISING = "cholesky inv solve eigh eigvalsh svd svdvals pinv lstsq tensorinv tensorsolve"
 MAY_RAISE.update(getattr(np.linalg, name) for name in _RAISING.split())
 

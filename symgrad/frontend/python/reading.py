@@ -205,7 +205,7 @@ class Reading(InputReading):
             if type(part) is Scalar or is_numeric(part):
                 x = g.element(self.node(part))
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))
-                self.assume(~g.reduce("any", g.by_number(wrong.free), wrong))
+                self.assume(~g.reduce_all("any", wrong))
 
     def in_step(self, arguments: Callable[[], Any], function: Any, kwargs: Any) -> Any:
         """For the step of `sg.scan` and its like, whose graph must hold all that it does.
@@ -315,7 +315,7 @@ class Reading(InputReading):
             differs = (
                 ours & ~theirs | ~ours & theirs if node.dtype == g.BOOL else ~g.equal(ours, theirs)
             )
-            self.assume(~g.reduce("any", g.by_number(differs.free), differs))
+            self.assume(~g.reduce_all("any", differs))
             self.decisions[node] = self.site
         is_slow = self.moves(node)
         self.is_specific |= is_slow

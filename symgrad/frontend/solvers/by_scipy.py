@@ -18,7 +18,7 @@ from symgrad import graph as g
 from symgrad.base.errors import ShapeError, UnsupportedError
 from symgrad.base.signatures import signature_of
 from symgrad.compile import kernel_for
-from symgrad.derive.defined import parameters_of, stopped
+from symgrad.derive.defined import parameters_of
 from symgrad.derive.jacobian import jacobian
 from symgrad.derive.marking import with_order_raised
 from symgrad.derive.reverse import pullback
@@ -37,7 +37,7 @@ from symgrad.frontend.solvers.iterating import largest
 from symgrad.frontend.solvers.looped import for_kernel
 from symgrad.frontend.solvers.roots import radius_for
 from symgrad.graph import Node, Op, Shape
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, stopped
 from symgrad.graph.routine import Cotangents
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.stable import stabilise
@@ -137,12 +137,6 @@ def _thawed(value: Any) -> Any:
     return {k: _thawed(x) for k, x in parts} if kind == "dict" else [*map(_thawed, parts)]
 
 
-def _vector(value: Node) -> Node:
-    return g.tabulate(
-        [g.volume(value.shape)], lambda k: g.read(value, g.unravelled(k, value.shape))
-    )
-
-
 def _joined(a: Node, b: Node) -> Node:
     [n], [m] = a.shape, b.shape
     if g.fixed(m) == 0 or g.fixed(n) == 0:
@@ -171,7 +165,7 @@ def search(
     start, low, high = map(real_node, (guess, lower, upper))
     x, [n] = g.placeholder(g.REAL, start.shape), start.shape
     vectors = [
-        _vector(traced(f, x)) if f else g.build([0], g.ZERO) for f in (residual, equal, above)
+        g.ravel(traced(f, x)) if f else g.build([0], g.ZERO) for f in (residual, equal, above)
     ]
     if objective is None and g.fixed(vectors[0].shape[0] - n) not in (0, None):
         raise ShapeError(
@@ -231,7 +225,7 @@ def arity(code: Any) -> int:
 
 def are_same(a: Any, b: Any) -> np.ndarray:
     """For each entry of a vector, whether it equals the other's whatever the arguments are."""
-    first, second = _vector(real_node(a)), _vector(real_node(b))
+    first, second = g.ravel(real_node(a)), g.ravel(real_node(b))
     if (count := g.fixed(first.shape[0])) is None:
         return np.array([g.peek(g.element(first)) is g.peek(g.element(second))])
     entries = [[g.peek(part(own, [g.integer(k)])) for k in range(count)] for own in (first, second)]

@@ -13,20 +13,26 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.base.errors import ShapeError
-from symgrad.derive.defined import stopped
 from symgrad.derive.implicit import implicit
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.array import Array
 from symgrad.frontend.solvers.implicit import on_its_own, prepared, real_node, traced
-from symgrad.frontend.solvers.iterating import State, either, iterate, largest, magnitude, over
+from symgrad.frontend.solvers.iterating import (
+    State,
+    either,
+    is_infinite,
+    iterate,
+    largest,
+    magnitude,
+)
 from symgrad.frontend.solvers.leibniz import Integrated, Integrating, Span, smooth_integral
-from symgrad.frontend.solvers.quadrature import RULE, is_infinite
+from symgrad.frontend.solvers.quadrature import RULE
 from symgrad.frontend.solvers.roots import one_number
 from symgrad.frontend.solvers.switches import FARTHEST, Crossing, Held, margin
 from symgrad.functions import make
 from symgrad.functions.marks import except_at
 from symgrad.graph import Node
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, stopped
 from symgrad.graph.routine import Cotangents
 from symgrad.rewrite.requirements import discharge
 
@@ -165,7 +171,7 @@ class PiecewiseIntegral(Integrating):
     ) -> Node:
         """The place of a switch, which moves as the root of the chosen guard does."""
         pairs = zip(map(g.element, choices), map(g.element, g.replace(held.guards, modes)))
-        guard = g.add_all([over("sum", g.select(own, x, 0.0)) for own, x in pairs])
+        guard = g.add_all([g.reduce_all("sum", g.select(own, x, 0.0)) for own, x in pairs])
         sides = [g.replace([guard], {held.t: x})[0] for x in (2 * place - beyond, beyond)]
         is_root = (sides[0] < sides[1]) | (sides[1] < sides[0])
         return except_at(~is_root, place, implicit(held.t, guard, place, g.real(math.inf)))

@@ -1,14 +1,15 @@
-"""A `while` on nodes, with its carries by name."""
+"""A `while` on nodes, with its carries by name, and the measures that solvers test them by."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 State: TypeAlias = SimpleNamespace
 
@@ -29,14 +30,24 @@ def either(condition: Node, yes: tuple[Any, ...], no: tuple[Any, ...]) -> list[N
     return [g.select(condition, a, b) for a, b in zip(yes, no)]
 
 
-def over(kind: str, scalar: Node) -> Node:
-    """The reduction over all its indices."""
-    return g.reduce(kind, g.by_number(scalar.free), scalar)
-
-
 def magnitude(x: Node) -> Node:
     return make("abs", x)
 
 
 def largest(array: Node) -> Node:
-    return make("maximum", over("max", magnitude(g.element(array))), 0)
+    return make("maximum", g.reduce_all("max", magnitude(g.element(array))), 0)
+
+
+def is_infinite(x: Node) -> Node:
+    if x.op is Op.CONST:
+        return g.boolean(math.isinf(x.value))
+    return g.equal(g.stop(magnitude(x)), math.inf)  # An integral around this is to see no kink.
+
+
+def is_finite(x: Node) -> Node:
+    return magnitude(x) < math.inf
+
+
+def finite(x: Node) -> Node:
+    """0 in place of infinity and NaN."""
+    return g.select(is_finite(x), x, g.ZERO)

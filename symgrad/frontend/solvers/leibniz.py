@@ -19,9 +19,9 @@ from symgrad.base.errors import DerivativeError
 from symgrad.derive.marking import with_order_raised
 from symgrad.derive.reverse import pullback
 from symgrad.frontend.solvers.implicit import on_its_own
-from symgrad.frontend.solvers.iterating import magnitude, over
+from symgrad.frontend.solvers.iterating import is_finite, is_infinite, magnitude
 from symgrad.frontend.solvers.looped import Looped
-from symgrad.frontend.solvers.quadrature import Accuracy, adaptive, is_finite, is_infinite
+from symgrad.frontend.solvers.quadrature import Accuracy, adaptive
 from symgrad.frontend.solvers.switches import hidden_jumps
 from symgrad.functions import make
 from symgrad.functions.marks import except_at
@@ -155,8 +155,8 @@ class SmoothIntegral(Integrating):
         failed, totals = own.failed, dict(terms.outside)
         if inside := terms.inside:
             if original is g.ONE:
-                original = over("sum", g.element(integrands[0]))
-            size = over("max", magnitude(g.element(own.integrals[0])))
+                original = g.reduce_all("sum", g.element(integrands[0]))
+            size = g.reduce_all("max", magnitude(g.element(own.integrals[0])))
             relative = g.select(span.absolute < 1.5e-8 * size, span.absolute / size, 1.5e-8)
             relative = make("maximum", span.relative, g.stop(relative))
             if not g.is_value(span.absolute, 0):
@@ -204,7 +204,7 @@ class _Terms:
 
     def _weighted(self, values: Sequence[Node]) -> Node:
         terms = [g.element(w) * g.element(f) for w, f in zip(self.weights, values)]
-        return g.add_all([over("sum", term) for term in terms])
+        return g.add_all([g.reduce_all("sum", term) for term in terms])
 
     def add_limit(self, end: Node, other: Node, sign: int, edges: Node) -> None:
         there = g.replace(self.integrands, {self.t: except_at(is_infinite(end), g.ONE, end)})
@@ -229,7 +229,7 @@ class _Terms:
         distance = g.select(is_finite(rate), magnitude(edge / rate), math.inf)
         [distances] = g.batch(g.replace([distance], {t: end}), {place: ones}, edges.shape[0])
         is_close = g.element(distances) < by_precision(1e-5, 1e-3) * magnitude(inwards)
-        first = over("min", g.select(is_close, k, edges.shape[0]))
+        first = g.reduce_all("min", g.select(is_close, k, edges.shape[0]))
         is_near = (first < edges.shape[0]) & is_finite(end)
         tolerance = by_precision(1e-11, 1e-6) * (magnitude(end) + magnitude(inwards))
         is_at = is_near & (g.read(distances, [first]) <= tolerance)

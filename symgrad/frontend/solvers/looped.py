@@ -12,8 +12,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.compile import kernel_for
-from symgrad.derive.defined import Enclosing, bare, closure, stopped
+from symgrad.derive.defined import Enclosing, bare, closure
 from symgrad.graph import Node, Op, Shape
+from symgrad.graph.companions import stopped
 from symgrad.graph.cost import work
 from symgrad.graph.routine import Cotangents
 from symgrad.rewrite.requirements import discharge, impose

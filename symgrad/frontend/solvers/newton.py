@@ -14,12 +14,12 @@ from symgrad.derive.implicit import is_elementwise, jacobian_matrix, slopes, sol
 from symgrad.frontend.solvers.bracketing import CONVERGED, METHODS, Bracket
 from symgrad.frontend.solvers.implicit import root_node, stable
 from symgrad.frontend.solvers.integrals import unless_failed
-from symgrad.frontend.solvers.iterating import State, iterate, largest, magnitude, over
+from symgrad.frontend.solvers.iterating import State, iterate, largest, magnitude
 from symgrad.frontend.solvers.looped import sealed
 from symgrad.frontend.solvers.roots import radius_for
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, selected
 
 _MOST_STEPS, _LEAST_DAMPING = 1000, 2.0**-100
 
@@ -46,16 +46,16 @@ def _newton(x: Node, residual: Node, guess: Node) -> tuple[Node, Node]:
 
     def step(s: State) -> dict[str, Any]:
         solve = solver(s.x)
-        is_root = ~over("any", ~g.equal(at(s.fx), 0))
+        is_root = ~g.reduce_all("any", ~g.equal(at(s.fx), 0))
         move = mapped(lambda own: g.select(is_root, 0.0, own), solve(s.fx))
         length = largest(move)
-        is_last = ~over("any", ~(magnitude(at(move)) <= small * magnitude(at(s.x))))
+        is_last = ~g.reduce_all("any", ~(magnitude(at(move)) <= small * magnitude(at(s.x))))
 
         def halved(h: State) -> dict[str, Any]:
             share = h.share / 2
             point = mapped(lambda own, by: own - share * by, s.x, move)
             bound = (1 - share / 4) * length
-            is_shorter = ~over("any", ~(magnitude(at(solve(f(point)))) <= bound))
+            is_shorter = ~g.reduce_all("any", ~(magnitude(at(solve(f(point)))) <= bound))
             return {"share": share, "x": point, "fx": f(point), "is_good": is_last | is_shorter}
 
         # Once rounding errors are all that is left, no step is shorter.
@@ -63,9 +63,9 @@ def _newton(x: Node, residual: Node, guess: Node) -> tuple[Node, Node]:
         least = g.select(is_noise, 0.01, _LEAST_DAMPING)
         goes_on = lambda h: ~h.is_good & (h.share > least)
         new = iterate(goes_on, halved, share=2.0, x=s.x, fx=s.fx, is_good=False)
-        is_stuck = ~new.is_good | ~over("any", ~g.equal(at(new.x), at(s.x)))
+        is_stuck = ~new.is_good | ~g.reduce_all("any", ~g.equal(at(new.x), at(s.x)))
         return {
-            "x": mapped(lambda a, b: g.select(new.is_good, a, b), new.x, s.x),
+            "x": selected(new.is_good, new.x, s.x),
             "fx": new.fx,
             "is_found": is_last | (is_stuck & is_noise),
             "has_ended": is_last | is_stuck,
@@ -77,7 +77,7 @@ def _newton(x: Node, residual: Node, guess: Node) -> tuple[Node, Node]:
         step,
         **{"x": guess, "fx": f(guess), "is_found": False, "has_ended": False, "steps": 0},
     )
-    is_found = last.is_found & ~over("any", g.isnan(at(last.x)))
+    is_found = last.is_found & ~g.reduce_all("any", g.isnan(at(last.x)))
     return last.x, is_found
 
 

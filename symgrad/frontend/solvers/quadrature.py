@@ -18,10 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.iterating import State, either, iterate, magnitude, over
+from symgrad.frontend.solvers.iterating import (
+    State,
+    either,
+    is_finite,
+    is_infinite,
+    iterate,
+    magnitude,
+)
 from symgrad.functions import make
-from symgrad.functions.reals import by_precision
-from symgrad.graph import Node, Op
+from symgrad.functions.reals import EPSILON
+from symgrad.graph import Node
+from symgrad.graph.companions import selected
 
 #: Each node that is not negative, with Kronrod's weight and with Gauss's.
 _HALF = [
@@ -45,7 +53,6 @@ _AT_END = [math.prod([(1 - y) / (x - y) for y in RULE[0] if y != x]) for x in RU
 _COLUMNS = 15
 #: Over this length, the first points may all lie where the integrand has underflowed.
 _LONG = 1e3
-EPSILON = by_precision(2.0**-52, 2.0**-23)
 
 
 class Accuracy(NamedTuple):
@@ -64,16 +71,6 @@ class Quadrature(NamedTuple):
     panels: Node
     #: Whether the last integrand, a number, has a jump that halving has closed in on.
     has_jump: Node
-
-
-def is_infinite(x: Node) -> Node:
-    if x.op is Op.CONST:
-        return g.boolean(math.isinf(x.value))
-    return g.equal(g.stop(magnitude(x)), math.inf)  # An integral around this is to see no kink.
-
-
-def is_finite(x: Node) -> Node:
-    return magnitude(x) < math.inf
 
 
 def flattened(arrays: Sequence[Node], k: Node, *leading: Node) -> Node:
@@ -141,7 +138,7 @@ def adaptive(
 
     def tolerances(total: Node, size: Node) -> tuple[Node, Node]:
         """The error that is aimed for, and that which is accepted."""
-        noise = 50 * EPSILON * make("maximum", at(size), over("max", at(size)) / 4)
+        noise = 50 * EPSILON * make("maximum", at(size), g.reduce_all("max", at(size)) / 4)
         relative = accuracy.relative * make("maximum", magnitude(at(total)), 1e-3 * at(size))
         asked = make("maximum", accuracy.absolute, relative)
         enough = make("maximum", accuracy.relative, 1.5e-8) * at(size)
@@ -179,19 +176,19 @@ def adaptive(
         coarse = summed(s.errors, panel[1], g.read(s.depths, [i]) < s.level, depth < s.level)
         aim = tolerances(total, size)[0]
         is_whole = ~is_split & (count >= first.count)
-        is_lost = over("any", ~is_finite(at(total)))
+        is_lost = g.reduce_all("any", ~is_finite(at(total)))
         # An estimate stands if a later panel has a point at which the integrand overflows.
         is_new = g.select(is_lost, g.equal(s.level, 0), is_whole)
-        is_deeper = is_whole & ~is_lost & ~over("any", at(coarse) > aim / 2)
+        is_deeper = is_whole & ~is_lost & ~g.reduce_all("any", at(coarse) > aim / 2)
         reach = make("maximum", magnitude(bounds[0]), magnitude(bounds[1]), 1e-290)
         is_stuck = (count >= rows) | ((depth > 0) & (bounds[1] - bounds[0] < 200 * EPSILON * reach))
-        is_open = over("any", at(error) > aim) & ~is_stuck
+        is_open = g.reduce_all("any", at(error) > aim) & ~is_stuck
         # If a long range shows nothing, it starts again as a wide one, with its ends and 0.
-        is_blank = ~s.is_wide & (high - low > _LONG) & ~over("any", ~g.equal(at(size), 0))
+        is_blank = ~s.is_wide & (high - low > _LONG) & ~g.reduce_all("any", ~g.equal(at(size), 0))
         is_blank &= is_first
         estimate = {"total": total, "error": error, "size": size}
         return {
-            **{key: _chosen(is_new, new, getattr(s, key)) for key, new in estimate.items()},
+            **{key: selected(is_new, new, getattr(s, key)) for key, new in estimate.items()},
             **_extrapolated(s, is_deeper & is_open, total, coarse, size),
             **dict(zip(_TABLES, map(stored, (s.values, s.errors, s.sizes), panel))),
             "bounds": stored(s.bounds, g.stack(bounds)),
@@ -233,8 +230,8 @@ def adaptive(
         for f, start in zip(integrands, starts)
     ]
     noise = 50 * EPSILON * at(last.size)
-    failed = over("any", ~((error <= accepted) & is_finite(total)))
-    error = over("max", make("maximum", error, noise))
+    failed = g.reduce_all("any", ~((error <= accepted) & is_finite(total)))
+    error = g.reduce_all("max", make("maximum", error, noise))
     has_jump = _has_jump(last, g.read(vector(aim), [width - 1]), low, high, may_jump)
     return Quadrature(integrals, error, failed, last.panels, has_jump)
 
@@ -250,7 +247,7 @@ def _has_jump(s: State, aim: Node, a: Node, b: Node, in_tails: bool) -> Node:
     is_narrow = (g.element(s.depths) >= 12) & (margin > 100 * width)
     is_rough = (error > 1e-4 * size) & (error > aim / 100)
     matters = size / width > 1e-3 * g.read(s.size, [k]) / (b - a)
-    return over("any", (row < s.count) & is_narrow & is_rough & matters)
+    return g.reduce_all("any", (row < s.count) & is_narrow & is_rough & matters)
 
 
 _TABLES = ("values", "errors", "sizes")
@@ -261,7 +258,7 @@ def _worst(s: State, is_due: Node) -> Node:
     [k] = g.axes(s.aim.shape)
 
     def compared(w: State) -> dict[str, Any]:
-        share = over("max", g.read(s.errors, [w.row, k]) / (g.element(s.aim) + 1e-300))
+        share = g.reduce_all("max", g.read(s.errors, [w.row, k]) / (g.element(s.aim) + 1e-300))
         is_worse = (g.read(s.depths, [w.row]) < s.level) & (share > w.share)
         worst, share = either(is_worse, (w.row, share), (w.worst, w.share))
         return {"row": w.row + 1, "worst": worst, "share": share}
@@ -273,12 +270,8 @@ def _entries(vector: Node, count: int) -> tuple[Node, ...]:
     return tuple([g.read(vector, [k]) for k in range(count)])
 
 
-def _chosen(condition: Node, yes: Node, no: Node) -> Node:
-    return g.build(yes.shape, g.select(condition, g.element(yes), g.element(no)))
-
-
 def _nodes(rule: Node) -> Node:
-    return g.tabulate(rule.shape[1:], lambda j: g.read(rule, [0, j]))
+    return g.row(rule, 0)
 
 
 def _places(nodes: Node, low: Node, high: Node, anchor: Node, direction: Node) -> list[Node]:
@@ -308,7 +301,7 @@ def _misfit(rule: Node, t: Node, integrand: Node, span: Sequence[Node], *bounds:
     [j] = g.fresh([count], side)
     terms = g.read(weights, [j]) * g.read(inside, [g.select(side > 0, j, count - 1 - j)])
     gap = magnitude(ends - g.reduce("sum", [j], terms))
-    return over("max", g.select(is_inner & is_finite(gap), gap, 0.0))
+    return g.reduce_all("max", g.select(is_inner & is_finite(gap), gap, 0.0))
 
 
 def _panel(

@@ -24,7 +24,7 @@ from symgrad.frontend.solvers.bracketing import (
     Ending,
 )
 from symgrad.frontend.solvers.implicit import real_node, root_node, stable, traced
-from symgrad.frontend.solvers.iterating import State, either, iterate, largest, magnitude, over
+from symgrad.frontend.solvers.iterating import State, either, iterate, largest, magnitude
 from symgrad.frontend.solvers.looped import sealed
 from symgrad.functions import make
 from symgrad.functions.reals import by_precision
@@ -112,7 +112,7 @@ def newton(
         return {"x": g.build(shape, x), "status": g.build(shape, status), "steps": s.steps + 1}
 
     def goes_on(s: State) -> Node:
-        return over("any", g.equal(at(s.status), UNFINISHED)) & (s.steps < as_node(maxiter))
+        return g.reduce_all("any", g.equal(at(s.status), UNFINISHED)) & (s.steps < as_node(maxiter))
 
     given = [f.value, start, atol, rtol, as_node(maxiter)]
     state = {"status": g.build(shape, g.integer(UNFINISHED)), "steps": 0}

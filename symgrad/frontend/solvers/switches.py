@@ -1,14 +1,10 @@
-"""The jumps and kinks of a formula in one variable, and the search for the next of them.
-
-Each has a *guard*, which crosses a level there, and a *mode*: the sign of the guard, or the value
-of a floor. With the modes held, `where(t < p, a, b)` is `where(mode < 0, a, b)`, which is smooth.
-"""
+"""The jumps and kinks of a formula in one variable, and the search for the next of them."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,16 +12,21 @@ from symgrad import graph as g
 from symgrad.base.errors import UnsupportedError
 from symgrad.derive.defined import parameters_of
 from symgrad.derive.forward import pushforward
-from symgrad.frontend.solvers.iterating import State, either, iterate, magnitude, over
+from symgrad.frontend.solvers.iterating import (
+    State,
+    either,
+    is_finite,
+    is_infinite,
+    iterate,
+    magnitude,
+)
 from symgrad.frontend.solvers.looped import Looped
-from symgrad.frontend.solvers.quadrature import EPSILON, is_finite, is_infinite
-from symgrad.frontend.solvers.steps import STEPPING, at_step
+from symgrad.frontend.solvers.modes import SIGNS, STEPPING, HeldModes, sign_of_gap
 from symgrad.functions import make
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.routine import Cotangents
 
-#: The argument whose sign matters.
-_SIGNS = {"sign": 0, "heaviside": 0, "copysign": 1}
 #: What is under these is a matter of floating point, or has a rule for its derivatives.
 _SMOOTH = ("shift", Op.STOP, Op.LIMIT, Op.BISECTED)
 #: A finite range is searched in so many steps, and an infinite one up to this far.
@@ -38,8 +39,8 @@ def _walk(roots: Sequence[Node]) -> list[Node]:
 
 def _compared(node: Node) -> tuple[Node, ...]:
     """The two sides of a comparison at which a formula may jump, or nothing."""
-    if node.op in _SIGNS:
-        return node.args[_SIGNS[node.op]], g.ZERO
+    if node.op in SIGNS:
+        return node.args[SIGNS[node.op]], g.ZERO
     if node.op not in (Op.LT, Op.LE):
         return ()
     is_idle = any(x.op == "shift" or is_infinite(x) is g.TRUE for x in node.args)
@@ -58,7 +59,7 @@ def hidden_jumps(formula: Node, t: Node, in_loops: bool) -> Node:
         elif _is_hidden(node):
             found.append(node)
     reals = [p for p in parameters_of([t], found) if p.dtype == g.REAL]
-    return g.add_all([over("sum", g.element(p)) for p in reals])
+    return g.add_all([g.reduce_all("sum", p) for p in reals])
 
 
 def _is_hidden(node: Node) -> bool:
@@ -88,54 +89,29 @@ def _jumping_operands(scan: Node, timed: Sequence[Node], in_loops: bool) -> list
     return [x for slot, x in zip(step.inputs, scan.args[1:]) if slot in placing]
 
 
-def _sign(a: Node, b: Node) -> Node:
-    return g.select(a < b, -g.ONE, g.to_real(b < a))
-
-
-class Held:
-    """Formulas in `t` and in a placeholder for each array of `modes`, inner ones first.
+class Held(HeldModes):
+    """Formulas in `t` and in the `modes`.
 
     The first formula decides what has a mode. Each of the `points` has one too.
     """
 
     def __init__(self, t: Node, formulas: Sequence[Node], points: Node | None) -> None:
+        super().__init__()
         self.t, self._moving = t, g.dependents(_walk(formulas[:1]), [t])
-        self.modes: list[Node] = []
-        self.guards: list[Node] = []
-        #: What each mode ought to be, given the inner ones.
-        self.targets: list[Node] = []
-        self._known: dict[Node, Node] = {}
         self.formulas = g.rewrite(formulas, self._held, enter=lambda n: n.op not in _SMOOTH)
         if points:
             self._side(t, g.element(points))
 
-    def _mode(self, target: Node, guard: Node | Callable[[Node], Node]) -> Node:
-        indices = g.by_number(target.free)
-        if target not in self._known:
-            self.targets.append(g.array_over(indices, target))
-            self.modes.append(g.placeholder(g.REAL, self.targets[-1].shape))
-            mode = self._known[target] = g.read(self.modes[-1], indices)
-            self.guards.append(g.array_over(indices, guard(mode) if callable(guard) else guard))
-            if not callable(guard):
-                self._add_turns(self.guards[-1])
-        return self._known[target]
-
-    def _add_turns(self, guard: Node) -> None:
+    def _added(self, guard: Node) -> None:
         """Between two crossings a guard turns. A mode for that keeps a step from passing both."""
         if any(node.dtype == g.TUPLE for node in g.dependents(g.walk([guard]), [self.t])):
             return
         [slope] = pushforward([guard], [self.t], [g.ONE])
-        target = g.build(slope.shape, _sign(g.element(slope), g.ZERO))
+        target = g.build(slope.shape, sign_of_gap(g.element(slope), g.ZERO))
         if self.t in g.walk([slope]) and target not in self.targets:
             self.targets.append(target)
             self.modes.append(g.placeholder(g.REAL, slope.shape))
             self.guards.append(g.build(slope.shape, g.real(math.nan)))
-
-    def _side(self, a: Node, b: Node) -> Node:
-        """The mode that is the sign of `a - b`. All comparisons of the two share it."""
-        if _sign(b, a) in self._known:
-            return -self._known[_sign(b, a)]
-        return self._mode(_sign(a, b), a - b)
 
     def _extreme(self, sign: int, a: Node, b: Node) -> Node:
         if self.t not in g.walk([a, b]):
@@ -149,10 +125,7 @@ class Held:
         if old not in self._moving or op != old.op or (_is_hidden(old) and op is not Op.CALL):
             return None
         if _compared(old) and self.t in g.walk(_compared(new)):
-            side = self._side(*_compared(new))
-            if op in (Op.LT, Op.LE):
-                return side < 0 if op is Op.LT else side <= 0
-            return g.rebuild(new, [side if k == _SIGNS[op] else x for k, x in enumerate(args)])
+            return self._at_side(new, *_compared(new))
         if op in ("sqrt", "norm_root") and args[0].op is Op.POWI and args[0].exponent == 2:
             op, args = "abs", args[0].args
         if op == "abs":
@@ -173,7 +146,7 @@ class Held:
             return functools.reduce(
                 functools.partial(self._extreme, 1 - 2 * (op == "minimum")), args
             )
-        return at_step(new, self._mode)
+        return self._at_step(new)
 
     def at(self, t: Node) -> list[Node]:
         """The modes at a point."""
@@ -189,7 +162,7 @@ class Held:
         for mode, target in zip(self.modes, self.targets):
             place, count = g.flat_position(g.axes(mode.shape), mode.shape), g.volume(mode.shape)
             is_wrong = ~g.equal(g.element(mode), g.element(target))
-            first = over("min", g.select(is_wrong, place, count))
+            first = g.reduce_all("min", g.select(is_wrong, place, count))
             is_chosen = ~is_taken & g.equal(place, first) & (first < count)
             is_taken |= first < count
             choices.append(g.build(mode.shape, is_chosen))

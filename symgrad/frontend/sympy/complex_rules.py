@@ -23,7 +23,7 @@ from symgrad.frontend.sympy import matrices, scalars, sums
 from symgrad.frontend.sympy.complex_symbols import ALWAYS_COMPLEX, real_leaves
 from symgrad.frontend.sympy.conjugates import CUT, ON_POSITIVES, is_positive
 from symgrad.frontend.sympy.messages import is_small, unsupported
-from symgrad.frontend.sympy.tensors import Tensor, as_value, scalar
+from symgrad.frontend.sympy.tensors import Tensor, as_arrays, as_value, scalar
 from symgrad.frontend.sympy.walk import (
     COMPLEX,
     PAIRED,
@@ -268,12 +268,7 @@ def _product(context: Context, expr: sp.Product) -> Steps:
 
 def _on_matrices(function: Callable[..., ComplexNode], *operands: Any) -> Any:
     """A function of `complex_matrices`, for each value of the outer indices."""
-    tensors = [part for operand in operands for part in _pair(operand)]
-    outer = tuple(g.by_number({i for tensor in tensors for i in tensor.outer}))
-    arrays = []
-    for tensor in tensors:
-        own = g.fresh(tensor.shape, *outer)
-        arrays.append(g.array_over([*outer, *own], g.to_real(tensor.at(*own))))
+    arrays, outer = as_arrays([part for operand in operands for part in _pair(operand)])
     result = function(*map(ComplexNode, arrays[::2], arrays[1::2]))
     return result.map(lambda part: as_value(Tensor(part, outer)))  # type: ignore[arg-type, return-value]
 

@@ -21,6 +21,7 @@ from symgrad.frontend.sympy.messages import excerpt, is_small, unsupported
 from symgrad.frontend.sympy.scalars import labelled
 from symgrad.frontend.sympy.tensors import (
     Tensor,
+    as_arrays,
     as_tensor,
     as_value,
     flattened,
@@ -102,11 +103,7 @@ def _matmul(a: Tensor, b: Tensor, expr: sp.Expr) -> Tensor:
 
 def _linalg(function: Callable[..., Node], *operands: Tensor, **options: Any) -> Tensor:
     """A function of matrices, for each value of the outer indices."""
-    outer = tuple(g.by_number({i for operand in operands for i in operand.outer}))
-    arrays = []
-    for operand in operands:
-        own = g.fresh(operand.shape, *outer)
-        arrays.append(g.array_over([*outer, *own], g.to_real(operand.at(*own))))
+    arrays, outer = as_arrays(operands)
     return Tensor(function(*arrays, *options.values()), outer)
 
 

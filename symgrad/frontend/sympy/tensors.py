@@ -106,3 +106,13 @@ def scalar(value: g.Node | Tensor, where: Any) -> g.Node:
         f"{excerpt(where)} needs a scalar, but is given an array of shape "
         f"{g.shape_text(value.shape)}. Index it, or use applyfunc to work entry by entry."
     )
+
+
+def as_arrays(tensors: Sequence[Tensor]) -> tuple[list[g.Node], tuple[g.Node, ...]]:
+    """Real arrays whose first axes are the outer indices of them all; and those indices."""
+    outer = tuple(g.by_number({i for tensor in tensors for i in tensor.outer}))
+    arrays = []
+    for tensor in tensors:
+        own = g.fresh(tensor.shape, *outer)
+        arrays.append(g.array_over([*outer, *own], g.to_real(tensor.at(*own))))
+    return arrays, outer

@@ -19,11 +19,12 @@ from symgrad.frontend.complex.rules import on_complex
 from symgrad.frontend.dispatch import MAY_RAISE, implements
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.numpy.diagonals import diag
-from symgrad.frontend.numpy.linalg import EPSILON, Truncated, least_squares
+from symgrad.frontend.numpy.linalg import Truncated, least_squares
 from symgrad.frontend.numpy.norms import norm
 from symgrad.frontend.numpy.products import matmul
 from symgrad.frontend.numpy.shaping import with_rank
 from symgrad.frontend.python.scipy import banded_eigenvalues, complex_linalg  # noqa: F401
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit
 from symgrad.graph.shapes import fixed_int

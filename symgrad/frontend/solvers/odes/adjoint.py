@@ -13,15 +13,13 @@ from typing import NamedTuple
 from symgrad import graph as g
 from symgrad.derive.marking import with_order_raised
 from symgrad.derive.reverse import pullback
-from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.iterating import largest
 from symgrad.frontend.solvers.odes.blocks import (
-    EPSILON,
     TINY,
     Blocks,
     along,
     code_size,
     each,
-    largest,
     like,
     repeat,
     rows,
@@ -34,6 +32,7 @@ from symgrad.frontend.solvers.odes.steps import RUNNING, Curve, Problem, Progres
 from symgrad.frontend.solvers.odes.switches import Switches
 from symgrad.frontend.solvers.odes.system import System
 from symgrad.functions import make
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 from symgrad.graph.batching import repeated
 from symgrad.routines.matrices import poison
@@ -98,7 +97,7 @@ class _Pass:
         def recorded(now: Progress, _: Node) -> tuple[Progress, _Step]:
             new = advanced(problem, now, lambda p: g.equal(p.steps, now.steps) & goes_on(p))
             changes = each(lambda a, b: ~g.equal(a, b), now.modes, new.modes)
-            has_switched = g.any_of([over("any", g.element(own)) for own in changes])
+            has_switched = g.any_of([g.reduce_all("any", own) for own in changes])
             # Once it has come to the end, the steps have no length.
             step = _Step(
                 new.curve._replace(start=now.t), new.t, new.stiffness, now.modes, has_switched

@@ -10,7 +10,6 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import as_node
-from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes.blocks import Blocks, along, each
 from symgrad.frontend.solvers.odes.system import END, System
 from symgrad.graph import Node
@@ -35,7 +34,7 @@ def _both_ways(
         [is_own] = each(lambda t: g.select(sign > 0, t >= start, t < start), [times])
         [own] = each(lambda t, flag: g.select(flag, t, start), [times], [is_own])
         order = as_node(np.argsort(Array(each(lambda t: sign * t, [own])[0])))
-        farthest = over("max", sign * g.element(own))
+        farthest = g.reduce_all("max", sign * g.element(own))
         last = g.select(sign * end > farthest, end, sign * farthest)
         return (), tuple(side(is_own, order, _gathered(own, order), last))
 
@@ -63,7 +62,7 @@ def states_anywhere(system: System, times: Node, in_order: InOrder) -> list[Node
     statuses, counts, *states = _both_ways(system, times, side)
     factor = g.select(g.isnan(g.element(times)), math.nan, g.ONE)
     states = [g.build(x.shape, g.element(x) * factor) for x in map(_total, states)]
-    return [over("min", g.element(statuses)), _total(counts), times.shape[0], g.ZERO, *states]
+    return [g.reduce_all("min", statuses), _total(counts), times.shape[0], g.ZERO, *states]
 
 
 def adjoints_anywhere(

@@ -10,11 +10,9 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.base.trees import flatten, unflatten
-from symgrad.frontend.solvers.iterating import over
-from symgrad.functions import make
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
-from symgrad.graph.companions import mapped
+from symgrad.graph.companions import mapped, selected
 from symgrad.graph.cost import price
 from symgrad.rewrite.simplify import simplify
 from symgrad.rewrite.unroll import split_short_axes
@@ -23,7 +21,7 @@ Blocks: TypeAlias = tuple[Node, ...]
 #: Nodes in nested tuples.
 Carry = TypeVar("Carry")
 
-EPSILON, TINY = by_precision(2.0**-52, 2.0**-23), by_precision(1e-290, 1e-30)
+TINY = by_precision(1e-290, 1e-30)
 #: After so many halvings an interval is within one float, unless that is next to 0.
 _MOST_HALVINGS = 110
 
@@ -33,7 +31,7 @@ def each(function: Callable[..., Node], *blocks: Sequence[Node]) -> Blocks:
 
 
 def chosen(condition: Node, yes: Sequence[Node], no: Sequence[Node]) -> Blocks:
-    return each(lambda a, b: g.select(condition, a, b), yes, no)
+    return tuple([selected(condition, a, b) for a, b in zip(yes, no)])
 
 
 def zeros(shape: Sequence[Node | int]) -> Node:
@@ -44,20 +42,8 @@ def like(nodes: Sequence[Node]) -> Blocks:
     return tuple([g.placeholder(node.dtype, node.shape) for node in nodes])
 
 
-def row(array: Node, k: Node | int) -> Node:
-    return g.tabulate(array.shape[1:], lambda *at: g.read(array, [k, *at]))
-
-
 def rows(blocks: Sequence[Node], k: Node | int) -> Blocks:
-    return tuple([row(block, k) for block in blocks])
-
-
-def largest(array: Node) -> Node:
-    return make("maximum", over("max", make("abs", g.element(array))), 0.0)
-
-
-def finite(x: Node) -> Node:
-    return g.select(make("abs", x) < np.inf, x, g.ZERO)
+    return tuple([g.row(block, k) for block in blocks])
 
 
 def code_size(formulas: Sequence[Node]) -> int:

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from symgrad import graph as g
 from symgrad.frontend.solvers.odes.blocks import Blocks, chosen, first_time, repeat, zeros
 from symgrad.frontend.solvers.odes.flow import Solver
@@ -18,7 +16,7 @@ from symgrad.frontend.solvers.odes.steps import RUNNING, Problem, Progress
 from symgrad.frontend.solvers.odes.system import STATE
 from symgrad.functions import make
 from symgrad.graph import Node, Shape
-from symgrad.graph.routine import Cotangents
+from symgrad.graph.routine import Cotangents, Through
 
 
 class _Searching(NamedTuple):
@@ -117,7 +115,7 @@ def _noted(rows: Node, count: Node, condition: Node, new: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Found(g.Routine):
+class Found(Through):
     """Its first operand, with the derivatives of the second.
 
     So the time and state at an event are the search's own, whichever solves the derivatives take.
@@ -125,13 +123,6 @@ class Found(g.Routine):
 
     name = "found"
     tags = ("odeint.found",)
-    passes_through = True
-
-    def result_types(self, shapes: Sequence[Shape]) -> list[g.Type]:
-        return [(g.REAL, shapes[0])]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[np.ndarray]) -> Sequence[Any]:
-        return [operands[0]]
 
     def pullback(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Cotangents:
         return [None, cotangents[0]]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes.blocks import Blocks, each, in_turn, weighted
 from symgrad.frontend.solvers.odes.steps import (
     Attempt,
@@ -95,7 +94,7 @@ def _looks_stiff(own: Tableau, stages: Sequence[Blocks], units: Blocks) -> Node:
 
     def size(weights: Any) -> Node:
         ratios = each(g.div, weighted(weights, stages), units)
-        squares = [over("sum", g.powi(g.element(ratio), 2)) for ratio in ratios]
+        squares = [g.reduce_all("sum", g.powi(g.element(ratio), 2)) for ratio in ratios]
         return squares[0] + g.add_all(g.select(g.isnan(x), g.ZERO, x) for x in squares[1:])
 
     slopes = np.eye(len(own.c))

@@ -16,20 +16,10 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.compile import kernel_for
 from symgrad.derive.reverse import pullback
-from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.iterating import largest
 from symgrad.frontend.solvers.odes.adjoint import adjoints
 from symgrad.frontend.solvers.odes.anywhere import adjoints_anywhere, states_anywhere
-from symgrad.frontend.solvers.odes.blocks import (
-    EPSILON,
-    TINY,
-    Blocks,
-    along,
-    chosen,
-    each,
-    largest,
-    like,
-    zeros,
-)
+from symgrad.frontend.solvers.odes.blocks import TINY, Blocks, along, chosen, each, like, zeros
 from symgrad.frontend.solvers.odes.stepping import advanced, problem_of, started
 from symgrad.frontend.solvers.odes.steps import Progress
 from symgrad.frontend.solvers.odes.switches import refuse_hidden
@@ -43,6 +33,7 @@ from symgrad.frontend.solvers.odes.system import (
     with_zeros,
 )
 from symgrad.functions import make
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node, Op, Shape
 from symgrad.graph.batching import repeated
 from symgrad.graph.cost import elements, work
@@ -216,7 +207,7 @@ class Flow(Solver):
             products = each(
                 g.mul, [back[k] for k in system.places], system.given(system.slopes, given)
             )
-            back[TIME] = -g.add_all(over("sum", g.element(x)) for x in products)
+            back[TIME] = -g.add_all(g.reduce_all("sum", x) for x in products)
         if wanted[0]:
             [k], products = (
                 g.axes(times.shape),
@@ -249,7 +240,7 @@ class Flow(Solver):
             found = each(lambda x, f: x + f * dt, found, _rates(system, operands, results))
         valid = poison(results[0] < 0)
         # After a failure, even a tangent of 0 is NaN.
-        moved = g.add_all(over("sum", g.element(x)) for x in own.values())
+        moved = g.add_all(g.reduce_all("sum", x) for x in own.values())
         end += g.select(results[0] < 0, math.nan * moved, 0)
         return [None, None, None, *each(lambda x: x * valid, [end, *found])]
 

@@ -11,7 +11,8 @@ from symgrad import graph as g
 from symgrad.backends import interpreter
 from symgrad.derive.jacobian import jacobian, streams
 from symgrad.derive.sparse.structure import Structure
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, finite, in_turn, row, zeros
+from symgrad.frontend.solvers.iterating import finite
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, in_turn, zeros
 from symgrad.frontend.solvers.odes.steps import Shifted
 from symgrad.frontend.solvers.odes.system import System, by_columns
 from symgrad.graph import Node, Op
@@ -124,7 +125,7 @@ class _Factorised(Shifted):
 
         side = g.stack([real, imaginary])
         total, _ = in_turn(refined, (zeros(side.shape), side), np.zeros((3, 1)), is_loop=True)
-        return row(total, 0), row(total, 1)
+        return g.row(total, 0), g.row(total, 1)
 
 
 class _Banded(Shifted):

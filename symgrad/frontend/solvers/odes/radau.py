@@ -15,15 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.odes.blocks import (
-    EPSILON,
-    Blocks,
-    each,
-    in_turn,
-    repeat,
-    weighted,
-    zeros,
-)
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, in_turn, repeat, weighted, zeros
 from symgrad.frontend.solvers.odes.steps import (
     Attempt,
     Problem,
@@ -35,6 +27,7 @@ from symgrad.frontend.solvers.odes.steps import (
     squared_norm,
 )
 from symgrad.functions import make
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 
 _NODES = np.array([4 - math.sqrt(6), 4 + math.sqrt(6), 10]) / 10

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.odes.blocks import row
 from symgrad.frontend.solvers.odes.events import EventSearch, Found
 from symgrad.frontend.solvers.odes.flow import AdjointFlow, Flow
 from symgrad.frontend.solvers.odes.switches import Switches
@@ -179,7 +178,7 @@ class Equations:
 
 def _part(array: Node, at: Sequence[int]) -> Node:
     for k in at:
-        array = row(array, k)
+        array = g.row(array, k)
     return g.transform([array], g.peek)[0]
 
 

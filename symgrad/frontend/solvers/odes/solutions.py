@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 from symgrad import graph as g
 from symgrad.base import limits
 from symgrad.base.errors import ShapeError, UnsupportedError
-from symgrad.derive.defined import closure, stopped
+from symgrad.derive.defined import closure
 from symgrad.frontend.array import Array
 from symgrad.frontend.solvers.implicit import prepared, real_node, root_node
-from symgrad.frontend.solvers.iterating import over
-from symgrad.frontend.solvers.odes.blocks import row
 from symgrad.frontend.solvers.odes.events import EventSearch, Found
 from symgrad.frontend.solvers.odes.flow import Flow
 from symgrad.frontend.solvers.odes.matrices import narrow_band
@@ -25,6 +23,7 @@ from symgrad.frontend.solvers.odes.system import END, STATE, TIME, System
 from symgrad.functions import make
 from symgrad.functions.marks import rarely
 from symgrad.graph import Node
+from symgrad.graph.companions import stopped
 from symgrad.graph.fitting import Fit, spread
 from symgrad.rewrite.requirements import discharge
 from symgrad.rewrite.stable import stabilise
@@ -75,16 +74,10 @@ class InitialValueProblem:
     def anywhere(self, times: Node) -> Node:
         """The states at an array of any times."""
         system = dataclasses.replace(self.system, events=(), is_ordered=False)
-        states = g.call(Flow(system), [_flat(times), *self.operands])[-1]
+        states = g.call(Flow(system), [g.ravel(times), *self.operands])[-1]
         shape = (*times.shape, states.shape[1])
         *at, i = g.axes(shape)
         return g.build(shape, g.read(states, [g.flat_position(at, times.shape), i]))
-
-
-def _flat(array: Node) -> Node:
-    return g.tabulate(
-        [g.volume(array.shape)], lambda k: g.read(array, g.unravelled(k, array.shape))
-    )
 
 
 def _number(value: Any, what: str) -> Node:
@@ -145,12 +138,12 @@ def problem_in(
     formulas, checks = discharge([slopes, *formulas[1:]])
     failed = rarely(g.any_of([check.failed for check in checks])) if checks else g.FALSE
     formulas[0] = g.build(y.shape, g.select(failed, g.real(math.nan), g.element(formulas[0])))
-    settings = [g.stop(x) for x in (over("min", g.element(rtol)), *lengths)]
+    settings = [g.stop(x) for x in (g.reduce_all("min", rtol), *lengths)]
     first = [
         start,
         end,
         *settings,
-        stopped(_flat(stops)),
+        stopped(g.ravel(stops)),
         y0,
         stopped(_like_state(atol, y.shape, "atol")),
     ]
@@ -352,7 +345,7 @@ class Solution:
         if any(self.terminal):
             end, sign = self._search().end, self.end - self.start
             is_reached = (end - g.element(self.times)) * sign >= 0
-            reached = over("sum", g.to_int(is_reached))
+            reached = g.reduce_all("sum", g.to_int(is_reached))
             times = g.build([length], g.select(is_reached, g.element(self.times), g.stop(end)))
             states = self.ivp.flow(times)[-1]
         count, i = g.imin(reached, length), g.axes(states.shape)[1]
@@ -363,7 +356,11 @@ class Solution:
         def first(n: int | None) -> tuple[Array, Array]:
             return (t, y) if n is None else (t[:n], Array(states)[:n])
 
-        return count, first, lambda: (Array(row(t._node, count - 1)), Array(row(states, count - 1)))
+        return (
+            count,
+            first,
+            lambda: (Array(g.row(t._node, count - 1)), Array(g.row(states, count - 1))),
+        )
 
     def dense(self, times: Any) -> Array:
         states = Array(self.ivp.anywhere(real_node(times)))

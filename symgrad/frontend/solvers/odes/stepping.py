@@ -7,16 +7,14 @@ import math
 from collections.abc import Callable
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.iterating import over
+from symgrad.frontend.solvers.iterating import finite
 from symgrad.frontend.solvers.odes import explicit, radau
 from symgrad.frontend.solvers.odes.blocks import (
-    EPSILON,
     TINY,
     Blocks,
     chosen,
     code_size,
     each,
-    finite,
     first_time,
     repeat,
     when,
@@ -46,6 +44,7 @@ from symgrad.frontend.solvers.odes.system import (
     System,
 )
 from symgrad.functions import make
+from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
@@ -147,7 +146,7 @@ def _tried(problem: Problem, method: str, now: Progress) -> Progress:
     h, goal = g.select(h > least, h, least), problem.end
     if g.fixed(problem.stops.shape[0]) != 0:
         stop = problem.sign * g.element(problem.stops)
-        ahead = over("min", g.select(stop > problem.sign * now.t, stop, math.inf))
+        ahead = g.reduce_all("min", g.select(stop > problem.sign * now.t, stop, math.inf))
         goal = problem.sign * make("minimum", ahead, problem.sign * goal)
     left = problem.sign * (goal - now.t)
     end = g.select(h >= left, goal, now.t + problem.sign * h)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from symgrad import graph as g
-from symgrad.frontend.solvers.iterating import over
 from symgrad.frontend.solvers.odes.blocks import Blocks, each, weighted
 from symgrad.frontend.solvers.odes.switches import Switches
 from symgrad.functions import make
@@ -148,5 +147,5 @@ def squared_norm(blocks: Sequence[Node], units: Sequence[Node], is_alone: Node) 
         at = g.axes(block.shape)
         ratio = g.element(block) / g.read(unit, at[len(at) - len(unit.shape) :])
         total = g.reduce("sum", at[-1:], ratio * ratio)
-        found.append(over("max", total) / g.to_real(g.volume(block.shape[-1:])))
+        found.append(g.reduce_all("max", total) / g.to_real(g.volume(block.shape[-1:])))
     return g.select(is_alone, found[0], functools.reduce(functools.partial(make, "maximum"), found))

@@ -2,31 +2,27 @@
 
 Where `y' = where(t < p, a, b)` switches, the sensitivity in p jumps by `a - b`. In general it jumps
 by `(f_before - f_after) * dt`, where `dt` is the tangent of the time at which a *guard*, here
-`t - p`, is 0. Each switch has a *mode*, which is the sign of its guard, or the value of a floor.
-With the modes held, the right-hand side is smooth. The kink of `maximum` needs no jump itself, but
-is a switch of the sensitivity equations, and so gives one to a second derivative.
+`t - p`, is 0: see `solvers/modes.py`. The kink of `maximum` needs no jump itself, but is a switch
+of the sensitivity equations, and so gives one to a second derivative.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from symgrad import graph as g
 from symgrad.base.errors import DerivativeError
 from symgrad.derive.forward import pushforward
-from symgrad.frontend.solvers.iterating import over
-from symgrad.frontend.solvers.odes.blocks import Blocks, each, like, repeat, zeros
+from symgrad.frontend.solvers.modes import SIGNS, STEPPING, HeldModes, is_search
+from symgrad.frontend.solvers.odes.blocks import Blocks, each, repeat, zeros
 from symgrad.frontend.solvers.odes.system import System, by_columns
-from symgrad.frontend.solvers.steps import STEPPING, at_step, is_search
 from symgrad.functions import make
 from symgrad.graph import Node, Op
 from symgrad.graph.batching import repeated
 from symgrad.routines.matrices import poison
 
-#: The argument whose sign matters.
-_SIGNS = {"sign": 0, "heaviside": 0, "copysign": 1}
 #: What is under these is a matter of floating point, or has a rule for its derivatives.
 _SMOOTH = ("shift", Op.STOP, Op.LIMIT)
 
@@ -37,8 +33,8 @@ def _walk(roots: Sequence[Node]) -> list[Node]:
 
 def _compared(node: Node) -> tuple[Node, ...]:
     """The two sides of a comparison at which a formula may jump, or nothing."""
-    if node.op in _SIGNS:
-        return node.args[_SIGNS[node.op]], g.ZERO
+    if node.op in SIGNS:
+        return node.args[SIGNS[node.op]], g.ZERO
     if node.op not in (Op.LT, Op.LE) or _finds_extremum(node):
         return ()
     is_idle = any(x.op == "shift" or (x.op is Op.CONST and math.isinf(x.value)) for x in node.args)
@@ -92,20 +88,12 @@ def _refuse(how: str) -> None:
     )
 
 
-def _sign(a: Node, b: Node) -> Node:
-    return g.select(a < b, -g.ONE, g.to_real(b < a))
-
-
-class Switches:
-    """Those of a system. All is in its inputs, and in a placeholder for each array of modes."""
+class Switches(HeldModes):
+    """Those of a system. All is in its inputs, and in the `modes`."""
 
     def __init__(self, system: System) -> None:
+        super().__init__()
         self.system = system
-        #: Inner switches come first. A guard, and the mode that it asks for, hold those.
-        self.modes: list[Node] = []
-        self._guards: list[Node] = []
-        self._targets: list[Node] = []
-        self._known: dict[Node, Node] = {}
         order = _walk(system.slopes)
         self._moving = g.dependents(order, [system.time, *system.states])
         if system.parent is None:
@@ -118,23 +106,8 @@ class Switches:
         self._jumping = len(self.modes)
         self._slopes = held(system.slopes)
         self._live: list[Node] = []
-        for target in self._targets:
+        for target in self.targets:
             self._live += g.replace([target], dict(zip(self.modes, self._live)))
-
-    def _mode(self, target: Node, guard: Node | Callable[[Node], Node]) -> Node:
-        indices = g.by_number(target.free)
-        if target not in self._known:
-            self._targets.append(g.array_over(indices, target))
-            self.modes += like(self._targets[-1:])
-            mode = self._known[target] = g.read(self.modes[-1], indices)
-            self._guards.append(g.array_over(indices, guard(mode) if callable(guard) else guard))
-        return self._known[target]
-
-    def _side(self, a: Node, b: Node) -> Node:
-        """The mode that is the sign of `a - b`. All comparisons of the two share it."""
-        if _sign(b, a) in self._known:
-            return -self._known[_sign(b, a)]
-        return self._mode(_sign(a, b), a - b)
 
     def _held(self, old: Node, new: Node) -> Node | None:
         op, args = new.op, new.args
@@ -143,11 +116,8 @@ class Switches:
         if op is Op.EQ and frozenset(old.args) in self._pairs:
             return g.equal(self._side(*args), 0.0)
         if _compared(old):
-            side = self._side(*_compared(new))
-            if op in (Op.LT, Op.LE):
-                return side < 0 if op is Op.LT else side <= 0
-            return g.rebuild(new, [side if k == _SIGNS[op] else x for k, x in enumerate(args)])
-        return at_step(new, self._mode)
+            return self._at_side(new, *_compared(new))
+        return self._at_step(new)
 
     def at(self, t: Node, states: Blocks) -> Blocks:
         return self.system.at(self._live, t, states)
@@ -172,7 +142,7 @@ class Switches:
         following, guard = self._next_modes()
         jumps = self._jumps(system, following, guard)
         formulas = [*each(g.add, system.states, jumps), *following]
-        is_left = _anywhere(each(lambda a, b: ~g.equal(a, b), self._targets, self.modes))
+        is_left = _anywhere(each(lambda a, b: ~g.equal(a, b), self.targets, self.modes))
 
         def at(own: Sequence[Node], carry: tuple[Blocks, Blocks]) -> list[Node]:
             slots = system.time, *system.states, *self.modes
@@ -188,13 +158,13 @@ class Switches:
         """The modes once the first that is wrong has changed, and the guard of that one."""
         following: list[Node] = []
         is_taken, terms = g.FALSE, []
-        for mode, guard, target in zip(self.modes, self._guards, self._targets):
+        for mode, guard, target in zip(self.modes, self.guards, self.targets):
             place = g.flat_position(g.axes(mode.shape), mode.shape)
             is_wrong, count = ~g.equal(g.element(mode), g.element(target)), g.volume(mode.shape)
-            first = over("min", g.select(is_wrong, place, count))
+            first = g.reduce_all("min", g.select(is_wrong, place, count))
             is_chosen = ~is_taken & g.equal(place, first)
             is_taken |= first < count
-            terms.append(over("sum", g.select(is_chosen, g.element(guard), g.ZERO)))
+            terms.append(g.reduce_all("sum", g.select(is_chosen, g.element(guard), g.ZERO)))
             # A guard that jumps with an inner switch changes its mode in the same instant.
             moved, new = g.replace([guard, target], dict(zip(self.modes, following)))
             before, after = g.element(guard), g.element(moved)
@@ -238,4 +208,4 @@ class Switches:
 
 
 def _anywhere(conditions: Sequence[Node]) -> Node:
-    return g.any_of([over("any", g.element(condition)) for condition in conditions])
+    return g.any_of([g.reduce_all("any", condition) for condition in conditions])
