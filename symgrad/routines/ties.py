@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from symgrad import graph as g
 from symgrad.functions import make
-from symgrad.functions.marks import order_in
+from symgrad.functions.marks import except_at, order_in
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node
 from symgrad.routines.redirect import known_to, redirected, with_derivatives_of
@@ -92,7 +92,8 @@ def shared(weights: Node, values: Node) -> Node:
     i, j = g.axes(values.shape * 2)
     is_tie = g.equal(i, j) | are_tied(g.read(values, [i]), g.read(values, [j]), largest(values))
     total = lambda x: g.reduce("sum", [j], g.select(is_tie, x, g.ZERO))
-    return g.build(values.shape, total(g.read(weights, [j])) / total(g.ONE))
+    mean = total(g.read(weights, [j])) / total(g.ONE)
+    return g.build(values.shape, except_at(total(g.ONE) > 1, mean, g.element(weights)))
 
 
 def guarded_values(values: Node) -> Node:

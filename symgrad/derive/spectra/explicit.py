@@ -125,7 +125,7 @@ class _Formula:
         value = lambda k: g.stop(g.read(reads[0].args[0], [*batch, k]))
         largest = make("maximum", make("abs", value(0)), make("abs", value(n - 1)))
         is_tie = lambda p, q: g.equal(p, q) | are_tied(value(p), value(q), largest)
-        total = lambda mask, x: g.reduce("sum", [j], g.select(mask, x, g.ZERO))
+        total = lambda x: g.reduce("sum", [j], x)
         of_j = lambda items: g.add_all(g.select(g.equal(j, p), x, 0.0) for p, x in zip(at, items))
 
         slopes, errors, bends = self._derivatives()
@@ -133,8 +133,9 @@ class _Formula:
         share = g.select(g.any_of(g.equal(j, p) for p in at), 0.5, g.ONE)
         means, terms = [], []
         for k, p in enumerate(at):
-            count = total(is_tie(p, j), g.ONE)
-            means.append(value(p) + total(is_tie(p, j), e(j, j)) / count)
+            # As factors, conditions leave no masks in the adjoint, which are slow to compile.
+            count = total(tie := g.stored(g.select(is_tie(p, j), g.ONE, g.ZERO)))
+            means.append(value(p) + total(tie * e(j, j)) / count)
             gap, step = value(p) - value(j), slopes[k] - of_j(slopes)
             limit = (bends[k][k] + bend) / 2 - of_j(bends[k])
             # Two tied values are alike if the formula is averaged over both sides. More must be so.
@@ -150,11 +151,11 @@ class _Formula:
             is_limit &= ~(is_uneven & is_tie(p, j) & (count > 2))
             is_kink = make("abs", gap) <= TIES[0] * largest
             factor = g.select(is_limit, limit, g.select(is_kink, math.nan, step / gap))
-            spread = g.select(is_tie(p, j), g.powi(e(p, p) - e(j, j), 2) / (2 * count), g.ZERO)
+            spread = tie / (2 * count) * g.powi(e(p, p) - e(j, j), 2)
             spread += g.add_all(g.powi(e(j, p, part), 2) for part in range(copies))
             # A singular value that is 0 may have no frame.
             is_lost = g.equal(g.read(basis.margins, [*batch, copies * p]), 0.0)
-            terms.append(total(~g.equal(j, p), share * factor * spread))
+            terms.append(total(g.stored(g.select(g.equal(j, p), g.ZERO, share * factor)) * spread))
             terms.append(g.select(is_lost, known_to(1, e(p, p)), known_to(2, e(p, p))))
         [formula] = g.rewrite([self.formula], done=dict(zip(self.values.values(), means)))
         return formula + g.add_all(terms)
