@@ -7,13 +7,16 @@ import time
 import numpy as np
 
 import symgrad as sg
-from benchmarks import programs
+from benchmarks import programs, recurrences
 from benchmarks.process import isolated, time_per_call
 from benchmarks.report import duration
 
+GROUPS = programs.FIRST, recurrences.OTHERS
+MAKERS = {maker.__name__: maker for group in GROUPS for maker in group}
+
 
 def measure(tool: str, name: str) -> dict:
-    function, point, rewritten = getattr(programs, name)(np.random.default_rng(0))
+    function, point, rewritten = MAKERS[name](np.random.default_rng(0))
     if tool == "jax":
         jax, jnp = programs.jax_tools()
         point, both = jnp.asarray(point), jax.jit(jax.value_and_grad(rewritten))
@@ -45,7 +48,7 @@ def ratio(name: str) -> float:
 def main(chosen: list[str]) -> int:
     print("| program | symgrad | JAX | ratio | first call | JAX's |\n" + "| --- " * 6 + "|")
     means = []
-    for group in programs.FIRST, programs.OTHERS:
+    for group in GROUPS:
         names = [maker.__name__ for maker in group if not chosen or maker.__name__ in chosen]
         if names:
             means.append(np.exp(np.mean(np.log([ratio(name) for name in names]))))
