@@ -48,6 +48,7 @@ from symgrad.rewrite.powers import unroll_powers
 from symgrad.rewrite.ragged import maxima_within_ranges, within_ranges
 from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
+from symgrad.rewrite.scans import read_in_place
 from symgrad.rewrite.simplify import is_straight, simplify, without_limits
 from symgrad.rewrite.solvers import join_points, share_solves, write_out_solves
 from symgrad.rewrite.stable import stabilise
@@ -86,6 +87,7 @@ KERNEL_PASSES = [
 ]
 #: Then, where the machine has vectors.
 VECTOR_PASSES = [Pass("move work from steps into vectors", vectorise_scans)]
+LAST_PASSES = [Pass("read rows in place", read_in_place)]
 
 
 def block_passes(machine: Machine, has_loops: bool) -> list[Pass]:
@@ -142,7 +144,7 @@ def closed_program(program: Program) -> Program:
 
 def loops_for(program: Program, machine: Machine) -> loops.Schedule:
     """The loops of a program that has no tables. Every back end starts from these."""
-    passes = [*KERNEL_PASSES, *VECTOR_PASSES * machine.vectors]
+    passes = [*KERNEL_PASSES, *VECTOR_PASSES * machine.vectors, *LAST_PASSES]
     program = program.with_roots(run_passes(passes, program.roots))
     plan = schedule(
         program,

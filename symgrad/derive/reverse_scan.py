@@ -16,12 +16,16 @@ from symgrad.derive.checkpoints import block_length, in_blocks
 from symgrad.derive.targets import named_in, target_axes
 from symgrad.derive.terms import Term, as_arrays, from_arrays
 from symgrad.graph import Node, Op
+from symgrad.graph.cost import elements, guess
 from symgrad.rewrite.changes import as_changes, changed_carries, part, with_parts
 
 #: A sweep without rows: (seeds, targets) -> the terms of each target.
 InnerSweep: TypeAlias = Callable[[Any, Any], dict[Any, list[Term]]]
 #: The position of an operand, or the label of a name in the step.
 Key: TypeAlias = int | str
+
+#: Inner scans' results are recorded up to so many times the carries, and so many numbers in all.
+_MOST_INNER, _MOST_RECORDED = 8, 1 << 21
 
 
 class Adjoint(NamedTuple):
@@ -161,7 +165,8 @@ class _Reversal:
         masks |= {key: g.TRUE for key, adjoint in rows.items() if is_full(adjoint.mask)}
 
         ys = [array for adjoint in rows.values() for array in adjoint]
-        outputs = g.replace([*map(self.nexts.__getitem__, self.carries), *ys], primals)
+        outputs = [*map(self.nexts.__getitem__, self.carries), *ys]
+        outputs = g.replace(outputs, primals | self._inner_histories(outputs))
         control = step.control._replace(reverse=not step.reverse)
         pairs = [*self.carries.items()], [*self.xs.items()]
         results = g.scan(self.node.args[0], *pairs, outputs, control)
@@ -220,6 +225,36 @@ class _Reversal:
             after = self.carry(results[k])
             primals[step.inputs[k]] = self.nexts[after] = with_parts(after, parts)
         return {slot: primals[own] for slot, own in zip(self.slots, step.inputs)}
+
+    def _inner_histories(self, outputs: Sequence[Node]) -> dict[Node, Node]:
+        """The results of inner scans are recorded, and not run again, if they are few."""
+        step, order = self.step, g.walk(outputs)
+        backward, forward = (
+            g.dependents(order, own) for own in ([*self.carries, *self.xs], self.slots)
+        )
+        found = [
+            node
+            for node in order
+            if node.op is Op.RESULT and node in forward and node not in backward
+        ]
+        # What may be endless or may fail is to run only where it is selected.
+        inner = g.walk_steps(found)
+        if any(
+            n.op in (Op.CALL, Op.NAME) or (n.op is Op.SCAN and n.step.control.is_dynamic)
+            for n in inner
+        ):
+            return {}
+        changed = changed_carries(step.inputs[: step.carries], step.outputs) if found else ()
+        stored = [x for k, x in enumerate(step.inputs[: step.carries]) if k not in changed]
+        extra = sum(map(elements, found))
+        if not 0 < extra <= _MOST_INNER * sum(map(elements, stored)) or (
+            extra * guess(self.node.args[0]) > _MOST_RECORDED
+        ):
+            return {}
+        ys = g.replace(found, dict(zip(self.slots, step.inputs)))
+        recording = dataclasses.replace(step, outputs=(*step.outputs, *ys))
+        results = g.scan_of(recording, self.node.args[0], self.operands)
+        return dict(zip(found, map(self.row, results[len(step.outputs) :])))
 
     def _sweep(
         self, given: Mapping[int, Adjoint], targets: Sequence[Any], sweep: InnerSweep

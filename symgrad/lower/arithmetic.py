@@ -37,6 +37,9 @@ def to_primitives(roots: Sequence[Node], machine: Machine) -> list[Node]:
             if machine.vectors and (condition := _rare(node, done)):
                 done[node] = g.intern(Op.RARE, (condition,), None, g.BOOL)
                 continue
+            if node.op is Op.SELECT and (comparison := _pythons_extreme(node, done)):
+                done[node] = comparison
+                continue
             is_row = new.op in FUNCTIONS or new.op == "user"
             done[node] = expand(new, single) if is_row and new.op not in kept else new
         roots = [done[root] for root in roots]
@@ -77,6 +80,17 @@ def _rare(node: Node, done: dict[Node, Node]) -> Node | None:
     if flag.op is Op.SELECT and {*flag.args[1:]} == {g.ONE, g.ZERO}:
         return flag.args[0] if flag.args[1] is g.ONE else ~flag.args[0]
     return flag > 0
+
+
+def _pythons_extreme(choice: Node, done: dict[Node, Node]) -> Node | None:
+    """Python's `min(a, b)` is `a` if `b` is NaN. That is one comparison, and one instruction."""
+    test, extreme, a = choice.args
+    if test.op is not Op.EQ or extreme.op not in ("minimum", "maximum"):
+        return None
+    if test.args[0] is not test.args[1] or {*extreme.args} != {a, test.args[0]}:
+        return None
+    a, b = done[a], done[test.args[0]]
+    return g.select(b < a if extreme.op == "minimum" else a < b, b, a)
 
 
 def _is_shared_inverse(quotient: Node, inverted: Counter[Node]) -> bool:

@@ -40,8 +40,8 @@ def _is_view(body: Node) -> bool:
     return (body.args[0] if body.op is Op.NEG else body).op is Op.READ
 
 
-def inline_views(roots: Sequence[Node]) -> list[Node]:
-    return _inline(roots, lambda _, new: _is_view(new.args[0]))
+def inline_views(roots: Sequence[Node], among: Callable[[Node], bool] = bool) -> list[Node]:
+    return _inline(roots, lambda old, new: _is_view(new.args[0]) and among(old))
 
 
 def inline_arrays(roots: Sequence[Node], arrays: Container[Node]) -> list[Node]:

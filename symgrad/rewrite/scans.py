@@ -8,6 +8,10 @@ from typing import Any
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
+from symgrad.rewrite.inline import inline_arrays
+
+#: A copy of so many numbers stays in the first cache.
+_FEW_COPIED = 1024
 
 
 def merge_scans(roots: Sequence[Node]) -> list[Node]:
@@ -109,3 +113,52 @@ def _pruned(step: g.Step, used: Sequence[int]) -> tuple[g.Step, list[int], list[
     xs = sum(step.carries <= k < step.carries + step.xs for k in inputs)
     formulas = g.replace(formulas, dict(zip(old, new)))
     return g.Step(new, tuple(formulas), len(carries), xs, step.control), inputs, outputs
+
+
+def read_in_place(roots: Sequence[Node]) -> list[Node]:
+    """A step reads the `xs` that are views, or mere numbers, by its counter. They are not made."""
+    changed: dict[Node, list[Node] | None] = {}
+
+    def rule(_: Node, node: Node) -> Node | None:
+        if node.op is not Op.RESULT or (scan := node.args[0]).op is not Op.SCAN:
+            return None
+        if scan not in changed:
+            changed[scan] = _counting(scan)
+        return results[node.number] if (results := changed[scan]) else None
+
+    if all(node.op is not Op.SCAN for node in g.walk(roots)):
+        return list(roots)
+    return g.rewrite(roots, rule, steps=True)
+
+
+def _is_virtual(rows: Node) -> bool:
+    if rows.op is not Op.BUILD:
+        return False
+    body = rows.args[0]
+    if body.op is not Op.READ:
+        return body.plain or not body.free
+    is_large = (g.fixed(g.volume(rows.shape)) or _FEW_COPIED + 1) > _FEW_COPIED
+    return is_large and all(at.plain for at in body.args[1:])
+
+
+def _counting(scan: Node) -> list[Node] | None:
+    step, count = scan.step, scan.step.carries
+    if step.control.is_dynamic or count == step.control.own_carries:
+        return None
+    if not any(map(_is_virtual, scan.args[1 + count :][: step.xs])):
+        return None
+    loop, counter = g.opened(scan), g.placeholder(g.INT, ())
+    # It is clipped, so that reads at it are proved to need no mask.
+    last = loop.length - 1
+    at = last - g.pos(last - g.pos(counter)) if last.op is Op.CONST else g.pos(counter)
+    rows = {
+        x: g.tabulate(x.shape, lambda *rest, xs=xs: g.peek(g.read(xs, [at, *rest])))
+        for x, xs in loop.xs
+        if _is_virtual(xs)
+    }
+    outputs = inline_arrays(g.replace(loop.outputs, rows), set(rows.values()))
+    outputs.insert(count, counter + (-1 if step.reverse else 1))
+    carries = [*loop.carries, (counter, last if step.reverse else g.integer(0))]
+    xs = [pair for pair in loop.xs if pair[0] not in rows]
+    results = g.scan(loop.length, carries, xs, outputs, loop.control)
+    return [*results[:count], *results[count + 1 :]]

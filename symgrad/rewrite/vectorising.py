@@ -39,7 +39,7 @@ def vectorise_scans(roots: Sequence[Node]) -> list[Node]:
 def _vectorised(loop: g.OpenScan) -> list[Node] | None:
     if not loop.carries:
         return _side_by_side(loop)
-    new = _counter_in_range(_functions_ahead(loop))
+    new = _functions_ahead(loop)
     return _with_functions_behind(new) or (None if new is loop else g.scan(*new))
 
 
@@ -84,14 +84,6 @@ def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
     return loop._replace(
         xs=[*loop.xs, *xs], outputs=g.replace(loop.outputs, dict(zip(found, slots)))
     )
-
-
-def _counter_in_range(loop: g.OpenScan) -> g.OpenScan:
-    """The number of the step is clipped, so that reads at it are proved to need no mask."""
-    last, numbers = loop.length - 1, g.tabulate([loop.length], lambda k: k)
-    clipped = {x: last - g.pos(last - g.pos(x)) for x, rows in loop.xs if rows is numbers}
-    is_known = clipped and last.op is Op.CONST
-    return loop._replace(outputs=g.replace(loop.outputs, clipped)) if is_known else loop
 
 
 def _with_functions_behind(loop: g.OpenScan) -> list[Node] | None:

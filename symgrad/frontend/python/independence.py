@@ -7,44 +7,82 @@ Those run in vectors and on threads. What is left is a scan, of which only what 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from symgrad import graph as g
+from symgrad.frontend.python.recurrences import with_recurrences
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
-from symgrad.rewrite.changes import changed_carries, inline_changes, part
-from symgrad.rewrite.inline import inline_views
+from symgrad.rewrite.changes import part
 
 
 def counted_loop(
     length: Node, counter: Node, carries: Sequence[tuple[Node, Node]], outputs: Sequence[Node]
 ) -> list[Node]:
     """As `g.scan`, with the numbers of the steps as its `xs`."""
-    slots = [slot for slot, _ in carries]
-    numbers = g.tabulate([length], lambda k: k)
-    results = g.scan(length, carries, [(counter, numbers)], outputs)
-    carried = g.dependents(g.walk(outputs), slots)
+    xs = [(counter, g.tabulate([length], lambda k: k))]
+    loop, lines = with_recurrences(g.OpenScan(length, [*carries], xs, [*outputs], g.FORWARD))
+    results = _results(loop)
+    lasts, ys = iter(results), results[len(loop.carries) :]
+    new = iter(ys[len(outputs) - len(carries) :])
+    finals = [
+        lines[k].written(first, [next(new) for _ in lines[k].places], counter)
+        if k in lines
+        else next(lasts)
+        for k, (_, first) in enumerate(carries)
+    ]
+    return [*finals, *ys[: len(outputs) - len(carries)]]
+
+
+def _results(loop: g.OpenScan) -> list[Node]:
+    results, firsts = g.scan(*loop), dict(loop.carries)
+    carried = _reached(loop.outputs, firsts)
 
     def for_all(node: Node) -> Node:
-        return g.batch([node], {counter: numbers}, length)[0]
+        return g.batch(g.replace([node], firsts), dict(loop.xs), loop.length)[0]
 
-    for k, output in enumerate(outputs):
-        if k >= len(slots):
+    for k, output in enumerate(loop.outputs):
+        if k >= len(firsts):
             results[k] = results[k] if output in carried else for_all(output)
-        elif output not in carried:
-            [last] = g.replace([output], {counter: length - 1})
-            results[k] = mapped(lambda a, b: g.select(length > 0, a, b), last, carries[k][1])
-        elif output is slots[k]:
-            results[k] = carries[k][1]
-        elif _accumulates(output, slots[k], carried, {}):
-            nothing = g.build(slots[k].shape, g.zero(output.dtype))
-            terms = for_all(g.replace([output], {slots[k]: nothing})[0])
-            results[k] = _total(carries[k][1], terms)
-        elif filled := _filled(output, *carries[k], slots, counter):
-            start, axis, value = filled
-            results[k] = _with_rows(carries[k][1], start, axis, for_all(value))
+            continue
+        slot, first = loop.carries[k]
+        if output not in carried:
+            rows = {x: part(xs, (loop.length - 1, *[None] * len(x.shape))) for x, xs in loop.xs}
+            [last] = g.replace([output], firsts | rows)
+            results[k] = mapped(lambda a, b: g.select(loop.length > 0, a, b), last, first)
+        elif output is slot:
+            results[k] = first
+        elif _accumulates(output, slot, carried, {}):
+            nothing = g.build(slot.shape, g.zero(output.dtype))
+            results[k] = _total(first, for_all(g.replace([output], {slot: nothing})[0]))
     return results
+
+
+def _reached(roots: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
+    """`g.dependents`, result by result of inner loops, which carry variables that they only set."""
+    found = set(sources)
+    for node in g.walk(roots):
+        is_result = node.op is Op.RESULT and node.args[0].op is Op.SCAN
+        if is_result or found.isdisjoint(node.args):
+            continue
+        found.add(node)
+        if node.op is not Op.SCAN:
+            continue
+        step = node.step
+        given = {slot for slot, operand in zip(step.inputs, node.args[1:]) if operand in found}
+        while True:
+            inside = _reached(step.outputs, given)
+            more = {x for x, new in zip(step.inputs[: step.carries], step.outputs) if new in inside}
+            if more <= given:
+                break
+            given |= more
+        is_timed = node.args[0] in found or not given.isdisjoint(
+            step.inputs[: step.control.own_carries]
+        )
+        ends = [*step.inputs[: step.carries], *step.outputs[step.carries :]]
+        found.update(r for r, end in zip(g.results(node), ends) if is_timed or end in inside)
+    return found
 
 
 def _accumulates(
@@ -91,30 +129,3 @@ def _total(first: Node, terms: Node) -> Node:
     return mapped(
         Node.__or__ if first.dtype == g.BOOL else Node.__add__, first, g.build(first.shape, total)
     )
-
-
-def _filled(
-    output: Node, slot: Node, first: Node, slots: Sequence[Node], counter: Node
-) -> tuple[int, int, Node] | None:
-    """If step i sets only the row `start + i` along an axis, from no other: those, and the row."""
-    places = changed_carries([slot], [output]).get(0)
-    for axis in range(len(slot.shape)) if places else ():
-        rows = {place[axis] for place in places or ()}
-        at = rows.pop()
-        if rows or at is None or (start := g.fixed(at - counter)) is None:
-            continue
-        row = part(output, tuple([at if k == axis else None for k in range(len(slot.shape))]))
-        [row] = inline_views(inline_changes([row]))
-        order = g.walk([row])
-        users = [node for node in order if slot in node.args]
-        is_apart = all(node.op is Op.READ and node.args[1 + axis] is at for node in users)
-        if is_apart and set(slots).intersection(order) <= {slot}:
-            return start, axis, g.replace([row], {slot: first})[0]
-    return None
-
-
-def _with_rows(first: Node, start: int, axis: int, rows: Node) -> Node:
-    at = list(g.axes(first.shape))
-    step = at.pop(axis) - start
-    new = g.select(g.in_range([step], rows.shape[:1]), g.read(rows, [step, *at]), g.element(first))
-    return g.build(first.shape, new)

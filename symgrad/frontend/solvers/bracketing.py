@@ -40,8 +40,13 @@ class Bracket:
 
     def __post_init__(self) -> None:
         x = g.placeholder(g.REAL, ())
-        [values] = g.scan(g.integer(2), [], [(x, g.stack([self.a, self.b]))], [self.f(x)])
-        self.fa, self.fb = g.read(values, [0]), g.read(values, [1])
+        value, ends = self.f(x), [self.a, self.b]
+        if any(node.dtype == g.TUPLE for node in g.dependents(g.walk([value]), [x])):
+            # One copy of a function with loops of its own is enough to compile.
+            [values] = g.scan(g.integer(2), [], [(x, g.stack(ends))], [value])
+            self.fa, self.fb = g.read(values, [0]), g.read(values, [1])
+        else:
+            self.fa, self.fb = (g.replace([value], {x: end})[0] for end in ends)
         self.is_open = _opposite(self.fa, self.fb)
 
     def tolerance(self, x: Node) -> Node:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm import lanes as by_lane
 from symgrad.graph import Node, Op
-from symgrad.native.writer import F32, I1, I64, Value, Writer, literal
+from symgrad.native.writer import F32, I1, I32, I64, Value, Writer, literal
 
 _BINARY = {Op.ADD: "fadd", Op.MUL: "fmul", Op.DIV: "fdiv", "fmod": "frem"}
 _BINARY |= {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq"}
@@ -65,6 +65,38 @@ def operation(w: Writer, node: Node, args: Sequence[Value], real: str) -> Value:
     if op is Op.COLD:
         return by_lane.rarely(w, node.libm, a, args[1], args[2:])
     raise AssertionError(f"no instruction for {op}")
+
+
+def blend(w: Writer, choice: Node, real: str) -> Value | None:
+    """A `select` of scalars by comparisons, as one of short vectors. None if a branch will do.
+
+    x86 has no conditional move for reals, and a branch on data is often mispredicted.
+    """
+    condition, *sides = choice.args
+    parts = g.walk([condition], lambda node: node.op in (Op.AND, Op.OR, Op.NOT))
+    tests = [part for part in parts if part.op in (Op.LT, Op.LE, Op.EQ)]
+    operands = [*parts, *(arg for test in tests for arg in test.args)]
+    if (
+        len(parts) < 2
+        or all(x.op is Op.EQ for x in tests)
+        or not all(x in w.known for x in operands)
+    ):
+        return None
+
+    def widened(a: Value) -> Value:
+        return w.pure(f"insertelement <2 x {a.element}> poison, {a}, i64 0", a.element, 2, a)
+
+    masks: dict[Node, Value] = {}
+    for part in parts:
+        if part in tests:
+            masks[part] = operation(w, part, [w.splat(w.known[x], 2) for x in part.args], real)
+        elif part.op in (Op.AND, Op.OR, Op.NOT):
+            masks[part] = operation(w, part, [masks[x] for x in part.args], real)
+        else:
+            whole = w.cast("sext", w.known[part], I32 if real == F32 else I64)
+            masks[part] = w.binary("icmp slt", widened(whole), 0)
+    chosen = w.select(masks[condition], *[w.splat(w.known[side], 2) for side in sides])
+    return w.shuffle(chosen, chosen, [0])
 
 
 def _outer_first(value: Value) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.backends.cpu.llvm import lanes as by_lane
 from symgrad.backends.cpu.llvm import masked
-from symgrad.backends.cpu.llvm.operations import operation
+from symgrad.backends.cpu.llvm.operations import blend, operation
 from symgrad.backends.cpu.llvm.pieces import LONGEST, WORDS, Pieces
 from symgrad.functions import mathlib
 from symgrad.graph import Node, Op
@@ -181,6 +181,9 @@ class Evaluator:
                 w, self.linked(node.function), node.function.signature, mask, wide, self.floor
             )
             return w.cast("fptrunc", result, self.real)
+        is_scalar_choice = node.op is Op.SELECT and self.vector is None and node.dtype == g.REAL
+        if is_scalar_choice and w.level and (blended := blend(w, node, self.real)):
+            return blended
         calls_routines = self.calls_routines if node.free else self.unit.calls_routines
         return self.unit.compute(w, node, args, calls_routines)
 

@@ -1,0 +1,196 @@
+"""An array that a counted loop fills in order, as a few carried entries and the loop's `ys`.
+
+    for i in range(1, n):                 last, ys = scan(lambda h, x: (f(h, x),) * 2, h[0], x[1:])
+        h[i] = f(h[i - 1], x[i])          h = concatenate([h[:1], ys])
+
+The entries stay in registers, and the derivative has nothing to undo. Once an inner loop is in this
+form, the loop around it fills its table row by row, and takes the form too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgrad import graph as g
+from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
+from symgrad.graph.searching import Holding
+from symgrad.rewrite.changes import Place, changed_carries, inline_changes, part
+from symgrad.rewrite.inline import inline_views
+
+#: How many steps back a carry may reach: for a number, and for a row.
+_LONGEST_LAG, _LONGEST_ROW_LAG = 16, 4
+
+
+class Line(NamedTuple):
+    """The places that a step writes. They move along one axis, by 1 or by -1 at each step."""
+
+    axis: int
+    direction: int
+    #: The one that is furthest ahead comes first.
+    places: list[Place]
+
+    def lags(self, at: Node) -> list[Node]:
+        """How many steps ago each place had this position along the axis."""
+        return [self.direction * (g.integer(place[self.axis] or 0) - at) for place in self.places]
+
+    def crosses(self, position: Sequence[Node]) -> Node:
+        """Whether a position is on the line, however far along."""
+        pairs = enumerate(zip(self.places[0], position))
+        return g.all_of([g.equal(own, at) for k, (own, at) in pairs if own and k != self.axis])
+
+    def written(self, first: Node, ys: Sequence[Node], counter: Node) -> Node:
+        """The array after the loop, given what each step has put in each place."""
+        at, value = g.axes(first.shape), g.element(first)
+        rest = [i for i, own in zip(at, self.places[0]) if own is None]
+        for lag, rows in zip(self.lags(at[self.axis]), ys):
+            step = counter - lag
+            here = self.crosses(at) & g.in_range([step], rows.shape[:1])
+            value = g.select(here, g.read(rows, [step, *rest]), value)
+        return g.build(first.shape, value)
+
+
+def with_recurrences(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Line]]:
+    """The loop without the arrays that it fills in order, and by their positions their lines.
+
+    Its first `xs` must count the steps. New carries follow the others, and so do new `ys`: one for
+    each place of each line.
+    """
+    slots, counter = [slot for slot, _ in loop.carries], loop.xs[0][0]
+    moves = Holding({*slots, counter}.__contains__, bool)
+    lines = {
+        k: line
+        for k, places in changed_carries(slots, loop.outputs).items()
+        if (line := _line(places, counter, moves)) and _is_worth_it(line, slots[k], loop)
+    }
+    while True:
+        attempt = _Attempt(loop, lines)
+        if not attempt.unfit:
+            return attempt.loop, lines
+        lines = {k: line for k, line in lines.items() if k not in attempt.unfit}
+
+
+def _is_short(line: Line, slot: Node, loop: g.OpenScan) -> bool:
+    """Whether a few steps in place change far less than the whole line, which would be copied."""
+    return guess(slot.shape[line.axis]) > 4 * guess(loop.length)
+
+
+def _is_worth_it(line: Line, slot: Node, loop: g.OpenScan) -> bool:
+    [start] = g.replace(line.lags(g.integer(0))[:1], {loop.xs[0][0]: g.integer(0)})
+    return start.op is Op.CONST or not _is_short(line, slot, loop)
+
+
+def _direction(at: Node | None, counter: Node, moves: Holding) -> int:
+    """1 or -1 if the position follows the counter alone, by that much at each step. Or else 0."""
+    line = g.affine(at, counter) if at and not at.free else None
+    if line is None or moves(line[1]):
+        return 0
+    return line[0].literal if g.fixed(line[0]) in (1, -1) else 0
+
+
+def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Line | None:
+    for axis, own in enumerate(zip(*places)):
+        direction = _direction(own[0], counter, moves)
+        if not direction or any(at is None or (at - own[0]).op is not Op.CONST for at in own):
+            continue
+        shared = [
+            along[0] if len(set(along)) == 1 and along[0] and not moves(along[0]) else None
+            for along in zip(*places)
+        ]
+        ahead = sorted(set(own), key=lambda at: -direction * (at - own[0]).literal)
+        return Line(axis, direction, [(*shared[:axis], at, *shared[axis + 1 :]) for at in ahead])
+    return None
+
+
+class _Attempt:
+    """The new loop, or the positions of the arrays that it reads in other ways than these."""
+
+    def __init__(self, loop: g.OpenScan, lines: dict[int, Line]) -> None:
+        self.old, self.lines, self.counter = loop, lines, loop.xs[0][0]
+        self.positions = {loop.carries[k][0]: k for k in lines}
+        self.unfit: set[int] = set()
+        #: For the position of an array and one of its places, what earlier steps have put there.
+        self.past: dict[tuple[int, int], list[Node]] = {}
+        self.rows: dict[Node, Node] = {}
+        kept = [k for k in range(len(loop.outputs)) if k not in lines]
+        new = {
+            (k, m): part(loop.outputs[k], p) for k in lines for m, p in enumerate(lines[k].places)
+        }
+        outputs = [*(loop.outputs[k] for k in kept), *new.values()]
+        self.moves = Holding(dict(loop.carries + loop.xs).__contains__, bool)
+        outputs = inline_views(inline_changes(outputs), self.moves) if lines else outputs
+        outputs = g.rewrite(outputs, self._rule, enter=self.moves)
+        self.unfit |= {self.positions[x] for x in self.positions.keys() & g.walk(outputs)}
+
+        carries = [loop.carries[k] for k in kept if k < len(loop.carries)]
+        nexts, values = outputs[: len(carries)], dict(zip(new, outputs[len(kept) :]))
+        ys = outputs[len(carries) :]
+        for (k, m), slots in self.past.items():
+            for lag, slot in enumerate(slots, 1):
+                [start] = g.replace(
+                    [part(loop.carries[k][1], lines[k].places[m])], {self.counter: g.integer(-lag)}
+                )
+                carries.append((slot, start))
+            nexts += [values[k, m], *slots[:-1]]
+        xs = zip(self.rows.values(), g.batch(list(self.rows), dict(loop.xs), loop.length))
+        self.loop = loop._replace(carries=carries, xs=[*loop.xs, *xs], outputs=[*nexts, *ys])
+
+    def _rule(self, old: Node, new: Node) -> Node | None:
+        if old.op is not Op.READ or new.op is not Op.READ:
+            return None
+        array, *position = new.args
+        if array in self.positions:
+            return self._entry(self.positions[array], position, old.args[1:])
+        is_outside = not self.moves(old.args[0]) and array.dtype == g.REAL
+        return self._from_rows(array, position, old.args[1:]) if is_outside else None
+
+    def _from_rows(self, array: Node, position: Sequence[Node], old: Sequence[Node]) -> Node | None:
+        """A read that follows the counter, as one of `xs`. Its adjoint is then one of `ys`."""
+        directions = [_direction(at, self.counter, self.moves) for at in old]
+        place = [
+            at if direction or not (at.free or self.moves(at)) else None
+            for at, direction in zip(old, directions)
+        ]
+        if not any(directions) or any(x is None and not at.free for x, at in zip(place, old)):
+            return None
+        row = part(array, tuple(place))
+        slot = self.rows.setdefault(row, g.placeholder(row.dtype, row.shape))
+        return g.read(slot, [at for at, own in zip(position, place) if own is None])
+
+    def _entry(self, k: int, position: Sequence[Node], old: Sequence[Node]) -> Node | None:
+        """An entry of an array that is being filled, as it is at the start of a step."""
+        line, first = self.lines[k], self.old.carries[k][1]
+        crosses, along = line.crosses(position), position[line.axis]
+        if len(along.free) == 1 and along.op is not Op.READ:
+            [i] = along.free
+            if (count := g.fixed(g.extent(i))) and count <= _LONGEST_LAG:
+                each = lambda at, n: g.substitute_all(at, {i: g.integer(n)})
+                parts = [self._entry(k, each(position, n), each(old, n)) for n in range(count)]
+                return g.choose(i, list(filter(None, parts))) if all(parts) else None
+        lags = [] if crosses is g.FALSE else list(map(g.fixed, line.lags(along)))
+        earlier = [(lag, m) for m, lag in enumerate(lags) if lag and lag > 0]
+        # An inner loop must not take the whole table, whose adjoint would be made for each row.
+        free = [at for at, own in zip(position, line.places[0]) if own and at.free]
+        if None in lags or free:
+            return None
+        is_whole = sum(own is not None for own in line.places[0]) == 1
+        untouched = None if earlier and crosses is g.TRUE else self._from_rows(first, position, old)
+        untouched = untouched or (g.read(first, position) if is_whole else None)
+        if not earlier:
+            return untouched
+        carried = self._carried(k, *min(earlier))
+        rest = [at for at, own in zip(position, line.places[0]) if own is None]
+        if carried is None or (crosses is not g.TRUE and untouched is None):
+            return None
+        return g.select(crosses, g.read(carried, rest), untouched or g.zero(first.dtype))
+
+    def _carried(self, k: int, lag: int, m: int) -> Node | None:
+        line, slot = self.lines[k], self.old.carries[k][0]
+        row = part(slot, line.places[m])
+        longest = _LONGEST_ROW_LAG if row.shape else _LONGEST_LAG
+        if lag > longest or _is_short(line, slot, self.old):
+            return None
+        slots = self.past.setdefault((k, m), [])
+        slots += [g.placeholder(row.dtype, row.shape) for _ in range(lag - len(slots))]
+        return slots[lag - 1]
