@@ -8,7 +8,6 @@ tests set it, verifies it.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import sys
@@ -28,8 +27,9 @@ from symgrad.base import limits
 from symgrad.base.progress import stage, waiting
 from symgrad.derive.convergence import with_limits
 from symgrad.derive.spectra import through_ties
-from symgrad.graph import Check, Level, Node, Program
+from symgrad.graph import Check, Level, Node, Op, Program
 from symgrad.graph.cost import assumed, assuming
+from symgrad.graph.searching import Holding
 from symgrad.graph.sizes import size_rules
 from symgrad.lower import loops
 from symgrad.lower.arithmetic import to_primitives
@@ -40,6 +40,7 @@ from symgrad.native import jit
 from symgrad.native.float_mode import in_default_mode
 from symgrad.rewrite import exact
 from symgrad.rewrite.careful import Doubts, with_care
+from symgrad.rewrite.careful.haste import with_haste
 from symgrad.rewrite.chains import collapse_updates
 from symgrad.rewrite.inline import inline_cheap, inline_views
 from symgrad.rewrite.laziness import lazily
@@ -116,9 +117,13 @@ def formula_program(
 ) -> tuple[Program, Program]:
     """The program of what a front end has made, and that program as it was written."""
     written = _with_checks("front end", inputs, outputs, checks)
-    stable = tuple(run_passes(FORMULA_PASSES, written.outputs))
-    is_same = stable == written.outputs
-    return written if is_same else dataclasses.replace(written, outputs=stable), written
+    # A check that watches a loop changes with it, or else the loop would run twice.
+    has_loop = Holding(lambda node: node.op is Op.SCAN, bool)
+    watching = [check.failed for check in written.checks if has_loop(check.failed)]
+    old = [*written.outputs, *watching]
+    new = dict(zip(old, run_passes(FORMULA_PASSES, old)))
+    roots = [new.get(root, root) for root in written.roots]
+    return written if roots == written.roots else written.with_roots(roots), written
 
 
 def derivative_program(
@@ -137,8 +142,9 @@ def _with_checks(
     return program
 
 
-def closed_program(program: Program) -> Program:
+def closed_program(program: Program, in_haste: bool = False) -> Program:
     """The program for a back end, which no derivative will be taken of."""
+    program = with_haste(program, in_haste)
     return program.with_roots(run_passes(CLOSING_PASSES, program.roots))
 
 
@@ -184,7 +190,7 @@ def llvm_for(
 def machine_code(program: Program, passed: int, single: bool, care: int) -> loading.ObjectCode:
     """The code of a program without tables, of whose inputs the caller passes the first ones."""
     with stage("scheduling loops"):
-        program, doubts = with_care(closed_program(program), care)
+        program, doubts = with_care(closed_program(program, in_haste=not care), care)
         _observe(f"take care ({care})", program.roots)
         plan = loops_for(program, host(single))
     with stage("writing LLVM IR"):

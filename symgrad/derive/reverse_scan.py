@@ -2,6 +2,9 @@
 
 It needs each step's carries. The forward scan stores those; but of a carry that a step changes in a
 few places it stores only what was there, and the reverse scan undoes one step's changes at a time.
+
+Masks are carried beside the adjoints, and take up to half of the time. An adjoint is 0 outside its
+mask, so they only keep `0*inf` from giving NaN. A kernel `IN_HASTE` does without them.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from symgrad import graph as g
 from symgrad.derive.checkpoints import block_length, in_blocks
 from symgrad.derive.targets import named_in, target_axes
 from symgrad.derive.terms import Term, as_arrays, from_arrays
+from symgrad.functions.marks import IN_HASTE
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, guess
 from symgrad.rewrite.changes import as_changes, changed_carries, part, with_parts
@@ -79,8 +83,7 @@ def reverse_scan(
     inside = list(filter(g.dependents(g.walk(arrays), [size]).__contains__, arrays))
     rows = g.scan(count, [], [], inside, g.Control(size=size))
     # Where no cotangent reaches it, `rewrite.laziness` is to see that the loop need not run.
-    masks = [g.element(mask) for _, mask in given.values()]
-    reached = g.any_of([g.reduce("any", g.by_number(mask.free), mask) for mask in masks])
+    reached = _is_reached(given)
 
     def first_row(rows: Node) -> Node:
         entry = g.read(rows, [0, *g.axes(rows.shape[1:])])
@@ -89,6 +92,11 @@ def reverse_scan(
 
     outside = dict(zip(inside, map(first_row, rows)))
     return dict(zip(found, paired([outside.get(array, array) for array in arrays])))
+
+
+def _is_reached(given: Mapping[int, Adjoint]) -> Node:
+    masks = [g.element(mask) for _, mask in given.values()]
+    return g.any_of([g.reduce("any", g.by_number(mask.free), mask) for mask in masks])
 
 
 def _through_blocks(
@@ -177,8 +185,12 @@ class _Reversal:
         for key, (total, count) in totals.items():
             adjoints[key] = Adjoint(last[total], g.build(count.shape, g.element(last[count]) > 0))
         adjoints.update(zip(rows, paired(results[len(last) :])))
+        reached = _is_reached(given)
         return {
-            key: Adjoint(value, g.build(mask.shape, masks[key]) if key in masks else mask)
+            key: Adjoint(
+                value,
+                g.build(mask.shape, masks.get(key) or g.select(IN_HASTE, reached, g.element(mask))),
+            )
             for key, (value, mask) in adjoints.items()
             if isinstance(key, str) or wanted[key]
         }
@@ -272,10 +284,14 @@ class _Reversal:
 
         # A carry's mask is carried too, unless it starts full and each step keeps it so.
         full = {k for k in carried if k in given and is_full(given[k].mask)}
+        masked = {
+            k: Term(g.element(ct), g.TRUE, g.element(mask) | IN_HASTE)
+            for k, (ct, mask) in carried.items()
+        }
         while True:
             more = [
-                (self.outputs[k], from_arrays(ct, None if k in full else mask, g.axes(ct.shape)))
-                for k, (ct, mask) in carried.items()
+                (self.outputs[k], [Term(term.value) if k in full else term])
+                for k, term in masked.items()
             ]
             found = sweep([*seeds, *more], targets)
             masks = {

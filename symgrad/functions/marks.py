@@ -31,6 +31,10 @@ _nothing_on_paper("detour")
 # The same for a way that is seldom taken.
 _nothing_on_paper("seldom")
 
+declare("haste", lambda x: sp.S.Zero, compute=lambda x: g.ZERO, numeric=np.zeros_like)
+#: False, except in a kernel that runs again if it gives NaN: see `rewrite.careful.haste`.
+IN_HASTE = make("shift", apply("haste", 0)) > 0
+
 # It is 0, and all its derivatives are NaN: for a point at which they are not known.
 row = declare("unknown", lambda x: sp.S.Zero, compute=lambda x: g.ZERO, numeric=np.zeros_like)
 row.slopes[0] = no_formula(lambda f, x: make("exp", x) * np.nan)

@@ -15,7 +15,7 @@ from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess, points
 
 #: They depend on how a kernel computes, or mark a branch that it must go on seeing.
-_OF_THE_KERNEL = {"detour", "seldom", "order", "derived", "is_single", "user"}
+_OF_THE_KERNEL = {"detour", "seldom", "haste", "order", "derived", "is_single", "user"}
 #: Reals that jump where an index does, and must do so at the same place.
 _JUMPS = {"floor", "ceil", "trunc", "rint", "fmod"}
 
