@@ -72,6 +72,9 @@ class Module:
     """The text of a module's functions and declarations."""
 
     definitions: dict[str, str] = field(default_factory=dict)
+    #: Without mask registers, the integers in which a vector's truth values are combined. LLVM
+    #: would pack them into narrower ones, and unpack them for each use.
+    masks: str = I1
 
     def declare(self, name: str, result: str, arguments: Sequence[str]) -> None:
         if name not in self.definitions:
@@ -170,6 +173,8 @@ class Writer:
             return a
         if a.is_constant:
             return Value(f"splat ({a})", a.element, lanes)
+        if a.element == I1 != self.module.masks:
+            return self._as_mask(self.splat(self._as_wide(a), lanes))
         one = self.pure(f"insertelement <2 x {a.element}> poison, {a}, i64 0", a.element, 2, a)
         text = f"shufflevector {one}, {one.type} poison, <{lanes} x i32> zeroinitializer"
         return self.pure(text, a.element, lanes, one)
@@ -182,7 +187,20 @@ class Writer:
         b = b if isinstance(b, Value) else literal(b, a.element)
         if a.lanes != b.lanes:
             a, b = self.alike(a, b)
+        if a.element == I1 != self.module.masks and a.lanes > 1 and "cmp" not in op:
+            return self._as_mask(self.binary(op, self._as_wide(a), self._as_wide(b)))
         return self.pure(f"{op} {a}, {b.text}", I1 if "cmp" in op else a.element, a.lanes, a, b)
+
+    def _as_wide(self, mask: Value) -> Value:
+        if ("wide", mask.text) in self.known:
+            return self.known["wide", mask.text]
+        wide = self.cast("sext", mask, self.module.masks)
+        return self.pure(f"freeze {wide}", wide.element, wide.lanes, wide)
+
+    def _as_mask(self, wide: Value) -> Value:
+        mask = self.binary("icmp slt", wide, 0)
+        self.remember(("wide", mask.text), wide)
+        return mask
 
     def fold(self, op: str, values: Iterable[Value]) -> Value:
         return functools.reduce(functools.partial(self.binary, op), values)

@@ -22,6 +22,7 @@ from symgrad.native.writer import (
     F64,
     I1,
     I8,
+    I32,
     I64,
     PTR,
     TRUE,
@@ -64,6 +65,9 @@ class Unit:
     doubts_infinity: bool = False
     #: The number of the check whose failure calls for it.
     doubt_check: int | None = None
+
+    def __post_init__(self) -> None:
+        self.module.masks = I1 if self.wide else I32 if self.single else I64
 
     def element(self, dtype: g.DType) -> str:
         return I64 if dtype == g.INT else I1 if dtype == g.BOOL else F32 if self.single else F64
