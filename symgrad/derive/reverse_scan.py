@@ -144,7 +144,8 @@ class _Reversal:
         sweep: InnerSweep,
     ) -> dict[Key, Adjoint]:
         step, slots, length = self.step, self.slots, g.step_count(self.node)
-        primals = self._primals()
+        primals, live = self._primals(), self._live(given)
+        self.active = [k for k in self.active if k >= step.carries or k in live]
         inner = g.walk(self.outputs)
         named = {n.label: n for n in reversed(inner) if n.op is Op.NAME and n.label in labels}
         targets = [*(slots[k] for k in self.active), *(named.get(x, x) for x in labels)]
@@ -194,6 +195,16 @@ class _Reversal:
             for key, (value, mask) in adjoints.items()
             if isinstance(key, str) or wanted[key]
         }
+
+    def _live(self, given: Mapping[int, Adjoint]) -> set[int]:
+        """The outputs that lead to those given. Python's loops carry much that nothing reads."""
+        live = set(given)
+        while True:
+            used = set(g.walk([self.outputs[k] for k in live]))
+            more = {k for k in range(self.step.carries) if self.slots[k] in used} - live
+            if not more:
+                return live
+            live |= more
 
     def _total(self, increment: Node) -> Node:
         if increment not in self.totals:

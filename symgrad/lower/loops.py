@@ -124,6 +124,8 @@ class Parallel:
     body: tuple[Statement, ...]
     step: Node | None = None
     steps: Node = g.integer(1)  # noqa: RUF009
+    #: For rows of a scan: the small buffers that each chunk has for itself, and changes as it goes.
+    private: tuple[Buffer, ...] | None = None
 
 
 @dataclass(frozen=True)

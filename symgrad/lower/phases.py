@@ -20,8 +20,8 @@ from symgrad.lower.tiles import tiled
 from symgrad.lower.vectors import Fused
 
 #: The work of one chunk: a few tens of microseconds, several times the cost of handing it over.
-_GRAIN = 300_000
-_MOST_CHUNKS = 1024
+GRAIN = 300_000
+MOST_CHUNKS = 1024
 #: The work between two chances to stop: about 0.1 s. A longer chunk runs in steps.
 _LONGEST_STEP = 1 << 30
 _NOT_WORTH_THREADS = 0.002
@@ -70,7 +70,7 @@ class PhaseLowering:
         is_read = any(
             d in self.phase.members for a in self.shared for d in self.flow.readers.get(a, ())
         )
-        is_small = self.work.op is Op.CONST and self.work.literal < 2 * _GRAIN
+        is_small = self.work.op is Op.CONST and self.work.literal < 2 * GRAIN
         is_minor = sum(nest.share for nest in self.nests) < _NOT_WORTH_THREADS
         if not self.machine.threads or is_small or is_minor or is_read:
             return [*_joined(before), *self._blocks(g.integer(0), self.length, g.integer(0))]
@@ -89,8 +89,8 @@ class PhaseLowering:
 
     def _chunks(self) -> tuple[Node, Node]:
         """The rows in a chunk, and the chunks. Sizes alone decide, whatever the threads."""
-        count = least(quotient(self.work, _GRAIN), _MOST_CHUNKS)
-        count = most(count, least(quotient(self.work, _LONGEST_STEP), _MOST_CHUNKS**2))
+        count = least(quotient(self.work, GRAIN), MOST_CHUNKS)
+        count = most(count, least(quotient(self.work, _LONGEST_STEP), MOST_CHUNKS**2))
         private = sum((array.identity.size for array in self.shared), g.integer(0))
         if (g.fixed(private) or 1000) > 64:
             ratio = quotient(self.work, private + 1)

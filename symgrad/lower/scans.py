@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from symgrad import graph as g
@@ -11,11 +12,14 @@ from symgrad.lower import loops as ir
 from symgrad.lower.computations import Arrays
 from symgrad.lower.loops import UNBOUNDED, Loop, Statement
 from symgrad.lower.machine import Machine
+from symgrad.lower.phases import GRAIN, MOST_CHUNKS
 from symgrad.rewrite.changes import Place, changed_carries, filled, inline_changes, is_small, part
 from symgrad.rewrite.simplify import summands
 
 #: What a number of steps that data decides counts as, in an estimate of work.
 _SOME_STEPS = g.integer(16)
+#: The numbers that a chunk of rows may keep on its thread's stack.
+_MOST_PRIVATE = 4096
 
 
 class Lowering(Protocol):
@@ -109,7 +113,33 @@ class _Scan:
             loop, [work] = Loop(size, value, value + 1), g.replace([work], {size: _SOME_STEPS})
         whole = ir.For(loop, (*self.opening, *body), work, until)
         # Steps wait for each other, so their operations cost several times a vector's.
-        return [*self.before, whole, *self.after], steps * (work + 4) * 4
+        work = steps * (work + 4) * 4
+        return [*self.before, self._on_threads(whole, work) or whole, *self.after], work
+
+    def _on_threads(self, rows: ir.For, work: Node) -> Statement | None:
+        """Small steps that carry nothing, as solvers for each data point are, go in chunks."""
+        step, inner = self.step, list(ir.each(rows.body))
+        if step.carries or step.control.is_dynamic or not self.lowering.machine.threads:
+            return None
+        given = {x.identity for x in (*self.node.args[1:], *self.results)}
+        private = [b for b in ir.used_buffers(rows.body) if b.role == "scratch" and b not in given]
+        size = g.fixed(sum((buffer.size for buffer in private), g.integer(0)))
+        if (
+            size is None
+            or size > _MOST_PRIVATE
+            or (work.op is Op.CONST and work.literal < 2 * GRAIN)
+            or any(isinstance(s, ir.Parallel | ir.Call | ir.Fail) for s in inner)
+            or any(
+                n.op == "extern" and n.function.python_callback
+                for n in g.walk([node for s in inner for node in ir.expressions(s)])
+            )
+        ):
+            return None
+        count = ir.most(ir.least(ir.quotient(work, GRAIN), MOST_CHUNKS), 1)
+        each = ir.most(ir.quotient(self.length + count - 1, count), 1)
+        own = Loop(self.counter, ir.CHUNK * each, ir.least(ir.CHUNK * each + each, self.length))
+        chunks, body = ir.quotient(self.length + each - 1, each), (replace(rows, loop=own),)
+        return ir.Parallel(ir.CHUNK, ir.WORKER, chunks, body, private=tuple(private))
 
     def _carry(self, k: int, steps: Node) -> _Carry:
         """A small one is copied back after each step. A large one stays where it is, if it is only
@@ -172,14 +202,21 @@ class _Scan:
         new = aside(part(following, place))
         rest = g.axes(new.shape)
         position = filled(tuple([at and _value(aside(at)) for at in place]), rest)
+        valid = g.in_range(position, array.shape)
+        addresses = [g.flat_position(position, array.shape), g.flat_position(rest, new.shape)]
+        if rest and all(at is None for at in place[-len(rest) :]):
+            # The place is one run of memory.
+            starts = g.substitute_all(addresses, dict.fromkeys(rest, g.integer(0)))
+            rest = g.axes([new.identity.size])
+            addresses = [start + rest[0] for start in starts]
         store = ir.Store(
-            array.identity,
-            g.flat_position(position, array.shape),
-            ir.load(new.identity, g.flat_position(rest, new.shape)),
-            valid=g.in_range(position, array.shape),
+            array.identity, addresses[0], ir.load(new.identity, addresses[1]), valid=valid
         )
         loops = tuple([Loop(i, g.integer(0), g.extent(i)) for i in rest if i.op is Op.INDEX])
-        return ir.Nest(loops, (store,))
+        machine = self.lowering.machine
+        if not (machine.vectors and loops and place[-1] is None):
+            return ir.Nest(loops, (store,))
+        return ir.Nest(loops, (store,), loops[-1].index, machine.lanes, peeled=True)
 
     def _like(self, value: Node) -> Node:
         return self.arrays.new("scratch", value.dtype, value.shape)

@@ -12,6 +12,7 @@ from tests.fuzz.seeds import kind_of
 
 TUNINGS = {
     "chunks": {
+        "GRAIN": 20,
         "_GRAIN": 20,
         "_NOT_WORTH_THREADS": 0.0,
         "_BLOCK_FOOTPRINT": 64,

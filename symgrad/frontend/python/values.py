@@ -219,6 +219,11 @@ def holds_complex(value: Any) -> bool:
 
 def table_of(values: Any) -> Node:
     """`g.data`, for complex numbers too."""
+    if type(values) is np.ndarray and values.dtype == float and values.size > 1:
+        # As from `np.zeros` or `np.full`: it needs no memory, and its entries are known.
+        bits = values.view(np.int64)
+        if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all():
+            return g.build(values.shape, g.real(float(values.flat[0])))
     if not holds_complex(values):
         return g.data(values)
     return stacked(ComplexNode(g.data(values.real), g.data(values.imag)))

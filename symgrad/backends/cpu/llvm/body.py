@@ -142,7 +142,7 @@ class _Statements:
         """The body becomes a function, with what it needs from here in an environment."""
         f, w, module = self.f, self.w, self.f.unit.module
         inner, captured = Writer(module), []
-        f.prepare([statement])
+        f.prepare([statement] if statement.private is None else [])
 
         def capture(key: Any) -> Value:
             captured.append(f(key) if isinstance(key, Node) else f.given(key))
@@ -154,6 +154,10 @@ class _Statements:
         inner.remember(statement.step, Value("%step", I64))
         name = module.fresh_name("chunk")
         formulas = Evaluator(f.unit, inner, capture)
+        formulas.has_own_memory = statement.private is not None
+        for buffer in statement.private or ():
+            kind = f"[{buffer.size.literal} x {f.unit.stored(buffer.dtype)}]"
+            inner.remember(buffer, inner.slot(kind))
         formulas.worker = inner.known[statement.worker]
         _Statements(formulas, self.state, self.status, False).write(statement.body)
         inner.label("leave")

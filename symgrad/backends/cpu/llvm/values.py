@@ -34,11 +34,13 @@ from symgrad.native.writer import (
 )
 
 _ZEROS = Value("@zero", PTR)
+#: Routines that take fewer instructions than a call, which saves every register.
+_SHORT = {"exponent"}
 
 
 def has_many_routines(nodes: Iterable[Node]) -> bool:
     """Whether inlining them all would make the code slow to compile."""
-    return sum(node.op in mathlib.ROUTINES for node in nodes) > 16
+    return sum(node.op in mathlib.ROUTINES and node.op not in _SHORT for node in nodes) > 16
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Unit:
             return done[output]
 
         wide = [w.cast("fpext", arg, F64) for arg in args]
-        if not calls_routines:
+        if not calls_routines or node.op in _SHORT:
             return w.cast("fptrunc", inlined(w, wide), real)
         wide = w.alike(*wide)
         name, kind = f"{node.op}.{wide[0].suffix}", wide[0].type
@@ -127,6 +129,11 @@ class Evaluator:
         #: Whether the routines of the current nest are called and not inlined.
         self.calls_routines = False
         self.worker = literal(0)
+        #: Whether it changes scalars in memory, so that `outer` can give it only the sizes.
+        self.has_own_memory = False
+
+    def _is_outers(self, node: Node) -> bool:
+        return bool(self.outer and not node.free and (node.plain or not self.has_own_memory))
 
     def given(self, key: Any) -> Value:
         """A buffer's pointer, or anything else that the function was handed."""
@@ -146,7 +153,7 @@ class Evaluator:
     def needs(self, node: Node) -> bool:
         """Whether the node's arguments are evaluated before it. A load takes its address apart."""
         is_direct = node.op is Op.LOAD and node.args[0].plain
-        return not (is_direct or (self.outer and not node.free) or node in self.w.spilled)
+        return not (is_direct or self._is_outers(node) or node in self.w.spilled)
 
     def all(self, roots: Sequence[Node]) -> list[Value]:
         known, pieces = self.w.known, self.unit.pieces
@@ -171,7 +178,7 @@ class Evaluator:
 
     def evaluate(self, node: Node) -> Value:
         w = self.w
-        if self.outer and not node.free and node.op is not Op.CONST:
+        if self.outer and self._is_outers(node) and node.op is not Op.CONST:
             return self.outer(node)
         if node in w.spilled:
             return w.spilled[node].get(w, self._spills(), w.spilled[node].like.level)
@@ -243,7 +250,7 @@ class Evaluator:
     def _load_apart(self, buffer: Buffer, address: Node, guard: Node) -> Value | None:
         """Evenly spaced elements, if the machine cannot gather. Spare lanes repeat the last."""
         w, element = self.w, self.unit.stored(buffer.dtype)
-        if self.unit.wide or guard is not g.TRUE or self.scattered >= masked.MOST_APART:
+        if self.unit.wide or self.vector in guard.free or self.scattered >= masked.MOST_APART:
             return None
         line = self.line_of(buffer, address)
         if line is None or g.fixed(line[1]) in (1, -1):
@@ -251,9 +258,11 @@ class Evaluator:
         self.scattered += 1
         last = w.binary("sub", w.binary("sub", self.stop, self.first), 1)
         loaded = Value("poison", element, self.lanes)
+        start = w.select(self(guard), line[0], _ZEROS)
+        stride = w.select(self(guard), self(line[1]), literal(0))
         for k in range(self.lanes):
             lane = literal(k) if self.mask == TRUE else w.intrinsic("smin", last, literal(k))
-            pointer = w.offset(line[0], element, w.binary("mul", lane, self(line[1])))
+            pointer = w.offset(start, element, w.binary("mul", lane, stride))
             one = w.load(pointer, element, level=max(pointer.level, self.first.level))
             text = f"insertelement {loaded}, {one}, i64 {k}"
             loaded = w.pure(text, element, self.lanes, loaded, one)
