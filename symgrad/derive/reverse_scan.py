@@ -159,6 +159,8 @@ class _Reversal:
             terms, axes = found[slots[k]], g.axes(slots[k].shape)
             adjoint = Adjoint(*as_arrays(terms, axes))
             if k < step.carries:
+                # It stays exact, and so remains a change of the last mask in a few places.
+                adjoint = adjoint._replace(mask=g.replace([adjoint.mask], {IN_HASTE: g.FALSE})[0])
                 self.nexts.update(zip(carried[k], adjoint))
             elif k < self.first_constant:
                 rows[k] = adjoint

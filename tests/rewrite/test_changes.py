@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from symgrad import graph as g
-from symgrad.compile import host, loops_for
+from symgrad.compile import closed_program, host, loops_for
 from symgrad.lower import loops as ir
 from symgrad.lower.schedule import without_tables
 from tests.loops import assert_agrees, gradient, traced
@@ -83,7 +83,7 @@ def rows(s, v):
 
 def loops_inside_steps(f):
     """The most loops that a nest has in the step of a scan."""
-    body = loops_for(without_tables(f._definition.program)[0], host(False)).body
+    body = loops_for(without_tables(closed_program(f._definition.program))[0], host(False)).body
     steps = [s for s in ir.each(body) if isinstance(s, ir.For) and s.work is not None]
     steps = [s for s in steps if s.loop.index.op is not g.Op.SIZE]
     return max(len(n.loops) for s in steps for n in ir.each(s.body) if isinstance(n, ir.Nest))
@@ -155,6 +155,6 @@ def test_a_step_may_write_a_few_entries_at_once(code):
     f = traced(code, "n")
     assert_agrees(code, f, np.linspace(0.2, 0.9, 5))
     for h in f, f.grad():
-        body = loops_for(without_tables(h._definition.program)[0], host(False)).body
+        body = loops_for(without_tables(closed_program(h._definition.program))[0], host(False)).body
         steps = [s for s in ir.each(body) if isinstance(s, ir.For) and s.work is not None]
         assert all(g.fixed(s.work) for s in steps)

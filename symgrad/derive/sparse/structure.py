@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symgrad import graph as g
-from symgrad.functions.marks import IN_HASTE
 from symgrad.graph import FALSE, TRUE, Node, Op
 from symgrad.graph.searching import Holding
 
@@ -25,7 +24,6 @@ class Structure:
         self._has_data = Holding(_is_data, lambda node: node.dtype != g.REAL)
         self._has_data.known |= dict.fromkeys(varying, True) | dict.fromkeys(known, False)
         self._bounds = {mask: (g.build(mask.shape, FALSE), mask) for mask in masks}
-        self._bounds[IN_HASTE] = FALSE, FALSE
         self._scans: dict[Node, dict[int, Node]] = {}
         self._support: dict[Node, Node] = {}
 

@@ -23,7 +23,7 @@ from symgrad.rewrite.inline import inline_views
 _LONGEST_LAG, _LONGEST_ROW_LAG = 16, 4
 
 
-class Line(NamedTuple):
+class Track(NamedTuple):
     """The places that a step writes. They move along one axis, by 1 or by -1 at each step."""
 
     axis: int
@@ -51,7 +51,7 @@ class Line(NamedTuple):
         return g.build(first.shape, value)
 
 
-def with_recurrences(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Line]]:
+def with_recurrences(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Track]]:
     """The loop without the arrays that it fills in order, and by their positions their lines.
 
     Its first `xs` must count the steps. New carries follow the others, and so do new `ys`: one for
@@ -71,12 +71,12 @@ def with_recurrences(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Line]]:
         lines = {k: line for k, line in lines.items() if k not in attempt.unfit}
 
 
-def _is_short(line: Line, slot: Node, loop: g.OpenScan) -> bool:
+def _is_short(line: Track, slot: Node, loop: g.OpenScan) -> bool:
     """Whether a few steps in place change far less than the whole line, which would be copied."""
     return guess(slot.shape[line.axis]) > 4 * guess(loop.length)
 
 
-def _is_worth_it(line: Line, slot: Node, loop: g.OpenScan) -> bool:
+def _is_worth_it(line: Track, slot: Node, loop: g.OpenScan) -> bool:
     [start] = g.replace(line.lags(g.integer(0))[:1], {loop.xs[0][0]: g.integer(0)})
     return start.op is Op.CONST or not _is_short(line, slot, loop)
 
@@ -89,7 +89,7 @@ def _direction(at: Node | None, counter: Node, moves: Holding) -> int:
     return line[0].literal if g.fixed(line[0]) in (1, -1) else 0
 
 
-def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Line | None:
+def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Track | None:
     for axis, own in enumerate(zip(*places)):
         direction = _direction(own[0], counter, moves)
         if not direction or any(at is None or (at - own[0]).op is not Op.CONST for at in own):
@@ -99,14 +99,14 @@ def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Line | None
             for along in zip(*places)
         ]
         ahead = sorted(set(own), key=lambda at: -direction * (at - own[0]).literal)
-        return Line(axis, direction, [(*shared[:axis], at, *shared[axis + 1 :]) for at in ahead])
+        return Track(axis, direction, [(*shared[:axis], at, *shared[axis + 1 :]) for at in ahead])
     return None
 
 
 class _Attempt:
     """The new loop, or the positions of the arrays that it reads in other ways than these."""
 
-    def __init__(self, loop: g.OpenScan, lines: dict[int, Line]) -> None:
+    def __init__(self, loop: g.OpenScan, lines: dict[int, Track]) -> None:
         self.old, self.lines, self.counter = loop, lines, loop.xs[0][0]
         self.positions = {loop.carries[k][0]: k for k in lines}
         self.unfit: set[int] = set()

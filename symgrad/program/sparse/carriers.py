@@ -19,6 +19,7 @@ from symgrad.native.float_mode import in_default_mode
 from symgrad.program import derivatives, packing
 from symgrad.program.definition import Definition, Origin, Piece, Target
 from symgrad.program.targets import bases_of, gather_all
+from symgrad.rewrite.careful.haste import with_haste
 
 _PACKED = "a packed input"
 
@@ -54,6 +55,7 @@ def carried(origin: Origin, checks: Sequence[Check]) -> tuple[Definition, Layout
         pieces.append(tuple(own))
     roots = with_order_raised(roots, bases_of(origin.wrt), derivatives.steps_of(origin))
     program = derivative_program(parent.program.inputs, roots, [*parent.program.checks, *checks])
+    program = with_haste(program, False)  # The pattern follows from the masks.
     sums = parent.results.sums if origin.value else {}
     blocks = unflatten(tree, [unflatten(origin.wrt_tree, [0] * len(pieces))] * len(outputs))
     whole = (unflatten(parent.results.tree, values), blocks) if origin.value else blocks

@@ -1,0 +1,115 @@
+"""Arrays that a loop fills in order are carried as a few entries, and mean what they did."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import symgrad as sg
+from symgrad import graph as g
+from symgrad.backends import interpreter
+from symgrad.rewrite.changes import changed_carries
+from symgrad.rewrite.simplify import simplify
+
+N = 70
+
+
+def two_back(x):
+    h = np.cos(x)
+    for t in range(2, N):
+        h[t] += np.sin(h[t - 1]) * x[t - 2] - 0.3 * h[t - 2]
+    return h
+
+
+def backwards_and_ahead(x):
+    h = x * x
+    for t in range(N - 2, 0, -1):
+        h[t] = np.tanh(h[t + 1] + h[t - 1])
+    return h
+
+
+def two_places(x):
+    h = x + 1
+    for t in range(1, N - 1):
+        h[t + 1] -= 0.2 * h[t] * h[t - 1]
+        if h[t] > 1.4:
+            h[t] /= 1 + h[t + 1] ** 2
+    return h
+
+
+def window(x):
+    e = np.zeros(N)
+    for t in range(3, N):
+        e[t] = x[t] - np.dot(x[:3], e[t - 3 : t][::-1]) / 3
+    return e
+
+
+def rows(x):
+    U = np.ones((N, 3))
+    for t in range(N - 1):
+        U[t + 1, 0] = np.sin(U[t, 1] * x[t])
+        U[t + 1, 2] = U[t].sum() / 3 + U[t + 1, 0]
+    return U.ravel()
+
+
+def table(x):
+    R = np.outer(x[:13], x[20:32])
+    for i in range(1, 13):
+        for j in range(1, 12):
+            R[i, j] = np.sin(R[i - 1, j] + R[i, j - 1] * R[i - 1, j - 1]) + x[i] * x[j] * R[i, j]
+    return R.ravel()
+
+
+def any_earlier(x):
+    h = x.copy()
+    for t in range(1, N):
+        h[t] = np.sin(h[t // 2] + h[t - 1])
+    return h
+
+
+@pytest.mark.parametrize(
+    "fill", [two_back, backwards_and_ahead, two_places, window, rows, table, any_earlier]
+)
+def test_value_and_slope_are_those_of_running_it(fill):
+    x, way = np.random.default_rng(0).uniform(0.1, 1, (2, N))
+    total = lambda x: np.sum(np.cumsum(fill(x)) ** 2) / N**3
+    program = sg.trace(total, x=N).value_and_grad()._definition.program
+    value, slope = interpreter.run(program, [x])
+    assert_allclose(value, total(x), rtol=1e-12)
+    assert_allclose(slope @ way, (total(x + 1e-6 * way) - total(x - 1e-6 * way)) / 2e-6, rtol=1e-7)
+    steps = [n.step for n in g.walk_steps(simplify(program.outputs[:1])) if n.op is g.Op.SCAN]
+    in_place = [changed_carries(step.inputs[: step.carries], step.outputs) for step in steps]
+    assert steps
+    assert any(in_place) == (fill is any_earlier)
+
+
+def test_an_unused_step_with_an_infinite_slope_leaves_no_nan():
+    def last_but_one(x):
+        h, before = 1.0, 0.0
+        for v in x:
+            h, before = np.sqrt(h * v), h
+        return before
+
+    x = np.r_[np.ones(19), 0.0]
+    assert_allclose(sg.grad(last_but_one)(x), np.r_[0.5 ** np.arange(19, 0, -1), 0], rtol=1e-13)
+
+
+def test_solvers_for_each_point_give_the_same_bits_on_threads():
+    def roots(a):
+        found = []
+        for c in a:
+            x = step = 1.0
+            for _ in range(60):
+                step = (np.exp(x) + x - c) / (np.exp(x) + 1)
+                x -= step
+                if abs(step) < 1e-13:
+                    break
+            found.append(x)
+        return np.array(found)
+
+    a, f, before = np.linspace(1, 9, 5003), sg.jit(roots), sg.get_num_threads()
+    try:
+        results = [(sg.set_num_threads(count), f(a))[1] for count in (1, 3)]
+    finally:
+        sg.set_num_threads(before)
+    assert np.array_equal(*results)
+    assert_allclose(np.exp(results[0]) + results[0], a, rtol=1e-14)
