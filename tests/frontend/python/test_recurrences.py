@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import threadpoolctl
 from numpy.testing import assert_allclose
 
 import symgrad as sg
@@ -106,10 +107,10 @@ def test_solvers_for_each_point_give_the_same_bits_on_threads():
             found.append(x)
         return np.array(found)
 
-    a, f, before = np.linspace(1, 9, 5003), sg.jit(roots), sg.get_num_threads()
-    try:
-        results = [(sg.set_num_threads(count), f(a))[1] for count in (1, 3)]
-    finally:
-        sg.set_num_threads(before)
+    a, f = np.linspace(1, 9, 5003), sg.jit(roots)
+    results = []
+    for count in 1, 3:
+        with threadpoolctl.threadpool_limits(count, user_api="symgrad"):
+            results.append(f(a))
     assert np.array_equal(*results)
     assert_allclose(np.exp(results[0]) + results[0], a, rtol=1e-14)

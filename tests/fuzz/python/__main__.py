@@ -17,6 +17,7 @@ import symgrad as sg
 from tests.fuzz.python.checking import MismatchError, RefusedError, verdict
 from tests.fuzz.python.generator import generate
 from tests.fuzz.python.shrinking import shrunk
+from tests.fuzz.tunings import tuned
 
 
 class _Late(KeyboardInterrupt):
@@ -96,7 +97,9 @@ def main():
     seed, started = options.start, time.process_time()
     try:
         for seed in range(options.start, options.start + options.count):
-            totals.update(attempt(seed, options, seen))
+            # Its arrays are short, and would never take the ways meant for long ones.
+            with tuned(["writes"] * (seed % 2)):
+                totals.update(attempt(seed, options, seen))
     finally:
         print(f"\nSeeds {options.start} to {seed}, in {time.process_time() - started:.0f} s:")
         print(dict(totals))
