@@ -269,7 +269,14 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
     if kind in _HOLDING or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return r.heap.born(kind(*args, **kwargs))
     is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    if not is_ordinary or (is_library(kind) and not (is_symbolic and any_active(r, args, kwargs))):
+    is_followed = is_symbolic and is_library(kind) and any_active(r, args, kwargs)
+    is_choosing = isinstance(kind.__new__, types.FunctionType) and type(kind) is type
+    if is_followed and is_choosing and kind.__module__.startswith("scipy."):
+        own = r.heap.born(r.call(kind.__new__, kind, *args, **kwargs))  # `lti` picks a subclass.
+        if isinstance(own, kind):
+            r.call(type(own).__init__, own, *args, **kwargs)
+        return own
+    if not is_ordinary or (is_library(kind) and not is_followed):
         return as_it_is(r, kind, args, kwargs)
     own = r.heap.born(object.__new__(kind))
     initialise = inspect.getattr_static(kind, "__init__")

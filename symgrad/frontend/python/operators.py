@@ -85,11 +85,12 @@ def is_users(thing: Any) -> bool:
     )
 
 
-def _special(r: Reading, thing: Any, name: str) -> Any:
-    """The special method of one of the user's objects, or of another that holds symbols."""
-    is_made = id(thing) in r.heap.births and type(thing).__new__ is object.__new__
-    is_made = is_made and not is_of_pandas(thing)
-    is_made = is_made and not isinstance(thing, native.Interpreted) and native.has_symbols(r, thing)
+def _special(r: Reading, thing: Any, name: str, *others: Any) -> Any:
+    """The special method of one of the user's objects, or of any that holds or meets symbols."""
+    is_made = type(thing).__new__ is object.__new__ and (id(thing) in r.heap.births or bool(others))
+    is_made = is_made and not (is_of_pandas(thing) or is_sparse(thing))
+    is_made = is_made and not isinstance(thing, native.Interpreted | Scalar | Tagged)
+    is_made = is_made and native.has_symbols(r, (thing, others))
     found = inspect.getattr_static(type(thing), name, None) if is_made or is_users(thing) else None
     return r.attribute(thing, name) if isinstance(found, types.FunctionType) else None
 
@@ -106,9 +107,16 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         (operands[0], operands[1:], name),
         *([(operands[1], operands[:1], _MIRRORED.get(name, f"r{name}"))] if operands[1:] else []),
     ):
-        if (special := _special(r, own, f"__{method}__")) and (
-            result := r.call(special, *others)
-        ) is not NotImplemented:
+        # NumPy, on the left, takes a library's object as an array unless that declines.
+        left = kind_of(operands[0])
+        is_asked = (
+            own is operands[0] or left is Either or not issubclass(left, np.ndarray | np.generic)
+        )
+        is_asked |= getattr(type(own), "__array_ufunc__", MISSING) is None
+        if isinstance(own, np.poly1d) and not is_asked:
+            return operate(r, function, *others, r.attribute(own, "coeffs"))
+        special = _special(r, own, f"__{method}__", *others * is_asked)
+        if special and (result := r.call(special, *others)) is not NotImplemented:
             return result
     if all(type(x) in (list, tuple, int) for x in operands) and name in ("add", "mul"):
         for x in operands:
@@ -488,6 +496,8 @@ def store_attribute(r: Reading, thing: Any, name: str, value: Any) -> None:
         and is_number(getattr(type(thing), name, None))
     ):
         holder[name] = attribute(r, thing, name)  # So that it has a value on the other side too.
+    if thing not in r.captured and is_library(thing):  # So that symbols are looked for in it.
+        r.heap.births.setdefault(r.heap.keep(thing), -1)
     r.put(holder, name, value)
 
 

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from symgrad import graph as g
 from symgrad.frontend.python import native
+from symgrad.frontend.python.foreign import any_active
+from symgrad.frontend.python.values import node_of
 from symgrad.frontend.solvers import roots
+from symgrad.rewrite.simplify import simplify
 
 
 class _UnusualError(Exception):
@@ -37,6 +43,28 @@ class _AskingTheReader:
 can_warn = _AskingTheReader(lambda r: not (r.is_abstract or r.is_in_step))
 #: The options with this call's numbers, which the kernel then assumes.
 settled = _AskingTheReader(lambda r, value: native.concrete(r, value, "an option of a solver"))
+#: Whether a derivative may go through a value.
+has_slope = _AskingTheReader(lambda r, value: any_active(r, value))
+#: Where this call gets there. The cause has the way out after a semicolon.
+refuse = _AskingTheReader(lambda r, cause: r.refuse(cause))
+
+
+@_AskingTheReader
+def leading_zeros(r: Any, p: Any, tolerance: Any = 0.0) -> int:
+    """How many there are along the last axis, for code that drops them."""
+    for k in range(count := native.concrete(r, r.attribute(p, "shape")[-1], "a polynomial")):
+        node = node_of(r.call(np.sum, r.call(np.abs, r.subscript(p, (..., k)))))
+        if g.is_value(simplify([node])[0], 0):
+            continue
+        is_zero = node <= node_of(tolerance)
+        if (r.is_literal or is_zero is g.TRUE) and r.value(is_zero):
+            if r.is_active(node):
+                r.refuse("a coefficient is dropped for being 0, with its slope; start beside 0")
+            r.assume(is_zero)
+            continue
+        r.assume(~is_zero)
+        return k
+    return count
 
 
 def refuse_given(function: str, **arguments: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.frontend.naming import stop_gradient
-from symgrad.frontend.python.options import is_unusual, refuse_given
+from symgrad.frontend.python.options import is_unusual, leading_zeros, refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 
 stands_for("numpy.polynomial.polyutils.trimseq")(lambda seq: seq)
@@ -38,6 +38,14 @@ def _polymul(a1: Any, a2: Any) -> Any:
     return _like(np.convolve(_coefficients(a1), _coefficients(a2)), a1, a2)
 
 
+@stands_for("numpy.trim_zeros", "scipy.signal._polyutils._trim_zeros")
+def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    own = np.asarray(filt)
+    refuse_given("np.trim_zeros", **{"several axes": own.ndim != 1})
+    first = leading_zeros(own) if "f" in trim.lower() else 0
+    return filt[first : len(own) - (leading_zeros(own[::-1]) if "b" in trim.lower() else 0)]
+
+
 @stands_for("numpy.polyint")
 def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     found, constants = _coefficients(p), np.atleast_1d(0.0 if k is None else k)
@@ -57,7 +65,8 @@ def _poly(seq_of_zeros: Any) -> Any:
     minors = np.linalg.det(
         np.where(is_in[:, None] & is_in[:, :, None], -1.0 * a, np.eye(n, dtype="f"))
     )
-    return np.sum(np.where(is_in.sum(axis=1) == np.arange(n + 1)[:, None], minors, 0), axis=1)
+    sums = np.sum(np.where(is_in.sum(axis=1) == np.arange(1, n + 1)[:, None], minors, 0), axis=1)
+    return np.concatenate([np.ones(1, sums.dtype), sums])  # The first is known to have no slope.
 
 
 @stands_for("numpy.roots")

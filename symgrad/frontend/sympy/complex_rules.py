@@ -181,6 +181,19 @@ def _function(context: Context, expr: sp.Function) -> Steps:
     return _FUNCTIONS[name](*[_number(value, expr) for value in values])
 
 
+@COMPLEX.rule(sp.Ynm)
+def _harmonic(context: Context, expr: sp.Ynm) -> Steps:
+    """By Gegenbauer's polynomial, since Legendre's function of cos has no slope at the poles."""
+    n, m, theta, phi = expr.args
+    k, half, sine = abs(m), sp.S.Half, sp.sin(theta)
+    is_negative = sp.Eq(sp.Mod(m, 2), 1) & sp.Xor(m > 0, sine < 0)
+    scale = sp.sqrt((2 * n + 1) * sp.gamma(n - k + 1) / sp.gamma(n + k + 1)) / (2 * sp.pi)
+    size = scale * 2**k * sp.gamma(k + half) * sine**k
+    size *= sp.gegenbauer(n - k, k + half, sp.cos(theta), evaluate=False)
+    size = sp.Piecewise((0, k > n), (-size, is_negative), (size, True))
+    return (yield Ask(COMPLEX, size * sp.exp(sp.I * m * phi), context))
+
+
 _PARTS = (sp.re, sp.im, sp.arg, sp.Abs)
 
 

@@ -18,7 +18,7 @@ from symgrad.frontend.sympy.conjugates import RandomPoint
 #: They are real, whatever is in them.
 _REAL = (sp.re, sp.im, sp.Abs, sp.arg)
 #: They are complex, whatever is in them.
-ALWAYS_COMPLEX = (type(sp.I), sp.hankel1, sp.hankel2, complex, np.complexfloating)
+ALWAYS_COMPLEX = (type(sp.I), sp.hankel1, sp.hankel2, sp.Ynm, complex, np.complexfloating)
 
 for _kind in sp.Basic, sp.MatrixBase:
     from_parts.register(_kind, lambda real, imag: real + sp.I * imag)

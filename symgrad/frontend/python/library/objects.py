@@ -68,6 +68,7 @@ def _shares_memory(r: Reading, a: Any, b: Any, *_: Any, **__: Any) -> bool:
     return np.shares_memory(sample(a), sample(b))
 
 
+rule(object.__new__, always=True)(lambda r, kind: r.heap.born(object.__new__(kind)))
 rule(id, always=True)(lambda r, thing: id(thing))
 
 

@@ -11,12 +11,13 @@ from scipy import stats
 from symgrad.frontend.complex.fft import is_fixed
 from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.options import is_unusual
+from symgrad.frontend.python.options import is_unusual, refuse
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.covariance import is_regular, whitened
 
 #: SciPy takes an eigenvalue below this share of the largest as 0.
 _NEGLIGIBLE = 1e6 * np.finfo(float).eps
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
 
 
 def _squeezed(value: Any) -> Any:
@@ -55,6 +56,15 @@ def _distances(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, 
     return distance, np.sum(np.where(is_kept, np.log(values), 0)), np.sum(is_kept), is_off
 
 
+def _bivariate(h: Any, k: Any, rho: Any) -> Any:
+    """The standard normal cdf, as an integral of the density over the correlation, tanh(s)."""
+    h, k, end = np.clip(h, -40, 40), np.clip(k, -40, 40), np.arctanh(rho)
+    s, a, b = end * (_NODES + 1) / 2, np.expand_dims(h, -1), np.expand_dims(k, -1)
+    square = ((a - b) * np.exp(s)) ** 2 + ((a + b) * np.exp(-s)) ** 2 + 2 * (a * a + b * b)
+    total = np.sum(_WEIGHTS * np.exp(square / -8) / np.cosh(s), axis=-1)
+    return sc.ndtr(h) * sc.ndtr(k) + end * total / (4 * np.pi)
+
+
 class _Density(StandIn):
     def pdf(self, x: Any) -> Any:
         return np.exp(self.logpdf(x))  # type: ignore[attr-defined]
@@ -62,7 +72,7 @@ class _Density(StandIn):
 
 class _Normal(_Density):
     def __init__(
-        self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
+        self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, *_: Any, **__: Any
     ) -> None:
         self.mean, self.cov = _centre_and_matrix(mean, cov)
         self.dim, self.allow_singular = self.mean.size, allow_singular
@@ -71,6 +81,23 @@ class _Normal(_Density):
         distance, log_det, rank, is_off = _distances(x, self.mean, self.cov, self.allow_singular)
         value = (rank * np.log(2 * np.pi) + log_det + distance) / -2
         return _squeezed(np.where(is_off, -np.inf, value))
+
+    def cdf(self, x: Any, *, lower_limit: Any = None, rng: Any = None) -> Any:
+        if self.dim != 2 or is_unusual(~is_regular(self.cov, _NEGLIGIBLE)):
+            refuse("this cdf needs two dimensions and a regular covariance; use sg.custom")
+        scales = np.sqrt(np.diag(self.cov))
+        rho = self.cov[0, 1] / (scales[0] * scales[1])
+        high = (np.asarray(x, float) - self.mean) / scales
+        value = _bivariate(high[..., 0], high[..., 1], rho)
+        if lower_limit is not None:
+            low = (np.asarray(lower_limit, float) - self.mean) / scales
+            value = value - _bivariate(low[..., 0], high[..., 1], rho)
+            value = value - _bivariate(high[..., 0], low[..., 1], rho)
+            value = value + _bivariate(low[..., 0], low[..., 1], rho)
+        return _squeezed(np.asarray(value))
+
+    def logcdf(self, x: Any, **kwargs: Any) -> Any:
+        return np.log(self.cdf(x, **kwargs))
 
     def entropy(self) -> Any:
         _, log_det, rank, _ = _distances(self.mean, self.mean, self.cov, self.allow_singular)
@@ -201,11 +228,13 @@ def _family(name: str, kind: type, fields: str, at_points: str, others: str = ""
 
     def register(method: str) -> None:
         @stands_for(f"scipy.stats._multivariate.{name}_frozen.{method}")
-        def frozen(own: Any, x: Any) -> Any:
-            return getattr(kind(*[getattr(own, field) for field in fields.split()]), method)(x)
+        def frozen(own: Any, x: Any, **kwargs: Any) -> Any:
+            ours = kind(*[getattr(own, field) for field in fields.split()])
+            return getattr(ours, method)(x, **kwargs)
 
         def at(x: Any, *args: Any, **kwargs: Any) -> Any:
-            return getattr(kind(*args, **kwargs), method)(x)
+            more = {key: kwargs.pop(key) for key in ("lower_limit", "rng") if key in kwargs}
+            return getattr(kind(*args, **kwargs), method)(x, **more)
 
         def whole(*args: Any, **kwargs: Any) -> Any:
             return getattr(kind(*args, **kwargs), method)()
@@ -216,7 +245,9 @@ def _family(name: str, kind: type, fields: str, at_points: str, others: str = ""
         register(method)
 
 
-_family("multivariate_normal", _Normal, "mean cov allow_singular", "pdf logpdf", "entropy")
+_family(
+    "multivariate_normal", _Normal, "mean cov allow_singular", "pdf logpdf cdf logcdf", "entropy"
+)
 _family("multivariate_t", _Student, "loc shape df allow_singular", "pdf logpdf")
 _family("dirichlet", _Dirichlet, "alpha", "pdf logpdf", "mean var entropy")
 _family("multinomial", _Multinomial, "n p", "pmf logpmf")

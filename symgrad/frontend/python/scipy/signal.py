@@ -1,13 +1,20 @@
-"""The linear filters of `scipy.signal`."""
+"""The linear filters and systems of `scipy.signal`."""
 
 from __future__ import annotations
 
+import types
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
-from symgrad.frontend.python.options import refuse_given
+from symgrad.frontend.python.options import (
+    has_slope,
+    is_unusual,
+    leading_zeros,
+    refuse,
+    refuse_given,
+)
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy.filters import correlated, recurrence
 
@@ -188,3 +195,44 @@ def _detrend(
     y, t = y - np.mean(y, -1, keepdims=True), np.arange(y.shape[-1]) - (y.shape[-1] - 1) / 2
     slope = (y @ t)[..., None] / max(t @ t, 0.5) if type[0] == "l" else 0
     return np.moveaxis(y - slope * t, -1, axis)
+
+
+@stands_for("scipy.signal.normalize")
+def _normalize(b: Any, a: Any) -> tuple[Any, Any]:
+    b, a = np.atleast_2d(np.asarray(b)), np.trim_zeros(np.atleast_1d(np.asarray(a)), "f")
+    if b.ndim > 2 or not len(a):
+        raise ValueError("The numerator must be a vector or a matrix, and the denominator not 0.")
+    b = b[:, leading_zeros(b[:, :-1], 1e-14 * abs(a[0])) :] / a[0]
+    return b[0] if len(b) == 1 else b, a / a[0]
+
+
+@stands_for("scipy.signal.freqresp")
+def _freqresp(system: Any, w: Any = None, n: int = 10000) -> tuple[Any, Any]:
+    """SciPy goes by way of the poles, which have no derivative where they repeat."""
+    own = system if isinstance(system, signal.lti) else signal.lti(*system)
+    if own.inputs != 1 or own.outputs != 1:
+        raise ValueError("freqresp takes a system with one input and one output.")
+    if w is None or not np.ndim(w):
+        refuse("SciPy chooses the frequencies from the poles; give them as w")
+    w = np.asarray(w)
+    if isinstance(own, signal.StateSpace):
+        states = np.linalg.solve(1j * w[..., None, None] * np.eye(len(own.A)) - own.A, own.B)
+        return w, (own.C @ states + own.D)[..., 0, 0]
+    if isinstance(own, signal.TransferFunction):
+        return w, np.polyval(np.ravel(own.num), 1j * w) / np.polyval(own.den, 1j * w)
+    top, bottom = [np.prod(1j * w[..., None] - x, axis=-1) for x in (own.zeros, own.poles)]
+    return w, own.gain * top / bottom
+
+
+#: The same code under another identity, which has no substitute.
+_own_lsim = types.FunctionType(signal.lsim.__code__, signal.lsim.__globals__)
+
+
+@stands_for("scipy.signal.lsim")
+def _lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> Any:
+    """SciPy leaves out an input that is 0, and so its slope. Then it is made a difference."""
+    if not (has_slope(U) and is_unusual(not np.any(U))):
+        return _own_lsim(system, U, T, X0, interp)
+    ones = np.ones(np.shape(U))
+    a, b = _own_lsim(system, U + ones, T, X0, interp), _own_lsim(system, ones, T, None, interp)
+    return a[0], a[1] - b[1], a[2] - b[2]

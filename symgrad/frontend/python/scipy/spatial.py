@@ -1,4 +1,4 @@
-"""The distances of `scipy.spatial`."""
+"""The distances, trees and rotations of `scipy.spatial`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import spatial
 
-from symgrad.frontend.python.options import refuse_given
+from symgrad.frontend.naming import stop_gradient
+from symgrad.frontend.python.captured import StandIn
+from symgrad.frontend.python.options import refuse_given, settled
 from symgrad.frontend.python.substitutes import stands_for
 
 
@@ -129,3 +132,66 @@ def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     places = np.zeros((n, n), int)
     places[_pairs(n)] = np.arange(1, len(a) + 1)
     return np.concatenate([np.zeros(1, a.dtype), a])[places + places.T]
+
+
+class _Tree(StandIn):
+    """SciPy's own tree finds the neighbours, on this call's numbers."""
+
+    def __init__(self, data: Any, *args: Any, **kwargs: Any) -> None:
+        self.data = np.asarray(data, float)
+        self.n, self.m = self.data.shape
+        self.own = spatial.KDTree(_numbers(self.data), *args, **kwargs)
+
+    def query(self, *args: Any, **kwargs: Any) -> Any:
+        return _query(self, *args, **kwargs)
+
+    def query_pairs(self, r: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.own.query_pairs(float(_numbers(r)), *args, **kwargs)
+
+    def query_ball_point(self, *args: Any, **kwargs: Any) -> Any:
+        return _query_ball_point(self.own, *args, **kwargs)
+
+    def query_ball_tree(self, other: Any, r: Any, *args: Any, **kwargs: Any) -> Any:
+        other = other.own if isinstance(other, _Tree) else other
+        return self.own.query_ball_tree(other, float(_numbers(r)), *args, **kwargs)
+
+
+stands_for("scipy.spatial.cKDTree", "scipy.spatial.KDTree")(_Tree)
+
+
+def _numbers(x: Any) -> Any:
+    return settled(stop_gradient(np.asarray(x, float)))
+
+
+@stands_for("scipy.spatial.cKDTree.query_ball_point", "scipy.spatial.KDTree.query_ball_point")
+def _query_ball_point(tree: Any, x: Any, r: Any, *args: Any, **kwargs: Any) -> Any:
+    return tree.query_ball_point(_numbers(x), _numbers(r), *args, **kwargs)
+
+
+@stands_for("scipy.spatial.cKDTree.query", "scipy.spatial.KDTree.query")
+def _query(tree: Any, x: Any, k: Any = 1, eps: Any = 0, p: Any = 2, **kwargs: Any) -> Any:
+    own, x = tree.own if isinstance(tree, _Tree) else tree, np.asarray(x, float)
+    at = own.query(_numbers(x), k, eps, p, **kwargs)[1]
+    gaps = tree.data[np.minimum(at, own.n - 1)] - (x if np.ndim(at) < x.ndim else x[..., None, :])
+    if own.boxsize is not None:
+        gaps = gaps - own.boxsize * np.round(gaps / np.where(own.boxsize > 0, own.boxsize, 1))
+    return np.where(at < own.n, _minkowski(gaps, 0, p), np.inf)[()], at
+
+
+@stands_for(*[f"scipy.spatial.transform._rotation_{end}.from_matrix" for end in ("cy", "xp")])
+def _from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
+    """SciPy skips the projection of a matrix that is orthogonal, but its neighbours are not."""
+    if not assume_valid:
+        if np.any(np.linalg.det(matrix) <= 0):
+            raise ValueError("A rotation matrix must have a positive determinant.")
+        u, _, vt = np.linalg.svd(matrix)
+        matrix = u @ vt
+    return _rotations._from_matrix_orthogonal(matrix)
+
+
+# From SciPy 1.17 on, `Rotation` has a back end in Python beside the compiled one.
+_rotations: Any = getattr(spatial.transform, "_rotation_xp", None)
+_READ = """from_quat from_euler from_rotvec from_mrp as_quat as_matrix as_rotvec as_mrp as_euler inv
+apply compose_quat magnitude mean pow"""
+for _name in _READ.split() if hasattr(_rotations, "_from_matrix_orthogonal") else ():
+    stands_for(f"scipy.spatial.transform._rotation_cy.{_name}")(getattr(_rotations, _name))

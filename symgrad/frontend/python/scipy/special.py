@@ -108,3 +108,16 @@ def _perm(N: Any, k: Any, exact: bool = False) -> Any:
     refuse_given("perm", exact=exact)
     N, k = np.asarray(N), np.asarray(k)
     return np.where((k <= N) & (k >= 0), sc.poch(N - k + 1, k), 0)[()]
+
+
+@stands_for("scipy.special.sph_harm_y")
+def _sph_harm_y(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Any:
+    """By Gegenbauer's polynomial, since Legendre's function of cos has no slope at the poles."""
+    refuse_given("sph_harm_y", diff_n=diff_n != 0)
+    is_valid, sine = np.abs(m) <= n, np.sin(theta)
+    n, k = np.where(is_valid, n, 0), np.where(is_valid, np.abs(m), 0)
+    ratio = sc.gammaln(n - k + 1) - sc.gammaln(n + k + 1)
+    scale = np.exp(ratio / 2 + k * np.log(2) + sc.gammaln(k + 0.5)) * np.sqrt(2 * n + 1) / 2 / np.pi
+    sign = np.where(k % 2 == 0, 1, np.where(np.greater(m, 0) == (sine < 0), 1, -1))
+    size = scale * sign * sine**k * sc.eval_gegenbauer(n - k, k + 0.5, np.cos(theta))
+    return np.where(is_valid, size, 0) * np.exp(1j * np.multiply(m, phi))
