@@ -29,9 +29,11 @@ from symgrad.frontend.python.values import (
     Refusal,
     Rows,
     Scalar,
+    Some,
     Tagged,
     Traits,
     is_complex_kind,
+    is_selection,
     is_whole,
     plain_kind,
     sample,
@@ -59,6 +61,8 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
             if isinstance(value, np.flatiter)
             else list(r.iterate(value))
         )
+    if is_selection(value):
+        value = r.subscript(value.values, native.concrete(r, value.mask, "a mask"))
     if type(value) is Scalar:
         return _as_array(value.untied, value.kind, value.traits)
     if is_numeric(value):
@@ -72,12 +76,9 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
         or (isinstance(value, np.ndarray) and type(value) is not np.ndarray)
     ):
         raise NoRuleError
-    if isinstance(value, list) and any(type(item) is Rows for item in value):
-        rows = [
-            _lifted_rows(r, x) if type(x) is Rows else np.expand_dims(as_lifted(r, x), 0)
-            for x in value
-        ]
-        return np.concatenate(rows) if rows[1:] else rows[0]
+    if isinstance(value, list) and any(type(item) in (Rows, Some) for item in value):
+        rows = [own for x in value for own in _lifted_entry(r, x)]
+        return np.concatenate(rows) if rows[1:] else rows[0] if rows else []
     if isinstance(value, slice):
         return slice(*[to_array(r, part) for part in native.parts_of(value)])
     r.captured.freeze(value)
@@ -92,10 +93,22 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     return value
 
 
+def _lifted_entry(r: Reading, x: Any) -> list[Any]:
+    """Its items along a first axis, if it has any."""
+    if type(x) is Some:
+        at = native.positions(r, x)
+        return [own[at] for own in _lifted_entry(r, x.part)] if at.size else []
+    return [_lifted_rows(r, x) if type(x) is Rows else np.expand_dims(as_lifted(r, x), 0)]
+
+
 def _lifted_rows(r: Reading, rows: Rows) -> Any:
     if rows.columns and rows.kind.keys is not None:
         raise NoRuleError
+    is_many = lambda own: own.kind and not own.columns and own.array.ndim > 1
     columns = [_lifted_rows(r, column) for column in rows.columns]
+    if any(map(is_many, rows.columns)):
+        parts = [x if is_many(own) else x[:, None] for x, own in zip(columns, rows.columns)]
+        return np.concatenate(parts, axis=1)
     return np.stack(columns, axis=1) if columns else as_lifted(r, rows.array)
 
 
@@ -245,6 +258,7 @@ def apply(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 def nodes_in(r: Reading, value: Any) -> list[Node]:
     parts: list[Any] = []
     for x in native.reachable(r, value):
+        parts += [r.heap.array(x.mask)] if type(x) is Some else []
         parts += [x.values] if type(x) is Tagged else x.arrays if type(x) is Rows else [x]
     return [
         r.untied_contents(part) if isinstance(part, np.ndarray) else part.untied

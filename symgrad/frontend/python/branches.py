@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import holder_of, taken_apart
 from symgrad.frontend.python.values import (
+    GROUPS,
     MISSING,
     Conditional,
     Jump,
@@ -29,14 +31,17 @@ from symgrad.frontend.python.values import (
     Restart,
     Rows,
     Scalar,
+    Some,
     Spot,
     Traits,
     Unknown,
     holds_complex,
+    is_held,
     is_number,
     joined_traits,
     kind_of,
     node_of,
+    part_of,
     scalar,
     table_of,
     traits_of,
@@ -46,6 +51,9 @@ from symgrad.frontend.python.values import (
 )
 from symgrad.graph import Node
 from symgrad.graph.companions import mapped
+
+#: Two lists that differ in more entries are not merged.
+_MOST_PARTED = 256
 
 
 @dataclasses.dataclass
@@ -200,6 +208,8 @@ class _Merge:
             site,
             born,
         )
+        #: What stands for each pair of new lists, so that two names of one still have one.
+        self.lists: dict[tuple[int, int], list[Any]] = {}
 
     def delta(self) -> Delta:
         heap, (yes, no), found = self.r.heap, self.sides, {}
@@ -229,11 +239,21 @@ class _Merge:
         return a if a is b else mapped(lambda x, y: g.select(self.condition, x, y), a, b)
 
     def _items(self, holder: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-        if not isinstance(holder, set) and len(a) == len(b):
-            return tuple(map(self.value, a, b))
-        if not isinstance(holder, list):
+        if isinstance(holder, set) or (len(a) != len(b) and not isinstance(holder, list)):
             raise Restart(f"the members of a {type(holder).__name__} depend on it", self.site)
-        return (self._unknown("the length of a list depends on it"),)
+        # From where they part, the entries of each side are there under its condition.
+        pairs = list(itertools.takewhile(_are_level, zip(a, b)))
+        rest = [(x, self.condition) for x in a[len(pairs) :]]
+        rest += [(x, ~self.condition) for x in b[len(pairs) :]]
+        if len(rest) > _MOST_PARTED or any(type(x) is Unknown or is_held(x) for x, _ in rest):
+            return (self._unknown("the length of a list depends on it"),)
+        return (*[self.value(*pair) for pair in pairs], *[self._only(*pair) for pair in rest])
+
+    def _only(self, entry: Any, condition: Node) -> Some:
+        part = part_of(entry)
+        shape = g.as_shape(part.array.shape[:1] if type(part) is Rows else ())
+        mask = condition & g.element(entry.mask) if type(entry) is Some else condition
+        return Some(part, g.build(shape, mask), self.site)
 
     def value(self, a: Any, b: Any) -> Any:
         if a is b:
@@ -250,8 +270,6 @@ class _Merge:
             )
         if type(a) is Unknown or type(b) is Unknown:
             return a if type(a) is Unknown else b
-        if type(a) is Rows or type(b) is Rows:
-            return self._unknown(choices.UNLIKE)
         # Each option of one side joins the first of the other that is like it.
         others, options = list(choices.options_of(b)), []
         for test, x in choices.options_of(a):
@@ -285,11 +303,11 @@ class _Merge:
             if all(type(part) is not Unknown for part in parts):
                 return type(a)(*parts) if hasattr(a, "_fields") else tuple(parts)
         elif type(a) is type(b) is list and all(self._is_new(x) for x in (a, b)):
-            items = [side.get(Location(x), x) for x, side in zip((a, b), self.sides)]
-            if isinstance(merged := self._alike(*map(tuple, items)), tuple):
-                return self.r.heap.born(list(merged))
-        elif merged := self._records(a, b):
-            return merged[0]
+            items = [tuple(side.get(Location(x), x)) for x, side in zip((a, b), self.sides)]
+            if Unknown not in map(type, merged := self._items(a, *items)):
+                return self.lists.setdefault((id(a), id(b)), self.r.heap.born(list(merged)))
+        elif record := self._records(a, b):
+            return record[0]
         return MISSING
 
     def _records(self, a: Any, b: Any) -> list[Any]:
@@ -321,6 +339,10 @@ class _Merge:
 
     def _is_new(self, thing: Any) -> bool:
         return self.r.heap.births.get(id(thing), -1) >= self.born
+
+
+def _are_level(pair: tuple[Any, Any]) -> bool:
+    return pair[0] is pair[1] or GROUPS.isdisjoint(map(type, pair))
 
 
 def _traits(a: Any, b: Any) -> Traits:

@@ -36,8 +36,8 @@ from symgrad.frontend.python.windows import has_window
 from symgrad.graph import Node
 
 #: ("number", type, traits), ("array", shape, dtype, traits), ("items", maker, forms), ("unset",
-#: form), ("rows", type, form), ("choice", forms), or ("same", object) for the rest, which a step
-#: must leave as it is.
+#: form), ("rows", type, form, is_held), ("choice", forms), or ("same", object) for the rest, which
+#: a step must leave as it is.
 Form: TypeAlias = tuple[Any, ...]
 
 
@@ -62,8 +62,8 @@ def form_of(value: Any, is_new: Callable[[Any], bool] = lambda _: True) -> Form:
         return "number", kind_of(value), traits_of(value)
     if is_numeric(value) and not has_window(value.shape):
         return "array", value.shape, value.dtype, traits_of(value)
-    if type(value) is Rows and value.kind and not value.columns:
-        return "rows", value.kind, form_of(value.array)
+    if type(value) is Rows and value.kind and not (value.columns or has_window(value.array.shape)):
+        return "rows", value.kind, form_of(value.array), value.is_held
     found = taken_apart(value)
     if found and (found[0].keys is None or is_new(value)):
         inner = lambda part: part is not value and is_new(part)  # It may hold itself.
@@ -86,7 +86,7 @@ def _options(form: Form) -> tuple[Form, ...]:
     return form[1] if form[0] == "choice" else (form,)
 
 
-def _is_label(form: Form) -> bool:
+def is_label(form: Form) -> bool:
     return form[0] == "same" and choices.is_label(form[1].thing)
 
 
@@ -94,9 +94,9 @@ def _either(a: Form, b: Form) -> Form | None:
     """Any number of labels, and one form beside them."""
     options = list(_options(a))
     for new in _options(b):
-        if _is_label(new):
+        if is_label(new):
             options += [new] * (new not in options)
-        elif (k := next((k for k, x in enumerate(options) if not _is_label(x)), None)) is None:
+        elif (k := next((k for k, x in enumerate(options) if not is_label(x)), None)) is None:
             options.append(new)
         elif both := joined(options[k], new):
             options[k] = both
@@ -108,7 +108,7 @@ def _either(a: Form, b: Form) -> Form | None:
 def _chosen(value: Any, form: Form) -> choices.Option:
     """The option that has this form, which is one of a choice's."""
     own = [] if value is MISSING else choices.options_of(value)
-    if _is_label(form):
+    if is_label(form):
         return g.any_of([t for t, x in own if choices.are_same(x, form[1].thing)]), form[1].thing
     found = [(t, x) for t, x in own if not choices.is_label(x)]
     if found[1:]:
@@ -128,7 +128,7 @@ def joined(a: Form | None, b: Form | None) -> Form | None:
         x, y = (own[1] if own[0] == "unset" else own for own in (a, b))
         inner = x or y if x is None or y is None else joined(x, y)
         return inner and ("unset", inner)
-    if "choice" in (a[0], b[0]) or (_is_label(a) and _is_label(b) and a != b):
+    if "choice" in (a[0], b[0]) or (is_label(a) and is_label(b) and a != b):
         return _either(a, b)
     if a[0] == b[0] == "number":
         return "number", wider(a[1], b[1]), joined_traits(a[1:], b[1:])
@@ -137,7 +137,9 @@ def joined(a: Form | None, b: Form | None) -> Form | None:
     if a[0] == b[0] == "items" and a[1] == b[1] and len(a[2]) == len(b[2]):
         parts = tuple(map(joined, a[2], b[2]))
         return None if None in parts else ("items", a[1], parts)
-    return a if a[0] == b[0] in ("same", "rows") and a == b else None
+    if a[0] == b[0] == "rows" and a[3] == b[3] and (inner := joined(a[2], b[2])):
+        return "rows", wider(a[1], b[1]), inner, a[3]
+    return a if a[0] == b[0] == "same" and a == b else None
 
 
 def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
@@ -158,7 +160,7 @@ def nodes_of(r: Reading, value: Any, form: Form) -> list[Node]:
             if value is MISSING:
                 return [_zeros(shape, dtype)]
             return [widened(value, r.untied_contents(value), dtype)]
-        case "rows", _, inner:
+        case "rows", _, inner, _:
             return nodes_of(r, value if value is MISSING else value.array, inner)
         case "items", _, forms:
             return [node for x, own in _parts(value, forms) for node in nodes_of(r, x, own)]
@@ -181,23 +183,13 @@ def value_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Any:
             return scalar(next(nodes), kind, traits)
         case "array", _, dtype, traits:
             return r.heap.array(next(nodes), dtype, traits)
-        case "rows", kind, inner:
-            return Rows(value_of(r, nodes, inner, site), kind)
+        case "rows", kind, inner, is_held:
+            return Rows(value_of(r, nodes, inner, site), kind, site=site, is_held=is_held)
         case "items", maker, forms:
             parts = [value_of(r, nodes, own, site) for own in forms]
-            return maker(parts) if maker.keys is None else r.rebuilt(maker, parts, site)
+            is_copy = maker.keys is None and not any(x[0] == "rows" and x[3] for x in forms)
+            return maker(parts) if is_copy else r.rebuilt(maker, parts, site)
     return form[1].thing
-
-
-def rows_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Rows:
-    """Many items of one form, from an array for each of its leaves."""
-    if form[0] == "items":
-        columns = [rows_of(r, nodes, own, site) for own in form[2]]
-        return Rows(columns[0].array, form[1], columns, site)
-    like, traits = form[-2:]
-    traits.tie("a list")
-    array = r.heap.array(next(nodes), like, traits._replace(leading=None))
-    return Rows(array, like if form[0] == "number" else None)
 
 
 def keep_unchanged(r: Reading, value: Any, form: Form, site: Spot) -> None:
@@ -220,6 +212,8 @@ def roots_in(value: Any, form: Form) -> list[np.ndarray | None]:
             return roots_in(value.value if type(value) is Conditional else value, inner)
         case "choice", forms:
             return [root for own in forms for root in roots_in(_chosen(value, own)[1], own)]
+        case "rows", _, inner, True:
+            return roots_in(value if value is MISSING else value.array, inner)
         case "array", *_:
             return [None if value is MISSING else root_of(value)]
         case "items", _, forms:

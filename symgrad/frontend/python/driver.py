@@ -39,6 +39,7 @@ from symgrad.frontend.python.values import (
     holds_complex,
     is_number,
     numbers_as,
+    part_of,
 )
 from symgrad.functions import make
 from symgrad.functions.complex_numbers import unstacked
@@ -284,7 +285,8 @@ def _read(
         raise Restart(FALSE_ASSUMPTION) from None
     except Exception as error:
         # It is this call's own error only if all that was assumed on the way is true.
-        if not r.is_literal and (r.failed is not g.FALSE or r.may_raise or r.sizes):
+        is_exact = not (r.may_raise or r.sizes or r.list_storage)
+        if not r.is_literal and (r.failed is not g.FALSE or not is_exact):
             raise Restart(FALSE_ASSUMPTION) from None
         if isinstance(error, limits.LimitError):
             raise Refusal(limits.LimitError(f"At {r.place}: {error}")) from None
@@ -445,7 +447,7 @@ def _finish_effects(r: Reading) -> None:
     written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
     # What may start the reading again comes before anything is written.
     for thing in native.reachable(r, [location.get() for location in written]):
-        part = certain(thing.value if type(thing) is Conditional else thing)
+        part = certain(thing.value if type(thing) is Conditional else part_of(thing))
         if is_numeric(part):
             certain(r.heap.stored(root_of(part)))
     roots = [

@@ -20,6 +20,7 @@ from symgrad.frontend.python import (
     choices,
     deferred,
     library,
+    lists,
     loops,
     methods,
     native,
@@ -358,6 +359,11 @@ class ExpressionReading(Reading):
             kwargs |= {keyword.arg: value} if keyword.arg else self.call(dict, value)
         self.site = self.spot(node, "call")
         self.called[self.site] = node.func
+        # Any other caller of these counts on getting an array.
+        is_cast = (function is np.array or function is np.asarray) and len(args) == 1
+        if is_cast and not kwargs and self.site.is_users:
+            selected = lists.selection(self, args[0])
+            return self.call(function, *args) if selected is None else selected
         return self.call(function, *args, **kwargs)
 
     def _inner_frame(self, node: Any) -> CallFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ from symgrad.frontend.python.values import (
     entry,
     holds_complex,
     is_number,
+    is_selection,
     is_whole,
     kind_of,
     node_of,
@@ -230,10 +231,31 @@ class Positions(native.Deferred):
         return self.r.resolved(self.made["whole"])
 
     def item(self, index: Any) -> Any:
-        is_first = type(index) is int and index == 0 and not self.made
-        if self.is_tuple and self.mask.ndim == 1 and is_first:
-            return Positions(self.r, self.mask, False)
+        r, mask = self.r, self.mask
+        if type(index) is not int or self.made:
+            return super().item(index)
+        if self.is_tuple and mask.ndim == 1 and index == 0:
+            return Positions(r, mask, False)
+        if not _is_worth_keeping(r, mask):
+            return super().item(index)
+        if self.is_tuple:
+            return self.along(index)
+        if index in (0, -1):
+            return r.call(np.max if index else np.min, self.along(0))
         return super().item(index)
+
+    def along(self, axis: int) -> Any:
+        shape = self.r.untied_contents(self.mask).shape
+        places = self.r.heap.array(g.tabulate(shape, lambda *at: at[axis]), np.int64)
+        return selection(self.r, places, self.mask)
+
+    def attribute(self, name: str) -> Any:
+        is_size = name == "size" and not self.is_tuple
+        return self.length() if is_size else super().attribute(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        is_lazy = self.is_tuple and not self.made and _is_worth_keeping(self.r, self.mask)
+        return map(self.along, range(self.mask.ndim)) if is_lazy else super().__iter__()
 
     def length(self) -> Any:
         count = self.mask.ndim if self.is_tuple else apply(self.r, np.count_nonzero, self.mask)
@@ -241,11 +263,13 @@ class Positions(native.Deferred):
 
 
 def _as_index(r: Reading, array: np.ndarray, index: Any) -> Any:
-    if type(index) is Positions and not index.made and index.mask.shape == array.shape:
+    is_fresh = type(index) is Positions and not index.made
+    if is_fresh and index.mask.shape == array.shape[: index.mask.ndim]:
         return index.mask
     if type(index) is Scalar and index.untied.dtype == g.BOOL and not array.ndim:
         return r.heap.array(index.node, bool)
-    return tuple(map(native.forced, index)) if type(index) is tuple else native.forced(index)
+    plain = lambda x: unmasked(r, x) if is_selection(x) else native.forced(x)
+    return tuple(map(plain, index)) if type(index) is tuple else plain(index)
 
 
 def item(r: Reading, array: np.ndarray, index: Any) -> Any:
@@ -255,8 +279,9 @@ def item(r: Reading, array: np.ndarray, index: Any) -> Any:
     if not is_numeric(array):
         return native.run(r, operator.getitem, array, index)
     if _is_mask(index) and r.heap.is_symbolic(index):
-        if index.shape == array.shape:
-            return Tagged(copied(r, array), mask=copied(r, index))
+        is_leading = index.ndim and index.shape == array.shape[: index.ndim]
+        if index.shape == array.shape or (is_leading and _is_worth_keeping(r, index)):
+            return selection(r, copied(r, array), copied(r, index))
         index = native.concrete(r, index, "a mask")
     if type(array) is Formal and lenses.is_basic(index):
         own: Any = _basic(r, array, index)
@@ -376,9 +401,25 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
     r.heap.write(target, whole, stacked(ComplexNode(*nodes)) if imag else nodes[0])
 
 
+def selection(r: Reading, values: np.ndarray, mask: np.ndarray) -> Any:
+    """What the mask selects: see `selections`. It is a plain array if the code writes to it."""
+    own = Tagged(values, mask=mask)
+    own.site = r.site._replace(kind="mask")
+    return unmasked(r, own) if own.site in r.lessons.failures else own
+
+
 def unmasked(r: Reading, selected: Tagged) -> Any:
     """The entries that a mask selects as a plain array, whose length is then assumed."""
-    return item(r, selected.values, native.concrete(r, selected.mask, "a mask"))
+    own = r.subscript(selected.values, native.concrete(r, selected.mask, "a mask"))
+    own = own if r.heap.is_symbolic(own) else r.heap.array(r.node(own), own.dtype)
+    r.heap.link(own, [root_of(selected.values)], selected.site)
+    return own
+
+
+def _is_worth_keeping(r: Reading, mask: np.ndarray) -> bool:
+    """A mask that data decide seldom changes, and the work on few entries is less."""
+    node = r.untied_contents(mask)
+    return r.site.is_users and (r.moves(node) or r.has_slots(node)) and not r.is_literal
 
 
 def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
@@ -392,11 +433,13 @@ def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
         store(r, own, value)
     elif (
         _is_mask(index)
-        and index.shape == array.shape
+        and index.shape == array.shape[: index.ndim]
         and r.heap.is_symbolic(index)
-        and _fits(r, value, index)
+        and _fits(r, value, index, array)
     ):
         new = value.values if type(value) is Tagged else value
+        if array.ndim > index.ndim:
+            index = r.subscript(index, (..., *[None] * (array.ndim - index.ndim)))
         store(r, array, apply(r, np.where, index, new, array))
     else:
         parts = index if isinstance(index, tuple) else (index,)
@@ -410,9 +453,9 @@ def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
         store(r, array, apply(r, _replaced, array, parts, value))
 
 
-def _fits(r: Reading, value: Any, mask: np.ndarray) -> bool:
-    if type(value) is Tagged and value.index is None:
-        return r.contents(value.mask) is r.contents(mask)
+def _fits(r: Reading, value: Any, mask: np.ndarray, array: np.ndarray) -> bool:
+    if is_selection(value):
+        return r.contents(value.mask) is r.contents(mask) and value.values.shape == array.shape
     return is_number(value)
 
 

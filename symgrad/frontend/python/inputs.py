@@ -39,6 +39,8 @@ class Lessons:
     rolled: set[Spot] = dataclasses.field(default_factory=set)
     #: The loops whose steps hold a solver, and so take too long to compile if they are written out.
     long: set[Spot] = dataclasses.field(default_factory=set)
+    #: The sites from which on lists are held in arrays: of what kind, and for which loop.
+    held: dict[Spot, tuple[Any, Spot]] = dataclasses.field(default_factory=dict)
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, false_slopes, indexing, integers, native
+from symgrad.frontend.python import branches, false_slopes, indexing, integers, lists, native
 from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
 from symgrad.frontend.python.endless import CycleFinder
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.rolling import Rolled
 from symgrad.frontend.python.values import (
-    NUMBERS,
     Jump,
     Restart,
     Rows,
     Scalar,
+    Some,
     Spot,
     Tagged,
-    Unknown,
     as_number,
-    entry,
     node_of,
     scalar,
-    table_of,
     traits_of,
-    untied,
-    widened,
 )
 from symgrad.graph import Node, Op
 from symgrad.graph.shapes import as_size
@@ -51,7 +46,7 @@ class Counted(native.Interpreted):
         self, r: Reading, count: Any, item: Callable[[Any], Any], is_uniform: bool = True
     ) -> None:
         self.r, self.count, self.item, self.is_uniform = r, count, item, is_uniform
-        #: For a range with symbolic ends, in steps of 1: those.
+        #: If the count is symbolic, the ends of a range that is as long, with bounds on them.
         self.ends: tuple[Node, Node] | None = None
         #: How many items `next` has taken, if it is an iterator.
         self.taken = 0
@@ -87,62 +82,20 @@ def counted(r: Reading, items: Any) -> Counted | None:
     if type(items) not in (list, tuple):
         return None
     r.captured.outline(items)
-    if len(items) == 1 and type(rows := items[0]) is Rows:
-        return Counted(r, rows.count, lambda k: native.row(r, rows, node_of(k)))
-    own = native.expanded(r, items) if isinstance(items, list) else items
-    table = _table(r, own) if len(own) > 1 else None
+    site, has_absent = r.site, Some in map(type, items)
+    is_uniform = lists.by_position(r, items, site) is not None
+    present = functools.cache(lambda: native.expanded(r, items))
 
     def item(k: Any) -> Any:
-        if type(k) is not Scalar or not table:
-            return r.subscript(own, k)
-        r.captured.freeze(own)
-        return table(k.node)
+        is_rows = len(items) == 1 and type(items[0]) is Rows
+        if (type(k) is Scalar or is_rows) and (lookup := lists.by_position(r, items, site)):
+            return lookup(node_of(k))
+        return lists.item(r, present() if has_absent else items, k, site)
 
-    return Counted(r, len(own), item, bool(table))
-
-
-def _table(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
-    """From a symbolic number to the item, if all are numbers of one type, or records of such."""
-    if any(traits_of(x).leading for x in items):
-        return None
-    kinds = {x.kind if type(x) is Scalar else type(x) for x in items}
-    kind = kinds.pop()
-    if kinds and {kind, *kinds} != {int, float}:
-        return None
-    if not issubclass(kind, NUMBERS):
-        return _table_of_records(r, items)
-    if kind is int and any(type(x) is int and abs(x) >= 2**62 for x in items):
-        return None
-    kind = float if kinds else kind
-    is_symbolic = any(type(x) is Scalar for x in items)
-    table = (
-        g.stack([widened(x, untied(x), kind) for x in items])
-        if is_symbolic
-        else table_of(np.array(items, kind))
-    )
-    return lambda k: scalar(entry(table, [k]), kind)
-
-
-def _table_of_records(r: Reading, items: Sequence[Any]) -> Callable[[Node], Any] | None:
-    """What is no number in them cannot be used."""
-    records = [own for own in map(taken_apart, items) if own]
-    if len(records) < len(items) or len({(maker, len(x)) for maker, x in records}) > 1:
-        return None
-    maker, is_whole = records[0][0], records[0][0].kind in (tuple, list)
-    is_nested = lambda column: not is_whole and taken_apart(column[0])
-    columns = [None if is_nested(x) else _table(r, x) for x in zip(*[x for _, x in records])]
-    if not any(columns) or (is_whole and None in columns):
-        return None
-
-    def item(k: Node) -> Any:
-        site = r.slots.get(next((x for x in g.walk([k]) if x in r.slots), k), r.site)
-        other = Unknown(site, "its items hold more than numbers")
-        parts = [own(k) if own else other for own in columns]
-        for own in items if maker.kind is not tuple else ():
-            r.keep_unchanged(own, site)
-        return r.rebuilt(maker, parts, site)
-
-    return item
+    count = native.length(r, items if is_uniform else present())
+    own = Counted(r, count, item, is_uniform)
+    own.ends = (g.integer(0), count.node) if has_absent and type(count) is Scalar else None
+    return own
 
 
 def iterate(r: Reading, items: Any) -> Iterator[Any]:
@@ -170,9 +123,13 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
 
 def _live(r: Reading, items: list[Any]) -> Iterator[Any]:
     r.captured.outline(items)
-    k = 0
-    while k < len(native.expanded(r, items) if not k else items):
-        yield r.subscript(items, k)
+    k, site = 0, r.site
+    while True:
+        is_one = len(items) == 1 and type(items[0]) is Rows and items[0].is_held
+        own = items if is_one else native.expanded(r, items)
+        if k >= (native.concrete(r, items[0].count, "a list") if is_one else len(own)):
+            return
+        yield lists.item(r, own, k, site)
         k += 1
 
 
@@ -312,7 +269,7 @@ class PythonLoop:
             if is_masked and ends:
                 # Over all that it can be, so that its steps may run side by side.
                 i, (start, stop) = counter + int(low), ends
-                run = lambda: self._step(lambda: bind(scalar(i, int)))
+                run = lambda: self._step(lambda: bind(items.item(scalar(i - start, int))))
                 branches.to_boundary(
                     r,
                     lambda: branches.branch(
@@ -332,13 +289,14 @@ class PythonLoop:
                 raise Restart("")
             return None
 
-        length = len(original) if type(original) is list else 0
+        length = lambda: node_of(native.length(r, original)) if type(original) is list else None
+        before = length()
         if fixed is not g.integer(0) and not Rolled(r, self.site, step, fixed).run(
             (count > skipped) & ~self._ended()
         ):
             r.heap.undo(mark)
             return False
-        if type(original) is list and len(original) != length:
+        if length() is not before:
             raise Restart("it changes the list that it goes over", self.site)
         items.use_up(items.count)
         return True

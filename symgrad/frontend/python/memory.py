@@ -185,7 +185,7 @@ class Heap:
 
 
 def certain(value: Any) -> Any:
-    if type(value) is Unknown:
+    if isinstance(value, Unknown):
         raise Restart(value.reason, value.site)
     return value
 

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python import arrays, indexing, library, native, operators, sparse, tagged
+from symgrad.frontend.python import (
+    arrays,
+    indexing,
+    library,
+    lists,
+    native,
+    operators,
+    sparse,
+    tagged,
+)
 from symgrad.frontend.python.captured import is_numeric
 from symgrad.frontend.python.foreign import CHANGING, as_it_is, only_shows, shown
 from symgrad.frontend.python.reading import Reading
@@ -53,7 +62,7 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
         elif isinstance(owner, set) or name == "remove":
             args = native.concrete(r, args, name)
         if isinstance(owner, list) and name not in ("append", "extend", "__iadd__"):
-            native.expanded(r, owner)
+            lists.opened(r, owner)
         r.changing(owner)
         return getattr(owner, name)(*args, **kwargs)
     if isinstance(owner, collections.deque) and owner not in r.captured:

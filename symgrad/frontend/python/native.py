@@ -24,13 +24,17 @@ from symgrad.frontend.python.captured import (
     is_sparse,
 )
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.records import Maker
 from symgrad.frontend.python.values import (
+    GROUPS,
     Conditional,
     Rows,
     Scalar,
+    Some,
     Tagged,
     Unknown,
     entry,
+    is_held,
     node_of,
     numbers_as,
     plain_kind,
@@ -128,6 +132,7 @@ def reachable(r: Reading, value: Any) -> Iterator[Any]:
         if type(thing) not in (int, float, str, bool) and id(thing) not in seen:
             seen.add(id(thing))
             yield thing
+            waiting += [thing.part] if type(thing) is Some else []
             if not isinstance(thing, _SYMBOLIC) and (r.escapes or thing not in r.captured):
                 waiting += parts_of(thing, id(thing) in r.heap.births and not is_of_pandas(thing))
             waiting += [r.stand_ins[id(thing)]] if id(thing) in r.stand_ins else []
@@ -161,30 +166,59 @@ def has_symbols(r: Reading, value: Any) -> bool:
 
 def row(r: Reading, rows: Rows, k: g.Node | int) -> Any:
     if rows.columns:
-        return r.rebuilt(rows.kind, [row(r, column, k) for column in rows.columns], rows.site)
-    if rows.kind:
+        parts = [row(r, column, k) for column in rows.columns]
+        if not isinstance(rows.kind, Maker):
+            return rows.kind(parts)
+        r.list_sites[id(own := r.rebuilt(rows.kind, parts, rows.site))] = rows.site
+        return own
+    if rows.kind and rows.array.ndim == 1:
         return scalar(entry(r.node(rows.array), [k]), rows.kind)
-    return r.subscript(rows.array, (scalar(g.constant(k), int), ...))
+    view = r.subscript(rows.array, (at := scalar(g.constant(k), int), ...))
+    place = (rows.array, at) if type(at) is int else None
+    return Rows(view, rows.kind, (), rows.site, rows.is_held, place) if rows.kind else view
 
 
 def length(r: Reading, items: Any) -> Any:
-    """Of a list, with what loops have appended to it."""
-    counts = [node_of(x.count) for x in map(r.resolved, items) if type(x) is Rows]
+    """Of a list, with what loops and branches have appended to it."""
+    counts = [_count(r, x) for x in items if type(x) in GROUPS]
     return scalar(sum(counts, g.integer(len(items) - len(counts))), int)
 
 
+def _count(r: Reading, group: Any) -> g.Node:
+    if type(group) is Rows:
+        return node_of(group.count)
+    if group.count is not None:
+        return group.count
+    mask = group.mask if type(group) is Some else r.resolved(group)
+    count = g.reduce("sum", g.axes(mask.shape), g.to_int(g.element(mask)))
+    if count.op is not g.Op.CONST:
+        r.ranges[count] = 0, g.fixed(g.volume(mask.shape)) or np.inf
+    return count
+
+
+def positions(r: Reading, some: Some) -> np.ndarray:
+    """Those of the items that are there in this call, which is then assumed."""
+    return np.flatnonzero(r.assumed(some.mask, "the length of a list"))
+
+
 def expanded(r: Reading, items: list[Any]) -> list[Any]:
-    """The same list, with what loops have appended to it as items of their own."""
-    if not {Rows, Unknown}.isdisjoint(map(type, items)):
-        own = [r.resolved(item) for item in items]
-        parts = [
-            [row(r, x, k) for k in range(concrete(r, x.count, "a list"))]
-            if type(x) is Rows
-            else [x]
-            for x in own
-        ]
-        items[:] = [item for part in parts for item in part]
+    """With each item by itself. It is the same list, if that holds whichever way the code goes."""
+    if GROUPS.isdisjoint(map(type, items)):
+        return items
+    own = [item for x in items for item in _items_of(r, x)]
+    if any(is_held(x) or (type(x) is Some and (r.guesses or r.is_in_step)) for x in items):
+        return own
+    items[:] = own
     return items
+
+
+def _items_of(r: Reading, x: Any) -> list[Any]:
+    if type(x) is Some:
+        at = positions(r, x).tolist()
+        return [row(r, x.part, k) if type(x.part) is Rows else x.part for k in at]
+    if type(x) is Rows:
+        return [row(r, x, k) for k in range(concrete(r, x.count, "a list"))]
+    return [r.resolved(x)]
 
 
 def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
@@ -228,7 +262,7 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
             return map(convert, thing)  # type: ignore[call-overload]
         if isinstance(thing, tuple | list) and not is_plain(thing):
             parts = list(map(convert, expanded(r, thing) if isinstance(thing, list) else thing))
-            if any(new is not old for new, old in zip(parts, thing)):
+            if len(parts) != len(thing) or any(new is not old for new, old in zip(parts, thing)):
                 return type(thing)(*parts) if hasattr(thing, "_fields") else type(thing)(parts)
         elif has_symbols(r, thing):
             return _copied(thing, convert)

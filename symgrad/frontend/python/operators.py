@@ -21,7 +21,9 @@ from symgrad.frontend.python import (
     choices,
     indexing,
     integers,
+    lists,
     native,
+    selections,
     sparse,
     tagged,
 )
@@ -34,7 +36,6 @@ from symgrad.frontend.python.captured import (
     is_sparse,
 )
 from symgrad.frontend.python.choices import Choice
-from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.pandas import cells
 from symgrad.frontend.python.pandas import methods as pandas
@@ -43,22 +44,18 @@ from symgrad.frontend.python.values import (
     MISSING,
     Either,
     Formal,
-    Rows,
     Scalar,
     Tagged,
-    Unknown,
     as_number,
     holds_complex,
     is_number,
+    is_selection,
     kind_of,
     node_of,
-    plain_kind,
     sample,
     scalar,
-    table_of,
     traits_of,
     untied,
-    wider,
 )
 
 _NAMES = """Add add Sub sub Mult mul Div truediv FloorDiv floordiv Mod mod Pow pow MatMult matmul
@@ -121,7 +118,9 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
     if all(type(x) in (list, tuple, int) for x in operands) and name in ("add", "mul"):
         for x in operands:
             r.captured.freeze(x)
-        return r.heap.born(function(*operands))
+        return r.heap.born(
+            function(*[lists.copied(r, x) if type(x) is list else x for x in operands])
+        )
     if isinstance(operands[0], str) and name == "mod":
         return r.call(operands[0].__mod__, operands[1])
     is_numerical = any(
@@ -263,6 +262,8 @@ def in_place(r: Reading, function: Any, target: Any, other: Any) -> Any:
         not indexing.is_writable_natively(r, target) or native.has_symbols(r, other)
     ):
         indexing.in_place(r, target, operate(r, function, target, other))
+    elif is_selection(target):
+        return selections.in_place(r, target, operate(r, function, target, other))
     elif native.holds_codes(r, target) or (is_pandas(target) and native.has_symbols(r, other)):
         return pandas.changed(r, target, operate(r, function, target, other))
     elif isinstance(target, np.ndarray | list | set | dict) or is_pandas(target):
@@ -314,11 +315,13 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
     if native.holds_codes(r, thing):
         return pandas.method(r, thing, "__getitem__", index)
     if type(thing) is Tagged:
-        return subscript(r, indexing.unmasked(r, thing), index)
+        return selections.item(r, thing, index)
     if type(thing) is Formal and not isinstance(index, tuple):
         use = "a slice" if isinstance(index, slice) else "an index"
         r.pandas_uses.append((use, r.untied_contents(thing)))
     if isinstance(thing, np.ndarray):
+        if (found := selections.gathered(r, thing, lists.as_array(r, index))) is not MISSING:
+            return found
         is_view = (
             not native.has_symbols(r, index) and not isinstance(index, int | np.integer)
         ) or thing.ndim > 1
@@ -334,9 +337,9 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
             r.put(thing, key, r.call(factory)) if factory else None
         return dict_item(r, thing, key)
     elif isinstance(thing, collections.deque) and thing not in r.captured:
-        return _item_of_sequence(r, tuple(thing), index)
+        return lists.item(r, tuple(thing), index, r.site)
     elif isinstance(thing, list | tuple | range):
-        return _item_of_sequence(r, thing, index)
+        return lists.item(r, thing, index, r.site)
     elif isinstance(thing, np.flatiter):
         return subscript(r, r.call(np.ravel, thing.base), index)
     elif thing is np.s_ or thing is np.index_exp:
@@ -366,54 +369,6 @@ def _joined(kind: Any, parts: Any) -> Any:
     return np.column_stack(items)
 
 
-def _item_of_sequence(r: Reading, items: Any, index: Any) -> Any:
-    is_grown = isinstance(items, list) and any(type(x) in (Rows, Unknown) for x in items)
-    if type(index) is Scalar:
-        own = counted(r, items)
-        if own and own.is_uniform:
-            return own.item(scalar(integers.position(r, index.node, node_of(own.count)), int))
-    index = native.concrete(r, index, "an index into a list")
-    rows = items[0] if is_grown and len(items) == 1 else None
-    if type(rows) is Rows and type(index) is type(rows.count) is int:
-        return native.row(r, rows, range(rows.count)[index])
-    if is_grown and type(index) is int and -len(items) <= index < 0:
-        if not any(type(x) in (Rows, Unknown) for x in items[index:]):
-            return items[index]
-        if index == -1 and type(items[-1]) is Rows:
-            r.assume(node_of(items[-1].count) > 0)
-            return native.row(r, items[-1], node_of(items[-1].count) - 1)
-    value = (native.expanded(r, items) if is_grown else items)[index]
-    if items in r.captured and r.captured.variable(items)[0]:
-        r.captured.outline(items)
-        if isinstance(index, slice) or r.captured.is_long_and_plain(items):
-            r.captured.freeze(items)
-        else:
-            return r.fetched(value, r.captured.item(items, int(index), value), "item")
-    return r.heap.born(value) if isinstance(index, slice) else r.resolved(value)
-
-
-def _set_in_rows(r: Reading, items: list[Any], index: Any, value: Any) -> bool:
-    """A list of numbers that is written at a symbolic index is held as an array from then on."""
-    is_rows = len(items) == 1 and type(items[0]) is Rows and not items[0].columns
-    is_wanted = (type(index) is Scalar and r.guesses) or (is_rows and isinstance(index, int))
-    if not (is_wanted and is_number(value) and (own := counted(r, items)) and own.is_uniform):
-        return False
-    if not is_number(old := own.item(Scalar(g.placeholder(g.INT, ()), int))):
-        return False
-    kind = wider(kind_of(old), kind_of(value))
-    array = r.call(np.array, items, plain_kind(kind))
-    array = array if r.heap.is_symbolic(array) else r.heap.array(table_of(array), array.dtype)
-    is_untouched = all(at.holder is not items for at, _ in r.heap.journal)
-    if is_untouched and items not in r.captured and not r.has_slots(r.node(array)):
-        items[:] = [Rows(array, kind)]  # It means the same, so a loop may start from this.
-    elif not is_rows:
-        return False
-    indexing.set_item(r, array := indexing.copied(r, array), index, value)
-    r.changing(items)
-    items[:] = [Rows(array, kind)]
-    return True
-
-
 def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     if Choice in (type(thing), type(index)):
         return for_each_option(r, lambda *at: set_item(r, *at, value), thing, index)
@@ -423,6 +378,8 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
         r.call(special, index, value)
     elif native.holds_codes(r, thing):
         cells.set_column(r, thing, index, value)
+    elif is_selection(thing):
+        set_item(r, indexing.unmasked(r, thing), index, value)
     elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):
         if is_numeric(thing):
             indexing.set_item(r, thing, index, value)
@@ -433,11 +390,7 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     elif isinstance(thing, dict):
         r.put(thing, native.concrete(r, index, "a key"), value)
     elif isinstance(thing, list):
-        if _set_in_rows(r, thing, index, value):
-            return
-        index = native.concrete(r, index, "an index into a list")
-        r.changing(native.expanded(r, thing))
-        thing[index] = list(r.iterate(value)) if isinstance(index, slice) else value
+        lists.set_item(r, thing, index, value)
     elif isinstance(thing, np.flatiter):
         flat = (
             r.call(np.ravel, thing.base).copy()
@@ -564,7 +517,7 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
     if native.holds_codes(r, thing):
         return pandas.attribute(r, thing, name)
     if type(thing) is Tagged:
-        return tagged.attribute(r, thing, name)
+        return selections.attribute(r, thing, name)
     if isinstance(thing, np.ndarray):
         if name in _VIEWS and type(thing) in (np.ndarray, Formal):
             return r.call(_VIEWS[name], thing)

@@ -101,6 +101,9 @@ class Reading(InputReading):
         self.comparisons: dict[Spot, tuple[list[float], list[bool]]] = {}
         self._holders: dict[tuple[int, Any], Any] = {}
         self._unchanging: dict[int, Spot] = {}
+        #: By id: where each list could first have been held in an array; and those arrays.
+        self.list_sites: dict[int, Spot] = {}
+        self.list_storage: set[int] = set()
         #: The conditions under which something outside is written to.
         self.before_writing: set[Node] = set()
         #: The sites under which the code runs on speculation, outermost first.
@@ -367,6 +370,9 @@ class Reading(InputReading):
     def keep_unchanged(self, record: Any, site: Spot) -> Any:
         self._unchanging[self.heap.keep(holder_of(record))] = site
         return record
+
+    def is_unchanging(self, record: Any) -> bool:
+        return id(record) in self._unchanging
 
     def changing_outside(self, thing: Any) -> None:
         """It is in the journal, and gets its numbers at the end. So it may be on speculation."""

@@ -6,19 +6,34 @@ Those are the carry of a scan, and what it appends to lists are the `ys`.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import carries, integers, native
+from symgrad.frontend.python import carries, entries, indexing, integers, lists, native
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.independence import counted_loop
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.values import MISSING, Raised, Restart, Rows, Spot, Unknown, table_of
+from symgrad.frontend.python.values import (
+    GROUPS,
+    MISSING,
+    Raised,
+    Restart,
+    Rows,
+    Some,
+    Spot,
+    Unknown,
+    is_number,
+    node_of,
+    part_of,
+    plain_kind,
+    scalar,
+    table_of,
+)
+from symgrad.frontend.python.windows import has_window
 from symgrad.graph import Node, Op
 from symgrad.rewrite.simplify import simplify
 
@@ -37,8 +52,12 @@ class _Carried:
         self.location, self.form = location, form
         #: Whether what it holds before the loop is of no use to a step.
         self.is_overwritten = False
-        #: For a list that grows, how many items a step adds.
-        self.added = 0
+        #: For a list that grows: whether a step adds plain items alone, and whether any under a
+        #: condition. If it adds none so, how many items that makes.
+        self.grows = self.is_plain = self.has_absent = False
+        self.added: Node | None = None
+        #: The array of all its items so far, if a step needs more than the last few.
+        self.buffer: Rows | None = None
         #: Whether the arrays among those have other names, and which arrays from before the loop.
         self.is_shared = False
         self.shared_with: list[np.ndarray] = []
@@ -74,6 +93,7 @@ class Rolled:
                     go_on = self.step(self.counter)
                 except (Exception, Raised) as error:
                     raise Restart(f"a step raises {type(error).__name__}", self.site) from None
+                self._after_step(inner)
                 # An array that stands for a carry lives on only in a variable that holds it.
                 changed = heap.changes(inner).items()
                 ends = {k: v for k, v in changed if not heap.is_newer(k, oldest)}
@@ -83,19 +103,40 @@ class Rolled:
                 if is_settled:
                     self._check_appended(ends, heap.changes(inner), born, before)
                 nexts, rows = self._ends(ends) if is_settled else ([], [])
+                lasts = {at: list(x) for at, x in ends.items() if type(x) is list}
                 failed = self.r.failed
             heap.undo(mark)
             if is_settled:
                 return self._close(firsts, nexts, rows, first, go_on, failed)
-            self._widen(forms, ends)
+            made = [lists.make_like(self.r, at.get(), x, self.site) for at, x in lasts.items()]
+            if not any(made):
+                self._widen(forms, ends)
         raise Restart("what its steps change does not keep its type and shape", self.site)
 
     def _is_new(self, thing: Any) -> bool:
         return self.r.heap.births.get(id(thing), -1) >= self.oldest
 
     def _common(self, items: Sequence[Any]) -> Form | None:
-        forms = [carries.form_of(item, self._is_new) for item in items]
-        return functools.reduce(carries.joined, forms) if forms else None  # type: ignore[arg-type]
+        return entries.common_form(items, self._is_new)
+
+    def _after_step(self, mark: int) -> None:
+        """Puts what has been appended where later code has been found to need it."""
+        r = self.r
+        for at, value in r.heap.changes(mark).items() if self.site in r.lessons.held else ():
+            for x in value if at.key is WHOLE and not r.heap.is_newer(at, self.oldest) else ():
+                lists.hold(r, [x], self.site) if self._is_new(x) else None
+        for own in self.carried.values():
+            if own.buffer and own.is_plain:
+                first, *later = own.location.get() or [None]
+                added = later[len(own.start) - 1 :] if first is own.start[0] else []
+                count = native.length(r, own.start)
+                for k, x in enumerate(added if all(map(is_number, added)) else ()):
+                    indexing.set_item(r, own.buffer.array, scalar(node_of(count) + k, int), x)
+
+    def _growth(self, added: Sequence[Any]) -> tuple[bool, bool, Node | None]:
+        has_absent = any(isinstance(x, Unknown) for x in added)
+        count = None if has_absent else node_of(native.length(self.r, added))
+        return GROUPS.isdisjoint(map(type, added)), has_absent, count
 
     def _form(self, location: Location, value: Any, like: Form | None = None) -> Form | None:
         """`like` is the form that it has after a step, if this is from before the loop."""
@@ -109,10 +150,8 @@ class Rolled:
         if location.key is not WHOLE:
             return carries.form_of(value, is_new)
         own = self.carried.get(location)
-        if own and own.added:
-            if len(value) != len(own.start) + own.added or any(
-                a is not b for a, b in zip(value, own.start)
-            ):
+        if own and own.grows:
+            if len(value) <= len(own.start) or any(a is not b for a, b in zip(value, own.start)):
                 raise Restart("it changes a list in other ways than by appending", self.site)
             return self._common(value[1:])
         return carries.form_of(tuple(value), is_new)
@@ -122,6 +161,9 @@ class Rolled:
     ) -> bool:
         heap, is_settled = self.r.heap, forms.keys() <= self.carried.keys()
         for location, own in self.carried.items():
+            if own.grows:
+                growth = self._growth(ends[location][len(own.start) :])
+                is_settled &= growth == (own.is_plain, own.has_absent, own.added)
             if own.form and own.form != ("contents",):
                 is_settled &= carries.joined(own.form, forms[location]) == own.form
             else:
@@ -169,10 +211,10 @@ class Rolled:
         ]
 
         def roots_of(own: _Carried, items: Any) -> list[Any]:
-            return [root for x in items for root in carries.roots_in(x, own.form or ())]
+            return entries.roots_in(items, own.form or ())
 
-        lists = [own for own in self.carried.values() if own.added]
-        items = {own: roots_of(own, ends[own.location][-own.added :]) for own in lists}
+        growing = [own for own in self.carried.values() if own.grows]
+        items = {own: roots_of(own, ends[own.location][len(own.start) :]) for own in growing}
         held += [id(root) for roots in items.values() for root in roots]
         for own, roots in items.items():
             keys = {
@@ -180,6 +222,7 @@ class Rolled:
             }
             old = {key for key in keys if heap.births.get(key, -1) < born}
             own.is_shared = bool(old) or sum(map(held.count, keys)) > len(set(map(id, roots)))
+            own.is_shared |= any(id(x) in heap.aliases.get(id(x), ()) for x in roots)
             own.shared_with = [heap.objects[k] for k in old if heap.births.get(k, -1) < before]
             is_last_changed = any(id(x) in written for x in roots_of(own, own.start[1:]))
             if is_last_changed or old & written or (own.is_shared and carried):
@@ -189,7 +232,7 @@ class Rolled:
         return [
             own
             for own in self.carried.values()
-            if own.form and own.form != ("contents",) and not own.added
+            if own.form and own.form != ("contents",) and not own.grows
         ]
 
     @staticmethod
@@ -208,19 +251,19 @@ class Rolled:
                     if location.holder is not self.r.heap.contents
                     else form,
                 )
-                if location.key is WHOLE and (added := len(ends[location]) - len(before)):
-                    own.added, own.form = added, self._common(ends[location][len(before) :])
-                    leaves = (
-                        carries.leaves(own.form)
-                        if own.form and added > 0 and type(location.holder) is list
-                        else []
-                    )
-                    if not leaves or any(x[0] not in ("number", "array") for x in leaves):
+                if location.key is WHOLE and len(ends[location]) != len(before):
+                    own.grows, own.start = True, before
+                    own.form = form = self._common(ends[location][len(before) :])
+                    if not form or type(location.holder) is not list:
                         raise Restart("it changes the length of a list", self.site)
                     is_short = ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
-                    if is_short and any(x[-1].leading for x in leaves):
+                    if is_short and any(x[-1].leading for x in entries.leaves(form)):
                         raise Restart("its items may be arrays", self.site)
-                    form = own.form
+            if own.grows:
+                if not form:
+                    raise Restart("the items of a list do not keep their types", self.site)
+                added = ends[location][len(own.start) :]
+                own.is_plain, own.has_absent, own.added = self._growth(added)
             if form is None or form == ("contents",):
                 own.form = own.form and form
             elif (
@@ -243,9 +286,9 @@ class Rolled:
             root = r.heap.objects[own.location.key]
             stored = certain(r.heap.stored(root))
             return value, [table_of(root) if stored is MISSING else stored]
-        if own.added:
+        if own.grows:
             last = []
-            for x in value[-_REMEMBERED:]:
+            for x in value[-_REMEMBERED:] if own.is_plain else ():
                 count = x.count if type(x) is Rows else None
                 rows = range(max(count - _REMEMBERED, 0), count) if type(count) is int else ()
                 last += [x] if count is None else [native.row(r, x, k) for k in rows] or [None]
@@ -258,31 +301,51 @@ class Rolled:
                 carries.keep_unchanged(r, x, own.form, self.site)
             return value, [node for x in last for node in carries.nodes_of(r, x, own.form)]
         value = MISSING if own.is_overwritten else value
+        if carries.joined(own.form, self._form(own.location, value, own.form)) != own.form:
+            raise Restart("it changes a list that has several names", self.site)
         carries.keep_unchanged(r, value, own.form, self.site)
         return value, carries.nodes_of(r, value, own.form)
 
     def _install(self, firsts: dict[_Carried, tuple[Any, list[Node]]]) -> None:
-        for own, (_, nodes) in firsts.items():
+        for own, (before, nodes) in firsts.items():
             own.slots = [g.placeholder(node.dtype, node.shape) for node in nodes]
             self.r.slots.update(dict.fromkeys(own.slots, self.site))
             own.start = self._value(own, own.slots)
-            if own.added:
-                own.start = (
-                    Unknown(self.site, "a step uses all of a list that it appends to"),
-                    *own.start,
-                )
+            if own.grows:
+                own.start = self._earlier(own, before), *own.start
             hidden = Unknown(self.site, "a variable changes its type or shape from step to step")
             self.r.heap.put(own.location, hidden if own.is_overwritten else own.start)
         self._link({own: own.start for own in self._variables()}, firsts)
+
+    def _earlier(self, own: _Carried, before: tuple[Any, ...]) -> Unknown:
+        """What a step sees of a growing list, but for the last few items."""
+        r, reason = self.r, "a step uses all of a list that it appends to"
+        if own.added is None or any(type(x) is Unknown and x.count is None for x in before):
+            return Unknown(self.site, reason)
+        first = node_of(native.length(r, before))
+        count = first + self.counter * own.added - len(own.start)
+        size = self.count and g.fixed(first + self.count * own.added)
+        # A first step apart may do. Only if not is it worth carrying all of the list.
+        form = carries.joined(self._common(before), own.form) if r.failures(self.site) else None
+        if not (form and form[0] == "number" and size and own.is_plain):
+            return Unknown(self.site, reason, count)
+        if not r.failures(site := self.site._replace(kind="list")):
+            return Unknown(site, reason, count)
+        if not own.buffer or own.buffer.kind is not form[1]:
+            zeros = np.zeros(size - first.literal, plain_kind(form[1]))
+            array = r.call(np.concatenate, [list(before), zeros])
+            own.buffer = Rows(r.heap.array(r.node(array), zeros.dtype), form[1])
+            r.heap.births[id(own.buffer.array)] = self.oldest - 1
+        return Some(own.buffer, g.tabulate([size], lambda k: k < count), self.site, count)
 
     def _value(self, own: _Carried, nodes: Sequence[Node]) -> Any:
         if own.form is None:
             return Unknown(self.site, "a step leaves something that is no number or array")
         if own.form == ("contents",):
             return nodes[0]
-        rest, count = iter(nodes), len(nodes) // len(carries.leaves(own.form)) if own.added else 1
+        rest, count = iter(nodes), len(nodes) // len(entries.leaves(own.form)) if own.grows else 1
         values = tuple([carries.value_of(self.r, rest, own.form, self.site) for _ in range(count)])
-        return values if own.added else values[0]
+        return values if own.grows else values[0]
 
     def _link(
         self, values: dict[_Carried, Any], firsts: dict[_Carried, tuple[Any, list[Node]]]
@@ -299,15 +362,16 @@ class Rolled:
                 if root is not None:
                     self.r.heap.link(root, [x for x in (old, *others) if x is not None], self.site)
 
-    def _ends(self, ends: dict[Location, Any]) -> tuple[list[Node], list[list[Node]]]:
+    def _ends(self, ends: dict[Location, Any]) -> tuple[list[Node], list[Node]]:
         """The next carries, and for each list what is appended."""
-        r, nexts, rows = self.r, list[Node](), list[list[Node]]()
+        r, nexts, rows = self.r, list[Node](), list[Node]()
         for own in self.carried.values():
             value = ends[own.location]
-            if own.added and own.form:
-                items = [carries.nodes_of(r, x, own.form) for x in value[1:]]
-                rows += map(list, zip(*items[-own.added :]))
-                nexts += [node for item in items[own.added :] for node in item]
+            if own.grows and own.form:
+                columns, mask = entries.packed(r, value[len(own.start) :], own.form)
+                rows += [*columns, mask] if own.has_absent else columns
+                last = value[len(value) + 1 - len(own.start) :]
+                nexts += [node for x in last for node in carries.nodes_of(r, x, own.form)]
             elif own.form == ("contents",):
                 nexts.append(value)
             elif own.form:
@@ -318,16 +382,18 @@ class Rolled:
         self,
         firsts: dict[_Carried, tuple[Any, list[Node]]],
         nexts: list[Node],
-        rows: list[list[Node]],
+        rows: list[Node],
         first: Node,
         go_on: Node | None,
         failed: Node,
     ) -> bool:
         r = self.r
+        if any(has_window(x.shape) for x in rows):
+            raise Restart("how many items a step appends differs from step to step", self.site)
         pairs = [pair for own, (_, nodes) in firsts.items() for pair in zip(own.slots, nodes)]
         padded = r.windows.padded
         pairs = [(padded([slot])[0], padded([node])[0]) for slot, node in pairs]
-        nexts, ys = padded(nexts), padded([g.stack(items) for items in rows])
+        nexts, ys = padded(nexts), padded(rows)
         first, go_on = padded([first])[0], go_on and padded([go_on])[0]
         inside = {self.counter, *(slot for slot, _ in pairs)}
         used = g.walk(
@@ -335,6 +401,9 @@ class Rolled:
         )
         steps = 0 if self.count is None else g.fixed(self.count)
         is_kept = steps is None or steps > _MOST_FOLLOWED
+        is_kept |= any(
+            at.key in r.list_storage for at in self.carried if at.holder is r.heap.contents
+        )
         if not is_kept and all(x.op not in (Op.INPUT, Op.SIZE) or x in inside for x in used):
             return False
         # An integer that is more than counted may pass what 64 bits hold.
@@ -359,12 +428,15 @@ class Rolled:
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
-            if own.added and own.form:
-                leaves = carries.leaves(own.form)
+            if own.grows and own.form:
+                leaves = entries.leaves(own.form)
                 columns = [_joined_rows(next(stacked)) for _ in leaves]
                 if go_on and nodes:  # As a carry, the last item has the derivatives of the limit.
                     columns = list(map(_with_last, columns, nodes[-len(leaves) :]))
-                values[own] = (*before, carries.rows_of(r, iter(columns), own.form, self.site))
+                added: Any = entries.rows_of(r, iter(columns), own.form, self.site)
+                if own.has_absent:
+                    added = Some(added, _joined_rows(next(stacked)), self.site)
+                values[own] = *before, added
             else:
                 values[own] = self._value(own, nodes)
             r.changing(own.location.holder)
@@ -374,7 +446,7 @@ class Rolled:
             x for own in self._variables() for x in carries.roots_in(values[own], own.form or ())
         ]
         for own in self.carried.values():
-            for array in values[own][-1].arrays if own.added and own.is_shared else ():
+            for array in part_of(values[own][-1]).arrays if own.grows and own.is_shared else ():
                 others = [*own.shared_with, *(x for x in kept if x is not None)]
                 r.heap.link(array, others, self.site)
                 r.heap.aliases[id(array)][id(array)] = self.site  # Its rows may be one array.

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from symgrad.frontend.python.values import Rows, is_number
+from symgrad.frontend.python.values import Rows, Some, is_number
 
 
 def children(value: Any) -> list[tuple[Any, Any]] | None:
@@ -23,7 +23,7 @@ def children(value: Any) -> list[tuple[Any, Any]] | None:
 
 def is_table(items: Any) -> bool:
     """Whether a list holds numbers, or lists of numbers that are alike."""
-    if all(is_number(item) or type(item) is Rows for item in items):
+    if all(is_number(item) or type(item) in (Rows, Some) for item in items):
         return bool(items)
     return all(
         type(item) is list and len(item) == len(items[0]) and is_table(item) for item in items

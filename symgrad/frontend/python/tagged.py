@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 
 from symgrad.base.trees import flatten, unflatten
-from symgrad.frontend.python import arrays, indexing, native
+from symgrad.frontend.python import arrays, lists, native, selections
 from symgrad.frontend.python.captured import is_pandas
 from symgrad.frontend.python.foreign import any_active
 from symgrad.frontend.python.pandas import cells, computing, methods
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.values import Tagged, is_number, node_of
+from symgrad.frontend.python.selections import ELEMENTWISE, REDUCTIONS
+from symgrad.frontend.python.values import Tagged
 
-_ELEMENTWISE = {np.where, np.clip, np.round, np.nan_to_num, np.copy}
-_REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min}
 #: These take pandas' objects as arrays, and so does all of `np.linalg`.
 _BY_POSITION = {np.asarray, np.array, np.dot, np.concatenate, np.stack, np.column_stack, np.average}
 _BY_POSITION |= {np.vstack, np.hstack, np.outer, np.diff, np.where, np.einsum, np.sort, np.interp}
 _BY_POSITION |= {np.median, np.quantile, np.percentile, np.cov, np.corrcoef, np.bincount}
 _BY_POSITION |= {np.nansum, np.nanmean, np.nanmedian, np.convolve, np.inner, np.diag, np.append}
 #: These call the method of their name. It takes the arguments that follow.
-_BY_METHOD = {**dict.fromkeys([*_REDUCTIONS, np.cumsum, np.cumprod], "axis"), np.round: "decimals"}
+_BY_METHOD = {**dict.fromkeys([*REDUCTIONS, np.cumsum, np.cumprod], "axis"), np.round: "decimals"}
 
 
 def is_tagged(value: Any) -> bool:
@@ -33,6 +32,8 @@ def is_tagged(value: Any) -> bool:
 
 def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`arrays.apply`, where an argument or an item of one may be tagged."""
+    if args and (function in REDUCTIONS or isinstance(function, np.ufunc)):
+        args = lists.as_array(r, args[0]), *args[1:]
     tagged = [
         x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg]) if is_tagged(x)
     ]
@@ -43,7 +44,9 @@ def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         getattr(function, "__module__", "") == "_operator" and function is not operator.matmul
     )
     if all(type(x) is Tagged and x.index is None for x in tagged):
-        return _on_selections(r, function, is_elementwise or function in _ELEMENTWISE, args, kwargs)
+        return selections.apply(
+            r, function, is_elementwise or function in ELEMENTWISE, args, kwargs
+        )
     name = getattr(function, "__name__", "this")
     if function in _BY_POSITION or getattr(function, "__module__", "") == "numpy.linalg":
         return arrays.apply(r, function, *untagged(r, tuple(args)), **untagged(r, kwargs))
@@ -69,35 +72,3 @@ def untagged(r: Reading, value: Any) -> Any:
     """With plain arrays, in tuples and dicts too."""
     leaves, tree = flatten(value)
     return unflatten(tree, [cells.numbers(r, x) if is_tagged(x) else x for x in leaves])
-
-
-def _on_selections(r: Reading, function: Any, is_elementwise: bool, args: Any, kwargs: Any) -> Any:
-    masks = [x.mask for x in args if type(x) is Tagged]
-    is_one = masks and all(r.contents(mask) is r.contents(masks[0]) for mask in masks)
-    values = [x.values if type(x) is Tagged else x for x in args]
-    if is_one and not r.is_literal and all(type(x) is Tagged or is_number(x) for x in args):
-        if is_elementwise and not kwargs:
-            return Tagged(arrays.apply(r, function, *values), mask=masks[0])
-        if function in _REDUCTIONS and len(args) == 1 and set(kwargs) <= {"ddof"}:
-            if function in (np.max, np.min):
-                r.assume(node_of(arrays.apply(r, np.any, masks[0])))
-                kwargs = {"initial": -np.inf if function is np.max else np.inf}
-            return arrays.apply(r, function, values[0], where=masks[0], **kwargs)
-
-    def plain(x: Any) -> Any:
-        return indexing.unmasked(r, x) if type(x) is Tagged else x
-
-    values = [type(x)(map(plain, x)) if type(x) in (list, tuple) else plain(x) for x in args]
-    return arrays.apply(r, function, *values, **kwargs)
-
-
-def attribute(r: Reading, value: Tagged, name: str) -> Any:
-    """Of the entries that a mask selects."""
-    if name in ("ndim", "dtype"):
-        return 1 if name == "ndim" else value.values.dtype
-    if (function := getattr(np, name, None)) in _REDUCTIONS or name == "copy":
-        return native.Bound(lambda **kwargs: apply(r, function, value, **kwargs))
-    if name in ("size", "shape"):
-        count = arrays.apply(r, np.count_nonzero, value.mask)
-        return count if name == "size" else (count,)
-    return r.attribute(indexing.unmasked(r, value), name)

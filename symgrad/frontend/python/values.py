@@ -136,8 +136,20 @@ def as_number(length: Any) -> Any:
 class Unknown:
     """What a branch or loop left that is no single value. To read it is to give up on that site."""
 
-    def __init__(self, site: Spot, reason: str) -> None:
-        self.site, self.reason = site, reason
+    def __init__(self, site: Spot, reason: str, count: Node | None = None) -> None:
+        #: In a list it may stand for many items. This is their number, if that is known.
+        self.site, self.reason, self.count = site, reason, count
+
+
+class Some(Unknown):
+    """In a list, an item or `Rows` that are there only where the mask holds.
+
+    With a `count`, those are the first so many. Code that does not know of masks gives up on it.
+    """
+
+    def __init__(self, part: Any, mask: Node, site: Spot, count: Node | None = None) -> None:
+        super().__init__(site, "the length of a list depends on it", count)
+        self.part, self.mask = part, mask
 
 
 class Conditional:
@@ -151,11 +163,20 @@ class Rows:
     """In a list, many items as the rows of one array: those that a loop has appended, or sets."""
 
     def __init__(
-        self, array: np.ndarray, kind: Any, columns: Sequence[Rows] = (), site: Any = None
+        self,
+        array: np.ndarray,
+        kind: Any,
+        columns: Sequence[Rows] = (),
+        site: Any = None,
+        is_held: bool = False,
+        place: tuple[np.ndarray, int] | None = None,
     ) -> None:
         #: Items that are numbers have their type as the `kind`. Arrays have none, and are views.
         #: Records have their `Maker`, and `columns`, of which the first has this array.
+        #: A column with a type and two axes has `Rows` for each record, which is a list.
         self.array, self.kind, self.columns, self.site = array, kind, columns, site
+        #: Whether a write to the list goes to the array; and the matrix that this is a row of.
+        self.is_held, self.place = is_held, place
 
     @property
     def arrays(self) -> list[np.ndarray]:
@@ -166,11 +187,29 @@ class Rows:
         return as_number(self.array.shape[0])
 
 
+#: The entries of a list that are not one item each.
+GROUPS = frozenset([Rows, Unknown, Some])
+
+
+def part_of(entry: Any) -> Any:
+    return entry.part if type(entry) is Some else entry
+
+
+def is_held(entry: Any) -> bool:
+    return type(own := part_of(entry)) is Rows and own.is_held
+
+
 class Tagged:
     """A vector with a meaning of its own: a pandas column, or the entries that a mask selects."""
 
     def __init__(self, values: Any, index: Any = None, mask: Any = None, name: Any = None) -> None:
         self.values, self.index, self.mask, self.name = values, index, mask, name
+        #: Where a selection was made.
+        self.site: Any = None
+
+
+def is_selection(value: Any) -> bool:
+    return type(value) is Tagged and value.index is None
 
 
 class Interruption(BaseException):
@@ -320,8 +359,11 @@ def is_whole(value: Any) -> bool:
 def sample(value: Any) -> Any:
     """A value of the same type and rank, and of the same shape if that has no names."""
     traits_of(value).tie("a question about its type or shape")
+    if is_selection(value):
+        own = sample(value.values)
+        return np.broadcast_to(np.zeros((), own.dtype), (2, *own.shape[value.mask.ndim :]))
     if type(value) is Tagged:
-        return sample(value.values) if value.index is None else value.index.to_series()
+        return value.index.to_series()
     if type(value) is Formal:
         shape = [2 if isinstance(n, Node) else n for n in value.shape]
         return np.broadcast_to(np.zeros((), value.dtype), shape)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, native
+from symgrad.frontend.python import branches, lists, native
 from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted, PythonLoop, counted
@@ -108,12 +108,10 @@ def _enumerate(r: Reading, iterable: Any, start: Any = 0) -> Any:
     if not (found := _sequences(r, [iterable])):
         return lazy(r, enumerate(r.iterate(iterable), native.concrete(r, start, "enumerate")))
     [own] = found
-    return _iterator(
-        r,
-        own.count,
-        lambda k: (scalar(node_of(k) + node_of(start), int), own.item(k)),
-        own.is_uniform,
-    )
+    pair = lambda k: (scalar(node_of(k) + node_of(start), int), own.item(k))
+    pairs = _iterator(r, own.count, pair, own.is_uniform)
+    pairs.ends = own.ends
+    return pairs
 
 
 rule(np.ndenumerate)(
@@ -235,8 +233,7 @@ def _next(r: Reading, items: Any, *default: Any) -> Any:
 @rule(list, always=True)
 def _list(r: Reading, items: Any = ()) -> Any:
     if type(items) is list:
-        r.captured.freeze(items)
-        return r.heap.born(list(items))
+        return r.heap.born(lists.copied(r, items))
     if isinstance(items, Counted):
         own = r.heap.born([])
         _for_each(r, items, lambda item: r.method(own, "append", item))

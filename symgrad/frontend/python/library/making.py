@@ -17,6 +17,7 @@ from symgrad.frontend.python.values import (
     Tagged,
     holds_complex,
     is_number,
+    is_selection,
     kind_of,
     node_of,
     traits_of,
@@ -74,7 +75,9 @@ def _asarray(
 rule(np.array, np.astype)(lambda r, *args, copy=True, **more: _asarray(r, *args, copy=copy, **more))
 rule(np.copy)(
     lambda r, value, order="K", **_: (
-        r.call(np.ascontiguousarray, _asarray(r, value, copy=True))
+        tagged.apply(r, np.copy, value)
+        if is_selection(value) and r.site.is_users
+        else r.call(np.ascontiguousarray, _asarray(r, value, copy=True))
         if order == "C" and getattr(value, "ndim", 0) > 1
         else _asarray(r, value, copy=True)
     )

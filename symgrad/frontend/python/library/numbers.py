@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import arrays, branches, indexing, native, operators, tagged
+from symgrad.frontend.python import arrays, branches, indexing, lists, native, operators, tagged
 from symgrad.frontend.python.library.table import Rule, rule
 from symgrad.frontend.python.loops import counted
 from symgrad.frontend.python.reading import Reading
@@ -145,6 +145,8 @@ def _as_vector(r: Reading, items: Any) -> Any:
     """Many numbers as an array, if they are that."""
     if type(items) is Tagged and items.index is None:
         return items
+    if (selected := lists.selection(r, items, of_records=False)) is not None:
+        return selected
     own = counted(r, items)
     is_many = type(items) in (list, tuple) and own is not None and own.is_uniform
     if own and is_many and (type(own.count) is not int or own.count > 8):
@@ -155,7 +157,12 @@ def _as_vector(r: Reading, items: Any) -> Any:
 @rule(sum, math.fsum)
 def _sum(r: Reading, items: Any, start: Any = 0) -> Any:
     if (vector := _as_vector(r, items)) is not None:
-        items = [r.call(np.sum, vector, **{"axis": 0} if type(vector) is not Tagged else {})]
+        total = r.call(np.sum, vector, axis=0)
+        if type(items) is list and type(vector) is Tagged and type(total) is Scalar:
+            # That of no items is Python's 0, and a division of that by 0 raises.
+            kind = {np.float64: Either, np.int64: int}.get(total.kind, total.kind)
+            total = Scalar(total.untied, kind, total.traits)
+        items = [total]
     return r.call(functools.reduce, operator.add, items, start)
 
 

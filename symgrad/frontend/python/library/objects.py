@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import native, operators
+from symgrad.frontend.python import lists, native, operators
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted
 from symgrad.frontend.python.reading import Reading
@@ -85,7 +85,7 @@ def _len(r: Reading, items: Any) -> Any:
     if is_users or native.holds_codes(r, items):
         return r.call(r.attribute(items, "__len__"))
     if type(items) is Tagged:
-        size = r.attribute(items, "size")
+        size = r.attribute(items, "shape")[0]
         return scalar(node_of(size), int)
     if isinstance(items, Counted):
         return items.count
@@ -171,7 +171,7 @@ def _vars(r: Reading, thing: Any) -> Any:
 def _copy(r: Reading, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return r.call(np.copy, value)
-    if native.holds_codes(r, value):
+    if native.holds_codes(r, value) or type(value) is list:
         return r.call(r.attribute(value, "copy"))
     r.captured.freeze(value)
     return value if type(value) is Scalar else r.heap.born(copy.copy(value))
@@ -183,7 +183,9 @@ def _deepcopy(r: Reading, value: Any) -> Any:
     for thing in things:
         r.captured.freeze(thing)
     known = {
-        id(x): _copy(r, x) if isinstance(x, np.ndarray) or native.holds_codes(r, x) else x
+        id(x): _copy(r, x)
+        if isinstance(x, np.ndarray) or native.holds_codes(r, x)
+        else lists.copy_of(r, x)
         for x in things
         if native.is_symbolic(r, x)
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.frontend.python import arrays, indexing, native, operators
+from symgrad.frontend.python import arrays, indexing, native, operators, selections
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
@@ -66,6 +66,8 @@ def scatter(r: Reading, ufunc: np.ufunc, a: Any, index: Any, value: Any = None) 
     """`np.add.at` and `np.subtract.at`."""
     if ufunc not in (np.add, np.subtract):
         r.refuse(f"np.{ufunc.__name__}.at has no derivative here")
+
+    index, value = selections.for_adding(r, a, index, value)
 
     def added(own: Any, index: Any, value: Any) -> Any:
         return arrays.lifted_array(own).at[index].add(value)

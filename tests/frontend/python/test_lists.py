@@ -1,0 +1,159 @@
+"""Lists that grow under a condition, tables as lists of lists, and what masks select."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from tests.frontend.python.checks import POINTS, assert_one_reading, assert_right
+
+pytestmark = pytest.mark.usefixtures("without_compiling")
+N = 14
+Y = np.sin(1.3 * np.arange(N))
+X = np.random.default_rng(0).random((5, 2))
+
+
+def gated(p):
+    x, terms = 0.0, []
+    for y in Y:
+        if abs(y - x) > p[0]:
+            continue
+        x += p[1] * (y - x)
+        terms.append(np.log(p[0] - abs(y - x)))
+    spread = np.sum((np.array(terms) - np.mean(terms)) ** 2)
+    return sum(terms) / len(terms) + max(terms) + spread + terms[0] * terms[-1]
+
+
+def events(p):
+    found, modes = [], []
+    for k, y in enumerate(Y):
+        modes.append("up" if y > p[2] else "down")
+        if modes[-1] == "up":
+            found.append((k, p[0] * y))
+    total = sum(j * k * v for j, (k, v) in enumerate(found))
+    return total + sum(p[1] for mode in modes if mode == "up")
+
+
+def pairs(p):
+    gaps = [p[0] * (Y[i] - Y[j]) for i in range(N) for j in range(i) if Y[i] - Y[j] > p[1]]
+    return sum(math.sqrt(gap) for gap in gaps) if gaps else 0.0
+
+
+def warping(p):
+    table = [[math.inf] * (N + 1) for _ in range(4)]
+    table[0][0] = 0
+    for j in range(1, N + 1):
+        for i in range(1, 4):
+            best = min(table[i - 1][j], table[i][j - 1], table[i - 1][j - 1])
+            table[i][j] = (p[i - 1] - Y[j - 1]) ** 2 + best
+    return table[-1][-1]
+
+
+def tree(p):
+    values = [[0] * (i + 1) for i in range(N)]
+    for j in range(N):
+        values[-1][j] = p[0] ** j
+    for i in range(N - 2, -1, -1):
+        row = values[i]
+        for j in range(len(row)):
+            row[j] = p[1] * values[i + 1][j] + p[2] * values[i + 1][j + 1]
+    return values[0][0] + sum(values[3])
+
+
+def two_rows(p):
+    last, row = [1.0] * 3, [0.0] * 3
+    for y in Y:
+        row[0] = p[0] * y
+        row[1 + int(y > 0)] = p[1] * sum(last)
+        last, row = row, last
+    return last[1] + 2 * row[2]
+
+
+def costs(p):
+    table = [[p[0] * a + p[1] * b for b in Y] for a in Y]
+    for i in range(1, N):
+        table[i][i] += p[2] * table[i - 1][i - 1]
+    return np.trace(np.array(table))
+
+
+def lags(p):
+    x, s = [0.1], [0.9]
+    for t in range(N):
+        s.append(s[t] - 0.1 * p[0] * s[t])
+        x.append(s[t] + p[1] * x[t // 2] + p[2] * sum(x) / len(x))
+    return x[-1]
+
+
+def neighbours(p):
+    x, force = X * p[:2], np.zeros((5, 2))
+    i, j = np.where(np.triu(np.linalg.norm(x[:, None] - x, axis=2) < 0.413, 1))
+    gaps = x[i] - x[j]
+    lengths = np.linalg.norm(gaps, axis=1)
+    np.add.at(force, i, gaps / lengths[:, None])
+    return np.sum(1 / lengths) + force[0, 1] + len(i) + x[x[:, 0] > 0.1].mean(axis=0)[1]
+
+
+def rise(p):
+    y = p[0] * np.arange(N) ** 2 / 50
+    i = np.where(y >= 0.913)[0][0]
+    return np.interp(0.913, y[i - 1 : i + 1], Y[i - 1 : i + 1])
+
+
+@pytest.mark.parametrize(
+    "f", [gated, events, pairs, warping, tree, two_rows, costs, lags, neighbours, rise]
+)
+def test_one_reading_serves_every_way(f):
+    assert_one_reading(f)
+
+
+def shared_rows(p):
+    table = [[0.0] * 2] * N
+    first = table[0]
+    for i in range(N):
+        table[i][i % 2] += p[0] * first[0] + p[1]
+    return table[3][1]
+
+
+def copies(p):
+    table = [[p[0], 1.0] for _ in range(3)]
+    for i in range(N):
+        before, whole = table[i % 3][:], copy.deepcopy(table)
+        table[i % 3][1] *= p[1]
+        table[0][0] += before[1] + whole[1][1] + (table[2] + [0])[1]
+    table[1].append(p[2])
+    return sum(map(sum, table))
+
+
+def written_ahead(p):
+    values = [p[0]] * N
+    for i, value in enumerate(values):
+        values[(i + 1) % N] += p[1] * value
+    return values[0]
+
+
+def written_selection(p):
+    kept = np.array([p[0] * y for y in Y if y < p[1]])
+    alias, end = kept, kept[1:]
+    end[0] = p[2]
+    kept -= kept.mean()
+    return np.cumsum(alias) @ alias + np.average(
+        Y[Y * p[0] > 0.2], weights=Y[Y * p[0] > 0.2] + p[1]
+    )
+
+
+@pytest.mark.parametrize("f", [shared_rows, copies, written_ahead, written_selection])
+def test_a_change_reaches_every_name(f):
+    assert_right(f)
+
+
+def test_an_empty_list_raises_what_it_would():
+    def mean(p):
+        kept = [p[0] * y for y in Y if y > p[0]]
+        return sum(kept) / len(kept)
+
+    slope = sg.grad(mean)
+    slope(POINTS[0])
+    with pytest.raises(ZeroDivisionError):
+        slope(POINTS[1])
