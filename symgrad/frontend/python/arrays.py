@@ -189,6 +189,7 @@ def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = N
 
 def by_rule(r: Reading, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The result of a function that takes `Array`s."""
+    r.operations += 1
     theirs: Any = None
     if r.is_literal:  # So that NumPy raises what it would.
         shown = native.concrete(r, (args, kwargs), "", is_shown=True)

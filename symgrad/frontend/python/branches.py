@@ -178,9 +178,22 @@ def branch(
     return r.resolved(value)
 
 
+def unless_set(
+    r: Reading, table: Any, key: Any, absent: Callable[[], Any], present: Callable[[], Any]
+) -> Any:
+    """A branch on whether a dict has a key."""
+
+    def there() -> Any:
+        if type(value := dict.get(table, key)) is Conditional:
+            r.heap.put(Location(table, key), value.value)
+        return present()
+
+    return branch(r, r.site._replace(kind="key"), native.has_key(r, table, key), there, absent)
+
+
 def each(r: Reading, value: Choice, use: Callable[[Any], Any]) -> Any:
     """What the use gives, as if the code branched on the options."""
-    site, options = r.site, value.possible
+    site, options, depth = r.site, value.possible, min(r.open_choices, 3)
 
     def rest(k: int) -> Any:
         def used() -> Any:
@@ -189,10 +202,15 @@ def each(r: Reading, value: Choice, use: Callable[[Any], Any]) -> Any:
 
         if k + 1 == len(options):
             return used()
-        own = site._replace(column=site.column + 1000 * (k + 1))  # No other site has this.
+        # No other site has this column.
+        own = site._replace(column=site.column + 1000 * (k + 1 + 100 * depth))
         return branch(r, own, options[k][0], used, lambda: rest(k + 1))
 
-    return rest(0)
+    r.open_choices += 1
+    try:
+        return rest(0)
+    finally:
+        r.open_choices -= 1
 
 
 class _Merge:
@@ -371,7 +389,7 @@ def truth(r: Reading, value: Any) -> bool | Node:
         return g.to_bool(value.node)
     if isinstance(value, list | tuple | dict | set):
         r.captured.outline(value)
-        return truth(r, native.length(r, value)) if isinstance(value, list) else bool(value)
+        return truth(r, r.call(len, value)) if isinstance(value, list | dict) else bool(value)
     if value is None or isinstance(value, bool | int | float | str | native.Interpreted):
         return bool(value)
     if not is_library(value) and not isinstance(value, type):

@@ -19,7 +19,7 @@ from symgrad.graph import Node, Op
 #: A condition, and the value where that holds.
 Option = tuple[Node, Any]
 #: Each use is compiled once for each option. That costs little for labels.
-_MOST_LABELS, _MOST_OTHERS = 16, 3
+_MOST_LABELS, _MOST_OTHERS, _MOST_IN_TABLE = 16, 3, 64
 UNLIKE = "its sides leave values of different kinds or shapes"
 
 
@@ -31,6 +31,8 @@ class Choice(Deferred):
     def __init__(self, r: Reading, options: Sequence[Option], site: Spot) -> None:
         super().__init__(r, self._only)
         self.options, self.site = options, site
+        #: For a label from a table, a number that equal labels share.
+        self.code: Node | None = None
 
     @property
     def possible(self) -> list[Option]:
@@ -55,6 +57,30 @@ def choice(r: Reading, options: Sequence[Option], site: Spot) -> Any:
     return Choice(r, left, site) if left[1:] else left[0][1]
 
 
+def table(r: Reading, items: Sequence[Any], site: Spot) -> Callable[[Node], Any] | None:
+    """From a position to the item, if all are labels that equal no others."""
+    is_plain = lambda x: is_label(x) and (type(x) is str or type(x).__eq__ is object.__eq__)
+    if not all(map(is_plain, items)) or len(labels := dict.fromkeys(items)) > _MOST_IN_TABLE:
+        return None
+    codes = g.data([r.codes.setdefault(x, len(r.codes)) for x in items])
+
+    def label(k: Node) -> Any:
+        r.captured.freeze(items)
+        code = g.read(codes, [k])
+        own = choice(r, [(g.equal(code, r.codes[x]), x) for x in labels], site)
+        if type(own) is Choice:
+            own.code = code
+        return own
+
+    return label
+
+
+def code_of(r: Reading, value: Any) -> Node | None:
+    if type(value) is str:
+        return g.integer(r.codes.setdefault(value, len(r.codes)))
+    return value.code if type(value) is Choice else None
+
+
 def options_of(value: Any) -> Sequence[Option]:
     return value.options if type(value) is Choice else [(g.TRUE, value)]
 
@@ -73,7 +99,9 @@ def are_too_many(options: Sequence[Option]) -> bool:
 
 
 def narrowed(value: Any) -> Any:
-    return choice(value.r, value.possible, value.site) if type(value) is Choice else value
+    if type(value) is not Choice or len(left := value.possible) == len(value.options):
+        return value
+    return choice(value.r, left, value.site)
 
 
 def where(value: Any, test: Callable[[Any], bool | Node]) -> Node:

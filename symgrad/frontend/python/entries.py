@@ -1,4 +1,4 @@
-"""The entries of a list as arrays: one for each leaf of its items, and a mask if some may be absent.
+"""The entries of a list as arrays: one for each leaf of its items, and a mask of those present.
 
 An entry is an item, `Rows` of many, or `Some` of either.
 """

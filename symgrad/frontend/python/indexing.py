@@ -348,6 +348,7 @@ def is_writable_natively(r: Reading, array: np.ndarray) -> bool:
 
 def store(r: Reading, target: np.ndarray, value: Any) -> None:
     """`target[...] = value`."""
+    r.operations += 1
     if not target.flags.writeable:
         raise ValueError("assignment destination is read-only")
     if target in r.captured or r.is_proxy(root_of(target)):

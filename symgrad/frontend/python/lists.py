@@ -16,7 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import entries, indexing, integers, native
+from symgrad.frontend.python import choices, entries, indexing, integers, native
+from symgrad.frontend.python.captured import is_numeric
 from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.memory import root_of
 from symgrad.frontend.python.reading import Reading
@@ -56,6 +57,7 @@ Lookup: TypeAlias = Callable[[Node], Any]
 _HELD = {bool, int, float, complex, Either, np.bool_, np.int64, np.float64, np.complex128}
 #: A list of lists with no longer rows is taken for records, whose fields have their own types.
 _LONGEST_RECORD = 8
+_MOST_ARRAYS = 64
 
 
 def has_groups(items: Any) -> bool:
@@ -126,7 +128,7 @@ def as_array(r: Reading, value: Any) -> Any:
 
 
 def item(r: Reading, items: Any, index: Any, site: Spot) -> Any:
-    """`items[index]`, of a list, a tuple or a range."""
+    """`items[index]`, of a list, a tuple, a range or a text."""
     _hold_if_learned(r, items, site)
     is_position, is_grouped = is_number(index) and is_whole(index), has_groups(items)
     if is_grouped and is_position and (found := _counted_off(r, items, index)) is not MISSING:
@@ -134,7 +136,7 @@ def item(r: Reading, items: Any, index: Any, site: Spot) -> Any:
     if type(index) is slice and (found := _sliced(r, items, index)) is not None:
         return r.heap.born(found)
     is_looked_up = type(index) is Scalar or (is_grouped and is_position)
-    if is_looked_up and (lookup := by_position(r, items, site)):
+    if is_looked_up and (lookup := by_position(r, items, site) or _of_others(r, items, index)):
         count = native.length(r, items) if is_grouped else len(items)
         return lookup(integers.position(r, node_of(index), node_of(count)))
     index = native.concrete(r, index, "an index into a list")
@@ -147,7 +149,7 @@ def item(r: Reading, items: Any, index: Any, site: Spot) -> Any:
             return r.fetched(value, r.captured.item(items, int(index), value), "item")
     if isinstance(index, slice):
         return r.heap.born(value)
-    if type(value) is list:
+    if type(value) is type(items) is list:  # Those in a tuple are seldom the rows of a table.
         r.list_sites.setdefault(r.heap.keep(value), site)
     return r.resolved(value)
 
@@ -205,11 +207,32 @@ def by_position(r: Reading, items: Any, site: Spot) -> Lookup | None:
     def found(k: Node) -> Any:
         r.captured.freeze(items)
         own = lookup(k)
-        for row in [own, *items] if type(own) is list else ():
-            r.list_sites.setdefault(r.heap.keep(row), site)
+        if type(own) is list:
+            keys = {r.heap.keep(row) for row in [own, *items]}
+            first = next((x for key, x in r.list_sites.items() if key in keys), site)
+            r.list_sites |= dict.fromkeys(keys, first)
         return own
 
     return found
+
+
+def _of_others(r: Reading, items: Any, index: Any) -> Lookup | None:
+    """For labels and arrays. A loop over those is better written out, unless it needs the index."""
+    if type(index) is not Scalar or has_groups(items) or not items:
+        return None
+    if lookup := choices.table(r, items, _loop_of(r, index.node)):
+        return lookup
+    if len(items) > _MOST_ARRAYS or not (is_number(items[0]) or is_numeric(items[0])):
+        return None
+    own = [item(r, items, k, r.site) for k in range(len(items))]
+    if not (form := entries.common_form(own, lambda _: False)) or form[-1].leading:
+        return None
+    if form[0] == "array" and len({x.dtype for x in own}) == 1:
+        rows = entries.rows_of(r, iter(entries.packed(r, own, form)[0]), form, r.site)
+        r.heap.link(rows.array, map(root_of, own), site := _loop_of(r, index.node))
+        r.heap.aliases[id(rows.array)][id(rows.array)] = site
+        return functools.partial(native.row, r, rows)
+    return _table(r, own) if len(own) == 1 else None
 
 
 def _in_groups(r: Reading, items: list[Any], site: Spot) -> Lookup | None:

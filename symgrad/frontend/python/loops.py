@@ -79,6 +79,8 @@ def counted(r: Reading, items: Any) -> Counted | None:
         array = items
         traits_of(array).tie("a loop")
         return Counted(r, as_number(array.shape[0]), lambda k: r.subscript(array, k))
+    if type(items) is str and 0 < len(set(items)) < len(items):
+        return Counted(r, len(items), functools.partial(r.subscript, items))
     if type(items) not in (list, tuple):
         return None
     r.captured.outline(items)
@@ -110,7 +112,8 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
         return iter(items)  # type: ignore[call-overload]
     if isinstance(items, dict):
         r.captured.outline(items)
-        return iter(list(items))
+        there = [(key, native.has_key(r, items, key)) for key in items]
+        return iter([key for key, own in there if own is g.TRUE or branches.decide(r, own)])
     if not is_library(items) and not isinstance(items, tuple | type):
         if hasattr(type(items), "__next__"):
             return _stepped(r, lambda: r.call(r.attribute(items, "__next__")))
@@ -222,10 +225,9 @@ class PythonLoop:
             return
         if own and not own.is_uniform and self.site in r.lessons.rolled:
             raise Restart("its items are not all of one kind", self.site)
-        r.explain_failure(self.site)
         if type(items) is range and not (may_leave or r.handlers):
             r.count_step(self.site, len(items))
-        copies, solves = r.copies, r.solves
+        copies, solves, operations = r.copies, r.solves, r.operations
         r.copies *= max(own.count, 1) if own and type(own.count) is int else 1
         try:
             for k, item in enumerate(iterate(r, items)):
@@ -239,6 +241,8 @@ class PythonLoop:
                     self.cycles.after(k)
         finally:
             r.copies = copies
+            if r.operations > operations:  # One on plain numbers leaves nothing to compile.
+                r.explain_failure(self.site)
 
     def _rolled(self, items: Counted, bind: Callable[[Any], None], original: Any) -> bool:
         r, skipped = self.r, 0

@@ -140,14 +140,23 @@ class Heap:
         self.first[id(self.born(root))] = node
         return root
 
-    def link(self, root: np.ndarray, others: Iterable[np.ndarray], site: Spot) -> bool:
-        """Notes that they may be one array. The result says whether that is news."""
-        before = len(own := self.aliases.setdefault(self.keep(root), {}))
-        for other in others:
-            for key in [self.keep(other), *self.aliases.get(id(other), ())]:
-                if key != id(root):
-                    own[key] = self.aliases.setdefault(key, {})[id(root)] = site
-        return len(own) > before
+    def link(self, root: np.ndarray, others: Iterable[np.ndarray], site: Spot) -> None:
+        """Notes that it may be any of the others, and so whatever those may be."""
+        self.pair(root, [x for other in others for x in self.names_of(other)], site)
+
+    def pair(self, root: np.ndarray, others: Iterable[np.ndarray], site: Spot) -> None:
+        """Notes that it may be one of the others. Those need not be each other."""
+        own = self.aliases.setdefault(self.keep(root), {})
+        for key in map(self.keep, others):
+            if key != id(root):
+                own[key] = self.aliases.setdefault(key, {})[id(root)] = site
+
+    def names_of(self, root: np.ndarray) -> list[np.ndarray]:
+        """It, and the roots that it may be."""
+        return [root, *[self.objects[key] for key in self.aliases.get(id(root), ())]]
+
+    def may_be_one(self, a: Any, b: Any) -> bool:
+        return a is not None and (a is b or id(b) in self.aliases.get(id(a), ()))
 
     def stored(self, root: np.ndarray, changes: Mapping[Location, Any] | None = None) -> Any:
         """What is in a root, or would be after the changes. MISSING if that is its own numbers."""

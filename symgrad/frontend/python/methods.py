@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad.frontend.python import (
     arrays,
+    branches,
     indexing,
     library,
     lists,
@@ -109,18 +110,23 @@ def _of_dict(r: Reading, owner: dict[Any, Any], name: str, args: Any, kwargs: An
     key, default = native.concrete(r, args[0], "a key"), list(args[1:])
     if name == "__setitem__":
         return r.put(owner, key, *default)
-    r.captured.outline(owner)
-    is_there = dict.__contains__(owner, key)
     if name == "__contains__":
-        return is_there
-    if not is_there and name == "setdefault":
-        r.put(owner, key, *default or [None])
-    elif not is_there and (default or name == "get"):
+        return operators.contains(r, owner, key)
+
+    def present() -> Any:
+        value = operators.dict_item(r, owner, key)
+        if name == "pop":
+            r.put(owner, key, MISSING)
+        return value
+
+    def absent() -> Any:
+        if name == "__getitem__" or (name == "pop" and not default):
+            raise KeyError(key)
+        if name == "setdefault":
+            r.put(owner, key, *default or [None])
         return default[0] if default else None
-    value = operators.dict_item(r, owner, key)
-    if name == "pop":
-        r.put(owner, key, MISSING)
-    return value
+
+    return branches.unless_set(r, owner, key, absent, present)
 
 
 def _of_array(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:

@@ -27,6 +27,7 @@ from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.records import Maker
 from symgrad.frontend.python.values import (
     GROUPS,
+    MISSING,
     Conditional,
     Rows,
     Scalar,
@@ -194,6 +195,15 @@ def _count(r: Reading, group: Any) -> g.Node:
     if count.op is not g.Op.CONST:
         r.ranges[count] = 0, g.fixed(g.volume(mask.shape)) or np.inf
     return count
+
+
+def has_key(r: Reading, table: dict[Any, Any], key: Any) -> g.Node:
+    """A branch may have set it on one side only."""
+    r.captured.outline(table)
+    value = dict.get(table, key, MISSING)
+    if type(value) is Conditional:
+        return value.is_set
+    return g.boolean(r.resolved(value) is not MISSING)
 
 
 def positions(r: Reading, some: Some) -> np.ndarray:

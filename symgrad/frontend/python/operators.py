@@ -97,6 +97,10 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         return function(*operands)
     name = function.__name__.strip("_")
     if Choice in map(type, operands):
+        if name in ("eq", "ne") and None not in (
+            codes := [choices.code_of(r, x) for x in operands]
+        ):
+            return scalar(g.equal(*codes) if name == "eq" else ~g.equal(*codes), bool)
         return for_each_option(r, functools.partial(operate, r, function), *operands)
     if any(map(is_sparse, operands)) and not (name == "matmul" and _is_plain_product(r, operands)):
         operands = tuple([sparse.current(r, x, operands) for x in operands])
@@ -285,8 +289,7 @@ def contains(r: Reading, container: Any, item: Any) -> Any:
     if native.holds_codes(r, container):
         return pandas.method(r, container, "__contains__", item)
     if isinstance(container, dict):
-        r.captured.outline(container)
-        return native.concrete(r, item, "a key") in container
+        return scalar(native.has_key(r, container, native.concrete(r, item, "a key")), bool)
     if (
         type(container) in (list, tuple, range)
         and len(container) <= 64
@@ -330,15 +333,17 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
             return indexing.item(r, own, index)
     elif type(thing) is Scalar and (issubclass(thing.kind, np.generic) or r.is_abstract):
         return arrays.apply(r, operator.getitem, thing, index)
+    elif isinstance(thing, dict) and type(index) is tuple and Choice in map(type, index):
+        return for_each_option(r, lambda *key: subscript(r, thing, key), *index)
     elif isinstance(thing, dict):
         key = native.concrete(r, index, "a key")
-        if key not in thing and hasattr(thing, "__missing__"):
-            factory = getattr(thing, "default_factory", None)
-            r.put(thing, key, r.call(factory)) if factory else None
+        if factory := hasattr(thing, "__missing__") and getattr(thing, "default_factory", None):
+            make = lambda: r.put(thing, key, r.call(factory))
+            branches.unless_set(r, thing, key, make, lambda: None)
         return dict_item(r, thing, key)
     elif isinstance(thing, collections.deque) and thing not in r.captured:
         return lists.item(r, tuple(thing), index, r.site)
-    elif isinstance(thing, list | tuple | range):
+    elif isinstance(thing, list | tuple | range) or (type(thing), type(index)) == (str, Scalar):
         return lists.item(r, thing, index, r.site)
     elif isinstance(thing, np.flatiter):
         return subscript(r, r.call(np.ravel, thing.base), index)

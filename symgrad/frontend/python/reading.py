@@ -104,6 +104,12 @@ class Reading(InputReading):
         #: By id: where each list could first have been held in an array; and those arrays.
         self.list_sites: dict[int, Spot] = {}
         self.list_storage: set[int] = set()
+        #: A number for each label that has been in a table.
+        self.codes: dict[Any, int] = {}
+        #: How many uses of a `Choice` are being read, each inside the last.
+        self.open_choices = 0
+        #: How many operations on symbolic values have been read.
+        self.operations = 0
         #: The conditions under which something outside is written to.
         self.before_writing: set[Node] = set()
         #: The sites under which the code runs on speculation, outermost first.

@@ -103,6 +103,11 @@ class Rolled:
                 if is_settled:
                     self._check_appended(ends, heap.changes(inner), born, before)
                 nexts, rows = self._ends(ends) if is_settled else ([], [])
+                grown = {
+                    at: self._common(ends[at][len(old) :])
+                    for at, old in reversed(heap.journal[inner:])
+                    if at.key is WHOLE and at in ends and at not in self.carried
+                }
                 lasts = {at: list(x) for at, x in ends.items() if type(x) is list}
                 failed = self.r.failed
             heap.undo(mark)
@@ -110,7 +115,7 @@ class Rolled:
                 return self._close(firsts, nexts, rows, first, go_on, failed)
             made = [lists.make_like(self.r, at.get(), x, self.site) for at, x in lasts.items()]
             if not any(made):
-                self._widen(forms, ends)
+                self._widen(forms, ends, grown)
         raise Restart("what its steps change does not keep its type and shape", self.site)
 
     def _is_new(self, thing: Any) -> bool:
@@ -188,7 +193,7 @@ class Rolled:
             found: dict[int, Any] = {
                 id(o) * 64 + j: (o, j)
                 for o, j, other in pairs
-                if other is root and (o, j) != (own, k)
+                if heap.may_be_one(root, other) and (o, j) != (own, k)
             }
             for key in [heap.keep(root), *heap.aliases.get(id(root), ())]:
                 birth = heap.births.get(key, -1)
@@ -239,8 +244,8 @@ class Rolled:
     def _held(own: _Carried, value: Any) -> Any:
         return tuple(value) if own.location.key is WHOLE else value
 
-    def _widen(self, forms: dict[Location, Form | None], ends: dict[Location, Any]) -> None:
-        """The state is as before the loop."""
+    def _widen(self, forms: Delta, ends: Delta, grown: Delta) -> None:
+        """The state is as before the loop. `grown` has the forms of what was added to lists."""
         for location, form in forms.items():
             before = location.get()
             own = self.carried.get(location)
@@ -253,7 +258,7 @@ class Rolled:
                 )
                 if location.key is WHOLE and len(ends[location]) != len(before):
                     own.grows, own.start = True, before
-                    own.form = form = self._common(ends[location][len(before) :])
+                    own.form = form = grown[location]
                     if not form or type(location.holder) is not list:
                         raise Restart("it changes the length of a list", self.site)
                     is_short = ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
@@ -350,17 +355,19 @@ class Rolled:
     def _link(
         self, values: dict[_Carried, Any], firsts: dict[_Carried, tuple[Any, list[Node]]]
     ) -> None:
-        roots = {own: carries.roots_in(value, own.form or ()) for own, value in values.items()}
-        for own, new in roots.items():
-            olds = carries.roots_in(firsts[own][0], own.form or ())
-            for k, (root, old) in enumerate(zip(new, olds)):
-                others = [
-                    roots[x[0]][x[1]] if isinstance(x, tuple) else x
-                    for x in own.aliases.get(k, {}).values()
-                    if not isinstance(x, tuple) or x[0] in roots
-                ]
-                if root is not None:
-                    self.r.heap.link(root, [x for x in (old, *others) if x is not None], self.site)
+        """Two that trade places may each be either array from before, but are never the same."""
+        heap, roots, olds = self.r.heap, {}, {}
+        for own, value in values.items():
+            pairs = zip(*[carries.roots_in(x, own.form or ()) for x in (value, firsts[own][0])])
+            for k, pair in enumerate(pairs):
+                roots[own, k], olds[own, k] = pair
+        others = {at: [] if old is None else heap.names_of(old) for at, old in olds.items()}
+        for (own, k), root in roots.items():
+            same = [at for at, old in olds.items() if heap.may_be_one(old, olds[own, k])]
+            found = [*same, *own.aliases.get(k, {}).values(), *others[own, k]]
+            found = [roots.get(x) if isinstance(x, tuple) else x for x in found]
+            if root is not None:
+                heap.pair(root, [x for x in found if x is not None], self.site)
 
     def _ends(self, ends: dict[Location, Any]) -> tuple[list[Node], list[Node]]:
         """The next carries, and for each list what is appended."""

@@ -101,8 +101,35 @@ def rise(p):
     return np.interp(0.913, y[i - 1 : i + 1], Y[i - 1 : i + 1])
 
 
+def two_buffers(p):
+    old, new = np.ones(3), np.zeros(3)
+    for y in Y:
+        new[1:] = old[:-1] * p[0] + y
+        old, new = new, old
+    return old[2]
+
+
+def letters(p):
+    scores = {(a, b): p[0] if a == b else -p[1] for a in "ACT" for b in "ACT"}
+    first, second, states = "CATTACACATTACA", "TCATCCTACATCCT", [np.ones(2)]
+    for t, a in enumerate(first):
+        states.append(np.sin(states[t]) * scores[a, second[t]] + (a == second[t - 1]))
+    return states[-1].sum()
+
+
+def keys(p):
+    found = {}
+    if p[0] > 0.5:
+        found["a"] = p[1]
+    return p[0] * len(found) + (p[1] if "a" in found else p[2]) + found.get("a", p[0]) ** 2
+
+
 @pytest.mark.parametrize(
-    "f", [gated, events, pairs, warping, tree, two_rows, costs, lags, neighbours, rise]
+    "f",
+    [
+        *(gated, events, pairs, warping, tree, two_rows, costs, lags),
+        *(neighbours, rise, two_buffers, letters, keys),
+    ],
 )
 def test_one_reading_serves_every_way(f):
     assert_one_reading(f)

@@ -104,6 +104,8 @@ gain, tune = closure(0.8)""",
     "COUNT": ("COUNT = 0", ["COUNT = 5"]),
     "LOG": ("LOG = []", ["LOG.clear()", "LOG = [0.5]"]),
 }
+#: The share of programs with lists that are indexed or may grow, and with modes.
+TABLES = 0.15
 _CAUGHT = ["ValueError", "ZeroDivisionError", "IndexError", "(ValueError, IndexError)", "Exception"]
 
 
@@ -129,6 +131,7 @@ class Writer:
         #: Whether it has the complex number `z` and the complex vector `Z` yet.
         self.is_complex = False
         self.will_be_complex = random.Random(f"complex {seed}").random() < 0.2
+        self.has_tables = random.Random(f"tables {seed}").random() < TABLES
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -383,6 +386,7 @@ class Writer:
             kinds += [self.jump] * (3 if self.scope.in_loop else 1)
             kinds += [self.attempt, self.pick(self.repeat, self.closure, self.risk)]
             kinds += [self.idiom] * 3 * (self.scope.steps == 1)
+            kinds += [self.table] * 20 * (self.scope.steps == 1 and self.has_tables)
         return self.pick(*kinds)()
 
     def declare(self, shape, *templates):
@@ -628,6 +632,49 @@ class Writer:
         text = self.fill(*templates)
         self.scope = outer
         text = f"$w = {self.target(n)}\n{text}" if "$w" in text else text
+        return text.replace("@:", f"{head}:").replace("#", s).replace("$", self.name("z"))
+
+    def table(self):
+        """As `idiom`, for lists that are indexed or may grow, and for modes."""
+        s, outer = self.pick(*self.scope.scalars), self.enter()
+        head = self.head()
+        grid = self.pick(
+            "[[0] * 3 for _ in range(3)]", "[[0.1] * 3] * 3", "[[<c>, 0, #], $r, $r[:]]"
+        )
+        read = self.pick("$[<i:3>][<i:3>]", "sum($[<i:3>])", "$r[<i:3>]", "max($[<i:3>][1:])")
+        write = self.pick("$[<i:3>][<i:3>]", "$[<i:3>][<i:3>]", "$r[<i:3>]", "$[1][0]")
+        other = self.pick(
+            *["$r = $[<i:3>]", "$r = $[<i:3>][:]", "$r = list($r)", "$[0], $[2] = $[2], $[0]"],
+            *["$r[:] = $[<i:3>]", "$[<i:3>] = $r", "$r = [<b> for _ in $r]", "pass", "pass"],
+        )
+        lines = [f"{write} = 0.5 * math.sin({read}) + <b>", other, f"{write} += <b>"]
+        self.random.shuffle(lines)
+        lines[0] = self.pick("", "if <test>: ") + lines[0]
+        body = "".join(f"\n    {line}" for line in lines)
+        use = self.pick(
+            *[
+                "sum($) / len($)",
+                "max($)",
+                "$[0] * $[-1]",
+                "np.std($)",
+                "np.sin(np.array($)).sum()",
+            ],
+            *["sum(k * u for k, u in enumerate($))", "$.pop() + weigh($)", "weigh($[1:] + $)"],
+        )
+        mode = self.pick("'on'", "'up'", "None", "<b>")
+        text = self.fill(
+            *[f"$r = [0.2, 0.3, 1]\n$ = {grid}\n@:{body}\n# += weigh($) + weigh($r)"] * 4,
+            f"$ = [0.1]\n@:\n    if <test>:\n        continue\n    $.append(<b>)\n# += {use}",
+            f"$ = [0.1] + [<b> {head} for _ in range(2) if <test>]\n# += {use}",
+            f"$ = [0.1]\n@:\n    $.append(math.sin($[<i:3> % len($)] + {use}))\n# += weigh($)",
+            "$, $b = [0] * 3, [0.2] * 3\n@:\n    $[<i:3>] = math.sin($b[<i:3>]) + <b>\n    "
+            + self.pick("$, $b = $b, $", "$b = $[:]", "$b = $", "$b, $ = $, [0.1] * 3")
+            + "\n# += weigh($ + $b)",
+            f"$ = 'off'\n@:\n    if <test>:\n        $ = {mode}\n    elif $ != 'off' and <test>:\n"
+            "        $ = 'off'\n    # += 0.1 * ($ is None) + 0.2 * ($ in ('on', 'up'))\n"
+            "# += $ if isinstance($, float) else len($ or 'a')",
+        )
+        self.scope = outer
         return text.replace("@:", f"{head}:").replace("#", s).replace("$", self.name("z"))
 
     def closure(self):

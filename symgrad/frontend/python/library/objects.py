@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import lists, native, operators
 from symgrad.frontend.python.library.table import rule
@@ -91,6 +92,9 @@ def _len(r: Reading, items: Any) -> Any:
         return items.count
     if isinstance(items, list | tuple | dict | collections.deque):
         r.captured.outline(items)
+        if isinstance(items, dict) and native.has_symbols(r, items):
+            there = [g.to_int(native.has_key(r, items, key)) for key in items]
+            return scalar(sum(there, g.integer(0)), int)
         return native.length(r, items) if type(items) is list else len(items)
     if type(items) is Formal and items.ndim:
         items.traits.tie("len")
