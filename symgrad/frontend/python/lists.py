@@ -135,7 +135,7 @@ def item(r: Reading, items: Any, index: Any, site: Spot) -> Any:
         return r.resolved(found)
     if type(index) is slice and (found := _sliced(r, items, index)) is not None:
         return r.heap.born(found)
-    is_looked_up = type(index) is Scalar or (is_grouped and is_position)
+    is_looked_up = is_position and (type(index) is Scalar or is_grouped) and not r.failures(site)
     if is_looked_up and (lookup := by_position(r, items, site) or _of_others(r, items, index)):
         count = native.length(r, items) if is_grouped else len(items)
         return lookup(integers.position(r, node_of(index), node_of(count)))
@@ -453,16 +453,17 @@ def _stored(kind: Any) -> Any:
 
 def hold(r: Reading, lists: Sequence[Any], site: Spot, kind: Any = None) -> bool:
     """They mean the same afterwards, so this is in no journal, and a loop may start from it."""
-    kind, lists = kind or _lesson(r, site), list({id(x): x for x in lists}.values())
+    kind, is_table = kind or _lesson(r, site), len(lists) > 1
+    lists = list({id(x): x for x in lists}.values())
     if not kind or not all(_is_free(r, x) and _kind(x) in _HELD for x in lists):
         return False
     lengths = [native.length(r, x) for x in lists]
     kind = _stored(
         functools.reduce(wider, map(_kind, lists), wider(kind, _lesson(r, site) or kind))
     )
-    if lists[1:] and any(type(n) is not int for n in lengths):
+    if is_table and any(type(n) is not int for n in lengths):
         return False
-    if lists[1:]:
+    if is_table:
         array = _matrix(r, lists, kind)
         for k, (items, n) in enumerate(zip(lists, lengths)):
             items[:] = [Rows(array[k, :n], kind, site=site, is_held=True, place=(array, k))]
