@@ -203,12 +203,12 @@ def _made_symbolic(r: Reading, array: np.ndarray) -> np.ndarray:
     root = root_of(array)
     if r.heap.is_symbolic(array):
         return array
-    if (
-        not is_numeric(root)
-        or root.dtype != array.dtype
-        or (root in r.captured and not r.lessons.has_effects)
-    ):
-        return r.heap.array(table_of(array), array.dtype)
+    is_outside = root in r.captured and not r.lessons.has_effects
+    if is_outside or not (is_numeric(root) and array.dtype in (root.dtype, root.real.dtype)):
+        # A write to this copy would be lost.
+        own = r.heap.array(table_of(array), array.dtype)
+        own.flags.writeable = is_outside and array.flags.writeable
+        return r.as_proxy(own) if is_outside else own
     r.heap.first[r.heap.keep(root)] = table_of(root)
     return array
 

@@ -165,6 +165,10 @@ class InputReading(ABC):
                 self.captured.loosen(array, named)
         return self._proxies[id(array)]
 
+    def as_proxy(self, copy: np.ndarray) -> np.ndarray:
+        """To write to it is to change something outside."""
+        return self._proxies.setdefault(id(copy), copy)
+
     def contents(self, array: np.ndarray, delta: Delta | None = None) -> Node:
         """The node of a real array, symbolic or not."""
         if array.dtype.kind == "c":

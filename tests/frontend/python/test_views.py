@@ -176,3 +176,14 @@ def test_an_entry_of_a_long_chain_of_writes(without_compiling):
         return v[0]
 
     assert_right(f)
+
+
+def test_a_write_at_a_symbolic_row_reaches_an_array_outside(without_compiling):
+    table = np.zeros((2, 2))
+
+    def f(x):
+        table.T[int(x)][0] = x
+        return x * table.sum()
+
+    assert sg.grad(f)(1.5) == 3
+    assert table.tolist() == [[0, 1.5], [0, 0]]
