@@ -361,7 +361,7 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
         r.refuse(f"a symbolic value is put into an array of {target.dtype}")
     value = value.values if type(value) is Tagged and value.index is not None else value
     if type(value) is Tagged or is_pandas(value):
-        value = unmasked(r, value) if type(value) is Tagged else native.run(r, np.asarray, value)
+        value = unmasked(r, value) if type(value) is Tagged else r.call(np.asarray, value)
     try:
         lifted = as_lifted(r, value)
     except (Error, NoRuleError):

@@ -39,6 +39,8 @@ _BY_COLUMN = ("sum", "prod", "mean", "max", "min", "any", "all", "cumsum", "cump
 
 def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Of a built-in type."""
+    if native.holds_codes(r, owner):
+        return r.call(r.attribute(owner, name), *args, **kwargs)
     if isinstance(owner, np.ufunc):
         if name == "at":
             return library.scatter(r, owner, *args)

@@ -49,7 +49,9 @@ def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
     name = getattr(function, "__name__", "this")
     if function in _BY_POSITION or getattr(function, "__module__", "") == "numpy.linalg":
-        return arrays.apply(r, function, *untagged(r, tuple(args)), **untagged(r, kwargs))
+        plain = lambda x: cells.numbers(r, x) if is_tagged(x) else x
+        values = [type(x)(map(plain, x)) if type(x) in (list, tuple) else plain(x) for x in args]
+        return arrays.apply(r, function, *values, **untagged(r, kwargs))
     if function in (operator.matmul, np.matmul):
         return computing.product(r, function, *args)
     if is_elementwise and not kwargs and getattr(function, "nout", 1) == 1:
@@ -58,7 +60,7 @@ def apply(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function is np.clip and computing.is_labelled(args[0]) and not kwargs:
         return methods.method(r, args[0], "clip", *args[1:])
     if function in _BY_METHOD and computing.is_labelled(args[0]) and len(args) < 3:
-        given = {"ddof": 0} if function in (np.var, np.std) else {}
+        given: dict[str, Any] = {"ddof": 0} if function in (np.var, np.std) else {}
         given |= {
             _BY_METHOD[function]: args[1] if args[1:] else 0 if function is np.round else None
         }

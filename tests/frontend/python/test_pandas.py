@@ -64,6 +64,7 @@ WORKING = [
     lambda p: e(p)[1:] * e(p).loc[df.g == 1] + e(p).loc[4] + e(p)[5],
     lambda p: e(p)[e(p) > 0.5],
     lambda p: e(p) * other,
+    lambda p: np.concatenate([e(p), other]) * np.column_stack([p.x * df.y, df[["g"]] * p.y]).sum(),
     lambda p: e(p).rsub(other, fill_value=1),
     lambda p: e(p).shift(2, fill_value=1) + e(p).diff(),
     lambda p: e(p).sort_index().shift(-1),

@@ -189,7 +189,7 @@ def _computed(r: Reading, owner: Any, name: str, args: Any, kwargs: Any, options
     if name.removeprefix("r") in _OPERATORS and keys <= {"other", "axis", "fill_value"}:
         function, fill = getattr(operator, name.removeprefix("r")), options.get("fill_value")
         operands = [owner, first][:: -1 if name.startswith("r") else 1]
-        compute = functools.partial(r.call, _filled, function, fill)
+        compute: Any = functools.partial(r.call, _filled, function, fill)
         return computing.elementwise(r, compute, operands, like(), 1 if axis is None else axis)
     if name in _ELEMENTWISE and keys <= set(inspect.signature(_ELEMENTWISE[name]).parameters):
         ranks = [dummy(r, x).ndim == own.ndim for x in options.values() if is_labelled(x)]
@@ -321,7 +321,7 @@ def _has_coded_key(name: str, owner: Any, options: dict[str, Any]) -> bool:
     tables = [x.to_frame() if x.ndim == 1 else x for x in tables]
     if options.get("axis") or any(x.columns.nlevels > 1 for x in tables):
         return True
-    keys = [options.get(key) for key in ("by", "keys", "on", "left_on", "right_on")]
+    keys: list[Any] = [options.get(key) for key in ("by", "keys", "on", "left_on", "right_on")]
     if name == "merge" and all(x is None for x in keys):
         keys = [tables[0].columns.intersection(tables[1].columns)]
     keys += [x for key in keys if pandas.api.types.is_list_like(key) for x in key]
