@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from symgrad.frontend.python import native, source
+from symgrad.frontend.python.attributes import Fields
 from symgrad.frontend.python.captured import is_library
-from symgrad.frontend.python.operators import Fields
 
 
 def name_of(wrapper: Any) -> tuple[str, str]:

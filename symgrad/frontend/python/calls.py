@@ -17,6 +17,7 @@ from symgrad.base.signatures import signature_of
 from symgrad.frontend import dispatch
 from symgrad.frontend.python import (
     arrays,
+    attributes,
     complex_library,  # noqa: F401
     fourier,  # noqa: F401
     library,
@@ -25,13 +26,7 @@ from symgrad.frontend.python import (
     sparse,
     tagged,
 )
-from symgrad.frontend.python.captured import (
-    FRAMEWORKS,
-    StandIn,
-    is_library,
-    is_plain,
-    is_sparse,
-)
+from symgrad.frontend.python.captured import FRAMEWORKS, StandIn, is_library, is_plain, is_sparse
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.foreign import (
     any_active,
@@ -293,7 +288,7 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
                 else r.call(factory)
             )
             if value is not dataclasses.MISSING:
-                operators.store_attribute(r, own, field.name, value)
+                attributes.store_attribute(r, own, field.name, value)
         if hasattr(kind, "__post_init__"):
             names = {field.name for field in dataclasses.fields(kind)}
             r.call(

@@ -20,16 +20,14 @@ from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import arrays, false_slopes, native, patched, structures, tagged
-from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas
+from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.choices import Choice
+from symgrad.frontend.python.effects import finish_effects
 from symgrad.frontend.python.inputs import Lessons
-from symgrad.frontend.python.memory import certain, root_of
 from symgrad.frontend.python.reading import FALSE_ASSUMPTION, Reading
 from symgrad.frontend.python.statements import Execution
 from symgrad.frontend.python.structures import Hole
 from symgrad.frontend.python.values import (
-    MISSING,
-    Conditional,
     NoPath,
     Raised,
     Refusal,
@@ -38,8 +36,6 @@ from symgrad.frontend.python.values import (
     Tagged,
     holds_complex,
     is_number,
-    numbers_as,
-    part_of,
 )
 from symgrad.functions import make
 from symgrad.functions.complex_numbers import unstacked
@@ -97,7 +93,7 @@ def read_call(
         if is_for_function and not wrt:
             moving = [node for node in list(r.inputs)[: traced.passed] if node.dtype == g.REAL]
         _through_patches(traced, moving, lambda own: _read(own, function, args, kwargs, wrt))
-        _finish_effects(r)
+        finish_effects(r)
         for node in list(r.inputs)[: traced.passed] if is_for_function else ():
             if node in r.frozen:
                 _hold(traced, node)
@@ -175,7 +171,7 @@ def read_symbolic(
             message = f"At {r.place}: the function raises whichever way it goes."
             raise Refusal(InputError(message)) from None
         result = arrays.to_array(r, tagged.untagged(r, result), deep=True)
-        _finish_effects(r)
+        finish_effects(r)
         uses.extend(r.pandas_uses)
         variables.extend(r.assigned)
         for leaf in flatten(result)[0]:
@@ -297,7 +293,7 @@ def _read(
             again()
             message = f"At {r.place}: this runs, but symgrad cannot read it ({error!r})."
             raise Refusal(UnsupportedError(message)) from error
-        _finish_effects(r)
+        finish_effects(r)
         raise
     if (
         (r.has_effects or r.has_avoided)
@@ -438,55 +434,3 @@ def output(r: Reading, leaf: Any, outputs: list[Node]) -> Any:
     nodes, outline = leaf_nodes(leaf, r.node(leaf))
     outputs += nodes
     return outline
-
-
-def _finish_effects(r: Reading) -> None:
-    """What the code has put outside itself gets this call's numbers."""
-    if r.nudges:
-        return r.heap.undo(0)
-    written = {location for location, _ in r.heap.journal if id(location.holder) in r.escapes}
-    # What may start the reading again comes before anything is written.
-    for thing in native.reachable(r, [location.get() for location in written]):
-        part = certain(thing.value if type(thing) is Conditional else part_of(thing))
-        if is_numeric(part):
-            certain(r.heap.stored(root_of(part)))
-    roots = [
-        x for x in r.escapes.values() if isinstance(x, np.ndarray) and id(x) in r.heap.contents
-    ]
-    for root, numbers in [(x, r.value(certain(r.heap.contents[id(x)]))) for x in roots]:
-        root[...] = numbers_as(numbers, root.dtype)
-    finished: dict[int, Any] = {}
-    for location in written:
-        value = location.get()
-        if type(value) is Conditional:
-            value = value.value if r.value(value.is_set) else MISSING
-        location.put(_with_numbers(r, value, finished))
-
-
-def _with_numbers(r: Reading, value: Any, finished: dict[int, Any]) -> Any:
-    """In place wherever it can be, since the user's objects may refer to each other."""
-    if id(value) in finished or not native.has_symbols(r, value):
-        return finished.get(id(value), value)
-    finished[r.heap.keep(value)] = value
-    if isinstance(value, np.ndarray) and is_numeric(value):
-        if value.flags.writeable and not r.is_abstract and id(value) not in r.heap.offsets:
-            value[...] = numbers_as(r.value(r.node(value)), value.dtype)
-            return value
-    elif isinstance(value, list):
-        value[:] = [_with_numbers(r, item, finished) for item in native.expanded(r, value)]
-        return value
-    elif type(value) is tuple:
-        items = native.expanded(r, list(value))
-        finished[id(value)] = tuple([_with_numbers(r, item, finished) for item in items])
-        return finished[id(value)]
-    elif isinstance(value, dict) or (
-        native.parts_of(value)
-        and hasattr(value, "__dict__")
-        and not isinstance(value, native.Interpreted)
-        and not (isinstance(value, StandIn) and value.recipe)
-    ):
-        own = value if isinstance(value, dict) else vars(value)
-        own.update({key: _with_numbers(r, part, finished) for key, part in own.items()})
-        return value
-    finished[id(value)] = native.concrete(r, value, "", is_shown=True)
-    return finished[id(value)]

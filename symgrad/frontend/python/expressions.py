@@ -16,6 +16,7 @@ from symgrad import graph as g
 from symgrad.frontend.array import Array
 from symgrad.frontend.python import (
     arrays,
+    attributes,
     branches,
     choices,
     deferred,
@@ -71,7 +72,7 @@ class ExpressionReading(Reading):
         return arrays.to_array(self, value)
 
     def attribute(self, thing: Any, name: str) -> Any:
-        return operators.attribute(self, thing, name)
+        return attributes.attribute(self, thing, name)
 
     def subscript(self, thing: Any, index: Any) -> Any:
         return operators.subscript(self, thing, index)
@@ -108,7 +109,7 @@ class ExpressionReading(Reading):
         if isinstance(home, CallFrame):
             value = home.variables.get(name, MISSING)
         elif home:
-            value = operators.Fields(home).get("cell_contents", MISSING)
+            value = attributes.Fields(home).get("cell_contents", MISSING)
             if not is_fixed:
                 value = self.fetched(
                     value, self.captured.attribute(home, "cell_contents", value), name
@@ -136,7 +137,7 @@ class ExpressionReading(Reading):
                 self.assigned += [(name, node)] if isinstance(node, g.Node) and name != "_" else []
             return
         holder = (
-            self.parts_of_object(home, operators.Fields)
+            self.parts_of_object(home, attributes.Fields)
             if home
             else self.frame.function.__globals__
         )
@@ -150,7 +151,7 @@ class ExpressionReading(Reading):
             case ast.Name(name):
                 self.store(name, value)
             case ast.Attribute(owner, name):
-                operators.set_attribute(self, self.evaluate(owner), self._mangled(name), value)
+                attributes.set_attribute(self, self.evaluate(owner), self._mangled(name), value)
             case ast.Subscript(owner, index):
                 at = self.index_of(thing := self.evaluate(owner), index)
                 self.site = self.spot(target, "store")

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import branches, false_slopes, library, native, operators
+from symgrad.frontend.python import attributes, branches, false_slopes, library, native, operators
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
@@ -144,7 +144,10 @@ class _Run:
     def _operands(self, operation: Any, args: Sequence[Any]) -> list[Any]:
         """What is deferred stays so where it is only indexed or measured."""
         held = [object.__getattribute__(x, "_value") if type(x) is Handle else None for x in args]
-        is_kept = [operation in (operators.attribute, operators.subscript), held and held[0] is len]
+        is_kept = [
+            operation in (attributes.attribute, operators.subscript),
+            held and held[0] is len,
+        ]
         return [
             own if own is not None and k < 2 and is_kept[k] else self.unwrap(arg)
             for k, (own, arg) in enumerate(zip(held, args))
@@ -283,8 +286,8 @@ for _name in "enter", "exit":
     _forward(
         _name, lambda r, own, *args, name=_name: r.call(r.attribute(own, f"__{name}__"), *args)
     )
-_forward("getattr", operators.attribute)
-_forward("setattr", operators.set_attribute)
+_forward("getattr", attributes.attribute)
+_forward("setattr", attributes.set_attribute)
 _forward("getitem", operators.subscript)
 _forward("setitem", operators.set_item)
 _forward("delitem", lambda r, own, key: r.method(own, "pop", key))
@@ -342,7 +345,7 @@ def run(
     try:
         return own.enter(twin, args, kwargs)
     finally:
-        now = [operators.Fields(cell).get("cell_contents", MISSING) for cell in closure]
+        now = [attributes.Fields(cell).get("cell_contents", MISSING) for cell in closure]
         pairs = zip(code.co_freevars, now)
         changed = {name: value for name, value in pairs if value is not cells.get(name, MISSING)}
         changed |= {name: value for name, value in scope.items() if not name.startswith("__")}

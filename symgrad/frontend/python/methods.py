@@ -10,6 +10,7 @@ import numpy as np
 
 from symgrad.frontend.python import (
     arrays,
+    attributes,
     branches,
     indexing,
     library,
@@ -84,7 +85,7 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
     if name == "__init__" and not args:
         return None
     if name == "__setattr__" and operators.is_users(owner):
-        return operators.store_attribute(r, owner, *args)
+        return attributes.store_attribute(r, owner, *args)
     function = getattr(owner, name)
     return (
         shown(r, function, args, kwargs)

@@ -15,6 +15,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.python import (
+    attributes,
     branches,
     calls,
     handles,
@@ -233,7 +234,7 @@ class Execution(ExpressionReading):
                 self.store(name, updated(native.forced(self.load(name))))
             case ast.Attribute(owner, name):
                 thing, name = self.evaluate(owner), self._mangled(name)
-                operators.set_attribute(
+                attributes.set_attribute(
                     self, thing, name, updated(native.forced(self.attribute(thing, name)))
                 )
             case ast.Subscript(owner, index):
@@ -256,7 +257,7 @@ class Execution(ExpressionReading):
                 thing, key = self.evaluate(target.value), self.evaluate(target.slice)
                 self.method(thing, "pop" if isinstance(thing, dict) else "__delitem__", key)
             elif isinstance(target, ast.Attribute):
-                operators.store_attribute(self, self.evaluate(target.value), target.attr, MISSING)
+                attributes.store_attribute(self, self.evaluate(target.value), target.attr, MISSING)
 
     def FunctionDef(self, node: ast.FunctionDef) -> None:
         function = self.closure(node)

@@ -12,7 +12,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import lists, native, operators
+from symgrad.frontend.python import attributes, lists, native, operators
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted
 from symgrad.frontend.python.reading import Reading
@@ -119,8 +119,8 @@ def _hasattr(r: Reading, thing: Any, name: str) -> bool:
     return _getattr(r, thing, name, _hasattr) is not _hasattr
 
 
-rule(setattr, always=True)(operators.set_attribute)
-rule(object.__setattr__, always=True)(operators.store_attribute)
+rule(setattr, always=True)(attributes.set_attribute)
+rule(object.__setattr__, always=True)(attributes.store_attribute)
 rule(operator.getitem, always=True)(operators.subscript)
 for _function in operators.OPERATORS.values():
     rule(_function, always=True)(
