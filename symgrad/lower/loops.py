@@ -71,6 +71,18 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Fetch:
+    """A hint, for each value of the index: `count` elements from the address on are needed soon."""
+
+    index: Node
+    buffer: Buffer
+    #: That of the index 0, and how far it moves with the index.
+    address: Node
+    stride: Node
+    count: float
+
+
+@dataclass(frozen=True)
 class Nest:
     """Perfectly nested loops, outermost first, around stores. With no loops, straight code."""
 
@@ -89,6 +101,7 @@ class Nest:
     stepped: Node | None = None
     #: The indices of short loops with fixed lengths, which are worth writing out.
     unrolled: frozenset[Node] = frozenset()
+    fetches: tuple[Fetch, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
-from symgrad.graph.cost import guess
+from symgrad.graph.cost import elements, guess, is_assumed
 from symgrad.lower import loops as ir
 from symgrad.lower.addresses import Addresses, Place
 from symgrad.lower.bounding import bounded
@@ -30,6 +30,8 @@ _MOST_PRIVATE = 1 << 20
 #: The elements that a block may keep in use, to stay within a second-level cache.
 _BLOCK_FOOTPRINT = 24_576
 _MOST_ROWS = 256
+#: An array of so many elements is not in the second cache when a call starts.
+_UNCACHED = 1 << 17
 #: Rows of a block's temporaries are this much longer, so that they do not share cache sets.
 _PADDING = 8
 
@@ -149,7 +151,8 @@ class PhaseLowering:
             and all(d in self.phase.members for d in self.flow.writers[array])
             and (axis := self._block_axis(array, True)) is not None
         }
-        rows = self._block_rows()
+        streamed = self._streamed()
+        rows = self._block_rows(streamed)
         for array, axis in local.items():
             shape = list(array.shape)
             shape[axis] = rows if rows.op is Op.CONST else least(rows, self.length)
@@ -159,24 +162,43 @@ class PhaseLowering:
             buffer = self.arrays.new("scratch", array.dtype, [*copies, stride]).identity
             self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
         end = least(ir.BLOCK + rows, stop)
-        body = [
-            statement
-            for nest in self.nests
-            for statement in self._nest(nest, ir.BLOCK, end, worker)
-        ]
+        body: list[Statement] = []
+        total, before = sum(nest.share for nest in self.nests), 0.0
+        for nest in self.nests:
+            share = nest.share / total
+            fetches = [self._fetch(array, nest, rows, before, share) for array in streamed]
+            body += self._nest(nest, ir.BLOCK, end, worker, fetches)
+            before += share
         return [ir.For(Loop(ir.BLOCK, start, stop, rows), tuple(body))]
 
-    def _block_rows(self) -> Node:
+    def _streamed(self) -> list[Node]:
+        """The inputs with long rows that come from memory block by block."""
+        if not self.machine.vectors:
+            return []
+        arrays = [x for nest in self.nests for x in _touched(nest)]
+        return [
+            array
+            for array in dict.fromkeys(arrays)
+            if array.identity.role == "input"
+            and array.dtype == g.REAL
+            and self._block_axis(array, True) == 0
+            and guess(g.volume(array.shape[1:]), self.flow.sizes) >= self.machine.lanes
+            and elements(array, self.flow.sizes) >= _UNCACHED
+        ]
+
+    def _fetch(self, array: Node, nest: Fused, rows: Node, before: float, share: float) -> ir.Fetch:
+        """The nest's part of the next block. Memory would otherwise rest while others compute."""
+        row = g.volume(array.shape[1:])
+        stride = quotient(row * round(64 * share) + 63, 64)
+        first = (ir.BLOCK + rows) * row + quotient(rows * row * round(64 * before), 64)
+        count = share * guess(row, self.flow.sizes)
+        return ir.Fetch(nest.loops[0], array.identity, first - ir.BLOCK * stride, stride, count)
+
+    def _block_rows(self, streamed: Sequence[Node]) -> Node:
         if not self.machine.vectors:
             return g.integer(32)  # Source code reads better with a plain number.
-        touched = [
-            array
-            for nest in self.nests
-            for array in dict.fromkeys(
-                [*(r.args[0] for r in nest.reads), *(w.array for w in nest.writes)]
-            )
-        ]
-        footprint = g.integer(1)
+        touched = [array for nest in self.nests for array in _touched(nest)]
+        footprint = sum((g.volume(array.shape[1:]) for array in streamed), g.integer(1))
         for array in dict.fromkeys(touched):
             if touched.count(array) > 1 and (axis := self._block_axis(array, True)) is not None:
                 footprint += g.volume(n for k, n in enumerate(array.shape) if k != axis)
@@ -207,7 +229,9 @@ class PhaseLowering:
     def _vectors(self, index: Node | None) -> tuple[Node | None, int]:
         return index if self.machine.vectors else None, self.machine.lanes
 
-    def _nest(self, nest: Fused, start: Node, stop: Node, worker: Node) -> list[Statement]:
+    def _nest(
+        self, nest: Fused, start: Node, stop: Node, worker: Node, fetches: Sequence[ir.Fetch] = ()
+    ) -> list[Statement]:
         """The nest on these rows, after the fills of reductions that it does not simply store."""
         if not nest.writes:
             return []
@@ -227,7 +251,11 @@ class PhaseLowering:
             stores.append(dataclasses.replace(store, overwrite=starts and is_inside))
         is_long = _has_long_sum(nest, in_blocks=start is ir.BLOCK)
         result = dataclasses.replace(
-            result, stores=tuple(stores), compensated=is_long, price=nest.price
+            result,
+            stores=tuple(stores),
+            compensated=is_long,
+            price=nest.price,
+            fetches=tuple(fetches),
         )
         if worker is ir.WORKER:
             result = dataclasses.replace(result, stepped=nest.loops[0])
@@ -235,15 +263,24 @@ class PhaseLowering:
         return [*_joined(fills), tiled(result, nest.price, length, nest.share, self.machine)]
 
 
+def _touched(nest: Fused) -> list[Node]:
+    return list(dict.fromkeys([*(r.args[0] for r in nest.reads), *(w.array for w in nest.writes)]))
+
+
 def _has_long_sum(nest: Fused, in_blocks: bool) -> bool:
     """Whether a sum may have more terms than a block has rows."""
     sums = [write for write in nest.writes if write.kind == "sum"]
     summed = {i for write in sums for i in nest.loops if i not in nest.kept_by(write)}
     lengths = [
-        _MOST_ROWS if in_blocks and i is nest.loops[0] else g.fixed(g.extent(i)) or math.inf
-        for i in summed
+        _MOST_ROWS if in_blocks and i is nest.loops[0] else _at_most(g.extent(i)) for i in summed
     ]
     return math.prod(lengths) > _MOST_ROWS
+
+
+def _at_most(length: Node) -> float:
+    if length.op is Op.SIZE and is_assumed(length) and guess(length) < _MOST_ROWS // 4:
+        return 4 * guess(length)  # The class of sizes that the kernel is for ends below this.
+    return g.fixed(length) or math.inf
 
 
 def _joined(statements: Sequence[Statement]) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from symgrad import graph as g
@@ -19,6 +20,8 @@ from symgrad.native.writer import BYTES, I64, RARELY, TRUE, Value, sequence
 _CYCLES = 0.65
 #: The processor overlaps the passes of a shorter loop by itself.
 _SHORTEST_ORDERED = 40
+#: The cache lines that one pass of a loop asks for.
+_MOST_FETCHED = 32
 
 
 def write_nest(f: Evaluator, nest: Nest, patience: Patience) -> None:
@@ -85,6 +88,8 @@ class _NestWriter:
         f, nest = self.f, self.nest
         if depth == self.watched:
             self.patience.enter(nest, depth)
+        if depth:
+            self._fetch(nest.loops[depth - 1])
         if depth == len(nest.loops):
             self._innermost(stores)
             return
@@ -124,6 +129,17 @@ class _NestWriter:
             self._write(*total)
         self._scatter()
         self._watch(totals)
+
+    def _fetch(self, loop: Loop) -> None:
+        f, w, line = self.f, self.w, 64 // BYTES[self.f.real]
+        for fetch in self.nest.fetches:
+            if fetch.index is loop.index:
+                is_vector = loop.index is self.nest.vector
+                at, rows = (f.first, f.lanes) if is_vector else (f(loop.index), loop.step.literal)
+                start = f.pointers(fetch.buffer, fetch.address)
+                start = w.offset(start, f.real, w.binary("mul", at, f(fetch.stride)))
+                for k in range(min(math.ceil(fetch.count * rows / line - 0.2), _MOST_FETCHED)):
+                    w.prefetch(w.offset(start, f.real, k * line))
 
     def _counter(self, loop: Loop, offset: int) -> Value:
         """An index in a written-out pass. No constant, as what it gives must end with the pass."""

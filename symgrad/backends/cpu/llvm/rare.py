@@ -92,8 +92,9 @@ class Doubt:
             by_mask.setdefault(mask, []).extend(parts)
         for mask, values in by_mask.items():
             if self.f.unit.doubts_infinity:
-                infinity = literal(float("inf"), self.f.real)
-                tests = [w.binary("fcmp ueq", w.intrinsic("fabs", v), infinity) for v in values]
+                # One test of the sum does. If that overflows, the careful program agrees.
+                size = w.intrinsic("fabs", w.fold("fadd", values))
+                tests = [w.binary("fcmp ueq", size, literal(float("inf"), self.f.real))]
             else:
                 pairs = zip(values[::2], [*values[1::2], values[-1]])
                 tests = [w.binary("fcmp uno", a, b) for a, b in pairs]
