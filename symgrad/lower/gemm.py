@@ -8,6 +8,8 @@ divide among threads, pieces also divide the summed axis into parts.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from symgrad import graph as g
 from symgrad.graph import Node
 from symgrad.lower import loops as ir
@@ -18,6 +20,8 @@ from symgrad.lower.tiles import jammed
 
 #: With four vectors across, or two on a narrow machine, six rows fill the registers.
 _TILE_ROWS = 6
+#: In a copy of the left factor, they are padded to a cache line.
+_TILE_WIDTH = 8
 #: The most rows and columns of a piece, which repay the copies, and the depth of a slab.
 _ROWS, _COLUMNS, _SLAB = 44 * _TILE_ROWS, 256, 128
 #: The multiplications that are worth a thread.
@@ -25,7 +29,7 @@ _GRAIN = 1 << 19
 _MOST_PARTS = 16
 
 _ZERO = g.integer(0)
-_I, _J, _K = g.axes([ir.UNBOUNDED] * 3)
+_I, _J, _K, _ROW = g.axes([ir.UNBOUNDED] * 4)
 
 
 def _ceiling(a: Node, b: Node | int) -> Node:
@@ -73,22 +77,27 @@ def product_loops(
     sums = Loop(_K, ir.BLOCK, least(ir.BLOCK + slab, last))
     across = Loop(_J, _ZERO, least(width - ir.LEFT, lanes))
 
-    def copied(source: Node, loop: Loop, stride: int) -> tuple[Nest, Node]:
-        """A nest that copies a slab to memory of this thread's own, and a load from there."""
-        buffer = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(slab * stride)]).identity
-        address = (ir.WORKER * slab + _K - ir.BLOCK) * stride + loop.index - loop.start
-        nest = Nest(
-            (sums, loop), (Store(buffer, address, source),), loop.index, lanes, False, peeled
-        )
-        return nest, ir.load(buffer, address)
+    def own_memory(size: int) -> tuple[ir.Buffer, Node]:
+        copies = arrays.new("scratch", g.REAL, [ir.WORKERS, g.integer(size)])
+        return copies.identity, ir.WORKER * size
 
     before, left = [], ir.load(a, _I * depth + _K)
     if transposed[0]:
-        # Down the columns of a large array, every load would miss the cache.
-        copy, left = copied(ir.load(a, _K * height + _I), rows, _ROWS + 16)
-        before.append(copy)
+        # Down the columns of a large array, every load would miss the cache. Each tile gets a run.
+        spacing = -(-slab * _TILE_WIDTH // _TILE_ROWS // 4) * 4
+        buffer, start = own_memory((_ROWS + 2 * _TILE_ROWS) * spacing)
+        start += (_I - rows.start) * spacing + (_K - ir.BLOCK) * _TILE_WIDTH
+        within = Loop(_J, _ZERO, least(height - _I, _TILE_WIDTH))
+        loops = sums, replace(rows, step=g.integer(_TILE_ROWS)), within
+        copy = Store(buffer, start + _J, ir.load(a, _K * height + _I + _J))
+        before.append(Nest(loops, (copy,), _J, _TILE_WIDTH, False, peeled))
+        left = ir.load(buffer, start + _ROW)
     in_b = (ir.LEFT + _J) * depth + _K if transposed[1] else _K * width + ir.LEFT + _J
-    copy, right = copied(ir.load(b, in_b), across, lanes)
+    buffer, start = own_memory(slab * lanes)
+    start += (_K - ir.BLOCK) * lanes + _J
+    copy = Store(buffer, start, ir.load(b, in_b))
+    panel = Nest((sums, across), (copy,), _J, lanes, False, peeled)
+    right = ir.load(buffer, start)
 
     others = arrays.new("scratch", g.REAL, [parts - 1, c.size]).identity
     total = arrays.new("view", g.REAL, c.shape).identity
@@ -96,11 +105,15 @@ def product_loops(
     add = Store(total, in_c, left * right, "sum", resumes=first < ir.BLOCK)
     whole = Nest((rows, across, sums), (add,), _J, lanes, False, peeled, price=1)
     tiles = jammed(whole, rows, _TILE_ROWS)
+    if transposed[0]:
+        values = [g.substitute(add.value, {_ROW: g.integer(k)}) for k in range(_TILE_ROWS)]
+        stores = [replace(store, value=value) for store, value in zip(tiles.stores, values)]
+        tiles = replace(tiles, stores=tuple(stores))
     # Even with nothing to sum there is one slab, which writes zeros.
     slabs = Loop(ir.BLOCK, first, most(last, first + 1), g.integer(slab))
     piece = (
         ir.View(total, others, g.select(part > 0, (part - 1) * c.size, -1), c),
-        ir.For(slabs, (*before, ir.For(columns, (copy, tiles)))),
+        ir.For(slabs, (*before, ir.For(columns, (panel, tiles)))),
     )
     chunk = ir.For(Loop(ir.PIECE, ir.CHUNK * share, least(ir.CHUNK * share + share, pieces)), piece)
 
