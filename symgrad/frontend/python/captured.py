@@ -31,6 +31,7 @@ _VALUES = (*NUMBERS, str, bytes, type(None), range, slice, np.dtype, np.generic)
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _MAPPINGS: tuple[Any, ...] = (dict, types.MappingProxyType, getattr(builtins, "frozendict", dict))
 _MOST_FROZEN = 5000
+_SMALL = 2**31
 
 
 class StandIn:
@@ -75,6 +76,10 @@ def is_numeric(thing: Any) -> bool:
     )
 
 
+def is_small_integer(thing: Any) -> bool:
+    return type(thing) in (int, np.int64) and -_SMALL < thing < _SMALL
+
+
 def is_plain(thing: Any) -> bool:
     """Numbers and text, in lists and tuples."""
     waiting = [thing]
@@ -104,9 +109,10 @@ def _names(table: Any) -> list[Any]:
 
 
 class Captured:
-    def __init__(self, varying: Container[str]) -> None:
-        #: The paths whose numbers have been seen to change, and so are inputs.
-        self.varying = varying
+    def __init__(self, varying: Container[str], counters: Container[str]) -> None:
+        #: The paths whose numbers have been seen to change, and so are inputs. An integer is
+        #: one only if it is among the counters.
+        self.varying, self.counters = varying, counters
         self.lines: list[str] = []
         self.scope: dict[str, Any] = {
             "MISSING": MISSING,
@@ -168,8 +174,8 @@ class Captured:
         self.lines.append(f"{name} = {expression()}")
         known = self.names.get(id(value), ("", ""))[0]
         kind = f"type({name}) is {self.constant(type(value))}"
-        if isinstance(value, float | complex | np.inexact) and path in self.varying:
-            self.require(kind)
+        if self.is_input(path, value):
+            self.require(kind + f" and -{_SMALL} < {name} < {_SMALL}" * is_small_integer(value))
         elif isinstance(value, _VALUES):
             own = self.constant(value)
             self.require(f"{name} is {own} or ({kind} and {name} == {own})", path)
@@ -187,6 +193,11 @@ class Captured:
                 self.require(f"{name} is {known}")
             self.add(value, name, path)
         return name, path
+
+    def is_input(self, path: str, value: Any) -> bool:
+        if is_small_integer(value):
+            return path in self.counters
+        return isinstance(value, float | complex | np.inexact) and path in self.varying
 
     def like(self, name: str, array: np.ndarray, named: Sequence[bool] = ()) -> str:
         """The test for an array of this dtype, layout and shape, but for the named axes."""
@@ -287,7 +298,7 @@ class Captured:
 
     def _part(self, variable: tuple[str, str], value: Any, depth: int) -> None:
         name, path = variable
-        if isinstance(value, float | complex | np.inexact) and path in self.varying:
+        if self.is_input(path, value):
             self.require(f"{name} == {self.constant(value)}")
         self.freeze(value, depth + 1)
 

@@ -99,6 +99,8 @@ def read_call(
                 _hold(traced, node)
         return traced
 
+    if is_for_function:  # Its inputs must not depend on earlier calls.
+        lessons = dataclasses.replace(lessons, integers={}, needed=set())
     return _until_read(read, lessons, is_literal)
 
 
@@ -120,6 +122,8 @@ def _through_patches(traced: Traced, moving: list[Node], read: Callable[[Reading
         return
     if r.sizes:
         r.fix_sizes()
+    if r.counters:
+        raise Restart("the readings beside this point may have other inputs")
 
     def beside(side: int, own: Reading) -> list[Node]:
         own.nudges, own.effects = {x: side * step for x, step in steps.items()}, r.effects
@@ -209,6 +213,9 @@ def _until_read(
                 if r.has_avoided and reason == FALSE_ASSUMPTION:
                     lessons.avoids_sides = False
                     continue
+                if r.counters and (sites or reason) and reason != FALSE_ASSUMPTION:
+                    lessons.needed.update(r.counters.values())
+                    continue
                 if r.sizes and (sites or reason):
                     lessons.shapes = None
                     continue
@@ -221,7 +228,9 @@ def _until_read(
                 is_literal |= reason == FALSE_ASSUMPTION
             except Refusal as refusal:
                 r.heap.undo(0)
-                raise refusal.error from refusal.__cause__
+                if not r.counters:
+                    raise refusal.error from refusal.__cause__
+                lessons.needed.update(r.counters.values())
             except KeyboardInterrupt:
                 r.heap.undo(0)  # Nothing symbolic may stay in the user's objects.
                 raise
@@ -280,6 +289,8 @@ def _read(
     except (NoPath, Raised):
         raise Restart(FALSE_ASSUMPTION) from None
     except Exception as error:
+        if r.counters:
+            raise Restart("the code may need an integer") from None
         # It is this call's own error only if all that was assumed on the way is true.
         is_exact = not (r.may_raise or r.sizes or r.list_storage)
         if not r.is_literal and (r.failed is not g.FALSE or not is_exact):

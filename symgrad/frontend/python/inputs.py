@@ -10,7 +10,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python.captured import Captured, is_numeric
+from symgrad.frontend.python.captured import Captured, is_numeric, is_small_integer
 from symgrad.frontend.python.memory import Delta, Heap, certain, root_of
 from symgrad.frontend.python.values import (
     MISSING,
@@ -43,6 +43,10 @@ class Lessons:
     held: dict[Spot, tuple[Any, Spot]] = dataclasses.field(default_factory=dict)
     #: The paths of the captured numbers that have changed between calls.
     varying: set[str] = dataclasses.field(default_factory=set)
+    #: For each of those that is an integer, the first values that it has had. And those whose
+    #: values the code has needed.
+    integers: dict[str, set[int]] = dataclasses.field(default_factory=dict)
+    needed: set[str] = dataclasses.field(default_factory=set)
     has_effects: bool = False
     #: Whether the code has been seen to write outside itself, and the numbers that it found there.
     keeps_state: bool = False
@@ -60,7 +64,13 @@ class InputReading(ABC):
         self.is_abstract = is_abstract
         #: Whether every decision and error is this call's own, with nothing read on speculation.
         self.is_literal = is_literal
-        self.lessons, self.heap, self.captured = lessons, Heap(), Captured(lessons.varying)
+        # An integer that has had four values is an input, so that a fifth needs no reading.
+        known = {} if is_literal or lessons.has_effects else lessons.integers
+        counters = {path for path, seen in known.items() if len(seen) > 3} - lessons.needed
+        self.lessons, self.heap = lessons, Heap()
+        self.captured = Captured(lessons.varying, counters)
+        #: The path of each such input.
+        self.counters: dict[Node, str] = {}
         #: Each input, with its variable in `Captured.test`; and the values of this call.
         self.inputs: dict[Node, str] = {}
         self.values: dict[Node, Any] = {}
@@ -142,9 +152,14 @@ class InputReading(ABC):
             and seen.setdefault(path, value) != value
         ):
             self.lessons.varying.add(path)
-        if path in self.lessons.varying and isinstance(value, float | complex | np.inexact):
+        if is_small_integer(value) and path in self.lessons.varying:
+            seen = self.lessons.integers.setdefault(path, set())
+            seen.update([value] * (len(seen) < 4))
+        if self.captured.is_input(path, value):
             if own not in self._numbers:
                 self._numbers[own] = self.input(value, own, name, path)
+            if is_small_integer(value):
+                self.counters[self._numbers[own]] = path
             return Scalar(self._numbers[own], type(value))
         if is_numeric(value):
             self._labels.setdefault(id(value), name)

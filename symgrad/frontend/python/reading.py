@@ -307,6 +307,10 @@ class Reading(InputReading):
 
     def assumed(self, node: Node, what: str) -> Any:
         """The numbers of a node, which the graph then takes for granted."""
+        order = g.walk([node]) if self.counters else ()
+        if paths := {self.counters[x] for x in order if x in self.counters}:
+            self.lessons.needed |= paths
+            raise Restart("")
         found = self.value(node, what)
         if not self.has_inputs(node):
             return found

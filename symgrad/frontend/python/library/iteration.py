@@ -246,9 +246,12 @@ def _tuple(r: Reading, items: Any = ()) -> Any:
     return items if type(items) is tuple else tuple(r.iterate(items))
 
 
-rule(collections.deque, always=True)(
-    lambda r, items=(), maxlen=None: r.heap.born(collections.deque(r.iterate(items), maxlen))
-)
+@rule(collections.deque, always=True)
+def _deque(r: Reading, iterable: Any = (), maxlen: Any = None) -> Any:
+    maxlen = native.concrete(r, maxlen, "the length of a deque")
+    return r.heap.born(collections.deque(r.iterate(iterable), maxlen))
+
+
 for _kind in set, frozenset:
     rule(_kind)(
         functools.partial(

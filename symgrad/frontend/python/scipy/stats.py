@@ -253,3 +253,29 @@ def _boxcox_llf(
     powers = offsets * sc.exprel(lmb * offsets)
     terms = lmb * offsets - logs - np.log(mean((powers - mean(powers)) ** 2)) / 2
     return np.sum(np.where(used, terms, 0), axis, keepdims=keepdims)
+
+
+@stands_for("scipy.stats.rankdata")
+def _rankdata(
+    a: Any, method: str = "average", *, axis: Any = None, nan_policy: str = "propagate"
+) -> Any:
+    a = stop_gradient(np.asarray(a))
+    if axis is not None and a.ndim > 1:
+        rows = np.moveaxis(a, axis, -1)
+        ranks = [
+            _rankdata(x, method, nan_policy=nan_policy) for x in rows.reshape(-1, a.shape[axis])
+        ]
+        return np.moveaxis(np.reshape(ranks, rows.shape), -1, axis)
+    kind, a = stats.rankdata([0.0], method, nan_policy=nan_policy).dtype, np.ravel(a)
+    ordered = np.sort(a)
+    low, high = np.searchsorted(ordered, a) + 1, np.searchsorted(ordered, a, side="right")
+    if method == "ordinal":
+        low = high = np.argsort(np.argsort(a, kind="stable")) + 1
+    elif method == "dense":
+        low = high = np.cumsum(np.append(True, ordered[1:] != ordered[:-1]))[high - 1]
+    ranks = (low + high) / 2 if method == "average" else high if method == "max" else low
+    if np.isnan(a).any():
+        if nan_policy == "raise":
+            raise ValueError("The input contains nan values")
+        return np.where(np.isnan(a) | (nan_policy != "omit"), np.nan, ranks)
+    return ranks.astype(kind)
