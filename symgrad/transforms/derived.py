@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,9 @@ from symgrad.function import Function, function
 from symgrad.graph import Node, Op
 from symgrad.program.definition import TracedCode
 from symgrad.rewrite.simplify import simplify
+
+#: A graph of this many nodes takes long to compile, and is first interpreted so many times.
+_LARGE, _MOST_TRIALS = 400, 4
 
 
 class Request(NamedTuple):
@@ -52,7 +56,7 @@ class Derived:
         pairs: Mapping[Node, Node] | None = None,
     ) -> None:
         """With `code`, the Function is for the user. Then `pairs` of inputs are complex ones."""
-        self.pairs = pairs or {}
+        self.pairs, self.inputs, self.failed, self.uses = pairs or {}, inputs, failed, 0
         self.request, self.wrt, self.outline, self.aux_outline = request, wrt, outline, None
         if request.has_aux:
             if (
@@ -177,17 +181,37 @@ class Derived:
 
         return run
 
-    def interpreted(self, values: Sequence[Any]) -> Any:
-        """Without compiling, unless the graph is large or has need of a careful kernel."""
+    @functools.cached_property
+    def _simplified(self) -> g.Program | None:
+        """For the interpreter. None if it is too large."""
         program = None if self.request.sparse else self.main._definition.program
-        if program and not is_dear(g.walk(program.roots)):
+        if not program or is_dear(g.walk(program.roots)):
+            return None
+        return program.with_roots(simplify(program.roots))
+
+    def is_worth_compiling(self) -> bool:
+        """Counts a use. A small graph is so at its second, and a large one a few later."""
+        self.uses += 1
+        if self.uses == 1 or self.uses > _MOST_TRIALS:
+            return self.uses > 1
+        return not self._simplified or len(g.walk(self._simplified.roots)) < _LARGE
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        """False if the interpreter finds that an assumption fails."""
+        if is_dear(g.walk([self.failed])):
+            return True
+        return not interpreter.evaluate([self.failed], dict(zip(self.inputs, values)))[0]
+
+    def interpreted(self, values: Sequence[Any], compiled: Callable[..., Any]) -> Any:
+        """Without compiling, unless the graph is large or has need of a careful kernel."""
+        if program := self._simplified:
             try:
-                leaves = interpreter.run(program.with_roots(simplify(program.roots)), values)
+                leaves = interpreter.run(program, values)
             except ShapeError as error:
                 raise AssumptionError from error
             if _is_finite(tuple(leaves)):
                 return self.nested([np.array(x) if np.ndim(x) else x.item() for x in leaves])
-        return self.checking(False)(*values)
+        return compiled(*values)
 
 
 def _joined(outline: Any, arrays: Sequence[Array]) -> tuple[Array, ...]:

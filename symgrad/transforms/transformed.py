@@ -52,6 +52,7 @@ class _Kept(NamedTuple):
     run: Callable[..., Any]
     #: Readings with the same key have the same graph, and tests of the same form.
     key: Any
+    is_compiled: bool
 
 
 class Transformed(Generic[P, R]):
@@ -62,15 +63,15 @@ class Transformed(Generic[P, R]):
             raise InputError(f"sg.{request.method} takes a function, not {type(fn).__name__}.")
         self._fn, self._request, self._lessons = fn, request, Lessons()
         self._kept: tuple[_Kept, ...] = ()
-        #: By graph: what is derived from it, and how many calls have had it.
-        self._derived: dict[Any, tuple[Derived, int]] = {}
+        #: By graph, what is derived from it.
+        self._derived: dict[Any, Derived] = {}
         self._lock, self._has_warned = threading.RLock(), False
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         self.__wrapped__, self.__doc__ = fn, getattr(fn, "__doc__", None)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         changed = ()
-        for test, run, _ in self._kept:
+        for test, run, _, _ in self._kept:
             inputs = test(args, kwargs)
             if type(inputs) is tuple:
                 try:
@@ -92,23 +93,42 @@ class Transformed(Generic[P, R]):
             with self._lock:
                 traced = self._read(args, kwargs, is_literal)
                 r = traced.reading
-                derived, tables, uses = self._derive(traced)
+                derived, tables = self._derive(traced)
                 self._warn(r)
                 is_once = r.has_effects or r.is_literal
                 # A graph that values have decided may never be used again.
-                is_compiled = uses > 1 or not (r.is_specific or is_once)
+                is_compiled = derived.is_worth_compiling() or not (r.is_specific or is_once)
                 run = derived.checking(r.may_raise and not is_once)
-                if is_compiled and not (is_once or r.captured.untestable):
+                if not (is_once or r.captured.untestable):
                     test = r.captured.test([*r.inputs.values(), *map(r.captured.constant, tables)])
-                    own = _Kept(test, run, (derived, tuple(r.captured.lines)))
-                    self._kept = (own, *(k for k in self._kept if k.key != own.key))[:_MOST_KEPT]
+                    self._keep(_Kept(test, run, (derived, tuple(r.captured.lines)), is_compiled))
             values = [*(r.values[node][()] for node in r.inputs), *tables]
             try:
-                return run(*values) if is_compiled else derived.interpreted(values)
+                return run(*values) if is_compiled else derived.interpreted(values, run)
             except AssumptionError as error:
                 if is_once:
                     raise error.__cause__ or error from None
         raise AssertionError
+
+    def _keep(self, own: _Kept) -> None:
+        """Of the readings with no kernel yet only the last, since those take long to try."""
+        derived, compiled = own.key[0], own._replace(is_compiled=True)
+
+        @in_default_mode
+        def on_trial(*values: Any) -> Any:
+            if not derived.holds(values):
+                raise AssumptionError
+            if not derived.is_worth_compiling():
+                return derived.interpreted(values, compiled.run)
+            with self._lock:
+                self._keep(compiled)
+            return compiled.run(*values)
+
+        others = [k for k in self._kept if k.key != own.key and k.is_compiled]
+        if own.is_compiled:
+            self._kept = (own, *others)[:_MOST_KEPT]
+        else:
+            self._kept = (*others, own._replace(run=on_trial))
 
     def _read(
         self, args: Any, kwargs: Any, is_literal: bool = False, is_for_function: bool = False
@@ -135,7 +155,7 @@ class Transformed(Generic[P, R]):
             raise InputError(f"argnums names an argument twice: {argnums!r}.")
         return keys
 
-    def _derive(self, traced: Traced) -> tuple[Derived, list[Any], int]:
+    def _derive(self, traced: Traced) -> tuple[Derived, list[Any]]:
         """If each call is read, its tables are inputs, so that other data give the same graph."""
         r = traced.reading
         roots = [*traced.outputs, r.failed]
@@ -144,13 +164,13 @@ class Transformed(Generic[P, R]):
         *outputs, failed = g.replace(roots, dict(zip(data, slots)))
         inputs = (*r.inputs, *slots)
         key = inputs, tuple(outputs), failed, repr(traced.outline), repr(traced.wrt)
-        derived, uses = self._derived.pop(key, (None, 0))
+        derived = self._derived.pop(key, None)
         if derived is None:
             derived = Derived(self._request, inputs, outputs, failed, traced.outline, traced.wrt)
-        self._derived[key] = derived, uses + 1
+        self._derived[key] = derived
         if len(self._derived) > 4 * _MOST_KEPT:
             del self._derived[next(iter(self._derived))]
-        return derived, [node.table.values for node in data], uses + 1
+        return derived, [node.table.values for node in data]
 
     def _warn(self, r: Reading) -> None:
         slow = [f"{site}: {text}" for site, (text, is_slow) in r.notes.items() if is_slow]
