@@ -18,7 +18,6 @@ from symgrad.frontend.python.records import taken_apart
 from symgrad.frontend.python.values import (
     MISSING,
     Conditional,
-    Restart,
     Rows,
     Spot,
     dtype_for,
@@ -53,9 +52,9 @@ def form_of(value: Any, is_new: Callable[[Any], bool] = lambda _: True) -> Form:
     """A dict or an object counts by its parts only if it is new."""
     if value is MISSING or type(value) is Conditional:
         return "unset", None if value is MISSING else form_of(value.value, is_new)
-    if type(value) is Choice:
+    if type(value) is Choice and sum(not choices.is_label(x) for _, x in value.options) < 2:
         forms = [("choice", (form_of(x, is_new),)) for _, x in value.options]
-        return functools.reduce(joined, forms) or ("same", _Same(value))  # type: ignore[arg-type]
+        return functools.reduce(joined, forms)  # type: ignore[arg-type, return-value]
     if choices.is_label(value):
         return "same", _Same(value)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
@@ -111,8 +110,6 @@ def _chosen(value: Any, form: Form) -> choices.Option:
     if is_label(form):
         return g.any_of([t for t, x in own if choices.are_same(x, form[1].thing)]), form[1].thing
     found = [(t, x) for t, x in own if not choices.is_label(x)]
-    if found[1:]:
-        raise Restart(choices.UNLIKE, value.site)
     return found[0] if found else (g.FALSE, MISSING)
 
 

@@ -83,7 +83,16 @@ def function_and_array(p):
     return small.sum() - large.sum() + chosen.size
 
 
-@pytest.mark.parametrize("f", [text, members, ray, first_hit])
+def never_read(p):
+    total = 0.0
+    for k in range(14):
+        if p[0] * k > 3.013:
+            pair = [p[1], k]
+            total += pair[0]
+    return total
+
+
+@pytest.mark.parametrize("f", [text, members, ray, first_hit, never_read])
 def test_one_reading_serves_every_way(f):
     assert_one_reading(f)
 
