@@ -198,3 +198,15 @@ def test_a_guard_may_be_as_wide_as_a_thousandth():
     slope = sg.grad(lambda w: (1 - np.cos(w)) / w if abs(w) > 1e-3 else 0.0)
     for w in 0.0, 9e-4:
         assert slope(w) == pytest.approx(1 / 2 - w * w / 8, rel=1e-12)
+
+
+def test_the_rounding_errors_of_a_limit_are_no_jump():
+    u, v = np.random.default_rng(0).random((2, 500))
+
+    def clayton(x):
+        if x == 0:
+            return 0.0
+        terms = np.log1p(x) - (1 + x) * np.log(u * v) - (2 + 1 / x) * np.log(u**-x + v**-x - 1)
+        return terms.sum()
+
+    assert sg.grad(clayton)(0.0) == pytest.approx((1 + np.log(u)) @ (1 + np.log(v)))

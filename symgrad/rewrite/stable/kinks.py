@@ -455,7 +455,7 @@ def _mean(values: Sequence[Node]) -> Node:
 
 def _is_close(a: Node, b: Node) -> Node:
     slack = by_precision(1e-12, 1e-5)
-    return make("abs", a - b) <= slack * (make("abs", b) + 1e-3)
+    return make("abs", a - b) <= slack * (make("abs", b) + 0.1)
 
 
 def sources(node: Node) -> set[tuple[Node, Node | None]]:

@@ -164,23 +164,24 @@ class _Patch:
 
     def _is_singular(self, other: Node) -> bool:
         """Whether it divides by what is 0 at the point, or has the logarithm of that as a term."""
-        series, seen, waiting = self.above, set(), [(other, True)]
+        series, seen, waiting = self.above, set(), [(other, True, False)]
         while waiting:
-            node, is_term = entry = waiting.pop()
+            node, is_term, is_summed = entry = waiting.pop()
             if entry in seen or node.dtype != g.REAL or node.shape or not series.depth(node):
                 continue
             seen.add(entry)
-            if not self.width and has_stable_form(node):
+            # `kinks` has taken care of it, unless a sum's rounding errors have looked like a jump.
+            if not (self.width or is_summed) and has_stable_form(node):
                 continue
             below = node.args[0] if is_term and node.op in LOGARITHMS else g.divisor_of(node)
             with contextlib.suppress(*_FAILURES, TruePoleError):
                 if below and series.depth(below) and series.vanishes(below):
                     return True
             if below and head(below).op == "sqrt":
-                waiting.append((1 / g.peek(below).args[0], False))
+                waiting.append((1 / g.peek(below).args[0], False, is_summed))
             parts = series.parts(node)
             is_term &= node.op is not Op.MUL or not all(map(series.depth, parts))
-            waiting += [(part, is_term) for part in parts]
+            waiting += [(part, is_term, is_summed or node.op is Op.REDUCE) for part in parts]
         return False
 
     def _is_guard(self, formula: Node) -> bool:
