@@ -72,6 +72,7 @@ _FRANK = (1 - exp(-x)) - (1 - exp(-x * a)) * (1 - exp(-x / 4))
         log(x) - log(exp(a * x) - 1),
         _negative_binomial(1 / x, 1 / (1 + a * x)),
         ((a + x) ** 3 - a**3) / x,
+        (2 + 1 / x) * log(exp(100 * x) + a**-x - 1),
     ],
     ids=str,
 )

@@ -38,7 +38,7 @@ GAMMAS = ("lgamma", "loggamma")
 _ENTIRE = {"exp", "expm1", "exp2", "exp10", "sin", "cos", "sinh", "cosh", "tanh", "erf", "erfc"}
 _POWERS = {Op.DIV, Op.POWI, "sqrt", "cbrt", "log", "log2", "log10"}
 #: The steps at which it is tried: on the pole, and then ever closer to it.
-_STEPS = np.array([[0], [0.0123], [0.0123 / 5], [0.0123 / 25]])
+_STEPS = np.array([[0], *([0.0123 / 5**k] for k in range(6))])
 
 
 class _StaysError(Exception):
@@ -156,12 +156,13 @@ class _Pole:
 
     def _settles(self, node: Node, power: int = 1) -> Any:
         """For each sample, whether a power of it has a limit."""
-        _, far, middle, near = self._at(node) ** float(power)
-        return np.abs(near - middle) <= np.abs(middle - far) / 2 + 1e-6 * np.abs(far)
+        values = self._at(node)[1:] ** float(power)
+        moves = np.abs(np.diff(values, axis=0))
+        return (moves[1:] <= moves[:-1] / 2 + 1e-6 * np.abs(values[:-2])).any(0)
 
     def may_cancel(self) -> bool:
         """Whether it has a limit, though a term or a factor has none; and is not just `x/x`."""
-        beside = self._at(self.formula)[1:]
+        beside = self._at(self.formula)[1:4]
         if np.ptp(beside) <= 1e-12 * np.abs(beside).max() or not self._settles(self.formula).any():
             return False
         parts = g.as_product(self.formula, _once())[1]
@@ -209,8 +210,11 @@ class _Pole:
 
     def _agrees(self, value: Node) -> bool:
         """Whether the value is the formula's beside the pole, and finite on it."""
-        (on, off), expected = self._at(value)[:2], self._at(self.formula)[1]
-        is_known = np.isfinite(expected) & (self._at(self._is_short)[1] > 0)
+        is_short = self._at(self._is_short)[1:] > 0
+        # The longest step that is short enough has the least rounding error.
+        at = 1 + is_short.argmax(0), np.arange(4)
+        on, off, expected = self._at(value)[0], self._at(value)[at], self._at(self.formula)[at]
+        is_known = np.isfinite(expected) & is_short.any(0)
         is_right = np.isfinite(on) & (np.abs(off - expected) <= 1e-7 * np.abs(expected))
         return bool(is_known.any() and (is_right | ~is_known).all())
 
