@@ -72,7 +72,7 @@ class Boundary:
 def to_boundary(r: Reading, run: Callable[[], Any]) -> None:
     """Runs a function's body or a loop's step, up to its end or a jump."""
     r.boundaries.append(boundary := Boundary())
-    depth = len(r.guesses)
+    depth, guessed_at = len(r.guesses), r.guessed_at
     try:
         goes_on = True
         run()
@@ -85,6 +85,7 @@ def to_boundary(r: Reading, run: Callable[[], Any]) -> None:
     finally:
         r.boundaries.pop()
         del r.guesses[depth:]
+        r.guessed_at = guessed_at
     if not boundary.exits:
         return
     assert boundary.mark is not None

@@ -91,8 +91,10 @@ def is_label(form: Form) -> bool:
 
 def _either(a: Form, b: Form) -> Form | None:
     """Any number of labels, and one form beside them."""
-    options = list(_options(a))
-    for new in _options(b):
+    options: list[Form] = []
+    for new in (*_options(a), *_options(b)):
+        if new[0] == "same" and type(new[1].thing) is Choice:
+            return None
         if is_label(new):
             options += [new] * (new not in options)
         elif (k := next((k for k, x in enumerate(options) if not is_label(x)), None)) is None:

@@ -29,7 +29,7 @@ from symgrad.frontend.python.values import (
     traits_of,
     widened,
 )
-from symgrad.graph import Node
+from symgrad.graph import Node, Op
 
 
 class _Labels(NamedTuple):
@@ -129,6 +129,19 @@ def rows_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Rows:
     array = r.heap.array(next(nodes), like, traits._replace(leading=None))
     kind = None if form[0] == "array" else form[1]
     return Rows(array, kind, site=site, is_held=form[0] == "rows" and form[3])
+
+
+def entry_of(
+    r: Reading, columns: Sequence[Node], mask: Node | None, form: Form, site: Spot
+) -> list[Any]:
+    """The one entry for these items, or none. A mask that no input decides is applied at once."""
+    if mask is not None and not any(x.op in (Op.INPUT, Op.SIZE) for x in g.walk([mask])):
+        at, mask = np.flatnonzero(r.value(mask)), None
+        if not at.size:
+            return []
+        columns = [Array(x)[at]._node for x in columns]
+    rows = rows_of(r, iter(columns), form, site)
+    return [rows if mask is None else Some(rows, mask, site)]
 
 
 def roots_in(entries: Sequence[Any], form: Form) -> list[Any]:

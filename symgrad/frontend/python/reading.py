@@ -149,7 +149,7 @@ class Reading(InputReading):
         #: How many steps of loops, and calls, have been read.
         self.steps = 0
         #: How many objects had been made when the innermost guess began.
-        self._guessed_at = 0
+        self.guessed_at = 0
 
     @abstractmethod
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -449,22 +449,22 @@ class Reading(InputReading):
 
     @contextlib.contextmanager
     def guessing(self, site: Spot) -> Iterator[None]:
-        count, outer = len(self.guesses), self._guessed_at
+        count, outer = len(self.guesses), self.guessed_at
         self.guesses.append(site)
-        self._guessed_at = len(self.heap.births)
+        self.guessed_at = len(self.heap.births)
         try:
             yield
         finally:
             del self.guesses[count:]
-            self._guessed_at = outer
+            self.guessed_at = outer
 
     def guess_until_boundary(self, site: Spot) -> None:
         self.guesses.append(site)
-        self._guessed_at = len(self.heap.births)
+        self.guessed_at = len(self.heap.births)
 
     def consuming(self, thing: Any) -> None:
         """Before a change that cannot be undone, such as taking an iterator's next item."""
-        if self.guesses and self.heap.births.get(id(thing), -1) < self._guessed_at:
+        if self.guesses and self.heap.births.get(id(thing), -1) < self.guessed_at:
             raise Restart(f"{self.line} changes a {type(thing).__name__}", self.guesses[-1])
 
     def count_step(self, site: Spot, still_to_come: int = 0) -> None:

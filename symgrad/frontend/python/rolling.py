@@ -440,10 +440,8 @@ class Rolled:
                 columns = [_joined_rows(next(stacked)) for _ in leaves]
                 if go_on and nodes:  # As a carry, the last item has the derivatives of the limit.
                     columns = list(map(_with_last, columns, nodes[-len(leaves) :]))
-                added: Any = entries.rows_of(r, iter(columns), own.form, self.site)
-                if own.has_absent:
-                    added = Some(added, _joined_rows(next(stacked)), self.site)
-                values[own] = *before, added
+                mask = _joined_rows(next(stacked)) if own.has_absent else None
+                values[own] = *before, *entries.entry_of(r, columns, mask, own.form, self.site)
             else:
                 values[own] = self._value(own, nodes)
             r.changing(own.location.holder)
@@ -453,7 +451,8 @@ class Rolled:
             x for own in self._variables() for x in carries.roots_in(values[own], own.form or ())
         ]
         for own in self.carried.values():
-            for array in part_of(values[own][-1]).arrays if own.grows and own.is_shared else ():
+            added = values[own][len(firsts[own][0]) :] if own.grows and own.is_shared else ()
+            for array in part_of(added[0]).arrays if added else ():
                 others = [*own.shared_with, *(x for x in kept if x is not None)]
                 r.heap.link(array, others, self.site)
                 r.heap.aliases[id(array)][id(array)] = self.site  # Its rows may be one array.

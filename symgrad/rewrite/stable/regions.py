@@ -11,6 +11,8 @@ from symgrad.graph import Node, Op
 
 _ENDS = {Op.INPUT, Op.DATA, Op.CONST, Op.REDUCE, Op.RESULT, Op.STOP, "shift", "derived", Op.TO_REAL}
 _ENDS |= {"order"}
+#: A read copies the formula of its array, so a chain of arrays that are read twice would double it.
+_MOST_COPIED = 500
 
 
 def operands(node: Node) -> Sequence[Node]:
@@ -69,12 +71,11 @@ def opened(
         elif old.op is Op.READ:
             moves = dict(zip(g.axes(old.args[0].shape), old.args[1:]))
             body = bodies.get(old.args[0])
-            if body is None:
+            parts = [] if body is None else g.walk([body], lambda n: n not in edge)
+            if body is None or len(parts) > _MOST_COPIED:
                 edge.add(old)
                 continue
-            leaves = [
-                n for n in g.walk([body], lambda n: n not in edge) if n in edge and not n.shape
-            ]
+            leaves = [n for n in parts if n in edge and not n.shape]
             bodies[old], *moved = g.substitute_all([body, *leaves], moves)
             edge.update(moved)
         else:

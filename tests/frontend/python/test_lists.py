@@ -175,6 +175,14 @@ def test_a_change_reaches_every_name(f):
     assert_right(f)
 
 
+def test_a_traced_list_has_a_length_if_only_its_counter_decides():
+    def f(p):
+        odd = [p[0] * k for k in range(N) if k % 2]
+        return np.array(odd) @ np.arange(len(odd))
+
+    assert sg.trace(f, p=3)(POINTS[0]) == pytest.approx(f(POINTS[0]))
+
+
 def test_an_empty_list_raises_what_it_would():
     def mean(p):
         kept = [p[0] * y for y in Y if y > p[0]]
