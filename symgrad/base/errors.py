@@ -19,9 +19,9 @@ class Error(Exception):
             cls.__module__, cls.__name__, cls.__qualname__ = "symgrad", name, name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kind, *rest = super().__reduce__()
-        is_renamed = type(self).__module__ == "symgrad"
-        return (_restored, (self._path, *self.args), *rest[1:]) if is_renamed else (kind, *rest)
+        if type(self).__module__ != "symgrad":
+            return type(self), self.args, vars(self)
+        return _restored, (self._path, *self.args), vars(self)
 
 
 def _restored(path: str, *args: Any) -> Error:

@@ -54,7 +54,7 @@ def form_of(value: Any, is_new: Callable[[Any], bool] = lambda _: True) -> Form:
         return "unset", None if value is MISSING else form_of(value.value, is_new)
     if type(value) is Choice and sum(not choices.is_label(x) for _, x in value.options) < 2:
         forms = [("choice", (form_of(x, is_new),)) for _, x in value.options]
-        return functools.reduce(joined, forms)  # type: ignore[arg-type, return-value]
+        return functools.reduce(joined, forms)  # type: ignore[arg-type]
     if choices.is_label(value):
         return "same", _Same(value)
     if is_number(value) and not (type(value) is int and abs(value) >= 2**62):
@@ -186,8 +186,7 @@ def value_of(r: Reading, nodes: Iterator[Node], form: Form, site: Spot) -> Any:
             return Rows(value_of(r, nodes, inner, site), kind, site=site, is_held=is_held)
         case "items", maker, forms:
             parts = [value_of(r, nodes, own, site) for own in forms]
-            is_copy = maker.keys is None and not any(x[0] == "rows" and x[3] for x in forms)
-            return maker(parts) if is_copy else r.rebuilt(maker, parts, site)
+            return maker(parts) if issubclass(maker.kind, tuple) else r.rebuilt(maker, parts, site)
     return form[1].thing
 
 
@@ -199,7 +198,7 @@ def keep_unchanged(r: Reading, value: Any, form: Form, site: Spot) -> None:
         for own in form[1]:
             keep_unchanged(r, _chosen(value, own)[1], own, site)
     elif form[0] == "items" and value is not MISSING:
-        r.captured.freeze(value if form[1].keys is None else r.keep_unchanged(value, site))
+        r.captured.freeze(value if isinstance(value, tuple) else r.keep_unchanged(value, site))
         for part, own in _parts(value, form[2]):
             keep_unchanged(r, part, own, site)
 

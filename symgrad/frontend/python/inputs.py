@@ -153,8 +153,8 @@ class InputReading(ABC):
         ):
             self.lessons.varying.add(path)
         if is_small_integer(value) and path in self.lessons.varying:
-            seen = self.lessons.integers.setdefault(path, set())
-            seen.update([value] * (len(seen) < 4))
+            had = self.lessons.integers.setdefault(path, set())
+            had.update([value] * (len(had) < 4))
         if self.captured.is_input(path, value):
             if own not in self._numbers:
                 self._numbers[own] = self.input(value, own, name, path)

@@ -159,8 +159,9 @@ def _counted_off(r: Reading, items: list[Any], index: Any) -> Any:
     if type(index) is Scalar:
         is_counted = all(type(x) is not Unknown or x.count is not None for x in items)
         behind = g.fixed(index.node - node_of(native.length(r, items))) if is_counted else None
-        is_last = behind is not None and -len(items) <= behind < 0
-        return items[behind] if is_last and not has_groups(items[behind:]) else MISSING
+        if behind is None or not -len(items) <= behind < 0 or has_groups(items[behind:]):
+            return MISSING
+        return items[behind]
     left = int(index if index >= 0 else -1 - index)
     for x in items if index >= 0 else reversed(items):
         count = x.count if type(x) is Rows else None if isinstance(x, Unknown) else 1

@@ -90,10 +90,9 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
         return function(*operands)
     name = function.__name__.strip("_")
     if Choice in map(type, operands):
-        if name in ("eq", "ne") and None not in (
-            codes := [choices.code_of(r, x) for x in operands]
-        ):
-            return scalar(g.equal(*codes) if name == "eq" else ~g.equal(*codes), bool)
+        a, b = (choices.code_of(r, x) for x in (operands[0], operands[-1]))
+        if name in ("eq", "ne") and a is not None and b is not None:
+            return scalar(g.equal(a, b) if name == "eq" else ~g.equal(a, b), bool)
         return for_each_option(r, functools.partial(operate, r, function), *operands)
     if any(map(is_sparse, operands)) and not (name == "matmul" and _is_plain_product(r, operands)):
         operands = tuple([sparse.current(r, x, operands) for x in operands])
@@ -369,7 +368,7 @@ def _joined(kind: Any, parts: Any) -> Any:
 
 def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     if Choice in (type(thing), type(index)):
-        return for_each_option(r, lambda *at: set_item(r, *at, value), thing, index)
+        return for_each_option(r, lambda own, at: set_item(r, own, at, value), thing, index)
     value = value if type(thing) in (dict, list) else native.forced(value)
     thing = sparse.changing(r, thing, value)
     if special := special_method(r, thing, "__setitem__"):

@@ -61,6 +61,8 @@ class _Carried:
         #: Whether the arrays among those have other names, and which arrays from before the loop.
         self.is_shared = False
         self.shared_with: list[np.ndarray] = []
+        #: Whether it is a list that each step makes, and that nothing else holds.
+        self.has_one_name = False
         self.slots: list[Node] = []
         self.start: Any = MISSING
         #: The arrays that each of its own may be.
@@ -220,6 +222,19 @@ class Rolled:
 
         growing = [own for own in self.carried.values() if own.grows]
         items = {own: roots_of(own, ends[own.location][len(own.start) :]) for own in growing}
+        for own in growing:
+            added = ends[own.location][len(own.start) :]
+            for x in map(part_of, added):
+                if type(x) is not Rows:
+                    carries.keep_unchanged(self.r, x, own.form or (), self.site)
+            for x in native.reachable(self.r, added):
+                if type(x) is list and not self._is_new(x) and Location(x) in changes:
+                    raise Restart("it changes a list that is also in another", self.site)
+        reached = [id(x) for value in ends.values() for x in native.reachable(self.r, value)]
+        for own in self._variables():
+            last = ends[own.location]
+            is_made = type(last) is list and heap.births.get(id(last), -1) >= born
+            own.has_one_name = is_made and reached.count(id(last)) == 1
         held += [id(root) for roots in items.values() for root in roots]
         for own, roots in items.items():
             keys = {
@@ -364,7 +379,7 @@ class Rolled:
         others = {at: [] if old is None else heap.names_of(old) for at, old in olds.items()}
         for (own, k), root in roots.items():
             same = [at for at, old in olds.items() if heap.may_be_one(old, olds[own, k])]
-            found = [*same, *own.aliases.get(k, {}).values(), *others[own, k]]
+            found: list[Any] = [*same, *own.aliases.get(k, {}).values(), *others[own, k]]
             found = [roots.get(x) if isinstance(x, tuple) else x for x in found]
             if root is not None:
                 heap.pair(root, [x for x in found if x is not None], self.site)
@@ -444,6 +459,8 @@ class Rolled:
                 values[own] = *before, *entries.entry_of(r, columns, mask, own.form, self.site)
             else:
                 values[own] = self._value(own, nodes)
+                if own.has_one_name and steps and type(values[own]) is list:
+                    values[own] = r.heap.born(list(values[own]))  # So it may be changed.
             r.changing(own.location.holder)
             r.heap.put(own.location, values[own])
         self._link({own: values[own] for own in self._variables()}, firsts)

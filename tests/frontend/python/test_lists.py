@@ -170,7 +170,39 @@ def written_selection(p):
     )
 
 
-@pytest.mark.parametrize("f", [shared_rows, copies, written_ahead, written_selection])
+def two_names_before(p):
+    total = 0.0
+    a = b = [0.0]
+    for _ in Y:
+        b[0] += p[0]
+        total += a[0]
+        a = [0.1 * total]
+    return total
+
+
+def two_names_after(p):
+    rows = []
+    for y in Y:
+        rows.append(row := [p[0] * y])
+    row[0] = p[1]
+    return rows[-1][0]
+
+
+def one_row_appended(p):
+    rows, row = [], [p[0]]
+    for y in Y:
+        row[0] += p[1] * y
+        rows.append(row)
+    return rows[3][0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(shared_rows, copies, written_ahead, written_selection),
+        *(two_names_before, two_names_after, one_row_appended),
+    ],
+)
 def test_a_change_reaches_every_name(f):
     assert_right(f)
 

@@ -160,8 +160,8 @@ def _sum(r: Reading, items: Any, start: Any = 0) -> Any:
         total = r.call(np.sum, vector, axis=0)
         if type(items) is list and type(vector) is Tagged and type(total) is Scalar:
             # That of no items is Python's 0, and a division of that by 0 raises.
-            kind = {np.float64: Either, np.int64: int}.get(total.kind, total.kind)
-            total = Scalar(total.untied, kind, total.traits)
+            kinds: dict[type, type] = {np.float64: Either, np.int64: int}
+            total = Scalar(total.untied, kinds.get(total.kind, total.kind), total.traits)
         items = [total]
     return r.call(functools.reduce, operator.add, items, start)
 
