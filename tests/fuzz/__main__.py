@@ -70,7 +70,8 @@ def _attempt_case(seed, case, is_compiled, options):
     except Exception as error:
         first = error
     sizes = getattr(first, "sizes", None)
-    if sizes is None and isinstance(first, sg.ShapeError) and case.fixed:
+    # NumPy broadcasts any length that happens to be 1.
+    if sizes is None and isinstance(first, sg.ShapeError) and (case.fixed or ":1]" in case.text):
         return ["refused"]
     stop = time.process_time() + options.shrink
 

@@ -117,17 +117,20 @@ class Evaluation:
         args = [self.lifted(x) for x in args]
         return next((x for x in args if mp.isnan(x.value)), choose(args))
 
-    def off(self, value):
-        errors = [1 + _ROUNDING * mp.mpf(self.rng.uniform(-1, 1)) for _ in range(2)]
-        if isinstance(value, mp.mpc):
-            return mp.mpc(value.real * errors[0], value.imag * errors[1])
-        return value * errors[0]
+    def off(self, value, is_slope=False):
+        errors = [_ROUNDING * mp.mpf(self.rng.uniform(-1, 1)) for _ in range(2)]
+        if not isinstance(value, mp.mpc):
+            return value * (1 + errors[0])
+        if is_slope:
+            return value * (1 + mp.mpc(*errors))
+        # A part that is 0 stays on its cut.
+        return mp.mpc(value.real * (1 + errors[0]), value.imag * (1 + errors[1]))
 
     def used(self, value):
         if (k := next(self.uses)) == len(self.centre):
             self.centre.append(value)
         centre = self.centre[k]
-        change = self.off(value - centre)
+        change = self.off(value - centre, is_slope=True)
         return centre + change if is_finite(change) else value
 
     def apply(self, name, *args):

@@ -5,6 +5,7 @@ A result may be as far off as rounding each operation could take it, and no fart
 
 import collections
 import contextlib
+import dataclasses
 import math
 import random
 import warnings
@@ -98,7 +99,7 @@ class _Reference:
         if not math.isfinite(got) and centre.is_singular:
             return "singular"
         # A factor of the chain rule may underflow, as the square in `x / x**2` does.
-        is_lost = order and abs(got - expected) < 1e-20
+        is_lost = (order or self.formula.is_sympy) and abs(got - expected) < 1e-20
         if not is_in_range and (is_lost or not math.isfinite(got)):
             return "out of range"
         if is_finite(centre.value):
@@ -189,5 +190,11 @@ def _at(formula, f, derivative, point, seed):
         yield f"value {reference.verdict(value, [])}"
     if math.isfinite(value):
         got, directions = _derivative(formula, derivative, point, rng)
-        if directions:
+        if not directions:
+            return
+        try:
             yield f"derivative {reference.verdict(got, directions)}"
+        except MismatchError:
+            # Within a tolerance that guards a 0/0, the derivative may be the other branch's.
+            unguarded = dataclasses.replace(formula, text=formula.text.replace("< 1e-8", "< 0"))
+            yield f"derivative {_Reference(unguarded, point).verdict(got, directions)}"
