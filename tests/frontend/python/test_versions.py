@@ -127,9 +127,10 @@ def test_a_program_means_what_python_says(name, has_source, tmp_path, monkeypatc
 
 def interpreted(self, *args):
     traced = self._read(args, {})
-    derived, tables, _ = self._derive(traced)
+    derived, tables = self._derive(traced)
     r = traced.reading
-    return derived.interpreted([*(r.values[node][()] for node in r.inputs), *tables])
+    values = [*(r.values[node][()] for node in r.inputs), *tables]
+    return derived.interpreted(values, derived.checking(False))
 
 
 @pytest.mark.parametrize(
