@@ -258,7 +258,7 @@ class Contractor:
         value, mask, guard = self.substitute([term.value, term.mask, term.guard], values)
         pins, ranges = _parted(condition)
         mask, guard = mask & ranges, guard & ranges
-        if mask is g.FALSE:
+        if g.FALSE in (pins & mask, pins & guard):
             return None
 
         # Like an equation, a range leaves each row only a few values of the index.

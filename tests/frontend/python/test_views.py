@@ -187,3 +187,13 @@ def test_a_write_at_a_symbolic_row_reaches_an_array_outside(without_compiling):
 
     assert sg.grad(f)(1.5) == 3
     assert table.tolist() == [[0, 1.5], [0, 0]]
+
+
+def test_what_was_overwritten_at_a_stride_has_no_slope(without_compiling):
+    def f(x):
+        v = np.zeros(6)
+        for item in x:
+            v[::-2] = item
+        return v @ np.arange(6)
+
+    assert sg.grad(f)(np.ones(3)).tolist() == [0, 0, 9]
