@@ -53,6 +53,8 @@ class Unroller:
             return node
         body, over = node.args[0], [i for i in node.args[1:] if i not in short]
         condition, value = unmasked(body) if node.kind == "sum" else (g.TRUE, body)
+        if node.kind == "any" and equations(body):
+            condition = body  # Each copy is a scatter of its own.
         if condition.free.isdisjoint(short):
             inner = combined(node.kind, self._all_copies(value, short))
             return g.reduce(node.kind, over, masked(condition, inner))

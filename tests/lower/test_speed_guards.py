@@ -165,3 +165,13 @@ def test_a_sum_over_pairs_stays_triangular_with_roots_and_a_flat_array():
     [pairs] = [nest for nest in nests if len(nest.loops) == 2 and nest.price > 20]
     assert pairs.loops[1].start.free or pairs.loops[1].stop.free
     assert f(flat) == pytest.approx(np.sum(1 / scipy.spatial.distance.pdist(flat.reshape(-1, 3))))
+
+
+def test_the_mask_of_a_gather_by_a_few_columns_is_scattered():
+    def total(x, picks, rows):
+        return np.sum(np.log(np.sqrt(x)[picks].sum(axis=1))[rows])
+
+    inputs = sg.array("x", "n"), sg.array("picks", ("m", 3), int), sg.array("rows", "k", int)
+    program = sg.function(inputs, total(*inputs)).grad("x")._definition.program
+    body = loops_for(without_tables(program)[0], host(False)).body
+    assert not [s for s in ir.each(body) if isinstance(s, ir.Nest) and s.loops[1:] and s.price]

@@ -144,8 +144,7 @@ class Groups:
         r, table = self.r, np.empty(self.count)
         for (name, _), batch in self.batches.items():
             lengths = np.array([len(group) for _, group in batch])
-            # A shorter axis would be written out, and its adjoint would be no single scatter.
-            inside = np.arange(max(lengths.max(), 5)) < lengths[:, None]
+            inside = np.arange(max(lengths.max(), 1)) < lengths[:, None]
             rows = np.full(inside.shape, np.nan)
             rows[inside] = np.concatenate([group for _, group in batch])
             found = r.call(REDUCTIONS[name], cells.values_of(r, rows), 1, **self.options)
