@@ -29,7 +29,7 @@ from symgrad.functions.marks import order_in
 from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
-from symgrad.rewrite.changes import changed_carries
+from symgrad.rewrite.changes import changed_carries, is_tiny
 from symgrad.rewrite.simplify import LIMITS
 
 #: A looser tolerance, beside a carry of order 1, is a rule of the model and no test of convergence.
@@ -111,7 +111,7 @@ def _limits(scan: Node, by_iterating: bool) -> dict[int, Node]:
 def _loops_apart(scan: Node) -> dict[int, Node]:
     """Of a scan over independent rows, only the loops inside need to go row by row."""
     order = g.walk(scan.step.outputs)
-    if all(node.op is not Op.LIMIT for node in order) or any(node.shape for node in order):
+    if all(node.op not in LIMITS for node in order) or not all(map(is_tiny, order)):
         return {}
     loop = g.opened(scan)
     return dict(enumerate(g.batch(loop.outputs, dict(loop.xs), loop.length)))

@@ -23,6 +23,7 @@ Place: TypeAlias = tuple[Node | None, ...]
 _MOST_PLACES, _WIDEST_WINDOW = 48, 8
 #: A carry up to this size is copied at each step, which lets it stay in registers.
 _SMALL_CARRY = 64
+_TINY = 16
 
 
 class Changes(NamedTuple):
@@ -39,6 +40,11 @@ class Changes(NamedTuple):
 
 def is_small(array: Node) -> bool:
     return (g.fixed(g.volume(array.shape)) or _SMALL_CARRY + 1) <= _SMALL_CARRY
+
+
+def is_tiny(array: Node) -> bool:
+    """Whether a copy for each row of a batch costs little."""
+    return not array.shape or (g.fixed(g.volume(array.shape)) or _TINY + 1) <= _TINY
 
 
 def changes_in(roots: Sequence[Node]) -> dict[Node, Changes]:

@@ -11,7 +11,9 @@ from symgrad.functions.table import FUNCTIONS
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.graph.cost import elements, price
+from symgrad.rewrite.changes import is_tiny
 from symgrad.rewrite.simplify import simplify
+from symgrad.rewrite.unroll import SHORT_AXIS
 
 #: The price from which a function is worth a pass through memory, and how many may take one.
 _DEAR, _MOST_STORED = 24, 16
@@ -159,26 +161,37 @@ def _side_by_side(rows: g.OpenScan) -> list[Node] | None:
     if (
         not inner
         or not all(map(_is_small_while, inner))
-        or any(node.shape for node in own)
+        or not all(map(is_tiny, own))
         or sum(price(node) for loop in inner for node in g.walk(loop.step.outputs)) < _DEAR
         or (g.fixed(rows.length) or _LANES) < _LANES // 4
     ):
         return None
     lanes, blocks = g.integer(_LANES), (rows.length + _LANES - 1) // _LANES
-    xs = {slot: g.placeholder(slot.dtype, (lanes,)) for slot, _ in rows.xs}
+    xs = {slot: g.placeholder(slot.dtype, (lanes, *slot.shape)) for slot, _ in rows.xs}
     outputs = g.batch(rows.outputs, xs, lanes, lockstep=True)
 
     def in_blocks(array: Node) -> Node:
         position = lambda k, j: g.imin(k * _LANES + j, rows.length - 1)
-        return g.tabulate((blocks, lanes), lambda k, j: g.read(array, [position(k, j)]))
+        shape = blocks, lanes, *array.shape[1:]
+        return g.tabulate(shape, lambda k, j, *at: g.read(array, [position(k, j), *at]))
 
     ys = g.scan(blocks, [], [(xs[slot], in_blocks(array)) for slot, array in rows.xs], outputs)
     return [
-        g.tabulate([rows.length], lambda k, y=y: g.read(y, [k // _LANES, k % _LANES])) for y in ys
+        g.tabulate(
+            [rows.length, *y.shape[2:]],
+            lambda k, *at, y=y: g.read(y, [k // _LANES, k % _LANES, *at]),
+        )
+        for y in ys
     ]
 
 
 def _is_small_while(node: Node) -> bool:
     if node.op is not Op.SCAN or not node.step.control.exits:
         return False
-    return not any(x.shape or _is_opaque(x) or x.op is Op.REDUCE for x in g.walk(node.step.outputs))
+    parts = g.walk(node.step.outputs)
+    lengths = [
+        g.fixed(g.extent(i)) or _LANES for x in parts if x.op is Op.REDUCE for i in x.args[1:]
+    ]
+    return max(lengths, default=0) <= SHORT_AXIS and all(
+        is_tiny(x) and not _is_opaque(x) for x in parts
+    )

@@ -11,31 +11,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from symgrad import graph as g
-from symgrad.frontend.python.recurrences import with_recurrences
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.rewrite.changes import part
 
 
-def counted_loop(
-    length: Node, counter: Node, carries: Sequence[tuple[Node, Node]], outputs: Sequence[Node]
-) -> list[Node]:
-    """As `g.scan`, with the numbers of the steps as its `xs`."""
-    xs = [(counter, g.tabulate([length], lambda k: k))]
-    loop, lines = with_recurrences(g.OpenScan(length, [*carries], xs, [*outputs], g.FORWARD))
-    results = _results(loop)
-    lasts, ys = iter(results), results[len(loop.carries) :]
-    new = iter(ys[len(outputs) - len(carries) :])
-    finals = [
-        lines[k].written(first, [next(new) for _ in lines[k].places], counter)
-        if k in lines
-        else next(lasts)
-        for k, (_, first) in enumerate(carries)
-    ]
-    return [*finals, *ys[: len(outputs) - len(carries)]]
-
-
-def _results(loop: g.OpenScan) -> list[Node]:
+def loop_results(loop: g.OpenScan) -> list[Node]:
+    """As `g.scan`."""
     results, firsts = g.scan(*loop), dict(loop.carries)
     carried = _reached(loop.outputs, firsts)
 

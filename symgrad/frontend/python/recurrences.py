@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symgrad import graph as g
+from symgrad.frontend.python.independence import loop_results
+from symgrad.frontend.python.wavefronts import by_wavefronts
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
 from symgrad.graph.searching import Holding
@@ -51,7 +53,25 @@ class Track(NamedTuple):
         return g.build(first.shape, value)
 
 
-def with_recurrences(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Track]]:
+def counted_loop(
+    length: Node, counter: Node, carries: Sequence[tuple[Node, Node]], outputs: Sequence[Node]
+) -> list[Node]:
+    """As `g.scan`, with the numbers of the steps as its `xs`."""
+    xs = [(counter, g.tabulate([length], lambda k: k))]
+    loop, lines = _without_tracks(g.OpenScan(length, [*carries], xs, [*outputs], g.FORWARD))
+    results = by_wavefronts(loop) or loop_results(loop)
+    lasts, ys = iter(results), results[len(loop.carries) :]
+    new = iter(ys[len(outputs) - len(carries) :])
+    finals = [
+        lines[k].written(first, [next(new) for _ in lines[k].places], counter)
+        if k in lines
+        else next(lasts)
+        for k, (_, first) in enumerate(carries)
+    ]
+    return [*finals, *ys[: len(outputs) - len(carries)]]
+
+
+def _without_tracks(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Track]]:
     """The loop without the arrays that it fills in order, and by their positions their lines.
 
     Its first `xs` must count the steps. New carries follow the others, and so do new `ys`: one for
@@ -119,6 +139,7 @@ class _Attempt:
         }
         outputs = [*(loop.outputs[k] for k in kept), *new.values()]
         self.moves = Holding(dict(loop.carries + loop.xs).__contains__, bool)
+        self.waits = Holding(dict(loop.carries).__contains__, bool)
         outputs = inline_views(inline_changes(outputs), self.moves) if lines else outputs
         outputs = g.rewrite(outputs, self._rule, enter=self.moves)
         self.unfit |= {self.positions[x] for x in self.positions.keys() & g.walk(outputs)}
@@ -143,18 +164,16 @@ class _Attempt:
         if array in self.positions:
             return self._entry(self.positions[array], position, old.args[1:])
         is_outside = not self.moves(old.args[0]) and array.dtype == g.REAL
-        return self._from_rows(array, position, old.args[1:]) if is_outside else None
+        # Such a read has no more rows than the array.
+        follows = any(_direction(at, self.counter, self.moves) for at in old.args[1:])
+        return self._from_rows(array, position, old.args[1:]) if is_outside and follows else None
 
     def _from_rows(self, array: Node, position: Sequence[Node], old: Sequence[Node]) -> Node | None:
-        """A read that follows the counter, as one of `xs`. Its adjoint is then one of `ys`."""
-        directions = [_direction(at, self.counter, self.moves) for at in old]
-        place = [
-            at if direction or not (at.free or self.moves(at)) else None
-            for at, direction in zip(old, directions)
-        ]
-        if not any(directions) or any(x is None and not at.free for x, at in zip(place, old)):
+        """A read that no carry decides, as one of `xs`. Its adjoint is then one of `ys`."""
+        place = tuple([None if at.free else at for at in old])
+        if not any(place) or any(self.waits(at) for at in place if at):
             return None
-        row = part(array, tuple(place))
+        row = part(array, place)
         slot = self.rows.setdefault(row, g.placeholder(row.dtype, row.shape))
         return g.read(slot, [at for at, own in zip(position, place) if own is None])
 

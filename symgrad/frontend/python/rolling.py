@@ -14,9 +14,9 @@ import numpy as np
 from symgrad import graph as g
 from symgrad.frontend.python import carries, entries, indexing, integers, lists, native
 from symgrad.frontend.python.carries import Form
-from symgrad.frontend.python.independence import counted_loop
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain
 from symgrad.frontend.python.reading import Reading
+from symgrad.frontend.python.recurrences import counted_loop
 from symgrad.frontend.python.values import (
     GROUPS,
     MISSING,
