@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from symgrad import graph as g
-from symgrad.functions.marks import is_rare, rarely
+from symgrad.functions.marks import is_rare
 from symgrad.functions.table import FUNCTIONS
 from symgrad.graph import Node, Op
-from symgrad.graph.companions import mapped
 from symgrad.graph.cost import elements, price
 from symgrad.rewrite.changes import is_tiny
 from symgrad.rewrite.simplify import simplify
@@ -45,7 +43,7 @@ def _vectorised(loop: g.OpenScan) -> list[Node] | None:
         return _side_by_side(loop)
     if results := _with_functions_behind(loop):
         return results
-    new = _functions_ahead(_seldom_shifted(loop))
+    new = _functions_ahead(loop)
     return None if new is loop else g.scan(*new)
 
 
@@ -61,29 +59,6 @@ def _has_dear_body(node: Node) -> bool:
     """Whether it is a dear function, or an array or a sum of one."""
     is_own = lambda part: part is node or bool(part.free)
     return any(is_own(x) and _is_dear(x) for x in g.walk([node], is_own))
-
-
-def _seldom_shifted(loop: g.OpenScan) -> g.OpenScan:
-    """A shift of exponents that is 0 unless they are extreme would make them wait for a carry."""
-
-    def waiting(outputs: Sequence[Node]) -> set[Node]:
-        return g.dependents(g.walk(outputs), dict(loop.carries))
-
-    late = waiting(loop.outputs)
-    shifts = [
-        node
-        for node in g.walk(loop.outputs)
-        if node.op == "shift" and node in late and not node.free
-        if node.args[0].op is Op.SELECT and g.is_value(node.args[0].args[2], 0)
-    ]
-    if not shifts or any(map(_is_opaque, late)):
-        return loop
-    usual = g.replace(loop.outputs, dict.fromkeys(shifts, g.ZERO))
-    if sum(n.op == "exp" for n in waiting(usual)) >= sum(n.op == "exp" for n in late):
-        return loop
-    is_extreme = rarely(g.any_of([node.args[0].args[0] for node in shifts]))
-    either = functools.partial(mapped, functools.partial(g.select, is_extreme))
-    return loop._replace(outputs=list(map(either, loop.outputs, usual)))
 
 
 def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
@@ -143,9 +118,7 @@ def _with_functions_behind(loop: g.OpenScan) -> list[Node] | None:
     staying = [k for k in range(len(loop.outputs)) if k not in terms]
     carries = [pair for k, pair in enumerate(loop.carries) if k not in terms]
     outputs = [*(loop.outputs[k] for k in staying), *recorded]
-    results = g.scan(
-        *_functions_ahead(_seldom_shifted(loop._replace(carries=carries, outputs=outputs)))
-    )
+    results = g.scan(*_functions_ahead(loop._replace(carries=carries, outputs=outputs)))
     done, rows = dict(zip(staying, results)), [*loop.xs, *zip(recorded, results[len(staying) :])]
     for k, column in zip(terms, g.batch(list(terms.values()), dict(rows), loop.length)):
         if k < count:

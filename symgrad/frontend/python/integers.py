@@ -94,7 +94,7 @@ def varying_run(r: Reading, part: slice, n: Node) -> tuple[Node, int, Node] | No
         low, high = bounds(r, node_of(part.stop))
         if not (-np.inf < low < width or bounds(r, n)[1] < high < np.inf):
             return None
-    back = int(step < 0)
+    back, [n] = int(step < 0), r.windows.padded([n])
 
     def clipped(end: Any, default: Node) -> Node:
         if end is None:

@@ -17,6 +17,7 @@ from symgrad.frontend.python.carries import Form
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, certain
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.recurrences import counted_loop
+from symgrad.frontend.python.resizing import Resizing
 from symgrad.frontend.python.values import (
     GROUPS,
     MISSING,
@@ -63,6 +64,8 @@ class _Carried:
         self.shared_with: list[np.ndarray] = []
         #: Whether it is a list that each step makes, and that nothing else holds.
         self.has_one_name = False
+        #: For an array that each step shortens or lengthens by the same amount.
+        self.resizing: Resizing | None = None
         self.slots: list[Node] = []
         self.start: Any = MISSING
         #: The arrays that each of its own may be.
@@ -154,9 +157,11 @@ class Rolled:
             return ("contents",)
         if isinstance(location.holder, set):
             raise Restart("it changes a set", self.site)
+        own = self.carried.get(location)
+        if own and own.resizing and (padded := own.resizing.form_of(self.r, value, bool(like))):
+            return padded
         if location.key is not WHOLE:
             return carries.form_of(value, is_new)
-        own = self.carried.get(location)
         if own and own.grows:
             if len(value) <= len(own.start) or any(a is not b for a, b in zip(value, own.start)):
                 raise Restart("it changes a list in other ways than by appending", self.site)
@@ -271,6 +276,10 @@ class Rolled:
                     if location.holder is not self.r.heap.contents
                     else form,
                 )
+                own.resizing = Resizing.of(self.r, before, ends[location], self.counter, self.count)
+                if own.resizing:
+                    own.form = self._form(location, before, form)
+                    continue
                 if location.key is WHOLE and len(ends[location]) != len(before):
                     own.grows, own.start = True, before
                     own.form = form = grown[location]
@@ -279,6 +288,8 @@ class Rolled:
                     is_short = ((self.count and g.fixed(self.count)) or np.inf) <= _MOST_FOLLOWED
                     if is_short and any(x[-1].leading for x in entries.leaves(form)):
                         raise Restart("its items may be arrays", self.site)
+            if own.resizing and not own.resizing.form_of(self.r, ends[location], False):
+                own.resizing, own.form = None, carries.form_of(before)
             if own.grows:
                 if not form:
                     raise Restart("the items of a list do not keep their types", self.site)
@@ -324,13 +335,15 @@ class Rolled:
         if carries.joined(own.form, self._form(own.location, value, own.form)) != own.form:
             raise Restart("it changes a list that has several names", self.site)
         carries.keep_unchanged(r, value, own.form, self.site)
-        return value, carries.nodes_of(r, value, own.form)
+        nodes = carries.nodes_of(r, value, own.form)
+        return value, [own.resizing.padded(r, nodes[0])] if own.resizing else nodes
 
     def _install(self, firsts: dict[_Carried, tuple[Any, list[Node]]]) -> None:
         for own, (before, nodes) in firsts.items():
             own.slots = [g.placeholder(node.dtype, node.shape) for node in nodes]
             self.r.slots.update(dict.fromkeys(own.slots, self.site))
-            own.start = self._value(own, own.slots)
+            nodes = [own.resizing.before_step(self.r, own.slots[0])] if own.resizing else own.slots
+            own.start = self._value(own, nodes)
             if own.grows:
                 own.start = self._earlier(own, before), *own.start
             hidden = Unknown(self.site, "a variable changes its type or shape from step to step")
@@ -397,7 +410,8 @@ class Rolled:
             elif own.form == ("contents",):
                 nexts.append(value)
             elif own.form:
-                nexts += carries.nodes_of(r, self._held(own, value), own.form)
+                nodes = carries.nodes_of(r, self._held(own, value), own.form)
+                nexts += [own.resizing.padded(r, nodes[0])] if own.resizing else nodes
         return nexts, rows
 
     def _close(
@@ -450,6 +464,9 @@ class Rolled:
         stacked, found, values = iter(results[len(pairs) :]), iter(results), {}
         for own, (before, _) in firsts.items():
             nodes = [next(found) for _ in own.slots]
+            if own.resizing and go_on:
+                raise Restart("the length of an array depends on when it ends", self.site)
+            nodes = [own.resizing.after_loop(nodes[0])] if own.resizing else nodes
             if own.grows and own.form:
                 leaves = entries.leaves(own.form)
                 columns = [_joined_rows(next(stacked)) for _ in leaves]

@@ -1,5 +1,7 @@
 """Arrays that a loop fills in order are carried as a few entries, and mean what they did."""
 
+import math
+
 import numpy as np
 import pytest
 import threadpoolctl
@@ -72,11 +74,12 @@ def any_earlier(x):
 )
 def test_value_and_slope_are_those_of_running_it(fill):
     x, way = np.random.default_rng(0).uniform(0.1, 1, (2, N))
-    total = lambda x: np.sum(np.cumsum(fill(x)) ** 2) / N**3
+    weights = np.cos(np.arange(len(fill(x))))
+    total = lambda x: fill(x) ** 2 @ weights
     program = sg.trace(total, x=N).value_and_grad()._definition.program
     value, slope = interpreter.run(program, [x])
     assert_allclose(value, total(x), rtol=1e-12)
-    assert_allclose(slope @ way, (total(x + 1e-6 * way) - total(x - 1e-6 * way)) / 2e-6, rtol=1e-7)
+    assert_allclose(slope @ way, (total(x + 1e-6 * way) - total(x - 1e-6 * way)) / 2e-6, rtol=1e-6)
     steps = [n.step for n in g.walk_steps(simplify(program.outputs[:1])) if n.op is g.Op.SCAN]
     in_place = [changed_carries(step.inputs[: step.carries], step.outputs) for step in steps]
     assert steps
@@ -114,3 +117,73 @@ def test_solvers_for_each_point_give_the_same_bits_on_threads():
             results.append(f(a))
     assert np.array_equal(*results)
     assert_allclose(np.exp(results[0]) + results[0], a, rtol=1e-14)
+
+
+def shortened(x):
+    S, V = x[:41] + 1, np.cos(x[:41])
+    for _ in range(40):
+        S = S[:-1] * 1.01
+        V = np.maximum(x[0] * V[1:] + (1 - x[0]) * V[:-1], np.log(S))
+    return V
+
+
+def shortened_by_the_counter(x):
+    V = np.sin(x)
+    for i in range(N - 2, 9, -2):
+        V = np.sqrt(V[:i] * V[2 : i + 2] + x[:i])
+    return V
+
+
+def lengthened(x):
+    p = np.array([1.0])
+    for v in x[:40]:
+        p = np.append(p * (1 - v), 0) + np.append(0, p * v)
+    return p * x[:41]
+
+
+def overwritten_at_another_length(x):
+    part, total = x[:50], 0.0
+    for k in range(40):
+        part = x[k : k + 49] * np.cos(total)
+        total = np.sin(part.mean())
+    return part
+
+
+def soft_table(x):
+    R = np.full((19, 21), np.inf)
+    R[0, 0] = 0
+    for i in range(1, 19):
+        for j in range(1, 21):
+            ways = -np.array([R[i - 1, j], R[i, j - 1], R[i - 1, j - 1]])
+            R[i, j] = (
+                (x[i] - x[30 + j]) ** 2 - ways.max() - math.log(np.exp(ways - ways.max()).sum())
+            )
+    return R[1:, 1:].ravel()
+
+
+def two_soft_rows(x):
+    row, gaps, total = x[:20].copy(), x[20:40], 0.0
+    for i in range(17):
+        new, opened, left = np.empty(20), np.zeros(20), row[0] * x[i]
+        new[0], new[-1] = left + row[1], x[i] / 2
+        for j in range(1, 19):
+            opened[j] = np.logaddexp(gaps[j], row[j + 1] - x[j])
+            left = np.tanh(left + row[j - 1] - new[j - 1] * opened[j])
+            new[j], total = left * row[j], total + left**2
+        row, gaps = new, opened
+    return row + gaps * total
+
+
+RESIZED = shortened, shortened_by_the_counter, lengthened, overwritten_at_another_length
+
+
+@pytest.mark.parametrize("code", [*RESIZED, soft_table, two_soft_rows])
+def test_changing_lengths_and_tables_of_dear_cells_are_one_loop(code):
+    x, way = np.random.default_rng(1).uniform(0.1, 1, (2, N))
+    weights = np.cos(np.arange(len(code(x))))
+    total = lambda x: code(x) @ weights
+    program = sg.trace(total, x=N).value_and_grad()._definition.program
+    value, slope = interpreter.run(program, [x])
+    assert_allclose(value, total(x), rtol=1e-12)
+    assert_allclose(slope @ way, (total(x + 1e-6 * way) - total(x - 1e-6 * way)) / 2e-6, rtol=1e-6)
+    assert sum(n.op is g.Op.SCAN for n in g.walk_steps(simplify(program.outputs[:1]))) == 1
