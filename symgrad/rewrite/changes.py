@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
@@ -18,6 +18,8 @@ from symgrad.rewrite.deltas import bounds, equations, solved
 
 #: An entry, a row or the like: a position along some axes, and None along the others.
 Place: TypeAlias = tuple[Node | None, ...]
+#: Whether an array is so small that it is best made whole.
+Ignored: TypeAlias = Callable[[Node], bool]
 
 #: Each place costs a comparison in every later read.
 _MOST_PLACES, _WIDEST_WINDOW = 48, 8
@@ -47,11 +49,11 @@ def is_tiny(array: Node) -> bool:
     return not array.shape or (g.fixed(g.volume(array.shape)) or _TINY + 1) <= _TINY
 
 
-def changes_in(roots: Sequence[Node]) -> dict[Node, Changes]:
+def changes_in(roots: Sequence[Node], ignored: Ignored = is_small) -> dict[Node, Changes]:
     """For each built array under the roots that is a change of another, how."""
     found: dict[Node, Changes] = {}
     for node in g.walk(roots):
-        if node.op is Op.BUILD and not is_small(node):
+        if node.op is Op.BUILD and not ignored(node):
             changes = _changes(node, found)
             if changes.is_sparse:
                 found[node] = changes
@@ -108,15 +110,17 @@ def _places_within(axes: Sequence[Node], condition: Node) -> list[Place]:
     return places if any(places[0]) and len(places) <= _MOST_PLACES else []
 
 
-def changed_carries(slots: Sequence[Node], nexts: Sequence[Node]) -> dict[int, tuple[Place, ...]]:
+def changed_carries(
+    slots: Sequence[Node], nexts: Sequence[Node], ignored: Ignored = is_small
+) -> dict[int, tuple[Place, ...]]:
     """By position, the large carries that a step changes in a few places only, and those places."""
-    if all(map(is_small, slots)):
+    if all(map(ignored, slots)):
         return {}
-    found = changes_in(nexts)
+    found = changes_in(nexts, ignored)
     return {
         k: () if new is slot else found[new].places
         for k, (slot, new) in enumerate(zip(slots, nexts))
-        if not is_small(slot)
+        if not ignored(slot)
         and (new is slot or (new in found and found[new].elsewhere is g.element(slot)))
     }
 
@@ -153,9 +157,9 @@ def as_changes(slots: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
     return inline_changes(result) if changed else result
 
 
-def inline_changes(roots: Sequence[Node]) -> list[Node]:
+def inline_changes(roots: Sequence[Node], ignored: Ignored = is_small) -> list[Node]:
     """The roots with each read of a changed array as a choice, so that it is never made whole."""
-    found = changes_in(roots)
+    found = changes_in(roots, ignored)
 
     def rule(old: Node, new: Node) -> Node | None:
         if old.op is not Op.READ or old.args[0] not in found or new.op is not Op.READ:

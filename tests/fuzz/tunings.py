@@ -33,7 +33,7 @@ TUNINGS = {
         "MOST_INLINED": 1,
     },
     "sizes": {"_WORTH_COMPILING": -1, "_PER_NODE": 0},
-    "writes": {"_SMALL_CARRY": 1, "_SHORTEST": 2},
+    "writes": {"_SMALL_CARRY": 1, "_TINY": 1, "_SHORTEST": 2},
     "blocks": {"_MOST_STORED": 4, "_CHEAP_COLUMNS": 0, "_FEW_COLUMNS": 0},
     "crowded": {"_MOST_PLACES": 1, "_MOST_WAYS": 1, "_MOST_CONDITIONS": 1},
 }

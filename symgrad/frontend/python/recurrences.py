@@ -18,7 +18,7 @@ from symgrad.frontend.python.wavefronts import by_wavefronts
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import guess
 from symgrad.graph.searching import Holding
-from symgrad.rewrite.changes import Place, changed_carries, inline_changes, part
+from symgrad.rewrite.changes import Place, changed_carries, inline_changes, is_tiny, part
 from symgrad.rewrite.inline import inline_views
 
 #: How many steps back a carry may reach: for a number, and for a row.
@@ -81,7 +81,7 @@ def _without_tracks(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Track]]:
     moves = Holding({*slots, counter}.__contains__, bool)
     lines = {
         k: line
-        for k, places in changed_carries(slots, loop.outputs).items()
+        for k, places in changed_carries(slots, loop.outputs, is_tiny).items()
         if (line := _line(places, counter, moves)) and _is_worth_it(line, slots[k], loop)
     }
     while True:
@@ -140,7 +140,7 @@ class _Attempt:
         outputs = [*(loop.outputs[k] for k in kept), *new.values()]
         self.moves = Holding(dict(loop.carries + loop.xs).__contains__, bool)
         self.waits = Holding(dict(loop.carries).__contains__, bool)
-        outputs = inline_views(inline_changes(outputs), self.moves) if lines else outputs
+        outputs = inline_views(inline_changes(outputs, is_tiny), self.moves) if lines else outputs
         outputs = g.rewrite(outputs, self._rule, enter=self.moves)
         self.unfit |= {self.positions[x] for x in self.positions.keys() & g.walk(outputs)}
 

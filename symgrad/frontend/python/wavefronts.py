@@ -50,6 +50,14 @@ class _Table:
             if new in late and len(slot.shape) == 1
             if (g.fixed(slot.shape[0]) or 0) >= self.inner.length.literal
         }
+        # Others may need only the last rows, as the scores of a gap in an alignment do.
+        nexts, shapes = dict(zip(dict(outer.carries), outer.outputs)), {x.shape for x in self.rows}
+        while more := [
+            x
+            for x in g.walk(self.rows.values())
+            if x in nexts and x.shape in shapes and x not in self.rows
+        ]:
+            self.rows |= {x: nexts[x] for x in more}
         #: The position in the rows; the inner step that fills it is that much further on.
         self.at, self.offset = g.placeholder(g.INT, ()), 0
         #: The entries of the rows there, and the carries of a lane before and after.
@@ -132,8 +140,10 @@ class _Table:
         for (row, new), waves in zip(self.rows.items(), ys):
             table, (i, j) = straight(waves, width), g.axes([lanes, width])
             last = g.select(i > 0, g.read(table, [i - 1, j]), g.read(firsts[row], [j]))
-            known[new] = g.placeholder(new.dtype, new.shape)
-            xs += [(row, g.build(table.shape, last)), (known[new], table)]
+            xs.append((row, g.build(table.shape, last)))
+            if new not in known and new not in self.rows:
+                known[new] = g.placeholder(new.dtype, new.shape)
+                xs.append((known[new], table))
         inner_xs = list(inner.xs)
         for slot, waves in zip(self.now, ys[len(self.rows) :]):
             inner_xs.append((slot, own := g.placeholder(slot.dtype, (inner.length,))))

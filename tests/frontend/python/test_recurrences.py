@@ -142,9 +142,9 @@ def lengthened(x):
 
 
 def overwritten_at_another_length(x):
-    part, total = x[:50], 0.0
+    part, total = x[:30], 0.0
     for k in range(40):
-        part = x[k : k + 49] * np.cos(total)
+        part = x[k : k + 29] * np.cos(total)
         total = np.sin(part.mean())
     return part
 
