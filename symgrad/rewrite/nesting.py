@@ -17,20 +17,11 @@ from symgrad.graph.companions import selected
 from symgrad.graph.cost import guess
 from symgrad.rewrite.changes import changed_carries, changes_in, is_small, part, with_parts
 from symgrad.rewrite.inline import inline_views
+from symgrad.rewrite.scans import each_scan
 
 
 def join_nested_loops(roots: Sequence[Node]) -> list[Node]:
-    if all(node.op is not Op.SCAN for node in g.walk(roots)):
-        return list(roots)
-    joined: dict[Node, list[Node] | None] = {}
-
-    def rule(_: Node, node: Node) -> Node | None:
-        if node.op is Op.SCAN:
-            joined[node] = _joined(node)
-        results = joined.get(node.args[0]) if node.op is Op.RESULT else None
-        return results[node.number] if results else None
-
-    return g.rewrite(roots, rule, steps=join_nested_loops)
+    return each_scan(roots, _joined)
 
 
 def _joined(scan: Node) -> list[Node] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -115,20 +116,22 @@ def _pruned(step: g.Step, used: Sequence[int]) -> tuple[g.Step, list[int], list[
     return g.Step(new, tuple(formulas), len(carries), xs, step.control), inputs, outputs
 
 
-def read_in_place(roots: Sequence[Node]) -> list[Node]:
-    """A step reads the `xs` that are views, or mere numbers, by its counter. They are not made."""
-    changed: dict[Node, list[Node] | None] = {}
-
-    def rule(_: Node, node: Node) -> Node | None:
-        if node.op is not Op.RESULT or (scan := node.args[0]).op is not Op.SCAN:
-            return None
-        if scan not in changed:
-            changed[scan] = _counting(scan)
-        return results[node.number] if (results := changed[scan]) else None
-
+def each_scan(roots: Sequence[Node], change: Callable[[Node], list[Node] | None]) -> list[Node]:
+    """The roots with what `change` gives for the results of a scan. Inner scans come first."""
     if all(node.op is not Op.SCAN for node in g.walk(roots)):
         return list(roots)
+    changed = functools.cache(change)
+
+    def rule(_: Node, node: Node) -> Node | None:
+        is_result = node.op is Op.RESULT and node.args[0].op is Op.SCAN
+        return results[node.number] if is_result and (results := changed(node.args[0])) else None
+
     return g.rewrite(roots, rule, steps=True)
+
+
+def read_in_place(roots: Sequence[Node]) -> list[Node]:
+    """A step reads the `xs` that are views, or mere numbers, by its counter. They are not made."""
+    return each_scan(roots, _counting)
 
 
 def _is_virtual(rows: Node) -> bool:

@@ -10,6 +10,7 @@ from symgrad.functions.table import FUNCTIONS
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, price
 from symgrad.rewrite.changes import is_tiny
+from symgrad.rewrite.scans import each_scan
 from symgrad.rewrite.simplify import simplify
 from symgrad.rewrite.unroll import SHORT_AXIS
 
@@ -22,23 +23,14 @@ _LANES = 32
 
 
 def vectorise_scans(roots: Sequence[Node]) -> list[Node]:
-    changed: dict[Node, list[Node] | None] = {}
-
-    def rule(_: Node, node: Node) -> Node | None:
-        if node.op is not Op.RESULT or (scan := node.args[0]).op is not Op.SCAN:
-            return None
-        if scan not in changed:
-            is_plain = scan.step.control in (g.FORWARD, g.REVERSE) and scan.step.xs
-            changed[scan] = _vectorised(g.opened(scan)) if is_plain else None
-        return results[node.number] if (results := changed[scan]) else None
-
-    if all(node.op is not Op.SCAN for node in g.walk(roots)):
-        return list(roots)
-    new = g.rewrite(roots, rule, steps=True)
-    return simplify(new) if any(changed.values()) else list(roots)
+    new = each_scan(roots, _vectorised)
+    return new if new == list(roots) else simplify(new)
 
 
-def _vectorised(loop: g.OpenScan) -> list[Node] | None:
+def _vectorised(scan: Node) -> list[Node] | None:
+    if scan.step.control not in (g.FORWARD, g.REVERSE) or not scan.step.xs:
+        return None
+    loop = g.opened(scan)
     if not loop.carries:
         return _side_by_side(loop)
     if results := _with_functions_behind(loop):
@@ -47,7 +39,7 @@ def _vectorised(loop: g.OpenScan) -> list[Node] | None:
     return None if new is loop else g.scan(*new)
 
 
-def _is_dear(node: Node) -> bool:
+def is_dear(node: Node) -> bool:
     return node.op in FUNCTIONS and price(node) >= _DEAR
 
 
@@ -58,7 +50,7 @@ def _is_opaque(node: Node) -> bool:
 def _has_dear_body(node: Node) -> bool:
     """Whether it is a dear function, or an array or a sum of one."""
     is_own = lambda part: part is node or bool(part.free)
-    return any(is_own(x) and _is_dear(x) for x in g.walk([node], is_own))
+    return any(is_own(x) and is_dear(x) for x in g.walk([node], is_own))
 
 
 def _functions_ahead(loop: g.OpenScan) -> g.OpenScan:
@@ -104,7 +96,7 @@ def _with_functions_behind(loop: g.OpenScan) -> list[Node] | None:
     terms = {
         k: terms[k]
         for k in sorted(terms)
-        if any(_is_dear(node) and node in varying for node in g.walk([terms[k]], done=needed))
+        if any(is_dear(node) and node in varying for node in g.walk([terms[k]], done=needed))
     }
     used = varying.intersection(g.walk(list(terms.values())))
     recorded = [slot for slot, _ in loop.carries if slot in used]

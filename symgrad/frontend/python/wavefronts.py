@@ -14,14 +14,12 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.frontend.python.independence import loop_results
-from symgrad.functions.table import FUNCTIONS
 from symgrad.graph import Node, Op
-from symgrad.graph.cost import price
 from symgrad.rewrite.changes import part
 from symgrad.rewrite.inline import inline_arrays
+from symgrad.rewrite.vectorising import is_dear
 
-#: Half of the lanes are idle, which only a function of this price in the chain makes up for.
-_DEAR = 24
+#: The fewest rows and columns, and how far a cell may look to either side in the row above.
 _SHORTEST, _FARTHEST = 16, 3
 
 
@@ -94,7 +92,7 @@ class _Table:
         if (
             inner.length.literal - offset > width.literal
             or any(slot.shape or slot.dtype != g.REAL for slot in core)
-            or not any(node.op in FUNCTIONS and price(node) >= _DEAR for node in waiting)
+            or not any(map(is_dear, waiting))  # Half of the lanes are idle, which must be worth it.
         ):
             return False
         now = {x: g.select(g.equal(step, 0), first, x) for x, first in inner.carries if x in core}
@@ -156,8 +154,7 @@ class _Table:
     def _waves(self, skew: int, steps: Node) -> list[Node]:
         """For each step and lane: the entries of the rows, and the inner loop's carries."""
         lanes, t, firsts = self.outer.length, g.placeholder(g.INT, ()), dict(self.outer.carries)
-        [i], dtypes = g.axes([lanes]), {x: x.dtype for x in self.nexts}
-        carried = {x: g.placeholder(dtype, (lanes,)) for x, dtype in dtypes.items()}
+        [i], carried = g.axes([lanes]), {x: g.placeholder(x.dtype, (lanes,)) for x in self.nexts}
         mapping = dict(self.outer.xs) | carried | {self.at: g.build([lanes], t - skew * i)}
         past: dict[Node, list[Node]] = {row: [] for row in self.rows}
         for (row, distance), entry in self.above.items():
