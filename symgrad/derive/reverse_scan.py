@@ -21,7 +21,7 @@ from symgrad.derive.terms import Term, as_arrays, from_arrays
 from symgrad.functions.marks import IN_HASTE
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, guess
-from symgrad.rewrite.changes import as_changes, changed_carries, part, with_parts
+from symgrad.rewrite.changes import as_changes, changed_carries, moved, part, start_of, with_parts
 
 #: A sweep without rows: (seeds, targets) -> the terms of each target.
 InnerSweep: TypeAlias = Callable[[Any, Any], dict[Any, list[Term]]]
@@ -219,10 +219,15 @@ class _Reversal:
         step, count = self.step, self.step.carries
         changed = changed_carries(step.inputs[:count], step.outputs[:count])
         # A position can be worked out again, unless it comes from an array that is being undone.
-        places = [at for own in changed.values() for place in own for at in place if at]
+        starts = {p: [start_of(at) for at in p if at] for own in changed.values() for p in own}
+        places = [at for own in starts.values() for at in own]
         lost = g.dependents(g.walk(places), [step.inputs[k] for k in changed])
         logs = [
-            [x for p in changed[k] for x in (part(slot, p), *(at for at in p if at and at in lost))]
+            [
+                x
+                for p in changed[k]
+                for x in (part(slot, p), *(at for at in starts[p] if at in lost))
+            ]
             if k in changed
             else [slot]
             for k, slot in enumerate(step.inputs[:count])
@@ -246,7 +251,8 @@ class _Reversal:
             parts = []
             for place in changed[k]:
                 old = next(log)
-                parts.append((tuple([at and (again.get(at) or next(log)) for at in place]), old))
+                found = {at: again.get(at) or next(log) for at in starts[place]}
+                parts.append((moved(place, found.__getitem__), old))
             after = self.carry(results[k])
             primals[step.inputs[k]] = self.nexts[after] = with_parts(after, parts)
         return {slot: primals[own] for slot, own in zip(self.slots, step.inputs)}

@@ -13,7 +13,15 @@ from symgrad.lower.computations import Arrays
 from symgrad.lower.loops import UNBOUNDED, Loop, Statement
 from symgrad.lower.machine import Machine
 from symgrad.lower.phases import GRAIN, MOST_CHUNKS
-from symgrad.rewrite.changes import Place, changed_carries, filled, inline_changes, is_small, part
+from symgrad.rewrite.changes import (
+    Place,
+    changed_carries,
+    filled,
+    inline_changes,
+    is_small,
+    moved,
+    part,
+)
 from symgrad.rewrite.simplify import summands
 
 #: What a number of steps that data decides counts as, in an estimate of work.
@@ -201,7 +209,7 @@ class _Scan:
 
         new = aside(part(following, place))
         rest = g.axes(new.shape)
-        position = filled(tuple([at and _value(aside(at)) for at in place]), rest)
+        position = filled(moved(place, lambda at: _value(aside(at))), rest)
         valid = g.in_range(position, array.shape)
         addresses = [g.flat_position(position, array.shape), g.flat_position(rest, new.shape)]
         if rest and all(at is None for at in place[-len(rest) :]):
@@ -214,7 +222,7 @@ class _Scan:
         )
         loops = tuple([Loop(i, g.integer(0), g.extent(i)) for i in rest if i.op is Op.INDEX])
         machine = self.lowering.machine
-        if not (machine.vectors and loops and place[-1] is None):
+        if not (machine.vectors and loops and (place[-1] is None or place[-1].free)):
             return ir.Nest(loops, (store,))
         return ir.Nest(loops, (store,), loops[-1].index, machine.lanes, peeled=True)
 
@@ -232,8 +240,8 @@ class _Scan:
         targets: Sequence[Node],
         wanted: Callable[[Node], bool] = bool,
     ) -> list[Statement]:
-        moved = {new: old for old, new in zip(sources, targets) if old is not new and wanted(new)}
-        return self.lowering.statements(list(moved.values()), list(moved))[0] if moved else []
+        copies = {new: old for old, new in zip(sources, targets) if old is not new and wanted(new)}
+        return self.lowering.statements(list(copies.values()), list(copies))[0] if copies else []
 
 
 def _cleared(array: Node, condition: Node) -> Statement:

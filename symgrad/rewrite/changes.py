@@ -14,15 +14,20 @@ from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
 from symgrad.graph import Node, Op
+from symgrad.graph.cost import guess
 from symgrad.rewrite.deltas import bounds, equations, solved
+from symgrad.rewrite.simplify import without_deltas
 
-#: An entry, a row or the like: a position along some axes, and None along the others.
+#: An entry, a row or the like: a position along some axes, and None along the others. A position
+#: that is a start plus an index is a window of that index's extent.
 Place: TypeAlias = tuple[Node | None, ...]
 #: Whether an array is so small that it is best made whole.
 Ignored: TypeAlias = Callable[[Node], bool]
 
 #: Each place costs a comparison in every later read.
 _MOST_PLACES, _WIDEST_WINDOW = 48, 8
+#: A wider window is one place, if the axis is so many times as long.
+_SHARE = 3
 #: A carry up to this size is copied at each step, which lets it stay in registers.
 _SMALL_CARRY = 64
 _TINY = 16
@@ -77,10 +82,12 @@ def _changes(array: Node, known: dict[Node, Changes]) -> Changes:
         if old.op is Op.REDUCE and old.free and old.kind in ("sum", "any") and len(old.args) == 2:
             # The adjoint of reading a few entries.
             body, i = old.args
-            if 0 < (count := g.fixed(g.extent(i)) or 0) <= _WIDEST_WINDOW:
-                terms = [g.substitute(body, {i: g.integer(k)}) for k in range(count)]
-                if all(map(g.is_zeros, g.rewrite(terms, outside, enter=enter))):
-                    return g.zero(old.dtype)
+            count = g.fixed(g.extent(i)) or 0
+            each = range(count if count <= _WIDEST_WINDOW else 0)
+            terms = [g.substitute(body, {i: g.integer(k)}) for k in each]
+            terms = terms or [without_deltas(old) if count else old]
+            if terms != [old] and all(map(g.is_zeros, g.rewrite(terms, outside, enter=enter))):
+                return g.zero(old.dtype)
         if new.op is Op.SELECT and all(g.is_value(side, 0) for side in new.args[1:]):
             return g.zero(new.dtype)
         return new
@@ -105,7 +112,9 @@ def _places_within(axes: Sequence[Node], condition: Node) -> list[Place]:
         lower, upper, _ = bounds(i, own) if own else ((), (), ())
         spans = [(low, g.fixed(high - low)) for low in [*lower, g.integer(0)] for high in upper]
         narrow = [[low + k for k in range(n)] for low, n in spans if n and 0 < n <= _WIDEST_WINDOW]
-        options.append(min(narrow, key=len) if narrow else [None])
+        wide = [(n, low) for low, n in spans if n and 0 < _SHARE * n <= guess(g.extent(i))]
+        windows = [low + g.index(0, n) for n, low in sorted(wide, key=lambda span: span[0])]
+        options.append(min(narrow, key=len) if narrow else windows[:1] or [None])
     places = list(itertools.islice(itertools.product(*options), _MOST_PLACES + 1))
     return places if any(places[0]) and len(places) <= _MOST_PLACES else []
 
@@ -125,24 +134,39 @@ def changed_carries(
     }
 
 
+def start_of(at: Node) -> Node:
+    return g.substitute(at, dict.fromkeys(at.free, g.integer(0)))
+
+
+def moved(place: Place, change: Callable[[Node], Node]) -> Place:
+    """The place, with that change to each position or start of a window."""
+    return tuple([at and at - start_of(at) + change(start_of(at)) for at in place])
+
+
 def part(array: Node, place: Place) -> Node:
     """What the array holds in the place: a scalar, or an array over the other axes."""
-    shape = [n for n, at in zip(array.shape, place) if at is None]
+    pairs = [(n, at) for n, at in zip(array.shape, place) if at is None or at.free]
+    shape = [g.extent(*at.free) if at else n for n, at in pairs]
     return g.tabulate(shape, lambda *rest: g.read(array, filled(place, rest)))
 
 
 def filled(place: Place, rest: Iterable[Node]) -> list[Node]:
     """The position in the place that has these indices along its other axes."""
     indices = iter(rest)
-    return [next(indices) if at is None else at for at in place]
+    return [
+        next(indices) if at is None else start_of(at) + next(indices) if at.free else at
+        for at in place
+    ]
 
 
 def with_parts(array: Node, parts: Iterable[tuple[Place, Node]]) -> Node:
     """The array with those values in those places."""
     axes, body = g.axes(array.shape), g.element(array)
     for place, value in parts:
-        here = g.all_of([g.equal(i, at) for i, at in zip(axes, place) if at is not None])
-        body = g.select(here, g.read(value, [i for i, at in zip(axes, place) if at is None]), body)
+        pairs = list(zip(axes, place))
+        rest = [i - start_of(at) if at else i for i, at in pairs if at is None or at.free]
+        here = g.all_of([g.equal(i, at) for i, at in pairs if at and not at.free])
+        body = g.select(here & g.in_range(rest, value.shape), g.read(value, rest), body)
     return g.build(array.shape, body)
 
 

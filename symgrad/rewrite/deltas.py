@@ -72,6 +72,11 @@ def _solve(side: Node, over: Sequence[Node], only_exact: bool) -> tuple[Node, No
         return None
     # What stays is a loop, so remove the longest: a kernel's taps stay and the signal's index goes.
     i = max(units, key=lambda i: g.fixed(g.extent(i)) or 2**62)
+    # In `p == start(k) + i`, a short i stays too: a scatter is less than a loop over each p and k.
+    hidden = [g.fixed(g.extent(k)) or 2**62 for k in over if k in side.free and k not in lines]
+    targets = [p.number for p in side.free if p not in over]
+    if hidden and min(targets, default=-1) >= 0 and (g.fixed(g.extent(i)) or 2**62) < max(hidden):
+        return None
     return i, -lines[i][0] * lines[i][1]
 
 

@@ -59,9 +59,14 @@ def lazily(roots: Sequence[Node], wanted: Node = g.TRUE) -> list[Node]:
 
 def masks_of(roots: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
     """For each scalar, a condition on its indices outside which it is unused, such as `i < j`."""
-    demands = _demands(g.walk(roots), roots, g.TRUE, nodes)
-    common = [frozenset.intersection(*demands.get(node, _ALWAYS)) for node in nodes]
+    common = map(g.conjuncts, conditions_of(roots, nodes))
     return [g.all_of(c for c in own if c.plain and len(c.free) > 1) for own in common]
+
+
+def conditions_of(roots: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
+    """For each node, a condition without which no root needs it."""
+    demands = _demands(g.walk(roots), roots, g.TRUE, nodes)
+    return [g.all_of(frozenset.intersection(*demands.get(node, _ALWAYS))) for node in nodes]
 
 
 def _is_costly(node: Node) -> bool:

@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import selected
-from symgrad.graph.cost import guess
+from symgrad.graph.cost import elements, guess
 from symgrad.rewrite.changes import changed_carries, changes_in, is_small, part, with_parts
 from symgrad.rewrite.inline import inline_views
+from symgrad.rewrite.laziness import conditions_of
 from symgrad.rewrite.scans import each_scan
 
 
@@ -56,12 +57,45 @@ def _row(rows: Node, loop: g.OpenScan, counter: Node) -> Node:
     return part(rows, (at, *[None] * (len(rows.shape) - 1)))
 
 
+def _unconditional(outputs: Sequence[Node], slots: Sequence[Node]) -> list[Node]:
+    """`if c: loop` as a loop that does nothing unless `c`, so that no choice copies its array."""
+    order = g.walk(outputs)
+    varying = g.dependents(order, slots)
+    scans = [node for node in order if node.op is Op.SCAN and node in varying]
+    if len(scans) != 1:
+        return list(outputs)
+    [scan], [condition] = scans, conditions_of(outputs, scans)
+    inner, late = g.opened(scan), g.dependents(order, scans)
+    lasts = {g.element(r): k for k, r in enumerate(g.results(scan)[: len(inner.carries)])}
+    choices: dict[int, Node] = {}
+    for array in (x for x in order if x in late and x.op is Op.BUILD and not is_small(x)):
+        body, tests = array.args[0], []
+        while body.op is Op.SELECT and [x in late for x in body.args].count(True) == 1:
+            test, yes, no = body.args
+            body, tests = (yes, [*tests, test]) if yes in late else (no, [*tests, ~test])
+            body = g.peek(body)
+        if tests and body in lasts and g.all_of(tests) is condition:
+            choices[lasts[body]] = array
+    if not choices:
+        return list(outputs)
+    for k, array in choices.items():
+        slot, first = inner.carries[k]
+        inner.carries[k] = slot, g.replace([array], {g.results(scan)[k]: first})[0]
+        inner.outputs[k] = selected(condition, inner.outputs[k], slot)
+    if inner.control.exits:
+        inner.carries[0] = inner.carries[0][0], inner.carries[0][1] & condition
+    new = g.scan(*inner)
+    chosen = {array: new[k] for k, array in choices.items()}
+    return g.replace(outputs, dict(zip(g.results(scan), new)) | chosen)
+
+
 class _Nest:
     def __init__(self, scan: Node) -> None:
         self.outer = outer = g.opened(scan)
         self.i, self.j = g.placeholder(g.INT, ()), g.placeholder(g.INT, ())
-        self.outputs = g.replace(outer.outputs, {x: _row(xs, outer, self.i) for x, xs in outer.xs})
         self.slots = [slot for slot, _ in outer.carries]
+        rows = {x: _row(xs, outer, self.i) for x, xs in outer.xs}
+        self.outputs = _unconditional(g.replace(outer.outputs, rows), self.slots)
         order = g.walk(self.outputs)
         self.varying = g.dependents(order, [*self.slots, self.i])
         self.node = next((n for n in order if n.dtype == g.TUPLE and n in self.varying), None)
@@ -128,7 +162,9 @@ class _Nest:
         }
         # Any other work on large arrays would be repeated at each inner step.
         arrays = [node for node in self.varying if node.op is Op.BUILD and not is_small(node)]
-        is_cheap = all(a in changes or a.args[0].op is Op.READ for a in arrays)
+        others = [a for a in arrays if a not in changes and a.args[0].op is not Op.READ]
+        repeated = sum(map(elements, others)) * guess(self.node.args[0])
+        is_cheap = not others or repeated < sum(map(elements, homes.values()))
         is_cheap &= all(n.op is not Op.REDUCE or not g.sizes_in(n.args[1:]) for n in self.varying)
         kept = [k for k, result in enumerate(results) if k not in homes and not is_small(result)]
         moved = [

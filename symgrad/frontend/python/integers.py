@@ -15,20 +15,24 @@ from symgrad.frontend.python.values import (
 )
 from symgrad.graph import Node, Op
 
+_MOST_SPLITS = 3
 
-def bounds(r: Reading, index: Node) -> tuple[float, float]:
+
+def bounds(r: Reading, index: Node, splits: int = _MOST_SPLITS) -> tuple[float, float]:
     """Between what an integer lies, by the ranges of the loops' counters."""
     if index in r.ranges:
         return r.ranges[index]
     if index.op is Op.SIZE and not index.signed:
         return 0, np.inf
+    if splits and (found := _by_cases(r, index, splits - 1)):
+        return found
     if index.op is Op.POS:
-        low, high = bounds(r, index.args[0])
+        low, high = bounds(r, index.args[0], splits)
         return max(low, 0), max(high, 0)
     if index.op is Op.GROUP:
-        return bounds(r, index.args[0])
+        return bounds(r, index.args[0], splits)
     if index.op is Op.FLOORDIV and (by := g.fixed(index.args[1]) or 0) > 0:
-        low, high = bounds(r, index.args[0])
+        low, high = bounds(r, index.args[0], splits)
         return (low // by, high // by) if np.isfinite([low, high]).all() else (-np.inf, np.inf)
     if index.op not in (Op.CONST, Op.POLY):
         return -np.inf, np.inf
@@ -36,9 +40,35 @@ def bounds(r: Reading, index: Node) -> tuple[float, float]:
     for monomial, c in g.terms(index).items():
         ends = [float(c)]
         for atom in monomial:
-            ends = [a and b and a * b for a in ends for b in bounds(r, atom)]
+            ends = [a and b and a * b for a in ends for b in bounds(r, atom, splits)]
         low, high = low + min(ends), high + max(ends)
     return low, high
+
+
+def _by_cases(r: Reading, index: Node, splits: int) -> tuple[float, float] | None:
+    """With a `min` or `max` of counters as each operand: `min(i + 3, n) - i` is at most 3."""
+    for (atom, *others), c in ((m, c) for m, c in g.terms(index).items() if m):
+        found = None if others else _extreme(atom)
+        if found and np.isfinite([bounds(r, x, splits) for x in found[1]]).all():
+            pick = max if (found[0] is max) == (c > 0) else min
+            lows, highs = zip(*[bounds(r, index + c * (x - atom), splits) for x in found[1]])
+            return pick(lows), pick(highs)
+    return None
+
+
+def _extreme(atom: Node) -> tuple[Any, list[Node]] | None:
+    """`min` or `max` and its operands, if the atom is one."""
+    if atom.op is Op.POS:
+        return max, [atom.args[0], g.integer(0)]
+    if atom.op is not Op.SELECT or atom.args[0].op is not Op.GE0:
+        return None
+    parts = [atom.args[0].args[0], *atom.args[1:]]
+    ungrouped = lambda _, new: new.args[0] if new.op is Op.GROUP else None
+    gap, yes, no = g.rewrite(parts, ungrouped, enter=lambda node: node.op in (Op.POLY, Op.GROUP))
+    for kind, lead in (max, yes - no), (min, no - yes):
+        if g.fixed(gap - lead) in (0, -1):
+            return kind, [yes, no]
+    return None
 
 
 def position(r: Reading, index: Node, length: Any) -> Node:

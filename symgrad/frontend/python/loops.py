@@ -265,6 +265,10 @@ class PythonLoop:
         is_masked &= self.site not in r.lessons.rolled
         size = as_size(count - skipped) if r.is_abstract or count.plain else None
         fixed = g.pos(high - int(low)) if is_masked and high else size
+        # A band is gone over from its own start.
+        widest = integers.bounds(r, count)[1]
+        is_band = is_masked and 2 * widest < (g.fixed(fixed or count) or 0)
+        fixed = g.integer(int(widest)) if is_band else fixed
         is_counted = (
             fixed is not None and self.site not in r.lessons.rolled and self._ended() is g.FALSE
         )
@@ -272,7 +276,7 @@ class PythonLoop:
         def step(counter: Node) -> Node | None:
             if is_masked and ends:
                 # Over all that it can be, so that its steps may run side by side.
-                i, (start, stop) = counter + int(low), ends
+                i, (start, stop) = counter + (ends[0] if is_band else int(low)), ends
                 run = lambda: self._step(lambda: bind(items.item(scalar(i - start, int))))
                 branches.to_boundary(
                     r,

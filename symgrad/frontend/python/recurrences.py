@@ -110,6 +110,7 @@ def _direction(at: Node | None, counter: Node, moves: Holding) -> int:
 
 
 def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Track | None:
+    places = [tuple([None if at and at.free else at for at in place]) for place in places]
     for axis, own in enumerate(zip(*places)):
         direction = _direction(own[0], counter, moves)
         if not direction or any(at is None or (at - own[0]).op is not Op.CONST for at in own):

@@ -446,7 +446,7 @@ class Rolled:
         growing = [
             new
             for (slot, _), new in zip(pairs, nexts)
-            if slot.dtype == g.INT and _may_grow(slot, new)
+            if slot.dtype == g.INT and _may_grow(slot, new, [x for x, _ in pairs])
         ]
         if growing and r.is_abstract and not is_kept and go_on is None:
             raise Restart("an integer in it may outgrow 64 bits", self.site)
@@ -536,9 +536,10 @@ def _with_last(rows: Node, last: Node) -> Node:
     )
 
 
-def _may_grow(slot: Node, new: Node) -> bool:
+def _may_grow(slot: Node, new: Node, slots: Sequence[Node]) -> bool:
     order = g.walk([new], lambda node: node.dtype == g.INT)
-    polynomials = [g.terms(node) for node in order if node.op is Op.POLY]
+    carried = g.dependents(g.walk([new]), slots)
+    polynomials = [g.terms(node) for node in order if node.op is Op.POLY and node in carried]
     return slot in order and any(
         len(m) > 1 or (m and abs(c) > 1) or sum(map(bool, terms)) > 1
         for terms in polynomials

@@ -10,6 +10,9 @@ from numpy.testing import assert_allclose
 import symgrad as sg
 from symgrad import graph as g
 from symgrad.backends import interpreter
+from symgrad.compile import closed_program, host, loops_for
+from symgrad.graph.cost import guess
+from symgrad.lower.schedule import without_tables
 from symgrad.rewrite.changes import changed_carries
 from symgrad.rewrite.simplify import simplify
 
@@ -187,3 +190,48 @@ def test_changing_lengths_and_tables_of_dear_cells_are_one_loop(code):
     assert_allclose(value, total(x), rtol=1e-12)
     assert_allclose(slope @ way, (total(x + 1e-6 * way) - total(x - 1e-6 * way)) / 2e-6, rtol=1e-6)
     assert sum(n.op is g.Op.SCAN for n in g.walk_steps(simplify(program.outputs[:1]))) == 1
+
+
+def moving_mean(x):
+    h = x.copy()
+    for t in range(1, len(x)):
+        h[t] += np.mean(np.tanh(h[max(0, t - 20) : t]))
+    return h @ h
+
+
+def overlapping_blocks(x):
+    h = np.cos(x)
+    for t in range(0, len(x) - 19, 3):
+        h[t : t + 19] += 0.1 * np.sin(h[t : t + 19][::-1]) * x[t]
+    return h @ x
+
+
+def neighbours(x):
+    n = len(x)
+    return sum(
+        np.sin(x[i] - x[j] ** 2) for i in range(n) for j in range(max(0, i - 3), min(n, i + 9))
+    )
+
+
+def elimination(x):
+    n, B = len(x), np.outer(x, np.arange(27.0)) / 99 + np.eye(27)[13]
+    for k in range(n - 1):
+        for i in range(k + 1, min(k + 14, n)):
+            if x[i] > 0.3:
+                B[i, 13 + k - i] /= B[k, 13]
+                for j in range(k + 1, min(k + 14, n)):
+                    B[i, 13 + j - i] -= B[i, 13 + k - i] * B[k, 13 + j - k]
+    return np.sum(B**2)
+
+
+@pytest.mark.parametrize("code", [moving_mean, overlapping_blocks, neighbours, elimination])
+def test_the_gradient_along_a_band_takes_linear_work(code):
+    x, way = np.random.default_rng(2).uniform(0.1, 1, (2, N))
+    slope = sg.grad(code)(x) @ way
+    assert_allclose(slope, (code(x + 1e-6 * way) - code(x - 1e-6 * way)) / 2e-6, rtol=1e-6)
+
+    def work(n):
+        program = closed_program(sg.trace(code, x=n).grad()._definition.program)
+        return guess(loops_for(without_tables(program)[0], host(False)).work)
+
+    assert work(4000) < 12 * work(400)
