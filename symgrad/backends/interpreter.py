@@ -123,7 +123,7 @@ def _value(node: Node, values: Values, sizes: dict[str, int]) -> Any:
     if op is Op.READ:
         return _read(values[args[0]], [_spread(i, over, values) for i in args[1:]], grid)
     operands = [_spread(arg, over, values) for arg in args]
-    result = np.asarray(_elementwise(node, operands), g.NUMPY_DTYPES[node.dtype])
+    result: np.ndarray = np.asarray(_elementwise(node, operands), g.NUMPY_DTYPES[node.dtype])
     return result if result.shape == grid else np.broadcast_to(result, grid)
 
 

@@ -88,9 +88,9 @@ def product_loops(
         buffer, start = own_memory((_ROWS + 2 * _TILE_ROWS) * spacing)
         start += (_I - rows.start) * spacing + (_K - ir.BLOCK) * _TILE_WIDTH
         within = Loop(_J, _ZERO, least(height - _I, _TILE_WIDTH))
-        loops = sums, replace(rows, step=g.integer(_TILE_ROWS)), within
+        by_tiles = sums, replace(rows, step=g.integer(_TILE_ROWS)), within
         copy = Store(buffer, start + _J, ir.load(a, _K * height + _I + _J))
-        before.append(Nest(loops, (copy,), _J, _TILE_WIDTH, False, peeled))
+        before.append(Nest(by_tiles, (copy,), _J, _TILE_WIDTH, False, peeled))
         left = ir.load(buffer, start + _ROW)
     in_b = (ir.LEFT + _J) * depth + _K if transposed[1] else _K * width + ir.LEFT + _J
     buffer, start = own_memory(slab * lanes)

@@ -69,7 +69,7 @@ def _unconditional(outputs: Sequence[Node], slots: Sequence[Node]) -> list[Node]
     lasts = {g.element(r): k for k, r in enumerate(g.results(scan)[: len(inner.carries)])}
     choices: dict[int, Node] = {}
     for array in (x for x in order if x in late and x.op is Op.BUILD and not is_small(x)):
-        body, tests = array.args[0], []
+        body, tests = array.args[0], list[Node]()
         while body.op is Op.SELECT and [x in late for x in body.args].count(True) == 1:
             test, yes, no = body.args
             body, tests = (yes, [*tests, test]) if yes in late else (no, [*tests, ~test])
