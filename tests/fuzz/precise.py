@@ -15,6 +15,7 @@ import numpy as np
 import sympy as sp
 
 import symgrad as sg
+from symgrad.frontend.sympy.complex_symbols import Complexity
 from tests.fuzz.cases import takes
 from tests.fuzz.checking import MismatchError
 from tests.fuzz.exact import Evaluation, UndecidedError, is_finite, moved
@@ -120,7 +121,9 @@ def _in_sympy(formula):
     with contextlib.suppress(TypeError, ValueError):
         output = sp.sympify(formula.value(IN_SYMPY, inputs))
         if not output.has(sp.nan, sp.zoo, sp.oo, -sp.oo, *[sp.I] * (not formula.is_complex)):
-            return inputs, output
+            # SymPy may expand a real part beyond recognition.
+            is_complex = formula.is_complex and Complexity(lambda _: False)(output)
+            return inputs, sp.re(output, evaluate=False) if is_complex else output
     return None
 
 

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import symgrad as sg
 from symgrad import graph as g
@@ -11,6 +12,7 @@ from tests.exported import run_c, run_python
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import check
 from tests.fuzz.guards import guarded
+from tests.fuzz.interpreting import interpreting
 from tests.fuzz.precise import check_formula
 from tests.fuzz.special import Formula
 
@@ -181,5 +183,10 @@ def test_a_huge_exponent_does_not_swallow_a_modest_one():
     assert is_right("100 * x * sinh(y) / (3 + sinh(y) + cosh(y))", x=7.0, y=1e30)
 
 
-def test_the_modulus_of_a_power_is_real_as_sympy_expands_it():
-    assert is_right("abs(x + 0.5j + 2**(x + 1j * y))", is_sympy=True, x=0.3, y=0.4)
+@pytest.mark.parametrize("f", [lambda z: z + 2**z, sp.cos, lambda z: sp.sin(z) / z])
+def test_a_modulus_is_real_as_sympy_expands_it(f):
+    x, y = sp.symbols("x y", real=True)
+    modulus = abs(f(y + sp.I * x))
+    with interpreting():
+        slope = sg.function([x, y], modulus).grad(x)(0.3, 0.4)
+    assert slope == pytest.approx(complex(modulus.diff(x).subs({x: 0.3, y: 0.4})))

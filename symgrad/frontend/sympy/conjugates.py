@@ -27,8 +27,9 @@ _Value: TypeAlias = tuple[int, int]
 #: These are complex at some real numbers. The first are real at positive ones.
 ON_POSITIVES = {"log", "log2", "log10", "log1p", "Sqrt", "Pow"}
 CUT = {*ON_POSITIVES, "asin", "acos", "acosh", "atanh", "asec", "acsc", "asech", "acoth"}
-#: They commute with conjugation.
-_MIRRORED = {"sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "coth", "erf", "erfc", "gamma"}
+#: They commute with conjugation. SymPy moves signs through the first two kinds.
+_EVEN, _ODD = {"cos", "cosh"}, {"sin", "tan", "cot", "sinh", "tanh", "coth", "erf"}
+_MIRRORED = {*_EVEN, *_ODD, "erfc", "gamma"}
 
 
 def is_positive(expr: sp.Expr) -> bool:
@@ -87,9 +88,10 @@ class RandomPoint:
             terms = sp.Add.make_args(expr.exp)
             return _joined(sp.Mul, [self._exponential(expr.base, term) for term in terms])
         if kind.__name__ in _MIRRORED and is_sympys(kind):
-            x, y = args[0]
-            key: Any = kind, x, y * y % _PRIME
-            return self._random(key), y * self._random(key, sp.I) % _PRIME
+            (x, y), is_even, is_odd = args[0], kind.__name__ in _EVEN, kind.__name__ in _ODD
+            key: Any = kind, x * x % _PRIME if is_even or is_odd else x, y * y % _PRIME
+            real, imag = x**is_odd * self._random(key), x**is_even * y * self._random(key, sp.I)
+            return real % _PRIME, imag % _PRIME
         own = (kind, *args) if args else expr
         is_cut = kind.__name__ in CUT
         is_cut &= not (kind.__name__ in ON_POSITIVES and is_positive(expr.args[0]))
