@@ -159,7 +159,7 @@ class _Trial:
             "sparse" in case.mode
             or case.single
             or case.mapping == "broadcast"
-            or "box" in case.text
+            or any(word in case.text for word in ("box", "fft"))
         )
 
     def run(self, extras, is_compiled=True):

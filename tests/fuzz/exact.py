@@ -23,7 +23,7 @@ _ROUNDING = 1e-15
 
 
 class UndecidedError(Exception):
-    """mpmath would take too long."""
+    """mpmath has no answer, or would take too long."""
 
 
 def is_finite(x):
@@ -79,7 +79,10 @@ def _computed(name, values):
             if is_finite(found):
                 return found if is_complex else mp.nan if found.imag else found.real
     floats = [np.complex128(x) if isinstance(x, mp.mpc) else np.float64(x) for x in values]
-    return mp.mpmathify(np.asarray((_OPERATORS.get(name) or IN_NUMPY[name])(*floats)).item())
+    found = np.asarray((_OPERATORS.get(name) or IN_NUMPY[name])(*floats)).item()
+    if name not in _CHEAP and np.isfinite([found, *floats]).all():
+        raise UndecidedError  # Two poles cancel, and floats would hide the slope.
+    return mp.mpmathify(found)
 
 
 class Evaluation:

@@ -199,5 +199,10 @@ def _at(formula, f, derivative, point, seed):
             yield f"derivative {reference.verdict(got, directions)}"
         except MismatchError:
             # Within a tolerance that guards a 0/0, the derivative may be the other branch's.
-            unguarded = dataclasses.replace(formula, text=formula.text.replace("< 1e-8", "< 0"))
-            yield f"derivative {_Reference(unguarded, point).verdict(got, directions)}"
+            other = dataclasses.replace(formula, text=formula.text.replace("< 1e-8", "< 0"))
+            # It may also be the limit in an input that is not differentiated by.
+            whole = _Reference(dataclasses.replace(other, wrt=formula.inputs), point)
+            limit = whole.limit(directions)
+            is_limit = limit and _is_close(got, limit[0], 10 * limit[1])
+            verdict = "right" if is_limit else _Reference(other, point).verdict(got, directions)
+            yield f"derivative {verdict}"
