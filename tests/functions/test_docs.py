@@ -16,4 +16,6 @@ def test_the_names_in_the_manual_are_current():
         newer = "cumulative_sum", "cumulative_prod", "unstack", "matvec", "vecmat"
         listed -= {("numpy", name) for name in newer if not hasattr(np, name)}
         held = {(module, name) for module, names in modules.items() for name in names}
+        # The page is made with the oldest Python.
+        held -= {("math", "fmin"), ("math", "fmax"), ("math", "signbit"), ("itertools", "batched")}
         assert listed == held, "Run python -m tools.function_docs"

@@ -129,5 +129,5 @@ def test_every_smooth_row_is_in_the_sweep_or_is_the_slope_of_one():
     steps = "abs sign copysign floor ceil trunc rint heaviside dirac fmod mod floor_divide gammasgn"
     steps += " to_float32 to_float16 is_single"
     others = "maximum minimum fma rounded by_precision extern user shift detour"
-    others += " seldom order derived exponent scaled series reach abs_from unknown"
+    others += " seldom order derived exponent scaled series reach abs_from unknown haste"
     assert FUNCTIONS.keys() - reached <= {*steps.split(), *others.split()}

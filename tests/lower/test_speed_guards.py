@@ -144,7 +144,8 @@ def test_many_strided_reads_are_right_and_are_not_all_spelled_out(dtype):
             t = np.sin(t + X[:, k])
         return t
 
-    f = sg.trace(chain, X=sg.array("X", ("n", 200), dtype), t="n")
+    inputs = sg.array("X", ("n", 200), dtype), sg.array("t", "n")
+    f = sg.function(inputs, chain(*inputs))
     X, t = np.random.default_rng(0).integers(2, size=(21, 200)).astype(dtype), np.arange(21.0)
     np.testing.assert_allclose(f(X, t), chain(X, t), atol=1e-12)
     program = f._definition.program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import inspect
 import itertools
@@ -72,8 +73,12 @@ def _numbers(value: Any, depth: int) -> Iterator[float]:
     if isinstance(value, int | float | np.floating) and -1e300 < value < 1e300:
         yield value if type(value) is int else float(value)
     elif isinstance(value, types.CodeType):
-        for part in value.co_consts:
+        # From Python 3.14, small integers are no constants.
+        small = [x.arg for x in dis.get_instructions(value) if x.opname == "LOAD_SMALL_INT"]
+        for part in *value.co_consts, *small:
             yield from _numbers(part, depth)
+    elif isinstance(value, slice):
+        yield from (x for x in (value.start, value.stop) if type(x) is int)
     elif isinstance(value, g.Program):
         yield from (float(n.value) for n in g.walk_steps(value.outputs) if n.op is Op.CONST)
     elif depth:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
+from symgrad.functions.marks import is_rare
 from symgrad.graph import PRODUCT_OPS, Node, Op
 from symgrad.rewrite.stable.angles import ANGLES, even_at_ends, without_ties
 from symgrad.rewrite.stable.coincidences import (
@@ -156,8 +157,10 @@ def _rewrite(
         for chain in set(_CHAINS.values())
     }
     finished = _without_series(patterns, order) if rules is _SERIES else set()
-    # A derivative that is called in a formula has its stable forms.
-    finished |= {*order}.difference(g.walk(roots, lambda node: node.op != "derived"))
+    # A derivative that is called in a formula has its stable forms, and so has a mean slope.
+    rare = [node.args[1] for node in order if node.op is Op.SELECT and is_rare(node.args[0])]
+    means = {x for x in rare if x.op is Op.SELECT} if rules is _RANGES else ()
+    finished |= {*order}.difference(g.walk(roots, lambda n: n.op != "derived" and n not in means))
     # The branch at a kink has a copy of its formula that takes a sum as a whole. They must agree.
     copied = set(g.walk([node.args[1] for node in order if rules is _SERIES and is_patched(node)]))
 

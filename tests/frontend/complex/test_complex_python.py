@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -63,7 +64,8 @@ def pythons_own(x):
     size, turn = cmath.polar(z)
     w = cmath.sqrt(-z) + cmath.log(z, 2) + cmath.rect(size, 2 * turn) + cmath.exp(x[2])
     assert type(w) is complex and isinstance(z.real, float) and not cmath.isnan(w)
-    return w.conjugate() * abs(z) + math.sin(w.imag) + complex(z, w) + np.complex128(x[0])
+    joined = complex(z, w) if sys.version_info < (3, 14) else z  # Then it is deprecated.
+    return w.conjugate() * abs(z) + math.sin(w.imag) + joined + np.complex128(x[0])
 
 
 def converging(x):
