@@ -63,3 +63,24 @@ def test_ranks(method, read):
     for x in np.array([[[3.0, 1, 3, 2], [0, 0, 0, -1]], [[1, 2, 2, 5], [4, 3, 2, 1]]]):
         np.testing.assert_array_equal(ranks(x), stats.rankdata(x, method, axis=1))
     assert read.call_count == 1
+
+
+def test_a_divisor_of_zero_in_a_step_that_is_not_taken_is_no_convergence(read):
+    def f(x):
+        s, k = x, 0
+        while k < int(x):
+            s, k = x / float(max(s - 1, 0.0)), k + 1
+        return s
+
+    assert sg.grad(f)(0.5) == 1
+
+
+def test_the_overflow_of_int_can_be_caught(read):
+    def f(x):
+        try:
+            return x * int(np.exp(x))
+        except OverflowError:
+            return 3 * x
+
+    with np.errstate(over="ignore"):
+        assert [sg.grad(f)(x) for x in (1.0, 800.0)] == [2, 3]

@@ -206,11 +206,15 @@ class Reading(InputReading):
         is_caught = bool(self.handlers) and self.site.is_users
         return "raise" in np.geterr().values() or (is_caught and next(kinds, "") == "error")
 
-    def unless_finite(self, result: Any) -> None:
-        """The code raises where this is infinite or NaN."""
+    def unless_finite(self, result: Any, is_checked: bool = True) -> None:
+        """The code raises where this is infinite or NaN.
+
+        If it `is_checked`, a literal reading has run it on this call's numbers, and so knows.
+        """
         self.may_raise = True
         parts = result if isinstance(result, tuple) else [result]
-        for part in parts if self.handlers or self.traps else ():
+        is_known = is_checked and self.is_literal
+        for part in parts if (self.handlers or self.traps) and not is_known else ():
             if type(part) is Scalar or is_numeric(part):
                 x = g.element(self.node(part))
                 wrong = g.FALSE if x.dtype != g.REAL else ~((x < np.inf) & (x > -np.inf))

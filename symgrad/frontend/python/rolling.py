@@ -508,6 +508,10 @@ class Rolled:
         if first is go_on is g.TRUE and before is after:
             r.site = self.site
             r.give_up(f"At {r.place}: nothing ends this loop. Give it a condition or a break.")
+        if all(x.op not in (Op.LT, Op.LE, Op.EQ) for x in g.walk([go_on])):
+            # It only counts. This always holds, and keeps `divisor == 0` from passing for a test
+            # of convergence.
+            after &= self.counter >= 0
         counted, more = [*pairs, (self.counter, g.integer(0))], [*nexts, self.counter + 1]
         *lasts, count = g.while_loop(first & ~before, counted, go_on & ~after & ~nexts[-1], more)
         if not ys:

@@ -56,9 +56,11 @@ def _converted(kind: type) -> Rule:
             value = r.attribute(value, "real")
         node = node_of(_number(r, value))
         if kind is int and node.dtype == g.REAL:
-            r.assume((node > -(2.0**62)) & (node < 2.0**62))
-            if r.is_literal:
-                int(r.value(node))
+            fits = (node > -(2.0**62)) & (node < 2.0**62)
+            if r.is_literal and not r.value(fits):
+                r.has_effects = True
+                return int(r.value(node))  # Python's error, or its large integer.
+            r.assume(fits)
         if kind in (int, float, np.float64, np.int64, np.bool_):
             return scalar(g.convert(node, dtype_for(kind)), kind)
         return arrays.apply(r, np.astype, value, kind)

@@ -553,7 +553,7 @@ def _solved(r: Reading, values: Any, b: Any, *options: Any, **pattern: Any) -> A
         x = arrays.by_rule(r, _Call(SparseSolve(*options)), values, b, **pattern)
     except arrays.NoRuleError as error:
         raise ValueError(str(error.__cause__)) from None
-    r.unless_finite(x)
+    r.unless_finite(x, is_checked=False)
     return x
 
 
