@@ -101,6 +101,7 @@ class Evaluation:
         self.scope = scope = IN_NUMPY | {name: by_name(name) for name in IN_MPMATH}
         scope |= {"maximum": pick(max), "minimum": pick(min)}
         scope |= {
+            "sinc": lambda a: by_name("sinc")(a * 1),  # It rounds a product with pi.
             "equal": each(operator.eq),
             "where": each(lambda test, a, b: self.lifted(a if test else b)),
             "clip": lambda a, low, high: scope["minimum"](scope["maximum"](a, low), high),
@@ -124,7 +125,7 @@ class Evaluation:
         errors = [_ROUNDING * mp.mpf(self.rng.uniform(-1, 1)) for _ in range(2)]
         if not isinstance(value, mp.mpc):
             return value * (1 + errors[0])
-        if is_slope:
+        if is_slope or self.formula.is_sympy:
             return value * (1 + mp.mpc(*errors))
         # A part that is 0 stays on its cut.
         return mp.mpc(value.real * (1 + errors[0]), value.imag * (1 + errors[1]))
