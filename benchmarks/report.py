@@ -11,7 +11,7 @@ from benchmarks.measure import BY_NAME, TOLERANCE, agree
 from benchmarks.tools import TOOLS
 from benchmarks.workloads import WORKLOADS
 
-MEAN_RATIO_TARGET = 4
+MEAN_RATIO_TARGETS = {"main": 6, "extra": 5}
 GROWTH_TARGET = 12
 
 
@@ -126,10 +126,12 @@ def _every_tool(results: dict) -> str:
 def _against_targets(results: dict) -> list[str]:
     ratio, notes = ratios(results), []
     main = {workload.name for workload in WORKLOADS}
-    for label, names in ("main", ratio.keys() & main), ("extra", ratio.keys() - main):
+    # The two that are measured against CasADi have only targets of their own.
+    on_arrays = {workload.name for workload in WORKLOADS if "casadi" not in workload.peers}
+    for label, names in ("main", ratio.keys() & on_arrays), ("extra", ratio.keys() - main):
         if names:
             mean = significant(geometric_mean(ratio[name] for name in names))
-            target = f" (target: at least {MEAN_RATIO_TARGET}×)" if label == "main" else ""
+            target = f" (target: at least {MEAN_RATIO_TARGETS[label]}×)"
             notes.append(f"Geometric mean of {len(names)} {label} ratios: **{mean}×**{target}.")
     if ratio:
         slow = [

@@ -43,7 +43,7 @@ class Workload:
     mapped: tuple[str, ...] = ()
     peers: tuple[str, ...] = ARRAY_PEERS
     skipped: Mapping[str, str] = field(default_factory=dict)  # peer: why it is not run
-    least_ratio: float = 1.0
+    least_ratio: float = 1.3
 
     @property
     def positions(self) -> tuple[int, ...]:

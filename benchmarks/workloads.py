@@ -218,7 +218,6 @@ WORKLOADS = (
         size=256,
         large=2560,
         tiny=3,
-        least_ratio=0.9,  # Every tool spends its time in matrix products.
     ),
     Workload(
         name="reprojection",

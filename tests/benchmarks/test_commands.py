@@ -50,7 +50,7 @@ def test_the_main_command_reuses_saved_peers(tmp_path, capsys):
     saved.write_text(json.dumps({"results": {"pendulum": {"lambdify": peer}}}))
     options = ["--tiny", "--tools=symgrad,lambdify", f"--reuse={saved}", f"--save={saved}"]
     assert main(["pendulum", *options]) == 0
-    assert "Geometric mean of 1 main ratios" in capsys.readouterr().out
+    assert "Ratios below their own target" in capsys.readouterr().out
     row = json.loads(saved.read_text())["results"]["pendulum"]
     assert row["lambdify"] == peer
     assert row["symgrad"]["time"] > 0
