@@ -86,7 +86,7 @@ def test_a_product_with_pandas_is_read_in_a_function():
 def test_a_function_of_jax_or_pytorch_says_to_write_numpy(module, names):
     library = pytest.importorskip(module)
     for name in names:
-        with pytest.raises(sg.UnsupportedError, match="Write it with NumPy"):
+        with pytest.raises(sg.UnsupportedError, match="but those of NumPy can"):
             sg.trace(lambda a, name=name: getattr(library, name)(a), a="n")
     # Their diagnostics about anything else arrive unchanged.
     with pytest.raises(TypeError) as caught:

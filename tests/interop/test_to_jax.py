@@ -155,7 +155,7 @@ def test_an_index_out_of_range_fails_the_call():
     f, args = bridged.PICKED.to_jax(), ({"v": W, "s": C}, np.array([3]))
     with pytest.raises(IndexError):
         f(*args)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="OutOfRangeError"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="An index is out of range for v"):
         jax.block_until_ready(jax.jit(f)(*args))
 
 

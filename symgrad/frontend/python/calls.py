@@ -80,7 +80,7 @@ def call(
         and (package := module_of(function).partition(".")[0]) in FRAMEWORKS
         and any_active(r, args, kwargs)
     ):
-        r.refuse(f"the functions of {package} cannot be read")
+        r.refuse(f"the functions of {package} cannot be read, but those of NumPy can")
     if module_of(function).partition(".")[0] == "pandas" and pandas.applies(
         r, function, args, kwargs
     ):

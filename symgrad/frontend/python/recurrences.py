@@ -38,7 +38,7 @@ class Track(NamedTuple):
         return [self.direction * (g.integer(place[self.axis] or 0) - at) for place in self.places]
 
     def crosses(self, position: Sequence[Node]) -> Node:
-        """Whether a position is on the line, however far along."""
+        """Whether a position is on the track, however far along."""
         pairs = enumerate(zip(self.places[0], position))
         return g.all_of([g.equal(own, at) for k, (own, at) in pairs if own and k != self.axis])
 
@@ -58,13 +58,13 @@ def counted_loop(
 ) -> list[Node]:
     """As `g.scan`, with the numbers of the steps as its `xs`."""
     xs = [(counter, g.tabulate([length], lambda k: k))]
-    loop, lines = _without_tracks(g.OpenScan(length, [*carries], xs, [*outputs], g.FORWARD))
+    loop, tracks = _without_tracks(g.OpenScan(length, [*carries], xs, [*outputs], g.FORWARD))
     results = by_wavefronts(loop) or loop_results(loop)
     lasts, ys = iter(results), results[len(loop.carries) :]
     new = iter(ys[len(outputs) - len(carries) :])
     finals = [
-        lines[k].written(first, [next(new) for _ in lines[k].places], counter)
-        if k in lines
+        tracks[k].written(first, [next(new) for _ in tracks[k].places], counter)
+        if k in tracks
         else next(lasts)
         for k, (_, first) in enumerate(carries)
     ]
@@ -72,33 +72,33 @@ def counted_loop(
 
 
 def _without_tracks(loop: g.OpenScan) -> tuple[g.OpenScan, dict[int, Track]]:
-    """The loop without the arrays that it fills in order, and by their positions their lines.
+    """The loop without the arrays that it fills in order, and by their positions their tracks.
 
     Its first `xs` must count the steps. New carries follow the others, and so do new `ys`: one for
-    each place of each line.
+    each place of each track.
     """
     slots, counter = [slot for slot, _ in loop.carries], loop.xs[0][0]
     moves = Holding({*slots, counter}.__contains__, bool)
-    lines = {
-        k: line
+    tracks = {
+        k: track
         for k, places in changed_carries(slots, loop.outputs, is_tiny).items()
-        if (line := _line(places, counter, moves)) and _is_worth_it(line, slots[k], loop)
+        if (track := _track(places, counter, moves)) and _is_worth_it(track, slots[k], loop)
     }
     while True:
-        attempt = _Attempt(loop, lines)
+        attempt = _Attempt(loop, tracks)
         if not attempt.unfit:
-            return attempt.loop, lines
-        lines = {k: line for k, line in lines.items() if k not in attempt.unfit}
+            return attempt.loop, tracks
+        tracks = {k: track for k, track in tracks.items() if k not in attempt.unfit}
 
 
-def _is_short(line: Track, slot: Node, loop: g.OpenScan) -> bool:
-    """Whether a few steps in place change far less than the whole line, which would be copied."""
-    return guess(slot.shape[line.axis]) > 4 * guess(loop.length)
+def _is_short(track: Track, slot: Node, loop: g.OpenScan) -> bool:
+    """Whether a few steps in place change far less than the whole track, which would be copied."""
+    return guess(slot.shape[track.axis]) > 4 * guess(loop.length)
 
 
-def _is_worth_it(line: Track, slot: Node, loop: g.OpenScan) -> bool:
-    [start] = g.replace(line.lags(g.integer(0))[:1], {loop.xs[0][0]: g.integer(0)})
-    return start.op is Op.CONST or not _is_short(line, slot, loop)
+def _is_worth_it(track: Track, slot: Node, loop: g.OpenScan) -> bool:
+    [start] = g.replace(track.lags(g.integer(0))[:1], {loop.xs[0][0]: g.integer(0)})
+    return start.op is Op.CONST or not _is_short(track, slot, loop)
 
 
 def _direction(at: Node | None, counter: Node, moves: Holding) -> int:
@@ -109,7 +109,7 @@ def _direction(at: Node | None, counter: Node, moves: Holding) -> int:
     return line[0].literal if g.fixed(line[0]) in (1, -1) else 0
 
 
-def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Track | None:
+def _track(places: Sequence[Place], counter: Node, moves: Holding) -> Track | None:
     places = [tuple([None if at and at.free else at for at in place]) for place in places]
     for axis, own in enumerate(zip(*places)):
         direction = _direction(own[0], counter, moves)
@@ -127,21 +127,21 @@ def _line(places: Sequence[Place], counter: Node, moves: Holding) -> Track | Non
 class _Attempt:
     """The new loop, or the positions of the arrays that it reads in other ways than these."""
 
-    def __init__(self, loop: g.OpenScan, lines: dict[int, Track]) -> None:
-        self.old, self.lines, self.counter = loop, lines, loop.xs[0][0]
-        self.positions = {loop.carries[k][0]: k for k in lines}
+    def __init__(self, loop: g.OpenScan, tracks: dict[int, Track]) -> None:
+        self.old, self.tracks, self.counter = loop, tracks, loop.xs[0][0]
+        self.positions = {loop.carries[k][0]: k for k in tracks}
         self.unfit: set[int] = set()
         #: For the position of an array and one of its places, what earlier steps have put there.
         self.past: dict[tuple[int, int], list[Node]] = {}
         self.rows: dict[Node, Node] = {}
-        kept = [k for k in range(len(loop.outputs)) if k not in lines]
+        kept = [k for k in range(len(loop.outputs)) if k not in tracks]
         new = {
-            (k, m): part(loop.outputs[k], p) for k in lines for m, p in enumerate(lines[k].places)
+            (k, m): part(loop.outputs[k], p) for k in tracks for m, p in enumerate(tracks[k].places)
         }
         outputs = [*(loop.outputs[k] for k in kept), *new.values()]
         self.moves = Holding(dict(loop.carries + loop.xs).__contains__, bool)
         self.waits = Holding(dict(loop.carries).__contains__, bool)
-        outputs = inline_views(inline_changes(outputs, is_tiny), self.moves) if lines else outputs
+        outputs = inline_views(inline_changes(outputs, is_tiny), self.moves) if tracks else outputs
         outputs = g.rewrite(outputs, self._rule, enter=self.moves)
         self.unfit |= {self.positions[x] for x in self.positions.keys() & g.walk(outputs)}
 
@@ -151,7 +151,7 @@ class _Attempt:
         for (k, m), slots in self.past.items():
             for lag, slot in enumerate(slots, 1):
                 [start] = g.replace(
-                    [part(loop.carries[k][1], lines[k].places[m])], {self.counter: g.integer(-lag)}
+                    [part(loop.carries[k][1], tracks[k].places[m])], {self.counter: g.integer(-lag)}
                 )
                 carries.append((slot, start))
             nexts += [values[k, m], *slots[:-1]]
@@ -180,36 +180,36 @@ class _Attempt:
 
     def _entry(self, k: int, position: Sequence[Node], old: Sequence[Node]) -> Node | None:
         """An entry of an array that is being filled, as it is at the start of a step."""
-        line, first = self.lines[k], self.old.carries[k][1]
-        crosses, along = line.crosses(position), position[line.axis]
+        track, first = self.tracks[k], self.old.carries[k][1]
+        crosses, along = track.crosses(position), position[track.axis]
         if len(along.free) == 1 and along.op is not Op.READ:
             [i] = along.free
             if (count := g.fixed(g.extent(i))) and count <= _LONGEST_LAG:
                 each = lambda at, n: g.substitute_all(at, {i: g.integer(n)})
                 parts = [self._entry(k, each(position, n), each(old, n)) for n in range(count)]
                 return g.choose(i, list(filter(None, parts))) if all(parts) else None
-        lags = [] if crosses is g.FALSE else list(map(g.fixed, line.lags(along)))
+        lags = [] if crosses is g.FALSE else list(map(g.fixed, track.lags(along)))
         earlier = [(lag, m) for m, lag in enumerate(lags) if lag and lag > 0]
         # An inner loop must not take the whole table, whose adjoint would be made for each row.
-        free = [at for at, own in zip(position, line.places[0]) if own and at.free]
+        free = [at for at, own in zip(position, track.places[0]) if own and at.free]
         if None in lags or free:
             return None
-        is_whole = sum(own is not None for own in line.places[0]) == 1
+        is_whole = sum(own is not None for own in track.places[0]) == 1
         untouched = None if earlier and crosses is g.TRUE else self._from_rows(first, position, old)
         untouched = untouched or (g.read(first, position) if is_whole else None)
         if not earlier:
             return untouched
         carried = self._carried(k, *min(earlier))
-        rest = [at for at, own in zip(position, line.places[0]) if own is None]
+        rest = [at for at, own in zip(position, track.places[0]) if own is None]
         if carried is None or (crosses is not g.TRUE and untouched is None):
             return None
         return g.select(crosses, g.read(carried, rest), untouched or g.zero(first.dtype))
 
     def _carried(self, k: int, lag: int, m: int) -> Node | None:
-        line, slot = self.lines[k], self.old.carries[k][0]
-        row = part(slot, line.places[m])
+        track, slot = self.tracks[k], self.old.carries[k][0]
+        row = part(slot, track.places[m])
         longest = _LONGEST_ROW_LAG if row.shape else _LONGEST_LAG
-        if lag > longest or _is_short(line, slot, self.old):
+        if lag > longest or _is_short(track, slot, self.old):
             return None
         slots = self.past.setdefault((k, m), [])
         slots += [g.placeholder(row.dtype, row.shape) for _ in range(lag - len(slots))]
