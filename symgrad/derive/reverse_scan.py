@@ -95,8 +95,7 @@ def reverse_scan(
 
 
 def _is_reached(given: Mapping[int, Adjoint]) -> Node:
-    masks = [g.element(mask) for _, mask in given.values()]
-    return g.any_of([g.reduce("any", g.by_number(mask.free), mask) for mask in masks])
+    return g.any_of([g.reduce_all("any", mask) for _, mask in given.values()])
 
 
 def _through_blocks(

@@ -454,7 +454,7 @@ class Rolled:
         most = _largest_safe(growing)
         large = [(x > most) | (x < -most) for x in map(g.element, growing)]
         pairs.append((flag, g.FALSE))
-        nexts.append(g.any_of([flag, *(g.reduce("any", g.by_number(x.free), x) for x in large)]))
+        nexts.append(g.any_of([flag, *(g.reduce_all("any", x) for x in large)]))
         if go_on is None and self.count is not None:
             results = counted_loop(self.count, self.counter, pairs, [*nexts, *ys])
         else:
