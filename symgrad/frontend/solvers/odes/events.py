@@ -1,4 +1,4 @@
-"""Finding the times of events, and of the steps themselves. Nothing here is differentiated."""
+"""Finding the times of events, and of the steps themselves. Only the latter have derivatives."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from symgrad import graph as g
 from symgrad.frontend.solvers.odes.blocks import Blocks, chosen, first_time, repeat, zeros
 from symgrad.frontend.solvers.odes.flow import Solver
+from symgrad.frontend.solvers.odes.grid import pullback_of_ends
 from symgrad.frontend.solvers.odes.stepping import problem_of, started, stepped
 from symgrad.frontend.solvers.odes.steps import RUNNING, Problem, Progress
 from symgrad.frontend.solvers.odes.system import STATE
@@ -62,8 +63,10 @@ class EventSearch(Solver):
             *events,
         ]
 
-    def pullback(self, operands: Sequence[Node], *_: Any) -> Cotangents:
-        return [None] * len(operands)
+    def pullback(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Cotangents:
+        if not (of_ends := cotangents[5]):
+            return [None] * len(operands)
+        return [None, *pullback_of_ends(self.system, operands[1:], of_ends, wanted[1:])]
 
     def written(self, times: Node) -> Sequence[Node]:
         system, problem, count = self.system, problem_of(self.system), len(self.terminal)

@@ -18,6 +18,7 @@ from symgrad.frontend.array import Array
 from symgrad.frontend.solvers.implicit import prepared, real_node, root_node
 from symgrad.frontend.solvers.odes.events import EventSearch, Found
 from symgrad.frontend.solvers.odes.flow import Flow
+from symgrad.frontend.solvers.odes.grid import AtSteps, takes_scipys_steps
 from symgrad.frontend.solvers.odes.matrices import narrow_band
 from symgrad.frontend.solvers.odes.system import END, STATE, TIME, System
 from symgrad.functions import make
@@ -138,7 +139,7 @@ def problem_in(
     formulas, checks = discharge([slopes, *formulas[1:]])
     failed = rarely(g.any_of([check.failed for check in checks])) if checks else g.FALSE
     formulas[0] = g.build(y.shape, g.select(failed, g.real(math.nan), g.element(formulas[0])))
-    settings = [g.stop(x) for x in (g.reduce_all("min", rtol), *lengths)]
+    settings = [g.stop(g.reduce_all("min", rtol)), *lengths]
     first = [
         start,
         end,
@@ -170,43 +171,6 @@ def solve(
 ) -> Solution:
     own = g.build([0], g.ZERO) if times is None else real_node(times)
     return Solution(ivp, own, tuple(directions), tuple(terminal))
-
-
-@dataclass(frozen=True)
-class AtSteps(g.Routine):
-    """The times and states at the ends of the steps, given those and their count.
-
-    How the inner steps move is not known. That makes no difference to a curve that is integrated or
-    interpolated, but it does to its times or its states alone.
-    """
-
-    place: str
-    name = "steps"
-    tags = ("odeint.steps",)
-
-    def result_types(self, shapes: Sequence[g.Shape]) -> list[g.Type]:
-        return [(g.REAL, shape) for shape in shapes[:2]]
-
-    def evaluate(self, batch: tuple[int, ...], operands: Sequence[Any]) -> Sequence[Any]:
-        return operands[:2]
-
-    def unrolled(self, operands: Sequence[Node], batch: g.Shape) -> Sequence[Node]:
-        return operands[:2]
-
-    def pullback(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
-        if all(cotangents):
-            return [*cotangents, None]
-        refusal = g.Diagnostic(
-            "derivative",
-            f"At {self.place}: the result depends on where solve_ivp happens to end its steps, "
-            "which has no derivative. Give it t_eval, or use dense_output or an event.",
-        )
-        (times, states), (k, _) = cotangents, g.axes(operands[1].shape)
-        own = g.element(times or states)
-        # In forward mode the cotangent is a stand-in, and the tangent gets NaN.
-        lost = g.require(~(make("abs", own) > 0), make("unknown", own), refusal)
-        lost = g.select((k > 0) & (k < operands[2] - 1), lost, 0.0)
-        return [times, g.build(operands[1].shape, own + lost if states else lost), None]
 
 
 class _Search(NamedTuple):
@@ -324,16 +288,19 @@ class Solution:
 
     def steps(self, place: str) -> Points:
         count = g.imax(g.read(self._search().counts, [0]), g.integer(1)) + 1
+        is_scipys = takes_scipys_steps(self.ivp.system)
 
         def first(n: int) -> tuple[Array, Array]:
             ends, (t, y), [k] = self._search(n).steps, self._last, g.axes(g.as_shape([n]))
-            inner = g.select(k < count - 1, g.stop(g.read(ends, [k - 1])), t._node)
+            ends = ends if is_scipys else stopped(ends)
+            inner = g.select(k < count - 1, g.read(ends, [k - 1]), t._node)
             times = g.build([n], g.select(k > 0, inner, self.start))
             # The same steps as the search took, so that each time is the end of one.
             states = self.ivp.flow(times)[-1]
             last = g.read(y._node, g.axes(states.shape)[1:])
             states = g.build(states.shape, g.select(k < count - 1, g.element(states), last))
-            times, states = g.call(AtSteps(place), [times, states, count])
+            if not is_scipys:
+                times, states = g.call(AtSteps(place), [times, states, count])
             return Array(times), Array(states)
 
         return count, first, lambda: self._last

@@ -208,14 +208,26 @@ def test_a_solution_that_slides_along_a_switch_has_no_derivative():
     assert math.isnan(slope(0.2))
 
 
-def test_the_inner_steps_have_derivatives_only_as_a_curve():
-    def f(k, weight):
-        sol = solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], "RK23", max_step=0.05)
-        return np.trapezoid(sol.y[0], sol.t) if weight is None else weight * sol.y[0, 3]
+def test_the_steps_of_an_explicit_method_move_as_scipys_do():
+    def f(p):
+        sol = solve_ivp(lambda t, y: p[0] * y * (1 - y), (0, 9), p[1:2], "RK23", max_step=p[2])
+        return np.array([sol.t @ sol.y[0], sol.y.mean(), np.interp(3.0, sol.t, sol.y[0])])
 
-    assert_allclose(sg.grad(f)(1.0, None), 3 * np.exp(-2) - 1, 1e-3)
-    with pytest.raises(sg.DerivativeError, match=r"test_odes.py:\d+.*t_eval"):
-        sg.grad(f)(1.0, 1.0)
+    p = np.array([0.9, 0.05, 1.1])
+    expected = np.transpose([(f(p + h) - f(p - h)) / 2e-7 for h in 1e-7 * np.eye(3)])
+    assert_allclose(sg.jacobian(f)(p), expected, rtol=0.05, atol=2e-3)
+
+
+def test_steps_that_are_not_scipys_have_derivatives_only_as_a_curve():
+    def f(k, weights):
+        sol = solve_ivp(lambda t, y: -k * y * (t < 5), (0, 2), [1.0], "RK23", max_step=0.05)
+        return weights @ [np.trapezoid(sol.y[0], sol.t), sol.y[0, 3], sol.t @ sol.y[0]]
+
+    slope, (integral, *others) = sg.grad(f), np.eye(3)
+    assert_allclose(slope(1.0, integral), 3 * np.exp(-2) - 1, 1e-3)
+    for weights in others:
+        with pytest.raises(sg.DerivativeError, match=r"test_odes.py:\d+.*t_eval"):
+            slope(1.0, weights)
 
 
 def test_an_impulse_is_refused():
