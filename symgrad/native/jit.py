@@ -38,6 +38,9 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    if sys.platform == "win32":
+        # A large frame is probed through r11, which a prologue that has been moved down may need.
+        llvm.set_option("", "-enable-shrink-wrap=false")
     for name in _PYTHON_API.split():
         llvm.add_symbol(name, capi.address_named(name))
     return llvm
