@@ -10,7 +10,7 @@ import numpy as np
 
 from symgrad.base.errors import UnsupportedError
 from symgrad.frontend.python import arrays, indexing, native
-from symgrad.frontend.python.captured import LIBRARIES, is_numeric
+from symgrad.frontend.python.captured import LIBRARIES, is_numeric, is_of_pandas
 from symgrad.frontend.python.reading import PRINTING, Reading
 from symgrad.frontend.python.values import Refusal
 
@@ -114,7 +114,7 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
         or (is_random and x is not None and (x is owner or name == "shuffle"))
     ]
     if name in CHANGING or name == "__setattr__" or kwargs.get("inplace"):
-        changed.append(owner)
+        changed += [owner, *[native.table_behind(owner)] * is_of_pandas(owner)]
     if is_pure and not any(x in r.captured for x in changed):
         for thing in changed:
             r.consuming(thing)

@@ -307,6 +307,8 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         return r.call(special, index)
     if type(thing) is indexing.Updater:
         return indexing.Updater(r, thing.array, index)
+    if type(thing) is pandas.Indexer:
+        thing = cells.decoded(r, getattr(cells.encoded(r, thing.table), thing.name))
     if native.holds_codes(r, thing):
         return pandas.method(r, thing, "__getitem__", index)
     if type(thing) is Tagged:
@@ -373,8 +375,10 @@ def set_item(r: Reading, thing: Any, index: Any, value: Any) -> None:
     thing = sparse.changing(r, thing, value)
     if special := special_method(r, thing, "__setitem__"):
         r.call(special, index, value)
+    elif type(thing) is pandas.Indexer:
+        cells.set_item(r, thing.table, index, value, thing.name)
     elif native.holds_codes(r, thing):
-        cells.set_column(r, thing, index, value)
+        pandas.method(r, thing, "__setitem__", index, value)
     elif is_selection(thing):
         set_item(r, indexing.unmasked(r, thing), index, value)
     elif isinstance(thing, np.ndarray) and (is_numeric(thing) or not native.has_symbols(r, value)):

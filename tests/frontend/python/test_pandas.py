@@ -1,5 +1,6 @@
 """pandas code as its own reference."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -25,6 +26,13 @@ df = pd.DataFrame(
 )
 other = pd.Series([1.0, 2.0, 3.0], [4, 3, 9])
 START = pd.Series([0.6, -0.4], ["x", "y"])
+
+
+@pytest.fixture(autouse=True)
+def copy_on_write():
+    is_old = pd.__version__ < "3"
+    with pd.option_context("mode.copy_on_write", True) if is_old else contextlib.nullcontext():
+        yield
 
 
 def e(p):
@@ -53,7 +61,79 @@ def by_groups(p):
     return sum(np.log(np.exp(d.e).sum() + 1) * k for k, d in df.assign(e=e(p)).groupby("g"))
 
 
+def censored(p):
+    ll = same = pd.Series(0.0, df.index)
+    is_low = df.y < 2
+    ll[is_low] = np.sin(p.x * df.y[is_low].to_numpy())
+    before = ll.copy()
+    ll[~is_low] = e(p)
+    ll.loc[lambda s: s > 1.3] *= p.y
+    return same + 2 * before
+
+
+def written_in_part(p):
+    d = df.copy()
+    d.loc[3, "y"] = p.x
+    d.loc[d.g == 1, "e"] = e(p)
+    d.loc[d.y > 1.5, ["x", "y"]] *= p.y
+    d.iat[1, 0] = p.x**2
+    return d[["x", "y", "e"]]
+
+
+def written_by_position(p):
+    s, grown, weights = e(p), pd.Series(dtype=float), df.y.copy()
+    at = s.iloc
+    for k in range(1, 3):
+        at[k] = at[k - 1] * p.y
+        grown[k] = at[k]
+    if p.x > 0:
+        s[4] = p.y
+    s[s < 0] = 0.0
+    weights[s > 0.1] = 7.0
+    return s * weights + grown.sum()
+
+
+def in_text(p):
+    c, group = p.x, 1  # noqa: F841
+    d = df.assign(e=e(p)).query("g == @group and s != 'a@b'")
+    return d.eval("(y - @c*exp(e))**2") + len(df.query("g > @group")) + d.query("e > @c").e.sum()
+
+
+def table(p):
+    return pd.DataFrame({"e": e(p), "f": np.exp(p.y * df.y), "g": df.g})
+
+
+def gappy(p):
+    return e(p).sort_index().reindex([-1, 0, 0.5, 1, 2, 3, 4.5, 5, 9])
+
+
 WORKING = [
+    censored,
+    written_in_part,
+    written_by_position,
+    in_text,
+    lambda p: table(p).drop_duplicates("g", keep="last", ignore_index=True),
+    lambda p: table(p).sort_values(["g", "e"], ascending=[True, False]),
+    lambda p: table(p).nsmallest(2, "e").f * e(p).nlargest(3).sum() * e(p).idxmax(),
+    lambda p: e(p).rank() * e(p) + (p.x * df.g).drop_duplicates().sum(),
+    lambda p: table(p).assign(c=0.1).corr(),
+    lambda p: table(p).assign(s=df.s).cov(6, numeric_only=True),
+    lambda p: table(p).cov() * e(p).autocorr(2),
+    lambda p: table(p).skew() + table(p).kurtosis() + e(p).groupby(df.g).skew()[1],
+    lambda p: [e(p)[:2].skew(), e(p).kurt(), (p.x * df.y**0).skew(), e(p).rolling(3).skew()[0]],
+    lambda p: pd.concat(
+        [getattr(gappy(p).expanding(2), how)() for how in ("sum", "min", "median")]
+    ),
+    lambda p: table(p).expanding().mean() + table(p).expanding().std(ddof=0),
+    lambda p: table(p).expanding()["e"].var() + table(p).expanding()[["f"]].max().f,
+    lambda p: gappy(p).interpolate() + gappy(p).interpolate("index", limit_area="inside"),
+    lambda p: table(p).reindex(range(-1, 8)).interpolate(limit=1, limit_direction="both"),
+    lambda p: gappy(p).ewm(halflife=p.x, min_periods=2).mean() + gappy(p).ewm(2).mean(),
+    lambda p: df.x.ewm(alpha=p.x, adjust=False).mean(),
+    lambda p: table(p).ewm(span=3, adjust=False, ignore_na=True).mean(),
+    lambda p: df.assign(e=e(p)).pivot_table("e", "g", "s"),
+    lambda p: df.assign(e=e(p)).pivot_table(["e", "y"], "s", "g", "std", fill_value=2),
+    lambda p: pd.to_numeric(e(p), errors="coerce"),
     assigned,
     added_in_place,
     by_groups,
@@ -119,17 +199,18 @@ def stale_groups(p):
     return groups.y.sum()
 
 
-def written_in_part(p):
-    d = df.copy()
-    d.loc[3, "y"] = p.x
-    return d.y
+def written_outside(p):
+    other[3] = p.x
 
 
 REFUSED = [
     stale_groups,
-    written_in_part,
-    lambda p: e(p).sort_values(),
-    lambda p: e(p).rank(),
+    written_outside,
+    lambda p: e(p).sort_values(key=abs),
+    lambda p: e(p).ewm(1).std(),
+    lambda p: e(p).interpolate("index"),
+    lambda p: table(p).corr("spearman"),
+    lambda p: table(p).pivot_table("f", "e"),
     lambda p: e(p).sum(skipna=False),
     lambda p: e(p).map({1.0: 2.0}),
     lambda p: e(p).is_monotonic_increasing * p.x,
@@ -137,11 +218,11 @@ REFUSED = [
     lambda p: e(p).groupby(df.g).agg("last"),
     lambda p: e(p).groupby(df.g).agg(np.sum),
     lambda p: df.y.groupby(e(p)).sum(),
-    lambda p: df.assign(e=e(p)).sort_values(["g", "e"]).y,
+    lambda p: pd.eval("p * 2"),
     lambda p: df.assign(e=e(p)).groupby(pd.Grouper(key="e")).y.transform("sum"),
     lambda p: df.assign(y=e(p)).merge(df).x,
     lambda p: df.assign(e=e(p)).set_index("e").y,
-    lambda p: df.assign(e=e(p)).query("e > 1").y,
+    lambda p: df.assign(e=e(p)).query("e > 1 & y > 1").y,
     lambda p: df.assign(e=e(p)).values[:, 0],
     lambda p: pd.Series(p.values, dtype="float32"),
 ]
@@ -163,14 +244,23 @@ def test_a_frame_may_be_edited_between_calls():
         assert_allclose(both(0.3), (code(0.3), slope), 1e-7)
 
 
+def test_an_order_is_read_again_when_it_changes():
+    code = lambda b: np.sin(b * df.y).nlargest(2).sum()
+    both = sg.value_and_grad(code)
+    for b in 0.1, 0.11, 0.12, 1.0:
+        slope = (code(b + 1e-6) - code(b - 1e-6)) / 2e-6
+        assert_allclose(both(b), (code(b), slope), 1e-7)
+
+
 def test_a_frame_from_outside_gets_its_columns_as_numbers():
     d = df.copy()
 
     def code(b):
         d["y"] = d.y * b
         d["e"] = d["y"] ** 2
+        d.loc[d.g == 2, "x"] = b
         return d.e.sum()
 
     slope = sg.grad(code)
     assert_allclose([slope(2.0), slope(3.0)], np.array([4, 24]) * (df.y**2).sum())
-    pd.testing.assert_frame_equal(d, df.assign(y=6 * df.y, e=36 * df.y**2))
+    pd.testing.assert_frame_equal(d, df.fillna(3.0).assign(y=6 * df.y, e=36 * df.y**2))

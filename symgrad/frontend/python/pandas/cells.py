@@ -178,18 +178,45 @@ def numbers(r: Reading, value: Any) -> Any:
     return decoded(r, own.copy())
 
 
-def with_gaps(r: Reading, thing: Any, is_gap: Any) -> Any:
+def replaced(r: Reading, table: Any, change: Callable[[Any], Any], like: Any = None) -> Any:
+    """A copy of the table or its like, with new values for each column that has codes."""
+    own = (table if like is None else like).copy()
+    if table.ndim == 1 and has_codes(table):
+        return type(own)(encoded(r, change(table)), own.index, name=own.name)
+    for k, (_, column) in enumerate(table.items()) if table.ndim == 2 else ():
+        if has_codes(column):
+            own.isetitem(k, encoded(r, change(column)))
+    return own
+
+
+def with_gaps(r: Reading, table: Any, is_gap: Any) -> Any:
     """For what looks for NaN: with that in place of the codes that are gaps in this call."""
-    if thing.ndim == 2:
-        thing = thing.copy()
-        for k, (_, column) in enumerate(thing.items()):
-            thing.isetitem(k, with_gaps(r, column, is_gap).array)
-    elif has_codes(thing):
-        gaps = r.call(is_gap, numbers(r, thing))
+
+    def masked(column: Any) -> Any:
+        gaps = r.call(is_gap, numbers(r, column))
         found = np.array(r.value(r.node(gaps), "pandas"))
         r.assume(g.constant(node_of(r.call(np.all, r.call(operator.eq, gaps, found)))))
-        return thing.mask(found)
-    return thing
+        return column.mask(found).array
+
+    return replaced(r, table, masked)
+
+
+def with_order(r: Reading, table: Any, keys: Any) -> Any:
+    """For what only compares: with this call's numbers in these columns. Their order is assumed."""
+
+    def shown(column: Any) -> Any:
+        if keys is not None and column.name not in keys:
+            return column.array
+        found = np.array(r.value(r.node(values := numbers(r, column)), "pandas"))
+        ordered = r.subscript(values, np.argsort(found, kind="stable"))
+        native.concrete(r, r.call(_comparisons, ordered), "an order")
+        return found
+
+    return replaced(r, table, shown)
+
+
+def _comparisons(x: Any) -> Any:
+    return x[:-1] < x[1:], x[:-1] == x[1:], np.isnan(x)
 
 
 class _Columns(dict[str, Any]):
@@ -205,22 +232,42 @@ class _Columns(dict[str, Any]):
             self.frame[name] = twin[name]
 
 
-def set_column(r: Reading, frame: Any, key: Any, value: Any) -> None:
-    """A DataFrame that had no codes never gets any: a twin stands in for it from then on."""
-    key, own = native.concrete(r, key, "a label"), current(r, frame)
+def set_item(r: Reading, table: Any, key: Any, value: Any, indexer: str = "") -> None:
+    """An object that had no codes never gets any: a twin stands in for it from then on."""
+    plain = lambda x: native.concrete(r, r.call(x, table) if callable(x) else x, "a label")
+    key = tuple(map(plain, key)) if type(key) is tuple else plain(key)
+    own, value, pandas = current(r, table), encoded(r, value), sys.modules["pandas"]
     names = key if isinstance(key, list) else [key]
-    is_frame = is_pandas(own) and own.ndim == 2
-    if not (is_frame and all(type(name) in (str, int, tuple) for name in names)):
-        r.refuse("pandas takes this value only as a whole column; use .where, .mask or an array")
-    r.consuming(frame)
-    value = encoded(r, value)
-    if id(frame) not in r.stand_ins:
+    is_frame = isinstance(own, pandas.DataFrame)
+    is_whole = is_frame and not indexer and all(type(name) in (str, int, tuple) for name in names)
+    if not (is_whole or pandas.__version__ >= "3" or pandas.options.mode.copy_on_write is True):
+        r.refuse("this may write to another table too; set pd.options.mode.copy_on_write = True")
+    if table in r.captured and (r.is_abstract or not is_frame):
+        r.refuse("a value is put into a pandas object from outside; copy that first")
+    if not is_frame:
+        series = encoded(r, table).copy()
+        (getattr(series, indexer) if indexer else series)[key] = value
+        return _set_series(r, table, series)
+    r.consuming(table)
+    if id(table) not in r.stand_ins:
         own = r.heap.born(own.copy())
-        r.stand_ins[r.heap.keep(frame)] = r.stand_ins[id(own)] = Coded(own)
-    own[key] = value
-    if frame in r.captured:
-        if r.is_abstract:
-            r.refuse("a value is put into a DataFrame from outside; copy that first")
-        r.changing_outside(columns := r.parts_of_object(frame, _Columns))
-        columns.names += names
+        r.stand_ins[r.heap.keep(table)] = r.stand_ins[id(own)] = Coded(own)
+    (getattr(own, indexer) if indexer else own)[key] = value
+    if table in r.captured:
+        if not is_whole and len(own) != len(table):
+            r.refuse("a row is added to a DataFrame from outside; copy that first")
+        r.changing_outside(columns := r.parts_of_object(table, _Columns))
+        columns.names += names if is_whole else list(own.columns)
         r.put(columns, "frame", own)
+
+
+def _set_series(r: Reading, target: Any, series: Any) -> None:
+    if type(own := current(r, target)) is not Tagged:
+        r.consuming(target)
+        new = decoded(r, series)
+        r.stand_ins[r.heap.keep(target)] = new if type(new) is Tagged else Coded(new)
+        return
+    if not series.index.equals(own.index):
+        r.consuming(own)
+        own.index = series.index
+    r.put(r.parts_of_object(own, vars), "values", numbers(r, series))

@@ -10,7 +10,8 @@ import numpy as np
 
 from symgrad.frontend.python import arrays, native
 from symgrad.frontend.python.captured import is_numeric, is_pandas
-from symgrad.frontend.python.pandas import cells
+from symgrad.frontend.python.pandas import cells, formulas
+from symgrad.frontend.python.pandas.formulas import REDUCTIONS
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import Scalar, Tagged, sample
 
@@ -74,38 +75,37 @@ def product(r: Reading, function: Any, a: Any, b: Any) -> Any:
     )
 
 
-def _running(accumulate: Any, neutral: float) -> Callable[..., Any]:
-    def running(x: Any, axis: int) -> Any:
-        if x.dtype.kind != "f":
-            return accumulate(x, axis)
-        return np.where(np.isnan(x), np.nan, accumulate(np.where(np.isnan(x), neutral, x), axis))
+class Weighted(native.Deferred):
+    """What `ewm` gives."""
 
-    return running
+    is_kept = True
 
+    def __init__(self, r: Reading, table: Any, options: dict[str, Any]) -> None:
+        super().__init__(r, lambda: r.refuse("of pandas' ewm, only .mean() is read; write a loop"))
+        self.table, self.options = table, options
 
-#: Along an axis of a plain array, and without its NaN. These are read, like the user's code.
-REDUCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, f"nan{name}") for name in ("sum", "prod", "mean", "median", "max", "min")},
-    "var": lambda x, axis, ddof=1: np.nanvar(x, axis, ddof=ddof),
-    "std": lambda x, axis, ddof=1: np.nanstd(x, axis, ddof=ddof),
-    "quantile": lambda x, axis, q=0.5: np.nanquantile(x, q, axis),
-    "count": lambda x, axis: np.sum(~np.isnan(x), axis),
-    "any": lambda x, axis: np.any((x != 0) & ~np.isnan(x), axis),
-    "all": lambda x, axis: np.all(x != 0, axis),
-    "cumsum": _running(np.cumsum, 0),
-    "cumprod": _running(np.cumprod, 1),
-    "cummax": _running(np.maximum.accumulate, -np.inf),
-    "cummin": _running(np.minimum.accumulate, np.inf),
-}
+    def attribute(self, name: str) -> Any:
+        return native.Bound(self._mean) if name == "mean" else self.whole()
+
+    def _mean(self, **options: Any) -> Any:
+        r = self.r
+        for key in options:
+            r.refuse(f"the mean of pandas' ewm does not take {key} here; leave that out")
+        x = r.call(np.astype, cells.numbers(r, self.table), float)
+        means = r.call(formulas.weighted_mean, x, **self.options)
+        return cells.labelled(r, means, dummy(r, self.table))
 
 
-def covariance(x: Any, y: Any, is_scaled: bool, ddof: int = 1) -> Any:
-    """Over the pairs that are complete. This is read."""
-    is_gap = np.isnan(x) | np.isnan(y)
-    x, y = np.where(is_gap, np.nan, x), np.where(is_gap, np.nan, y)
-    x, y = np.where(is_gap, 0, x - np.nanmean(x)), np.where(is_gap, 0, y - np.nanmean(y))
-    divisor = np.sqrt(x @ x) * np.sqrt(y @ y) if is_scaled else np.sum(~is_gap) - ddof
-    return np.where(divisor > 0, x @ y / divisor, np.nan)[()]
+def interpolated(r: Reading, table: Any, options: dict[str, Any]) -> Any:
+    """pandas interpolates the positions of the known values, and so tells where to read them."""
+
+    def filled(column: Any) -> Any:
+        is_known = column.notna()
+        at = (is_known.cumsum() - 1.0).where(is_known).interpolate(**options).to_numpy()
+        return r.call(formulas.between, cells.numbers(r, column[is_known]), at)
+
+    table = cells.with_gaps(r, table, np.isnan)
+    return cells.decoded(r, cells.replaced(r, table, filled, table.interpolate(**options)))
 
 
 class Groups:

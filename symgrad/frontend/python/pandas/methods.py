@@ -15,8 +15,9 @@ import numpy as np
 from symgrad.frontend.python import native
 from symgrad.frontend.python.captured import is_library, is_of_pandas, is_pandas
 from symgrad.frontend.python.foreign import CHANGING, any_active, as_it_is
-from symgrad.frontend.python.pandas import cells, computing
-from symgrad.frontend.python.pandas.computing import REDUCTIONS, dummy, is_labelled, on_dummies
+from symgrad.frontend.python.pandas import cells, computing, formulas, text
+from symgrad.frontend.python.pandas.computing import dummy, is_labelled, on_dummies
+from symgrad.frontend.python.pandas.formulas import REDUCTIONS
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, Tagged
 
@@ -26,8 +27,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 _PROPERTIES = _words(
-    "index columns axes shape size ndim empty name dtype dtypes T loc iloc at iat groups indices "
-    "ngroups"
+    "index columns axes shape size ndim empty name dtype dtypes T groups indices ngroups"
 )
 #: These hand cells to the user's function, and take cells from it.
 _APPLYING = _words("pipe apply agg aggregate transform map assign")
@@ -36,12 +36,16 @@ _MOVING = _APPLYING | _words(
     "__getitem__ __iter__ items iterrows itertuples get xs take item head tail shift reindex "
     "reindex_like rename rename_axis set_axis reset_index sort_index drop droplevel swaplevel copy "
     "to_frame tolist to_list to_dict squeeze transpose repeat filter melt unstack pivot align "
-    "select_dtypes get_group ngroup cumcount size"
+    "select_dtypes get_group ngroup cumcount size truncate between_time at_time asfreq add_prefix "
+    "add_suffix reorder_levels to_period to_timestamp tz_localize tz_convert"
 )
 #: These do too, but for the columns that their arguments name.
-_KEYED = _words("groupby resample rolling sort_values set_index merge join")
+_KEYED = _words("groupby resample rolling expanding set_index merge join")
+#: These pick rows by comparing the cells of some columns. The others give no cells.
+_PICKING = _words("sort_values nlargest nsmallest drop_duplicates")
+_COMPARING = _PICKING | _words("duplicated rank idxmax idxmin argmax argmin")
 #: These also look for NaN.
-_SEEKING = _words("dropna fillna ffill bfill combine_first stack rolling")
+_SEEKING = _words("dropna fillna ffill bfill combine_first stack rolling expanding")
 #: The parameters that take cells. Any other gets numbers.
 _DATA = {"concat": "objs", "Series": "data", "DataFrame": "data", "merge": "left right"}
 _DATA |= {"fillna": "value"}
@@ -49,6 +53,7 @@ _DATA |= dict.fromkeys(["join", "align", "combine_first"], "other")
 _OPERATORS = _words("add sub mul truediv floordiv mod pow lt le gt ge eq ne")
 _SYNONYMS = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
 _SYNONYMS |= {"isnull": "isna", "notnull": "notna", "product": "prod", "rdiv": "rtruediv"}
+_SYNONYMS |= {"kurtosis": "kurt"}
 
 
 def _clipped(x: Any, lower: Any = None, upper: Any = None) -> Any:
@@ -71,7 +76,16 @@ _ELEMENTWISE: dict[str, Any] = {
 }
 
 
+class Indexer(native.Interpreted):
+    """`loc` or its like, which sees later changes of the table."""
+
+    def __init__(self, table: Any, name: str) -> None:
+        self.table, self.name = table, name
+
+
 def attribute(r: Reading, thing: Any, name: str) -> Any:
+    if name in ("loc", "iloc", "at", "iat"):
+        return Indexer(thing, name)
     if name == "values":
         return cells.numbers(r, thing)
     own = dummy(r, thing)
@@ -90,6 +104,8 @@ def applies(r: Reading, function: Any, args: Any, kwargs: Any) -> bool:
     is_applying = is_of_pandas(owner) and function.__name__ in _APPLYING
     if is_applying and any(map(_is_users, (*args, *kwargs.values()))):
         return True
+    if getattr(function, "__name__", "") in ("eval", "query") and "local_dict" not in kwargs:
+        return True
     is_symbolic = native.has_symbols(r, (args, kwargs))
     return native.holds_codes(r, owner) or (is_symbolic and any_active(r, args, kwargs))
 
@@ -102,6 +118,12 @@ def call(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
         return _moved(r, function, name, args, kwargs)
     if name in ("isna", "notna") and len(args) == 1:
         return r.call(_ELEMENTWISE[name], *args)
+    if name == "eval":
+        r.refuse("pd.eval cannot see the variables here; write its text as Python")
+    if name == "to_numeric" and len(args) == 1 and set(kwargs) <= {"errors"}:
+        own = cells.encoded(r, args[0])
+        if np.asarray(own).dtype in (float, object):
+            return cells.decoded(r, function(own, **kwargs))
     r.refuse(f"pandas' {name} has no derivative here; use .to_numpy() first")
 
 
@@ -110,14 +132,19 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
     if name in ("__len__", "__contains__", "keys"):
         return getattr(own, name)(*native.concrete(r, args, "a label"))
     if name == "__setitem__" or (name == "__setattr__" and args[0] in getattr(own, "columns", ())):
-        return cells.set_column(r, owner, *args)
+        if is_pandas(own):
+            return cells.set_item(r, owner, *args)
+        return cells.set_item(r, own.obj, args[0], args[1], own.name)
+    if name in ("eval", "query"):
+        return text.evaluated(r, owner, name, *args, **kwargs)
     if (
         not kwargs.get("inplace")
         and (result := _by_rule(r, owner, name, args, kwargs)) is not MISSING
     ):
         return result
     if any_active(r, owner, args, kwargs):
-        how = " with these arguments" * (name in {*_MOVING, *REDUCTIONS, *_ELEMENTWISE})
+        given = ", ".join(_given(getattr(own, name), args, kwargs))
+        how = f" with {given}" * bool(given)
         r.refuse(f"pandas' {name} has no derivative here{how}; use .to_numpy() first")
     if kwargs.get("inplace") or name in CHANGING or name == "__setattr__":
         r.refuse(f"pandas' {name} would change a symbolic value; assign its result")
@@ -136,14 +163,31 @@ def _by_rule(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
     compute = _computed if is_pandas(own) else _grouped
     if (result := compute(r, owner, name, args, kwargs, options)) is not MISSING:
         return result
+    if name in _COMPARING and is_pandas(own) and not options.keys() & {"key", "axis", "level"}:
+        return _compared(r, cells.encoded(r, owner), name, native.concrete(r, options, name))
     if name in _SEEKING and is_pandas(own):
-        is_gap = (lambda x: ~np.isfinite(x)) if name == "rolling" else np.isnan
+        is_gap = (lambda x: ~np.isfinite(x)) if name in ("rolling", "expanding") else np.isnan
         own = cells.with_gaps(r, cells.encoded(r, owner), is_gap)
     elif name in _MOVING | _KEYED and "na_action" not in options:
         own = cells.encoded(r, owner)
     else:
         return MISSING
     return _moved(r, getattr(own, name), name, args, kwargs)
+
+
+def _compared(r: Reading, table: Any, name: str, options: dict[str, Any]) -> Any:
+    pandas = sys.modules["pandas"]
+    keys = next((options[key] for key in ("by", "columns", "subset") if key in options), None)
+    is_one = keys is not None and isinstance(keys, Hashable) and keys in table
+    shown = cells.with_order(r, table, [keys] if is_one or np.isscalar(keys) else keys)
+    if name not in _PICKING:
+        return getattr(shown, name)(**options)
+    # A last level of the index tells which rows were picked.
+    is_renumbered, levels = options.pop("ignore_index", False), range(table.index.nlevels)
+    labels = [*map(table.index.get_level_values, levels), np.arange(len(table))]
+    picked = getattr(shown.set_axis(pandas.MultiIndex.from_arrays(labels)), name)(**options)
+    own = table.take(picked.index.get_level_values(-1))
+    return cells.decoded(r, own.reset_index(drop=True) if is_renumbered else own)
 
 
 def changed(r: Reading, target: Any, result: Any) -> Any:
@@ -160,7 +204,7 @@ def changed(r: Reading, target: Any, result: Any) -> Any:
     if like.ndim == 1:
         r.stand_ins[r.heap.keep(target)] = result
         return result
-    cells.set_column(r, target, list(like.columns), result)
+    cells.set_item(r, target, list(like.columns), result)
     return target
 
 
@@ -203,10 +247,27 @@ def _computed(r: Reading, owner: Any, name: str, args: Any, kwargs: Any, options
         axis = (axis or 0) if is_pandas(result) else None
         values = r.call(REDUCTIONS[name], cells.numbers(r, owner), axis, **more)
         return cells.labelled(r, values, result)
-    if name in ("cov", "corr") and own.ndim == 1 and keys <= {"other", "ddof"}:
-        pair = method(r, owner, "align", first, "inner")
-        given = [cells.numbers(r, x) for x in pair]
-        return r.call(computing.covariance, *given, name == "corr", options.get("ddof", 1))
+    if name in ("cov", "corr") and own.ndim == 1 and keys <= {"other", "ddof", "min_periods"}:
+        given = [cells.numbers(r, x) for x in method(r, owner, "align", first, "inner")]
+        more = {key: options[key] for key in keys - {"other"}}
+        return r.call(formulas.covariance, *given, name == "corr", **more)
+    if name in ("cov", "corr") and keys <= {"min_periods", "numeric_only"}:
+        result = like()
+        x = cells.numbers(r, (own[result.columns] if "numeric_only" in keys else own).astype(float))
+        values = r.call(formulas.covariances, x, name == "corr", options.get("min_periods"))
+        return cells.labelled(r, values, result)
+    if name == "autocorr":
+        return method(r, owner, "corr", method(r, owner, "shift", options.get("lag", 1)))
+    if name == "ewm" and not keys & {"times", "method", "axis"} and any_active(r, owner, options):
+        own.ewm(**{key: 1 if native.has_symbols(r, x) else x for key, x in options.items()})
+        return computing.Weighted(r, method(r, owner, "copy"), options)
+    if name == "interpolate" and keys <= {"method", "limit", "limit_direction", "limit_area"}:
+        how = (more := native.concrete(r, options, name)).get("method", "linear")
+        is_ordered = own.index.is_monotonic_increasing and own.index.is_unique
+        if how == "linear" or (is_ordered and how in ("index", "values", "time")):
+            return computing.interpolated(r, cells.encoded(r, owner), more)
+    if name == "pivot_table" and keys <= {"values", "index", "columns", "aggfunc", "fill_value"}:
+        return _pivoted(r, own, native.concrete(r, options, name))
     if name == "dot":
         return computing.product(r, operator.matmul, owner, first)
     if name == "to_numpy" and keys <= {"dtype", "copy"}:
@@ -220,6 +281,19 @@ def _computed(r: Reading, owner: Any, name: str, args: Any, kwargs: Any, options
     return MISSING
 
 
+def _pivoted(r: Reading, table: Any, options: dict[str, Any]) -> Any:
+    how, fill = options.pop("aggfunc", "mean"), options.pop("fill_value", None)
+    if type(how) is not str or _has_coded_key("pivot_table", table, options):
+        return MISSING
+    table, groups = cells.with_gaps(r, table, np.isnan), computing.Groups(r, {})
+    promised = table.pivot_table(**options, aggfunc=groups.recorder(how))
+    like = table.pivot_table(**options, aggfunc=how)
+    if fill is not None:
+        like = like.reindex_like(table.pivot_table(**options, aggfunc=how, fill_value=fill))
+    promised = promised.reindex_like(like).where(like.notna())
+    return groups.fulfilled(promised, like if fill is None else like.fillna(fill))
+
+
 def _filled(function: Any, fill: Any, a: Any, b: Any) -> Any:
     if fill is None:
         return function(a, b)
@@ -231,6 +305,16 @@ def _grouped(r: Reading, owner: Any, name: str, args: Any, kwargs: Any, options:
     """Of groups or windows."""
     own, is_reduction = cells.current(r, owner), name in REDUCTIONS
     is_window = hasattr(type(own), "apply") and not hasattr(type(own), "transform")
+    is_running = type(own).__name__ == "Expanding" and set(options) <= {"ddof"}
+    if is_running and name in ("sum", "mean", "var", "std", "max", "min"):
+        like = getattr(own, name)(**(more := native.concrete(r, options, name)))
+        run: Any = lambda x: r.call(formulas.expanding, cells.numbers(r, x), name, **more)
+        table = (
+            own.obj[like.columns if like.ndim == 2 else like.name] if own.obj.ndim == 2 else own.obj
+        )
+        return cells.decoded(r, cells.replaced(r, table, run, like).where(like.notna()))
+    if is_window and name == "kurt" and sys.modules["pandas"].__version__ < "3.1":
+        return MISSING  # That of a constant window was not that of a constant column.
     if is_reduction and set(options) <= {"ddof", "q", "numeric_only"}:
         more = native.concrete(r, {k: x for k, x in options.items() if k != "numeric_only"}, name)
         groups = computing.Groups(r, more)
@@ -311,17 +395,17 @@ def _moved(r: Reading, function: Any, name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _has_coded_key(name: str, owner: Any, options: dict[str, Any]) -> bool:
-    """Whether what it groups, sorts or joins by may be a column that has codes."""
+    """Whether what it groups or joins by may be a column that has codes."""
     if not is_pandas(owner) and name != "merge":
         return True
     if name != "merge" and owner.ndim == 1:
-        return name == "sort_values"
+        return False
     pandas = sys.modules["pandas"]
     tables = [owner] if name != "merge" else [options.get("left", owner), options["right"]]
     tables = [x.to_frame() if x.ndim == 1 else x for x in tables]
     if options.get("axis") or any(x.columns.nlevels > 1 for x in tables):
         return True
-    keys: list[Any] = [options.get(key) for key in ("by", "keys", "on", "left_on", "right_on")]
+    keys = [options.get(key) for key in _words("by keys on left_on right_on index columns")]
     if name == "merge" and all(x is None for x in keys):
         keys = [tables[0].columns.intersection(tables[1].columns)]
     keys += [x for key in keys if pandas.api.types.is_list_like(key) for x in key]
