@@ -15,6 +15,8 @@ precompile "$host" "$guest/Lib" symgrad
 
 # Wine 8 hangs in WMI, and in OpenBLAS's threads and its choice of kernels.
 rm -f "$guest/DLLs/_wmi.pyd"
+# Nor has it CopyFile2, which shutil does without.
+echo 'import _winapi; del _winapi.CopyFile2' > "$guest/Lib/site-packages/wine.pth"
 export OPENBLAS_NUM_THREADS=1 OPENBLAS_CORETYPE=Haswell
 export PYTHONPATH=Z:$PWD WINEPREFIX=$store/wine WINEDEBUG=-all WINEPATH=$guest/Library/bin
 # Wine's own C library lacks complex functions that NumPy calls. conda-forge has the real one.
