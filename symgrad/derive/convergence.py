@@ -69,6 +69,7 @@ def _unless_skipped(choice: Node) -> Node | None:
         for test in g.walk([condition], lambda node: node.dtype == g.BOOL)
         for done in (g.TRUE, g.FALSE)
         if test.op in (Op.LT, Op.LE)
+        and test.free <= condition.free
         and g.peek(test.args[done is g.FALSE]).op in _MAGNITUDES
         and (tolerance := test.args[done is g.TRUE]).op is Op.CONST
         and 0 < tolerance.value <= _TIGHT

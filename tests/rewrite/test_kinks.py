@@ -251,3 +251,69 @@ def test_kinks_cancel_across_a_long_chain_and_a_factor_of_either_sign():
     u, k = sg.array("u"), sg.array("k")
     slope = sg.function([u, k], np.sign(u) * _iterated(_iterated(abs(k * u)))).grad(u)
     assert_allclose(slope(0.0, [2.0, -2.0]), 2 * 1.1**60)
+
+
+def _relu(u):
+    return np.maximum(u, 0)
+
+
+@pytest.mark.parametrize(
+    ("f", "slope", "curvature"),
+    [
+        (lambda u: _relu(_relu(u)) - _relu(_relu(-u)), 1, 0),
+        (lambda u: _relu(np.expm1(2 * _relu(u))) + np.exp(-2 * abs(np.minimum(u, 0))), 2, 4),
+        (lambda u: abs(np.where(u > 0, u, 0)) - np.maximum(abs(u), u) * (u < 0), 1, 0),
+        (lambda u: np.sign(u) * abs(np.exp(-3 * u) - 1), 3, -9),
+        (lambda u: np.where(np.exp(u) > 1, 1, -1) * abs(u), 1, 0),
+        (lambda u: np.sum(np.sign(u) * abs((C + u) ** 2 - C**2)), 60, 40),
+        (lambda u: np.sign(u) * np.linalg.norm(C * u), np.linalg.norm(C), 0),
+        (lambda u: np.copysign(np.hypot(3 * u, 4 * u * np.exp(u)), u), 5, 6.4),
+        (lambda u: np.clip(np.cos(u), -1, 1), 0, -1),
+        (lambda u: np.clip(np.cos(u + np.pi), -1, 1), 0, 1),
+        (lambda u: np.sum(_relu(1 - np.exp(-((C * u) ** 2)))), 0, 2 * C @ C),
+        (lambda u: np.minimum(1 / (1 + u * u), 1) + _relu(np.cos(u) - 1), 0, -2),
+    ],
+)
+def test_kinks_of_different_formulas_take_their_sides_together(f, slope, curvature):
+    with interpreting():
+        assert_allclose([sg.grad(f)(0.0), sg.hessian(f)(0.0)], [slope, curvature], atol=1e-12)
+
+
+def test_a_kink_of_two_values_has_the_sides_of_their_difference():
+    assert_right(sign(x - y) * Abs(log(x / y)) * z, [x, y, z], [(2, 2, 3)], atol=1e-14)
+
+
+def test_a_ramp_of_a_ramp_is_a_ramp():
+    assert sg.grad(lambda u: _relu(_relu(_relu(u))))(0.0) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("f", "size"),
+    [
+        (lambda w: abs(w**2), 1),
+        (lambda w: abs(w * w.conjugate()), 1),
+        (lambda w: np.sum(abs((C + 1j) * w**2)), np.hypot(C, 1).sum()),
+    ],
+)
+def test_the_modulus_of_a_square_is_smooth(f, size):
+    with interpreting():
+        hessian = sg.hessian(lambda p: f(p[0] + 1j * p[1]))(np.zeros(2))
+    assert_allclose(hessian, 2 * size * np.eye(2))
+
+
+def _by_argmax(p):
+    others = np.arange(p.shape[-1]) != p.argmax(-1)[..., None]
+    top = p.max(-1, keepdims=True)
+    return np.sum(top[..., 0] + np.log1p(np.sum(others * np.exp(p - top), -1)))
+
+
+def _by_sorting(p):
+    low = p.min(-1, keepdims=True)
+    return np.sum(low[..., 0] + np.log1p(np.sum(np.exp(np.sort(p)[..., 1:] - low), -1)))
+
+
+@pytest.mark.parametrize("total", [_by_argmax, _by_sorting])
+@pytest.mark.parametrize("p", [np.zeros(3), np.array([[1.0, 0, 1], [2, 2, 5]]), np.ones(20)])
+def test_an_extreme_is_the_entry_that_argmax_or_a_sort_picks(total, p):
+    with interpreting():
+        assert_allclose(sg.grad(total)(p), np.exp(p) / np.exp(p).sum(-1, keepdims=True))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import symgrad as sg
+from tests.fuzz.python.checking import interpreting
 
 Z = np.array([1.0, 2, 5])
 P, LOGS = Z / Z.sum(), np.log(Z)
@@ -210,3 +211,105 @@ def test_the_rounding_errors_of_a_limit_are_no_jump():
         return terms.sum()
 
     assert sg.grad(clayton)(0.0) == pytest.approx((1 + np.log(u)) @ (1 + np.log(v)))
+
+
+def rodrigues(w):
+    angle = np.linalg.norm(w)
+    axis = w / angle
+    turned = Z * np.cos(angle) + np.cross(axis, Z) * np.sin(angle)
+    return (turned + axis * (axis @ Z) * (1 - np.cos(angle)))[0]
+
+
+def rodrigues_in_scalars(w):
+    angle = math.sqrt(w[0] ** 2 + w[1] ** 2 + w[2] ** 2)
+    return math.cos(angle) + (5 * w[1] - 2 * w[2]) * math.sin(angle) / angle
+
+
+def exponential_series(w):
+    term, total, k = 1.0, 1.0, 0
+    while abs(term) > 1e-17:
+        k += 1
+        term *= (5 * w[1] - 2 * w[2]) / k
+        total += term
+    return total
+
+
+@pytest.mark.parametrize(
+    "is_zero",
+    [
+        lambda w: np.linalg.norm(w) == 0,
+        lambda w: np.linalg.norm(w) < 1e-8,
+        lambda w: np.allclose(w, 0),
+        lambda w: np.allclose(Z + w, Z),
+        lambda w: not np.any(w),
+        lambda w: w[0] == 0 and w[1] == 0 and w[2] == 0,
+        lambda w: np.max(abs(w)) < 1e-10,
+        lambda w: w @ w < 1e-16,
+        lambda w: np.count_nonzero(w) == 0,
+        lambda w: all(abs(x) < 1e-9 for x in w),
+    ],
+)
+def test_a_guard_on_a_vector_has_the_slopes_around_it_in_any_spelling(is_zero):
+    for formula in rodrigues, rodrigues_in_scalars, exponential_series:
+        with interpreting():
+            slopes = sg.grad(lambda w, f=formula: 1.0 if is_zero(w) else f(w))(np.zeros(3))
+        assert_allclose(slopes, [0, 5, -2], atol=1e-14)
+
+
+def test_so_has_its_curvature():
+    f = lambda w: rodrigues(w) if w.any() else 1.0
+    assert_allclose(sg.hessian(f)(np.zeros(3)), [[0, 1, 2.5], [1, -1, 0], [2.5, 0, -1]])
+
+
+@pytest.mark.parametrize(
+    ("f", "slopes"),
+    [
+        (lambda w, a: (w + 2 * a).sum() if np.allclose(w, 0) else (1 + a * w).sum(), [1, 1, 4]),
+        (lambda w, a: a + w[0] if not w.any() else (w / np.linalg.norm(w))[1], [1, 0, 1]),
+        (lambda w, a: a + w[0] if np.all(np.floor(w + 0.5) == 0) else w[1], [1, 0, 1]),
+        (lambda w, a: a if np.all(abs(w) < 5e-4) else w.sum(), [0, 0, 1]),
+        (lambda w, a: 3 * a if np.all(w == 0) else a + w[1], [0, 1, 3]),
+    ],
+)
+def test_a_jump_a_plateau_and_what_is_not_tested_keep_the_slopes_of_the_guard(f, slopes):
+    with interpreting():
+        assert_allclose(np.hstack(sg.grad(f, (0, 1))(np.zeros(2), 0.0)), slopes)
+
+
+def stumpff(z, small=0):
+    if z > small:
+        return (1 - np.cos(np.sqrt(z))) / z
+    if z < -small:
+        return (np.cosh(np.sqrt(-z)) - 1) / -z
+    return 1 / 2
+
+
+def pareto_by_sign(x):
+    if x > 0:
+        return (1 + 1 / x) * np.log1p(Z * x).sum()
+    elif x < 0:
+        return np.log(1 + Z * x).sum() * (x + 1) / x
+    else:
+        return Z.sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: stumpff(3 * x * (1 + x) * (1 + x)),
+        pareto_by_sign,
+        lambda x: np.log1p(Z * x).sum() / x if x > 0 or x < 0 else Z.sum(),
+        lambda x: Z.sum() if -1e-8 < x < 1e-8 else np.log1p(Z * x).sum() / x,
+        lambda x: stumpff(x, 1e-6),
+        lambda x: Z.sum() if x > 1 or abs(x) < 1e-8 else np.log1p(Z * x).sum() / x,
+        lambda x: np.sin(np.where(x == 0, 1, np.log1p(x) / x) * x) / x,
+    ],
+)
+def test_a_point_between_two_tests_or_inside_a_series_is_a_patch_too(f):
+    with interpreting(), np.errstate(all="ignore"):
+        assert_allclose([sg.grad(f)(0.0), sg.hessian(f)(0.0)], beside(f, 0.0), 1e-6)
+
+
+def test_a_guard_keeps_an_infinite_slope_out():
+    f = lambda w: np.sqrt(w @ np.diag(Z) @ w) if w.any() else 0.0
+    assert not sg.grad(f)(np.zeros(3)).any()

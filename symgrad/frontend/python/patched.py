@@ -19,7 +19,7 @@ from symgrad.frontend.python.values import Spot
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import mapped
 from symgrad.rewrite.stable import stabilise
-from symgrad.rewrite.stable.patches import WIDEST, point_of
+from symgrad.rewrite.stable.points import WIDEST, point_of
 
 
 class Patch(NamedTuple):

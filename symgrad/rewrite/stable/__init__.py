@@ -31,7 +31,6 @@ from symgrad.rewrite.stable.kinks import (
     KINKS,
     averaged,
     in_kinks,
-    is_max_or_min,
     real_step,
     with_steepness,
 )
@@ -46,17 +45,20 @@ from symgrad.rewrite.stable.magnitudes import GROWING, balanced
 from symgrad.rewrite.stable.origins import even_at_zero
 from symgrad.rewrite.stable.patches import has_stable_form, through_patches
 from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.rewrite.stable.picks import as_picked, is_max_or_min
 from symgrad.rewrite.stable.plateaus import power_of_logarithm, power_of_zero, switched_off
 from symgrad.rewrite.stable.quotients import quotient
 from symgrad.rewrite.stable.removable import cancelling_sum, removable
 from symgrad.rewrite.stable.saturations import saturation
+from symgrad.rewrite.stable.scales import without_modulus, without_stepped_factors
 from symgrad.rewrite.stable.series import DIGITS
 
 #: A rule gives the better form of a node, or None.
 Rule: TypeAlias = Callable[[Patterns, Node], Node | None]
 
 _HIDDEN_KINKS: Mapping[str, Sequence[Rule]] = {
-    "sqrt": [in_kinks],
+    "sqrt": [in_kinks, without_modulus],
+    "hypot": [without_modulus],
     "copysign": [in_kinks],
     **{op: [without_ties] for op in ANGLES},
 }
@@ -118,7 +120,11 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
         result = _rewrite(patterns, result, _HIDDEN_KINKS)
     if Op.TO_REAL in ops and not ops.isdisjoint(["abs", "maximum", "minimum"]):
         result = _rewrite(patterns, result, {Op.TO_REAL: [real_step]})
-    if result != list(roots) or not ops.isdisjoint(KINKS) or any(map(is_max_or_min, nodes)):
+    if not ops.isdisjoint(KINKS) and not ops.isdisjoint(["sqrt", "norm_root", "hypot"]):
+        result = without_stepped_factors(patterns, result)
+    if has_extremes := any(map(is_max_or_min, nodes)):
+        result = as_picked(result)
+    if result != list(roots) or not ops.isdisjoint(KINKS) or has_extremes:
         result = averaged(Patterns(len(nodes)), result)
     if divides or not ops.isdisjoint(CALLS):
         with decimal.localcontext(DIGITS):

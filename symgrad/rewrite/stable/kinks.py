@@ -15,6 +15,7 @@ A sum or a loop is not copied for each side. A kink that may cancel beyond one, 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -40,6 +41,8 @@ from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.lengths import is_squares, root
 from symgrad.rewrite.stable.patterns import Patterns, linear
+from symgrad.rewrite.stable.picks import is_max_or_min
+from symgrad.rewrite.stable.probes import Sides, across, parts_of, touching
 from symgrad.rewrite.stable.regions import Region, Side, at, nearest, opened
 
 KINKS = frozenset(["abs", "sign", "heaviside", "maximum", "minimum", "lt", "le", "eq", "copysign"])
@@ -47,7 +50,7 @@ _CONTINUOUS = ("abs", "maximum", "minimum", Op.REDUCE)
 #: Whether each of three groups of kinks is approached from above. Any two meet in all four ways.
 _SIDES = [g.variable(Side(k), g.BOOL) for k in range(3)]
 _WAYS = [(True, True, True), (False, True, False), (True, False, False), (False, False, True)]
-_MOST_OPENED = 48
+_MOST_OPENED, _MOST_TRIED = 48, 4
 #: Whether a kink that has a fixed side is on it.
 _IS_FIXED = g.variable(Side(3), g.BOOL)
 _ODD = {"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh", "erf", "expm1", "log1p"}
@@ -57,7 +60,7 @@ class _Kink(NamedTuple):
     """An operation that switches where some quantity is 0."""
 
     #: The same for all that switch together.
-    surface: Hashable
+    surface: Any
     #: Whether its first side minus its second rises with that quantity.
     rises: bool
     #: Whether the point belongs to the side above. None if it belongs to neither.
@@ -66,6 +69,8 @@ class _Kink(NamedTuple):
     has_one_side: bool
     #: If the quantity is a product, its factors. Each that is negative turns it round.
     factors: tuple[Node, ...] = ()
+    #: If it has one, that decides its side, and `rises` only where the probe is 0.
+    probe: Sides | None = None
 
 
 def compared(op: str, args: Sequence[Node]) -> tuple[Node, Node]:
@@ -116,16 +121,49 @@ def _is_length(patterns: Patterns, node: Node) -> bool:
     return is_squares(patterns, top.args[0] if top.op == "sqrt" else node)
 
 
+def _probed(patterns: Patterns, kinks: dict[Node, _Kink]) -> dict[Node, _Kink]:
+    """The kinks that turn out to lie on the surface of a simpler one, or that may only touch."""
+    gaps = {n: g.sub(*compared(n.op, n.args)) for n, k in kinks.items() if not k.has_one_side}
+    parts = {node: parts_of(patterns, gap) for node, gap in gaps.items()}
+    averaging = {kink.surface for kink in kinks.values() if kink.owner is None}
+    signs = {kinks[n].surface for n in gaps if n.op in ("sign", "heaviside", "copysign")}
+    by_factor: dict[Node, dict[Any, set[Node]]] = {}
+    found = {}
+    factors_of = {n: [f for term, _ in kinks[n].surface for f, _ in term] for n in gaps}
+    for node in sorted(gaps, key=lambda n: sorted([f.height for f in factors_of[n]])[::-1]):
+        kink, own = kinks[node], sorted(parts[node] & by_factor.keys(), key=lambda n: n.key)
+        # Tests keep their point, unless a kink that averages lies on it.
+        surfaces = [
+            surface
+            for factor in own
+            for surface, factors in itertools.islice(by_factor[factor].items(), _MOST_TRIED)
+            if factors <= parts[node]
+            and (kink.owner is None or surface in averaging)
+            and not _is_parallel(surface, kink.surface)
+        ]
+        tries = (
+            (s, across(patterns, gaps[node], s, s in signs and node.op == "abs"))
+            for s in surfaces[:_MOST_TRIED]
+        )
+        if pair := next((pair for pair in tries if pair[1]), None):
+            found[node] = kink._replace(surface=pair[0], owner=None, probe=pair[1])
+            continue
+        if node.op in _CONTINUOUS and (probe := touching(patterns, gaps[node])):
+            found[node] = kink._replace(probe=probe)
+        if factors := set(factors_of[node]):
+            by_factor.setdefault(max(factors, key=lambda n: n.key), {})[kink.surface] = factors
+    return found
+
+
+def _is_parallel(a: Any, b: Any) -> bool:
+    """Whether two surfaces are sums of the same terms, but for a constant."""
+    return {term for term, _ in a if term} == {term for term, _ in b if term}
+
+
 def _ambiguous(patterns: Patterns, order: Sequence[Node]) -> dict[Node, _Kink]:
     """The kinks, without those that agree on the side to which their point belongs."""
     kinks = {node: kink for node in order if (kink := _kink(patterns, node))}
-    surfaces = {kink.surface for kink in kinks.values()}
-    for node, kink in kinks.items():
-        # `abs(k*x)` switches with `sign(x)`.
-        for terms in filter(None, [linear(patterns, [(factor, 1.0)]) for factor in kink.factors]):
-            surface, rises = _surface(terms)
-            if surface in surfaces:
-                kinks[node] = kink._replace(surface=surface, rises=rises == kink.rises)
+    kinks |= _probed(patterns, kinks)
     owners: dict[Hashable, set[bool | None]] = {}
     for kink in kinks.values():
         owners.setdefault(kink.surface, set()).add(kink.owner)
@@ -149,11 +187,6 @@ def _shifts(patterns: Patterns, order: Sequence[Node], kinks: dict[Node, _Kink])
                 uses[head(factor)] += 1 if factor.free == node.free else 2
     found = [node for node, count in uses.items() if count > 1]
     return maxima.intersection(g.walk(found, lambda n: n in maxima or n.op in (Op.READ, Op.BUILD)))
-
-
-def is_max_or_min(node: Node) -> bool:
-    """Whether it is the largest or the smallest of some reals."""
-    return node.op is Op.REDUCE and node.kind in ("max", "min") and node.dtype == g.REAL
 
 
 def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
@@ -290,12 +323,17 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
 
     cones = cones_of(order, kinks)
     orders, forced = _far_apart(roots, kinks, cones)
+    probed = {
+        node
+        for node, kink in kinks.items()
+        if node.op in _CONTINUOUS and kink.probe and (kink.probe.is_nested or kink.probe.is_touch)
+    }
     # The side is that of the test which owns the point, if there is one.
     owners = {kink.surface: kink.owner for kink in kinks.values() if kink.owner is not None}
     fixed = {surface: (k, owners.get(surface, True)) for surface, k in orders.items()}
     for node in {*differentiated(roots, lambda _: True)}.difference(order) if forced else ():
         cones.cut.update(node.args)
-    found = exits(roots, order, cones, is_curved, forced=forced)
+    found = exits(roots, order, cones, is_curved, forced=forced | probed)
     if not found and all(node.op is not Op.SCAN for node in order):
         return list(roots)
 
@@ -309,7 +347,8 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
         steps = {k.surface for n, k in own.items() if n.op not in _CONTINUOUS}
         sizes = {n for n, k in kinks.items() if n.op == "abs" and k.surface in steps}
         exit = _Exit(node, inside, own, fixed, sizes)
-        return exit.alone(node) if inside == {node} and node in own else exit.resolved(jumps)
+        is_alone = inside == {node} and node in forced and node in own and node not in probed
+        return exit.alone(node) if is_alone else exit.resolved(jumps)
 
     return with_exits(roots, found, resolved, lambda step: averaged(patterns, step))
 
@@ -331,6 +370,7 @@ class _Exit:
         """
         self.kinks, self.fixed, self.sizes = kinks, fixed, sizes
         self.is_first = any(fixed.get(kink.surface, [1])[0] == 0 for kink in kinks.values())
+        self.is_first |= any(kink.probe and kink.probe.is_nested for kink in kinks.values())
         free = dict.fromkeys(kink.surface for kink in kinks.values() if not kink.has_one_side)
         self.sides = {surface: _SIDES[k % 3] for k, surface in enumerate(free)}
         self.ways = _WAYS[: 2 ** min(len(free), 2)]
@@ -350,8 +390,11 @@ class _Exit:
         if kink.factors:
             turns = math.prod([g.select(factor < 0, -1.0, 1.0) for factor in kink.factors])
             above = g.select(make("shift", turns) < 0, ~above, above)
-        if old.op in _CONTINUOUS[:3] and (gap := self._beside(old)):
-            above = g.select(g.equal(gap, 0), above, gap > 0)
+        if kink.probe:
+            gap = g.select(side, kink.probe.above, kink.probe.below)
+            above = g.select(make("abs", gap) > 0, gap > 0, above)
+        elif old.op in _CONTINUOUS[:3] and (beside := self._beside(old)):
+            above = g.select(g.equal(beside, 0), above, beside > 0)
         if old.op is Op.REDUCE:
             return self._sided_extreme(old, above)
         a, b = compared(old.op, args)
@@ -438,9 +481,9 @@ class _Exit:
         tested = set().union(*[sources(leaves[n]) for n in g.walk(ends) if n in leaves])
         moving = [v for v, n in leaves.items() if v.dtype == g.REAL and overlap(n, tested)]
         held = {variable: g.stop(variable) for variable in moving}
-        is_halfway = _is_close(_mean([self._formula(way, False) for way in self.ways]), written)
+        is_halfway = is_close(_mean([self._formula(way, False) for way in self.ways]), written)
         fitting = [
-            (is_halfway | _is_close(side, written))
+            (is_halfway | is_close(side, written))
             & (make("abs", g.intern(Op.STEEPNESS, (side, *moving), None, g.REAL)) < math.inf)
             for side in sides
         ]
@@ -453,7 +496,7 @@ def _mean(values: Sequence[Node]) -> Node:
     return g.add_all(values) / len(values)
 
 
-def _is_close(a: Node, b: Node) -> Node:
+def is_close(a: Node, b: Node) -> Node:
     slack = by_precision(1e-12, 1e-5)
     return make("abs", a - b) <= slack * (make("abs", b) + 0.1)
 

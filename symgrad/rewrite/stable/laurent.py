@@ -152,6 +152,9 @@ class Laurent:
             return test
         if (value := self.known(test)) is not None:
             return g.boolean(value)
+        if test.op in (Op.LT, Op.LE) and self.vanishes(gap := test.args[1] - test.args[0]):
+            self.is_sided |= (k := self._zero(gap)) % 2 == 1
+            return self.term(gap, k) * self.side**k > 0
         if test.op in (Op.LT, Op.LE, Op.EQ):
             return self._applied(test)
         if test.op is Op.READ and len(parts := self.parts(test)) == 1:

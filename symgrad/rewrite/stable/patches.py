@@ -3,7 +3,8 @@
     sum(z) if x == 0 else sum(log1p(z*x))/x   becomes, at 0,   sum(z) - x*sum(z**2)/2 + ...
 
 This is for what `kinks` leaves: a quotient that has no stable form, and a test such as
-`abs(x) < 1e-8`. The value stays that of the patch. If no series is found, the derivatives are NaN.
+`abs(x) < 1e-8` or `allclose(v, 0)`. The value stays that of the patch. If no series is found, the
+derivatives are NaN. A shortcut past a formula that is not singular has that formula's derivatives.
 """
 
 from __future__ import annotations
@@ -11,8 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from symgrad import graph as g
 from symgrad.base.errors import Error
@@ -21,10 +21,11 @@ from symgrad.functions.marks import order_in, rarely
 from symgrad.functions.reals import by_precision
 from symgrad.functions.tangents import OPAQUE, scalar_nodes
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.cones import differentiated
+from symgrad.graph.companions import stopped
+from symgrad.rewrite.stable.cones import NOT_DIFFERENTIATED, differentiated
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
-from symgrad.rewrite.stable.kinks import overlap, sources
+from symgrad.rewrite.stable.kinks import is_close, overlap, sources
 from symgrad.rewrite.stable.laurent import (
     LOGARITHMS,
     Laurent,
@@ -32,63 +33,24 @@ from symgrad.rewrite.stable.laurent import (
     TruePoleError,
     has_sum,
 )
+from symgrad.rewrite.stable.lengths import is_squares
+from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.rewrite.stable.points import (
+    NARROW,
+    WIDEST,
+    Beside,
+    SingledOut,
+    as_patch,
+    beside_points,
+    point_of,
+)
+from symgrad.rewrite.stable.probes import parts_of, written_out
 
-#: A tolerance up to the first stands for a point. Above the second, that of `np.isclose(x, 1)`,
-#: a patch that varies is taken for the user's own series if ours is not found.
-WIDEST, _NARROW = 1e-3, 2e-5
-_HIGHEST_ORDER, _MOST_TERMS, _MOST_TESTS = 4, 8, 16
-_LOGIC = (Op.NOT, Op.AND, Op.OR)
+_HIGHEST_ORDER, _MOST_TESTS, _MOST_LENGTHS = 4, 16, 2
+_LOGIC = (Op.NOT, Op.AND, Op.OR, Op.SELECT)
+_ABOVE_LENGTHS = (*g.PRODUCT_OPS, Op.POWI, Op.READ, Op.BUILD)
 _MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
 _FAILURES = (NoSeriesError, RecursionError, Error)
-
-
-class _Point(NamedTuple):
-    """What a test singles out: the place of x."""
-
-    x: Node
-    place: Node
-    #: The test's value beside the point.
-    beside: bool
-    width: float
-
-
-def point_of(test: Node) -> _Point | None:
-    if test.op not in (Op.EQ, Op.LT, Op.LE) or test.plain:
-        return None
-    a, b = test.args
-    if test.op is Op.EQ:
-        line = _solved([(a, 1.0), (b, -1.0)])
-        return line and _Point(*line, False, 0.0)
-    for size, width, beside in (a, b, False), (b, a, True):
-        is_size = head(size).op in ("abs", *LENGTHS)
-        if is_size and head(width).op is Op.CONST and 0 <= head(width).value <= WIDEST:
-            line = _solved([(size, 1.0)])
-            return line and _Point(*line, beside, head(width).value)
-    return None
-
-
-def _solved(sides: list[tuple[Node, float]]) -> tuple[Node, Node] | None:
-    """A term of a weighted sum, and its value where the sum is 0."""
-    sides = [(g.peek(node), c) for node, c in sides if not g.is_value(node, 0)]
-    if len(sides) == 1 and sides[0][0].op == "abs":
-        sides = [(sides[0][0].args[0], 1.0)]
-    terms: list[tuple[Node, float]] = []
-    while sides and len(terms) + len(sides) <= _MOST_TERMS:
-        node, c = sides.pop(0)
-        node = g.peek(node)
-        if node.op in (Op.ADD, Op.NEG):
-            sides += [(arg, c if node.op is Op.ADD else -c) for arg in node.args]
-        elif node.op is Op.MUL and node.args[0].op is Op.CONST and node.args[0].value:
-            sides.append((node.args[1], c * node.args[0].value))
-        else:
-            terms.append((node, c))
-    terms += sides
-    free = [t for t in terms if not t[0].plain and head(t[0]).op not in (Op.STOP, "shift", "order")]
-    if not free or any(n.op is Op.CONST and not math.isfinite(n.value) for n, _ in terms):
-        return None
-    x, scale = chosen = max(free, key=lambda term: (term[0].height, term[0].key))
-    terms.remove(chosen)
-    return x, g.add_all([node * (-c / scale) for node, c in terms])
 
 
 def _tests(condition: Node) -> list[Node]:
@@ -106,29 +68,105 @@ def _tests(condition: Node) -> list[Node]:
 def through_patches(roots: Sequence[Node]) -> list[Node]:
     order = differentiated(roots, lambda node: True)
     singular = g.dependents(order, [n for n in order if g.divisor_of(n) or n.op in LOGARITHMS])
+    patterns = Patterns(len(order))
+    beside_of = functools.cache(functools.partial(beside_points, patterns))
 
     def rule(old: Node, node: Node) -> Node:
-        is_choice = old.op is node.op is Op.SELECT and node.dtype == g.REAL and not is_patched(node)
-        if not is_choice or singular.isdisjoint(old.args[1:]):
+        if not (old.op is node.op is Op.SELECT and node.dtype == g.REAL) or is_patched(node):
             return node
-        points = {test: point for test in _tests(node.args[0]) if (point := point_of(test))}
+        choice = as_patch(patterns, node)
+        if choice.op is not Op.SELECT or not (beside := beside_of(choice.args[0])).tested:
+            return node
+        condition, yes, no = choice.args
+        other = g.select(beside.condition, yes, no)
+        is_met = g.select(beside.condition, ~condition, condition)
+        is_met &= g.any_of([order_in(_whole(x, node)) > 0 for x in beside.tested])
         result = node
-        for place in dict.fromkeys(point[:2] for point in points.values()):
-            own = {test: point for test, point in points.items() if point[:2] == place}
-            if continued := _Patch(node, own).continued():
-                is_met = g.any_of([~test if point.beside else test for test, point in own.items()])
-                is_met &= order_in(place[0] - place[1]) > 0
-                result = g.select(rarely(is_met), continued, result)
+        is_guard = any(map(has_stable_form, parts_of(patterns, other)))
+        # A wide band may be a dead zone, and `kinks` has seen to a scalar's `==`.
+        if is_guard or (beside.width <= NARROW and (beside.width or not beside.is_of_one_value)):
+            continued = _by_other(patterns, node, other, beside, is_guard)
+            result = g.select(rarely(is_met), continued, node)
+        if singular.isdisjoint(old.args[1:]):
+            return result
+        patches = _of_values(choice, result)
+        if not patches or not beside.is_of_one_value:
+            patches += _of_lengths(patterns, result, other, beside, is_met)
+        for where, continued in patches:
+            result = g.select(rarely(where), continued, result)
         return result
 
     return g.rewrite(roots, rule, steps=through_patches)
 
 
+def _by_other(patterns: Patterns, node: Node, other: Node, beside: Beside, is_guard: bool) -> Node:
+    """The other branch where it gives the same. It may by chance, so what is not tested stays."""
+    moving: set[tuple[Node, Node | None]] = {
+        (array, None) for x in beside.tested for array, _ in sources(x)
+    }
+    continued = other
+    if any((array, None) not in moving for array, _ in sources(node)):
+        here, there = g.replace([node, other], {x: stopped(x) for x, _ in moving})
+        continued = here + (other - there)
+    rate = _steepness(written_out(patterns, other), lambda n: overlap(n, moving))
+    fits = is_close(other, node)
+    if is_guard and beside.width:
+        fits |= make("abs", other - node) <= 2 * beside.width * rate
+    return g.select(fits & (rate < math.inf), continued, node)
+
+
+def _steepness(formula: Node, is_tested: Callable[[Node], bool]) -> Node:
+    leaves = [n for n in scalar_nodes([formula]) if n.op is Op.INPUT or n.op in OPAQUE]
+    return g.intern(Op.STEEPNESS, (formula, *filter(is_tested, leaves)), None, g.REAL)
+
+
+def _whole(x: Node, node: Node) -> Node:
+    """Something with the node's indices that moves if x does."""
+    return g.reduce("sum", g.by_number(x.free - node.free), x)
+
+
+def _of_values(node: Node, usual: Node) -> list[tuple[Node, Node]]:
+    """For each value that the condition tests: where it is at its point, and the choice there."""
+    points = {test: point for test in _tests(node.args[0]) if (point := point_of(test))}
+    found = []
+    for place in dict.fromkeys(point[:2] for point in points.values()):
+        own = {test: point for test, point in points.items() if point[:2] == place}
+        if continued := _Patch(node, own, usual).continued():
+            is_met = g.any_of([~test if point.beside else test for test, point in own.items()])
+            found.append((is_met & (order_in(place[0] - place[1]) > 0), continued))
+    return found
+
+
+def _of_lengths(
+    patterns: Patterns, node: Node, other: Node, beside: Beside, is_met: Node
+) -> list[tuple[Node, Node]]:
+    """The same, as if the condition had tested a length that the other branch divides by."""
+    tested = set().union(*map(sources, beside.tested))
+    order = g.walk([other], lambda n: n.dtype == g.REAL and n.op not in NOT_DIFFERENTIATED)
+    tops = g.walk(filter(None, map(g.divisor_of, order)), lambda n: n.op in _ABOVE_LENGTHS)
+    lengths = [
+        n
+        for n in tops
+        if head(n).op in LENGTHS or (head(n).op == "sqrt" and is_squares(patterns, head(n).args[0]))
+        if n.free <= node.free and not n.shape and overlap(n, tested)
+    ]
+    found = []
+    for length in lengths[:_MOST_LENGTHS]:
+        is_short = length <= WIDEST
+        point = SingledOut(length, g.ZERO, False, beside.width or NARROW)
+        if continued := _Patch(
+            g.select(is_short, node, other), {is_short: point}, node
+        ).continued():
+            found.append((is_met & is_short, continued))
+    return found
+
+
 class _Patch:
     """A choice, and the tests in its condition that single out one point."""
 
-    def __init__(self, node: Node, points: dict[Node, _Point]) -> None:
-        self.node = node
+    def __init__(self, node: Node, points: dict[Node, SingledOut], usual: Node) -> None:
+        """`usual` is the choice with the derivatives that it has if no series fits."""
+        self.node, self.points, self.usual = node, points, usual
         self.x, self.place, *_ = next(iter(points.values()))
         self.step = self.x - self.place
         self.width = max(point.width for point in points.values())
@@ -136,7 +174,7 @@ class _Patch:
         self.above = self.series(1)
 
     def _beside(self, test: Node) -> bool | None:
-        point = point_of(test)
+        point = self.points.get(test) or point_of(test)
         return point.beside if point and point[:2] == (self.x, self.place) else None
 
     def continued(self) -> Node | None:
@@ -153,14 +191,14 @@ class _Patch:
         except TruePoleError:
             return None
         except _FAILURES:
-            is_series = self.width > _NARROW and self._is_tested(self._patch(other))
+            is_series = self.width > NARROW and self._is_tested(self._patch(other))
             if is_series or self._is_guard(other):
                 return None
             # An infinite value is a jump, unless it may be a sum's rounding error over 0.
             is_lost = g.isnan(other)
             if any(n.op is Op.REDUCE and self.above.depth(n) for n in self.above.walk(other)):
                 is_lost = ~(make("abs", other) < math.inf)
-            return self._unknown(self.node, is_lost, other)
+            return self._unknown(self.usual, is_lost, other)
 
     def _is_singular(self, other: Node) -> bool:
         """Whether it divides by what is 0 at the point, or has the logarithm of that as a term."""
@@ -209,7 +247,7 @@ class _Patch:
             return None
         count = g.add_all([g.to_real(fits) for fits, _, _ in sides])
         change = g.add_all([g.select(fits, change, g.ZERO) for fits, _, change in sides])
-        value = g.select(count > 0, self._held(self._patch(other)) + change / count, self.node)
+        value = g.select(count > 0, self._held(self._patch(other)) + change / count, self.usual)
         is_beyond = (count > 0) & (order_in(self.step) > _HIGHEST_ORDER)
         return self._unknown(value, g.any_of([is_beyond, *(lost for _, lost, _ in sides)]), other)
 
@@ -234,13 +272,11 @@ class _Patch:
         if self._is_tested(limit):
             change += limit - g.stop(limit)
             # It moves with x, as `v/2` does with the length of v, at a rate that is not known.
-            leaves = [n for n in scalar_nodes([limit]) if n.op is Op.INPUT or n.op in OPAQUE]
-            rate = g.intern(Op.STEEPNESS, (limit, *filter(self._is_tested, leaves)), None, g.REAL)
-            slack += rate * make("sqrt", make("abs", self.step))
+            slack += _steepness(limit, self._is_tested) * make("sqrt", make("abs", self.step))
         slack += steepness * (2 * make("abs", self.step) + by_precision(1e-13, 1e-6))
-        is_close = make("abs", limit - self._patch(other)) <= slack
+        meets = make("abs", limit - self._patch(other)) <= slack
         is_lost = is_free & g.isnan(limit + steepness)
-        return is_free & is_close & (steepness < math.inf), is_lost, change
+        return is_free & meets & (steepness < math.inf), is_lost, change
 
     def _held(self, value: Node) -> Node:
         return g.stop(value) if self._is_tested(value) else value

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from decimal import Decimal
@@ -179,9 +180,25 @@ def _has_root(patterns: Patterns, factor: Node) -> bool:
     return any(head(f).op in _ROOTS for f, _ in factors)
 
 
+def _regrouped(patterns: Patterns, factors: Factors) -> Factors:
+    """The factors, with those joined whose product is under a root, as in `cos(sqrt(a*b))`."""
+    arguments = [argument_in(patterns, factor) for factor, _ in factors] if factors[1:] else ()
+    roots = [
+        f for x in arguments if x for f, _ in patterns.product(x).factors if head(f).op == "sqrt"
+    ]
+    for root in dict.fromkeys(roots):
+        whole = patterns.product(base := patterns.peek(root).args[0])
+        parts, powers = g.powers(whole.factors), g.powers(factors)
+        n, *others = {powers.get(f, 0) / e for f, e in parts.items() if e} or [0]
+        if n and n % 1 == 0 and not others and base not in parts and not math.isnan(whole.scale):
+            factors = [pair for pair in factors if pair[0] not in parts]
+            factors += [(base, int(n)), (g.real(whole.scale), -int(n))]
+    return factors
+
+
 def removable(patterns: Patterns, node: Node) -> Node | None:
     """A product in which a zero meets a pole, or a function that hides the kink of its argument."""
-    factors = list(patterns.product(node).factors)
+    factors = _regrouped(patterns, list(patterns.product(node).factors))
     if not (_may_cancel(patterns, factors) or any(_has_root(patterns, f) for f, _ in factors)):
         return None
     groups = _groups(patterns, factors)

@@ -75,7 +75,7 @@ class AtSteps(g.Routine):
         (times, states), (k, _) = cotangents, g.axes(operands[1].shape)
         is_inner = (k > 0) & (k < operands[2] - 1)
         if times and states:
-            is_curve = ~_slides(*operands[:2], times, states, is_inner)
+            is_curve = ~_slides(operands[0], operands[1], times, states, is_inner)
             checked = g.require(is_curve, g.element(states), refusal)
             return [times, g.build(states.shape, checked), None]
         own = g.element(times or states)
