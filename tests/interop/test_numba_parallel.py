@@ -6,10 +6,9 @@ from tests.hardening.process import run
 
 # In processes of their own, since Numba's threads would spoil later tests that fork.
 PRELUDE = """
-        import logging, numba, pytest
+        import numba, pytest
         from concurrent.futures import ThreadPoolExecutor
         from sympy.utilities.lambdify import implemented_function
-        logging.getLogger("symgrad").addHandler(logging.NullHandler())
         is_big = sg.trace(lambda a, i: a[i] > 0, a="n", i=sg.array("i", (), int)).kernel
         a, good = np.ones(3), np.zeros(100, int)
 
@@ -92,3 +91,23 @@ def test_loops_that_run_at_once_keep_their_errors_apart():
             list(pool.map(work, [[], [0], [70], [0, 50, 99]]))
     """
     run(PRELUDE + script, NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS="3")
+
+
+def test_a_loop_that_was_compiled_before_any_kernel_loses_no_error():
+    script = """
+        import numba, pytest, time
+
+        @numba.njit((numba.types.FunctionType(numba.f8(numba.i8)), numba.i8[::1]), parallel=True)
+        def total(f, where):
+            s = 0.0
+            for q in numba.prange(len(where)):
+                s += f(where[q])
+            return s
+
+        entry = sg.trace(lambda a, i: a[i], a=3, i=sg.array("i", (), int)).bind(a=np.ones(3)).kernel
+        with pytest.raises(IndexError, match="out of range"):
+            total(entry, np.array([0] * 70 + [9] * 30))
+            time.sleep(0.01)
+        assert total(entry, np.zeros(100, int)) == 100
+    """
+    run(script, NUMBA_THREADING_LAYER="workqueue", NUMBA_NUM_THREADS="3")

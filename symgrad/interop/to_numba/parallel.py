@@ -11,10 +11,11 @@ Loops that cannot reach a kernel are left as they are, and Numba can still cache
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import logging
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,6 @@ from numba.np.ufunc import parallel
 from numba.parfors import parfor_lowering
 
 from symgrad.native import capi
-
-log = logging.getLogger("symgrad")
 
 #: Errors on their way: by their thread, then by their loop.
 _errors: dict[Any, BaseException] = {}
@@ -41,9 +40,27 @@ def _python(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) 
 
 def keep(error: BaseException) -> None:
     """For an error on a thread that has no Python code to raise it in."""
-    # A loop that was compiled before this module was imported has only the log.
-    log.error("A kernel failed on one of Numba's threads: %r", error)
-    _errors[threading.get_ident(),] = error
+    _errors[key := (threading.get_ident(),)] = error
+    if _HAS_OLDER_LOOPS:
+        _unclaimed.append(key)
+        _call_on_main_thread(capi.address_named("PyObject_IsTrue"), id(_unclaimed))
+
+
+class _Unclaimed(list[tuple[int]]):
+    """A loop that was compiled before this module has no hooks. The main thread asks for the truth
+    of this list when it is back in Python, and so raises what that loop has left."""
+
+    def __bool__(self) -> bool:
+        if len(self):
+            time.sleep(0.1)  # For the hooks of any other loop.
+        left = [_errors.pop(self.pop(), None) for _ in range(len(self))]
+        for error in filter(None, left):
+            raise error
+        return False
+
+
+_HAS_OLDER_LOOPS, _unclaimed = parallel._is_initialized, _Unclaimed()
+_call_on_main_thread = capi.function("Py_AddPendingCall", ctypes.c_int, *[ctypes.c_void_p] * 2)
 
 
 def _after_share(loop: int) -> None:
