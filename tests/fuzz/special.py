@@ -50,7 +50,9 @@ where(equal($u, 0), 1, $f($u) / $u); where(abs($u) < 1e-8, 1, $u / $f($u)); wher
 where(abs($u) < 1, $u**2 / 2, abs($u) - 0.5); $v * heaviside($u, 0.5); $u - floor($u); sqrt($u**2)
 sqrt($u**2 + $v**2); $f(sqrt($u**2 + $v**2)); sin(hypot($u, $v)) / hypot($u, $v)
 hypot($u, $v) ** $k; (1 + abs($u)) * exp(-abs($u)); (1 + hypot($u, $v)) * exp(-hypot($u, $v))
-$u / (1 + abs($u))
+$u / (1 + abs($u)); maximum(maximum($u, 0), 0) - maximum(-abs($u), $u); sign($u) * abs($f($u))
+where($u > 0, $f($u) / $u, where($u < 0, $f($u) / $u, 1)); clip(cos($u), -1, 1)
+sign($u - $v) * abs($f($u) - $f($v)); maximum($f(maximum($u, 0)), 0) + minimum($u, 0)
 """
 OF_VECTORS = """
 sum($A); sum($A * $B); prod($A); max($A); min($A); mean($A); var($A); std($A); norm($A); $A[1]
@@ -58,6 +60,7 @@ log(sum(exp($A))); log(sum($B * exp($A))); log(mean(exp($A))); log(prod($A)); sq
 $f(norm($A)); norm($A - $B) ** $k; max($A) + log(sum(exp($A - max($A)))); sum(abs($A)); $A @ $B
 log(sum(where($B > 0, exp($A), 0))); exp($A[0]) / sum(exp($A)); sum($A**2) ** $c; sum(cumprod($A))
 (1 - cos(norm($A))) / norm($A) ** 2; sum(sort($A) * $B); max($A) - min($A)
+where(equal(norm($A), 0), 1, $f(norm($A)) / norm($A)); max($A) * sort($A)[0] * sort($A)[1]
 """
 VECTORS = "$A - $u; $u * $A; $A * $B; $A - $B; $A / sum($A); exp($A) / sum(exp($A)); cumsum($A)"
 OF_COMPLEX = "real($Z); imag($Z); abs($Z); angle($Z); abs($Z)**2; real($Z * conj($Y)); log(abs($Z))"
