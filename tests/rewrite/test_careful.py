@@ -280,3 +280,9 @@ def test_masks_hide_no_nan_from_a_derivative(code):
     v = np.array([0.0, -1, np.nan, np.nan, 2])
     f = sg.trace(lambda w, v: np.sum(w * code(v)), w="n", v="n")
     assert_allclose(f.grad("w")(np.ones(5), v), code(v))
+
+
+@pytest.mark.parametrize("p", [np.array([1e200, 1e160, 1e-200, 2]), np.float32([1e-25, 1e22])])
+def test_the_curvature_of_a_logarithm_may_leave_the_range_on_the_way(p):
+    entropy = sg.trace(lambda p: np.sum(p * np.log(3 * p)), p="n")
+    assert_allclose(entropy.hvp()(p, np.ones_like(p)), 1 / p, rtol=1e-6)

@@ -33,7 +33,7 @@ def with_care(program: g.Program, care: int) -> tuple[g.Program, Doubts]:
     extremes, outputs = Extremes(program.outputs, strict=care == 1), list(program.outputs)
     steps = [with_exact_zeros] * (extremes.order > 0)
     if extremes.matter:
-        steps.append(lambda roots: widened(g.transform(roots, without_mark), extremes.in_carries))
+        steps.append(lambda roots: widened(g.transform(roots, without_mark), extremes))
     for step in steps[:care]:
         outputs = step(outputs)
     program = dataclasses.replace(program, outputs=tuple(outputs))

@@ -40,7 +40,10 @@ class Extremes:
         self.matter = self.amplified = False
         #: Whether the carry of a loop can be such a number by itself, as a running product can.
         self.in_carries = False
+        #: Whether the powers of a reciprocal can, in a higher derivative.
+        self.reciprocals = False
         is_simple = all(n.op not in SOURCES and n.op not in _OTHER_SOURCES for n in order)
+        is_simple &= self.order < 2 or not any(map(is_reciprocal, order))
         #: Holds if one has come so close to the ends that a finite result may be wrong.
         self.doubt = g.FALSE if is_simple else self._watch(roots, ())[0]
 
@@ -74,6 +77,9 @@ class Extremes:
         if op in ("sqrt", "norm_root") and _has_squares(args[0]):
             self.matter = self.amplified = True
             return self._about_length(node)
+        if self.order > 1 and is_reciprocal(node) and not is_reached:
+            self.matter = self.amplified = self.reciprocals = True
+            return (make("abs", node) < _limits(1 / self.order)[0]) & ~g.equal(node, 0)
         if op == "saturation" and head(args[0]).op in (Op.POWI, Op.MUL):
             self.matter = True
         if op is Op.MUL and extreme.issuperset(args):
@@ -155,6 +161,11 @@ def _is_source(node: Node) -> bool:
     if node.op == "partial":
         return node.function.function in SOURCES
     return (node.op in SOURCES and not node.plain) or (node.op is Op.REDUCE and node.kind == "prod")
+
+
+def is_reciprocal(node: Node) -> bool:
+    """As the slope of `log(x)` is. A Hessian squares it, and in `x*log(x)` brings that back."""
+    return node.op is Op.DIV and node.args[0].op is Op.CONST and not node.plain
 
 
 def squares_under(total: Node) -> list[Node]:

@@ -16,7 +16,7 @@ from symgrad.functions import make
 from symgrad.functions.reals import by_precision
 from symgrad.graph import ZERO, Node, Op
 from symgrad.graph.companions import Accompanying, Pair, mapped
-from symgrad.rewrite.careful.extremes import squares_under
+from symgrad.rewrite.careful.extremes import Extremes, is_reciprocal, squares_under
 from symgrad.rewrite.careful.tails import CONSUMERS, SOURCES, is_within
 
 #: The exponent of 0, which must not be the largest in a sum.
@@ -28,8 +28,8 @@ _LOG_TWO_REST = -2.1219444005469058e-04
 _SAME_EXPONENT = {Op.NEG, "abs", "rounded", "shift"}
 
 
-def widened(roots: Sequence[Node], in_carries: bool) -> list[Node]:
-    wide = _Wide(roots, in_carries)
+def widened(roots: Sequence[Node], extremes: Extremes) -> list[Node]:
+    wide = _Wide(roots, extremes)
     return [wide.whole(pair) for pair in wide.run(roots)]
 
 
@@ -74,8 +74,8 @@ def _log(pair: Pair) -> Node:
 class _Wide(Accompanying):
     usual = ZERO
 
-    def __init__(self, roots: Sequence[Node], in_carries: bool) -> None:
-        self.in_carries = in_carries
+    def __init__(self, roots: Sequence[Node], extremes: Extremes) -> None:
+        self.in_carries = extremes.in_carries
         roots_of = [n.args[0] for n in g.walk_steps(roots) if n.op in ("sqrt", "norm_root")]
         powers = [n for n in g.walk_steps(roots) if n.op == "saturation"]
         totals = roots_of + [arg for node in powers for arg in node.args]
@@ -83,6 +83,9 @@ class _Wide(Accompanying):
         self.forced = {
             n for total in totals for n in squares_under(total) if n.op in (Op.MUL, Op.POWI)
         }
+        self.forced.update(
+            filter(is_reciprocal, g.walk_steps(roots) if extremes.reciprocals else ())
+        )
 
     def whole(self, pair: Pair) -> Node:
         if not self.has_own(pair):
