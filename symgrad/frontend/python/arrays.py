@@ -18,7 +18,7 @@ from symgrad.base.trees import flatten, unflatten
 from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, as_node, asarray
 from symgrad.frontend.complex.array import ComplexArray, complex_dtype, real_dtype
-from symgrad.frontend.python import native
+from symgrad.frontend.python import decisions, native
 from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas, is_plain
 from symgrad.frontend.python.integers import (
     with_windows,
@@ -295,7 +295,11 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
     if not r.guesses and not r.is_abstract:
         shown = native.concrete(r, (args, kwargs), name, is_shown=True)
         with r.own_errors(), np.errstate(all="ignore"):
-            getattr(function, "natively", function)(*shown[0], **shown[1])
+            result = own(*shown[0], **shown[1])
+        is_changed = any(x.tobytes() != was.tobytes() for _, x, was in r.handed_over or ())
+        is_scipys = str(getattr(own, "__module__", "")).startswith("scipy.")
+        if is_scipys and decisions.is_discrete(result) and not is_changed:
+            return decisions.decided(r, own, *args, **kwargs)
     if any(np.ma.isMaskedArray(x) or isinstance(x, np.matrix) for x in (*args, *kwargs.values())):
         r.refuse("a masked array or np.matrix has no derivative here; use a plain array")
     is_telling = isinstance(cause, Error) and "not supported on symbolic" not in str(cause)

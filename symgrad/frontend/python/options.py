@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import native
+from symgrad.frontend.python import decisions, native
 from symgrad.frontend.python.foreign import any_active
 from symgrad.frontend.python.values import node_of
 from symgrad.frontend.solvers import roots
@@ -43,6 +43,8 @@ class _AskingTheReader:
 can_warn = _AskingTheReader(lambda r: not (r.is_abstract or r.is_in_step))
 #: The options with this call's numbers, which the kernel then assumes.
 settled = _AskingTheReader(lambda r, value: native.concrete(r, value, "an option of a solver"))
+#: The integers that a function gives on this call's numbers. The function is not read.
+decided = _AskingTheReader(decisions.decided)
 #: Whether a derivative may go through a value.
 has_slope = _AskingTheReader(lambda r, value: any_active(r, value))
 #: Where this call gets there. The cause has the way out after a semicolon.

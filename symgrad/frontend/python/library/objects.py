@@ -83,7 +83,7 @@ def _len(r: Reading, items: Any) -> Any:
     if isinstance(items, native.Deferred):
         return items.length()
     is_users = operators.is_users(items) and not isinstance(items, list | tuple | dict)
-    if is_users or native.holds_codes(r, items):
+    if is_users or native.holds_codes(r, items) or operators.special_method(r, items, "__len__"):
         return r.call(r.attribute(items, "__len__"))
     if type(items) is Tagged:
         size = r.attribute(items, "shape")[0]

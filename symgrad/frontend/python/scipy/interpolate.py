@@ -6,14 +6,16 @@ what theirs do under the same names.
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
 import numpy as np
-from scipy import interpolate, linalg
+from scipy import interpolate, linalg, optimize
 
+from symgrad.frontend.naming import stop_gradient
 from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.options import refuse_given
+from symgrad.frontend.python.options import refuse, refuse_given, settled
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy import grids
 
@@ -128,6 +130,21 @@ def _pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
     inner = np.where(np.sign(m[:-1]) * np.sign(m[1:]) > 0, harmonic, 0)
     slopes = np.concatenate([at_an_end(0, 1), inner, at_an_end(-1, -2)])
     return _hermite(x, y, slopes, axis, extrapolate)
+
+
+@stands_for("scipy.interpolate.Akima1DInterpolator")
+def _akima(x: Any, y: Any, axis: int = 0, *, method: str = "akima", extrapolate: Any = None) -> Any:
+    refuse_given("Akima1DInterpolator", **{f"method={method!r}": method not in ("akima", "makima")})
+    x, y, axis = _data(x, y, axis)
+    m = np.diff(y, axis=0) / _column(np.diff(x), y)
+    m = np.concatenate([m, m, m]) if len(x) == 2 else m
+    for _ in range(2 if len(x) > 2 else 1):  # The slopes of the chords go on in a line.
+        m = np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
+    bends = abs(m[1:] - m[:-1]) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    both = bends[:-2] + bends[2:]
+    weighted = m[1:-2] + (m[2:-1] - m[1:-2]) * bends[:-2] / both
+    slopes = np.where(both > 1e-9 * np.max(both), weighted, (m[:-3] + m[3:]) / 2)
+    return _hermite(x, y, slopes, axis, extrapolate or False)
 
 
 def _end_equation(condition: Any, h: Any, m: Any, sign: int, is_parabola: bool) -> Any:
@@ -309,11 +326,28 @@ class _Univariate(StandIn):
         return _splev(x, self._eval_args, nu, ext)
 
     def derivative(self, n: int = 1) -> Any:
-        ext = 1 if self.ext in (3, "const") else self.ext
-        return lambda x, nu=0: _Univariate.__call__(self, x, n + nu, ext)
+        own, (t, c, k) = copy.copy(self), _differentiated(*self._eval_args, n)
+        own._eval_args, own.recipe = (t, np.pad(c, (0, k + 1)), k), None
+        own.ext = 1 if self.ext in (3, "const") else self.ext
+        return own
 
     def integral(self, a: Any, b: Any) -> Any:
         return _Basis(*self._eval_args).integrate(a, b, False)
+
+    def roots(self) -> Any:
+        t, c, k = self._eval_args
+        own = interpolate.UnivariateSpline._from_tck((*settled(stop_gradient((t, c))), k))
+        return np.array([optimize.newton(_Basis(t, c, k), x) for x in own.roots()])
+
+
+@stands_for("scipy.interpolate.UnivariateSpline")
+def _univariate(
+    x: Any, y: Any, w: Any = None, bbox: Any = (None, None), k: int = 3, s: Any = None,
+    ext: Any = 0, check_finite: bool = False,
+) -> Any:  # fmt: skip
+    if s is None or s != 0:
+        refuse("UnivariateSpline has a derivative only with s=0; smooth by least squares instead")
+    return _Univariate(x, y, w, bbox, k, ext)
 
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}

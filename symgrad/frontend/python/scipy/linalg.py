@@ -23,7 +23,7 @@ from symgrad.frontend.numpy.linalg import Truncated, least_squares
 from symgrad.frontend.numpy.norms import norm
 from symgrad.frontend.numpy.products import matmul
 from symgrad.frontend.numpy.shaping import with_rank
-from symgrad.frontend.python.scipy import banded_eigenvalues, complex_linalg  # noqa: F401
+from symgrad.frontend.python.scipy import banded_eigenvalues, complex_linalg, null_space  # noqa: F401
 from symgrad.functions.reals import EPSILON
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit

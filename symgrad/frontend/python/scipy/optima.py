@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from symgrad.frontend.python.captured import StandIn
-from symgrad.frontend.python.options import can_warn, is_unusual, refuse_given, settled, with_args
+from symgrad.frontend.python.options import (
+    can_warn,
+    decided,
+    is_unusual,
+    refuse,
+    refuse_given,
+    settled,
+    with_args,
+)
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.solvers import by_scipy, roots
 
@@ -341,3 +349,60 @@ def _curve_fit(
     freedom = len(result.fun) - len(result.x)
     variance = 1.0 if absolute_sigma else 2 * result.cost / freedom if freedom > 0 else np.inf
     return result.x, variance * np.linalg.inv(result.jac.T @ result.jac)
+
+
+# Linear least squares with bounds: SciPy finds those that are met.
+
+
+def _on_free_set(A: Any, b: Any, sides: Any, lower: Any, upper: Any) -> Any:
+    x = np.where(sides < 0, lower, np.where(sides > 0, upper, 0.0))
+    free = np.flatnonzero(sides == 0)
+    if len(free):
+        x[free] = np.linalg.lstsq(A[:, free], b - A @ x)[0]
+    return x
+
+
+def _nonnegative_sides(A: Any, b: Any, options: Any) -> Any:
+    from scipy.optimize import nnls
+
+    return (nnls(A, b, **options)[0] > 0) - 1
+
+
+@stands_for("scipy.optimize.nnls")
+def _nnls(A: Any, b: Any, maxiter: Any = None, **options: Any) -> Any:
+    A, b = np.asarray(A, float), np.asarray(b, float)
+    sides = decided(_nonnegative_sides, A, b, options | {"maxiter": maxiter})
+    x = _on_free_set(A, np.ravel(b), sides, 0.0, 0.0)
+    return x, np.linalg.norm(A @ x - np.ravel(b))
+
+
+def _bounded_sides(A: Any, b: Any, lower: Any, upper: Any, args: Any, options: Any) -> Any:
+    """Those of the exact method, and whether they give what the user's method does."""
+    from scipy.optimize import lsq_linear
+
+    own = lsq_linear(A, b, (lower, upper), *args, **options)
+    sides = lsq_linear(A, b, (lower, upper), "bvls", 1e-14).active_mask.astype(int)
+    miss = np.linalg.norm(_on_free_set(A, b, sides, lower, upper) - own.x)
+    scale = np.linalg.norm(own.x) + 0.1 * np.linalg.norm(b) / np.linalg.norm(A)
+    return sides, own.success and miss <= 1e-3 * scale
+
+
+@stands_for("scipy.optimize.lsq_linear")
+def _lsq_linear(A: Any, b: Any, bounds: Any = (-np.inf, np.inf), *args: Any, **options: Any) -> Any:
+    refuse_given("lsq_linear", verbose=bool(options.get("verbose") or any(args[5:])))
+    A, b = np.atleast_2d(A.toarray() if hasattr(A, "toarray") else np.asarray(A, float)), _vector(b)
+    limits = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    lower, upper = [_vector(own) + np.zeros(A.shape[1]) for own in limits]
+    sides, is_found = decided(_bounded_sides, A, b, lower, upper, args, options)
+    if not is_found:
+        refuse('lsq_linear has not reached a single optimum; use method="bvls", or a smaller tol')
+    return _Fit(A, b, _on_free_set(A, b, sides, lower, upper), sides)
+
+
+class _Fit(StandIn):
+    def __init__(self, A: Any, b: Any, x: Any, sides: Any) -> None:
+        self.x, self.fun, self.active_mask, self.success = x, A @ x - b, sides, True
+        self.cost = self.fun @ self.fun / 2
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)

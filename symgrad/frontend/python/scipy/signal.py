@@ -9,6 +9,7 @@ import numpy as np
 from scipy import signal
 
 from symgrad.frontend.python.options import (
+    decided,
     has_slope,
     is_unusual,
     leading_zeros,
@@ -236,3 +237,32 @@ def _lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> A
     ones = np.ones(np.shape(U))
     a, b = _own_lsim(system, U + ones, T, X0, interp), _own_lsim(system, ones, T, None, interp)
     return a[0], a[1] - b[1], a[2] - b[2]
+
+
+# SciPy finds the samples that a peak's measures are taken from.
+
+
+def _bases(x: Any, peaks: Any, wlen: Any) -> Any:
+    return signal.peak_prominences(x, peaks, None if wlen < 0 else wlen)[1:]
+
+
+@stands_for("scipy.signal._peak_finding_utils._peak_prominences")
+def _prominences(x: Any, peaks: Any, wlen: Any) -> Any:
+    left, right = decided(_bases, x, peaks, wlen)
+    return x[peaks] - np.maximum(x[left], x[right]), left, right
+
+
+def _feet(x: Any, peaks: Any, rel_height: Any, *prominence_data: Any) -> Any:
+    *_, left, right = signal.peak_widths(x, peaks, rel_height, prominence_data)
+    return np.floor(left).astype(int), np.ceil(right).astype(int)
+
+
+@stands_for("scipy.signal._peak_finding_utils._peak_widths")
+def _widths(x: Any, peaks: Any, rel_height: Any, prominences: Any, *bases: Any) -> Any:
+    heights, ends = x[peaks] - prominences * rel_height, []
+    feet = decided(_feet, x, peaks, rel_height, prominences, *bases)
+    for at, base, step in zip(feet, bases, (1, -1)):
+        rise = x[np.clip(at + step, 0, len(x) - 1)] - x[at]
+        is_fixed = (rise == 0) | ((at == base) & (heights <= x[at]))
+        ends.append(at + step * np.where(is_fixed, 0, (heights - x[at]) / rise))
+    return ends[1] - ends[0], heights, *ends

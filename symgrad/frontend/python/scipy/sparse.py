@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from symgrad.frontend.array import Array
 from symgrad.frontend.lifting import as_node
 from symgrad.frontend.python import arrays, native
 from symgrad.frontend.python.captured import StandIn, is_sparse
+from symgrad.frontend.python.options import decided
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.structures import is_table
 from symgrad.frontend.python.substitutes import stands_for
@@ -571,7 +573,10 @@ class _Call:
 class SparseFactors(StandIn):
     """In place of `SuperLU`. The factorisation is made with the first solve."""
 
-    def __init__(self, matrix: Any, ordering: Any = None, threshold: Any = None) -> None:
+    def __init__(
+        self, matrix: Any, ordering: Any = None, threshold: Any = None, *more: Any
+    ) -> None:
+        self._given = ordering, threshold, *more
         self._matrix, self.shape = lifted(matrix)._merged().copy(), matrix.shape
         self._options = (ordering or "COLAMD").upper(), 1.0 if threshold is None else threshold
         if self.shape[0] != self.shape[1]:
@@ -594,12 +599,37 @@ class SparseFactors(StandIn):
     def __getattr__(self, name: str) -> Any:
         if name not in ("L", "U", "perm_r", "perm_c", "nnz"):
             raise AttributeError(f"SuperLU has no attribute {name!r}.")
-        _refuse(f"{name} of a symbolic sparse matrix depends on its values; only solve is there")
+        a = self._matrix
+        if name == "nnz" or self.shape[0] > 4000 or np.iscomplexobj(a._values):
+            _refuse(f"{name} of splu is not there for this symbolic matrix; use its solve")
+        rows, columns = decided(_permutations, *a._entries(), self.shape, self._given)
+        if name[0] == "p":
+            return rows if name == "perm_r" else columns
+        # Later rows shrink a little, so that LAPACK leaves pivots that tie where they are.
+        n, ordered = self.shape[0], a.toarray()[np.argsort(rows)][:, np.argsort(columns)]
+        scales = (1 - 1e-6) ** np.arange(n)
+        both, pivots = la.lu_factor(ordered * scales[:, None])
+        if np.any(pivots != np.arange(n)):
+            _refuse(f"{name} of splu needs the largest pivots here; leave diag_pivot_thresh out")
+        i, j = np.triu_indices(n) if name == "U" else np.tril_indices(n)
+        values = both[i, j] / scales[i]
+        values = values if name == "U" else np.where(i == j, 1, values * scales[j])
+        return _assembled(a._pattern.tocsc(), (i, j, values), self.shape)
+
+
+def _permutations(rows: Any, columns: Any, values: Any, shape: Any, options: Any) -> Any:
+    matrix = sp.csc_array((values, (rows, columns)), shape)
+    matrix.eliminate_zeros()  # As SciPy's arithmetic does.
+    own = splu(matrix, *options)
+    return own.perm_r.copy(), own.perm_c.copy()
 
 
 @stands_for("scipy.sparse.linalg.splu")
-def _splu(A: Any, permc_spec: Any = None, diag_pivot_thresh: Any = None, *_: Any, **__: Any) -> Any:
-    return SparseFactors(A, permc_spec, diag_pivot_thresh)
+def _splu(
+    A: Any, permc_spec: Any = None, diag_pivot_thresh: Any = None, relax: Any = None,
+    panel_size: Any = None, options: Any = None,
+) -> Any:  # fmt: skip
+    return SparseFactors(A, permc_spec, diag_pivot_thresh, relax, panel_size, options or {})
 
 
 @stands_for("scipy.sparse.linalg.factorized")
@@ -649,6 +679,24 @@ def _eigsh(
     kept = order[:k][::-1] if which[0] == "S" else order[-k:]
     kept = np.sort(kept) if return_eigenvectors or sigma is not None else kept
     return (w[kept], v[:, kept]) if return_eigenvectors else w[kept]
+
+
+@stands_for("scipy.sparse.linalg.expm_multiply")
+def _expm_multiply(
+    A: Any, B: Any, start: Any = None, stop: Any = None, num: Any = None, endpoint: Any = None,
+    traceA: Any = None,
+) -> Any:  # fmt: skip
+    if (not isinstance(A, np.ndarray) and not _is_matrix(A)) or A.shape[0] > 2000 or _is_matrix(B):
+        _refuse("expm_multiply takes a matrix of up to 2000 rows and a dense B here; use solve_ivp")
+    a, b = A.toarray() if _is_matrix(A) else A, np.asarray(B)
+    if all([own is None for own in (start, stop, num, endpoint)]):
+        return la.expm(a) @ b
+    count = 50 if num is None else num
+    step = la.expm(a * ((stop - start) / (count - (endpoint is None or endpoint))))
+    states = [la.expm(a * start) @ b]
+    for _ in range(count - 1):
+        states.append(step @ states[-1])
+    return np.array(states)
 
 
 def solve_with(lu: Any, rhs: Any, trans: str = "N") -> Any:

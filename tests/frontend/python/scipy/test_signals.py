@@ -78,6 +78,12 @@ CASES = {
         s.derivative(2)(a),
     ),
     "pchip": lambda k, y, t: (si.PchipInterpolator(k, y)(t), si.CubicHermiteSpline(k, y, k)(t)),
+    "akima": lambda k, y, t: (
+        si.Akima1DInterpolator(k, y)(t),
+        si.Akima1DInterpolator(K, A.T * y, 1, method="makima", extrapolate=True)(t, 1),
+        si.Akima1DInterpolator(K[::5], y[:2])(t),
+    ),
+    "no smoothing": lambda y, t: si.UnivariateSpline(K, y, k=2, s=0, ext=3)(t),
     "BSpline": lambda k, y, t: ((s := si.make_interp_spline(k, y))(t, 1), s.integrate(0.5, 5)),
     "natural BSpline": lambda y, t: si.make_interp_spline(K, y, bc_type="natural")(t),
     "splrep": lambda y, t: (

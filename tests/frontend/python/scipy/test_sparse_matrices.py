@@ -138,7 +138,7 @@ def test_a_singular_matrix_gives_nan():
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        (lambda x: splu(sp.diags(x)).U.diagonal(), "only solve"),
+        (lambda x: splu(sp.diags(x)).nnz * x, "use its solve"),
         (lambda x: sp.diags(x).todense() * 2, "np.asarray"),
         (lambda x: sp.diags(x).max(), "toarray"),
         (lambda x: LAPLACIAN.setdiag(x), "copy that first"),
