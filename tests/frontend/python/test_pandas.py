@@ -133,7 +133,7 @@ WORKING = [
     lambda p: table(p).ewm(span=3, adjust=False, ignore_na=True).mean(),
     lambda p: df.assign(e=e(p)).pivot_table("e", "g", "s"),
     lambda p: df.assign(e=e(p)).pivot_table(["e", "y"], "s", "g", "std", fill_value=2),
-    lambda p: pd.to_numeric(e(p), errors="coerce"),
+    lambda p: pd.to_numeric(e(p), errors="coerce").sample(4, replace=True, random_state=0),
     assigned,
     added_in_place,
     by_groups,

@@ -165,10 +165,12 @@ def _by_rule(r: Reading, owner: Any, name: str, args: Any, kwargs: Any) -> Any:
         return result
     if name in _COMPARING and is_pandas(own) and not options.keys() & {"key", "axis", "level"}:
         return _compared(r, cells.encoded(r, owner), name, native.concrete(r, options, name))
+    is_seeded = name == "sample" and type(options.get("random_state")) is int
+    is_seeded &= "weights" not in options
     if name in _SEEKING and is_pandas(own):
         is_gap = (lambda x: ~np.isfinite(x)) if name in ("rolling", "expanding") else np.isnan
         own = cells.with_gaps(r, cells.encoded(r, owner), is_gap)
-    elif name in _MOVING | _KEYED and "na_action" not in options:
+    elif is_seeded or (name in _MOVING | _KEYED and "na_action" not in options):
         own = cells.encoded(r, owner)
     else:
         return MISSING
@@ -405,7 +407,9 @@ def _has_coded_key(name: str, owner: Any, options: dict[str, Any]) -> bool:
     tables = [x.to_frame() if x.ndim == 1 else x for x in tables]
     if options.get("axis") or any(x.columns.nlevels > 1 for x in tables):
         return True
-    keys = [options.get(key) for key in _words("by keys on left_on right_on index columns")]
+    keys: list[Any] = [
+        options.get(key) for key in _words("by keys on left_on right_on index columns")
+    ]
     if name == "merge" and all(x is None for x in keys):
         keys = [tables[0].columns.intersection(tables[1].columns)]
     keys += [x for key in keys if pandas.api.types.is_list_like(key) for x in key]

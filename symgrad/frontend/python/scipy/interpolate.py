@@ -326,7 +326,8 @@ class _Univariate(StandIn):
         return _splev(x, self._eval_args, nu, ext)
 
     def derivative(self, n: int = 1) -> Any:
-        own, (t, c, k) = copy.copy(self), _differentiated(*self._eval_args, n)
+        own, (t, c, k) = copy.copy(self), self._eval_args
+        t, c, k = _differentiated(t, c, k, n)
         own._eval_args, own.recipe = (t, np.pad(c, (0, k + 1)), k), None
         own.ext = 1 if self.ext in (3, "const") else self.ext
         return own
