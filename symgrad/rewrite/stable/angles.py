@@ -48,6 +48,11 @@ def _unclipped(cosine: Node, depth: int = _MOST_CLIPS) -> Node:
     return inner if is_clip else cosine
 
 
+def squared_angle(cosine: Node) -> Node:
+    """For a cosine close to 1."""
+    return horner(1 - _unclipped(cosine), _SQUARE)
+
+
 def without_ties(patterns: Patterns, node: Node) -> Node | None:
     """An angle whose clipped cosine has no kink: the inner side has an infinite slope."""
 

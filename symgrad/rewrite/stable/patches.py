@@ -22,9 +22,9 @@ from symgrad.functions.reals import by_precision
 from symgrad.functions.tangents import OPAQUE, scalar_nodes
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import stopped
-from symgrad.rewrite.stable.cones import NOT_DIFFERENTIATED, differentiated
+from symgrad.rewrite.stable.cones import differentiated
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.kinks import is_close, overlap, sources
 from symgrad.rewrite.stable.laurent import (
     LOGARITHMS,
@@ -32,8 +32,8 @@ from symgrad.rewrite.stable.laurent import (
     NoSeriesError,
     TruePoleError,
     has_sum,
+    is_zero,
 )
-from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.points import (
     NARROW,
@@ -45,10 +45,10 @@ from symgrad.rewrite.stable.points import (
     point_of,
 )
 from symgrad.rewrite.stable.probes import parts_of, written_out
+from symgrad.rewrite.stable.roots import Ends, by_angles, divisors, square_of
 
-_HIGHEST_ORDER, _MOST_TESTS, _MOST_LENGTHS = 4, 16, 2
+_HIGHEST_ORDER, _MOST_TESTS, _MOST_ROOTS = 4, 16, 2
 _LOGIC = (Op.NOT, Op.AND, Op.OR, Op.SELECT)
-_ABOVE_LENGTHS = (*g.PRODUCT_OPS, Op.POWI, Op.READ, Op.BUILD)
 _MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
 _FAILURES = (NoSeriesError, RecursionError, Error)
 
@@ -69,29 +69,40 @@ def through_patches(roots: Sequence[Node]) -> list[Node]:
     order = differentiated(roots, lambda node: True)
     singular = g.dependents(order, [n for n in order if g.divisor_of(n) or n.op in LOGARITHMS])
     patterns = Patterns(len(order))
-    beside_of = functools.cache(functools.partial(beside_points, patterns))
+    ends = Ends(patterns, roots)
+
+    @functools.cache
+    def beside_of(old: Node, condition: Node) -> Beside:
+        tests = [
+            pair for pair in zip(_tests(old), _tests(condition)) if pair[0].op in (Op.LT, Op.LE)
+        ]
+        known = {new: value for test, new in tests if (value := ends.beside(test)) is not None}
+        return beside_points(patterns, condition, known)
 
     def rule(old: Node, node: Node) -> Node:
         if not (old.op is node.op is Op.SELECT and node.dtype == g.REAL) or is_patched(node):
             return node
         choice = as_patch(patterns, node)
-        if choice.op is not Op.SELECT or not (beside := beside_of(choice.args[0])).tested:
+        if choice.op is not Op.SELECT:
             return node
         condition, yes, no = choice.args
+        beside = beside_of(old.args[0] if choice is node else condition, condition)
+        if not beside.tested:
+            return node
         other = g.select(beside.condition, yes, no)
         is_met = g.select(beside.condition, ~condition, condition)
         is_met &= g.any_of([order_in(_whole(x, node)) > 0 for x in beside.tested])
         result = node
-        is_guard = any(map(has_stable_form, parts_of(patterns, other)))
-        # A wide band may be a dead zone, and `kinks` has seen to a scalar's `==`.
-        if is_guard or (beside.width <= NARROW and (beside.width or not beside.is_of_one_value)):
-            continued = _by_other(patterns, node, other, beside, is_guard)
+        if continued := _by_other(patterns, node, other, beside):
             result = g.select(rarely(is_met), continued, node)
-        if singular.isdisjoint(old.args[1:]):
-            return result
-        patches = _of_values(choice, result)
-        if not patches or not beside.is_of_one_value:
-            patches += _of_lengths(patterns, result, other, beside, is_met)
+        patches = []
+        if not singular.isdisjoint(old.args[1:]):
+            patches = _of_values(choice, result)
+            if not patches or not beside.is_of_one_value:
+                patches += _of_roots(patterns, result, other, beside, is_met)
+        if not (patches or condition.free) and beside.width <= NARROW and _hides_division(other):
+            lost = make("unknown", g.add_all([_whole(x, node) for x in beside.tested]))
+            patches = [(is_met, result + g.select(g.isnan(other), lost, g.ZERO))]
         for where, continued in patches:
             result = g.select(rarely(where), continued, result)
         return result
@@ -99,17 +110,26 @@ def through_patches(roots: Sequence[Node]) -> list[Node]:
     return g.rewrite(roots, rule, steps=through_patches)
 
 
-def _by_other(patterns: Patterns, node: Node, other: Node, beside: Beside, is_guard: bool) -> Node:
+def _by_other(patterns: Patterns, node: Node, other: Node, beside: Beside) -> Node | None:
     """The other branch where it gives the same. It may by chance, so what is not tested stays."""
+    is_guard = any(map(has_stable_form, parts_of(patterns, other)))
+    # As in `x or 1e-9`, which keeps x off a singular point.
+    is_nudge = any(other in parts_of(patterns, x) for x in beside.tested) and any(
+        head(side).op is Op.CONST and 0 < abs(head(side).value) < NARROW for side in node.args[1:]
+    )
+    # A wide band may be a dead zone, and `kinks` has seen to a scalar's `==`.
+    is_left = beside.width <= NARROW and (beside.width or not beside.is_of_one_value)
+    if not (is_guard or is_nudge or is_left):
+        return None
     moving: set[tuple[Node, Node | None]] = {
         (array, None) for x in beside.tested for array, _ in sources(x)
     }
-    continued = other
+    continued = g.stop(node) + (other - g.stop(other))
     if any((array, None) not in moving for array, _ in sources(node)):
         here, there = g.replace([node, other], {x: stopped(x) for x, _ in moving})
         continued = here + (other - there)
     rate = _steepness(written_out(patterns, other), lambda n: overlap(n, moving))
-    fits = is_close(other, node)
+    fits = make("abs", other) < NARROW if is_nudge else is_close(other, node)
     if is_guard and beside.width:
         fits |= make("abs", other - node) <= 2 * beside.width * rate
     return g.select(fits & (rate < math.inf), continued, node)
@@ -137,28 +157,26 @@ def _of_values(node: Node, usual: Node) -> list[tuple[Node, Node]]:
     return found
 
 
-def _of_lengths(
-    patterns: Patterns, node: Node, other: Node, beside: Beside, is_met: Node
+def _of_roots(
+    patterns: Patterns, usual: Node, other: Node, beside: Beside, is_met: Node
 ) -> list[tuple[Node, Node]]:
-    """The same, as if the condition had tested a length that the other branch divides by."""
-    tested = set().union(*map(sources, beside.tested))
-    order = g.walk([other], lambda n: n.dtype == g.REAL and n.op not in NOT_DIFFERENTIATED)
-    tops = g.walk(filter(None, map(g.divisor_of, order)), lambda n: n.op in _ABOVE_LENGTHS)
-    lengths = [
-        n
-        for n in tops
-        if head(n).op in LENGTHS or (head(n).op == "sqrt" and is_squares(patterns, head(n).args[0]))
-        if n.free <= node.free and not n.shape and overlap(n, tested)
-    ]
+    """The same, as if the condition had tested a root that the other branch divides by."""
+    tested, other = set().union(*map(sources, beside.tested)), by_angles(patterns, other)
+    roots = [x for x in divisors([other]) if x.free <= usual.free and overlap(x, tested)]
     found = []
-    for length in lengths[:_MOST_LENGTHS]:
-        is_short = length <= WIDEST
-        point = SingledOut(length, g.ZERO, False, beside.width or NARROW)
-        if continued := _Patch(
-            g.select(is_short, node, other), {is_short: point}, node
-        ).continued():
+    for root in sorted(roots, key=lambda x: -x.height)[:_MOST_ROOTS]:
+        is_short = root <= WIDEST
+        point = SingledOut(root, g.ZERO, False, beside.width or NARROW)
+        patch = _Patch(g.select(is_short, usual, other), {is_short: point}, usual)
+        if continued := patch.continued():
             found.append((is_met & is_short, continued))
     return found
+
+
+def _hides_division(formula: Node) -> bool:
+    """Whether it has a complex quotient or a routine, of which no series can be made."""
+    order = differentiated([formula], lambda node: True)
+    return any(node.op in ("atan2_slope", Op.CALL) and not node.plain for node in order)
 
 
 class _Patch:
@@ -169,6 +187,8 @@ class _Patch:
         self.node, self.points, self.usual = node, points, usual
         self.x, self.place, *_ = next(iter(points.values()))
         self.step = self.x - self.place
+        #: That of a root has a slope, though the root has none.
+        self.square = square_of(self.x) if g.is_value(self.place, 0) else None
         self.width = max(point.width for point in points.values())
         self.series = functools.partial(Laurent, node, self.x, self.place, self._beside)
         self.above = self.series(1)
@@ -235,8 +255,8 @@ class _Patch:
         poles = self.above.poles(other)
         # x may be hidden there, in a loop or as the factors of a product. A patch of 0 is a guard.
         is_hidden = self.x.op in g.PRODUCT_OPS or any(n.op is Op.RESULT for n in g.walk(poles))
-        is_zero = g.is_value(head(self._patch(other)), 0)
-        if is_hidden and any(map(self._is_tested, poles)) and not is_zero:
+        is_blank = g.is_value(head(self._patch(other)), 0)
+        if is_hidden and any(map(self._is_tested, poles)) and not is_blank:
             raise NoSeriesError
         if any(not has_sum(pole) or self._is_guard(pole) for pole in poles):
             return None
@@ -261,9 +281,9 @@ class _Patch:
         # Beside the point, a derivative needs more terms.
         order = order_in(self.step) + (2 if self.width else 0)
         powers = [
-            g.select(order >= k, term * g.powi(self.step, k), g.ZERO)
+            g.select(order >= k, term * self._power(k), g.ZERO)
             for k, term in enumerate(terms, 1)
-            if not g.is_value(term, 0)
+            if not (is_zero(term) if self.square and k % 2 else g.is_value(term, 0))
         ]
         rest, is_free = g.add_all(powers), ~series.has_pole(other)
         change = rest - g.stop(rest)
@@ -276,7 +296,13 @@ class _Patch:
         slack += steepness * (2 * make("abs", self.step) + by_precision(1e-13, 1e-6))
         meets = make("abs", limit - self._patch(other)) <= slack
         is_lost = is_free & g.isnan(limit + steepness)
+        meets &= g.equal(steepness, 0) if self.square else g.TRUE
         return is_free & meets & (steepness < math.inf), is_lost, change
+
+    def _power(self, k: int) -> Node:
+        if self.square is None:
+            return g.powi(self.step, k)
+        return make("pow", self.square, k / 2) if k % 2 else g.powi(self.square, k // 2)
 
     def _held(self, value: Node) -> Node:
         return g.stop(value) if self._is_tested(value) else value

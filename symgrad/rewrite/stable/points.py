@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op
+from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.patterns import Patterns
-from symgrad.rewrite.stable.probes import parts_of
 
 #: A tolerance up to the first stands for a point. The second is that of `np.isclose(x, 1)`.
 WIDEST, NARROW = 1e-3, 2e-5
@@ -20,7 +20,7 @@ WIDEST, NARROW = 1e-3, 2e-5
 _Exit: TypeAlias = tuple[tuple[Node, ...], Node]
 _MOST_TERMS, _MOST_PARTS = 8, 200
 _LEVEL = {"floor", "ceil", "trunc", "rint", "floor_divide", "sign", "heaviside", "copysign"}
-_LEVEL |= {"maximum", "minimum", "rounded", "shift", Op.SELECT, Op.TO_REAL, Op.STOP}
+_LEVEL |= {"maximum", "minimum", "shift", Op.TO_REAL, Op.STOP}
 
 
 class SingledOut(NamedTuple):
@@ -41,18 +41,28 @@ def point_of(test: Node) -> SingledOut | None:
     if test.op is Op.EQ:
         line = _solved([(a, 1.0), (b, -1.0)])
         return line and SingledOut(*line, False, 0.0)
-    for size, width, beside in (a, b, False), (b, a, True):
-        is_size = head(size).op in ("abs", *LENGTHS)
-        if is_size and head(width).op is Op.CONST and 0 <= head(width).value <= WIDEST:
+    for size, limit, beside in (a, b, False), (b, a, True):
+        if head(size).op in LENGTHS and 0 <= (width := _tolerance(limit)) <= WIDEST:
             line = _solved([(size, 1.0)])
-            return line and SingledOut(*line, beside, head(width).value)
+            return line and SingledOut(*line, beside, width)
     return None
+
+
+def _tolerance(node: Node, depth: int = 4) -> float:
+    """The constants of one such as `atol + rtol*abs(b)`, added up. NaN if it is none."""
+    node = head(node)
+    if node.op is Op.CONST:
+        return float(node.value)
+    if node.op in (Op.ADD, "maximum") and depth:
+        return sum(_tolerance(arg, depth - 1) for arg in node.args)
+    scales = [head(arg) for arg in node.args if node.op is Op.MUL and head(arg).op is Op.CONST]
+    return scales[0].value if scales and 0 < scales[0].value < NARROW else math.nan
 
 
 def _solved(sides: list[tuple[Node, float]]) -> tuple[Node, Node] | None:
     """A term of a weighted sum, and its value where the sum is 0."""
     sides = [(g.peek(node), c) for node, c in sides if not g.is_value(node, 0)]
-    if len(sides) == 1 and sides[0][0].op == "abs":
+    if len(sides) == 1 and sides[0][0].op in ("abs", "sign"):
         sides = [(sides[0][0].args[0], 1.0)]
     terms: list[tuple[Node, float]] = []
     while sides and len(terms) + len(sides) <= _MOST_TERMS:
@@ -84,15 +94,6 @@ def _is_size(patterns: Patterns, node: Node, depth: int = 6) -> bool:
     return is_open and all(_is_size(patterns, arg, depth - 1) for arg in node.args)
 
 
-def _tolerance(patterns: Patterns, node: Node) -> float:
-    """That of a number, or of a sum such as `atol + rtol*abs(b)`. NaN if it is neither."""
-    if head(node).op is Op.CONST:
-        return float(head(node).value)
-    terms = map(patterns.product, patterns.sum(node).terms)
-    is_size = lambda term: all(_is_size(patterns, factor) for factor, _ in term.factors)
-    return sum(term.scale if is_size(term) else math.nan for term in terms)
-
-
 class Beside(NamedTuple):
     """A condition away from the points that its tests single out."""
 
@@ -104,22 +105,34 @@ class Beside(NamedTuple):
     is_of_one_value: bool
 
 
-def beside_points(patterns: Patterns, condition: Node) -> Beside:
+def beside_points(patterns: Patterns, condition: Node, ends: Mapping[Node, bool]) -> Beside:
+    """`ends` has further tests that single out a point, with their values beside it."""
     found: dict[Node, float] = {}
     done: dict[Node, Node] = {}
     reduced = set[Node]()
 
     def test(node: Node) -> Node:
         a, b = node.args
+        if node in ends:
+            found[node] = NARROW
+            return g.boolean(ends[node])
         if node.op is Op.EQ:
+            a, b = (
+                g.peek(x).args[0] if head(x).op == "sign" and g.is_value(y, 0) else x
+                for x, y in (node.args, node.args[::-1])
+            )
             is_infinite = any(head(x).op is Op.CONST and math.isinf(head(x).value) for x in (a, b))
-            if a is b or is_infinite or any(_may_be_level(patterns, x) for x in (a, b)):
+            if (
+                a is b
+                or is_infinite
+                or any(_may_be_level(x) and not (x.plain or _is_size(patterns, x)) for x in (a, b))
+            ):
                 return node
             found[node] = 0.0
             return g.FALSE
         for size, limit, beside in (a, b, g.FALSE), (b, a, g.TRUE):
             if not size.plain and _is_size(patterns, size):
-                width = _tolerance(patterns, limit)
+                width = _tolerance(limit)
                 if (
                     width >= 0
                     and (width := width ** (0.5 if is_squares(patterns, size) else 1)) <= WIDEST
@@ -152,12 +165,20 @@ def beside_points(patterns: Patterns, condition: Node) -> Beside:
     return Beside(beside, tested, max(found.values(), default=0), is_of_one_value)
 
 
-def _may_be_level(patterns: Patterns, side: Node) -> bool:
-    """Whether it can equal another value all around a point, as `floor(x)` or `x.max()` can."""
-    if _is_size(patterns, side):
+def _may_be_level(node: Node, depth: int = 6) -> bool:
+    """Whether it can stay the same all around a point, as `floor(x)` or `x.max()` can."""
+    node = head(node)
+    if is_patched(node):
         return False
-    is_extreme = lambda node: node.op is Op.REDUCE and node.kind in ("max", "min")
-    return any(n.op in _LEVEL or is_extreme(n) for n in parts_of(patterns, side) if not n.plain)
+    is_switch = node.op is Op.SELECT and not node.args[0].plain
+    if is_switch or node.op in _LEVEL or (node.op is Op.REDUCE and node.kind in ("max", "min")):
+        return True
+    parts = [
+        _may_be_level(x, depth - 1)
+        for x in node.args
+        if depth and x.dtype == g.REAL and not x.plain
+    ]
+    return any(parts) if node.op in g.PRODUCT_OPS else bool(parts) and all(parts)
 
 
 def as_patch(patterns: Patterns, choice: Node) -> Node:
