@@ -87,6 +87,8 @@ class Reading(InputReading):
         #: that a node has in those, with its values. See `pandas.cells`.
         self.stand_ins: dict[int, Any] = {}
         self.cells: dict[Node, tuple[int, int, Any]] = {}
+        #: The columns of which the code has taken a view.
+        self.lent: set[Node] = set()
         #: For formulas: the first values that the user's code has given names to.
         self.assigned: list[tuple[str, Node]] = []
         #: The sites at which the code may raise.

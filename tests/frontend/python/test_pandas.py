@@ -264,3 +264,27 @@ def test_a_frame_from_outside_gets_its_columns_as_numbers():
     slope = sg.grad(code)
     assert_allclose([slope(2.0), slope(3.0)], np.array([4, 24]) * (df.y**2).sum())
     pd.testing.assert_frame_equal(d, df.fillna(3.0).assign(y=6 * df.y, e=36 * df.y**2))
+
+
+def _by_values(a):
+    view = (s := a * pd.Series([1.0, 2])).values
+    s[0] = 0
+    return view.sum()
+
+
+def _of_a_column(a):
+    view = (d := pd.DataFrame({"x": a * pd.Series([1.0, 2])}))["x"].to_numpy()
+    d.loc[0, "x"] = 0
+    return view.sum()
+
+
+def _of_constants(a):
+    view = np.asarray(s := pd.Series([1.0, 2]))
+    s.iloc[0] = a
+    return view.sum()
+
+
+@pytest.mark.parametrize("f", [_by_values, _of_a_column, _of_constants])
+def test_a_write_behind_a_view_is_refused(f):
+    with pytest.raises(sg.DerivativeError, match=r"view|copy_on_write"):
+        sg.grad(f)(2.0)

@@ -43,6 +43,7 @@ def _asarray(
     if isinstance(value, StandIn) and hasattr(type(value), "_as_array"):
         value = r.call(r.attribute(value, "_as_array"))
     if type(value) is Tagged:
+        r.lent.update([r.node(value.values)] if value.index is not None and not copy else [])
         value = indexing.unmasked(r, value) if value.index is None else value.values
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -178,6 +178,23 @@ def numbers(r: Reading, value: Any) -> Any:
     return decoded(r, own.copy())
 
 
+def lent(r: Reading, value: Any) -> Any:
+    """The same for the user's code, which in pandas gets a view."""
+    r.lent.add(r.node(own := numbers(r, value)))
+    return own
+
+
+def _refuse_if_viewed(r: Reading, columns: Iterable[Any]) -> None:
+    """Whether a view follows a write depends on what else shares the memory."""
+    for column in columns:
+        is_plain = is_pandas(column) and not has_codes(column)
+        held = [location.get() for location, _ in r.heap.journal] if is_plain else ()
+        views = [x for x in held if type(x) is np.ndarray]
+        is_viewed = any(np.may_share_memory(x, column.to_numpy()) for x in views)
+        if is_viewed or (r.lent and not is_plain and r.node(numbers(r, column)) in r.lent):
+            r.refuse("this changes what a view was taken of; take .to_numpy(copy=True) instead")
+
+
 def replaced(r: Reading, table: Any, change: Callable[[Any], Any], like: Any = None) -> Any:
     """A copy of the table or its like, with new values for each column that has codes."""
     own = (table if like is None else like).copy()
@@ -245,6 +262,7 @@ def set_item(r: Reading, table: Any, key: Any, value: Any, indexer: str = "") ->
     if table in r.captured and (r.is_abstract or not is_frame):
         r.refuse("a value is put into a pandas object from outside; copy that first")
     if not is_frame:
+        _refuse_if_viewed(r, [own])
         series = encoded(r, table).copy()
         (getattr(series, indexer) if indexer else series)[key] = value
         return _set_series(r, table, series)
@@ -252,7 +270,9 @@ def set_item(r: Reading, table: Any, key: Any, value: Any, indexer: str = "") ->
     if id(table) not in r.stand_ins:
         own = r.heap.born(own.copy())
         r.stand_ins[r.heap.keep(table)] = r.stand_ins[id(own)] = Coded(own)
+    before = own.copy(deep=False) if r.lent and not is_whole else {}
     (getattr(own, indexer) if indexer else own)[key] = value
+    _refuse_if_viewed(r, [x for name, x in before.items() if not x.equals(own[name])])
     if table in r.captured:
         if not is_whole and len(own) != len(table):
             r.refuse("a row is added to a DataFrame from outside; copy that first")

@@ -87,7 +87,7 @@ def attribute(r: Reading, thing: Any, name: str) -> Any:
     if name in ("loc", "iloc", "at", "iat"):
         return Indexer(thing, name)
     if name == "values":
-        return cells.numbers(r, thing)
+        return cells.lent(r, thing)
     own = dummy(r, thing)
     if isinstance(found := inspect.getattr_static(type(own), name, MISSING), types.FunctionType):
         return native.Bound(functools.partial(method, r, thing, name))
@@ -273,7 +273,8 @@ def _computed(r: Reading, owner: Any, name: str, args: Any, kwargs: Any, options
     if name == "dot":
         return computing.product(r, operator.matmul, owner, first)
     if name == "to_numpy" and keys <= {"dtype", "copy"}:
-        return r.call(np.array, cells.numbers(r, owner), options.get("dtype"))
+        values = (cells.numbers if options.get("copy") else cells.lent)(r, owner)
+        return r.call(np.array, values, options.get("dtype"))
     if name == "astype" and keys == {"dtype"} and first in (float, np.float64, "float64"):
         return cells.labelled(r, r.call(np.astype, cells.numbers(r, owner), float), own)
     if name == "copy" and type(owner) is Tagged:
