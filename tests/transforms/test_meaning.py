@@ -126,7 +126,7 @@ def test_a_fault_of_the_reader_is_no_result_and_no_error_of_the_users(caught, mo
             return 1e10
 
     monkeypatch.setitem(library.RULES, abs, lambda *_: {}["fault"])
-    with pytest.raises(sg.UnsupportedError, match=r"cannot read it|does not meet by itself"):
+    with pytest.raises(sg.UnsupportedError, match=r"cannot read it|does not do what it does"):
         sg.grad(loss)(X)
 
 

@@ -20,6 +20,7 @@ from symgrad.frontend.lifting import as_node, known
 from symgrad.frontend.numpy.elementwise import add, cast_like, elementwise
 from symgrad.frontend.numpy.indexing import Pick, along, as_indices, gather, select
 from symgrad.frontend.numpy.shaping import flat_or_along
+from symgrad.functions import make
 from symgrad.graph import Node
 from symgrad.graph.fitting import Fit, describe, is_unit, spread
 from symgrad.graph.shapes import parse_size, replaced
@@ -126,6 +127,23 @@ def add_at(a: Any, index: Any, value: Any) -> Node:
     [term] = g.promote(update.new(update.over))
     total = g.reduce("sum", update.over, g.select(update.named, term, g.zero(term.dtype)))
     return update.result(g.convert(g.element(array) + total, array.dtype), g.TRUE)
+
+
+def combine_at(ufunc: np.ufunc, a: Any, index: Any, value: Any) -> Node:
+    """What `np.maximum.at` or `np.minimum.at` leaves."""
+    if ufunc not in (np.maximum, np.minimum):
+        raise UnsupportedError("only add, subtract, maximum and minimum can be scattered")
+    array, new = _operands(a, value)
+    update, kind = _Update(f"np.{ufunc.__name__}.at", array, index, new), ufunc.__name__[:3]
+    old, term = g.promote(g.element(array), update.new(update.over))
+    best = g.reduce(kind, update.over, g.select(update.named, term, g.identity(kind, term.dtype)))
+    if best.dtype == g.REAL:
+        # Zeros with the slopes of the picks that tie. Unlike those of `reduce`, they are scattered.
+        gap = term - (best := g.stop(g.stored(best)))
+        ties = update.named & (gap >= 0 if kind == "max" else gap <= 0)
+        total, count = (g.reduce("sum", update.over, g.select(ties, x, 0.0)) for x in (gap, 1.0))
+        best += g.stored(total) / g.stored(make("maximum", count, g.real(1.0)))
+    return update.result(g.convert(make(ufunc.__name__, old, best), array.dtype), g.TRUE)
 
 
 def _symbolic_mask(array: Node, index: Any, value: Node) -> Node | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
+import types
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -19,11 +20,19 @@ from symgrad.frontend import dispatch, dtypes
 from symgrad.frontend.array import Array, as_node, asarray
 from symgrad.frontend.complex.array import ComplexArray, complex_dtype, real_dtype
 from symgrad.frontend.python import decisions, native
-from symgrad.frontend.python.captured import StandIn, is_numeric, is_pandas, is_plain
+from symgrad.frontend.python.captured import (
+    StandIn,
+    is_library,
+    is_numeric,
+    is_of_pandas,
+    is_pandas,
+    is_plain,
+)
 from symgrad.frontend.python.integers import (
     with_windows,
 )
 from symgrad.frontend.python.reading import ASSUMED, Reading
+from symgrad.frontend.python.records import remade
 from symgrad.frontend.python.values import (
     Formal,
     Refusal,
@@ -46,6 +55,10 @@ from symgrad.graph import Node, Op
 
 #: The functions that may give views.
 VIEWS = dispatch.VIEWS | {np.broadcast_arrays, np.einsum, np.lib.stride_tricks.sliding_window_view}
+MATRIX = "np.matrix cannot be differentiated; use np.array, with @ for * and np.linalg.inv for .I"
+_OVERRIDES = ("__array_ufunc__", "__array_function__", "__array_wrap__")
+_HARMLESS = {"__new__", "__repr__", "__str__", "__doc__", "__reduce__", "__reduce_ex__"}
+_HARMLESS |= {"__setstate__", "__array_finalize__", "__array_priority__", "__hash__"}
 
 
 class NoRuleError(Exception):
@@ -54,7 +67,7 @@ class NoRuleError(Exception):
 
 def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
     """The value as the rules take it. If `deep`, what is in dicts and named tuples too."""
-    value = native.forced(r.resolved(value))
+    value = without_subclass(r, native.forced(r.resolved(value)))
     if isinstance(value, np.flatiter | collections.deque):
         value = (
             r.call(np.ravel, value.base)
@@ -86,11 +99,39 @@ def to_array(r: Reading, value: Any, deep: bool = False) -> Any:
         return type(value)([to_array(r, item, deep) for item in value])
     if deep and isinstance(value, dict):
         return {key: to_array(r, item, deep) for key, item in value.items()}
-    if deep and hasattr(value, "_fields"):
-        return type(value)(*[to_array(r, item, deep) for item in value])
+    if deep and hasattr(type(value), "_fields"):
+        return remade(type(value), [to_array(r, item, deep) for item in value])
     if isinstance(value, native.Interpreted | StandIn):
         raise NoRuleError
+    if isinstance(value, tuple | list) and native.has_symbols(r, value):
+        return to_array(r, list(r.iterate(value)))
+    if gives_array(r, value) and not any(hasattr(type(value), name) for name in _OVERRIDES):
+        return to_array(r, r.call(np.asarray, value))
+    # NumPy would run its methods as they are.
+    if (not deep or hasattr(type(value), "__len__")) and native.has_symbols(r, value):
+        raise NoRuleError
     return value
+
+
+def without_subclass(r: Reading, value: Any) -> Any:
+    """The plain view of an array whose class changes none of its operations, as patsy's does."""
+    if not isinstance(value, np.ndarray) or type(value) in (np.ndarray, Formal):
+        return value
+    bases = set(type(value).__mro__) - {np.memmap, np.ndarray, object}
+    if {name for base in bases for name in vars(base)} & vars(np.ndarray).keys() - _HARMLESS:
+        return value
+    own = r.parts_of_object(value, np.asarray)
+    name, path = r.captured.names.get(id(value), ("", ""))
+    if name:
+        r.captured.fetched(f"{path}.plain", own, lambda: f"asarray({name})")
+    return own
+
+
+def gives_array(r: Reading, value: Any) -> bool:
+    """Whether it has an `__array__` that is to be read."""
+    is_python = isinstance(getattr(type(value), "__array__", None), types.FunctionType)
+    is_python = is_python and not (is_of_pandas(value) or isinstance(value, StandIn))
+    return is_python and (not is_library(value) or native.has_symbols(r, value))
 
 
 def _lifted_entry(r: Reading, x: Any) -> list[Any]:
@@ -182,8 +223,7 @@ def from_array(r: Reading, result: Any, is_operator: bool = False, like: Any = N
     if isinstance(result, dict):
         return {key: from_array(r, part) for key, part in result.items()}
     if isinstance(result, tuple | list):
-        parts = [from_array(r, part) for part in result]
-        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
+        return remade(type(result), [from_array(r, part) for part in result])
     return result
 
 
@@ -288,10 +328,7 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
     if wholes and cause is not None:
         known = _with_known(r, (args, kwargs))
         return apply(r, function, *known[0], **known[1])
-    own = getattr(function, "natively", function)
-    is_named = getattr(own, "__module__", None) and not own.__module__.startswith("symgrad")
-    is_named = is_named or isinstance(own, np.ufunc)
-    name = dispatch.numpy_name(own) if is_named and hasattr(own, "__name__") else "this operation"
+    name = _name(r, own := getattr(function, "natively", function))
     if not r.guesses and not r.is_abstract:
         shown = native.concrete(r, (args, kwargs), name, is_shown=True)
         with r.own_errors(), np.errstate(all="ignore"):
@@ -300,10 +337,24 @@ def on_numbers(r: Reading, function: Any, args: Any, kwargs: Any, cause: Any = N
         is_scipys = str(getattr(own, "__module__", "")).startswith("scipy.")
         if is_scipys and decisions.is_discrete(result) and not is_changed:
             return decisions.decided(r, own, *args, **kwargs)
-    if any(np.ma.isMaskedArray(x) or isinstance(x, np.matrix) for x in (*args, *kwargs.values())):
-        r.refuse("a masked array or np.matrix has no derivative here; use a plain array")
+    things = list(native.reachable(r, (function, args, kwargs)))
+    if any(x is np.matrix or isinstance(x, np.matrix) for x in things):
+        r.refuse(MATRIX)
+    if any(map(np.ma.isMaskedArray, things)):
+        r.refuse("a masked array has no derivative here; use a plain array")
     is_telling = isinstance(cause, Error) and "not supported on symbolic" not in str(cause)
     r.refuse(f"{name} has no derivative here" + f" ({cause})" * is_telling)
+
+
+def _name(r: Reading, function: Any) -> str:
+    """The library's name for a function, and else what the code has written."""
+    module = str(getattr(function, "__module__", None) or "symgrad")
+    if module == "_operator":
+        return f"the operator {function.__name__}"
+    is_named = getattr(function, "__qualname__", ".").isidentifier()
+    if isinstance(function, np.ufunc) or (is_named and not module.startswith("symgrad")):
+        return dispatch.numpy_name(function)
+    return r.spelling(r.site)
 
 
 def _numpy_raises(r: Reading, function: Any, args: Any, kwargs: Any) -> bool:

@@ -20,7 +20,7 @@ from symgrad.frontend.python.captured import is_library, is_numeric
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.memory import WHOLE, Delta, Location, root_of
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.records import holder_of, taken_apart
+from symgrad.frontend.python.records import holder_of, is_bare_tuple, remade, taken_apart
 from symgrad.frontend.python.values import (
     GROUPS,
     MISSING,
@@ -289,6 +289,10 @@ class _Merge:
             )
         if type(a) is Unknown or type(b) is Unknown:
             return a if type(a) is Unknown else b
+        is_mixed = is_numeric(a) and is_numeric(b) and holds_complex(a) != holds_complex(b)
+        if is_mixed and not (self.r.is_abstract or self.r.has_slots(self.condition)):
+            # As in np.poly. All that follows would be complex, even where NumPy's is real.
+            return self._unknown("it decides whether an array is complex")
         # Each option of one side joins the first of the other that is like it.
         others, options = list(choices.options_of(b)), []
         for test, x in choices.options_of(a):
@@ -317,10 +321,10 @@ class _Merge:
             new = self.r.heap.array(self._chosen(*nodes), a.dtype, _traits(a, b), a)
             self.r.heap.link(new, [root_of(a), root_of(b)], self.site)
             return new
-        elif type(a) is type(b) and isinstance(a, tuple) and len(a) == len(b):
+        elif type(a) is type(b) and is_bare_tuple(a) and is_bare_tuple(b) and len(a) == len(b):
             parts = list(map(self.value, a, b))
             if all(type(part) is not Unknown for part in parts):
-                return type(a)(*parts) if hasattr(a, "_fields") else tuple(parts)
+                return remade(type(a), parts)
         elif type(a) is type(b) is list and all(self._is_new(x) for x in (a, b)):
             items = [tuple(side.get(Location(x), x)) for x, side in zip((a, b), self.sides)]
             if Unknown not in map(type, merged := self._items(a, *items)):

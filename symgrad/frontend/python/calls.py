@@ -19,6 +19,7 @@ from symgrad.frontend.python import (
     arrays,
     attributes,
     complex_library,  # noqa: F401
+    draws,
     fourier,  # noqa: F401
     library,
     native,
@@ -26,7 +27,15 @@ from symgrad.frontend.python import (
     sparse,
     tagged,
 )
-from symgrad.frontend.python.captured import FRAMEWORKS, StandIn, is_library, is_plain, is_sparse
+from symgrad.frontend.python.captured import (
+    FRAMEWORKS,
+    StandIn,
+    has_hooks,
+    is_library,
+    is_plain,
+    is_sparse,
+    stored,
+)
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.foreign import (
     any_active,
@@ -57,6 +66,8 @@ def call(
         return operators.for_each_option(r, again, *parts)
     if isinstance(function, native.Interpreted):
         return function(*args, **kwargs)  # type: ignore[operator]
+    if has_hooks(function) and (special := operators.special_method(r, function, "__call__")):
+        return r.call(special, *args, **kwargs)  # The questions below would run its hooks.
     if isinstance(function, functools.partial):
         own, given, named = (r.attribute(function, name) for name in ("func", "args", "keywords"))
         given, rest = list(r.iterate(given)), list(args)
@@ -66,10 +77,15 @@ def call(
         for k in holes:
             given[k] = rest.pop(0)
         return r.call(own, *given, *rest, **r.call(dict, named) | kwargs)
-    if isinstance(function, types.MethodType) and (
-        not is_library(function.__func__) or operators.is_users(function.__self__)
+    is_draw = module_of(function).startswith("numpy.random")  # Compiled, and needs its owner.
+    if (
+        isinstance(function, types.MethodType)
+        and not is_draw
+        and (not is_library(function.__func__) or operators.is_users(function.__self__))
     ):
         return r.call(function.__func__, r.attribute(function, "__self__"), *args, **kwargs)
+    if _fills_named_tuple(function):
+        return function(*args, **kwargs)
     if hasattr(type(function), "_in_reading"):
         return function._in_reading(r, args, kwargs)
     key, is_symbolic = hashable(function), native.has_symbols(r, (args, kwargs))
@@ -85,6 +101,9 @@ def call(
         r, function, args, kwargs
     ):
         return pandas.call(r, function, args, kwargs)
+    family = is_draw and is_symbolic and draws.FAMILIES.get(getattr(function, "__name__", ""))
+    if family:
+        return r.call(family, function, *args, **kwargs)
     # A function among the arguments may use what is symbolic.
     if (is_symbolic or any(map(callable, (*args, *kwargs.values())))) and (
         found := _substituted(r, function, args)
@@ -164,6 +183,12 @@ def call(
     ):
         return r.call(types.MethodType(type(function).__call__, function), *args, **kwargs)
     return as_it_is(r, function, args, kwargs)
+
+
+def _fills_named_tuple(function: Any) -> bool:
+    """Such code is generated, and only stores its arguments."""
+    is_first = type(function) is types.FunctionType and function.__name__ in ("__new__", "__init__")
+    return is_first and str(function.__globals__.get("__name__")).startswith("namedtuple_")
 
 
 def _takes_choices(function: Any) -> bool:
@@ -261,8 +286,13 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
         if r.guesses and kind is not str and not r.is_handled:
             return kind.__new__(kind)  # If it is ever raised, the call is read again.
         return shown(r, kind, args, kwargs)
-    if kind in _HOLDING or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+    if kind in _HOLDING:
         return r.heap.born(kind(*args, **kwargs))
+    if issubclass(kind, tuple) and (hasattr(kind, "_fields") or not is_library(kind)):
+        own = r.heap.born(r.call(kind.__new__, kind, *args, **kwargs))
+        if isinstance(kind.__init__, types.FunctionType):
+            r.call(kind.__init__, own, *args, **kwargs)
+        return own
     is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
     is_followed = is_symbolic and is_library(kind) and any_active(r, args, kwargs)
     is_choosing = isinstance(kind.__new__, types.FunctionType) and type(kind) is type
@@ -278,6 +308,8 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
     r.captured.attribute(kind, "__init__", initialise)
     if dataclasses.is_dataclass(kind) and initialise.__code__.co_filename == "<string>":
         bound = signature_of(initialise).bind(own, *args, **kwargs).arguments
+        is_frozen = stored(kind, "__dataclass_params__").frozen
+        store = attributes.assign if is_frozen else attributes.set_attribute
         for field in dataclasses.fields(kind):
             factory = field.default_factory
             value = (
@@ -288,7 +320,7 @@ def _construct(r: Reading, kind: Any, args: Any, kwargs: Any, is_symbolic: bool)
                 else r.call(factory)
             )
             if value is not dataclasses.MISSING:
-                attributes.store_attribute(r, own, field.name, value)
+                store(r, own, field.name, value)
         if hasattr(kind, "__post_init__"):
             names = {field.name for field in dataclasses.fields(kind)}
             r.call(

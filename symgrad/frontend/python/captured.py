@@ -55,6 +55,30 @@ def is_library(thing: Any) -> bool:
     return str(name).partition(".")[0] in LIBRARIES
 
 
+def in_class(kind: type, name: str, default: Any = None) -> Any:
+    """What it or a base defines, with no descriptor called and no metaclass asked."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), default)
+
+
+def has_hooks(thing: Any) -> bool:
+    """Whether Python code of its class answers for its attributes."""
+    is_python = isinstance(type(thing).__getattribute__, types.FunctionType)
+    is_python |= in_class(type(thing), "__getattr__") is not None
+    return is_python and not issubclass(type(thing), _CODE)
+
+
+def stored(thing: Any, name: str, default: Any = MISSING) -> Any:
+    """`getattr`, past such code."""
+    try:
+        return (object.__getattribute__ if has_hooks(thing) else getattr)(thing, name)
+    except AttributeError:
+        return default
+
+
+def own_dict(thing: Any) -> Any:
+    return vars(thing) if (found := stored(thing, "__dict__")) is MISSING else found
+
+
 def is_of_pandas(thing: Any) -> bool:
     """Its groups, windows and indexers too."""
     return str(type(thing).__module__).partition(".")[0] == "pandas"
@@ -117,6 +141,7 @@ class Captured:
         self.scope: dict[str, Any] = {
             "MISSING": MISSING,
             "same": _same_array,
+            "stored": stored,
             "asarray": np.asarray,
         }
         #: By id, the variable and the path of each object from outside.
@@ -161,8 +186,9 @@ class Captured:
 
     def attribute(self, holder: Any, key: str, value: Any) -> tuple[str, str]:
         name, path = self.variable(holder)
+        get = "stored" if has_hooks(holder) and not is_library(holder) else "getattr"
         return self.fetched(
-            f"{path}.{key}", value, lambda: f"getattr({name}, {self.constant(key)}, MISSING)"
+            f"{path}.{key}", value, lambda: f"{get}({name}, {self.constant(key)}, MISSING)"
         )
 
     def fetched(self, path: str, value: Any, expression: Callable[[], str]) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from symgrad.base.errors import DerivativeError, Error, InputError, UnsupportedE
 from symgrad.base.signatures import signature_of
 from symgrad.base.trees import Complex, flatten
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import arrays, false_slopes, native, patched, structures, tagged
+from symgrad.frontend.python import arrays, false_slopes, native, patched, structures, tagged, text
 from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.effects import finish_effects
@@ -315,9 +315,10 @@ def _read(
         )
     ):
         raise Restart(FALSE_ASSUMPTION)
+    text.refuse_parsed(r, outputs)
     if r.lessons.keeps_state and wrt and not r.sizes:
         false_slopes.refuse_cached(r)
-    if r.has_caught and r.can_repeat and not r.sizes and not r.value(r.failed):
+    if r.is_doubtful and r.can_repeat and not r.sizes and not r.value(r.failed):
         _compare(r, outputs, again())
     return Traced(r, outline, outputs, [targets[key] for key in wrt], passed)
 
@@ -344,8 +345,8 @@ def _compare(r: Reading, outputs: Sequence[Node], result: Any) -> None:
     if ours.shape != theirs.shape or not np.allclose(
         ours, theirs, 1e-4, 1e-6 * scale + 1e-12, True
     ):
-        message = "An `except` clause catches an error that the function does not meet by itself."
-        raise Refusal(UnsupportedError(f"{message} Remove the `try` to see which line it is."))
+        cause = "An `except` clause or a `__getattr__` does not do what it does without symgrad."
+        raise Refusal(UnsupportedError(f"{cause} Remove it to see which line it is."))
 
 
 def _names(function: Any, count: int) -> list[str]:

@@ -318,7 +318,7 @@ class ExpressionReading(Reading):
         return self.closure(node)
 
     def JoinedStr(self, node: ast.JoinedStr) -> Any:
-        return "".join(map(self.evaluate, node.values))
+        return native.run(self, "".join, list(map(self.evaluate, node.values)))
 
     def FormattedValue(self, node: ast.FormattedValue) -> Any:
         value, self.site = self.evaluate(node.value), self.spot(node, "text")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import types
 import warnings
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.base.errors import UnsupportedError
-from symgrad.frontend.python import arrays, indexing, native
+from symgrad.frontend.python import arrays, indexing, native, text
 from symgrad.frontend.python.captured import LIBRARIES, is_numeric, is_of_pandas
 from symgrad.frontend.python.reading import PRINTING, Reading
 from symgrad.frontend.python.values import Refusal
@@ -23,6 +25,7 @@ _IMPURE |= {np.savetxt, np.loadtxt, np.genfromtxt, np.savez, np.fromfile}
 _GENERATORS = ("default_rng", "RandomState", "Random", "Generator", "PCG64", "SeedSequence")
 _DRAWS = ("rvs", "sample", "resample")
 _IMPURE_NAMES = (*_DRAWS, "__enter__", "__exit__", "to_csv", "read_csv", "read_table", "now")
+_LOADING = ("loadtxt", "genfromtxt", "fromfile", "read_csv", "read_table")
 CHANGING = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "update"}
 CHANGING |= {"setdefault", "popitem", "add", "discard", "__setitem__", "__delitem__"}
 CHANGING |= {"__iadd__", "__imul__", "__ior__", "__iand__", "__isub__"}
@@ -78,19 +81,23 @@ def only_shows(function: Any) -> bool:
 
 
 def shown(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
-    if (
-        function in _FORMATTING
-        or isinstance(getattr(function, "__self__", None), str)
-        or isinstance(function, type)
-    ):
-        # Text is no effect, but that of this call's numbers holds for this call alone.
-        if native.has_symbols(r, (args, kwargs)):
-            r.effect("it makes text of a value")
-            args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
+    owner = getattr(function, "__self__", None)
+    is_text = function in _FORMATTING or isinstance(owner, str) or isinstance(function, type)
+    if is_text and not native.has_symbols(r, (args, kwargs)):
         return native.run(r, function, *args, **kwargs)
-    r.effect(PRINTING)
+    # Text is no effect, but that of this call's numbers holds for this call alone.
+    r.effect("it makes text of a value" if is_text else PRINTING)
+    is_active = not r.is_abstract and any(map(r.is_active, arrays.nodes_in(r, (args, kwargs))))
     args, kwargs = native.concrete(r, (args, kwargs), "", is_shown=True)
-    return r.once(PRINTING, lambda: function(*args, **kwargs))
+    if is_text:
+        result = native.run(r, function, *args, **kwargs)
+        return text.marked(r, result) if is_active else result
+    file = kwargs.get("file", owner)
+    is_file = isinstance(file, io.IOBase) and file not in (sys.stdout, sys.stderr)
+    if is_file and (is_active or text.is_in(r, args)):
+        r.has_sent, r.texts[id(file)] = True, file
+    result = r.once(PRINTING, lambda: function(*args, **kwargs))
+    return text.marked(r, result) if r.has_sent and (is_file or function is open) else result
 
 
 def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
@@ -101,7 +108,9 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     )
     module = module_of(function)
     if is_random := module.startswith(("numpy.random", "random", "_random")):
-        is_seeded = name in _GENERATORS and [*args, *kwargs.values(), None][0] is not None
+        seed = [*args, *kwargs.values(), None][0]
+        is_shared = hasattr(seed, "spawn") and id(seed) not in r.heap.births
+        is_seeded = name in _GENERATORS and seed is not None and not is_shared
         is_own = id(owner) in r.heap.births and name != "shuffle"
         is_pure = is_seeded or is_own
     else:
@@ -110,7 +119,7 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     changed = [
         x
         for x in (owner, *args[:1])
-        if hasattr(x, "__next__")
+        if hasattr(type(x), "__next__")
         or (is_random and x is not None and (x is owner or name == "shuffle"))
     ]
     if name in CHANGING or name == "__setattr__" or kwargs.get("inplace"):
@@ -134,11 +143,18 @@ def as_it_is(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:
     is_kept = name in CHANGING and owner in r.captured
     given, named = native.concrete(r, (args, kwargs), name, is_shown=is_kept)
     mutable = [x for x in given if type(x) in (np.ndarray, list) and x not in r.captured]
-    result = r.once(reason, lambda: function(*given, **named), mutable)
+    call = lambda: function(*given, **named)
+    # A reading that starts again seeds its generator again.
+    made = [x for x in (owner, *args, *kwargs.values()) if id(x) in r.heap.births]
+    is_reseeded = (is_random or name in _DRAWS) and any(hasattr(type(x), "shuffle") for x in made)
+    result = call() if is_reseeded else r.once(reason, call, mutable)
     for old, new in zip(args, given):
         if isinstance(old, np.ndarray) and old is not new and old.flags.writeable:
             indexing.store(r, old, new) if not is_kept else None
-    return result
+    is_given = text.is_in(r, (function, args, kwargs)) and not is_kept
+    r.has_sent |= is_given
+    is_received = r.has_sent and (name in _LOADING or isinstance(result, str | bytes))
+    return text.marked(r, result) if is_given or is_received else result
 
 
 def _watched(r: Reading, function: Any, args: Any, kwargs: Any) -> Any:

@@ -20,7 +20,15 @@ from typing import Any
 import numpy as np
 
 from symgrad import graph as g
-from symgrad.frontend.python import attributes, branches, false_slopes, library, native, operators
+from symgrad.frontend.python import (
+    attributes,
+    branches,
+    false_slopes,
+    library,
+    native,
+    operators,
+    text,
+)
 from symgrad.frontend.python.choices import Choice
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import MISSING, NUMBERS, Interruption, Spot
@@ -74,6 +82,10 @@ class _Run:
         kind = type(value)
         if kind is Handle:
             return native.forced(object.__getattribute__(value, "_value"))
+        if kind is str and any(
+            type(own) is str and (own in value or value in own) for own in self.r.texts.values()
+        ):  # Such code joins and splits text unseen.
+            return text.marked(self.r, value)
         if kind is tuple:
             return tuple(map(self.unwrap, value))
         if kind is slice:

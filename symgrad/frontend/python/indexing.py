@@ -14,8 +14,9 @@ from symgrad.base.errors import Error
 from symgrad.base.trees import flatten
 from symgrad.frontend.array import Array
 from symgrad.frontend.complex.array import ComplexArray
-from symgrad.frontend.python import lenses, native
+from symgrad.frontend.python import lenses, native, text
 from symgrad.frontend.python.arrays import (
+    MATRIX,
     NoRuleError,
     apply,
     as_lifted,
@@ -357,6 +358,8 @@ def store(r: Reading, target: np.ndarray, value: Any) -> None:
         other = r.heap.objects[key]
         if not r.is_abstract and (other in r.captured or r.is_proxy(other)):
             raise Restart("an array that is changed in place may be one from outside", site)
+    if isinstance(target, np.matrix):
+        r.refuse(MATRIX)
     if not is_numeric(target) or not is_numeric(root_of(target)):
         r.refuse(f"a symbolic value is put into an array of {target.dtype}")
     value = value.values if type(value) is Tagged and value.index is not None else value
@@ -425,6 +428,7 @@ def _is_worth_keeping(r: Reading, mask: np.ndarray) -> bool:
 
 def set_item(r: Reading, array: np.ndarray, index: Any, value: Any) -> None:
     index = _as_index(r, array, index)
+    value = r.call(np.array, value, array.dtype) if text.is_in(r, value) else value
     is_plain = not native.has_symbols(r, (index, value))
     if is_plain and is_writable_natively(r, array):
         native.run(r, operator.setitem, array, index, value)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.python import branches, false_slopes, indexing, integers, lists, native
-from symgrad.frontend.python.captured import is_library, is_numeric, is_pandas
+from symgrad.frontend.python.captured import in_class, is_library, is_numeric, is_pandas
 from symgrad.frontend.python.endless import CycleFinder
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.rolling import Rolled
@@ -110,6 +112,10 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
         return iterate(r, r.call(r.attribute(items, "__iter__")))
     if isinstance(items, native.Interpreted):
         return iter(items)  # type: ignore[call-overload]
+    start = in_class(type(items), "__iter__")
+    is_read = isinstance(start, types.FunctionType) and not hasattr(type(items), "__next__")
+    if is_read and native.has_symbols(r, items):
+        return iterate(r, r.call(start, items))
     if isinstance(items, dict):
         r.captured.outline(items)
         there = [(key, native.has_key(r, items, key)) for key in items]
@@ -120,7 +126,8 @@ def iterate(r: Reading, items: Any) -> Iterator[Any]:
         return iterate(r, r.call(r.attribute(items, "__iter__")))
     if not hasattr(items, "__next__"):
         r.captured.freeze(items)
-        return iter(items)
+        is_open = isinstance(items, tuple | collections.deque | np.ndarray)
+        return iter(items if is_open else native.concrete(r, items, "a loop"))
     return _stepped(r, lambda: r.call(next, items))
 
 

@@ -6,6 +6,7 @@ the memory, has a node for its contents. A view is read and written through its 
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +28,15 @@ from symgrad.graph import Node
 
 #: The key for all of a list or set.
 WHOLE = object()
+_CONTAINERS = {dict, list, tuple, set, collections.OrderedDict, collections.deque}
+
+
+def built_in(container: Any, name: str) -> Any:
+    """The method of the built-in container that it is. One of a subclass must not run unread."""
+    kind = type(container)
+    is_foreign = kind not in _CONTAINERS and not kind.__module__.startswith("symgrad.")
+    base = is_foreign and next((x for x in kind.__mro__ if x in _CONTAINERS), None)
+    return getattr(base, name).__get__(container) if base else getattr(container, name)
 
 
 class Location:
@@ -44,16 +54,18 @@ class Location:
         return self.holder is other.holder and bool(self.key == other.key)
 
     def get(self) -> Any:
-        return tuple(self.holder) if self.key is WHOLE else self.holder.get(self.key, MISSING)
+        if self.key is WHOLE:
+            return tuple(built_in(self.holder, "__iter__")())
+        return built_in(self.holder, "get")(self.key, MISSING)
 
     def put(self, value: Any) -> None:
         if self.key is WHOLE:
-            self.holder.clear()
-            (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(value)
+            built_in(self.holder, "clear")()
+            built_in(self.holder, "update" if isinstance(self.holder, set) else "extend")(value)
         elif value is MISSING:
-            self.holder.pop(self.key, None)
+            built_in(self.holder, "pop")(self.key, None)
         else:
-            self.holder[self.key] = value
+            built_in(self.holder, "__setitem__")(self.key, value)
 
 
 #: The new values of the locations that have changed.

@@ -22,6 +22,7 @@ from symgrad.frontend.python import (
 )
 from symgrad.frontend.python.captured import is_numeric
 from symgrad.frontend.python.foreign import CHANGING, as_it_is, only_shows, shown
+from symgrad.frontend.python.memory import built_in
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     MISSING,
@@ -42,9 +43,15 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
     """Of a built-in type."""
     if native.holds_codes(r, owner):
         return r.call(r.attribute(owner, name), *args, **kwargs)
+    if name == "__getattribute__" and operators.is_users(owner):
+        return attributes.look_up(r, owner, *args)
+    if name == "__setattr__" and operators.is_users(owner):
+        return attributes.assign(r, owner, *args)
     if isinstance(owner, np.ufunc):
         if name == "at":
             return library.scatter(r, owner, *args)
+        if name == "reduceat" and native.has_symbols(r, (args, kwargs)):
+            return r.call(library.reduce_at, owner, *args, **kwargs)
         run = tagged.apply if native.has_symbols(r, (args, kwargs)) else native.run
         return run(
             r,
@@ -52,6 +59,8 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
             *[r.call(np.asarray, x) if k == 0 else x for k, x in enumerate(args)],
             **kwargs,
         )
+    if isinstance(owner, np.ndarray) and name == "dot" and native.has_symbols(r, args):
+        owner = arrays.without_subclass(r, owner)
     if type(owner) is Scalar or (isinstance(owner, np.ndarray) and is_numeric(owner)):
         return _of_array(r, owner, name, args, kwargs)
     if type(owner).__name__ == "SuperLU" and native.has_symbols(r, (args, kwargs)):
@@ -68,7 +77,7 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
         if isinstance(owner, list) and name not in ("append", "extend", "__iadd__"):
             lists.opened(r, owner)
         r.changing(owner)
-        return getattr(owner, name)(*args, **kwargs)
+        return built_in(owner, name)(*args, **kwargs)
     if isinstance(owner, collections.deque) and owner not in r.captured:
         r.changing(owner)
         given = [list(r.iterate(x)) if name.startswith("extend") else x for x in args]
@@ -84,8 +93,6 @@ def method(r: Reading, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> A
         return shown(r, getattr(owner, name), args, kwargs)
     if name == "__init__" and not args:
         return None
-    if name == "__setattr__" and operators.is_users(owner):
-        return attributes.store_attribute(r, owner, *args)
     function = getattr(owner, name)
     return (
         shown(r, function, args, kwargs)

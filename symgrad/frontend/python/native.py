@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import gc
+import operator
 import traceback
 import types
 from collections.abc import Callable, Iterator
@@ -14,6 +16,7 @@ import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
+from symgrad.frontend.python import text
 from symgrad.frontend.python.captured import (
     StandIn,
     is_library,
@@ -22,9 +25,11 @@ from symgrad.frontend.python.captured import (
     is_pandas,
     is_plain,
     is_sparse,
+    stored,
 )
+from symgrad.frontend.python.memory import built_in
 from symgrad.frontend.python.reading import Reading
-from symgrad.frontend.python.records import Maker
+from symgrad.frontend.python.records import Maker, remade
 from symgrad.frontend.python.values import (
     GROUPS,
     MISSING,
@@ -90,6 +95,9 @@ def forced(value: Any) -> Any:
 #: The attribute by which a sparse matrix that was given symbolic values holds its stand-in.
 STAND_IN = "_stand_in"
 _SYMBOLIC = (Scalar, Tagged, Rows, Unknown, Conditional, Interpreted)
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+#: These hold other objects, and no copy of them can be made with numbers.
+_SEALED = (memoryview, np.nditer, operator.itemgetter, types.MappingProxyType)
 
 
 def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
@@ -97,9 +105,13 @@ def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
     if is_sparse(thing):  # It may be a dict too.
         return [*filter(is_numeric, [vars(thing).get("data")]), vars(thing).get(STAND_IN)]
     if isinstance(thing, list | tuple | set | frozenset | collections.deque):
-        return [] if len(thing) > 16 and is_plain(thing) else list(thing)
+        items = [] if len(thing) > 16 and is_plain(thing) else list(built_in(thing, "__iter__")())
+        return items if type(thing) in (list, tuple) else [*items, *_attributes(thing).values()]
     if isinstance(thing, dict):
-        return list(thing.values())
+        return [*dict.values(thing), *(() if type(thing) is dict else _attributes(thing).values())]
+    if isinstance(thing, _SEALED):
+        held = getattr(thing, "operands" if type(thing) is np.nditer else "obj", None)
+        return gc.get_referents(thing) if held is None else [held]
     if isinstance(thing, slice):
         return [thing.start, thing.stop, thing.step]
     if isinstance(thing, np.ndarray):
@@ -108,17 +120,20 @@ def parts_of(thing: Any, is_made_here: bool = False) -> list[Any]:
         return [thing.base]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, types.MethodType | types.BuiltinMethodType):
+    if isinstance(thing, _METHODS):
         return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
     is_object = is_made_here or isinstance(thing, types.SimpleNamespace) or not is_library(thing)
     if is_object and not isinstance(thing, type | types.ModuleType | types.FunctionType):
-        return [getattr(thing, name, None) for name in _slots(type(thing))] + [
-            *getattr(thing, "__dict__", {}).values()
-        ]
+        return list(_attributes(thing).values())
     return []
 
 
-def _slots(kind: type) -> list[str]:
+def _attributes(thing: Any) -> dict[str, Any]:
+    slots = {name: stored(thing, name) for name in slots_of(type(thing))}
+    return {k: x for k, x in slots.items() if x is not MISSING} | stored(thing, "__dict__", {})
+
+
+def slots_of(kind: type) -> list[str]:
     members = [
         item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
     ]
@@ -128,6 +143,8 @@ def _slots(kind: type) -> list[str]:
 def reachable(r: Reading, value: Any) -> Iterator[Any]:
     """The value and all that it holds, but for the insides of what is outside and unchanged."""
     waiting, seen = [value], set()
+    # Any of a library's objects may hold an array from outside that has been written to.
+    is_shared = bool(r.escapes) and any(isinstance(x, np.ndarray) for x in r.escapes.values())
     while waiting:
         thing = waiting.pop()
         if type(thing) not in (int, float, str, bool) and id(thing) not in seen:
@@ -135,7 +152,8 @@ def reachable(r: Reading, value: Any) -> Iterator[Any]:
             yield thing
             waiting += [thing.part] if type(thing) is Some else []
             if not isinstance(thing, _SYMBOLIC) and (r.escapes or thing not in r.captured):
-                waiting += parts_of(thing, id(thing) in r.heap.births and not is_of_pandas(thing))
+                is_open = id(thing) in r.heap.births or (is_shared and thing in r.captured)
+                waiting += parts_of(thing, is_open and not is_of_pandas(thing))
             waiting += [r.stand_ins[id(thing)]] if id(thing) in r.stand_ins else []
 
 
@@ -272,8 +290,11 @@ def concrete(r: Reading, value: Any, what: str, is_shown: bool = False) -> Any:
             return map(convert, thing)  # type: ignore[call-overload]
         if isinstance(thing, tuple | list) and not is_plain(thing):
             parts = list(map(convert, expanded(r, thing) if isinstance(thing, list) else thing))
-            if len(parts) != len(thing) or any(new is not old for new, old in zip(parts, thing)):
-                return type(thing)(*parts) if hasattr(thing, "_fields") else type(thing)(parts)
+            is_same = len(parts) == len(thing) and all(map(operator.is_, parts, thing))
+            if not is_same or has_symbols(r, _attributes(thing)):
+                return _with_attributes(remade(type(thing), parts), thing, convert)
+        elif isinstance(thing, _SEALED) and has_symbols(r, thing):
+            r.refuse(f"{type(thing).__name__} holds a symbolic value; use that value itself")
         elif has_symbols(r, thing):
             return _copied(thing, convert)
         return thing
@@ -299,12 +320,19 @@ def _copied(thing: Any, convert: Callable[[Any], Any]) -> Any:
         return functools.partial(
             convert(thing.func), *convert(thing.args), **convert(thing.keywords)
         )
-    if isinstance(thing, types.MethodType | types.BuiltinMethodType):
+    if isinstance(thing, _METHODS):
         return getattr(convert(thing.__self__), thing.__name__)
-    twin = copy.copy(thing)
-    for name in [*getattr(thing, "__dict__", ()), *_slots(type(thing))]:
-        if hasattr(thing, name) and not name.startswith("__"):
-            object.__setattr__(twin, name, convert(getattr(thing, name)))
+    is_ordinary = type(thing).__new__ is object.__new__
+    twin = object.__new__(type(thing)) if is_ordinary else copy.copy(thing)
+    return _with_attributes(twin, thing, convert)
+
+
+def _with_attributes(twin: Any, thing: Any, convert: Callable[[Any], Any]) -> Any:
+    for name, part in _attributes(thing).items():
+        if name in stored(thing, "__dict__", ()):
+            stored(twin, "__dict__")[name] = convert(part)
+        else:
+            object.__setattr__(twin, name, convert(part))
     return twin
 
 
@@ -323,15 +351,33 @@ def _callback(r: Reading, function: Any, what: str) -> Callable[..., Any]:
     )
 
 
+def _names_symbols(r: Reading, code: Any, seen: set[int]) -> bool:
+    """Whether a class or function of the user's gets at a symbol through a global or a cell."""
+    if id(code) in seen or is_library(code):
+        return False
+    seen.add(id(code))
+    if isinstance(code, type):
+        named = [getattr(x, "fget", x) for base in code.__mro__ for x in vars(base).values()]
+    else:
+        named = [code.__globals__.get(name) for name in code.__code__.co_names]
+        named += [x for cell in code.__closure__ or () for x in gc.get_referents(cell)]
+    inner = [x for x in named if isinstance(x, type | types.FunctionType)]
+    return has_symbols(r, named) or any(_names_symbols(r, x, seen) for x in inner)
+
+
 def run(r: Reading, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call without effects, on the numbers that its arguments have."""
     what = getattr(function, "__name__", type(function).__name__)
     for thing in reachable(r, (function, args, kwargs)):
         r.captured.freeze(thing)
-    if has_symbols(r, getattr(function, "__self__", None)):
+        if r.escapes and not is_library(type(thing)) and _names_symbols(r, type(thing), set()):
+            r.refuse(f"{what} would run methods of {type(thing).__name__} on symbolic globals")
+    if has_symbols(r, function):
         function = concrete(r, function, what)
     args, kwargs = concrete(r, args, what), {k: concrete(r, v, what) for k, v in kwargs.items()}
     result = function(*args, **kwargs)
+    if text.is_in(r, (function, args, kwargs)):
+        return text.marked(r, result)
     return r.lowered(result) if isinstance(result, Array) else result
 
 

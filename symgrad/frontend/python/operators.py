@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import collections
 import functools
-import inspect
 import operator
 import types
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from symgrad.frontend.python import (
     tagged,
 )
 from symgrad.frontend.python.captured import (
+    in_class,
     is_library,
     is_numeric,
     is_of_pandas,
@@ -81,8 +81,12 @@ def special_method(r: Reading, thing: Any, name: str, *others: Any) -> Any:
     is_made = is_made and not (is_of_pandas(thing) or is_sparse(thing))
     is_made = is_made and not isinstance(thing, native.Interpreted | Scalar | Tagged)
     is_made = is_made and native.has_symbols(r, (thing, others))
-    found = inspect.getattr_static(type(thing), name, None) if is_made or is_users(thing) else None
-    return r.attribute(thing, name) if isinstance(found, types.FunctionType) else None
+    found = in_class(type(thing), name) if is_made or is_users(thing) else None
+    if not isinstance(found, types.FunctionType):
+        return None
+    if not is_library(type(thing)):
+        r.captured.attribute(type(thing), name, found)
+    return types.MethodType(found, thing)
 
 
 def operate(r: Reading, function: Any, *operands: Any) -> Any:
@@ -122,7 +126,7 @@ def operate(r: Reading, function: Any, *operands: Any) -> Any:
     is_numerical = any(
         type(x) in (Scalar, Tagged)
         or isinstance(x, np.ndarray)
-        or hasattr(x, "toarray")
+        or hasattr(type(x), "toarray")
         or is_pandas(x)
         for x in operands
     )
@@ -331,6 +335,9 @@ def subscript(r: Reading, thing: Any, index: Any) -> Any:
         return for_each_option(r, lambda *key: subscript(r, thing, key), *index)
     elif isinstance(thing, dict):
         key = native.concrete(r, index, "a key")
+        if special := special_method(r, thing, "__missing__"):
+            present = lambda: dict_item(r, thing, key)
+            return branches.unless_set(r, thing, key, lambda: r.call(special, key), present)
         if factory := hasattr(thing, "__missing__") and getattr(thing, "default_factory", None):
             make = lambda: r.put(thing, key, r.call(factory))
             branches.unless_set(r, thing, key, make, lambda: None)

@@ -128,12 +128,18 @@ class Reading(InputReading):
         self.has_avoided = False
         #: By id, what a library was given in place of the user's functions. It may hand those back.
         self.callbacks: dict[int, Any] = {}
+        #: By id, what was made from the text of an active value; and where numbers came of that.
+        self.texts: dict[int, Any] = {}
+        self.parsed: dict[Node, tuple[Spot, list[Spot]]] = {}
+        #: Whether such text has gone to a file or another program.
+        self.has_sent = False
         #: The sites of the open calls, outermost first.
         self.callers: list[Spot] = []
         #: How the code spells the function of each call.
         self.called: dict[Spot, ast.expr] = {}
-        #: Whether the code has caught an error that it might not meet when it runs by itself.
-        self.has_caught = False
+        #: Whether the reader may have changed what the code does: by an error that the code has
+        #: caught, or by asking for an attribute of an object that has hooks.
+        self.is_doubtful = False
         #: For `explain`: how each site was read, and whether that is slow.
         self.notes: dict[Spot, tuple[str, bool]] = {}
         #: Whether each call must be read anew; whether values decided the graph; and whether a
@@ -512,7 +518,10 @@ class Reading(InputReading):
         """For a site in a library, what the user has called."""
         if (own := self._users(site)) is site:
             return ""
-        return ast.unparse(self.called[own]) if own in self.called else f"this {own.kind}"
+        return self.spelling(own)
+
+    def spelling(self, site: Spot) -> str:
+        return ast.unparse(self.called[site]) if site in self.called else f"this {site.kind}"
 
     @property
     def place(self) -> str:

@@ -374,7 +374,7 @@ class Execution(ExpressionReading):
                 )
                 if handler is None:
                     raise
-                self.has_caught |= not native.is_own_error(error)
+                self.is_doubtful |= not native.is_own_error(error)
                 self.put(self.frame.flags, "error", error)
                 if handler.name:
                     self.store(handler.name, error)

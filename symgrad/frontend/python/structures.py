@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from symgrad.frontend.python.records import remade
 from symgrad.frontend.python.values import Rows, Some, is_number
 
 
@@ -34,7 +35,7 @@ def rebuilt(like: Any, parts: list[Any]) -> Any:
     if isinstance(like, dict):
         return dict(zip(like, parts))
     if isinstance(like, tuple | list):
-        return type(like)(*parts) if hasattr(like, "_fields") else type(like)(parts)
+        return remade(type(like), parts)
     twin = copy.copy(like)
     for field, part in zip(dataclasses.fields(like), parts):
         object.__setattr__(twin, field.name, part)

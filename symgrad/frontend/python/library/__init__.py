@@ -5,6 +5,6 @@ from symgrad.frontend.python.library.iteration import lazy
 from symgrad.frontend.python.library.mapping import vectorized
 from symgrad.frontend.python.library.objects import remembering
 from symgrad.frontend.python.library.table import ALWAYS, RULES, rule
-from symgrad.frontend.python.library.writing import scatter
+from symgrad.frontend.python.library.writing import reduce_at, scatter
 
-__all__ = ["ALWAYS", "RULES", "lazy", "remembering", "rule", "scatter", "vectorized"]
+__all__ = ["ALWAYS", "RULES", "lazy", "reduce_at", "remembering", "rule", "scatter", "vectorized"]

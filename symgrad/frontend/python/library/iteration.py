@@ -16,6 +16,7 @@ from symgrad.frontend.python import branches, lists, native
 from symgrad.frontend.python.captured import is_numeric, is_pandas
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted, PythonLoop, counted
+from symgrad.frontend.python.operators import is_users
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     Scalar,
@@ -227,7 +228,13 @@ def _ndindex(r: Reading, *shape: Any) -> Any:
 
 @rule(next)
 def _next(r: Reading, items: Any, *default: Any) -> Any:
-    return next(iter(items), *default)
+    if isinstance(items, np.flatiter) and (at := items.index) < len(items):
+        r.consuming(items)
+        next(items)
+        return r.subscript(items, at)
+    if isinstance(items, np.nditer):
+        items = native.concrete(r, items, "next")
+    return next(r.iterate(items) if is_users(items) else iter(items), *default)
 
 
 @rule(list, always=True)

@@ -42,6 +42,8 @@ def _asarray(
         value = r.call(np.ravel, value.base)
     if isinstance(value, StandIn) and hasattr(type(value), "_as_array"):
         value = r.call(r.attribute(value, "_as_array"))
+    if arrays.gives_array(r, value):
+        value = r.call(type(value).__array__, value)
     if type(value) is Tagged:
         r.lent.update([r.node(value.values)] if value.index is not None and not copy else [])
         value = indexing.unmasked(r, value) if value.index is None else value.values
@@ -160,6 +162,17 @@ def _full(r: Reading, shape: Any, fill_value: Any, dtype: Any = None, like: Any 
     )
     indexing.set_item(r, result, ..., fill_value)
     return result
+
+
+@rule(np.bincount)
+def _bincount(r: Reading, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    """A `minlength` is taken to be enough until a call shows that it is not."""
+    if not r.is_abstract and (r.is_literal or (type(minlength) is int and not minlength)):
+        x = r.call(np.asarray, x)
+        top = r.call(np.max, x) if x.size != 0 else -1
+        top, least = native.concrete(r, (top, minlength), "np.bincount")
+        minlength = max(least, int(top) + 1)
+    return tagged.apply(r, np.bincount, x, weights, minlength)
 
 
 def _finding(function: Any) -> None:

@@ -47,6 +47,8 @@ def _number(r: Reading, value: Any) -> Any:
 
 def _converted(kind: type) -> Rule:
     def convert(r: Reading, value: Any) -> Any:
+        if special := operators.special_method(r, value, f"__{kind.__name__}__"):
+            return r.call(special)
         if issubclass(kind, np.generic) and not is_number(value):
             return r.call(np.array, value, kind)
         if kind is bool:

@@ -6,13 +6,15 @@ import collections
 import copy
 import functools
 import operator
+import types
 from typing import Any
 
 import numpy as np
 
 from symgrad import graph as g
 from symgrad.frontend.array import Array
-from symgrad.frontend.python import attributes, lists, native, operators
+from symgrad.frontend.python import arrays, attributes, lists, native, operators
+from symgrad.frontend.python.captured import is_library, own_dict
 from symgrad.frontend.python.library.table import rule
 from symgrad.frontend.python.loops import Counted
 from symgrad.frontend.python.reading import Reading
@@ -35,7 +37,10 @@ _function: Any
 def _describing(function: Any) -> None:
     def describe(r: Reading, *args: Any, **kwargs: Any) -> Any:
         args = tuple(map(native.forced, args))
-        is_nested = function.__module__ != "builtins" and isinstance(args[0], list | tuple)
+        is_nested = function.__module__ != "builtins" and (
+            isinstance(args[0], list | tuple)
+            or (arrays.gives_array(r, args[0]) and native.has_symbols(r, args[0]))
+        )
         first = (
             r.call(np.asarray, args[0]) if is_nested and function is not np.isscalar else args[0]
         )
@@ -70,6 +75,9 @@ def _shares_memory(r: Reading, a: Any, b: Any, *_: Any, **__: Any) -> bool:
 
 
 rule(object.__new__, always=True)(lambda r, kind: r.heap.born(object.__new__(kind)))
+rule(tuple.__new__, always=True)(
+    lambda r, kind, items=(): r.heap.born(tuple.__new__(kind, r.iterate(items)))
+)
 rule(id, always=True)(lambda r, thing: id(thing))
 
 
@@ -120,7 +128,8 @@ def _hasattr(r: Reading, thing: Any, name: str) -> bool:
 
 
 rule(setattr, always=True)(attributes.set_attribute)
-rule(object.__setattr__, always=True)(attributes.store_attribute)
+rule(object.__setattr__, always=True)(attributes.assign)
+rule(object.__getattribute__, always=True)(attributes.look_up)
 rule(operator.getitem, always=True)(operators.subscript)
 for _function in operators.OPERATORS.values():
     rule(_function, always=True)(
@@ -163,7 +172,7 @@ class _Cache(dict[Any, Any]):
 
 @rule(vars, always=True)
 def _vars(r: Reading, thing: Any) -> Any:
-    own = r.parts_of_object(thing, vars)
+    own = r.parts_of_object(thing, own_dict)
     return (
         r.fetched(own, r.captured.attribute(thing, "__dict__", own), "")
         if thing in r.captured
@@ -177,15 +186,29 @@ def _copy(r: Reading, value: Any) -> Any:
         return r.call(np.copy, value)
     if native.holds_codes(r, value) or type(value) is list:
         return r.call(r.attribute(value, "copy"))
-    r.captured.freeze(value)
+    if special := operators.special_method(r, value, "__copy__"):
+        return r.call(special)
+    _before_copying(r, value, _PICKLING)
     return value if type(value) is Scalar else r.heap.born(copy.copy(value))
+
+
+_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+
+
+def _before_copying(r: Reading, thing: Any, hooks: tuple[str, ...]) -> None:
+    r.captured.freeze(thing)
+    for name in hooks:
+        own = getattr(type(thing), name, None)
+        is_written = isinstance(own, types.FunctionType) and not is_library(own)
+        if is_written and native.has_symbols(r, thing):
+            r.refuse(f"a copy would run {type(thing).__name__}.{name} unread; build it anew")
 
 
 @rule(copy.deepcopy)
 def _deepcopy(r: Reading, value: Any) -> Any:
     things = list(native.reachable(r, value))
     for thing in things:
-        r.captured.freeze(thing)
+        _before_copying(r, thing, (*_PICKLING, "__deepcopy__"))
     known = {
         id(x): _copy(r, x)
         if isinstance(x, np.ndarray) or native.holds_codes(r, x)

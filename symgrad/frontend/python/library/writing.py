@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.frontend.array import Array
+from symgrad.frontend.numpy.updates import combine_at
 from symgrad.frontend.python import arrays, indexing, native, operators, selections
 from symgrad.frontend.python.library.table import rule
+from symgrad.frontend.python.options import settled
 from symgrad.frontend.python.reading import Reading
 from symgrad.frontend.python.values import (
     Formal,
@@ -63,18 +66,32 @@ def _place(r: Reading, arr: Any, mask: Any, vals: Any) -> None:
 
 
 def scatter(r: Reading, ufunc: np.ufunc, a: Any, index: Any, value: Any = None) -> None:
-    """`np.add.at` and `np.subtract.at`."""
-    if ufunc not in (np.add, np.subtract):
-        r.refuse(f"np.{ufunc.__name__}.at has no derivative here")
+    """`ufunc.at`."""
+    if ufunc is np.subtract:
+        ufunc, value = np.add, r.call(np.negative, value)
+    if ufunc is np.add:
+        index, value = selections.for_adding(r, a, index, value)
 
-    index, value = selections.for_adding(r, a, index, value)
+    def changed(own: Any, index: Any, value: Any) -> Any:
+        if ufunc is np.add:
+            return arrays.lifted_array(own).at[index].add(value)
+        return Array(combine_at(ufunc, own, index, value))
 
-    def added(own: Any, index: Any, value: Any) -> Any:
-        return arrays.lifted_array(own).at[index].add(value)
+    def natively(own: Any, index: Any, *value: Any) -> Any:
+        ufunc.at(own := own.copy(), index, *value[: ufunc.nin - 1])
+        return own
 
-    added.natively = lambda own, index, value: np.add.at(own.copy(), index, value)  # type: ignore[attr-defined]
-    indexing.store(
-        r,
-        a,
-        arrays.apply(r, added, a, index, value if ufunc is np.add else r.call(np.negative, value)),
-    )
+    changed.natively = natively  # type: ignore[attr-defined]
+    indexing.store(r, a, arrays.apply(r, changed, a, index, value))
+
+
+def reduce_at(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
+    """This is read. A run starts as its first entry, and the others are scattered onto that."""
+    values, starts = np.moveaxis(np.asarray(array), axis, 0), np.array(settled(indices))
+    dtype = ufunc.reduceat(np.zeros(len(values), values.dtype), starts).dtype
+    others = np.maximum(np.diff(starts, append=len(values)) - 1, 0)
+    runs = np.repeat(np.arange(len(starts)), others)
+    places = np.arange(len(runs)) + (starts + 1 + others - np.cumsum(others))[runs]
+    result = values[starts].astype(dtype)
+    ufunc.at(result, runs, values[places])
+    return np.moveaxis(result, 0, axis)
