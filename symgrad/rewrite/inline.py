@@ -13,7 +13,7 @@ from symgrad.rewrite.deltas import equations, unmasked
 #: How many operations may be repeated to save storing an element and loading it again.
 _RECOMPUTE = 20
 #: A longer stack stays an array: a loop that inlined it would have to be unrolled.
-_LONGEST_CHOICE = 16
+LONGEST_CHOICE = 16
 #: The nodes, and the reductions inside each other, of a formula that is inlined at other indices.
 _MOST_MOVED, _DEEPEST_MOVED = 512, 6
 
@@ -167,7 +167,7 @@ def _passes(read: Node) -> int:
 def _has_long_choice(body: Node) -> bool:
     tops = g.walk([body], lambda node: node.op in (Op.CHOOSE, Op.NEG) and bool(node.free))
     tops += body.args if body.op in (Op.ADD, Op.SELECT) else ()
-    return any(node.op is Op.CHOOSE and len(node.args) > _LONGEST_CHOICE + 1 for node in tops)
+    return any(node.op is Op.CHOOSE and len(node.args) > LONGEST_CHOICE + 1 for node in tops)
 
 
 def compared(order: Sequence[Node]) -> set[Node]:
