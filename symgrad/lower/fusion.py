@@ -7,6 +7,7 @@ phase, a *group* shares all its loops, and passes values in registers.
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -137,6 +138,7 @@ class _Clustering:
         self.edges = edges
         self.divides_phases = computations is flow.computations
         self.free = set(computations)
+        self._matching = functools.cache(_matching)
 
     def grow(self, seed: Computation, loops: tuple[Node, ...]) -> Cluster:
         cluster = {seed: loops}
@@ -146,6 +148,9 @@ class _Clustering:
         far: list[tuple[Computation, Computation, Node]] = []
         waiting: list[tuple[Computation, Computation, Node]] = []
         visited: set[tuple[Node, Position]] = set()
+        # Many arrays lead to the same computation, and growing cannot make it legal.
+        refused: set[tuple[Computation, tuple[Node, ...]]] = set()
+        early: set[tuple[Computation, tuple[Node, ...]]] = set()
 
         def offer(member: Computation) -> None:
             near.extend((member, w if r is member else r, a) for w, r, a, _ in self.links[member])
@@ -167,11 +172,17 @@ class _Clustering:
                 continue
             if other.is_copy and self.divides_phases and array not in other.arrays:
                 continue
-            own = _matching(member, cluster[member], other, array)
-            if own is None or not self.fits(other, own) or not self._legal(cluster, other, own):
+            own = self._matching(member, cluster[member], other, array)
+            if own is None or (other, own) in refused:
                 continue
             joined = inside | self.bit[other]
-            if (before | self.before[other]) & (after | self.after[other]) & ~joined:
+            is_early = (before | self.before[other]) & (after | self.after[other]) & ~joined
+            is_known = is_early and (other, own) in early
+            if not (is_known or (self.fits(other, own) and self._legal(cluster, other, own))):
+                refused.add((other, own))
+                continue
+            if is_early:
+                early.add((other, own))
                 waiting.append(candidate)
                 continue
             cluster[other], inside, grown = own, joined, True
