@@ -81,6 +81,19 @@ def kabsch(a):
     return np.sum(W * (u @ np.diag([1, 1, np.sign(np.linalg.det(u @ vt))]) @ vt))
 
 
+def kabsch_by_a_column(a):
+    u, _, vt = svd(a @ la.expm(W - W.T))
+    if np.linalg.det(u @ vt) < 0:
+        u[:, -1] *= -1
+    return np.sum((W @ u @ vt - W) ** 2)
+
+
+def kabsch_of_a_mirror_image(a):
+    u, _, vt = svd(-np.linalg.inv(a))
+    vt[2] = vt[2] * np.sign(np.linalg.det(u @ vt))
+    return np.sum(W * (u @ vt))
+
+
 def tall(a):
     u, s, vt = svd(np.vstack([a, 0.5 * a[::-1]]), full_matrices=False)
     return np.sum(W * ((u * np.tanh(s)) @ vt)[1:4]) + np.sum((u @ (s * u[0])) ** 3) + np.sum(s**3)
@@ -119,6 +132,7 @@ def lyapunov(a):
 FOUND = [root, logarithm_by_diag, einsum_with_a_parameter, whitening, mixed_model]
 FOUND += [heat_at_several_times, sorted_projector, clipped, generalised, ogden, stress_free]
 FOUND += [largest, kabsch, tall, stretches, least_squares, term_by_term, by_the_inverse]
+FOUND += [kabsch_by_a_column, kabsch_of_a_mirror_image]
 #: These are smooth too, but not in a way that is recognised.
 OTHERS = [lyapunov, listed]
 

@@ -232,10 +232,34 @@ class _Sum:
         elif op is Op.DIV and args[0] is not g.ONE:
             return _products(self.terms(args[0]), self.terms(1 / args[1]))
         elif op is Op.SELECT:
-            return self.where(args[0], args[1]) + self.where(~args[0], args[2])
+            return self.either(*args)
         elif op is Op.REDUCE and node.kind == "sum":
             return self.inner(node)
         raise UnmatchedError
+
+    def either(self, condition: Node, a: Node, b: Node) -> list[_Term]:
+        """Sides that differ by a number, as after `u[:, -1] *= -1`, are one term with weights."""
+        if condition.op is Op.EQ0 and (line := g.offset(condition.args[0]))[0] is self.k:
+            a = self.in_column(a, g.integer(-line[1]))
+        is_by_value = self.k in condition.free and self.function(condition) is not None
+        match self.terms(a), self.terms(b):
+            case [s], [t] if s.vectors and not is_by_value:
+                weight = g.select(condition, s.weight * s.factor, t.weight * t.factor)
+                s, t = (own._replace(weight=weight, factor=g.ONE) for own in (s, t))
+                if s == t and self.found and weight.free <= {self.k, *self.found[0].batch}:
+                    return [s]
+        return self.where(condition, a) + self.where(~condition, b)
+
+    def in_column(self, node: Node, column: Node) -> Node:
+        """A multiple of the vector in that column, as one of vector k."""
+        if not node.free:
+            return node
+        node = self.visit(node)
+        if Decomposed.of(node) and node.args[-1] is column and not is_values(node.args[0]):
+            return g.read(node.args[0], [*node.args[1:-1], self.k])
+        if node.op in (Op.NEG, Op.MUL, Op.DIV):
+            return g.rebuild(node, [self.in_column(arg, column) for arg in node.args])
+        return node
 
     def where(self, condition: Node, node: Node) -> list[_Term]:
         terms = self.terms(node)
