@@ -51,7 +51,7 @@ from symgrad.rewrite.requirements import program_of
 from symgrad.rewrite.routines import unroll_routines
 from symgrad.rewrite.scans import read_in_place
 from symgrad.rewrite.simplify import is_straight, simplify, without_limits
-from symgrad.rewrite.solvers import join_points, share_solves, write_out_solves
+from symgrad.rewrite.solvers import is_solve, join_points, share_solves, write_out_solves
 from symgrad.rewrite.stable import stabilise
 from symgrad.rewrite.unroll import split_short_axes
 from symgrad.rewrite.vectorising import vectorise_scans
@@ -118,10 +118,11 @@ def formula_program(
     """The program of what a front end has made, and that program as it was written."""
     written = _with_checks("front end", inputs, outputs, checks)
     # A check that watches a loop changes with it, or else the loop would run twice.
-    has_loop = Holding(lambda node: node.op is Op.SCAN, bool)
+    has_loop = Holding(lambda node: node.op is Op.SCAN or is_solve(node), bool)
     watching = [check.failed for check in written.checks if has_loop(check.failed)]
     old = [*written.outputs, *watching]
-    new = dict(zip(old, run_passes(FORMULA_PASSES, old)))
+    with limits.budget(limits.MOST_NODES, "Preparing this function", limits.USE_SCAN):
+        new = dict(zip(old, run_passes(FORMULA_PASSES, old)))
     roots = [new.get(root, root) for root in written.roots]
     return written if roots == written.roots else written.with_roots(roots), written
 

@@ -16,6 +16,7 @@ from symgrad.frontend.array import Array, with_complex_lifted
 from symgrad.frontend.lifting import SYMPY_VALUES, as_node, is_complex
 from symgrad.frontend.numpy.elementwise import elementwise
 from symgrad.frontend.tracking import acts_like
+from symgrad.functions.marks import detour
 from symgrad.native.float_mode import in_default_mode
 
 
@@ -62,6 +63,14 @@ def _stopped(value: Any) -> Any:
     if is_numeric or isinstance(value, numbers.Complex):
         return value
     return Array(elementwise("stop_gradient", g.stop, value))
+
+
+@acts_like(np.copy, "a test between equal forms")
+def either_way(test: Any) -> Any:
+    """A test that picks between two forms of one function, so that no solver looks for a jump."""
+    if isinstance(test, np.ndarray | np.bool_ | bool):
+        return test
+    return Array(elementwise("where", lambda own: detour(g.to_real(own)), test))
 
 
 def _is_sympy_list(value: Any) -> bool:

@@ -15,19 +15,19 @@ from symgrad.rewrite.laziness import lazily
 from symgrad.rewrite.simplify import without_limits
 
 
-def _is_solve(node: Node) -> bool:
+def is_solve(node: Node) -> bool:
     return node.op is Op.CALL and node.site.routine.is_loops
 
 
 def has_solver(roots: Sequence[Node]) -> bool:
-    return any(map(_is_solve, g.walk_steps(roots)))
+    return any(map(is_solve, g.walk_steps(roots)))
 
 
 def join_points(roots: Sequence[Node]) -> list[Node]:
     """One solve for calls that differ only in their points, as `y(1) + y(2)` does."""
     order = g.walk(roots)
     groups: dict[tuple[object, ...], list[Node]] = {}
-    for call in filter(_is_solve, order):
+    for call in filter(is_solve, order):
         if call.site.routine.takes_any_points and not call.site.rank:
             groups.setdefault((call.site, *call.args[1:]), []).append(call)
     for calls in groups.values():
@@ -58,7 +58,7 @@ def share_solves(roots: Sequence[Node]) -> list[Node]:
     if not has_solver(roots):
         return list(roots)
     roots = g.rewrite(roots, steps=share_solves)
-    while pair := _included(list(filter(_is_solve, g.walk(roots)))):
+    while pair := _included(list(filter(is_solve, g.walk(roots)))):
         roots = g.replace(roots, dict(zip(*map(g.results, pair))))
     return list(roots)
 
@@ -80,13 +80,39 @@ def _included(calls: Sequence[Node]) -> tuple[Node, Node] | None:
     return None
 
 
+def _batched(roots: Sequence[Node]) -> list[Node]:
+    """One call, and so one copy of its loops, for those that differ only in their operands."""
+    order = g.walk(roots)
+    groups: dict[tuple[object, ...], list[Node]] = {}
+    for call in filter(is_solve, order):
+        if not call.site.rank:
+            # An integer may be a size.
+            types = [x if x.dtype == g.INT else (x.dtype, x.shape) for x in call.args]
+            groups.setdefault((call.site, *types), []).append(call)
+    for calls in groups.values():
+        later = g.dependents(order, calls)
+        calls = [call for call in calls if later.isdisjoint(call.args)]
+        if len(calls) > 1:
+            columns = list(zip(*[call.args for call in calls]))
+            leading = [(0,) * (len({*own}) > 1) for own in columns]
+            operands = [g.stack(own) if axes else own[0] for own, axes in zip(columns, leading)]
+            whole = g.call(calls[0].site.routine, operands, g.as_shape([len(calls)]), leading)
+            rows = {
+                old: g.row(new, k)
+                for k, call in enumerate(calls)
+                for old, new in zip(g.results(call), whole)
+            }
+            return _batched(g.replace(roots, rows))
+    return list(roots)
+
+
 def write_out_solves(roots: Sequence[Node]) -> list[Node]:
     if not has_solver(roots):
         return list(roots)
     found: dict[Node, Sequence[Node]] = {}
 
     def rule(node: Node) -> Node:
-        if node.op is not Op.RESULT or not _is_solve(call := node.args[0]):
+        if node.op is not Op.RESULT or not is_solve(call := node.args[0]):
             return node
         if call not in found:
             site = call.site
@@ -95,7 +121,7 @@ def write_out_solves(roots: Sequence[Node]) -> list[Node]:
             )
         return found[call][node.number]
 
-    return g.transform(roots, rule)
+    return g.transform(_batched(g.rewrite(roots, steps=_batched)), rule)
 
 
 def closed_loops(loops: Sequence[Node], formulas: Sequence[Node]) -> list[Node]:

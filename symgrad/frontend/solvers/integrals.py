@@ -82,6 +82,8 @@ def integral_node(
 
     integrands = prepared([t], on_its_own([t], [integrand], with_checks))
     is_wide = is_infinite(a) | is_infinite(b)
+    # An infinite limit does not move. Without a mask, one such as `scale * inf` would meet 0*inf.
+    a, b = (x if x.plain else except_at(is_infinite(x), g.stop(x), x) for x in (a, b))
     span = Span(a, b, g.stop(absolute), g.stop(relative), is_wide, g.data(RULE))
     if Held(t, integrands, points).modes:
         formulas = [*span, points or g.build([0], g.ZERO), *integrands]

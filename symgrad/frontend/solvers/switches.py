@@ -33,8 +33,15 @@ _SMOOTH = ("shift", Op.STOP, Op.LIMIT, Op.BISECTED)
 _STEPS, FARTHEST = 127.3, 1e15
 
 
+def _may_switch(node: Node) -> bool:
+    """A factor that is NaN for bad parameters does not: where it matters there is no integral."""
+    sides = node.args[1:] if node.op is Op.SELECT and node.dtype == g.REAL else ()
+    is_test = all(x.op is Op.CONST for x in sides) and any(math.isnan(x.value) for x in sides)
+    return node.op not in _SMOOTH and not is_test
+
+
 def _walk(roots: Sequence[Node]) -> list[Node]:
-    return g.walk(roots, lambda node: node.op not in _SMOOTH)
+    return g.walk(roots, _may_switch)
 
 
 def _compared(node: Node) -> tuple[Node, ...]:
@@ -98,7 +105,7 @@ class Held(HeldModes):
     def __init__(self, t: Node, formulas: Sequence[Node], points: Node | None) -> None:
         super().__init__()
         self.t, self._moving = t, g.dependents(_walk(formulas[:1]), [t])
-        self.formulas = g.rewrite(formulas, self._held, enter=lambda n: n.op not in _SMOOTH)
+        self.formulas = g.rewrite(formulas, self._held, enter=_may_switch)
         if points:
             self._side(t, g.element(points))
 

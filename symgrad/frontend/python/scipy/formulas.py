@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special as sc
 from scipy import stats
 
-from symgrad.frontend.naming import stop_gradient
+from symgrad.frontend.naming import either_way, stop_gradient
 from symgrad.frontend.python.options import refuse_given
 from symgrad.frontend.python.substitutes import stands_for
 from symgrad.frontend.scipy import quantiles
@@ -24,7 +24,7 @@ def _define(name: str, **methods: Callable[..., Any]) -> None:
 
 
 def _log_tail(own: Any, other: Any) -> Any:
-    return np.where(other < 0.5, np.log1p(-other), np.log(own))
+    return np.where(either_way(other < 0.5), np.log1p(-other), np.log(own))
 
 
 def _searched(dist: Any, q: Any, shapes: Any, is_upper: bool) -> Any:
@@ -186,19 +186,19 @@ _TINY, _HIGHEST_COUNT = 1e-30, 16
 
 
 def _binomial(k: Any, n: Any, p: Any) -> Any:
-    is_high = p > 0.5
+    is_high = either_way(p > 0.5)
     count, chance = (
         np.minimum(np.where(is_high, n - k, k), _HIGHEST_COUNT),
         np.where(is_high, 1 - p, p),
     )
     at_an_end = sc.binom(n, count) * chance**count * (1 - chance) ** (n - count)
-    return np.where(chance < _TINY, at_an_end, np.exp(stats.binom._logpmf(k, n, p)))
+    return np.where(either_way(chance < _TINY), at_an_end, np.exp(stats.binom._logpmf(k, n, p)))
 
 
 def _poisson(k: Any, mu: Any) -> Any:
     count = np.minimum(k, _HIGHEST_COUNT)
     at_zero = mu**count * np.exp(-mu - sc.gammaln(k + 1))
-    return np.where(mu < _TINY, at_zero, np.exp(stats.poisson._logpmf(k, mu)))
+    return np.where(either_way(mu < _TINY), at_zero, np.exp(stats.poisson._logpmf(k, mu)))
 
 
 _define("poisson", pmf=_poisson)
@@ -298,7 +298,7 @@ _define("vonmises", cdf=_vonmises_cdf)
 def _log_ratio(x: Any, c: Any) -> Any:
     """`log1p(c*x)/c`."""
     u = np.where((c == 0) & np.isinf(x), 0, c * x)
-    return np.where(abs(u) > 0.5, np.log1p(u) / c, x / sc.exprel(np.log1p(u)))
+    return np.where(either_way(abs(u) > 0.5), np.log1p(u) / c, x / sc.exprel(np.log1p(u)))
 
 
 def _genextreme_logpdf(x: Any, c: Any) -> Any:

@@ -9,7 +9,7 @@ from scipy import special as sc
 from scipy import stats
 
 from symgrad.frontend.complex.fft import is_fixed
-from symgrad.frontend.naming import stop_gradient
+from symgrad.frontend.naming import either_way, stop_gradient
 from symgrad.frontend.python.captured import StandIn
 from symgrad.frontend.python.options import is_unusual, refuse
 from symgrad.frontend.python.substitutes import stands_for
@@ -58,7 +58,9 @@ def _distances(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, 
 
 def _bivariate(h: Any, k: Any, rho: Any) -> Any:
     """The standard normal cdf, as an integral of the density over the correlation, tanh(s)."""
-    h, k, end = np.clip(h, -40, 40), np.clip(k, -40, 40), np.arctanh(rho)
+    # Beyond 40 nothing changes. As a clip that would be a kink, with a copy of the formula for it.
+    h, k = (np.where(either_way(abs(x) > 40), np.where(x > 0, 40, -40), x) for x in (h, k))
+    end = np.arctanh(rho)
     s, a, b = end * (_NODES + 1) / 2, np.expand_dims(h, -1), np.expand_dims(k, -1)
     square = ((a - b) * np.exp(s)) ** 2 + ((a + b) * np.exp(-s)) ** 2 + 2 * (a * a + b * b)
     total = np.sum(_WEIGHTS * np.exp(square / -8) / np.cosh(s), axis=-1)
