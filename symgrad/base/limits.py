@@ -18,6 +18,10 @@ LONGEST_CHAIN = 250_000
 MOST_NODES = 1_000_000
 #: The same for compiling, whose passes each write the graph anew.
 MOST_NODES_COMPILING = 6_000_000
+#: The operations in one kernel, by what each costs to compile. That is about a minute.
+LARGEST_KERNEL = 500_000
+#: What one inside a loop counts for, and an array, and a loop.
+IN_A_LOOP, FOR_AN_ARRAY, FOR_A_LOOP = 3, 20, 100
 #: The steps of Python loops, and the calls, that one reading of a function may follow one by one.
 MOST_STEPS = 1_000_000
 #: Scans inside scans.
@@ -84,6 +88,14 @@ def inside_scan() -> Iterator[None]:
 def refuse_long_chain(count: int, what: str) -> None:
     if count > LONGEST_CHAIN:
         raise LimitError(f"{what} takes more than {LONGEST_CHAIN:,} operations. {USE_SCAN}")
+
+
+def refuse_large_kernel(size: int) -> None:
+    if size > LARGEST_KERNEL:
+        raise LimitError(
+            "Compiling this Function would take minutes: its kernel counts as more than "
+            f"{LARGEST_KERNEL:,} operations. {USE_PRODUCTS}"
+        )
 
 
 @functools.cache

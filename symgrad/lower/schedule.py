@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from symgrad import graph as g
+from symgrad.base import limits
 from symgrad.graph import Node, Op
 from symgrad.graph.cost import elements, typical_sizes
 from symgrad.lower import loops as ir
@@ -66,7 +67,11 @@ class _Lowering:
         self, arrays: Arrays, machine: Machine, sizes: dict[Node, int], limit: int, prepare: Prepare
     ) -> None:
         self.arrays, self.machine, self.sizes, self.limit = arrays, machine, sizes, limit
-        self.prepare, self.depth = prepare, 0
+        self.prepare, self.depth, self.size = prepare, 0, 0
+
+    def _count(self, operations: int) -> None:
+        self.size += operations
+        limits.refuse_large_kernel(self.size)
 
     def statements(
         self,
@@ -77,11 +82,15 @@ class _Lowering:
     ) -> tuple[list[Statement], Node]:
         """Statements that put the roots in the targets, and about how much work they are."""
         machine, nodes = self.machine, self.prepare([*roots, *failures])
-        if any(node.op == "extern" and node.function.python_callback for node in g.walk(nodes)):
+        order = g.walk(nodes)
+        self._count(sum(limits.IN_A_LOOP if node.free else 1 for node in order if not node.plain))
+        if any(node.op == "extern" and node.function.python_callback for node in order):
             # The interpreter runs one thread at a time, and keeps an exception for that thread.
             machine = dataclasses.replace(machine, threads=False)
         computations = cut(nodes[: len(roots)], targets, nodes[len(roots) :], self.arrays, totals)
+        self._count(limits.FOR_AN_ARRAY * sum(bool(d.loops) for d in computations))
         phases, layouts = self._arranged(computations, targets)
+        self._count(limits.FOR_A_LOOP * sum(bool(n.loops) for _, own in phases for n in own))
 
         addresses = Addresses(layouts)
         body: list[Statement] = []

@@ -18,6 +18,7 @@ from symgrad.base.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from symgrad.base.progress import say_once
 from symgrad.functions.external import External, failure
 from symgrad.native import capi, jit
 
@@ -156,7 +157,8 @@ class _StatusHandler:
         try:
             self._kernels.append(self._make_careful())
             self.careful.value = self._kernels[-1].context
-        except UnsupportedError:
+        except UnsupportedError as error:
+            say_once(f"results near the ends of the range cannot be computed with care. {error}")
             self.careful.value = self.own
         except BaseException as error:  # One of Numba's threads would lose it.
             failure.put(error)

@@ -104,6 +104,9 @@ class Extremes:
     def _about_length(self, root: Node) -> Node:
         squares = root.args[0]
         low, high = _limits(min(1, 2 / max(2 * self.order - 1, 1)))
+        if root.op == "sqrt" and squares.op is Op.DIV:
+            # A pole is no overflow, and is mostly in a branch that is not taken.
+            return (squares > high) & ~g.equal(_sum_of_sizes(squares.args[1]), 0)
         if root.op == "sqrt":
             return squares > high
         return (squares > high) | ((squares < low) & (_sum_of_sizes(squares) > 0))
