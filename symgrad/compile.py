@@ -88,6 +88,7 @@ KERNEL_PASSES = [
 ]
 #: Then, where the machine has vectors.
 VECTOR_PASSES = [Pass("move work from steps into vectors", vectorise_scans)]
+#: Last, since the others look for the `xs` of a scan.
 LAST_PASSES = [Pass("read rows in place", read_in_place)]
 
 

@@ -314,6 +314,6 @@ class _Twins(Accompanying):
         if op is Op.POWI:
             return _atom(power(twins[0], g.integer(node.exponent)))
         if op == "pow":
-            self.is_sound &= ~g.reduce("any", g.by_number(twins[1].free), twins[1] < 0)
+            self.is_sound &= ~g.reduce_all("any", twins[1] < 0)
             return _atom(power(*twins))
         return _atom(make(op, *twins) if op in _ORDERING | _REMAINDERS else g.rebuild(node, twins))

@@ -58,6 +58,22 @@ def test_stored_routines_and_their_derivatives_still_work(path):
     assert_allclose(loaded["differences"]([1, 2]), [3, 12], rtol=1e-7)
 
 
+def test_a_stored_integral_over_the_steps_of_a_solve_still_works():
+    area = pickle.loads((FIXTURES / "held_steps.pickle").read_bytes())  # Of exp(-k*t) up to 2.
+    assert_allclose(area.value_and_grad()(1.0), [1 - np.exp(-2), 3 * np.exp(-2) - 1], 1e-3)
+
+
+def test_a_stored_formula_in_eigenvalues_still_works():
+    def code(a):
+        w = np.linalg.eigvalsh(a + a.T)
+        return np.exp(w * np.roll(w, 1)).sum()
+
+    a = pickled_routines.MATRIX / 9
+    value, gradient = pickle.loads((FIXTURES / "of_eigenvalues.pickle").read_bytes())(a)
+    assert_allclose(value, code(a))
+    assert_allclose(gradient, central_differences(code, a), 1e-6)
+
+
 def test_every_kind_of_function_survives(functions):
     loaded = again(functions)
     assert_calls_right(loaded)

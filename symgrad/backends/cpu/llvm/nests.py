@@ -138,6 +138,7 @@ class _NestWriter:
                 at, rows = (f.first, f.lanes) if is_vector else (f(loop.index), loop.step.literal)
                 start = f.pointers(fetch.buffer, fetch.address)
                 start = w.offset(start, f.real, w.binary("mul", at, f(fetch.stride)))
+                # A small rest of a cache line comes with the next pass.
                 for k in range(min(math.ceil(fetch.count * rows / line - 0.2), _MOST_FETCHED)):
                     w.prefetch(w.offset(start, f.real, k * line))
 
