@@ -99,3 +99,33 @@ def test_the_slope_at_a_guarded_start_is_that_around_it(f):
 def test_a_limit_that_has_no_series_is_nan(f):
     with interpreting():
         assert np.isnan(sg.grad(f)(np.zeros(3))).any()
+
+
+@pytest.mark.parametrize("otherwise", [lambda u: np.zeros(2), lambda u: u * [2, 3]])
+def test_a_test_that_always_holds_keeps_its_branch(otherwise):
+    def f(t):
+        unit = np.array([np.cos(t), np.sin(t)])
+        return unit if np.allclose(unit @ unit, 1) else otherwise(unit)
+
+    with interpreting():
+        assert_allclose(sg.jacobian(f)(0.0), [0, 1])
+
+
+@pytest.mark.parametrize(
+    "direction",
+    [
+        lambda w, n: w / n if n > 0 else np.array([1.0, 0, 0]),
+        lambda w, n: w / (n if n > 1e-9 else 1),
+        lambda w, n: np.nan_to_num(w / n),
+        lambda w, n: w / np.maximum(n, 1e-12),
+    ],
+)
+def test_what_is_made_of_a_guarded_axis_may_be_smooth(direction):
+    def turned(w):
+        axis = direction(w, angle := np.linalg.norm(w))
+        along = axis * (axis @ Z)
+        return along + np.cos(angle) * (Z - along) + np.sin(angle) * np.cross(axis, Z)
+
+    with interpreting():
+        assert_allclose(sg.jacobian(turned)(np.zeros(3)), np.cross(Z, np.eye(3)), atol=1e-14)
+        assert_allclose(sg.hessian(lambda w: turned(w)[0])(np.zeros(3))[1], [1, -1, 0], atol=1e-14)

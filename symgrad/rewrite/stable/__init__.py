@@ -22,7 +22,9 @@ from symgrad.rewrite.stable.coincidences import (
     poles_of_total,
     poles_under_log,
 )
+from symgrad.rewrite.stable.continuation import has_stable_form
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
+from symgrad.rewrite.stable.directions import past_directions
 from symgrad.rewrite.stable.expansions import CALLS, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.gaps import LEVELLING, gap
@@ -43,7 +45,7 @@ from symgrad.rewrite.stable.logarithms import (
 )
 from symgrad.rewrite.stable.magnitudes import GROWING, balanced
 from symgrad.rewrite.stable.origins import even_at_zero
-from symgrad.rewrite.stable.patches import has_stable_form, through_patches
+from symgrad.rewrite.stable.patches import through_patches
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.picks import as_picked, is_max_or_min
 from symgrad.rewrite.stable.plateaus import power_of_logarithm, power_of_zero, switched_off
@@ -124,6 +126,8 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
         result = without_stepped_factors(patterns, result)
     if has_extremes := any(map(is_max_or_min, nodes)):
         result = as_picked(result)
+    if divides and not ops.isdisjoint([Op.SELECT, "maximum"]):
+        result = past_directions(result)
     if result != list(roots) or not ops.isdisjoint(KINKS) or has_extremes:
         result = averaged(Patterns(len(nodes)), result)
     if divides or not ops.isdisjoint(CALLS):

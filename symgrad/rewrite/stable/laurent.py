@@ -18,6 +18,7 @@ from symgrad.functions.slopes import slope
 from symgrad.functions.values import values_of
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
+from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.kinks import KINKS, compared
 
 #: The value of a test beside the point, or None if it must be computed.
@@ -141,6 +142,8 @@ class Laurent:
             if n < 0:
                 return g.intern(Op.DIV, (g.ONE, g.powi(base, -n)), None, g.REAL)
             return g.intern(Op.MUL, (half, g.powi(base, n - n // 2)), None, g.REAL)
+        if (inner := floored(node)) and self.vanishes(inner):
+            return inner
         if node.op == "abs" and (k := self._zero(inner := node.args[0])):
             self.is_sided |= k % 2 == 1
             return inner * (make("sign", self.term(inner, k)) * self.side ** abs(k))
@@ -265,6 +268,15 @@ class Laurent:
             return g.any_of([*below, *(map(own, node.args) if node.op in FUNCTIONS else ())])
 
         return own(root) | inside(root)
+
+
+def floored(node: Node) -> Node | None:
+    """The length in `maximum(length, 1e-12)`, which is a guard like any other."""
+    pairs = (node.args, node.args[::-1]) if node.op == "maximum" and len(node.args) == 2 else ()
+    for length, floor in pairs:
+        if head(floor).op is Op.CONST and 0 < head(floor).value <= 1e-6:
+            return length if head(length).op in (*LENGTHS, "sqrt") else None
+    return None
 
 
 def has_sum(node: Node) -> bool:

@@ -24,8 +24,9 @@ from symgrad.rewrite.stable.probes import parts_of, sampled, written_out
 
 _ROOTS = ("norm_root", "hypot", "sqrt", "acos", "acosh")
 _MOST_TRIED = 8
-#: These are 0 where an operand is.
-_VANISHING = (*g.PRODUCT_OPS, Op.POWI, Op.READ, Op.BUILD, "sin", "sinh", "tan", "tanh")
+#: These are 0 where an operand is, or are guarded against that.
+_VANISHING = {*g.PRODUCT_OPS, Op.POWI, Op.READ, Op.BUILD, "sin", "sinh", "tan", "tanh"}
+_VANISHING |= {Op.SELECT, "maximum"}
 
 
 def _reals(formulas: Sequence[Node]) -> list[Node]:
