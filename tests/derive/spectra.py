@@ -94,6 +94,18 @@ def kabsch_of_a_mirror_image(a):
     return np.sum(W * (u @ vt))
 
 
+def thermal_average(a):
+    w, v = eigh(a)
+    weights = np.exp(-(w - w[0]) / a[0, 0])
+    return (weights / np.sum(weights)) @ np.diag(v.T @ W @ v) + weights @ w / np.sum(weights)
+
+
+def offset_that_stays(a):
+    w = eigvalsh(a)
+    weights = np.exp(w[2] - w)
+    return np.sum(weights) / np.sum(np.exp(2 * (w[2] - w))) + np.sum(weights) / np.sum(weights + 1)
+
+
 def tall(a):
     u, s, vt = svd(np.vstack([a, 0.5 * a[::-1]]), full_matrices=False)
     return np.sum(W * ((u * np.tanh(s)) @ vt)[1:4]) + np.sum((u @ (s * u[0])) ** 3) + np.sum(s**3)
@@ -132,7 +144,7 @@ def lyapunov(a):
 FOUND = [root, logarithm_by_diag, einsum_with_a_parameter, whitening, mixed_model]
 FOUND += [heat_at_several_times, sorted_projector, clipped, generalised, ogden, stress_free]
 FOUND += [largest, kabsch, tall, stretches, least_squares, term_by_term, by_the_inverse]
-FOUND += [kabsch_by_a_column, kabsch_of_a_mirror_image]
+FOUND += [kabsch_by_a_column, kabsch_of_a_mirror_image, thermal_average, offset_that_stays]
 #: These are smooth too, but not in a way that is recognised.
 OTHERS = [lyapunov, listed]
 

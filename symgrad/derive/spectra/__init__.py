@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from symgrad import graph as g
 from symgrad.derive.spectra.explicit import with_curvature
+from symgrad.derive.spectra.offsets import with_offsets_held
 from symgrad.derive.spectra.places import is_decomposition, is_values
 from symgrad.derive.spectra.sums import with_matrix_functions
 from symgrad.derive.spectra.terms import with_terms_rolled
@@ -26,7 +27,7 @@ def through_ties(roots: Sequence[Node]) -> list[Node]:
     if not any(map(is_decomposition, g.walk_steps(roots))):
         return list(roots)
     roots = g.rewrite(roots, steps=through_ties)
-    for change in with_terms_rolled, with_matrix_functions, with_curvature:
+    for change in with_offsets_held, with_terms_rolled, with_matrix_functions, with_curvature:
         roots = change(roots)
     return g.rewrite(roots, _guarded)
 
