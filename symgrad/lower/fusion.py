@@ -215,17 +215,17 @@ class _Clustering:
 
     def _contract(self, cluster: Cluster) -> None:
         self.free -= cluster.keys()
-        if len(cluster) == 1:
-            return
-        inside = before = after = 0
-        for member in cluster:
-            inside |= self.bit[member]
-            before, after = before | self.before[member], after | self.after[member]
-        for other in self.free:
-            if self.before[other] & inside:
-                self.before[other] |= before | inside
-            if self.after[other] & inside:
-                self.after[other] |= after | inside
+        inside = sum(self.bit[member] for member in cluster)
+        for ahead, behind in (self.after, self.before), (self.before, self.after):
+            gained, some, every = inside, 0, -1
+            for d in cluster:
+                gained, some, every = gained | behind[d], some | ahead[d], every & ahead[d]
+            # What is beyond all the members knows already, as most of a long chain is.
+            changed = some & ~every & ~inside
+            while changed:
+                other = self.computations[changed.bit_length() - 1]
+                behind[other] |= gained
+                changed ^= self.bit[other]
 
     def _ordered(self, clusters: Sequence[Cluster]) -> list[Cluster]:
         place = {d: k for k, d in enumerate(self.computations)}
