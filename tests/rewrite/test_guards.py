@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose
 
 import symgrad as sg
+from symgrad import graph as g
 from tests.fuzz.python.checking import interpreting
 
 Z = np.array([1.0, 2, 3])
@@ -129,3 +131,31 @@ def test_what_is_made_of_a_guarded_axis_may_be_smooth(direction):
     with interpreting():
         assert_allclose(sg.jacobian(turned)(np.zeros(3)), np.cross(Z, np.eye(3)), atol=1e-14)
         assert_allclose(sg.hessian(lambda w: turned(w)[0])(np.zeros(3))[1], [1, -1, 0], atol=1e-14)
+
+
+@pytest.mark.parametrize("is_zero", [lambda w: np.linalg.norm(w) == 0, lambda w: np.allclose(w, 0)])
+@pytest.mark.parametrize("rows", [[0] * 6, range(6)])
+def test_a_chain_of_guards_is_right_and_grows_with_its_length(is_zero, rows):
+    def turned(ws, rows):
+        v = Z
+        for k in rows:
+            if not is_zero(w := ws[k]):
+                axis = w / (angle := np.linalg.norm(w))
+                v = v * np.cos(angle) + np.cross(axis, v) * np.sin(angle)
+            rows = [None, *rows]  # So that the steps are written out.
+        return v
+
+    short, long = (sg.trace(lambda ws: turned(ws, rows[:n]), ws=(6, 3)) for n in (3, 6))  # noqa: B023
+    sizes = [len(g.walk_steps(f._definition.program.roots)) for f in (short, long)]
+    assert sizes[1] < 2.5 * sizes[0]
+    with interpreting():
+        slopes = short.jacobian()(np.zeros((6, 3))).sum(1)
+    assert_allclose(slopes, 3 * np.cross(Z, np.eye(3)))
+
+
+def test_a_guard_in_sympy_divides_by_a_negative_power():
+    x, y, z = w = sp.symbols("x y z")
+    angle = sp.sqrt(x**2 + y**2 + z**2)
+    axis = [sp.Piecewise((own / angle, angle > 0), (0, True)) for own in w]
+    turned = sp.cos(angle) + sp.sin(angle) * (3 * axis[1] - 2 * axis[2])
+    assert_allclose(sg.function(w, turned).grad()(0.0, 0.0, 0.0), [0, 3, -2])

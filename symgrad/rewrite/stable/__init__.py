@@ -22,10 +22,9 @@ from symgrad.rewrite.stable.coincidences import (
     poles_of_total,
     poles_under_log,
 )
-from symgrad.rewrite.stable.continuation import has_stable_form
 from symgrad.rewrite.stable.differences import COMPLEMENTS, difference, interval, two_terms
 from symgrad.rewrite.stable.directions import past_directions
-from symgrad.rewrite.stable.expansions import CALLS, is_patched
+from symgrad.rewrite.stable.expansions import CALLS, has_stable_form, is_patched
 from symgrad.rewrite.stable.gammas import gamma_ratio
 from symgrad.rewrite.stable.gaps import LEVELLING, gap
 from symgrad.rewrite.stable.kinds import LENGTHS
@@ -36,7 +35,7 @@ from symgrad.rewrite.stable.kinks import (
     real_step,
     with_steepness,
 )
-from symgrad.rewrite.stable.lengths import root, squared, variable_power
+from symgrad.rewrite.stable.lengths import as_divisor, root, squared, variable_power
 from symgrad.rewrite.stable.logarithms import (
     in_base,
     lambert_of_exponential,
@@ -118,6 +117,9 @@ def stabilise(roots: Sequence[Node]) -> list[Node]:
     ops, patterns = {node.op for node in nodes}, Patterns(len(nodes))
     divides = any(map(g.divisor_of, nodes))
     result = list(roots)
+    if "pow" in ops and any(node.op is Op.SELECT and not node.args[0].plain for node in nodes):
+        result = _rewrite(patterns, result, {"pow": [as_divisor]})
+        divides |= result != list(roots)
     if not ops.isdisjoint(_HIDDEN_KINKS):
         result = _rewrite(patterns, result, _HIDDEN_KINKS)
     if Op.TO_REAL in ops and not ops.isdisjoint(["abs", "maximum", "minimum"]):

@@ -17,9 +17,9 @@ from symgrad.base.errors import Error
 from symgrad.functions import make
 from symgrad.functions.marks import order_in
 from symgrad.functions.reals import by_precision
-from symgrad.functions.tangents import OPAQUE, scalar_nodes
+from symgrad.functions.tangents import OPAQUE
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.expansions import is_patched
+from symgrad.rewrite.stable.expansions import has_stable_form, is_continued
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.kinks import overlap, sources
 from symgrad.rewrite.stable.laurent import (
@@ -38,7 +38,6 @@ from symgrad.rewrite.stable.points import (
 from symgrad.rewrite.stable.roots import square_of
 
 _HIGHEST_ORDER = 4
-_MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
 _FAILURES = (NoSeriesError, RecursionError, Error)
 
 
@@ -89,12 +88,11 @@ class Continuation:
                 is_lost = ~(make("abs", other) < math.inf)
             return self._unknown(self.usual, is_lost, other)
 
-    def without_pole(self) -> Node | None:
-        """The same, but only if the series is found and has no pole."""
+    def has_pole(self) -> bool:
+        """Whether the other branch is not known to have a limit."""
         with contextlib.suppress(*_FAILURES, TruePoleError):
-            other = self.node.args[2]
-            return None if self.above.poles(other) else self._by_series(other)
-        return None
+            return bool(self.above.poles(self.node.args[2]))
+        return True
 
     def _is_singular(self, other: Node) -> bool:
         """Whether it divides by what is 0 at the point, or has the logarithm of that as a term."""
@@ -189,14 +187,8 @@ class Continuation:
         return value + g.select(is_lost, make("unknown", self.step + mixed), g.ZERO)
 
 
-def has_stable_form(node: Node) -> bool:
-    """Whether it has a second branch that is not for derivatives alone, as that of a kink is."""
-    if not is_patched(node):
-        return False
-    marks = g.walk(node.args[:1], lambda n: n.dtype != g.REAL or n.op in _MARKS)
-    return all(n.op != "order" for n in marks)
-
-
 def steepness_of(formula: Node, is_tested: Callable[[Node], bool]) -> Node:
-    leaves = [n for n in scalar_nodes([formula]) if n.op is Op.INPUT or n.op in OPAQUE]
-    return g.intern(Op.STEEPNESS, (formula, *filter(is_tested, leaves)), None, g.REAL)
+    is_leaf = lambda n: n.op is Op.INPUT or n.op in OPAQUE or is_continued(n)
+    order = g.walk([formula], lambda n: n.dtype == g.REAL and not is_leaf(n))
+    leaves = [n for n in order if n.dtype == g.REAL and is_leaf(n) and is_tested(n)]
+    return g.intern(Op.STEEPNESS, (formula, *leaves), None, g.REAL)

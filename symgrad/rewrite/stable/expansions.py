@@ -19,6 +19,7 @@ from symgrad.rewrite.stable.series import POLES, TAYLOR, Series, Taylor
 
 #: The operations in a formula that is expanded, which bounds the recursion too; and its powers.
 _MOST_OPERATIONS, _HIGHEST_POWER = 32, 16
+_MARKS = ("shift", "seldom", Op.TO_REAL, Op.SELECT)
 #: Every op that can be an `Application`.
 CALLS = frozenset([*TAYLOR, *POLES, "jv", "iv", "log", "sqrt", "pow"])
 
@@ -51,6 +52,19 @@ def is_patched(node: Node) -> bool:
         return False
     test = node.args[0]
     return test.op is Op.LT and test.args[0] is g.ZERO and head(test.args[1]).op == "shift"
+
+
+def has_stable_form(node: Node) -> bool:
+    """Whether it has a second branch that is not for derivatives alone, as that of a kink is."""
+    if not is_patched(node):
+        return False
+    marks = g.walk(node.args[:1], lambda n: n.dtype != g.REAL or n.op in _MARKS)
+    return all(n.op != "order" for n in marks)
+
+
+def is_continued(node: Node) -> bool:
+    """Whether it has such a branch for derivatives alone."""
+    return is_patched(node) and not has_stable_form(node)
 
 
 def _beside_one(total: Node) -> Node | None:

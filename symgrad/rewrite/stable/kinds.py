@@ -18,6 +18,8 @@ EXP_SUM, SHIFTED, UNSHIFT = "sum of exponentials", "shifted", "unshift"
 SUMS = frozenset([EXP_SUM, "expm1"])
 #: Roots of squares, and the kind of a product that may hold one of them twice.
 LENGTHS, PAIRED = frozenset(["norm_root", "hypot", "abs"]), "paired"
+#: These are 0 at an end of their domain, or at a kink in several values.
+ROOTS = frozenset(["norm_root", "hypot", "sqrt", "acos", "acosh"])
 _NOTABLE = LENGTHS.union(
     ["exp", "expm1", "sigmoid", "erf", "erfc", "ndtr", "gamma", "beta", "binom", "cosh"],
     ["sinh", "tanh", "tanh_slope", "iv", "kv", "pow", "heaviside"],

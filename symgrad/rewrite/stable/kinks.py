@@ -38,7 +38,7 @@ from symgrad.rewrite.stable.cones import (
     with_exits,
 )
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.kinds import LENGTHS, ROOTS, head
 from symgrad.rewrite.stable.lengths import is_squares, root
 from symgrad.rewrite.stable.patterns import Patterns, linear
 from symgrad.rewrite.stable.picks import is_max_or_min
@@ -189,6 +189,19 @@ def _shifts(patterns: Patterns, order: Sequence[Node], kinks: dict[Node, _Kink])
     return maxima.intersection(g.walk(found, lambda n: n in maxima or n.op in (Op.READ, Op.BUILD)))
 
 
+def _guards(order: Sequence[Node], kinks: dict[Node, _Kink]) -> set[Node]:
+    """The tests of a vector's length, unless they make a step. `patches` sees to them."""
+    steps = [n.args[0] for n in order if n.op is Op.TO_REAL or (n.op is Op.SELECT and _is_step(n))]
+    masks = set(g.walk(steps, lambda node: node.dtype != g.REAL))
+    return {
+        node
+        for node, kink in kinks.items()
+        if node.dtype == g.BOOL and kink.has_one_side and node not in masks
+        if any(head(side).op in ROOTS for side in node.args)
+        and any(g.is_value(x, 0) for x in node.args)
+    }
+
+
 def _ties(order: Sequence[Node]) -> dict[Node, _Kink]:
     """The extremes whose whole formula can be averaged: no function takes a sum that holds them.
 
@@ -297,8 +310,8 @@ def averaged(patterns: Patterns, roots: Sequence[Node]) -> list[Node]:
     # The branches of a stable form hold no kink of the user's.
     order = differentiated(roots, lambda node: not is_patched(node))
     kinks = _ambiguous(patterns, order) | _ties(order)
-    for shift in _shifts(patterns, order, kinks):
-        del kinks[shift]
+    for node in _shifts(patterns, order, kinks) | _guards(order, kinks):
+        del kinks[node]
 
     def surfaces(cone: frozenset[Node]) -> set[Hashable]:
         return {kinks[node].surface for node in cone if node in kinks}

@@ -17,8 +17,8 @@ from symgrad.functions.reals import by_precision
 from symgrad.functions.slopes import slope
 from symgrad.functions.values import values_of
 from symgrad.graph import Node, Op
-from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.expansions import is_continued, is_patched
+from symgrad.rewrite.stable.kinds import LENGTHS, ROOTS, head
 from symgrad.rewrite.stable.kinks import KINKS, compared
 
 #: The value of a test beside the point, or None if it must be computed.
@@ -91,7 +91,8 @@ class Laurent:
         if node is self.x or node.op in _HELD or node.dtype == g.INT or node.plain:
             return ()
         if is_patched(node):
-            return node.args[2:]
+            # It has its derivatives at the point already, as each of a chain of rotations has.
+            return () if head(self.x).op in ROOTS and is_continued(node) else node.args[2:]
         if node.op is Op.READ and node.args[0] in self._reached:
             array = node.args[0]
             if array.op is Op.NAME:
@@ -228,7 +229,12 @@ class Laurent:
         is_singular = node.op in KINKS or node.op in _BRANCHED
         if is_singular and self.depth(a - b) and self.vanishes(a - b):
             raise NoSeriesError
-        return g.rebuild(node, [self.term(arg, 0) for arg in node.args])
+        own = g.rebuild(node, [self.term(arg, 0) for arg in node.args])
+        if own.op in ("user", "extern") or any(arg.op is not Op.CONST for arg in own.args):
+            return own
+        # A term with `sin(0)` in it must be seen to vanish.
+        value = values_of([own], {})[own] if own.dtype == g.REAL else None
+        return g.real(int(value)) if value is not None and value in (0, 1) else own
 
     def _by_slopes(self, node: Node, k: int) -> Node:
         """From the series of the node's derivative, by the chain rule."""

@@ -77,6 +77,14 @@ def root(patterns: Patterns, node: Node) -> Node | None:
     return g.powi(_length(patterns, node.args[0]), int(halves))
 
 
+def as_divisor(patterns: Patterns, node: Node) -> Node | None:
+    """SymPy's `s**(-3/2)` as a quotient by a length, which is what a guard is looked for with."""
+    halves = 2 * node.args[1].value if node.args[1].op is Op.CONST else 0
+    if -_HIGHEST_POWER < halves < 0 and halves % 2 == 1 and is_squares(patterns, node.args[0]):
+        return 1 / g.powi(make("sqrt", node.args[0]), int(-halves))
+    return None
+
+
 def _square(patterns: Patterns, length: Node, scale: Node = g.ONE) -> Node:
     """The square of `scale*length`, with no root in it."""
     length = patterns.peek(length)

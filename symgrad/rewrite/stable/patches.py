@@ -17,13 +17,11 @@ from symgrad.functions.marks import order_in, rarely
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import stopped
 from symgrad.rewrite.stable.cones import differentiated
-from symgrad.rewrite.stable.continuation import Continuation, has_stable_form, steepness_of
-from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.continuation import Continuation, steepness_of
+from symgrad.rewrite.stable.expansions import has_stable_form, is_continued, is_patched
+from symgrad.rewrite.stable.kinds import LENGTHS, head
 from symgrad.rewrite.stable.kinks import is_close, overlap, sources
-from symgrad.rewrite.stable.laurent import (
-    LOGARITHMS,
-)
+from symgrad.rewrite.stable.laurent import LOGARITHMS
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.points import (
     NARROW,
@@ -37,7 +35,7 @@ from symgrad.rewrite.stable.points import (
 from symgrad.rewrite.stable.probes import parts_of, written_out
 from symgrad.rewrite.stable.roots import Ends, by_angles, divisors
 
-_MOST_TESTS, _MOST_ROOTS = 16, 2
+_MOST_TESTS, _MOST_ROOTS, _MOST_COPIED = 16, 2, 100
 _LOGIC = (Op.NOT, Op.AND, Op.OR, Op.SELECT)
 
 
@@ -86,7 +84,7 @@ def through_patches(roots: Sequence[Node]) -> list[Node]:
         patches = []
         if not singular.isdisjoint(old.args[1:]):
             patches = _of_values(choice, result)
-            if not patches or not beside.is_of_one_value:
+            if not patches or not (beside.is_of_one_value or len(beside.tested) == 1):
                 patches += _of_roots(patterns, result, other, beside, is_met)
         if not (patches or condition.free) and beside.width <= NARROW and _hides_division(other):
             lost = make("unknown", g.add_all([_whole(x, node) for x in beside.tested]))
@@ -115,7 +113,9 @@ def _by_other(patterns: Patterns, node: Node, other: Node, beside: Beside) -> No
     if not overlap(other, moving):
         return None  # A test of validity, which may hold everywhere.
     continued = g.stop(node) + (other - g.stop(other))
-    if any((array, None) not in moving for array, _ in sources(node)):
+    # The copy is of all that leads here, and would double at each of many guards.
+    is_small = len(g.walk([node])) <= _MOST_COPIED
+    if is_small and any((array, None) not in moving for array, _ in sources(node)):
         here, there = g.replace([node, other], {x: stopped(x) for x, _ in moving})
         continued = here + (other - there)
     rate = steepness_of(written_out(patterns, other), lambda n: overlap(n, moving))
@@ -149,9 +149,11 @@ def _of_roots(
 ) -> list[tuple[Node, Node]]:
     """The same, as if the condition had tested a root that the other branch divides by."""
     tested, other = set().union(*map(sources, beside.tested)), by_angles(patterns, other)
-    roots = [x for x in divisors([other]) if x.free <= usual.free and overlap(x, tested)]
+    tried = {x for x in beside.tested if head(x).op in LENGTHS}
+    roots = [x for x in divisors([other], is_continued) if x not in tried]
+    roots = [x for x in roots if x.free <= usual.free and overlap(x, tested)]
     found = []
-    for root in sorted(roots, key=lambda x: -x.height)[:_MOST_ROOTS]:
+    for root in roots[-_MOST_ROOTS:]:
         is_short = root <= WIDEST
         point = SingledOut(root, g.ZERO, False, beside.width or NARROW)
         patch = Continuation(g.select(is_short, usual, other), {is_short: point}, usual)

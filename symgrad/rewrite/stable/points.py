@@ -10,7 +10,7 @@ from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import is_patched
-from symgrad.rewrite.stable.kinds import LENGTHS, head
+from symgrad.rewrite.stable.kinds import LENGTHS, ROOTS, head
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.patterns import Patterns
 
@@ -101,7 +101,7 @@ class Beside(NamedTuple):
     #: What those tests compare, and their widest tolerance.
     tested: list[Node]
     width: float
-    #: Whether `point_of` describes each of them, and the condition is no reduction of them.
+    #: Whether they all test one scalar, and not a vector or its length.
     is_of_one_value: bool
 
 
@@ -162,6 +162,7 @@ def beside_points(patterns: Patterns, condition: Node, ends: Mapping[Node, bool]
     points = {point and point[:2] for point in map(point_of, found)}
     tested = [x for test in found for x in test.args if not x.plain]
     is_of_one_value = len(points) == 1 and None not in points and not reduced
+    is_of_one_value &= all(head(x).op not in ROOTS for x in tested)
     return Beside(beside, tested, max(found.values(), default=0), is_of_one_value)
 
 

@@ -6,7 +6,7 @@ Where one is 0 the formula needs a series in it, however the code has tested for
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,25 +17,36 @@ from symgrad.functions.values import values_of
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.angles import squared_angle
 from symgrad.rewrite.stable.cones import NOT_DIFFERENTIATED
-from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.expansions import is_continued, is_patched
+from symgrad.rewrite.stable.kinds import ROOTS, head
 from symgrad.rewrite.stable.patterns import Patterns
 from symgrad.rewrite.stable.points import WIDEST
 from symgrad.rewrite.stable.probes import parts_of, sampled, written_out
 
-_ROOTS = ("norm_root", "hypot", "sqrt", "acos", "acosh")
 _MOST_TRIED = 8
 #: These are 0 where an operand is, or are guarded against that.
 _VANISHING = {*g.PRODUCT_OPS, Op.POWI, Op.READ, Op.BUILD, "sin", "sinh", "tan", "tanh"}
 _VANISHING |= {Op.SELECT, "maximum"}
 
 
-def _reals(formulas: Sequence[Node]) -> list[Node]:
-    return g.walk(formulas, lambda n: n.dtype == g.REAL and n.op not in NOT_DIFFERENTIATED)
+def _reals(formulas: Sequence[Node], ends: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """What the formulas are made of as they were written, without the copies in rare branches."""
+    found, waiting = dict[Node, None](), list(formulas)
+    while waiting:
+        if (node := waiting.pop()) not in found and node.dtype == g.REAL:
+            found[node] = None
+            is_held = node.op in NOT_DIFFERENTIATED or ends(node)
+            waiting += () if is_held else node.args[2:] if is_patched(node) else node.args
+    return sorted(found, key=lambda node: (node.height, node.key))
 
 
-def divisors(formulas: Sequence[Node]) -> list[Node]:
-    tops = g.walk(filter(None, map(g.divisor_of, _reals(formulas))), lambda n: n.op in _VANISHING)
-    return [node for node in tops if head(node).op in _ROOTS and not (node.shape or node.plain)]
+def divisors(
+    formulas: Sequence[Node], ends: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
+    """The earliest come first."""
+    below = filter(None, map(g.divisor_of, _reals(formulas, ends)))
+    tops = [top for node in below for top in g.walk([node], lambda n: n.op in _VANISHING)]
+    return [x for x in dict.fromkeys(tops) if head(x).op in ROOTS and not (x.shape or x.plain)]
 
 
 def _at(patterns: Patterns, root: Node, x: Node, points: ArrayLike) -> np.ndarray:
@@ -62,7 +73,7 @@ class Ends:
         for is_less, (x, end) in zip((True, False), (test.args, test.args[::-1])):
             # `sqrt(x)` at `x > 0` is a plain edge, with values of x on both sides.
             is_end = head(end).op is Op.CONST and (
-                head(x).op in _ROOTS or abs(head(end).value) > 0.9
+                head(x).op in ROOTS or abs(head(end).value) > 0.9
             )
             for root in self.roots.get(x, [])[:_MOST_TRIED] if is_end else ():
                 points = head(end).value + np.array([-0.01, 0, 0.01])
@@ -74,9 +85,9 @@ class Ends:
 
 def by_angles(patterns: Patterns, formula: Node) -> Node:
     """With `sin(acos(c))` for `sqrt(1 - c**2)` where it has that angle: one series serves both."""
-    angles = [node for node in _reals([formula]) if node.op == "acos"]
+    angles = [node for node in _reals([formula], is_continued) if node.op == "acos"]
     sines, points = {}, [0.3, -0.6]
-    for root in divisors([formula]) if angles else ():
+    for root in divisors([formula], is_continued) if angles else ():
         for angle in angles:
             if np.allclose(_at(patterns, root, angle.args[0], points), np.sin(np.arccos(points))):
                 sines[root] = make("sin", angle)
