@@ -20,7 +20,7 @@ from symgrad.functions.reals import by_precision
 from symgrad.functions.tangents import OPAQUE
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.expansions import has_stable_form, is_continued
-from symgrad.rewrite.stable.kinds import head
+from symgrad.rewrite.stable.kinds import ROOTS, head
 from symgrad.rewrite.stable.kinks import overlap, sources
 from symgrad.rewrite.stable.laurent import (
     LOGARITHMS,
@@ -135,7 +135,7 @@ class Continuation:
         if any(not has_sum(pole) or self._is_guard(pole) for pole in poles):
             return None
         sides = [self._side(self.above, other)]
-        if self.above.is_sided:
+        if self.above.is_sided and head(self.x).op not in ROOTS:
             sides.append(self._side(self.series(-1), other))
         if all(g.is_value(change, 0) for *_, change in sides):
             return None
