@@ -265,7 +265,7 @@ def test_an_unusable_file_name_is_refused(tmp_path, name):
 def test_an_unknown_language_and_a_missing_folder_are_named(tmp_path):
     with pytest.raises(sg.InputError, match="fortran"):
         LOSS.source("fortran")
-    with pytest.raises(FileNotFoundError, match=r"nowhere.model\.py"):
+    with pytest.raises(FileNotFoundError, match=r"nowhere.+model\.py"):
         LOSS.export(tmp_path / "nowhere" / "model.py")
 
 
@@ -292,6 +292,7 @@ def test_the_kernel_of_an_exported_module_can_be_imported_by_any_name(tmp_path):
     assert module.kernel(kernel=3) == module.kernel_kernel(3.0) == 6
 
 
+@needs_cc
 @pytest.mark.parametrize("storage", [None, "static", "auto"])
 def test_c_of_fixed_sizes_can_do_without_malloc(storage):
     f = sg.trace(lambda x: np.sum(np.cumsum(np.sin(x)) ** 2), x=1000).grad()
