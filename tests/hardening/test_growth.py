@@ -130,3 +130,13 @@ def test_a_kernel_that_would_take_minutes_is_refused(monkeypatch):
     for formula in functools.reduce(lambda y, _: written(y), range(5), x), shifted:
         with pytest.raises(sg.UnsupportedError, match=r"would take minutes.*1,000.*sg\.scan"):
             sg.function([x], formula)(np.ones(3))
+
+
+def test_a_doubted_result_is_refused_if_its_careful_kernel_is_too_large(monkeypatch):
+    slope = sg.trace(lambda x: np.sum(1.25 * x * np.log(x)), x="n").hessian()
+    assert_allclose(slope([2.0]), [[0.625]])
+    monkeypatch.setattr(limits, "LARGEST_KERNEL", 1)
+    for _ in range(2):
+        with pytest.raises(sg.UnsupportedError, match="ends of the range"):
+            slope([1e200])
+    assert_allclose(slope([1.0]), [[1.25]])

@@ -143,6 +143,7 @@ class _StatusHandler:
         #: The addresses of the two contexts.
         self.own, self.careful = 0, ctypes.c_uint64()
         self._kernels: list[Kernel] = []
+        self._refusal = ""
 
     def __call__(self, status: int) -> None:
         if status == Status.DOUBT:
@@ -154,9 +155,14 @@ class _StatusHandler:
         raise self._checks[status - Status.CHECK].diagnostic.error()
 
     def _compile_careful(self) -> None:
+        if self._refusal:
+            return failure.put(limits.LimitError(self._refusal))
         try:
             self._kernels.append(self._make_careful())
             self.careful.value = self._kernels[-1].context
+        except limits.LimitError as error:
+            self._refusal = f"This call met NaN or a number near the ends of the range. {error}"
+            self._compile_careful()
         except UnsupportedError as error:
             say_once(f"results near the ends of the range cannot be computed with care. {error}")
             self.careful.value = self.own
