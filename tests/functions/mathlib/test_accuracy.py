@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 
 import mpmath
 import numpy as np
@@ -141,7 +142,9 @@ def test_gamma_functions_are_accurate_between_their_poles(name, exact, single, f
     with mpmath.workprec(120):
         wanted = [float(exact(mpmath.mpf(point))) for point in x]
     tolerance = 2.0**-23 if single else 1e-14
-    assert evaluate(name, [x], single, fused) == pytest.approx(wanted, rel=tolerance, abs=1e-14)
+    # Below 0 it is the C library's lgamma, and that of Windows loses digits beside a pole.
+    slack = 1e-6 if (name, sys.platform) == ("lgamma", "win32") else 1e-14
+    assert evaluate(name, [x], single, fused) == pytest.approx(wanted, rel=tolerance, abs=slack)
 
 
 def special_values(single):
@@ -177,7 +180,8 @@ def test_zeros_infinities_and_nan_follow_the_c_library(name, single, fused):
     np.testing.assert_allclose(values, wanted, rtol=2e-7 if single else 1e-14, atol=least)
     numbers = ~np.isnan(wanted)
     np.testing.assert_array_equal(np.signbit(values[numbers]), np.signbit(wanted[numbers]))
-    np.testing.assert_array_equal(values == 0, wanted == 0)
+    clear = (np.abs(wanted) != least) | (sys.platform != "win32")  # Which rounds half of it up.
+    np.testing.assert_array_equal(values[clear] == 0, wanted[clear] == 0)
 
 
 @variants
