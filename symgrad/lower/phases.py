@@ -163,7 +163,7 @@ class PhaseLowering:
             self.addresses.places[array] = Place(buffer, tuple(shape), axis, worker * stride)
         end = least(ir.BLOCK + rows, stop)
         body: list[Statement] = []
-        total, before = sum(nest.share for nest in self.nests), 0.0
+        total, before = sum(nest.share for nest in self.nests) or 1, 0.0
         for nest in self.nests:
             share = nest.share / total
             fetches = [self._fetch(array, nest, rows, before, share) for array in streamed]

@@ -190,3 +190,24 @@ def test_a_modulus_is_real_as_sympy_expands_it(f):
     with interpreting():
         slope = sg.function([x, y], modulus).grad(x)(0.3, 0.4)
     assert slope == pytest.approx(complex(modulus.diff(x).subs({x: 0.3, y: 0.4})))
+
+
+def test_a_phase_may_hold_empty_arrays_alone():
+    code = """
+        v1 = xp.name(xp.kron(x, x), 'v1')
+        v2 = xp.name(v1[1:] - v1[:-1], 'v2')
+        return (v2, v1,)
+    """
+    case = Case({"x": ("n", "m")}, code, wrt=("x",), fixed={"n": 1, "m": 6})
+    check(case, {}, 2013738, ("bind after deriving",))
+
+
+def test_a_modulus_may_hold_a_sum_of_its_own_squared_parts():
+    def f(x):
+        z = (x + 0.3j) * (x + 1j * np.sum(x))
+        return np.sum(abs(z * z))
+
+    x = np.array([0.4, -0.7])
+    expected = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+    with interpreting():
+        assert sg.grad(f)(x) == pytest.approx(expected)

@@ -84,9 +84,14 @@ def sampled(formula: Node, ends: Collection[Node] = ()) -> dict[Node, Any]:
     }
 
 
+def with_values(formula: Node, values: dict[Node, Node]) -> Node:
+    """A formula that is written out, with other values. Its leaves stay as they are."""
+    return g.rewrite([formula], enter=_is_scalar, done=values)[0]
+
+
 def _moved(gap: Node, x: Node, step: Node) -> Node:
     size = g.select(g.equal(x, 0), g.ONE, make("abs", x))
-    return g.replace([gap], {x: x + step * size})[0]
+    return with_values(gap, {x: x + step * size})
 
 
 def _vanishes(gap: Node, x: Node, place: Node, given: dict[Node, Any], slack: float) -> bool:

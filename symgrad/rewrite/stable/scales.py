@@ -17,7 +17,7 @@ from symgrad.functions.values import values_of
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.rewrite.stable.patterns import Patterns
-from symgrad.rewrite.stable.probes import sampled, written_out
+from symgrad.rewrite.stable.probes import sampled, with_values, written_out
 
 _STEPS = ("sign", "heaviside", "copysign", Op.LT, Op.LE)
 _MOST_SQUARES = 4
@@ -34,7 +34,7 @@ def without_modulus(patterns: Patterns, node: Node) -> Node | None:
     powers = [g.powers(patterns.product(n).factors) for n in order if n.op in (Op.MUL, Op.POWI)]
     squared = dict.fromkeys(x for own in powers for x, e in own.items() if e > 1 and not x.plain)
     for a, b in itertools.combinations([*squared][-_MOST_SQUARES:], 2):
-        [unit] = g.replace([formula], {a: g.ONE, b: g.ZERO})
+        unit = with_values(formula, {a: g.ONE, b: g.ZERO})
         given = sampled(formula, [a, b])
         values = values_of([formula, product := unit * (a * a + b * b)], given)
         if np.all(np.abs(values[formula] - values[product]) < 1e-13 * values[product]):
