@@ -202,10 +202,9 @@ def test_a_phase_may_hold_empty_arrays_alone():
     check(case, {}, 2013738, ("bind after deriving",))
 
 
-def test_a_modulus_may_hold_a_sum_of_its_own_squared_parts():
+def test_a_modulus_may_hold_its_squared_parts_beyond_what_is_probed():
     def f(x):
-        z = (x + 0.3j) * (x + 1j * np.sum(x))
-        return np.sum(abs(z * z))
+        return np.sum(abs(np.tanh(np.sqrt(x + 0.11 + 1j * (x + 0.07)) - 0.17 - 0.43j) + 0.19))
 
     x = np.array([0.4, -0.7])
     expected = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]

@@ -163,6 +163,7 @@ def caught(x):
         noisy_in_each_column,
         caught,
         eval("lambda x: np.expm1(x) / x if x > 0 or x < 0 else 1"),
+        eval("lambda x: 10 ** (1 / 3) if np.isclose(x, 0) else np.mean(Z**x) ** (1 / x)"),
         lambda x: np.cumsum((w := np.array([x, 1, 3 * x]))[w != 0])[-1],
     ],
 )

@@ -89,7 +89,9 @@ def joined(r: Reading, found: Sequence[Patch], here: Node, sides: Sequence[Node]
     here = mapped(g.to_real, here)
     beside = mapped(lambda *own: g.add_all(own) / len(own), *sides)
     count, test = sum(patch.entries for patch in found), found[0].test
-    if count == len(found) == 1 and not test.free:
+    # `isclose` makes two tests of one point.
+    points = {tuple((point_of(patch.test) or [patch.test])[:2]) for patch in found}
+    if count == len(found) and len(points) == 1 and not test.free:
         return mapped(lambda a, b: g.select(test, a, b), here, beside)
     value, limit = r.value(here), r.value(stabilise([beside])[0])
     if count and np.any(np.isnan(limit) & ~np.isnan(value)):
