@@ -88,6 +88,8 @@ def test_only_the_front_end_names_a_routine():
         "symgrad.program.custom": {"BoxCaller", "Forward", "Backward", "Jacobian", "Tangent"},
         # A black box ends a loop of the reference that would not end.
         "symgrad.program.checking.loops": {"Forward"},
+        # At a tie, max is the entry that a sort picks.
+        "symgrad.rewrite.stable.picks": {"Argsort"},
         # The stable form of log(det(a)) is slogdet.
         "symgrad.rewrite.stable.kinds": {"Determinant"},
     }

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from symgrad import graph as g
 from symgrad.functions import make
 from symgrad.functions.marks import order_in, rarely
+from symgrad.functions.reals import by_precision
 from symgrad.graph import Node, Op
 from symgrad.graph.companions import stopped
 from symgrad.rewrite.stable.cones import differentiated
@@ -119,9 +120,14 @@ def _by_other(patterns: Patterns, node: Node, other: Node, beside: Beside) -> No
         here, there = g.replace([node, other], {x: stopped(x) for x, _ in moving})
         continued = here + (other - there)
     rate = steepness_of(written_out(patterns, other), lambda n: overlap(n, moving))
-    fits = make("abs", other) < NARROW if is_nudge else is_close(other, node)
-    if is_guard and beside.width:
-        fits |= make("abs", other - node) <= 2 * beside.width * rate
+    fits, gap = is_close(other, node), make("abs", other - node)
+    if is_nudge:
+        fits = g.equal(other, 0)
+    elif is_guard and beside.width:
+        fits |= gap <= 2 * beside.width * rate
+    elif beside.width:
+        # In small units, all of a band is close to the patch.
+        fits &= gap <= by_precision(1e-12, 1e-5) * make("abs", node) + 1e-4 * beside.width
     # Where one test decides for many entries, some will be equal by chance.
     fits = ~g.reduce("any", g.by_number(node.free - node.args[0].free), ~fits)
     return g.select(fits & (rate < math.inf), continued, node)

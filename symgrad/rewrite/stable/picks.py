@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 
 from symgrad import graph as g
-from symgrad.functions.marks import detour, order_in
+from symgrad.functions.marks import order_in, rarely
 from symgrad.graph import Node, Op
 from symgrad.rewrite.stable.kinds import head
 from symgrad.routines.argsort import Argsort, counted
@@ -62,6 +62,6 @@ def as_picked(roots: Sequence[Node]) -> list[Node]:
         [entry] = g.rewrite(
             [g.substitute(old.args[0], {old.args[1]: places[_key(old)]})], done=done
         )
-        return g.select(detour(order_in(new)), g.select(g.isnan(new), new, entry), new)
+        return g.select(rarely(order_in(new) > 0), g.select(g.isnan(new), new, entry), new)
 
     return g.rewrite(roots, rule, done=done, steps=as_picked)
