@@ -6,12 +6,14 @@ A failed call raises `IndexError` or `ValueError`. Neither runner takes float32.
 import ast
 import contextlib
 import math
+import shutil
 import subprocess
 import tempfile
 import types
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from symgrad import graph as g
 from symgrad.backends.source.c import TYPES, C
@@ -104,6 +106,8 @@ _ERRORS = {1: ValueError, 2: IndexError, 3: MemoryError, 4: FloatingPointError}
 
 def run_all_in_c(jobs, flags=("-O0",)):
     """For each (Function, list of argument tuples), the results or exceptions. One compilation."""
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
     sources, cases, request, expected = [], [], [], []
     for number, (f, calls) in enumerate(jobs):
         name, definition = f"case{number}", f._definition

@@ -292,7 +292,6 @@ def test_the_kernel_of_an_exported_module_can_be_imported_by_any_name(tmp_path):
     assert module.kernel(kernel=3) == module.kernel_kernel(3.0) == 6
 
 
-@needs_cc
 @pytest.mark.parametrize("storage", [None, "static", "auto"])
 def test_c_of_fixed_sizes_can_do_without_malloc(storage):
     f = sg.trace(lambda x: np.sum(np.cumsum(np.sin(x)) ** 2), x=1000).grad()

@@ -1,7 +1,5 @@
 """A routine's loops are written in Python, and mean the same in C."""
 
-import shutil
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -13,7 +11,6 @@ from symgrad.graph.routine import RoutineSource
 from tests.exported import SANITIZED, run_all_in_c, run_python
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_sorting_and_searching_agree_with_numpy_for_every_dtype_and_with_nan():
     def code(x, k, b):
         sides = ("left", "right")
