@@ -210,3 +210,10 @@ def test_a_modulus_may_hold_its_squared_parts_beyond_what_is_probed():
     expected = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
     with interpreting():
         assert sg.grad(f)(x) == pytest.approx(expected)
+
+
+def test_the_spread_of_equal_complex_numbers_has_slope_0():
+    f = lambda x: np.std((1 + 2j) * x)
+    with interpreting():
+        assert sg.grad(f)(np.ones(2)).tolist() == [0, 0]
+        assert sg.grad(f)(np.array([1.0, 3])) == pytest.approx(5**0.5 * np.array([-0.5, 0.5]))

@@ -350,7 +350,11 @@ def _var(a: Any, *args: Any, **options: Any) -> Any:
     return operator.add(*[np.var(asarray(part), *args, **options) for part in parts(a)])
 
 
-on_complex(np.std)(lambda *args, **options: np.sqrt(_var(*args, **options)))
+@on_complex(np.std)
+def _std(*args: Any, **options: Any) -> Any:
+    return elementwise("np.std", lambda s: make("norm_root", s), _var(*args, **options))
+
+
 on_complex(np.nansum)(lambda a, *args, **named: np.sum(np.where(np.isnan(a), 0, a), *args, **named))
 on_complex(np.nanmean)(lambda a, axis=None, **named: np.mean(a, axis, where=~np.isnan(a), **named))
 
