@@ -76,16 +76,15 @@ class _Wide(Accompanying):
 
     def __init__(self, roots: Sequence[Node], extremes: Extremes) -> None:
         self.in_carries = extremes.in_carries
-        roots_of = [n.args[0] for n in g.walk_steps(roots) if n.op in ("sqrt", "norm_root")]
-        powers = [n for n in g.walk_steps(roots) if n.op == "saturation"]
+        order = g.walk_steps(roots)
+        roots_of = [n.args[0] for n in order if n.op in ("sqrt", "norm_root")]
+        powers = [n for n in order if n.op == "saturation"]
         totals = roots_of + [arg for node in powers for arg in node.args]
         #: Products that are wide though their factors are not.
         self.forced = {
             n for total in totals for n in squares_under(total) if n.op in (Op.MUL, Op.POWI)
         }
-        self.forced.update(
-            filter(is_reciprocal, g.walk_steps(roots) if extremes.reciprocals else ())
-        )
+        self.forced.update(filter(is_reciprocal, order if extremes.reciprocals else ()))
 
     def whole(self, pair: Pair) -> Node:
         if not self.has_own(pair):

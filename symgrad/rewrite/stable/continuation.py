@@ -122,8 +122,12 @@ class Continuation:
             return False
         return any(self._is_tested(n) for n in self.above.walk(formula) if not self.above.depth(n))
 
+    @functools.cached_property
+    def _tested(self) -> set[tuple[Node, Node | None]]:
+        return sources(self.step)
+
     def _is_tested(self, node: Node) -> bool:
-        return overlap(node, sources(self.step))
+        return overlap(node, self._tested)
 
     def _by_series(self, other: Node) -> Node | None:
         poles = self.above.poles(other)

@@ -29,12 +29,17 @@ _SHORT = 1e-6
 
 
 def past_directions(roots: Sequence[Node]) -> list[Node]:
+    found = _roots(roots)
     for k in range(_MOST_ROOTS):
-        found = list(dict.fromkeys(map(g.peek, divisors(roots))))
         if k >= len(found):
             break
-        roots = _past(roots, found[k])
+        before, roots = list(roots), _past(roots, found[k])
+        found = found if roots == before else _roots(roots)
     return g.rewrite(roots, steps=past_directions)
+
+
+def _roots(formulas: Sequence[Node]) -> list[Node]:
+    return list(dict.fromkeys(map(g.peek, divisors(formulas))))
 
 
 def _past(roots: Sequence[Node], root: Node) -> list[Node]:

@@ -67,11 +67,14 @@ def _length(patterns: Patterns, squares: Node) -> Node:
     return make("norm_root", squares)
 
 
+def _halves(power: Node) -> float:
+    """Twice its exponent, or 0 if that varies."""
+    return 2 * power.args[1].value if power.args[1].op is Op.CONST else 0
+
+
 def root(patterns: Patterns, node: Node) -> Node | None:
     """A square root, or an odd power of one, of a sum of squares."""
-    halves = 1.0
-    if node.op == "pow":
-        halves = 2 * node.args[1].value if node.args[1].op is Op.CONST else 0
+    halves = _halves(node) if node.op == "pow" else 1.0
     if not (0 < halves < _HIGHEST_POWER and halves % 2 == 1 and is_squares(patterns, node.args[0])):
         return None
     return g.powi(_length(patterns, node.args[0]), int(halves))
@@ -79,7 +82,7 @@ def root(patterns: Patterns, node: Node) -> Node | None:
 
 def as_divisor(patterns: Patterns, node: Node) -> Node | None:
     """SymPy's `s**(-3/2)` as a quotient by a length, which is what a guard is looked for with."""
-    halves = 2 * node.args[1].value if node.args[1].op is Op.CONST else 0
+    halves = _halves(node)
     if -_HIGHEST_POWER < halves < 0 and halves % 2 == 1 and is_squares(patterns, node.args[0]):
         return 1 / g.powi(make("sqrt", node.args[0]), int(-halves))
     return None

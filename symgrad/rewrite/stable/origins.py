@@ -20,7 +20,7 @@ from symgrad.rewrite.stable.cones import cones_of, differentiated, exits, is_lin
 from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.regions import Region, at, opened, operands
 
-ROOTS = frozenset(["norm_root", "hypot"])
+_NORMS = frozenset(["norm_root", "hypot"])
 _MOST_LENGTHS = 3
 #: The fourth derivative of a larger formula costs more to write down than it is likely worth.
 _SMALL = 24
@@ -29,18 +29,18 @@ _SMALL = 24
 def _children(node: Node) -> Sequence[Node]:
     """A series has taken care of its formula, and the squares under a root are a leaf."""
     has_series = is_patched(node) and not is_rare(node.args[0])
-    return () if has_series or node.op in ROOTS else operands(node)
+    return () if has_series or node.op in _NORMS else operands(node)
 
 
 def _is_resolved(node: Node, ops: frozenset[str]) -> bool:
     """The branch for a length is marked once and that for an angle twice: a node may need both."""
     if node.op is not Op.SELECT or node.args[1].op != "rounded" or not is_rare(node.args[0]):
         return False
-    return (node.args[1].args[0].op != "rounded") == (ops is ROOTS)
+    return (node.args[1].args[0].op != "rounded") == (ops is _NORMS)
 
 
 def even_at_zero(roots: Sequence[Node]) -> list[Node]:
-    return with_even_parts(ROOTS, _children, _resolved, roots)
+    return with_even_parts(_NORMS, _children, _resolved, roots)
 
 
 def with_even_parts(
@@ -64,9 +64,9 @@ def with_even_parts(
 
 
 def _resolved(node: Node, cone: frozenset[Node]) -> tuple[Node, Node] | None:
-    region = Region(*opened(node, {n for n in cone if n.op not in ROOTS}))
+    region = Region(*opened(node, {n for n in cone if n.op not in _NORMS}))
     formula, conditions = region.formula, []
-    lengths = [(r, root) for r, root in region.leaves.items() if root.op in ROOTS]
+    lengths = [(r, root) for r, root in region.leaves.items() if root.op in _NORMS]
     for r, root in lengths[:_MOST_LENGTHS]:
         if _has_pole(region.formula, r):
             continue

@@ -56,7 +56,7 @@ def as_picked(roots: Sequence[Node]) -> list[Node]:
     done: dict[Node, Node] = {}
 
     def rule(old: Node, new: Node) -> Node:
-        is_open = is_max_or_min(old) and len(old.args) == 2 and not old.plain
+        is_open = places and is_max_or_min(old) and len(old.args) == 2 and not old.plain
         if not is_open or head(old.args[0]).op == "rounded" or _key(old) not in places:
             return new
         [entry] = g.rewrite(

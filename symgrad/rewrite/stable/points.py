@@ -13,6 +13,7 @@ from symgrad.rewrite.stable.expansions import is_patched
 from symgrad.rewrite.stable.kinds import LENGTHS, ROOTS, head
 from symgrad.rewrite.stable.lengths import is_squares
 from symgrad.rewrite.stable.patterns import Patterns
+from symgrad.rewrite.stable.picks import is_max_or_min
 
 #: A tolerance up to the first stands for a point. The second is that of `np.isclose(x, 1)`.
 WIDEST, NARROW = 1e-3, 2e-5
@@ -172,7 +173,7 @@ def _may_be_level(node: Node, depth: int = 6) -> bool:
     if is_patched(node):
         return False
     is_switch = node.op is Op.SELECT and not node.args[0].plain
-    if is_switch or node.op in _LEVEL or (node.op is Op.REDUCE and node.kind in ("max", "min")):
+    if is_switch or node.op in _LEVEL or is_max_or_min(node):
         return True
     parts = [
         _may_be_level(x, depth - 1)
@@ -219,9 +220,10 @@ def _two_tests(patterns: Patterns, choice: Node) -> Iterator[tuple[_Exit, _Exit,
     def exits(node: Node, known: dict[Node, Node]) -> Iterator[tuple[list[_Exit], Node, bool]]:
         for holds in (True, False) if node.op is Op.SELECT else ():
             [test] = g.rewrite(node.args[:1], enter=lambda n: n.dtype == g.BOOL, done=dict(known))
-            if all(way.op in (Op.LT, Op.LE) for way in either(test, holds)):
-                ways = [(way.args, node.args[2 - holds]) for way in either(test, holds)]
-                yield ways, patterns.peek(node.args[1 + holds]), holds
+            ways = either(test, holds)
+            if all(way.op in (Op.LT, Op.LE) for way in ways):
+                own = [(way.args, node.args[2 - holds]) for way in ways]
+                yield own, patterns.peek(node.args[1 + holds]), holds
 
     for own, left, holds in exits(choice, {}):
         known = {choice.args[0]: g.boolean(not holds)}

@@ -13,7 +13,7 @@ from typing import Any
 from symgrad import graph as g
 from symgrad.derive.marking import with_order_raised
 from symgrad.derive.reverse import pullback
-from symgrad.frontend.solvers.odes.blocks import along
+from symgrad.frontend.solvers.odes.blocks import along, zeros
 from symgrad.frontend.solvers.odes.stepping import problem_of, started, stepped
 from symgrad.frontend.solvers.odes.steps import Progress
 from symgrad.frontend.solvers.odes.switches import Switches
@@ -38,7 +38,7 @@ def pullback_of_ends(
     def step(now: Progress, _: Node) -> tuple[Progress, Node]:
         return (after := stepped(problem, now)), after.t
 
-    _, ends = along(step, started(system, problem), g.build(cotangent.shape, g.ZERO))
+    _, ends = along(step, started(system, problem), zeros(cotangent.shape))
     wrt = [slot for slot, is_wanted in zip(slots, wanted) if is_wanted]
     found = pullback(with_order_raised(system.given([ends], slots), wrt, 1), [cotangent], wrt)
     back = dict(zip(wrt, g.replace(found, dict(zip(slots, operands)))))
@@ -91,9 +91,9 @@ def _slides(t: Node, y: Node, by_t: Node, by_y: Node, is_inner: Node) -> Node:
     before, after = g.pos(k - 1), g.imin(k + 1, y.shape[0] - 1)
     rise = g.read(y, [after, i]) - g.read(y, [before, i])
     up = g.reduce("sum", [i], g.element(by_y) * rise)
-    along = g.element(by_t) * (g.read(t, [after]) - g.read(t, [before]))
+    onward = g.element(by_t) * (g.read(t, [after]) - g.read(t, [before]))
     net, gross = (
         g.reduce("sum", [k], g.select(is_inner, g.stop(size), g.ZERO))
-        for size in (make("abs", up + along), make("abs", up) + make("abs", along))
+        for size in (make("abs", up + onward), make("abs", up) + make("abs", onward))
     )
     return net > _MOST_UNCANCELLED * gross
